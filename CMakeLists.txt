@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.22)
+project(gpuvm VERSION 0.1.0 LANGUAGES CXX)
+
+option(GPUVM_WERROR "Treat compiler warnings as errors" OFF)
+option(GPUVM_SANITIZE "Build everything but the probe and the stand-ins with ASan and UBSan" OFF)
+option(BUILD_TESTING "Build the tests and their stand-ins" ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(LibXml2 REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+find_package(spdlog REQUIRED)
+pkg_check_modules(libvirt REQUIRED IMPORTED_TARGET libvirt)
+pkg_check_modules(pciaccess REQUIRED IMPORTED_TARGET pciaccess)
+
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion $<$<BOOL:${GPUVM_WERROR}>:-Werror>
+                    -fstack-protector-strong)
+add_compile_definitions(_GLIBCXX_ASSERTIONS)
+include_directories(include ${PROJECT_SOURCE_DIR})
+
+add_subdirectory(kernels)
+add_subdirectory(src)
+if(BUILD_TESTING)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

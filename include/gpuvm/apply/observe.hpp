@@ -1,0 +1,44 @@
+#pragma once
+
+#include "gpuvm/base/file.hpp"
+#include "gpuvm/plan/plan.hpp"
+#include "gpuvm/virt/connection.hpp"
+
+namespace gpuvm {
+
+/// Where a command gets its facts. A host dump describes some other machine, or some other time, so with one this
+/// machine's libvirt and state count only if the command line names them.
+struct Sources {
+    std::string uri;
+    bool use_libvirt = true;
+    std::optional<Path> state_dir;
+    std::optional<Path> host_file;
+};
+
+[[nodiscard]] Host observe_host(const Sources& sources);
+/// Does nothing for a host dump, which has the usage already. Skips addresses that the host lacks.
+void observe_usage(const Sources& sources, Host& host, std::vector<PciAddress> addresses);
+[[nodiscard]] Bindings observe_bindings(const Sources& sources);
+
+/// From every definition, stored and live.
+[[nodiscard]] Claims observe_claims(const virt::Connection& connection);
+[[nodiscard]] DomainState observe_domain(const virt::Domain& domain);
+
+/// What `list` and `show` print.
+struct Inventory {
+    World world;
+    bool owners_known = false;
+    std::vector<Finding> findings = {};
+
+    /// The domains that name any function of the card, a running one first.
+    [[nodiscard]] std::vector<std::string> owners(const Card& card) const;
+    /// Blank if gpuvm has no record of the card.
+    [[nodiscard]] Binding binding(const Card& card) const;
+};
+
+enum class Owners { required, if_known };
+
+/// Trouble with libvirt or the stored state is a warning here, unless the owners are required.
+[[nodiscard]] Inventory take_inventory(const Sources& sources, Owners owners);
+
+} // namespace gpuvm

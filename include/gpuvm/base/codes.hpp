@@ -1,0 +1,108 @@
+#pragma once
+
+#include <string_view>
+
+namespace gpuvm {
+
+enum class Exit {
+    ok = 0,
+    fault = 1,
+    bad_input = 2,
+    refused = 3,
+    busy = 4,
+    rolled_back = 5,
+    not_rolled_back = 6,
+    unreachable = 7,
+};
+
+/// The name that scripts match on, and the exit status of a command that it ends.
+struct Code {
+    std::string_view name;
+    Exit exit = Exit::ok;
+
+    bool operator==(const Code&) const = default;
+};
+
+/// Every code has a row in docs/findings.md.
+namespace codes {
+
+inline constexpr Code gpu_missing{"gpu-missing", Exit::fault};
+inline constexpr Code bar_unassigned{"bar-unassigned", Exit::fault};
+inline constexpr Code driver_missing{"driver-missing", Exit::fault};
+inline constexpr Code nouveau{"nouveau", Exit::fault};
+inline constexpr Code driver_mismatch{"driver-mismatch", Exit::fault};
+inline constexpr Code fabric_not_ready{"fabric-not-ready", Exit::fault};
+inline constexpr Code cuda_error{"cuda-error", Exit::fault};
+inline constexpr Code wrong_result{"wrong-result", Exit::fault};
+inline constexpr Code p2p_corrupt{"p2p-corrupt", Exit::fault};
+inline constexpr Code worker_crashed{"worker-crashed", Exit::fault};
+inline constexpr Code check_timeout{"check-timeout", Exit::fault};
+inline constexpr Code probe_died{"probe-died", Exit::fault};
+inline constexpr Code probe_not_started{"probe-not-started", Exit::fault};
+inline constexpr Code report_invalid{"report-invalid", Exit::fault};
+
+inline constexpr Code usage{"usage", Exit::bad_input};
+inline constexpr Code bad_address{"bad-address", Exit::bad_input};
+inline constexpr Code unknown_device{"unknown-device", Exit::bad_input};
+inline constexpr Code ambiguous_device{"ambiguous-device", Exit::bad_input};
+inline constexpr Code wrong_device{"wrong-device", Exit::bad_input};
+inline constexpr Code unknown_domain{"unknown-domain", Exit::bad_input};
+inline constexpr Code unreadable_file{"unreadable-file", Exit::bad_input};
+inline constexpr Code bad_xml{"bad-xml", Exit::bad_input};
+inline constexpr Code bad_config{"bad-config", Exit::bad_input};
+inline constexpr Code bad_host_file{"bad-host-file", Exit::bad_input};
+
+inline constexpr Code iommu_off{"iommu-off", Exit::refused};
+inline constexpr Code group_shared{"group-shared", Exit::refused};
+inline constexpr Code gpu_modeset{"gpu-modeset", Exit::refused};
+inline constexpr Code boot_display{"boot-display", Exit::refused};
+inline constexpr Code device_in_use{"device-in-use", Exit::refused};
+inline constexpr Code device_moved{"device-moved", Exit::refused};
+inline constexpr Code holders_unknown{"holders-unknown", Exit::refused};
+inline constexpr Code needs_root{"needs-root", Exit::refused};
+inline constexpr Code remote_unsupported{"remote-unsupported", Exit::refused};
+inline constexpr Code managed_save{"managed-save", Exit::refused};
+inline constexpr Code domain_transient{"domain-transient", Exit::refused};
+inline constexpr Code machine_unsupported{"machine-unsupported", Exit::refused};
+inline constexpr Code no_free_slot{"no-free-slot", Exit::refused};
+inline constexpr Code unmanaged_gpus{"unmanaged-gpus", Exit::refused};
+inline constexpr Code restart_needed{"restart-needed", Exit::refused};
+inline constexpr Code guest_unsupported{"guest-unsupported", Exit::refused};
+inline constexpr Code state_damaged{"state-damaged", Exit::refused};
+inline constexpr Code format_newer{"format-newer", Exit::refused};
+inline constexpr Code system_error{"system-error", Exit::refused};
+
+inline constexpr Code gpu_busy{"gpu-busy", Exit::busy};
+inline constexpr Code gpu_taken{"gpu-taken", Exit::busy};
+inline constexpr Code lock_busy{"lock-busy", Exit::busy};
+
+inline constexpr Code bind_failed{"bind-failed", Exit::rolled_back};
+inline constexpr Code release_failed{"release-failed", Exit::rolled_back};
+inline constexpr Code define_failed{"define-failed", Exit::rolled_back};
+inline constexpr Code start_failed{"start-failed", Exit::rolled_back};
+inline constexpr Code interrupted{"interrupted", Exit::rolled_back};
+
+inline constexpr Code rollback_failed{"rollback-failed", Exit::not_rolled_back};
+inline constexpr Code unbind_stuck{"unbind-stuck", Exit::not_rolled_back};
+
+inline constexpr Code libvirt_unreachable{"libvirt-unreachable", Exit::unreachable};
+inline constexpr Code domain_not_running{"domain-not-running", Exit::unreachable};
+inline constexpr Code guest_no_address{"guest-no-address", Exit::unreachable};
+inline constexpr Code guest_unreachable{"guest-unreachable", Exit::unreachable};
+inline constexpr Code ssh_denied{"ssh-denied", Exit::unreachable};
+inline constexpr Code host_key_changed{"host-key-changed", Exit::unreachable};
+inline constexpr Code timeout{"timeout", Exit::unreachable};
+
+// Only ever warnings.
+inline constexpr Code owner_unknown{"owner-unknown"};
+inline constexpr Code device_unreadable{"device-unreadable"};
+inline constexpr Code release_pending{"release-pending"};
+inline constexpr Code driver_not_back{"driver-not-back"};
+inline constexpr Code rebind_needed{"rebind-needed"};
+inline constexpr Code extra_gpu{"extra-gpu"};
+inline constexpr Code gpu_in_use{"gpu-in-use"};
+inline constexpr Code bandwidth_low{"bandwidth-low"};
+inline constexpr Code login_not_saved{"login-not-saved"};
+
+} // namespace codes
+} // namespace gpuvm

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "gpuvm/base/codes.hpp"
+
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace gpuvm {
+
+enum class Severity { warning, error };
+
+/// What happened, why, and what to do about it.
+struct Finding {
+    Code code;
+    std::string message;
+    std::string cause;
+    std::string fix;
+    Severity severity = Severity::error;
+
+    /// The message and its cause in one line.
+    [[nodiscard]] std::string summary() const;
+
+    bool operator==(const Finding&) const = default;
+};
+
+[[nodiscard]] Finding as_warning(Finding finding);
+
+/// The one exception that gpuvm throws.
+class Error : public std::runtime_error {
+public:
+    Error(Code code, std::string message, std::string cause, std::string fix);
+    /// `findings` is everything that was found, for output beside the error.
+    Error(Finding finding, Exit exit, std::vector<Finding> findings = {});
+
+    [[nodiscard]] const Finding& finding() const { return finding_; }
+    [[nodiscard]] const std::vector<Finding>& findings() const { return findings_; }
+    [[nodiscard]] Exit exit() const { return exit_; }
+
+private:
+    Finding finding_;
+    Exit exit_;
+    std::vector<Finding> findings_;
+};
+
+/// Any exception as an Error.
+[[nodiscard]] Error to_error(const std::exception& exception);
+
+/// The failure of a system call, from errno. `action` completes "could not ...".
+[[nodiscard]] Error errno_error(const std::string& action);
+
+/// Throws if any finding is an error. One that waiting cannot cure comes first, so that exit 4 is worth a retry.
+void refuse_on_errors(const std::vector<Finding>& findings);
+
+} // namespace gpuvm

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace gpuvm {
+
+struct PciAddress {
+    std::uint32_t domain = 0;
+    std::uint8_t bus = 0;
+    std::uint8_t slot = 0;
+    std::uint8_t function = 0;
+
+    /// Empty if a part is out of range.
+    [[nodiscard]] static std::optional<PciAddress> make(std::uint32_t domain, std::uint32_t bus, std::uint32_t slot,
+                                                        std::uint32_t function);
+    /// Reads the spellings of lspci, sysfs, libvirt and nvidia-smi. The domain and the function default to 0.
+    [[nodiscard]] static std::optional<PciAddress> parse(std::string_view text);
+
+    /// "0000:81:00.0"
+    [[nodiscard]] std::string str() const;
+    /// "pci_0000_81_00_0"
+    [[nodiscard]] std::string libvirt_name() const;
+    [[nodiscard]] PciAddress with_function(std::uint8_t number) const { return {domain, bus, slot, number}; }
+    [[nodiscard]] bool same_slot(PciAddress other) const { return with_function(0) == other.with_function(0); }
+
+    auto operator<=>(const PciAddress&) const = default;
+};
+
+[[nodiscard]] std::string join(const std::vector<PciAddress>& addresses, std::string_view separator = ", ");
+
+struct PciId {
+    std::uint16_t vendor = 0;
+    std::uint16_t device = 0;
+
+    /// "10de:1bb3", in lspci's brackets or not.
+    [[nodiscard]] static std::optional<PciId> parse(std::string_view text);
+    [[nodiscard]] std::string str() const;
+    [[nodiscard]] bool is_nvidia() const { return vendor == 0x10de; }
+
+    auto operator<=>(const PciId&) const = default;
+};
+
+/// Base class, subclass and programming interface.
+struct PciClass {
+    std::uint32_t value = 0;
+
+    [[nodiscard]] static std::optional<PciClass> parse(std::string_view text);
+    /// "030200"
+    [[nodiscard]] std::string str() const;
+
+    [[nodiscard]] bool is_display() const { return value >> 16U == 0x03; }
+    /// Host, PCI-to-PCI and CardBus bridges. Other devices of base class 06, NVSwitches among them, are endpoints.
+    [[nodiscard]] bool is_bridge() const;
+    [[nodiscard]] bool is_other_bridge() const { return value >> 8U == 0x0680; }
+
+    bool operator==(const PciClass&) const = default;
+};
+
+/// What is recorded about a device, to notice when another takes its address.
+struct PciIdentity {
+    PciAddress address;
+    PciId id;
+    PciClass pci_class;
+
+    [[nodiscard]] bool is_nvidia_gpu() const { return id.is_nvidia() && pci_class.is_display(); }
+
+    bool operator==(const PciIdentity&) const = default;
+};
+
+/// A memory BAR.
+struct Bar {
+    int index = 0;
+    std::uint64_t size = 0;
+    bool assigned = false;
+    bool is_64_bit = false;
+    bool prefetchable = false;
+
+    bool operator==(const Bar&) const = default;
+};
+
+} // namespace gpuvm

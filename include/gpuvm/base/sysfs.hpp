@@ -1,0 +1,30 @@
+#pragma once
+
+#include "gpuvm/base/file.hpp"
+#include "gpuvm/base/pci.hpp"
+
+/// Readers for the kernel's files, shared by gpuvm and the probe. What cannot be read is empty.
+namespace gpuvm::sysfs {
+
+/// A file's contents, trimmed.
+[[nodiscard]] std::optional<std::string> text(const Path& path);
+/// The last part of a link's target.
+[[nodiscard]] std::optional<std::string> link_name(const Path& path);
+
+/// The folder with a link to every PCI function, under a /sys.
+[[nodiscard]] Path pci_devices(const Path& sys);
+[[nodiscard]] std::optional<PciIdentity> identity(const Path& device);
+
+struct Resource {
+    Bar bar;
+    std::uint64_t start = 0;
+};
+
+/// From the `resource` file, which unlike configuration space does not wake a sleeping device.
+[[nodiscard]] std::vector<Resource> memory_resources(const Path& device);
+[[nodiscard]] std::vector<Bar> bars(const Path& device);
+
+/// Also true for variant drivers such as nvgrace_gpu_vfio_pci, which by convention end in that name.
+[[nodiscard]] bool is_vfio_driver(std::string_view driver);
+
+} // namespace gpuvm::sysfs

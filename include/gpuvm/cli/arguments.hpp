@@ -1,0 +1,51 @@
+#pragma once
+
+#include "gpuvm/cli/command.hpp"
+
+/// Arguments that several commands have.
+namespace gpuvm::cli {
+
+/// Throws `usage`. `name` is the option's.
+[[nodiscard]] std::optional<Duration> duration_argument(const std::optional<std::string>& text, std::string_view name);
+
+[[nodiscard]] Option domain_option(std::optional<std::string>& target, bool required = true);
+
+class DeviceArguments {
+public:
+    [[nodiscard]] Option gpus_option(bool required = true);
+    [[nodiscard]] Option with_option();
+    [[nodiscard]] Selectors selectors() const;
+
+private:
+    std::vector<std::string> gpus_;
+    std::vector<std::string> companions_;
+};
+
+class ChangeArguments {
+public:
+    [[nodiscard]] Option dry_run_option();
+    [[nodiscard]] Option force_option();
+    [[nodiscard]] ChangeOptions options(const Context& context) const;
+
+private:
+    bool dry_run_ = false;
+    std::vector<std::string> forced_;
+};
+
+/// The options that go before or after any command.
+struct GlobalArguments {
+    std::optional<std::string> connect;
+    std::optional<std::string> config;
+    std::optional<std::string> state_dir;
+    std::optional<std::string> host_file;
+    std::optional<std::string> timeout;
+    bool json = false;
+    bool verbose = false;
+    bool quiet = false;
+
+    [[nodiscard]] std::vector<Option> options();
+    /// Reads the configuration.
+    [[nodiscard]] Context context() const;
+};
+
+} // namespace gpuvm::cli

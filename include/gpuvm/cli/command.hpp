@@ -1,0 +1,56 @@
+#pragma once
+
+#include "gpuvm/cli/config.hpp"
+#include "gpuvm/cli/result.hpp"
+
+namespace gpuvm::cli {
+
+/// A flag, an option or a positional argument, and where its value goes.
+struct Option {
+    /// "-c,--connect", or a bare word for a positional argument.
+    std::string names;
+    std::variant<bool*, std::optional<std::string>*, std::vector<std::string>*> target;
+    /// Such as "URI". Empty for a flag or a positional argument.
+    std::string value_name;
+    std::string help;
+    bool required = false;
+};
+
+struct Syntax {
+    std::string name;
+    std::string summary;
+    std::vector<Option> options;
+};
+
+/// What the global options and the configuration come to.
+struct Context {
+    Config config;
+    Sources sources;
+};
+
+/// A command describes its options as data, which keeps the parser's heavy header in one file.
+class Command {
+public:
+    Command() = default;
+    Command(const Command&) = delete;
+    Command& operator=(const Command&) = delete;
+    virtual ~Command() = default;
+
+    [[nodiscard]] virtual Syntax syntax() = 0;
+    [[nodiscard]] virtual Result run(const Context& context) const = 0;
+};
+
+using CommandPtr = std::unique_ptr<Command>;
+
+[[nodiscard]] CommandPtr list_command();
+[[nodiscard]] CommandPtr show_command();
+[[nodiscard]] CommandPtr attach_command();
+[[nodiscard]] CommandPtr detach_command();
+[[nodiscard]] CommandPtr bind_command();
+[[nodiscard]] CommandPtr unbind_command();
+[[nodiscard]] CommandPtr render_command();
+[[nodiscard]] CommandPtr verify_command();
+[[nodiscard]] CommandPtr recover_command();
+[[nodiscard]] CommandPtr dump_host_command();
+
+} // namespace gpuvm::cli

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "gpuvm/apply/change.hpp"
+#include "gpuvm/plan/render.hpp"
+#include "gpuvm/verify/verdict.hpp"
+
+#include <variant>
+
+namespace gpuvm::cli {
+
+struct Listing {
+    Inventory inventory;
+    std::vector<Card> cards;
+};
+
+struct CardDetails {
+    Inventory inventory;
+    Card card;
+};
+
+/// What a command has to say. A Host is the output of `dump-host`.
+using Result = std::variant<Listing, CardDetails, Host, ChangeReport, Rendered, Verdict>;
+
+[[nodiscard]] std::vector<Finding> findings_of(const Result& result);
+[[nodiscard]] std::vector<Finding> findings_of(const Error& error);
+
+/// One object and a newline.
+[[nodiscard]] std::string to_json_text(const Result& result);
+[[nodiscard]] std::string to_json_text(const Error& error);
+
+/// For people. Findings are not part of it, since they go to standard error.
+[[nodiscard]] std::string to_text(const Result& result, bool colour);
+[[nodiscard]] std::string to_text(const Finding& finding, bool colour);
+
+} // namespace gpuvm::cli

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "gpuvm/domain/definition.hpp"
+
+#include <map>
+
+namespace gpuvm {
+
+/// Why a device is in a domain: as a function of a GPU's card, or by --with.
+enum class Role { card, companion };
+
+struct OwnedDevice {
+    PciIdentity identity;
+    Role role = Role::card;
+
+    bool operator==(const OwnedDevice&) const = default;
+};
+
+/// What gpuvm has put into a definition. It is kept in that definition's <metadata>.
+struct Ownership {
+    std::map<PciAddress, OwnedDevice> devices;
+    /// The root ports that gpuvm added: the slot of each on the root bus, by controller index.
+    std::map<std::uint32_t, std::uint32_t> ports;
+
+    bool operator==(const Ownership&) const = default;
+};
+
+/// Empty for a clone, whose record names another UUID. Throws `format-newer` or `bad-xml`.
+[[nodiscard]] Ownership read_ownership(const Definition& definition);
+
+/// With no devices left, removes the record.
+void write_ownership(Definition& definition, const Ownership& ownership);
+
+} // namespace gpuvm

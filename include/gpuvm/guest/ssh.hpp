@@ -1,0 +1,47 @@
+#pragma once
+
+#include "gpuvm/base/process.hpp"
+#include "gpuvm/guest/login.hpp"
+
+/// The OpenSSH client.
+namespace gpuvm {
+
+struct SshSettings {
+    Login login;
+    /// As ssh's -F and -o.
+    std::optional<std::string> config_file = {};
+    std::vector<std::string> options = {};
+};
+
+/// A domain's host keys, in a temporary file where ssh can read them and add to them whoever it runs as.
+class KnownHosts {
+public:
+    KnownHosts(const std::string& uuid, std::string_view keys);
+    KnownHosts(const KnownHosts&) = delete;
+    KnownHosts& operator=(const KnownHosts&) = delete;
+    ~KnownHosts();
+
+    /// ssh options that make it use this file and no other.
+    [[nodiscard]] std::vector<std::string> options() const;
+    [[nodiscard]] std::string keys() const;
+
+private:
+    std::string alias_;
+    std::string path_ = "/tmp/gpuvm-known-hosts.XXXXXX";
+    Fd file_;
+};
+
+/// ssh options for a host that is no domain: the user's own known_hosts, and an unknown key is accepted where ssh would
+/// have asked.
+[[nodiscard]] std::vector<std::string> host_key_options(const SshSettings& settings, const std::string& host);
+
+/// Runs `sh -s` on the host. Under sudo, ssh runs as the caller. The user's options win over `host_key_options`.
+[[nodiscard]] Program ssh_shell(const SshSettings& settings, const std::string& host,
+                                const std::vector<std::string>& host_key_options);
+
+enum class SshFailure { not_up_yet, denied, host_key, other };
+
+/// From what ssh printed before it exited with 255.
+[[nodiscard]] SshFailure classify_ssh_failure(std::string_view errors);
+
+} // namespace gpuvm

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "gpuvm/base/error.hpp"
+#include "gpuvm/guest/addresses.hpp"
+#include "gpuvm/guest/session.hpp"
+#include "gpuvm/guest/ssh.hpp"
+
+/// Reaches a machine, waiting for it to boot, and runs the probe there. A machine that is never reached is an Error.
+namespace gpuvm {
+
+struct VisitOptions {
+    /// From the command line.
+    SshSettings ssh;
+    /// From the configuration; weaker than what is remembered.
+    Login defaults;
+    Duration boot_timeout;
+    Path state_dir;
+    bool reset_host_key = false;
+};
+
+struct Visit {
+    Session session;
+    std::optional<GuestAddress> address = {};
+    std::vector<Finding> warnings = {};
+};
+
+[[nodiscard]] Visit visit_this_machine(const ProbeOptions& probe);
+/// The host is `options.ssh.login.address`.
+[[nodiscard]] Visit visit_host(const VisitOptions& options, const ProbeOptions& probe);
+[[nodiscard]] Visit visit_domain(const virt::Domain& domain, const VisitOptions& options, const ProbeOptions& probe);
+
+/// Throws `domain-not-running`.
+void require_running(const virt::Domain& domain);
+
+} // namespace gpuvm

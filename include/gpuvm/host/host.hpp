@@ -1,0 +1,104 @@
+#pragma once
+
+#include "gpuvm/base/pci.hpp"
+
+#include <map>
+
+namespace gpuvm {
+
+struct Link {
+    double speed_gt_s = 0;
+    int width = 0;
+    double max_speed_gt_s = 0;
+    int max_width = 0;
+
+    bool operator==(const Link&) const = default;
+};
+
+/// A process that has one of a device's nodes open or mapped.
+struct Holder {
+    int pid = 0;
+    std::string name;
+    std::optional<std::string> unit = {};
+
+    bool operator==(const Holder&) const = default;
+};
+
+enum class Persistence { off, on, unknown };
+
+/// What the host is doing with a device.
+struct Usage {
+    /// Empty if not every process could be inspected.
+    std::optional<std::vector<Holder>> holders = {};
+    /// Such as "sda1 is mounted on /".
+    std::vector<std::string> services = {};
+    /// Why the device is taken to be the host's display.
+    std::optional<std::string> display = {};
+    /// nvidia-drm holds the device from inside the kernel.
+    bool modeset = false;
+    Persistence persistence = Persistence::off;
+
+    bool operator==(const Usage&) const = default;
+};
+
+struct PciDevice : PciIdentity {
+    /// False if the kernel gave no IDs. Such a device stays in the host, since it may share a group with a GPU.
+    bool readable = true;
+    bool virtual_function = false;
+    std::optional<std::string> driver = {};
+    std::optional<int> iommu_group = {};
+
+    // Read for GPUs only.
+    std::optional<std::string> model = {};
+    std::optional<int> numa_node = {};
+    std::optional<Link> link = {};
+    std::vector<Bar> bars = {};
+
+    /// Costly, and so read only for the devices that a command is about.
+    Usage usage = {};
+
+    [[nodiscard]] bool on_vfio() const;
+    /// "0000:81:00.0 (Tesla P4)", or with the IDs where there is no model name.
+    [[nodiscard]] std::string label() const;
+
+    bool operator==(const PciDevice&) const = default;
+};
+
+/// A GPU and the other functions of its slot: audio, USB and so on.
+struct Card {
+    PciAddress gpu;
+    std::vector<PciAddress> functions;
+
+    bool operator==(const Card&) const = default;
+};
+
+/// A machine's facts, as a value.
+struct Host {
+    std::map<PciAddress, PciDevice> devices;
+    /// As uname gives it.
+    std::string architecture;
+    /// The ACPI table through which the firmware offers an IOMMU: DMAR, IVRS or IORT.
+    std::optional<std::string> iommu_table;
+    /// The kernel arguments that concern the IOMMU or VFIO. The rest may be secret, and dumps are passed around.
+    std::vector<std::string> kernel_arguments;
+
+    [[nodiscard]] const PciDevice* find(PciAddress address) const;
+    [[nodiscard]] const PciDevice& at(PciAddress address) const { return devices.at(address); }
+
+    [[nodiscard]] std::vector<Card> cards() const;
+    /// The card that has this function.
+    [[nodiscard]] std::optional<Card> card_with(PciAddress function) const;
+    /// Everything but bridges in this device's IOMMU group, itself included.
+    [[nodiscard]] std::vector<PciAddress> group_of(PciAddress address) const;
+    /// What shares a group with the card, and is no part of it.
+    [[nodiscard]] std::vector<PciAddress> neighbours_of(const Card& card) const;
+    /// Every device that is no bridge.
+    [[nodiscard]] std::vector<PciAddress> endpoints() const;
+
+    bool operator==(const Host&) const = default;
+};
+
+/// "python3 (pid 4121), Xorg (pid 977, gdm.service)"
+[[nodiscard]] std::string describe(const std::vector<Holder>& holders);
+
+} // namespace gpuvm

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "gpuvm/host/holders.hpp"
+
+namespace gpuvm {
+
+/// What a device's driver has made of it, at any depth: a disk behind a USB controller counts.
+struct Offspring {
+    std::set<Node> nodes;
+    /// Folders in sysfs.
+    std::vector<Path> block_devices;
+    std::vector<Path> interfaces;
+    /// It has an interface that another network namespace hides.
+    bool hidden_interface = false;
+    bool first_framebuffer = false;
+};
+
+[[nodiscard]] Offspring find_offspring(const PciDevice& device, const Path& root);
+
+/// How the host relies on these disks and interfaces, a phrase for each.
+[[nodiscard]] std::vector<std::string> find_services(const Offspring& offspring, const Path& root);
+
+} // namespace gpuvm

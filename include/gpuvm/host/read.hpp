@@ -1,0 +1,16 @@
+#pragma once
+
+#include "gpuvm/base/file.hpp"
+#include "gpuvm/host/host.hpp"
+
+namespace gpuvm {
+
+/// Everything but the devices' usage, from the /sys and /proc under `root`. Needs no privileges and wakes no GPU.
+[[nodiscard]] Host read_host(const Path& root = "/");
+
+[[nodiscard]] Path device_folder(PciAddress address, const Path& root = "/");
+
+/// "Tesla P4" from pci.ids' "GP104GL [Tesla P4]".
+[[nodiscard]] std::string marketing_name(std::string_view listed);
+
+} // namespace gpuvm

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "gpuvm/verify/expectation.hpp"
+#include "gpuvm/verify/report.hpp"
+
+namespace gpuvm {
+
+/// `expectation` is empty for a machine that is no domain. Does no I/O.
+[[nodiscard]] Verdict judge(const ProbeReport& report, const std::optional<Expectation>& expectation);
+
+} // namespace gpuvm

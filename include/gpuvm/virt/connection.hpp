@@ -1,0 +1,73 @@
+#pragma once
+
+#include "gpuvm/base/pci.hpp"
+
+#include <memory>
+
+struct _virConnect; // NOLINT(bugprone-reserved-identifier,readability-identifier-naming): libvirt's name
+struct _virDomain;  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming): libvirt's name
+
+/// libvirt. A failed call throws Error with libvirt's own message as the cause.
+namespace gpuvm::virt {
+
+enum class AddressSource { lease, agent, arp };
+
+struct InterfaceAddress {
+    std::string mac;
+    std::string ip;
+};
+
+class Domain {
+public:
+    /// Takes over the reference.
+    explicit Domain(_virDomain* handle);
+
+    [[nodiscard]] std::string name() const;
+    [[nodiscard]] std::string uuid() const;
+    /// When this handle was made. Costs no call.
+    [[nodiscard]] bool was_running() const;
+    [[nodiscard]] bool is_running() const;
+    [[nodiscard]] bool is_persistent() const;
+    [[nodiscard]] bool has_managed_save() const;
+
+    /// With its passwords, which a definition made from it would otherwise lose. Needs a read-write connection.
+    [[nodiscard]] std::string stored_xml() const;
+    [[nodiscard]] std::string stored_xml_without_secrets() const;
+    [[nodiscard]] std::string live_xml() const;
+
+    /// None if that source has nothing to say, or fails.
+    [[nodiscard]] std::vector<InterfaceAddress> addresses(AddressSource source) const;
+
+    void start() const;
+
+private:
+    [[nodiscard]] std::string xml(unsigned flags) const;
+
+    std::unique_ptr<_virDomain, int (*)(_virDomain*)> handle_;
+};
+
+enum class Access { read_only, read_write };
+
+class Connection {
+public:
+    /// Throws `remote-unsupported` or `libvirt-unreachable`.
+    Connection(const std::string& uri, Access access);
+
+    /// By name, UUID or ID. Throws `unknown-domain`.
+    [[nodiscard]] Domain find(const std::string& name) const;
+    [[nodiscard]] std::vector<Domain> domains() const;
+
+    void define(const std::string& xml) const;
+    /// libvirt looks neither at who uses the device nor at the driver that results.
+    void move_to_vfio(PciAddress address) const;
+    /// Unbinds whatever driver the device has, not only VFIO.
+    void return_to_host(PciAddress address) const;
+
+private:
+    std::unique_ptr<_virConnect, int (*)(_virConnect*)> handle_;
+};
+
+/// Throws `remote-unsupported` if the URI names a host.
+void require_local(const std::string& uri);
+
+} // namespace gpuvm::virt

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "gpuvm/base/error.hpp"
+
+namespace gpuvm::virt {
+
+/// An Error whose cause is this thread's last libvirt error.
+[[nodiscard]] Error failure(Code code, std::string message, std::string fix);
+
+/// The same for a call that only reads: the domain has gone, or libvirt has.
+[[nodiscard]] Error read_failure(const std::string& what);
+
+} // namespace gpuvm::virt

@@ -1,0 +1,24 @@
+#include "device.cuh"
+
+namespace gpuvm::kernels {
+
+extern "C" __global__ void fill_pattern(Word* words, Index count, Word seed) {
+    for (Index index = thread_index(); index < count; index += thread_count()) {
+        words[index] = pattern(seed, index);
+    }
+}
+
+/// `target` is in a peer's memory, so every store crosses the link.
+extern "C" __global__ void store_to_peer(const Word4* __restrict__ source, Word4* __restrict__ target, Index count) {
+    const Index index = thread_index();
+    if (index < count) {
+        const Word4 value = source[index];
+        target[index] = {value.x, value.y, value.z, value.w};
+    }
+}
+
+extern "C" __global__ void check_pattern(const Word* words, Index count, Word seed, Tally* tally) {
+    tally_all(count, tally, [=](Index index) { return words[index] == pattern(seed, index); });
+}
+
+} // namespace gpuvm::kernels

@@ -1,0 +1,56 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set_source_files_properties(probe/main.cpp cli/parser.cpp
+    PROPERTIES COMPILE_DEFINITIONS GPUVM_VERSION="${PROJECT_VERSION}")
+
+# Compiled for each program, since the probe is never sanitized and links no shared library but the C library.
+set(common
+    base/duration.cpp base/error.cpp base/file.cpp base/json.cpp base/pci.cpp base/sysfs.cpp base/text.cpp
+    protocol/report.cpp)
+
+add_executable(gpuvm-probe ${common}
+    probe/device_query.cpp probe/driver.cpp probe/gpu.cpp probe/main.cpp probe/measure.cpp probe/nvml.cpp probe/p2p.cpp
+    probe/suite.cpp probe/survey.cpp probe/vector_add.cpp probe/worker.cpp)
+add_dependencies(gpuvm-probe kernels)
+target_link_libraries(gpuvm-probe PRIVATE fmt::fmt-header-only nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_compile_options(gpuvm-probe PRIVATE -Os -ffunction-sections)
+target_link_options(gpuvm-probe PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections -s)
+foreach(kernel vector_add p2p)
+    set(ptx ${PROJECT_BINARY_DIR}/kernels/${kernel}.ptx)
+    set_source_files_properties(probe/${kernel}.cpp
+        PROPERTIES COMPILE_DEFINITIONS GPUVM_PTX_FILE="${ptx}" OBJECT_DEPENDS ${ptx})
+endforeach()
+
+# In a library of its own, so that only this file waits for the probe.
+add_library(gpuvm-payload STATIC guest/payload.cpp)
+add_dependencies(gpuvm-payload gpuvm-probe)
+set(probe ${PROJECT_BINARY_DIR}/gpuvm-probe)
+set(bootstrap ${CMAKE_CURRENT_SOURCE_DIR}/guest/bootstrap.sh)
+target_compile_definitions(gpuvm-payload PRIVATE GPUVM_PROBE_FILE="${probe}" GPUVM_BOOTSTRAP_FILE="${bootstrap}")
+set_source_files_properties(guest/payload.cpp PROPERTIES OBJECT_DEPENDS "${probe};${bootstrap}")
+
+add_library(gpuvm-core STATIC ${common}
+    base/log.cpp base/process.cpp base/stored_file.cpp base/user_file.cpp base/watchdog.cpp
+    host/dump.cpp host/holders.cpp host/host.cpp host/offspring.cpp host/persistence.cpp host/read.cpp host/usage.cpp
+    domain/definition.cpp domain/edit.cpp domain/guest_slots.cpp domain/ownership.cpp domain/xml.cpp
+    plan/attach.cpp plan/bind.cpp plan/checks.cpp plan/detach.cpp plan/drivers.cpp plan/plan.cpp plan/recover.cpp
+    plan/render.cpp plan/selection.cpp
+    virt/connection.cpp virt/domain.cpp virt/failure.cpp
+    apply/change.cpp apply/driver_moves.cpp apply/execute.cpp apply/lock.cpp apply/observe.cpp apply/state.cpp
+    guest/addresses.cpp guest/login.cpp guest/memory.cpp guest/session.cpp guest/ssh.cpp guest/visit.cpp
+    verify/diagnosis.cpp verify/expectation.cpp verify/judge.cpp verify/report.cpp verify/verdict.cpp verify/verify.cpp
+    cli/config.cpp)
+target_link_libraries(gpuvm-core
+    PUBLIC fmt::fmt nlohmann_json::nlohmann_json
+    PRIVATE spdlog::spdlog LibXml2::LibXml2 PkgConfig::libvirt PkgConfig::pciaccess Threads::Threads ${CMAKE_DL_LIBS})
+if(GPUVM_SANITIZE)
+    target_compile_options(gpuvm-core PUBLIC -fsanitize=address,undefined -fno-sanitize-recover=all)
+    target_link_options(gpuvm-core PUBLIC -fsanitize=address,undefined)
+endif()
+
+add_executable(gpuvm
+    cli/arguments.cpp cli/card_text.cpp cli/console.cpp cli/json_output.cpp cli/main.cpp cli/parser.cpp cli/result.cpp
+    cli/table.cpp cli/text_output.cpp cli/verdict_text.cpp
+    cli/commands/attach.cpp cli/commands/bind.cpp cli/commands/detach.cpp cli/commands/dump_host.cpp
+    cli/commands/list.cpp cli/commands/recover.cpp cli/commands/render.cpp cli/commands/show.cpp
+    cli/commands/unbind.cpp cli/commands/verify.cpp)
+target_link_libraries(gpuvm PRIVATE gpuvm-core gpuvm-payload CLI11::CLI11)

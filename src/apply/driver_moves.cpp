@@ -1,0 +1,69 @@
+#include "gpuvm/apply/driver_moves.hpp"
+
+#include "gpuvm/base/sysfs.hpp"
+#include "gpuvm/host/read.hpp"
+#include "gpuvm/host/usage.hpp"
+#include "gpuvm/plan/checks.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+
+namespace gpuvm {
+namespace {
+
+/// An unbind waits for ever for a holder, and cannot be called off, so the last look is as late as it can be.
+void require_no_holders(PciDevice& device) {
+    device.usage = {.holders = read_holders(device)};
+    refuse_on_errors(check_holders(device));
+}
+
+/// A bind that failed half-way leaves this set, and the next probe would then put the device on VFIO.
+void clear_override(PciAddress address) {
+    const Path path = device_folder(address) / "driver_override";
+    if (sysfs::is_vfio_driver(sysfs::text(path).value_or(""))) {
+        if (const Fd file = Fd::open(path, O_WRONLY); !file || !write_all(file.get(), "\n")) {
+            throw errno_error("clear " + path.string());
+        }
+    }
+}
+
+} // namespace
+
+std::optional<std::string> current_driver(PciAddress address) {
+    return sysfs::link_name(device_folder(address) / "driver");
+}
+
+void move_to_vfio(const virt::Connection& connection, PciDevice device) {
+    device.driver = current_driver(device.address);
+    if (device.on_vfio()) {
+        return;
+    }
+    require_no_holders(device);
+    connection.move_to_vfio(device.address);
+    device.driver = current_driver(device.address);
+    if (!device.on_vfio()) {
+        throw Error(codes::bind_failed, "could not move " + device.label() + " to VFIO",
+                    fmt::format("libvirt reported success, but it is on {}", device.driver.value_or("no driver")),
+                    "see dmesg");
+    }
+}
+
+std::optional<std::string> move_to_host(const virt::Connection& connection, PciDevice device) {
+    device.driver = current_driver(device.address);
+    if (device.driver && !device.on_vfio()) {
+        clear_override(device.address);
+        return device.driver;
+    }
+    require_no_holders(device);
+    connection.return_to_host(device.address);
+    device.driver = current_driver(device.address);
+    if (device.on_vfio()) {
+        throw Error(
+            codes::release_failed, "could not give " + device.label() + " back to the host", "VFIO took it again",
+            fmt::format("remove {} from vfio-pci's ids= on the kernel's command line or in /etc/modprobe.d, and reboot",
+                        device.id.str()));
+    }
+    return device.driver;
+}
+
+} // namespace gpuvm

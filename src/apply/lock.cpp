@@ -1,0 +1,60 @@
+#include "gpuvm/apply/lock.hpp"
+
+#include "gpuvm/base/log.hpp"
+#include "gpuvm/base/stored_file.hpp"
+#include "gpuvm/base/watchdog.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+namespace gpuvm {
+namespace {
+
+constexpr const char* lock_path = "/run/lock/gpuvm.lock";
+
+Fd open_lock() {
+    // O_CREAT only where the file is missing: in a sticky folder, Linux refuses it on another user's file, even to
+    // root.
+    const int flags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK;
+    Fd file = Fd::open(lock_path, flags);
+    if (!file && errno == ENOENT) {
+        file = Fd::open(lock_path, flags | O_CREAT | O_EXCL, 0600);
+        if (file) {
+            share_with_libvirt_group(file, 0640);
+        } else if (errno == EEXIST) {
+            file = Fd::open(lock_path, flags);
+        }
+    }
+    if (!file && errno == EACCES) {
+        throw Error(codes::needs_root, fmt::format("could not open {}", lock_path),
+                    "only root and the libvirt group may", "run the command as root, or join that group");
+    }
+    if (!file) {
+        throw errno_error(fmt::format("open {}", lock_path));
+    }
+    return file;
+}
+
+} // namespace
+
+HostLock::HostLock() : file_(open_lock()) {
+    for (bool first = true; flock(file_.get(), LOCK_EX | LOCK_NB) != 0; first = false) {
+        if (errno != EWOULDBLOCK) {
+            throw errno_error(fmt::format("lock {}", lock_path));
+        }
+        if (first) {
+            log::progress("waiting for another gpuvm command to finish");
+        }
+        try {
+            pause_for(Duration(20));
+        } catch (const Error& stop) {
+            if (stop.finding().code != codes::timeout) {
+                throw;
+            }
+            throw Error(codes::lock_busy, "another gpuvm command is changing this host",
+                        fmt::format("it holds {}", lock_path), "run the command again, or raise --timeout");
+        }
+    }
+}
+
+} // namespace gpuvm

@@ -1,0 +1,122 @@
+#include "gpuvm/apply/observe.hpp"
+
+#include "gpuvm/apply/state.hpp"
+#include "gpuvm/base/ranges.hpp"
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/host/dump.hpp"
+#include "gpuvm/host/read.hpp"
+#include "gpuvm/host/usage.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <future>
+
+namespace gpuvm {
+namespace {
+
+void add_claims(Claims& claims, const virt::Domain& domain, const std::string& xml, bool live) {
+    if (contains(xml, "hostdev") || contains(xml, "nvme")) { // Most domains have neither, and need no parsing.
+        for (const Hostdev& hostdev : Definition(xml).hostdevs()) {
+            claims.emplace(hostdev.source, Claim{domain.name(), domain.uuid(), live});
+        }
+    }
+}
+
+} // namespace
+
+Host observe_host(const Sources& sources) {
+    return sources.host_file ? read_host_dump(*sources.host_file) : read_host();
+}
+
+void observe_usage(const Sources& sources, Host& host, std::vector<PciAddress> addresses) {
+    if (!sources.host_file) {
+        std::erase_if(addresses, [&](PciAddress address) { return host.find(address) == nullptr; });
+        read_usage(host, addresses);
+    }
+}
+
+Bindings observe_bindings(const Sources& sources) {
+    return sources.state_dir ? load_bindings(*sources.state_dir) : Bindings();
+}
+
+Claims observe_claims(const virt::Connection& connection) {
+    Claims claims;
+    for (const virt::Domain& domain : connection.domains()) {
+        try {
+            add_claims(claims, domain, domain.stored_xml_without_secrets(), false);
+            if (domain.was_running()) {
+                add_claims(claims, domain, domain.live_xml(), true);
+            }
+        } catch (const Error& error) {
+            if (error.finding().code != codes::unknown_domain) { // One that has just gone claims nothing.
+                throw;
+            }
+        }
+    }
+    return claims;
+}
+
+DomainState observe_domain(const virt::Domain& domain) {
+    return {.name = domain.name(),
+            .uuid = domain.uuid(),
+            .stored_xml = domain.stored_xml(),
+            .live_xml = domain.was_running() ? std::optional(domain.live_xml()) : std::nullopt,
+            .persistent = domain.is_persistent(),
+            .managed_save = domain.has_managed_save()};
+}
+
+std::vector<std::string> Inventory::owners(const Card& card) const {
+    std::vector<std::string> names;
+    for (const bool live : {true, false}) {
+        for (const PciAddress function : card.functions) {
+            for (const Claim& claim : world.claims_on(function)) {
+                if (claim.live == live && !has(names, claim.domain)) {
+                    names.push_back(claim.domain);
+                }
+            }
+        }
+    }
+    return names;
+}
+
+Binding Inventory::binding(const Card& card) const {
+    const auto found = world.bindings.find(card.gpu);
+    return found != world.bindings.end() ? found->second : Binding{};
+}
+
+Inventory take_inventory(const Sources& sources, Owners owners) {
+    virt::require_local(sources.uri);
+    // Most of libvirt's time is the daemon's, so the host is read meanwhile.
+    auto host = std::async(std::launch::async, [&] { return observe_host(sources); });
+    Inventory inventory{{.host = {}, .is_root = geteuid() == 0}};
+    try {
+        if (sources.use_libvirt) {
+            inventory.world.claims = observe_claims(virt::Connection(sources.uri, virt::Access::read_only));
+            inventory.owners_known = true;
+        } else if (owners == Owners::required) {
+            throw Error(codes::usage, "a host dump does not say who owns its cards", "", "add --connect URI");
+        }
+    } catch (const Error& error) {
+        if (owners == Owners::required || error.finding().code != codes::libvirt_unreachable) {
+            throw;
+        }
+        inventory.findings.push_back(
+            as_warning({codes::owner_unknown, "the cards' owners are unknown", error.what(), error.finding().fix}));
+    }
+    try {
+        inventory.world.bindings = observe_bindings(sources);
+    } catch (const Error& error) {
+        inventory.findings.push_back(as_warning(error.finding()));
+    }
+    inventory.world.host = host.get();
+    for (const auto& [address, device] : inventory.world.host.devices) {
+        if (!device.readable) {
+            inventory.findings.push_back(as_warning({codes::device_unreadable, "could not identify " + address.str(),
+                                                     "the kernel gives no IDs or class for it", "see dmesg"}));
+        }
+    }
+    return inventory;
+}
+
+} // namespace gpuvm

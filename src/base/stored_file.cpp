@@ -1,0 +1,87 @@
+#include "gpuvm/base/stored_file.hpp"
+
+#include "gpuvm/base/error.hpp"
+#include "gpuvm/base/limits.hpp"
+#include "gpuvm/base/text.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <grp.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+namespace gpuvm {
+namespace {
+
+void make_state_folder(const Path& folder) {
+    std::error_code error;
+    if (std::filesystem::create_directories(folder, error) && geteuid() == 0) {
+        share_with_libvirt_group(Fd::open(folder, O_RDONLY | O_DIRECTORY | O_NOFOLLOW), 02775);
+    }
+    if (error) {
+        errno = error.value();
+        throw errno_error("create " + folder.string());
+    }
+}
+
+} // namespace
+
+void share_with_libvirt_group(const Fd& file, unsigned mode) {
+    const group* libvirt = getgrnam("libvirt");
+    if (libvirt != nullptr && fchown(file.get(), static_cast<uid_t>(-1), libvirt->gr_gid) == 0) {
+        fchmod(file.get(), mode);
+    }
+}
+
+std::optional<std::string> read_stored_file(const Path& path) {
+    const Fd file = Fd::open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+    if (!file && errno == ENOENT) {
+        return std::nullopt;
+    }
+    if (!file && errno != ELOOP) {
+        throw errno_error("read " + path.string());
+    }
+    struct stat status {};
+    if (!file || fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode) ||
+        static_cast<std::size_t>(status.st_size) > limits::json_bytes) {
+        throw Error(codes::state_damaged, path.string() + " is damaged",
+                    "it is not a plain file of at most " + format_bytes(limits::json_bytes),
+                    "restore it from a backup, or move it away");
+    }
+    auto contents = read_all(file.get(), limits::json_bytes);
+    if (!contents) {
+        throw errno_error("read " + path.string());
+    }
+    return contents;
+}
+
+void write_stored_file(const Path& path, std::string_view contents) {
+    make_state_folder(path.parent_path());
+    std::string temporary = path.string() + ".XXXXXX";
+    const Fd file(mkostemp(temporary.data(), O_CLOEXEC));
+    if (!file || fchmod(file.get(), 0664) != 0 || !write_all(file.get(), contents) || fsync(file.get()) != 0 ||
+        rename(temporary.c_str(), path.c_str()) != 0) {
+        const int cause = errno;
+        if (file) {
+            unlink(temporary.c_str());
+        }
+        errno = cause;
+        throw errno_error("write " + path.string());
+    }
+    const Fd folder = Fd::open(path.parent_path(), O_RDONLY | O_DIRECTORY);
+    if (!folder || fsync(folder.get()) != 0) {
+        throw errno_error("write " + path.string());
+    }
+}
+
+void require_known_version(const std::string& what, int version, int supported) {
+    if (version > supported) {
+        throw Error(codes::format_newer, what + " was written by a newer gpuvm",
+                    fmt::format("it has format version {}, and this gpuvm reads up to {}", version, supported),
+                    "upgrade gpuvm");
+    }
+}
+
+} // namespace gpuvm

@@ -1,0 +1,76 @@
+#include "gpuvm/base/sysfs.hpp"
+
+#include "gpuvm/base/text.hpp"
+
+namespace gpuvm::sysfs {
+
+std::optional<std::string> text(const Path& path) {
+    const auto contents = read_file(path);
+    return contents ? std::optional(std::string(trim(*contents))) : std::nullopt;
+}
+
+std::optional<std::string> link_name(const Path& path) {
+    std::error_code error;
+    const Path target = std::filesystem::read_symlink(path, error);
+    return error ? std::nullopt : std::optional(target.filename().string());
+}
+
+Path pci_devices(const Path& sys) {
+    return sys / "bus/pci/devices";
+}
+
+std::optional<PciIdentity> identity(const Path& device) {
+    const auto address = PciAddress::parse(device.filename().string());
+    const auto vendor = parse_number<std::uint16_t>(text(device / "vendor").value_or(""), 16);
+    const auto product = parse_number<std::uint16_t>(text(device / "device").value_or(""), 16);
+    const auto pci_class = PciClass::parse(text(device / "class").value_or(""));
+    if (!address || !vendor || !product || !pci_class) {
+        return std::nullopt;
+    }
+    return PciIdentity{*address, {*vendor, *product}, *pci_class};
+}
+
+std::vector<Resource> memory_resources(const Path& device) {
+    // From the kernel's linux/ioport.h.
+    constexpr std::uint64_t memory = 0x200;
+    constexpr std::uint64_t prefetchable = 0x2000;
+    constexpr std::uint64_t wide = 0x100000;
+    constexpr std::uint64_t unset = 0x20000000;
+    constexpr std::size_t bar_count = 6;
+
+    const std::string table = text(device / "resource").value_or("");
+    const auto lines = split(table, '\n');
+    std::vector<Resource> resources;
+    for (std::size_t index = 0; index < bar_count && index < lines.size(); ++index) {
+        const auto fields = words(lines[index]);
+        const auto field = [&](std::size_t at) {
+            return fields.size() == 3 ? parse_number<std::uint64_t>(fields[at], 16).value_or(0) : 0;
+        };
+        const std::uint64_t start = field(0);
+        const std::uint64_t end = field(1);
+        const std::uint64_t flags = field(2);
+        if ((flags & memory) != 0 && end > start) {
+            resources.push_back({{.index = static_cast<int>(index),
+                                  .size = end - start + 1,
+                                  .assigned = start != 0 && (flags & unset) == 0,
+                                  .is_64_bit = (flags & wide) != 0,
+                                  .prefetchable = (flags & prefetchable) != 0},
+                                 start});
+        }
+    }
+    return resources;
+}
+
+std::vector<Bar> bars(const Path& device) {
+    std::vector<Bar> result;
+    for (const Resource& resource : memory_resources(device)) {
+        result.push_back(resource.bar);
+    }
+    return result;
+}
+
+bool is_vfio_driver(std::string_view driver) {
+    return driver.ends_with("vfio-pci") || driver.ends_with("vfio_pci");
+}
+
+} // namespace gpuvm::sysfs

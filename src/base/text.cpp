@@ -1,0 +1,178 @@
+#include "gpuvm/base/text.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+namespace gpuvm {
+namespace {
+
+constexpr std::string_view white_space = " \t\r\n";
+
+struct CodePoint {
+    char32_t value;
+    std::size_t length;
+};
+
+std::optional<CodePoint> first_code_point(std::string_view text) {
+    const auto lead = static_cast<unsigned char>(text.front());
+    if (lead < 0x80) {
+        return CodePoint{lead, 1};
+    }
+    const std::size_t length = lead >= 0xf0 ? 4 : (lead >= 0xe0 ? 3 : 2);
+    if (lead < 0xc0 || lead > 0xf4 || text.size() < length) {
+        return std::nullopt;
+    }
+    char32_t value = lead & (0x7fU >> length);
+    for (const char byte : text.substr(1, length - 1)) {
+        if ((static_cast<unsigned char>(byte) & 0xc0U) != 0x80) {
+            return std::nullopt;
+        }
+        value = value << 6U | (static_cast<unsigned char>(byte) & 0x3fU);
+    }
+    constexpr std::array<char32_t, 5> smallest{0, 0, 0x80, 0x800, 0x10000};
+    if (value < smallest.at(length) || value > 0x10ffff || (value >= 0xd800 && value <= 0xdfff)) {
+        return std::nullopt;
+    }
+    return CodePoint{value, length};
+}
+
+bool is_control(char32_t value) {
+    const bool reorders_text = (value >= 0x202a && value <= 0x202e) || (value >= 0x2066 && value <= 0x2069);
+    return value < 0x20 || (value >= 0x7f && value <= 0x9f) || reorders_text;
+}
+
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+    std::vector<std::size_t> row(b.size() + 1);
+    std::iota(row.begin(), row.end(), 0);
+    for (const char letter : a) {
+        std::size_t diagonal = row[0]++;
+        for (std::size_t j = 1; j < row.size(); ++j) {
+            const std::size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+            diagonal = row[j];
+            row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
+        }
+    }
+    return row.back();
+}
+
+} // namespace
+
+std::string_view trim(std::string_view text) {
+    const std::size_t first = text.find_first_not_of(white_space);
+    if (first == std::string_view::npos) {
+        return {};
+    }
+    return text.substr(first, text.find_last_not_of(white_space) - first + 1);
+}
+
+std::string lower(std::string_view text) {
+    std::string result(text);
+    for (char& letter : result) {
+        if (letter >= 'A' && letter <= 'Z') {
+            letter = static_cast<char>(letter - 'A' + 'a');
+        }
+    }
+    return result;
+}
+
+bool contains(std::string_view text, std::string_view part) {
+    return text.find(part) != std::string_view::npos;
+}
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+    std::vector<std::string_view> fields;
+    for (std::size_t end = text.find(separator); end != std::string_view::npos; end = text.find(separator)) {
+        fields.push_back(text.substr(0, end));
+        text.remove_prefix(end + 1);
+    }
+    fields.push_back(text);
+    return fields;
+}
+
+std::vector<std::string_view> words(std::string_view text) {
+    std::vector<std::string_view> result;
+    for (text = trim(text); !text.empty(); text = trim(text.substr(result.back().size()))) {
+        result.push_back(text.substr(0, text.find_first_of(white_space)));
+    }
+    return result;
+}
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator) {
+    std::string result;
+    for (const std::string& part : parts) {
+        result.append(&part == parts.data() ? "" : separator).append(part);
+    }
+    return result;
+}
+
+std::string_view last_line(std::string_view text) {
+    text = trim(text);
+    return trim(text.substr(text.rfind('\n') + 1));
+}
+
+std::string format_bytes(std::uint64_t bytes) {
+    constexpr std::array units{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    std::size_t unit = 0;
+    while (unit + 1 < units.size() && bytes >> (10 * (unit + 1)) != 0) {
+        ++unit;
+    }
+    const std::uint64_t size = std::uint64_t{1} << (10 * unit);
+    return fmt::format("{:.{}f} {}", static_cast<double>(bytes) / static_cast<double>(size), bytes % size == 0 ? 0 : 1,
+                       units.at(unit));
+}
+
+bool is_utf8(std::string_view text) {
+    while (!text.empty()) {
+        const auto point = first_code_point(text);
+        if (!point) {
+            return false;
+        }
+        text.remove_prefix(point->length);
+    }
+    return true;
+}
+
+std::string printable(std::string_view text) {
+    std::string result;
+    while (!text.empty()) {
+        const auto point = first_code_point(text);
+        if (point && !is_control(point->value)) {
+            result += text.substr(0, point->length);
+            text.remove_prefix(point->length);
+        } else {
+            result += fmt::format("\\x{:02x}", static_cast<unsigned char>(text.front()));
+            text.remove_prefix(1);
+        }
+    }
+    return result;
+}
+
+std::string shell_quote(std::string_view text) {
+    constexpr std::string_view plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.,:/@";
+    if (!text.empty() && text.find_first_not_of(plain) == std::string_view::npos) {
+        return std::string(text);
+    }
+    std::string result = "'";
+    for (const char letter : text) {
+        result += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
+    }
+    return result + "'";
+}
+
+std::string suggest(std::string_view text, const std::vector<std::string>& candidates, std::string_view otherwise) {
+    std::string answer(otherwise);
+    std::size_t best = std::clamp<std::size_t>(text.size() / 2, 1, 3) + 1;
+    for (const std::string& candidate : candidates) {
+        const std::size_t distance = edit_distance(lower(text), lower(candidate));
+        if (distance < best) {
+            best = distance;
+            answer = fmt::format("did you mean '{}'?", candidate);
+        }
+    }
+    return answer;
+}
+
+} // namespace gpuvm

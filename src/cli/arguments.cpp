@@ -1,0 +1,102 @@
+#include "gpuvm/cli/arguments.hpp"
+
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/plan/checks.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace gpuvm::cli {
+namespace {
+
+std::string forceable_names() {
+    std::vector<std::string> names;
+    for (const Code& code : forceable_codes()) {
+        names.emplace_back(code.name);
+    }
+    return join(names);
+}
+
+Code forceable(const std::string& name) {
+    for (const Code& code : forceable_codes()) {
+        if (code.name == name) {
+            return code;
+        }
+    }
+    throw Error(codes::usage, fmt::format("--force cannot override '{}'", name), "", "it accepts " + forceable_names());
+}
+
+std::vector<Selector> parse_all(const std::vector<std::string>& texts) {
+    std::vector<Selector> selectors;
+    std::transform(texts.begin(), texts.end(), std::back_inserter(selectors), parse_selector);
+    return selectors;
+}
+
+} // namespace
+
+std::optional<Duration> duration_argument(const std::optional<std::string>& text, std::string_view name) {
+    const auto duration = text ? parse_duration(*text) : std::nullopt;
+    if (text && !duration) {
+        throw Error(codes::usage, fmt::format("{}: '{}' is not a duration", name, *text), "",
+                    "write it like 90s, 5m or 1h30m");
+    }
+    return duration;
+}
+
+Option domain_option(std::optional<std::string>& target, bool required) {
+    return {"domain", &target, "", "a libvirt domain's name, UUID or ID", required};
+}
+
+Option DeviceArguments::gpus_option(bool required) {
+    return {"gpu", &gpus_, "", "a PCI address such as 81:00.0, or an ID such as 10de:1bb3", required};
+}
+
+Option DeviceArguments::with_option() {
+    return {"--with", &companions_, "ADDRESS", "also a device that is no GPU, such as a neighbour in the IOMMU group"};
+}
+
+Selectors DeviceArguments::selectors() const {
+    return {parse_all(gpus_), parse_all(companions_)};
+}
+
+Option ChangeArguments::dry_run_option() {
+    return {"--dry-run", &dry_run_, "", "check, show the steps, and change nothing"};
+}
+
+Option ChangeArguments::force_option() {
+    return {"--force", &forced_, "CODE", "go ahead despite this finding: " + forceable_names()};
+}
+
+ChangeOptions ChangeArguments::options(const Context& context) const {
+    ChangeOptions options{context.sources, dry_run_};
+    std::transform(forced_.begin(), forced_.end(), std::back_inserter(options.forced), forceable);
+    return options;
+}
+
+std::vector<Option> GlobalArguments::options() {
+    return {{"-c,--connect", &connect, "URI", "libvirt connection (LIBVIRT_DEFAULT_URI, else qemu:///system)"},
+            {"--json", &json, "", "print exactly one JSON object, on failure too"},
+            {"--config", &config, "FILE", "configuration (/etc/gpuvm/config.json)"},
+            {"--state-dir", &state_dir, "DIR", "where gpuvm keeps its records (/var/lib/gpuvm)"},
+            {"--host-file", &host_file, "FILE", "plan against the output of dump-host, and change nothing"},
+            {"--timeout", &timeout, "DURATION", "bound the whole command, such as 90s or 2h"},
+            {"-v,--verbose", &verbose, "", "log each step to standard error"},
+            {"-q,--quiet", &quiet, "", "no progress and no warnings"}};
+}
+
+Context GlobalArguments::context() const {
+    Context context{load_config(config), {}};
+    if (state_dir) {
+        context.config.state_dir = std::filesystem::absolute(*state_dir);
+    }
+    const char* inherited = std::getenv("LIBVIRT_DEFAULT_URI");
+    context.sources = {.uri =
+                           connect.value_or(inherited != nullptr && *inherited != '\0' ? inherited : "qemu:///system"),
+                       .use_libvirt = !host_file || connect,
+                       .state_dir = !host_file || state_dir ? std::optional(context.config.state_dir) : std::nullopt,
+                       .host_file = host_file};
+    return context;
+}
+
+} // namespace gpuvm::cli

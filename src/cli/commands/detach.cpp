@@ -1,0 +1,31 @@
+#include "gpuvm/cli/arguments.hpp"
+
+namespace gpuvm::cli {
+namespace {
+
+class Detach : public Command {
+public:
+    Syntax syntax() override {
+        return {
+            "detach",
+            "Take GPUs out of a domain; with none named, all that gpuvm attached",
+            {domain_option(domain_), devices_.gpus_option(false), devices_.with_option(), change_.dry_run_option()}};
+    }
+
+    [[nodiscard]] Result run(const Context& context) const override {
+        return detach(change_.options(context), domain_.value_or(""), devices_.selectors());
+    }
+
+private:
+    std::optional<std::string> domain_;
+    DeviceArguments devices_;
+    ChangeArguments change_;
+};
+
+} // namespace
+
+CommandPtr detach_command() {
+    return std::make_unique<Detach>();
+}
+
+} // namespace gpuvm::cli

@@ -1,0 +1,24 @@
+#include "gpuvm/cli/command.hpp"
+
+namespace gpuvm::cli {
+namespace {
+
+class DumpHost : public Command {
+public:
+    Syntax syntax() override { return {"dump-host", "Print the host's facts as JSON, for --host-file", {}}; }
+
+    [[nodiscard]] Result run(const Context& context) const override {
+        virt::require_local(context.sources.uri);
+        Host host = observe_host(context.sources);
+        observe_usage(context.sources, host, host.endpoints());
+        return host;
+    }
+};
+
+} // namespace
+
+CommandPtr dump_host_command() {
+    return std::make_unique<DumpHost>();
+}
+
+} // namespace gpuvm::cli

@@ -1,0 +1,41 @@
+#include "gpuvm/base/log.hpp"
+#include "gpuvm/cli/command.hpp"
+
+namespace gpuvm::cli {
+namespace {
+
+class List : public Command {
+public:
+    Syntax syntax() override {
+        return {"list",
+                "List the host's GPUs and their owners",
+                {{"--all-vendors", &all_vendors_, "", "not only NVIDIA's"},
+                 {"--free", &free_, "", "only those that no domain names"}}};
+    }
+
+    [[nodiscard]] Result run(const Context& context) const override {
+        Listing listing{take_inventory(context.sources, free_ ? Owners::required : Owners::if_known), {}};
+        const Inventory& inventory = listing.inventory;
+        listing.cards = inventory.world.host.cards();
+        const auto others = std::erase_if(listing.cards, [&](const Card& card) {
+            return !all_vendors_ && !inventory.world.host.at(card.gpu).id.is_nvidia();
+        });
+        if (listing.cards.empty() && others > 0) {
+            log::progress("this host has no NVIDIA GPU; --all-vendors lists the others");
+        }
+        std::erase_if(listing.cards, [&](const Card& card) { return free_ && !inventory.owners(card).empty(); });
+        return listing;
+    }
+
+private:
+    bool all_vendors_ = false;
+    bool free_ = false;
+};
+
+} // namespace
+
+CommandPtr list_command() {
+    return std::make_unique<List>();
+}
+
+} // namespace gpuvm::cli

@@ -1,0 +1,30 @@
+#include "gpuvm/cli/arguments.hpp"
+
+namespace gpuvm::cli {
+namespace {
+
+class Recover : public Command {
+public:
+    Syntax syntax() override {
+        return {"recover",
+                "Settle interrupted work, and give back cards that are release pending",
+                {{"--prune", &prune_, "", "also give back cards whose domain no longer names them"},
+                 change_.dry_run_option()}};
+    }
+
+    [[nodiscard]] Result run(const Context& context) const override {
+        return recover(change_.options(context), prune_);
+    }
+
+private:
+    bool prune_ = false;
+    ChangeArguments change_;
+};
+
+} // namespace
+
+CommandPtr recover_command() {
+    return std::make_unique<Recover>();
+}
+
+} // namespace gpuvm::cli

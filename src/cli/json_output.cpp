@@ -1,0 +1,145 @@
+#include "gpuvm/base/json.hpp"
+#include "gpuvm/cli/result.hpp"
+#include "gpuvm/host/dump.hpp"
+
+namespace gpuvm::cli {
+namespace {
+
+constexpr int schema = 1;
+
+Json error_json(const Finding& finding) {
+    return {{"code", finding.code.name}, {"message", finding.summary()}, {"fix", finding.fix}};
+}
+
+Json findings_json(const std::vector<Finding>& findings) {
+    Json list = Json::array();
+    for (const Finding& finding : findings) {
+        Json entry = error_json(finding);
+        entry["severity"] = finding.severity == Severity::error ? "error" : "warning";
+        list.push_back(entry);
+    }
+    return list;
+}
+
+Json function_json(const PciDevice& device) {
+    Json json = static_cast<const PciIdentity&>(device);
+    json.update({{"driver", or_null(device.driver)}, {"iommu_group", or_null(device.iommu_group)}});
+    return json;
+}
+
+Json card_json(const Host& host, const Card& card) {
+    const PciDevice& gpu = host.at(card.gpu);
+    Json json = function_json(gpu);
+    json.update({{"model", or_null(gpu.model)}, {"numa_node", or_null(gpu.numa_node)}, {"functions", card.functions}});
+    return json;
+}
+
+Json listed_json(const Inventory& inventory, const Card& card) {
+    const std::vector<std::string> owners = inventory.owners(card);
+    const Binding binding = inventory.binding(card);
+    Json json = card_json(inventory.world.host, card);
+    json.update({{"link", or_null(inventory.world.host.at(card.gpu).link)},
+                 {"domain", owners.empty() ? Json() : Json(owners.front())},
+                 {"domains", owners},
+                 {"owner_known", inventory.owners_known},
+                 {"pinned", binding.pinned},
+                 {"release_pending", binding.release_pending}});
+    return json;
+}
+
+Json body(const Listing& listing) {
+    Json gpus = Json::array();
+    for (const Card& card : listing.cards) {
+        gpus.push_back(listed_json(listing.inventory, card));
+    }
+    return {{"gpus", gpus}};
+}
+
+Json body(const CardDetails& details) {
+    const Host& host = details.inventory.world.host;
+    Json devices = Json::array();
+    for (const PciAddress address : details.card.functions) {
+        devices.push_back(function_json(host.at(address)));
+        devices.back()["usage"] = host.at(address).usage;
+    }
+    Json gpu = listed_json(details.inventory, details.card);
+    gpu.update({{"bars", host.at(details.card.gpu).bars},
+                {"devices", devices},
+                {"group_neighbours", host.neighbours_of(details.card)}});
+    return {{"gpus", Json::array({gpu})}};
+}
+
+Json body(const Host& host) {
+    return dump_host(host);
+}
+
+Json body(const ChangeReport& report) {
+    Json gpus = Json::array();
+    for (const PciAddress address : report.gpus) {
+        const auto card = report.host.card_with(address); // A detached card may have left the host.
+        gpus.push_back(card ? card_json(report.host, *card) : Json{{"address", address}});
+    }
+    Json steps = Json::array();
+    for (const Step& step : report.steps) {
+        steps.push_back(
+            {{"action", name_of(step.action)}, {"device", or_null(step.device)}, {"description", step.description}});
+    }
+    return {{"changed", report.changed},
+            {"dry_run", report.dry_run},
+            {"pending_restart", report.pending_restart},
+            {"domain", or_null(report.domain)},
+            {"gpus", gpus},
+            {"steps", steps}};
+}
+
+Json body(const Rendered& rendered) {
+    return {{"changed", rendered.changed}, {"xml", rendered.xml}};
+}
+
+Json check_json(const CheckResult& check) {
+    Json json{{"name", check.name},
+              {"gpu", or_null(check.gpu)},
+              {"peer", or_null(check.peer)},
+              {"host_gpu", or_null(check.host_gpu)},
+              {"status", name_of(check.status())},
+              {"code", nullptr},
+              {"metrics", protocol::metrics_json(check.metrics)}};
+    if (check.failure) {
+        json.update(error_json(*check.failure));
+    } else if (check.skipped) {
+        json["reason"] = *check.skipped;
+    }
+    return json;
+}
+
+Json body(const Verdict& verdict) {
+    Json checks = Json::array();
+    for (const CheckResult& check : verdict.checks) {
+        checks.push_back(check_json(check));
+    }
+    return {{"passed", verdict.passed()},
+            {"domain", or_null(verdict.domain)},
+            {"address", verdict.address ? Json(verdict.address->host) : Json()},
+            {"address_source", verdict.address ? Json(verdict.address->source) : Json()},
+            {"checks", checks}};
+}
+
+} // namespace
+
+std::string to_json_text(const Result& result) {
+    Json json = std::visit([](const auto& value) { return body(value); }, result);
+    if (!std::holds_alternative<Host>(result)) { // A dump is a stored format, with a version of its own.
+        json.update({{"schema", schema}, {"findings", findings_json(findings_of(result))}});
+    }
+    return dump_json(json) + "\n";
+}
+
+std::string to_json_text(const Error& error) {
+    Json json{{"schema", schema}, {"error", error_json(error.finding())}};
+    if (!error.findings().empty() || error.exit() == Exit::refused || error.exit() == Exit::busy) {
+        json["findings"] = findings_json(findings_of(error));
+    }
+    return dump_json(json) + "\n";
+}
+
+} // namespace gpuvm::cli

@@ -1,0 +1,67 @@
+#include "gpuvm/base/log.hpp"
+#include "gpuvm/base/ranges.hpp"
+#include "gpuvm/base/watchdog.hpp"
+#include "gpuvm/cli/console.hpp"
+#include "gpuvm/cli/parser.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <csignal>
+
+namespace gpuvm::cli {
+namespace {
+
+std::vector<CommandPtr> all_commands() {
+    std::vector<CommandPtr> commands;
+    for (auto* make : {list_command, show_command, attach_command, detach_command, verify_command, bind_command,
+                       unbind_command, render_command, recover_command, dump_host_command}) {
+        commands.push_back(make());
+    }
+    return commands;
+}
+
+/// If a standard stream is closed, the next file would get its number, and with it the output.
+void fill_standard_streams() {
+    for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+        if (fcntl(stream, F_GETFD) < 0) {
+            open("/dev/null", O_RDWR); // NOLINT(*-cloexec-open): a standard stream
+        }
+    }
+}
+
+log::Level log_level(const GlobalArguments& globals) {
+    if (globals.verbose) {
+        return log::Level::debug;
+    }
+    return !globals.quiet && isatty(STDERR_FILENO) == 1 ? log::Level::progress : log::Level::quiet;
+}
+
+int run(const std::vector<std::string>& arguments) {
+    GlobalArguments globals;
+    try {
+        const std::vector<CommandPtr> commands = all_commands();
+        const Request request = parse_command_line(arguments, globals, commands);
+        if (const auto* text = std::get_if<std::string>(&request)) {
+            return write_all(STDOUT_FILENO, *text) ? 0 : static_cast<int>(Exit::refused);
+        }
+        log::set_level(log_level(globals));
+        const Console console(globals.json, globals.quiet);
+        const Watchdog watchdog(duration_argument(globals.timeout, "--timeout"),
+                                [&](const Error& error) { console.finish(error); });
+        console.finish(std::get<const Command*>(request)->run(globals.context()));
+    } catch (const std::exception& exception) {
+        // The parser may have stopped before it got to --json.
+        Console(globals.json || has(arguments, "--json"), globals.quiet).finish(to_error(exception));
+    }
+}
+
+} // namespace
+} // namespace gpuvm::cli
+
+int main(int argc, char** argv) {
+    gpuvm::cli::fill_standard_streams();
+    (void)std::signal(SIGPIPE, SIG_IGN);
+    (void)std::signal(SIGCHLD, SIG_DFL); // A caller that ignores it would leave no child to wait for.
+    return gpuvm::cli::run({argv + 1, argv + argc});
+}

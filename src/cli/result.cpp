@@ -1,0 +1,21 @@
+#include "gpuvm/cli/result.hpp"
+
+#include "gpuvm/base/overloaded.hpp"
+
+namespace gpuvm::cli {
+
+std::vector<Finding> findings_of(const Result& result) {
+    return std::visit(Overloaded{[](const Listing& listing) { return listing.inventory.findings; },
+                                 [](const CardDetails& details) { return details.inventory.findings; },
+                                 [](const Host& /*dump*/) { return std::vector<Finding>(); },
+                                 [](const ChangeReport& report) { return report.findings; },
+                                 [](const Rendered& rendered) { return rendered.findings; },
+                                 [](const Verdict& verdict) { return verdict.findings(); }},
+                      result);
+}
+
+std::vector<Finding> findings_of(const Error& error) {
+    return error.findings().empty() ? std::vector{error.finding()} : error.findings();
+}
+
+} // namespace gpuvm::cli

@@ -1,0 +1,52 @@
+#include "gpuvm/cli/text_output.hpp"
+
+#include "gpuvm/base/overloaded.hpp"
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/cli/table.hpp"
+
+#include <fmt/core.h>
+
+namespace gpuvm::cli {
+namespace {
+
+std::string change_text(const ChangeReport& report) {
+    std::string text;
+    for (const Step& step : report.steps) {
+        text += fmt::format("{} {}\n", report.dry_run ? "would" : "done:", printable(step.description));
+    }
+    if (report.steps.empty()) {
+        text += report.changed
+                    ? fmt::format("{} update gpuvm's record; no driver changes\n", report.dry_run ? "would" : "done:")
+                    : "nothing to change\n";
+    }
+    if (report.pending_restart) {
+        text += fmt::format("domain '{}' keeps its present cards until it is shut down\n",
+                            printable(report.domain.value_or("")));
+    }
+    return text;
+}
+
+} // namespace
+
+std::string to_text(const Result& result, bool colour) {
+    return std::visit(Overloaded{[](const Listing& listing) { return listing_text(listing); },
+                                 [](const CardDetails& details) { return details_text(details); },
+                                 [&](const Host& /*dump*/) { return to_json_text(result); },
+                                 [](const ChangeReport& report) { return change_text(report); },
+                                 [](const Rendered& rendered) { return rendered.xml; },
+                                 [&](const Verdict& verdict) { return verdict_text(verdict, colour); }},
+                      result);
+}
+
+std::string to_text(const Finding& finding, bool colour) {
+    const bool is_error = finding.severity == Severity::error;
+    std::string text = fmt::format(
+        "{} {} [{}]\n", paint(is_error ? "error:" : "warning:", is_error ? Colour::red : Colour::yellow, colour),
+        printable(finding.message), finding.code.name);
+    if (!finding.cause.empty()) {
+        text += fmt::format("  {}\n", printable(finding.cause));
+    }
+    return text + fmt::format("  fix: {}\n", printable(finding.fix));
+}
+
+} // namespace gpuvm::cli

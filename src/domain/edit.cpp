@@ -1,0 +1,107 @@
+#include "gpuvm/domain/edit.hpp"
+
+#include "gpuvm/domain/guest_slots.hpp"
+
+#include <algorithm>
+
+namespace gpuvm {
+namespace {
+
+XmlElement add_hostdev(Definition& definition, PciAddress source) {
+    XmlElement hostdev =
+        definition.devices().add("hostdev", {{"mode", "subsystem"}, {"type", "pci"}, {"managed", "no"}});
+    set_address(hostdev.add("source").add("address"), source);
+    return hostdev;
+}
+
+void place(XmlElement hostdev, PciAddress address) {
+    const XmlElement existing = hostdev.child("address");
+    set_address(existing ? existing : hostdev.add("address", {{"type", "pci"}}), address);
+}
+
+/// The slot of the card's first function, if that was placed by hand and the slot has room for the others.
+std::optional<PciAddress> slot_to_join(const Definition& definition, PciAddress first,
+                                       const std::vector<PciAddress>& unplaced) {
+    const auto leader = definition.hostdev(first);
+    const auto slot = leader ? definition.guest_address(leader->element) : std::nullopt;
+    if (!slot || slot->function != 0) {
+        return std::nullopt;
+    }
+    const std::set<PciAddress> taken = taken_addresses(definition);
+    const auto collides = [&](PciAddress source) { return taken.contains(slot->with_function(source.function)); };
+    return std::none_of(unplaced.begin(), unplaced.end(), collides) ? slot : std::nullopt;
+}
+
+void add_assignment(Definition& definition, Ownership& ownership, const Assignment& assignment) {
+    std::vector<PciAddress> unplaced;
+    for (const PciIdentity& function : assignment.functions) {
+        ownership.devices[function.address] = {function, assignment.role};
+        auto hostdev = definition.hostdev(function.address);
+        if (hostdev && hostdev->managed) {
+            hostdev->element.set("managed", "no");
+        }
+        if (!hostdev || (!hostdev->hidden && !definition.guest_address(hostdev->element))) {
+            unplaced.push_back(function.address);
+        }
+    }
+    if (unplaced.empty()) {
+        return;
+    }
+    const PciAddress first = assignment.functions.front().address;
+    const auto joined = slot_to_join(definition, first, unplaced);
+    const PciAddress slot = joined ? *joined : make_slot(definition, ownership);
+    // A guest scans no further in a slot without function 0.
+    const PciAddress leader = joined ? first : unplaced.front();
+    for (const PciAddress source : unplaced) {
+        const auto hostdev = definition.hostdev(source);
+        place(hostdev ? hostdev->element : add_hostdev(definition, source),
+              slot.with_function(source == leader ? 0 : source.function));
+    }
+    if (const auto hostdev = definition.hostdev(leader); hostdev && leader != unplaced.back()) {
+        hostdev->element.child("address").set("multifunction", "on");
+    }
+}
+
+} // namespace
+
+bool apply_edit(Definition& definition, const Edit& edit) {
+    const std::string before = definition.str();
+    Ownership ownership = read_ownership(definition);
+    for (Hostdev& hostdev : definition.hostdevs()) {
+        if (edit.remove.contains(hostdev.source)) {
+            hostdev.element.remove();
+        }
+    }
+    if (!edit.remove.empty()) {
+        std::erase_if(ownership.devices, [&](const auto& entry) { return edit.remove.contains(entry.first); });
+        remove_idle_ports(definition, ownership);
+    }
+    for (const Assignment& assignment : edit.add) {
+        if (!definition.devices()) {
+            definition.root().add("devices");
+        }
+        add_assignment(definition, ownership, assignment);
+    }
+    write_ownership(definition, ownership);
+    return definition.str() != before;
+}
+
+std::optional<std::string> find_omission(const Definition& definition, const Edit& edit) {
+    const Ownership ownership = read_ownership(definition);
+    for (const Assignment& assignment : edit.add) {
+        for (const PciIdentity& function : assignment.functions) {
+            const auto hostdev = definition.hostdev(function.address);
+            if (!hostdev || hostdev->managed || !ownership.devices.contains(function.address)) {
+                return function.address.str() + " is not in it as gpuvm wrote it";
+            }
+        }
+    }
+    for (const PciAddress address : edit.remove) {
+        if (definition.hostdev(address) || ownership.devices.contains(address)) {
+            return address.str() + " is still in it";
+        }
+    }
+    return std::nullopt;
+}
+
+} // namespace gpuvm

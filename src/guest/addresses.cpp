@@ -1,0 +1,61 @@
+#include "gpuvm/guest/addresses.hpp"
+
+#include "gpuvm/base/ranges.hpp"
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/domain/definition.hpp"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+
+namespace gpuvm {
+namespace {
+
+bool is_routable(const std::string& ip) {
+    if (in_addr v4{}; inet_pton(AF_INET, ip.c_str(), &v4) == 1) {
+        const std::uint32_t value = ntohl(v4.s_addr);
+        const std::uint32_t first = value >> 24U;
+        return first != 0 && first != 127 && first < 224 && value >> 16U != 0xa9fe;
+    }
+    in6_addr v6{};
+    if (inet_pton(AF_INET6, ip.c_str(), &v6) != 1) {
+        return false;
+    }
+    const unsigned first = v6.s6_addr[0];
+    return (first & 0xe0U) == 0x20 || (first & 0xfeU) == 0xfc; // global or unique local
+}
+
+} // namespace
+
+std::vector<std::string> usable_addresses(const std::vector<virt::InterfaceAddress>& reported,
+                                          const std::vector<std::string>& macs) {
+    constexpr std::size_t most = 8;
+    std::vector<std::string> usable;
+    for (const bool v6 : {false, true}) {
+        for (const auto& [mac, ip] : reported) {
+            if (usable.size() < most && contains(ip, ":") == v6 && is_routable(ip) && has(macs, mac) &&
+                !has(usable, ip)) {
+                usable.push_back(ip);
+            }
+        }
+    }
+    return usable;
+}
+
+std::vector<GuestAddress> find_addresses(const virt::Domain& domain) {
+    using virt::AddressSource;
+    const Definition live(domain.live_xml());
+    std::vector<GuestAddress> found;
+    for (const auto& [source, name] :
+         {std::pair{AddressSource::lease, "lease"}, std::pair{AddressSource::agent, "agent"},
+          std::pair{AddressSource::arp, "arp"}}) {
+        if (found.empty() && (source != AddressSource::agent || live.agent_is_connected())) {
+            for (const std::string& ip : usable_addresses(domain.addresses(source), live.mac_addresses())) {
+                found.push_back({ip, name});
+            }
+        }
+    }
+    return found;
+}
+
+} // namespace gpuvm

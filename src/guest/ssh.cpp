@@ -1,0 +1,106 @@
+#include "gpuvm/guest/ssh.hpp"
+
+#include "gpuvm/base/error.hpp"
+#include "gpuvm/base/limits.hpp"
+#include "gpuvm/base/text.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace gpuvm {
+namespace {
+
+/// ssh takes the first value that it gets for a setting.
+Program ssh(const SshSettings& settings, std::vector<std::string> options, const std::vector<std::string>& rest) {
+    const Login& login = settings.login;
+    std::vector<std::string> arguments{"ssh", "-T"};
+    const auto add = [&](const char* flag, const std::optional<std::string>& value) {
+        if (value) {
+            arguments.insert(arguments.end(), {flag, *value});
+        }
+    };
+    add("-F", settings.config_file);
+    add("-l", login.user);
+    add("-p", login.port ? std::optional(std::to_string(*login.port)) : std::nullopt);
+    add("-i", login.identity);
+    add("-J", login.jump);
+    options.insert(options.begin(), settings.options.begin(), settings.options.end());
+    // The guest is not trusted, so nothing is forwarded to it, whatever ssh_config says.
+    options.insert(options.end(), {"BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=15", "ControlMaster=no",
+                                   "ForwardAgent=no", "ForwardX11=no", "ClearAllForwardings=yes", "RemoteCommand=none",
+                                   "LogLevel=INFO"});
+    for (const std::string& option : options) {
+        add("-o", option);
+    }
+    arguments.insert(arguments.end(), rest.begin(), rest.end());
+    // BatchMode does not reach the ssh that talks to a jump host.
+    return {arguments, {{"SSH_ASKPASS_REQUIRE", "never"}}, sudo_caller()};
+}
+
+} // namespace
+
+KnownHosts::KnownHosts(const std::string& uuid, std::string_view keys)
+    : alias_("gpuvm-" + uuid), file_(mkostemp(path_.data(), O_CLOEXEC)) {
+    const auto caller = sudo_caller();
+    if (!file_ || !write_all(file_.get(), keys) || (caller && fchown(file_.get(), caller->uid, caller->gid) != 0)) {
+        const int cause = errno;
+        unlink(path_.c_str());
+        errno = cause;
+        throw errno_error("write " + path_);
+    }
+}
+
+KnownHosts::~KnownHosts() {
+    unlink(path_.c_str());
+}
+
+std::vector<std::string> KnownHosts::options() const {
+    // A shared connection is keyed by address, and would skip the check.
+    return {"HostKeyAlias=" + alias_, "UserKnownHostsFile=" + path_, "StrictHostKeyChecking=accept-new",
+            "CheckHostIP=no",         "HashKnownHosts=no",           "UpdateHostKeys=no",
+            "ControlPath=none"};
+}
+
+std::string KnownHosts::keys() const {
+    // Through the descriptor: by now the path may be a link to anything.
+    lseek(file_.get(), 0, SEEK_SET);
+    return read_all(file_.get(), limits::json_bytes / 16).value_or("");
+}
+
+std::vector<std::string> host_key_options(const SshSettings& settings, const std::string& host) {
+    const Completed resolved = run_program(ssh(settings, {}, {"-G", "--", host}), std::chrono::seconds(20));
+    if (contains(resolved.output, "\nstricthostkeychecking ask\n")) {
+        return {"StrictHostKeyChecking=accept-new"};
+    }
+    return {};
+}
+
+Program ssh_shell(const SshSettings& settings, const std::string& host,
+                  const std::vector<std::string>& host_key_options) {
+    return ssh(settings, host_key_options, {"--", host, "sh -s"});
+}
+
+SshFailure classify_ssh_failure(std::string_view errors) {
+    const auto says = [&](std::initializer_list<std::string_view> phrases) {
+        return std::any_of(phrases.begin(), phrases.end(), [&](std::string_view one) { return contains(errors, one); });
+    };
+    if (says({"Host key verification failed"})) {
+        return SshFailure::host_key;
+    }
+    if (says({"System is booting up"})) {
+        return SshFailure::not_up_yet;
+    }
+    if (says({"Permission denied (", "Too many authentication failures"})) {
+        return SshFailure::denied;
+    }
+    if (says({"Connection refused", "timed out", "No route to host", "Network is unreachable", "Host is down",
+              "Connection reset", "Connection closed", "closed by remote host", "Broken pipe"}) &&
+        !says({"Could not resolve hostname", "administratively prohibited"})) {
+        return SshFailure::not_up_yet;
+    }
+    return SshFailure::other;
+}
+
+} // namespace gpuvm

@@ -1,0 +1,118 @@
+#include "gpuvm/host/dump.hpp"
+
+#include "gpuvm/base/error.hpp"
+#include "gpuvm/base/json.hpp"
+#include "gpuvm/base/limits.hpp"
+#include "gpuvm/base/stored_file.hpp"
+#include "gpuvm/base/user_file.hpp"
+
+namespace gpuvm {
+
+constexpr int dump_version = 1;
+
+void to_json(Json& json, const Link& link) {
+    json = {{"speed_gt_s", link.speed_gt_s},
+            {"width", link.width},
+            {"max_speed_gt_s", link.max_speed_gt_s},
+            {"max_width", link.max_width}};
+}
+
+void from_json(const Json& json, Link& link) {
+    link = {field<double>(json, "speed_gt_s"), field<int>(json, "width"), field<double>(json, "max_speed_gt_s"),
+            field<int>(json, "max_width")};
+}
+
+void to_json(Json& json, const Holder& holder) {
+    json = {{"pid", holder.pid}, {"name", holder.name}, {"unit", or_null(holder.unit)}};
+}
+
+void from_json(const Json& json, Holder& holder) {
+    holder = {field<int>(json, "pid"), field<std::string>(json, "name"), optional_field<std::string>(json, "unit")};
+}
+
+void to_json(Json& json, const Usage& usage) {
+    json = {{"holders", or_null(usage.holders)},
+            {"services", usage.services},
+            {"display", or_null(usage.display)},
+            {"modeset", usage.modeset},
+            {"persistence",
+             usage.persistence == Persistence::unknown ? Json() : Json(usage.persistence == Persistence::on)}};
+}
+
+void from_json(const Json& json, Usage& usage) {
+    usage = {optional_field<std::vector<Holder>>(json, "holders"), field(json, "services", std::vector<std::string>()),
+             optional_field<std::string>(json, "display"), field(json, "modeset", false), Persistence::unknown};
+    if (const auto on = optional_field<bool>(json, "persistence")) {
+        usage.persistence = *on ? Persistence::on : Persistence::off;
+    }
+}
+
+void to_json(Json& json, const PciDevice& device) {
+    json = static_cast<const PciIdentity&>(device);
+    if (device.pci_class.is_bridge()) {
+        return;
+    }
+    json.update({{"readable", device.readable},
+                 {"virtual_function", device.virtual_function},
+                 {"driver", or_null(device.driver)},
+                 {"iommu_group", or_null(device.iommu_group)},
+                 {"usage", device.usage}});
+    if (device.pci_class.is_display()) {
+        json.update({{"model", or_null(device.model)},
+                     {"numa_node", or_null(device.numa_node)},
+                     {"link", or_null(device.link)},
+                     {"bars", device.bars}});
+    }
+}
+
+void from_json(const Json& json, PciDevice& device) {
+    device = {json.get<PciIdentity>(),
+              field(json, "readable", true),
+              field(json, "virtual_function", false),
+              optional_field<std::string>(json, "driver"),
+              optional_field<int>(json, "iommu_group"),
+              optional_field<std::string>(json, "model"),
+              optional_field<int>(json, "numa_node"),
+              optional_field<Link>(json, "link"),
+              field(json, "bars", std::vector<Bar>()),
+              field(json, "usage", Usage{})};
+}
+
+Json dump_host(const Host& host) {
+    Json devices = Json::array();
+    for (const auto& [address, device] : host.devices) {
+        devices.push_back(device);
+    }
+    return {{"schema", dump_version},
+            {"architecture", host.architecture},
+            {"iommu_table", or_null(host.iommu_table)},
+            {"kernel_arguments", host.kernel_arguments},
+            {"devices", devices}};
+}
+
+Host parse_host_dump(std::string_view text, const std::string& name) {
+    try {
+        const Json json = parse_json_object(text, Comments::allowed);
+        require_known_version(name, field<int>(json, "schema"), dump_version);
+        Host host{{},
+                  field<std::string>(json, "architecture"),
+                  optional_field<std::string>(json, "iommu_table"),
+                  field(json, "kernel_arguments", std::vector<std::string>())};
+        for (PciDevice& device : field<std::vector<PciDevice>>(json, "devices")) {
+            const PciAddress address = device.address;
+            if (!host.devices.emplace(address, std::move(device)).second) {
+                throw JsonError(address.str() + " is listed twice");
+            }
+        }
+        return host;
+    } catch (const JsonError& error) {
+        throw Error(codes::bad_host_file, name + " is not a host dump", error.what(),
+                    "make one with 'gpuvm dump-host > FILE'");
+    }
+}
+
+Host read_host_dump(const Path& path) {
+    return parse_host_dump(read_user_file(path, limits::json_bytes, codes::bad_host_file), user_file_name(path));
+}
+
+} // namespace gpuvm

@@ -1,0 +1,103 @@
+#include "gpuvm/host/read.hpp"
+
+#include "gpuvm/base/sysfs.hpp"
+#include "gpuvm/base/text.hpp"
+
+#include <pciaccess.h>
+#include <sys/utsname.h>
+
+namespace gpuvm {
+namespace {
+
+std::optional<int> read_number(const Path& path) {
+    return parse_number<int>(sysfs::text(path).value_or(""));
+}
+
+/// From "16.0 GT/s PCIe"; 0 for "Unknown".
+double read_speed(const Path& path) {
+    const std::string text = sysfs::text(path).value_or("");
+    double speed = 0;
+    std::from_chars(text.data(), text.data() + text.size(), speed);
+    return speed;
+}
+
+std::optional<Link> read_link(const Path& folder) {
+    // The kernel reads these files from configuration space, which would power the card up.
+    if (sysfs::text(folder / "power_state") == "D3cold") {
+        return std::nullopt;
+    }
+    const Link link{read_speed(folder / "current_link_speed"), read_number(folder / "current_link_width").value_or(0),
+                    read_speed(folder / "max_link_speed"), read_number(folder / "max_link_width").value_or(0)};
+    return link.speed_gt_s > 0 && link.width > 0 ? std::optional(link) : std::nullopt;
+}
+
+/// libpciaccess looks names up without pci_system_init, which one odd device would fail for the whole machine.
+std::optional<std::string> look_up_model(PciId id) {
+    pci_device device{};
+    device.vendor_id = id.vendor;
+    device.device_id = id.device;
+    const char* name = pci_device_get_device_name(&device);
+    return name != nullptr ? std::optional(marketing_name(name)) : std::nullopt;
+}
+
+PciDevice read_device(PciAddress address, const Path& folder) {
+    constexpr PciClass unassigned_class{0xff0000};
+    const auto identity = sysfs::identity(folder);
+    PciDevice device{identity.value_or(PciIdentity{address, {}, unassigned_class})};
+    device.readable = identity.has_value();
+    if (device.pci_class.is_bridge()) {
+        return device;
+    }
+    device.virtual_function = sysfs::link_name(folder / "physfn").has_value();
+    device.driver = sysfs::link_name(folder / "driver");
+    device.iommu_group = parse_number<int>(sysfs::link_name(folder / "iommu_group").value_or(""));
+    if (device.pci_class.is_display() && !device.virtual_function) {
+        const auto node = read_number(folder / "numa_node");
+        device.numa_node = node >= 0 ? node : std::nullopt;
+        device.model = look_up_model(device.id);
+        device.link = read_link(folder);
+        device.bars = sysfs::bars(folder);
+    }
+    return device;
+}
+
+} // namespace
+
+std::string marketing_name(std::string_view listed) {
+    const std::size_t open = listed.find('[');
+    const std::size_t close = listed.rfind(']');
+    const bool bracketed = open != std::string_view::npos && close != std::string_view::npos && close > open + 1;
+    return std::string(bracketed ? listed.substr(open + 1, close - open - 1) : trim(listed));
+}
+
+Path device_folder(PciAddress address, const Path& root) {
+    return sysfs::pci_devices(root / "sys") / address.str();
+}
+
+Host read_host(const Path& root) {
+    Host host;
+    const Path folder = sysfs::pci_devices(root / "sys");
+    for (const std::string& name : list_folder(folder)) {
+        if (const auto address = PciAddress::parse(name)) {
+            host.devices[*address] = read_device(*address, folder / name);
+        }
+    }
+    utsname system{};
+    uname(&system);
+    host.architecture = system.machine;
+    for (const char* table : {"DMAR", "IVRS", "IORT"}) {
+        if (is_present(root / "sys/firmware/acpi/tables" / table)) {
+            host.iommu_table = table;
+        }
+    }
+    const std::string command_line = sysfs::text(root / "proc/cmdline").value_or("");
+    for (const std::string_view argument : words(command_line)) {
+        const std::string_view name = argument.substr(0, argument.find('='));
+        if (contains(name, "iommu") || name.starts_with("vfio") || name.starts_with("pci") || name == "intremap") {
+            host.kernel_arguments.emplace_back(argument);
+        }
+    }
+    return host;
+}
+
+} // namespace gpuvm

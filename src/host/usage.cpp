@@ -1,0 +1,109 @@
+#include "gpuvm/host/usage.hpp"
+
+#include "gpuvm/base/sysfs.hpp"
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/host/offspring.hpp"
+#include "gpuvm/host/persistence.hpp"
+#include "gpuvm/host/read.hpp"
+
+#include <algorithm>
+
+namespace gpuvm {
+namespace {
+
+bool console_is_on_framebuffer(const Path& root) {
+    const Path consoles = root / "sys/class/vtconsole";
+    const auto names = list_folder(consoles);
+    return std::any_of(names.begin(), names.end(), [&](const std::string& name) {
+        return contains(sysfs::text(consoles / name / "name").value_or(""), "frame buffer") &&
+               sysfs::text(consoles / name / "bind") == "1";
+    });
+}
+
+/// The name under which the firmware's framebuffer claims a part of one of the device's BARs.
+std::optional<std::string> firmware_framebuffer(const Path& folder, const Path& root) {
+    static const std::set<std::string_view> names{"BOOTFB", "efifb", "vesafb", "simplefb", "simple-framebuffer.0"};
+    const std::string map = read_file(root / "proc/iomem").value_or("");
+    for (const std::string_view line : split(map, '\n')) {
+        const auto fields = words(line); // "start-end : name"
+        if (fields.size() != 3 || !names.contains(fields[2])) {
+            continue;
+        }
+        const std::uint64_t start = parse_number<std::uint64_t>(split(fields[0], '-').front(), 16).value_or(0);
+        for (const sysfs::Resource& resource : sysfs::memory_resources(folder)) {
+            if (resource.bar.assigned && start >= resource.start && start - resource.start < resource.bar.size) {
+                return std::string(fields[2]);
+            }
+        }
+    }
+    return std::nullopt;
+}
+
+std::optional<std::string> display_role(const Path& folder, const Offspring& offspring, const Path& root) {
+    if (offspring.first_framebuffer && console_is_on_framebuffer(root)) {
+        return "the kernel's console is on its framebuffer";
+    }
+    if (const auto name = firmware_framebuffer(folder, root)) {
+        return "the firmware's framebuffer (" + *name + ") is in its memory";
+    }
+    if (sysfs::text(folder / "boot_vga") == "1") {
+        return "the firmware chose it as the primary display";
+    }
+    return std::nullopt;
+}
+
+bool has_modeset(const Path& folder, const Path& root) {
+    // Only root can read the parameter. For anyone else it counts as off, and the holders are unknown anyway.
+    return is_present(folder / "drm") && sysfs::text(root / "sys/module/nvidia_drm/parameters/modeset") == "Y";
+}
+
+std::optional<std::vector<Holder>> holders_of(const std::set<Node>& nodes, const HolderScan& scan) {
+    std::map<int, Holder> by_pid;
+    for (const auto& [node, holders] : scan.holders) {
+        for (const Holder& holder : nodes.contains(node) ? holders : std::vector<Holder>()) {
+            by_pid.emplace(holder.pid, holder);
+        }
+    }
+    if (by_pid.empty() && !nodes.empty() && !scan.complete) {
+        return std::nullopt;
+    }
+    std::vector<Holder> holders;
+    holders.reserve(by_pid.size());
+    for (const auto& [pid, holder] : by_pid) {
+        holders.push_back(holder);
+    }
+    return holders;
+}
+
+} // namespace
+
+void read_usage(Host& host, const std::vector<PciAddress>& addresses, const Path& root) {
+    std::map<PciAddress, std::set<Node>> nodes;
+    std::set<Node> all_nodes;
+    for (const PciAddress address : addresses) {
+        PciDevice& device = host.devices.at(address);
+        const Path folder = device_folder(address, root);
+        const Offspring offspring = find_offspring(device, root);
+        device.usage = {.services = find_services(offspring, root)};
+        if (device.pci_class.is_display() && !device.on_vfio()) {
+            device.usage.display = display_role(folder, offspring, root);
+        }
+        if (device.driver == "nvidia") {
+            device.usage.modeset = has_modeset(folder, root);
+            device.usage.persistence = read_persistence(address);
+        }
+        nodes[address] = offspring.nodes;
+        all_nodes.insert(offspring.nodes.begin(), offspring.nodes.end());
+    }
+    const HolderScan scan = find_holders(all_nodes, root / "proc");
+    for (const auto& [address, own] : nodes) {
+        host.devices.at(address).usage.holders = holders_of(own, scan);
+    }
+}
+
+std::optional<std::vector<Holder>> read_holders(const PciDevice& device, const Path& root) {
+    const std::set<Node> nodes = find_offspring(device, root).nodes;
+    return holders_of(nodes, find_holders(nodes, root / "proc"));
+}
+
+} // namespace gpuvm

@@ -1,0 +1,121 @@
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/plan/checks.hpp"
+#include "gpuvm/plan/drivers.hpp"
+#include "gpuvm/plan/planners.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace gpuvm {
+namespace {
+
+/// By gpuvm's record if it has one, else by the host.
+bool is_gpu(const Host& host, const Ownership& ownership, PciAddress address) {
+    const auto owned = ownership.devices.find(address);
+    const PciIdentity* identity = owned != ownership.devices.end() ? &owned->second.identity : host.find(address);
+    return identity != nullptr && identity->pci_class.is_display();
+}
+
+/// Everything that the definition names or gpuvm's record lists.
+std::set<PciAddress> known_functions(const Definition& definition, const Ownership& ownership) {
+    std::set<PciAddress> known;
+    for (const Hostdev& hostdev : definition.hostdevs()) {
+        known.insert(hostdev.source);
+    }
+    for (const auto& [address, device] : ownership.devices) {
+        known.insert(address);
+    }
+    return known;
+}
+
+std::set<PciAddress> named_functions(const Host& host, const Ownership& ownership, const std::set<PciAddress>& known,
+                                     Selectors selectors) {
+    std::set<PciAddress> named;
+    // Where the definition explains an address, the host is not asked: the device may be gone, or replaced.
+    const auto explained = [&](const Selector& selector) {
+        const auto* address = std::get_if<PciAddress>(&selector);
+        if (address == nullptr || !known.contains(*address) ||
+            (!ownership.devices.contains(*address) && host.find(*address) != nullptr)) {
+            return false;
+        }
+        const auto owned = ownership.devices.find(*address);
+        const bool whole_slot = owned == ownership.devices.end() || owned->second.role == Role::card;
+        std::copy_if(known.begin(), known.end(), std::inserter(named, named.end()),
+                     [&](PciAddress one) { return whole_slot ? one.same_slot(*address) : one == *address; });
+        return true;
+    };
+    std::erase_if(selectors.gpus, explained);
+    std::erase_if(selectors.companions, explained);
+    const std::vector<PciAddress> functions = select(host, selectors).functions();
+    named.insert(functions.begin(), functions.end());
+    return named;
+}
+
+Findings check_none_unmanaged(const Host& host, const DomainState& domain, const Definition& definition) {
+    const Ownership ownership = read_ownership(definition);
+    std::vector<PciAddress> unmanaged;
+    for (const Hostdev& hostdev : definition.hostdevs()) {
+        if (!ownership.devices.contains(hostdev.source) && is_gpu(host, ownership, hostdev.source)) {
+            unmanaged.push_back(hostdev.source);
+        }
+    }
+    if (unmanaged.empty()) {
+        return {};
+    }
+    return {{codes::unmanaged_gpus, fmt::format("domain '{}' would keep {}", domain.name, join(unmanaged)),
+             "without names, detach takes out only what gpuvm attached",
+             fmt::format("name what should go: gpuvm detach {} {}", shell_quote(domain.name), join(unmanaged, " "))}};
+}
+
+} // namespace
+
+std::vector<PciAddress> functions_to_detach(const Host& host, const DomainState& domain, const Selectors& selectors) {
+    const Definition definition(domain.stored_xml);
+    const Ownership ownership = read_ownership(definition);
+    const std::set<PciAddress> known = known_functions(definition, ownership);
+    std::set<PciAddress> leaving = named_functions(host, ownership, known, selectors);
+    std::erase_if(leaving, [&](PciAddress address) { return !known.contains(address); });
+
+    // Companions go with the last card.
+    const bool a_card_stays = std::any_of(ownership.devices.begin(), ownership.devices.end(), [&](const auto& entry) {
+        return entry.second.role == Role::card && !leaving.contains(entry.first);
+    });
+    if (selectors.empty() || !a_card_stays) {
+        for (const auto& [address, device] : ownership.devices) {
+            leaving.insert(address);
+        }
+    }
+    return {leaving.begin(), leaving.end()};
+}
+
+Plan plan_detach(World world, const DomainState& domain, const Selectors& selectors) {
+    const std::vector<PciAddress> functions = functions_to_detach(world.host, domain, selectors);
+    Plan plan{.edit = {.remove = {functions.begin(), functions.end()}}, .bindings = world.bindings};
+    Definition definition(domain.stored_xml);
+    const Ownership ownership = read_ownership(definition);
+    std::copy_if(functions.begin(), functions.end(), std::back_inserter(plan.gpus),
+                 [&](PciAddress address) { return is_gpu(world.host, ownership, address); });
+
+    if (selectors.empty()) {
+        append(plan.findings, check_none_unmanaged(world.host, domain, definition));
+    }
+    if (apply_edit(definition, plan.edit)) {
+        append(plan.findings, check_editable(domain));
+        plan.steps.push_back(
+            {Action::define, {}, fmt::format("remove {} from domain '{}'", join(functions), domain.name)});
+    }
+    if (domain.live_xml) {
+        for (const Hostdev& hostdev : Definition(*domain.live_xml).hostdevs()) {
+            plan.pending_restart = plan.pending_restart || !definition.hostdev(hostdev.source);
+        }
+    }
+
+    std::erase_if(world.claims, [&](const auto& entry) {
+        return entry.second.uuid == domain.uuid && !entry.second.live && plan.edit.remove.contains(entry.first);
+    });
+    append(plan.findings, as_pending(plan_to_host(world, functions, plan)));
+    return plan;
+}
+
+} // namespace gpuvm

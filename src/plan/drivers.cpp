@@ -1,0 +1,130 @@
+#include "gpuvm/plan/drivers.hpp"
+
+#include "gpuvm/base/ranges.hpp"
+#include "gpuvm/plan/checks.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace gpuvm {
+namespace {
+
+Finding needs_root(const PciDevice& device) {
+    return {codes::needs_root, "only root can change the driver of " + device.label(), "",
+            device.on_vfio()
+                ? "run the command as root"
+                : fmt::format("run the command as root, or run 'sudo gpuvm bind {}' once", device.address.str())};
+}
+
+bool is_claimed(const World& world, PciAddress address, bool live) {
+    const std::vector<Claim> claims = world.claims_on(address);
+    return std::any_of(claims.begin(), claims.end(), [&](const Claim& claim) { return claim.live == live; });
+}
+
+/// A device that is on VFIO already may still be in the hands of a virtual machine that libvirt does not know.
+Findings check_unused_on_vfio(const World& world, const PciDevice& device) {
+    const std::vector<PciAddress> group = world.host.group_of(device.address);
+    const bool in_guest =
+        std::any_of(group.begin(), group.end(), [&](PciAddress one) { return is_claimed(world, one, true); });
+    if (in_guest || !device.pci_class.is_display()) {
+        return {};
+    }
+    Findings findings = check_holders(device);
+    for (Finding& finding : findings) {
+        finding.severity = finding.code == codes::holders_unknown ? Severity::warning : finding.severity;
+    }
+    return findings;
+}
+
+void add_bind_steps(const PciDevice& device, Plan& plan) {
+    Binding& binding = plan.bindings[device.address];
+    const bool persistence = device.usage.persistence == Persistence::on;
+    binding = {device, device.driver, persistence, binding.pinned && binding.device == device};
+    if (persistence) {
+        plan.steps.push_back(
+            {Action::persistence_off, device.address, "turn off persistence mode on " + device.label()});
+    }
+    plan.steps.push_back({Action::bind, device.address,
+                          fmt::format("move {} from {} to VFIO", device.label(), device.driver.value_or("no driver"))});
+}
+
+/// Why the device cannot leave VFIO now.
+Findings check_releasable(const World& world, const PciDevice& device) {
+    // A host driver on any member would spoil the whole group for its guest.
+    Findings findings = check_claims(world, world.host.group_of(device.address), "", Obstacle::any_claim,
+                                     "detach it from that domain, and stop the domain");
+    if (findings.empty()) {
+        findings = world.is_root ? check_holders(device) : Findings{needs_root(device)};
+    }
+    return findings;
+}
+
+} // namespace
+
+void plan_to_vfio(const World& world, const std::vector<PciAddress>& functions, Plan& plan) {
+    bool asked_for_root = false;
+    for (const PciAddress address : functions) {
+        const PciDevice& device = world.host.at(address);
+        if (device.on_vfio()) {
+            append(plan.findings, check_unused_on_vfio(world, device));
+            if (const auto known = plan.bindings.find(address); known != plan.bindings.end()) {
+                known->second.release_pending = false;
+            }
+            continue;
+        }
+        Findings findings = check_idle(device);
+        if (!world.is_root) {
+            std::erase_if(findings, [](const Finding& finding) { return finding.code == codes::holders_unknown; });
+            if (!std::exchange(asked_for_root, true)) {
+                findings.insert(findings.begin(), needs_root(device));
+            }
+        }
+        append(plan.findings, findings);
+        add_bind_steps(device, plan);
+    }
+}
+
+Findings plan_to_host(const World& world, const std::vector<PciAddress>& functions, Plan& plan) {
+    Findings obstacles;
+    for (const PciAddress address : functions) {
+        const auto known = plan.bindings.find(address);
+        if (known == plan.bindings.end() || known->second.pinned) {
+            continue;
+        }
+        Binding& binding = known->second;
+        const PciDevice* device = world.host.find(address);
+        binding.release_pending = !is_claimed(world, address, false);
+        if (!binding.release_pending) {
+            continue;
+        }
+        const bool is_same = device != nullptr && binding.device == *device;
+        if (is_same && (device->on_vfio() || (!device->driver && binding.host_driver))) {
+            if (const Findings found = check_releasable(world, *device); !found.empty()) {
+                std::copy_if(found.begin(), found.end(), std::back_inserter(obstacles),
+                             [&](const Finding& one) { return !has(obstacles, one); });
+                continue;
+            }
+            plan.steps.push_back(
+                {Action::release, address,
+                 fmt::format("give {} back to {}", device->label(), binding.host_driver.value_or("the host"))});
+        }
+        if (is_same && binding.persistence && world.is_root) {
+            plan.steps.push_back(
+                {Action::persistence_on, address, "turn persistence mode back on for " + device->label()});
+        }
+        plan.bindings.erase(known);
+    }
+    return obstacles;
+}
+
+Findings as_pending(Findings obstacles) {
+    for (Finding& finding : obstacles) {
+        finding = as_warning({codes::release_pending, "a card stays on VFIO for now", finding.summary(),
+                              "'gpuvm recover', or any changing command, gives it back once it is free"});
+    }
+    return obstacles;
+}
+
+} // namespace gpuvm

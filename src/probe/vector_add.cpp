@@ -1,0 +1,83 @@
+#include "gpuvm/base/embedded.hpp"
+#include "gpuvm/probe/checks.hpp"
+#include "gpuvm/probe/measure.hpp"
+
+#include <cmath>
+
+namespace gpuvm::probe {
+
+GPUVM_EMBED(vector_add_ptx, GPUVM_PTX_FILE)
+
+namespace {
+
+using kernels::Index;
+using kernels::Word;
+
+// Far beyond any GPU's cache, so the rate is that of its memory.
+constexpr std::size_t array_bytes = std::size_t{1} << 30U;
+constexpr std::size_t timed_rounds = 15;
+constexpr Word not_a_number = 0x7fc00000;
+
+struct Seeds {
+    Word a = fresh_seed();
+    Word b = fresh_seed();
+};
+
+/// The GPU checks every sum, but it is the thing under test, so the CPU checks both ends as well.
+kernels::Tally check_on_cpu(const Buffer& sums, Index count, Seeds seeds) {
+    std::vector<float> sample(4096);
+    kernels::Tally tally;
+    for (const Index start : {Index{0}, count - sample.size()}) {
+        sums.download(sample.data(), start * sizeof(float), sample.size() * sizeof(float));
+        for (Index index = start; index < start + sample.size(); ++index) {
+            ++tally.checked;
+            if (sample[index - start] != kernels::expected_sum(seeds.a, seeds.b, index) && tally.wrong++ == 0) {
+                tally.first_wrong = index;
+            }
+        }
+    }
+    return tally;
+}
+
+/// Two transfers a clock cycle, in GB/s.
+double peak_rate(const Device& device) {
+    const double cycles = device.attribute(CuAttribute::memory_clock_khz) * 1e3;
+    return std::round(2 * cycles * device.attribute(CuAttribute::memory_bus_bits) / 8 / 1e8) / 10;
+}
+
+} // namespace
+
+void vector_add(Gpu& gpu, protocol::Outcome& outcome) {
+    const std::size_t bytes = buffer_size(gpu, array_bytes, 3);
+    const Index count = bytes / sizeof(float);
+    const Index vectors = bytes / sizeof(kernels::Float4);
+    const Buffer a(gpu, bytes);
+    const Buffer b(gpu, bytes);
+    const Buffer sums(gpu, bytes);
+    const Seeds seeds;
+    const std::string_view ptx = vector_add_ptx();
+    outcome.metrics["elements"] = static_cast<std::int64_t>(count);
+
+    gpu.launch(ptx, "fill_addends", gpu.filling_grid(), a.pointer(), count, seeds.a);
+    gpu.launch(ptx, "fill_addends", gpu.filling_grid(), b.pointer(), count, seeds.b);
+
+    // A single round is checked first, since a later round would paint over a store that an earlier one lost.
+    std::vector<double> seconds;
+    for (const std::size_t rounds : {std::size_t{1}, timed_rounds}) {
+        sums.fill(not_a_number);
+        seconds = gpu.time(rounds, [&] {
+            gpu.launch(ptx, "vector_add", grid_over(vectors), a.pointer(), b.pointer(), sums.pointer(), vectors);
+        });
+        require_clean(run_checker(gpu, ptx, "check_sums", sums.pointer(), count, seeds.a, seeds.b), count,
+                      protocol::FaultKind::wrong_result, "sums");
+    }
+    const kernels::Tally sample = check_on_cpu(sums, count, seeds);
+    require_clean(sample, sample.checked, protocol::FaultKind::wrong_result, "sums copied to the CPU");
+
+    outcome.metrics["bandwidth_gb_s"] = median_rate(3 * bytes, seconds);
+    if (const double peak = peak_rate(gpu.device()); peak > 0) {
+        outcome.metrics["peak_gb_s"] = peak;
+    }
+}
+
+} // namespace gpuvm::probe

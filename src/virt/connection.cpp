@@ -1,0 +1,122 @@
+#include "gpuvm/virt/connection.hpp"
+
+#include "gpuvm/base/log.hpp"
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/virt/failure.hpp"
+
+#include <libvirt/libvirt.h>
+#include <libvirt/virterror.h>
+
+#include <mutex>
+#include <span>
+#include <thread>
+
+namespace gpuvm::virt {
+namespace {
+
+using NodeDevice = std::unique_ptr<virNodeDevice, int (*)(virNodeDevicePtr)>;
+
+/// A driver that runs inside this process needs an event loop. A daemon has its own.
+void start_event_loop() {
+    static std::once_flag once;
+    std::call_once(once, [] {
+        virEventRegisterDefaultImpl();
+        std::thread([] {
+            while (virEventRunDefaultImpl() == 0) {
+            }
+        }).detach();
+    });
+}
+
+virConnectPtr open_connection(const std::string& uri, Access access) {
+    require_local(uri);
+    log::debug("connecting to {}", uri);
+    virSetErrorFunc(nullptr, [](void* /*data*/, virErrorPtr /*error*/) {});
+    if (contains(uri, ":///embed")) {
+        start_event_loop();
+    }
+    // With no authentication callback, nothing can prompt.
+    return access == Access::read_only ? virConnectOpenReadOnly(uri.c_str()) : virConnectOpen(uri.c_str());
+}
+
+NodeDevice find_device(virConnectPtr connection, PciAddress address) {
+    return {virNodeDeviceLookupByName(connection, address.libvirt_name().c_str()), virNodeDeviceFree};
+}
+
+} // namespace
+
+void require_local(const std::string& uri) {
+    const std::size_t scheme_end = uri.find("://");
+    if (scheme_end != std::string::npos && uri.size() > scheme_end + 3 && uri[scheme_end + 3] != '/') {
+        throw Error(codes::remote_unsupported, uri + " names a host",
+                    "gpuvm would check this machine's devices and change those of another",
+                    "run gpuvm on that host, with a URI such as qemu:///system");
+    }
+}
+
+Connection::Connection(const std::string& uri, Access access) : handle_(open_connection(uri, access), virConnectClose) {
+    if (!handle_) {
+        throw failure(codes::libvirt_unreachable, "could not connect to " + uri,
+                      "start libvirtd, and run gpuvm as root or as a member of the libvirt group");
+    }
+    if (!contains(uri, "://")) { // an alias from libvirt.conf
+        const std::unique_ptr<char, void (*)(void*)> resolved(virConnectGetURI(handle_.get()), std::free);
+        require_local(resolved ? resolved.get() : uri);
+    }
+}
+
+Domain Connection::find(const std::string& name) const {
+    virDomainPtr found = virDomainLookupByName(handle_.get(), name.c_str());
+    if (found == nullptr) {
+        found = virDomainLookupByUUIDString(handle_.get(), name.c_str());
+    }
+    if (const auto id = parse_number<int>(name); found == nullptr && id >= 0) {
+        found = virDomainLookupByID(handle_.get(), id.value_or(0));
+    }
+    if (found != nullptr) {
+        return Domain(found);
+    }
+    std::vector<std::string> names; // The listing throws if the lookups failed for want of libvirt.
+    for (const Domain& domain : domains()) {
+        names.push_back(domain.name());
+    }
+    throw Error(codes::unknown_domain, fmt::format("there is no domain '{}'", name), "",
+                suggest(name, names, "'virsh list --all' shows the domains; --connect chooses where to look"));
+}
+
+std::vector<Domain> Connection::domains() const {
+    virDomainPtr* list = nullptr;
+    const int count = virConnectListAllDomains(handle_.get(), &list, 0);
+    if (count < 0) {
+        throw read_failure("the list of domains");
+    }
+    const std::unique_ptr<virDomainPtr, void (*)(void*)> owner(list, std::free);
+    const std::span handles(list, static_cast<std::size_t>(count));
+    return std::vector<Domain>(handles.begin(), handles.end()); // NOLINT(modernize-return-braced-init-list)
+}
+
+void Connection::define(const std::string& xml) const {
+    virDomainPtr defined = virDomainDefineXML(handle_.get(), xml.c_str());
+    if (defined == nullptr) {
+        throw failure(codes::define_failed, "libvirt did not accept the new definition",
+                      "correct what libvirt names; 'gpuvm render' shows the XML");
+    }
+    virDomainFree(defined);
+}
+
+void Connection::move_to_vfio(PciAddress address) const {
+    const NodeDevice device = find_device(handle_.get(), address);
+    if (!device || virNodeDeviceDetachFlags(device.get(), "vfio", 0) != 0) {
+        throw failure(codes::bind_failed, "could not move " + address.str() + " to VFIO",
+                      "check that 'modprobe vfio-pci' works, and see dmesg");
+    }
+}
+
+void Connection::return_to_host(PciAddress address) const {
+    const NodeDevice device = find_device(handle_.get(), address);
+    if (!device || virNodeDeviceReAttach(device.get()) != 0) {
+        throw failure(codes::release_failed, "could not give " + address.str() + " back to the host", "see dmesg");
+    }
+}
+
+} // namespace gpuvm::virt

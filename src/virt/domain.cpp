@@ -1,0 +1,113 @@
+#include "gpuvm/base/log.hpp"
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/virt/connection.hpp"
+#include "gpuvm/virt/failure.hpp"
+
+#include <libvirt/libvirt.h>
+#include <libvirt/virterror.h>
+
+#include <array>
+#include <span>
+
+namespace gpuvm::virt {
+namespace {
+
+bool answer(int result, const Domain& domain) {
+    if (result < 0) {
+        throw read_failure(fmt::format("the state of domain '{}'", domain.name()));
+    }
+    return result == 1;
+}
+
+unsigned source_flag(AddressSource source) {
+    switch (source) {
+    case AddressSource::lease:
+        return VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_LEASE;
+    case AddressSource::agent:
+        return VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_AGENT;
+    case AddressSource::arp:
+        break;
+    }
+    return VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_ARP;
+}
+
+} // namespace
+
+Domain::Domain(_virDomain* handle) : handle_(handle, virDomainFree) {}
+
+std::string Domain::name() const {
+    return virDomainGetName(handle_.get());
+}
+
+std::string Domain::uuid() const {
+    std::array<char, VIR_UUID_STRING_BUFLEN> text{};
+    virDomainGetUUIDString(handle_.get(), text.data());
+    return text.data();
+}
+
+bool Domain::was_running() const {
+    return virDomainGetID(handle_.get()) != ~0U;
+}
+
+bool Domain::is_running() const {
+    return answer(virDomainIsActive(handle_.get()), *this);
+}
+
+bool Domain::is_persistent() const {
+    return !was_running() || answer(virDomainIsPersistent(handle_.get()), *this);
+}
+
+bool Domain::has_managed_save() const {
+    return answer(virDomainHasManagedSaveImage(handle_.get(), 0), *this);
+}
+
+std::string Domain::xml(unsigned flags) const {
+    const std::unique_ptr<char, void (*)(void*)> text(virDomainGetXMLDesc(handle_.get(), flags), std::free);
+    if (!text) {
+        throw read_failure(fmt::format("the definition of domain '{}'", name()));
+    }
+    return text.get();
+}
+
+std::string Domain::stored_xml() const {
+    return xml(VIR_DOMAIN_XML_INACTIVE | VIR_DOMAIN_XML_SECURE);
+}
+
+std::string Domain::stored_xml_without_secrets() const {
+    return xml(VIR_DOMAIN_XML_INACTIVE);
+}
+
+std::string Domain::live_xml() const {
+    return xml(0);
+}
+
+std::vector<InterfaceAddress> Domain::addresses(AddressSource source) const {
+    virDomainInterfacePtr* list = nullptr;
+    const int count = virDomainInterfaceAddresses(handle_.get(), &list, source_flag(source), 0);
+    if (count < 0) {
+        log::debug("libvirt: {}", virGetLastErrorMessage());
+        return {};
+    }
+    const std::unique_ptr<virDomainInterfacePtr, void (*)(void*)> owner(list, std::free);
+    const std::span handles(list, static_cast<std::size_t>(count));
+    std::vector<InterfaceAddress> found;
+    for (virDomainInterfacePtr handle : handles) {
+        const std::unique_ptr<virDomainInterface, void (*)(virDomainInterfacePtr)> interface(handle,
+                                                                                             virDomainInterfaceFree);
+        for (const virDomainIPAddress& address : std::span(interface->addrs, interface->naddrs)) {
+            if (interface->hwaddr != nullptr && address.addr != nullptr) {
+                found.push_back({lower(interface->hwaddr), address.addr});
+            }
+        }
+    }
+    return found;
+}
+
+void Domain::start() const {
+    if (virDomainCreate(handle_.get()) != 0) {
+        throw failure(codes::start_failed, fmt::format("domain '{}' did not start", name()),
+                      fmt::format("see /var/log/libvirt/qemu/{}.log; without --start the cards stay attached", name()));
+    }
+}
+
+} // namespace gpuvm::virt

@@ -1,0 +1,65 @@
+// A library to preload into gpuvm, which makes its changing calls to libvirt go wrong.
+//
+// LIBVIRT_FAULTS holds rules, separated by ';'. A rule is "CALL:N:ACTION", for the Nth use of CALL (from 1), where CALL
+// is bind, release, define or start. ACTION is one of:
+//
+//   fail        the call fails and has no effect
+//   fail-after  the call has its effect, and then reports failure
+//   ignore      the call reports success and has no effect
+//   !COMMAND    a shell command runs just before the call; $PPID is gpuvm
+
+#include <dlfcn.h>
+#include <libvirt/libvirt.h>
+
+#include <cstdlib>
+#include <map>
+#include <string>
+
+namespace {
+
+std::string action_for(const std::string& call) {
+    static std::map<std::string, int> uses;
+    const char* variable = std::getenv("LIBVIRT_FAULTS");
+    const std::string rules = ";" + std::string(variable != nullptr ? variable : "") + ";";
+    const std::string prefix = ";" + call + ":" + std::to_string(++uses[call]) + ":";
+    const std::size_t found = rules.find(prefix);
+    if (found == std::string::npos) {
+        return "";
+    }
+    const std::size_t start = found + prefix.size();
+    return rules.substr(start, rules.find(';', start) - start);
+}
+
+template <typename Result, typename... Args>
+Result intercept(const std::string& call, const char* symbol, Result failed, Result ignored, Args... args) {
+    const std::string action = action_for(call);
+    if (action == "fail" || action == "ignore") {
+        return action == "fail" ? failed : ignored;
+    }
+    // NOLINTNEXTLINE(cert-env33-c): running the test's command is the point
+    if (action.starts_with('!') && std::system(("unset LD_PRELOAD; " + action.substr(1)).c_str()) != 0) {
+        std::abort();
+    }
+    const Result result = reinterpret_cast<Result (*)(Args...)>(dlsym(RTLD_NEXT, symbol))(args...);
+    return action == "fail-after" ? failed : result;
+}
+
+} // namespace
+
+// NOLINTBEGIN(readability-identifier-naming): libvirt's names
+int virNodeDeviceDetachFlags(virNodeDevicePtr dev, const char* driverName, unsigned flags) {
+    return intercept("bind", __func__, -1, 0, dev, driverName, flags);
+}
+
+int virNodeDeviceReAttach(virNodeDevicePtr dev) {
+    return intercept("release", __func__, -1, 0, dev);
+}
+
+virDomainPtr virDomainDefineXML(virConnectPtr conn, const char* xml) {
+    return intercept<virDomainPtr>("define", __func__, nullptr, nullptr, conn, xml);
+}
+
+int virDomainCreate(virDomainPtr domain) {
+    return intercept("start", __func__, -1, 0, domain);
+}
+// NOLINTEND(readability-identifier-naming)
