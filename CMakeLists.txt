@@ -5,13 +5,15 @@ option(GPUVM_WERROR "Treat compiler warnings as errors" OFF)
 option(GPUVM_SANITIZE "Build everything but the probe and the stand-ins with ASan and UBSan" OFF)
 option(BUILD_TESTING "Build the tests and their stand-ins" ON)
 
+# Nothing here has a hot loop. A command's time goes into starting, and a smaller program starts sooner.
 if(NOT CMAKE_BUILD_TYPE)
-    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+    set(CMAKE_BUILD_TYPE MinSizeRel CACHE STRING "Build type" FORCE)
 endif()
-set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 

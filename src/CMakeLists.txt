@@ -12,7 +12,7 @@ add_executable(gpuvm-probe ${common}
     probe/suite.cpp probe/survey.cpp probe/vector_add.cpp probe/worker.cpp)
 add_dependencies(gpuvm-probe kernels)
 target_link_libraries(gpuvm-probe PRIVATE fmt::fmt-header-only nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
-target_compile_options(gpuvm-probe PRIVATE -Os -ffunction-sections)
+target_compile_options(gpuvm-probe PRIVATE -ffunction-sections)
 target_link_options(gpuvm-probe PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections -s)
 foreach(kernel vector_add p2p)
     set(ptx ${PROJECT_BINARY_DIR}/kernels/${kernel}.ptx)
@@ -41,7 +41,8 @@ add_library(gpuvm-core STATIC ${common}
     cli/config.cpp)
 target_link_libraries(gpuvm-core
     PUBLIC fmt::fmt nlohmann_json::nlohmann_json
-    PRIVATE spdlog::spdlog LibXml2::LibXml2 PkgConfig::libvirt PkgConfig::pciaccess Threads::Threads ${CMAKE_DL_LIBS})
+    PRIVATE spdlog::spdlog_header_only LibXml2::LibXml2 PkgConfig::libvirt PkgConfig::pciaccess Threads::Threads
+            ${CMAKE_DL_LIBS})
 if(GPUVM_SANITIZE)
     target_compile_options(gpuvm-core PUBLIC -fsanitize=address,undefined -fno-sanitize-recover=all)
     target_link_options(gpuvm-core PUBLIC -fsanitize=address,undefined)

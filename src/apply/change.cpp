@@ -33,7 +33,7 @@ public:
         }
         auto host = std::async(std::launch::async, [&] {
             Host read = observe_host(sources);
-            observe_usage(sources, read, concerned ? concerned(read) : std::vector<PciAddress>());
+            observe_usage(sources, read, concerned ? concerned(read) : std::vector<PciAddress>(), usage_);
             return read;
         });
         if (sources.use_libvirt || domain_name) {
@@ -52,7 +52,9 @@ public:
 
     [[nodiscard]] const World& world() const { return world_; }
     [[nodiscard]] const DomainState& domain() const { return domain_state_; }
-    void inspect(const std::vector<PciAddress>& functions) { observe_usage(options_.sources, world_.host, functions); }
+    void inspect(const std::vector<PciAddress>& functions) {
+        observe_usage(options_.sources, world_.host, functions, usage_);
+    }
 
     /// `handled` are the functions that the plan has dealt with.
     ChangeReport finish(Plan plan, const std::vector<PciAddress>& handled) {
@@ -71,7 +73,8 @@ private:
     void carry_out(const Plan& plan) {
         if (!report_.dry_run && connection_ && options_.sources.state_dir) {
             append(report_.findings,
-                   execute(plan, world_, {*connection_, domain_ ? &*domain_ : nullptr, *options_.sources.state_dir}));
+                   execute(plan, world_,
+                           {*connection_, usage_, domain_ ? &*domain_ : nullptr, *options_.sources.state_dir}));
             for (const Step& step : plan.steps) {
                 if (step.device) {
                     world_.host.devices.at(*step.device).driver = current_driver(*step.device);
@@ -107,6 +110,7 @@ private:
     std::optional<virt::Connection> connection_;
     std::optional<virt::Domain> domain_;
     DomainState domain_state_;
+    UsageReader usage_;
     World world_;
 };
 

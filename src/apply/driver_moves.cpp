@@ -2,7 +2,6 @@
 
 #include "gpuvm/base/sysfs.hpp"
 #include "gpuvm/host/read.hpp"
-#include "gpuvm/host/usage.hpp"
 #include "gpuvm/plan/checks.hpp"
 
 #include <fcntl.h>
@@ -12,8 +11,8 @@ namespace gpuvm {
 namespace {
 
 /// An unbind waits for ever for a holder, and cannot be called off, so the last look is as late as it can be.
-void require_no_holders(PciDevice& device) {
-    device.usage = {.holders = read_holders(device)};
+void require_no_holders(UsageReader& usage, PciDevice& device) {
+    device.usage = {.holders = usage.holders(device)};
     refuse_on_errors(check_holders(device));
 }
 
@@ -33,12 +32,12 @@ std::optional<std::string> current_driver(PciAddress address) {
     return sysfs::link_name(device_folder(address) / "driver");
 }
 
-void move_to_vfio(const virt::Connection& connection, PciDevice device) {
+void move_to_vfio(const virt::Connection& connection, UsageReader& usage, PciDevice device) {
     device.driver = current_driver(device.address);
     if (device.on_vfio()) {
         return;
     }
-    require_no_holders(device);
+    require_no_holders(usage, device);
     connection.move_to_vfio(device.address);
     device.driver = current_driver(device.address);
     if (!device.on_vfio()) {
@@ -48,13 +47,13 @@ void move_to_vfio(const virt::Connection& connection, PciDevice device) {
     }
 }
 
-std::optional<std::string> move_to_host(const virt::Connection& connection, PciDevice device) {
+std::optional<std::string> move_to_host(const virt::Connection& connection, UsageReader& usage, PciDevice device) {
     device.driver = current_driver(device.address);
     if (device.driver && !device.on_vfio()) {
         clear_override(device.address);
         return device.driver;
     }
-    require_no_holders(device);
+    require_no_holders(usage, device);
     connection.return_to_host(device.address);
     device.driver = current_driver(device.address);
     if (device.on_vfio()) {

@@ -70,7 +70,7 @@ private:
             set_persistence(device.address, false);
         } else if (step.action == Action::bind) {
             on_failure([&] { unbind_again(device); });
-            move_to_vfio(target_.connection, device);
+            move_to_vfio(target_.connection, target_.usage, device);
         } else if (step.action == Action::release) {
             on_failure([&] { bind_again(device); });
             release(device);
@@ -80,7 +80,7 @@ private:
     }
 
     void unbind_again(const PciDevice& device) const {
-        const auto driver = move_to_host(target_.connection, device);
+        const auto driver = move_to_host(target_.connection, target_.usage, device);
         if (device.driver && driver != device.driver) {
             throw Error(not_back(device, *device.driver, driver), Exit::not_rolled_back);
         }
@@ -88,12 +88,12 @@ private:
 
     void bind_again(const PciDevice& device) const {
         if (device.on_vfio()) {
-            move_to_vfio(target_.connection, device);
+            move_to_vfio(target_.connection, target_.usage, device);
         }
     }
 
     void release(const PciDevice& device) {
-        const auto driver = move_to_host(target_.connection, device);
+        const auto driver = move_to_host(target_.connection, target_.usage, device);
         const auto known = world_.bindings.find(device.address);
         const auto expected = known != world_.bindings.end() ? known->second.host_driver : std::nullopt;
         if (expected && driver != expected) {

@@ -5,7 +5,6 @@
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/host/dump.hpp"
 #include "gpuvm/host/read.hpp"
-#include "gpuvm/host/usage.hpp"
 
 #include <unistd.h>
 
@@ -29,10 +28,10 @@ Host observe_host(const Sources& sources) {
     return sources.host_file ? read_host_dump(*sources.host_file) : read_host();
 }
 
-void observe_usage(const Sources& sources, Host& host, std::vector<PciAddress> addresses) {
+void observe_usage(const Sources& sources, Host& host, std::vector<PciAddress> addresses, UsageReader& reader) {
     if (!sources.host_file) {
         std::erase_if(addresses, [&](PciAddress address) { return host.find(address) == nullptr; });
-        read_usage(host, addresses);
+        reader.read(host, addresses);
     }
 }
 

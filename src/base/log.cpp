@@ -8,22 +8,14 @@
 namespace gpuvm::log {
 namespace {
 
-spdlog::level::level_enum to_spdlog(Level level) {
-    switch (level) {
-    case Level::debug:
-        return spdlog::level::debug;
-    case Level::progress:
-        return spdlog::level::info;
-    case Level::quiet:
-        break;
-    }
-    return spdlog::level::warn;
-}
+Level threshold = Level::quiet;
 
+/// Made on first use: under a script, most commands log nothing.
 spdlog::logger& logger() {
     static spdlog::logger instance = [] {
         spdlog::logger made("gpuvm", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-        made.set_level(to_spdlog(Level::quiet));
+        made.set_level(spdlog::level::debug);
+        made.set_pattern(threshold == Level::debug ? "%T.%e %v" : "%v");
         return made;
     }();
     return instance;
@@ -32,13 +24,13 @@ spdlog::logger& logger() {
 } // namespace
 
 void set_level(Level level) {
-    logger().set_level(to_spdlog(level));
-    logger().set_pattern(level == Level::debug ? "%T.%e %v" : "%v");
+    threshold = level;
 }
 
 void write(Level level, std::string_view message) {
-    if (logger().should_log(to_spdlog(level))) {
-        logger().log(to_spdlog(level), spdlog::string_view_t(printable(message)));
+    if (level >= threshold) {
+        logger().log(level == Level::debug ? spdlog::level::debug : spdlog::level::info,
+                     spdlog::string_view_t(printable(message)));
     }
 }
 

@@ -94,8 +94,13 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
 
 std::vector<std::string_view> words(std::string_view text) {
     std::vector<std::string_view> result;
-    for (text = trim(text); !text.empty(); text = trim(text.substr(result.back().size()))) {
-        result.push_back(text.substr(0, text.find_first_of(white_space)));
+    const auto is_space = [](char letter) { return letter == ' ' || (letter >= '\t' && letter <= '\r'); };
+    for (const char* end = text.begin(); end != text.end();) {
+        const char* start = std::find_if_not(end, text.end(), is_space);
+        end = std::find_if(start, text.end(), is_space);
+        if (start != end) {
+            result.emplace_back(start, end);
+        }
     }
     return result;
 }

@@ -31,7 +31,8 @@ void add_usage(Table& table, const PciDevice& device) {
     const Usage& usage = device.usage;
     const std::string function = fmt::format("function {}: ", device.address.function);
     if (!usage.holders || !usage.holders->empty()) {
-        table.add({"held by", function + (usage.holders ? describe(*usage.holders) : "unknown, since not every process could be inspected")});
+        table.add({"held by", function + (usage.holders ? describe(*usage.holders)
+                                                        : "unknown, since not every process could be inspected")});
     }
     for (const std::string& service : usage.services) {
         table.add({"serves", function + service});

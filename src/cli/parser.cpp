@@ -1,6 +1,7 @@
 #include "gpuvm/cli/parser.hpp"
 
 #include "gpuvm/base/overloaded.hpp"
+#include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
 
 #include <CLI/CLI.hpp>
@@ -78,8 +79,10 @@ Request parse_command_line(const std::vector<std::string>& arguments, GlobalArgu
         const Syntax syntax = command->syntax();
         CLI::App* parser = app.add_subcommand(syntax.name, syntax.summary);
         parser->footer("'gpuvm --help' lists the options that every command takes.");
-        for (const Option& option : syntax.options) {
-            declare(*parser, option);
+        if (has(arguments, syntax.name)) { // The other commands' options would only delay the start.
+            for (const Option& option : syntax.options) {
+                declare(*parser, option);
+            }
         }
         by_parser[parser] = command.get();
     }

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
 
 namespace gpuvm {
@@ -28,99 +29,64 @@ std::optional<std::string> systemd_unit(const Path& process) {
     return unit;
 }
 
-class Scanner {
-public:
-    explicit Scanner(const std::set<Node>& wanted) : wanted_(wanted) {}
+std::optional<Node> node_at(int folder, const char* path) {
+    struct statx status {};
+    errno = 0;
+    // DONT_SYNC: a file on a dead NFS server must not hang the scan.
+    if (statx(folder, path, AT_STATX_DONT_SYNC, STATX_TYPE, &status) != 0 ||
+        !(S_ISCHR(status.stx_mode) || S_ISBLK(status.stx_mode))) {
+        return std::nullopt;
+    }
+    return Node{S_ISBLK(status.stx_mode), status.stx_rdev_major, status.stx_rdev_minor};
+}
 
-    void scan(int pid, const Path& process) {
-        const auto stat = read_file(process / "stat");
-        if (!stat) {
-            result_.complete = result_.complete && !was_denied();
-            return;
-        }
-        // "pid (name) state ppid group session tty tpgid flags ...", where the name may hold anything.
-        const std::size_t open = stat->find('(');
-        const std::size_t close = stat->rfind(')');
-        const auto fields = words(std::string_view(*stat).substr(close + 1));
-        constexpr unsigned kernel_thread = 0x00200000;
-        if (fields.size() < 7 || (parse_number<unsigned>(fields[6]).value_or(0) & kernel_thread) != 0) {
-            return;
-        }
-        held_.clear();
-        if (fields[0] == "Z") { // The first thread has ended, but others may live on with its descriptors.
-            for (const std::string& thread : list_folder(process / "task")) {
-                inspect(process.parent_path() / thread);
-            }
-        } else {
-            inspect(process);
-        }
-        for (const Node& node : held_) {
-            result_.holders[node].push_back({pid, stat->substr(open + 1, close - open - 1), systemd_unit(process)});
+/// False if the process may not be inspected.
+bool add_descriptors(const Path& process, std::set<Node>& nodes) {
+    const Path descriptors = process / "fd";
+    const Fd folder = Fd::open(descriptors, O_RDONLY | O_DIRECTORY);
+    if (!folder) {
+        return !was_denied();
+    }
+    for (const std::string& name : list_folder(descriptors)) {
+        if (const auto node = node_at(folder.get(), name.c_str())) {
+            nodes.insert(*node);
         }
     }
+    return true;
+}
 
-    [[nodiscard]] const HolderScan& result() const { return result_; }
+/// `fields` are those of a line of `maps`: range, mode, offset, device, inode and path.
+std::optional<Node> mapped_node(const Path& process, const std::vector<std::string_view>& fields) {
+    const auto ends = split(fields.front(), '-');
+    const auto address = [](std::string_view text) { return parse_number<std::uint64_t>(text, 16).value_or(0); };
+    // map_files drops the leading zeros that maps has.
+    const auto node =
+        Node::at(process / fmt::format("map_files/{:x}-{:x}", address(ends.front()), address(ends.back())));
+    // Without the capability for map_files, as in a container, the path is the next best thing.
+    return was_denied() && fields.size() == 6 ? Node::at(process / "root" / fields[5].substr(1)) : node;
+}
 
-private:
-    void inspect(const Path& process) {
-        const auto maps = read_file(process / "maps");
-        if (!maps) {
-            result_.complete = result_.complete && !was_denied();
-            return;
+/// A mapping keeps a device open after its descriptor is closed. False if the process may not be inspected.
+bool add_mappings(const Path& process, std::set<Node>& nodes) {
+    const auto maps = read_file(process / "maps");
+    if (!maps) {
+        return !was_denied();
+    }
+    std::set<std::pair<std::string_view, std::string_view>> files;
+    for (const std::string_view line : split(*maps, '\n')) {
+        const std::size_t path = line.find('/');
+        if (path == std::string_view::npos ||
+            (line[line.find(' ') + 4] != 's' && !line.substr(path).starts_with("/dev/"))) {
+            continue;
         }
-        const std::string descriptors = process.string() + "/fd/";
-        for (const std::string& name : list_folder(descriptors)) {
-            note(node_behind(descriptors + name));
-        }
-        // A mapping keeps a device open after its descriptor is closed.
-        for (const std::string_view line : split(*maps, '\n')) {
-            const std::size_t mode = line.find(' ');
-            if (mode != std::string_view::npos && (line.substr(mode + 4, 1) == "s" || contains(line, " /dev/"))) {
-                note(mapped_node(process, words(line)));
-            }
+        const auto fields = words(line);
+        if (const auto node =
+                files.emplace(fields.at(3), fields.at(4)).second ? mapped_node(process, fields) : std::nullopt) {
+            nodes.insert(*node);
         }
     }
-
-    /// `fields` are "range mode offset device inode path".
-    std::optional<Node> mapped_node(const Path& process, const std::vector<std::string_view>& fields) {
-        const auto [entry, is_new] = mapped_files_.try_emplace(fmt::format("{} {}", fields.at(3), fields.at(4)));
-        if (is_new) {
-            const auto ends = split(fields[0], '-');
-            const auto address = [](std::string_view text) {
-                return parse_number<std::uint64_t>(text, 16).value_or(0);
-            };
-            // map_files drops the leading zeros that maps has.
-            entry->second =
-                node_behind(process / fmt::format("map_files/{:x}-{:x}", address(ends.front()), address(ends.back())));
-            // Without the capability for map_files, as in a container, the path is the next best thing.
-            if (was_denied() && fields.size() == 6) {
-                entry->second = node_behind(process / "root" / fields[5].substr(1));
-            }
-            if (errno == ENOENT) { // Unmapped meanwhile, so the next process that maps this file must be asked.
-                mapped_files_.erase(entry);
-                return std::nullopt;
-            }
-        }
-        return entry->second;
-    }
-
-    /// Leaves errno 0 if the file could be examined.
-    static std::optional<Node> node_behind(const Path& link) {
-        errno = 0;
-        return Node::at(link);
-    }
-
-    void note(std::optional<Node> node) {
-        if (node && wanted_.contains(*node)) {
-            held_.insert(*node);
-        }
-    }
-
-    const std::set<Node>& wanted_;
-    std::set<Node> held_;
-    std::map<std::string, std::optional<Node>> mapped_files_;
-    HolderScan result_;
-};
+    return true;
+}
 
 } // namespace
 
@@ -132,25 +98,67 @@ std::optional<Node> Node::parse(std::string_view text, bool block) {
 }
 
 std::optional<Node> Node::at(const Path& path) {
-    struct statx status {};
-    // DONT_SYNC: a file on a dead NFS server must not hang the scan.
-    if (statx(AT_FDCWD, path.c_str(), AT_STATX_DONT_SYNC, STATX_TYPE, &status) != 0 ||
-        !(S_ISCHR(status.stx_mode) || S_ISBLK(status.stx_mode))) {
-        return std::nullopt;
-    }
-    return Node{S_ISBLK(status.stx_mode), status.stx_rdev_major, status.stx_rdev_minor};
+    return node_at(AT_FDCWD, path.c_str());
 }
 
-HolderScan find_holders(const std::set<Node>& nodes, const Path& proc) {
-    Scanner scanner(nodes);
-    for (const std::string& name : nodes.empty() ? std::vector<std::string>() : list_folder(proc)) {
-        if (const auto pid = parse_number<int>(name)) {
-            scanner.scan(*pid, proc / name);
+bool HolderFinder::inspect(int pid, std::string_view stat, std::set<Node>& nodes) {
+    // Places in "pid (name) state ...", counted from the state. The name may hold anything.
+    enum Field : std::size_t { state = 0, flags = 6, minor_faults = 7, start_time = 19, size = 20 };
+    constexpr unsigned kernel_thread = 0x00200000;
+    const auto fields = words(stat.substr(stat.rfind(')') + 1));
+    if (fields.size() <= size || (parse_number<unsigned>(fields[flags]).value_or(0) & kernel_thread) != 0) {
+        return true;
+    }
+    const Path process = proc_ / std::to_string(pid);
+    if (fields[state] == "Z") { // The first thread has ended, but others may live on with its files.
+        const auto threads = list_folder(process / "task");
+        return std::all_of(threads.begin(), threads.end(), [&](const std::string& thread) {
+            return thread == std::to_string(pid) ||
+                   (add_descriptors(proc_ / thread, nodes) && add_mappings(proc_ / thread, nodes));
+        });
+    }
+    // Descriptors first: a process that maps a device and then closes it shows in one or the other.
+    if (!add_descriptors(process, nodes)) {
+        return false;
+    }
+    Mappings& known = mappings_[pid];
+    if (std::string stamp = fmt::format("{} {} {}", fields[start_time], fields[size], fields[minor_faults]);
+        stamp != known.stamp) {
+        known = {};
+        if (!add_mappings(process, known.nodes)) {
+            return false;
+        }
+        known.stamp = std::move(stamp);
+    }
+    nodes.insert(known.nodes.begin(), known.nodes.end());
+    return true;
+}
+
+HolderScan HolderFinder::scan(const std::set<Node>& wanted) {
+    HolderScan result;
+    if (wanted.empty()) {
+        return result;
+    }
+    // With hidepid, other users' processes are not even listed.
+    result.complete = is_present(proc_ / "1");
+    for (const std::string& name : list_folder(proc_)) {
+        const auto pid = parse_number<int>(name);
+        if (!pid) {
+            continue;
+        }
+        const auto stat = read_file(proc_ / name / "stat");
+        std::set<Node> held;
+        if (stat ? !inspect(*pid, *stat, held) : was_denied()) {
+            result.complete = false;
+        }
+        for (const Node& node : held) {
+            if (stat && wanted.contains(node)) {
+                const std::size_t start = stat->find('(') + 1;
+                result.holders[node].push_back(
+                    {*pid, stat->substr(start, stat->rfind(')') - start), systemd_unit(proc_ / name)});
+            }
         }
     }
-    HolderScan result = scanner.result();
-    // With hidepid, other users' processes are not even listed.
-    result.complete = result.complete && (nodes.empty() || is_present(proc / "1"));
     return result;
 }
 

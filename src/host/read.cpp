@@ -40,6 +40,20 @@ std::optional<std::string> look_up_model(PciId id) {
     return name != nullptr ? std::optional(marketing_name(name)) : std::nullopt;
 }
 
+/// Once for each ID, since a lookup may read the whole of pci.ids.
+void name_models(Host& host) {
+    std::map<PciId, std::optional<std::string>> names;
+    for (auto& [address, device] : host.devices) {
+        if (device.pci_class.is_display()) {
+            const auto [name, is_new] = names.try_emplace(device.id);
+            if (is_new) {
+                name->second = look_up_model(device.id);
+            }
+            device.model = name->second;
+        }
+    }
+}
+
 PciDevice read_device(PciAddress address, const Path& folder) {
     constexpr PciClass unassigned_class{0xff0000};
     const auto identity = sysfs::identity(folder);
@@ -54,7 +68,6 @@ PciDevice read_device(PciAddress address, const Path& folder) {
     if (device.pci_class.is_display() && !device.virtual_function) {
         const auto node = read_number(folder / "numa_node");
         device.numa_node = node >= 0 ? node : std::nullopt;
-        device.model = look_up_model(device.id);
         device.link = read_link(folder);
         device.bars = sysfs::bars(folder);
     }
@@ -82,6 +95,7 @@ Host read_host(const Path& root) {
             host.devices[*address] = read_device(*address, folder / name);
         }
     }
+    name_models(host);
     utsname system{};
     uname(&system);
     host.architecture = system.machine;

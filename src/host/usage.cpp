@@ -77,33 +77,33 @@ std::optional<std::vector<Holder>> holders_of(const std::set<Node>& nodes, const
 
 } // namespace
 
-void read_usage(Host& host, const std::vector<PciAddress>& addresses, const Path& root) {
+void UsageReader::read(Host& host, const std::vector<PciAddress>& addresses) {
     std::map<PciAddress, std::set<Node>> nodes;
     std::set<Node> all_nodes;
     for (const PciAddress address : addresses) {
         PciDevice& device = host.devices.at(address);
-        const Path folder = device_folder(address, root);
-        const Offspring offspring = find_offspring(device, root);
-        device.usage = {.services = find_services(offspring, root)};
+        const Path folder = device_folder(address, root_);
+        const Offspring offspring = find_offspring(device, root_);
+        device.usage = {.services = find_services(offspring, root_)};
         if (device.pci_class.is_display() && !device.on_vfio()) {
-            device.usage.display = display_role(folder, offspring, root);
+            device.usage.display = display_role(folder, offspring, root_);
         }
         if (device.driver == "nvidia") {
-            device.usage.modeset = has_modeset(folder, root);
+            device.usage.modeset = has_modeset(folder, root_);
             device.usage.persistence = read_persistence(address);
         }
         nodes[address] = offspring.nodes;
         all_nodes.insert(offspring.nodes.begin(), offspring.nodes.end());
     }
-    const HolderScan scan = find_holders(all_nodes, root / "proc");
+    const HolderScan scan = finder_.scan(all_nodes);
     for (const auto& [address, own] : nodes) {
         host.devices.at(address).usage.holders = holders_of(own, scan);
     }
 }
 
-std::optional<std::vector<Holder>> read_holders(const PciDevice& device, const Path& root) {
-    const std::set<Node> nodes = find_offspring(device, root).nodes;
-    return holders_of(nodes, find_holders(nodes, root / "proc"));
+std::optional<std::vector<Holder>> UsageReader::holders(const PciDevice& device) {
+    const std::set<Node> nodes = find_offspring(device, root_).nodes;
+    return holders_of(nodes, finder_.scan(nodes));
 }
 
 } // namespace gpuvm

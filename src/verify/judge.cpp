@@ -116,6 +116,14 @@ void relate_to_host(const protocol::Cuda& cuda, const Expectation& expectation, 
     }
 }
 
+/// A card that is absent, or lacks a BAR, explains why CUDA finds no GPU. It does not explain a missing library.
+Finding root_cause(const Verdict& verdict, const protocol::Cuda& cuda, const Finding& diagnosis) {
+    const std::vector<Finding> earlier = verdict.findings();
+    const bool has_library = !cuda.fault || cuda.fault->kind != protocol::FaultKind::no_library;
+    const bool is_symptom = diagnosis.code == codes::gpu_missing || diagnosis.code == codes::driver_missing;
+    return !earlier.empty() && has_library && is_symptom ? earlier.front() : diagnosis;
+}
+
 void fail_without_devices(const Finding& cause, Verdict& verdict) {
     verdict.checks.push_back({.name = protocol::name_of(Check::device_query), .failure = cause});
     for (const Check check : {Check::vector_add, Check::p2p}) {
@@ -133,7 +141,8 @@ Verdict judge(const ProbeReport& report, const std::optional<Expectation>& expec
         verdict.checks = check_guest_pci(*expectation, system);
     }
     if (cuda.devices.empty()) {
-        fail_without_devices(report.breakdown.value_or(diagnose_no_cuda(system, cuda.fault)), verdict);
+        fail_without_devices(report.breakdown.value_or(root_cause(verdict, cuda, diagnose_no_cuda(system, cuda.fault))),
+                             verdict);
     } else {
         judge_visibility(system, cuda, expectation.has_value(), verdict);
         judge_tasks(report, cuda, verdict);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/base/file.hpp"
+#include "gpuvm/host/usage.hpp"
 #include "gpuvm/plan/plan.hpp"
 #include "gpuvm/virt/connection.hpp"
 
@@ -9,6 +9,7 @@ namespace gpuvm {
 /// What a plan acts on.
 struct Target {
     const virt::Connection& connection;
+    UsageReader& usage;
     /// Null if the plan has no step on a domain.
     const virt::Domain* domain;
     Path state_dir;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/base/file.hpp"
+#include "gpuvm/host/usage.hpp"
 #include "gpuvm/plan/plan.hpp"
 #include "gpuvm/virt/connection.hpp"
 
@@ -17,7 +17,7 @@ struct Sources {
 
 [[nodiscard]] Host observe_host(const Sources& sources);
 /// Does nothing for a host dump, which has the usage already. Skips addresses that the host lacks.
-void observe_usage(const Sources& sources, Host& host, std::vector<PciAddress> addresses);
+void observe_usage(const Sources& sources, Host& host, std::vector<PciAddress> addresses, UsageReader& reader);
 [[nodiscard]] Bindings observe_bindings(const Sources& sources);
 
 /// From every definition, stored and live.

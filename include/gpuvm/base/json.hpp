@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include <stdexcept>
+#include <utility>
 
 namespace gpuvm {
 
@@ -40,12 +41,16 @@ template <typename T>
         return fallback;
     }
     try {
-        T value = member->get<T>();
-        // The library narrows numbers silently.
-        if (member->is_number() && Json(value).dump() != member->dump() && !std::is_floating_point_v<T>) {
-            throw JsonError(member->dump() + " is out of range");
+        if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) { // The library would narrow silently.
+            const bool fits = member->is_number_unsigned()
+                                  ? std::in_range<T>(member->get<std::uint64_t>())
+                                  : member->is_number_integer() && std::in_range<T>(member->get<std::int64_t>());
+            if (!fits) {
+                throw JsonError("expected a whole number from " + std::to_string(std::numeric_limits<T>::min()) +
+                                " to " + std::to_string(std::numeric_limits<T>::max()));
+            }
         }
-        return value;
+        return member->get<T>();
     } catch (const std::exception& exception) {
         throw JsonError(std::string("\"") + key + "\": " + json_reason(exception));
     }

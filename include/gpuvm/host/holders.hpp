@@ -15,7 +15,7 @@ struct Node {
 
     /// From "226:0".
     [[nodiscard]] static std::optional<Node> parse(std::string_view text, bool block);
-    /// The node at `path`, through links. Empty for a file of another kind.
+    /// The node at `path`, through links. Empty for a file of another kind, with errno 0, and on failure.
     [[nodiscard]] static std::optional<Node> at(const Path& path);
 
     auto operator<=>(const Node&) const = default;
@@ -27,7 +27,26 @@ struct HolderScan {
     bool complete = true;
 };
 
-/// Looks through the descriptors and shared mappings of every process.
-[[nodiscard]] HolderScan find_holders(const std::set<Node>& nodes, const Path& proc);
+/// Looks through the descriptors and the shared mappings of every process.
+class HolderFinder {
+public:
+    explicit HolderFinder(Path proc = "/proc") : proc_(std::move(proc)) {}
+
+    /// Mappings are the costly part, so a later scan reads them again only where a process has changed its size or
+    /// touched a new page.
+    [[nodiscard]] HolderScan scan(const std::set<Node>& wanted);
+
+private:
+    struct Mappings {
+        std::string stamp;
+        std::set<Node> nodes;
+    };
+
+    /// Adds every node that the process holds. False if it may not be inspected.
+    bool inspect(int pid, std::string_view stat, std::set<Node>& nodes);
+
+    Path proc_;
+    std::map<int, Mappings> mappings_;
+};
 
 } // namespace gpuvm

@@ -10,7 +10,8 @@ public:
     [[nodiscard]] Result run(const Context& context) const override {
         virt::require_local(context.sources.uri);
         Host host = observe_host(context.sources);
-        observe_usage(context.sources, host, host.endpoints());
+        UsageReader reader;
+        observe_usage(context.sources, host, host.endpoints(), reader);
         return host;
     }
 };

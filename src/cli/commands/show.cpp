@@ -13,7 +13,8 @@ public:
         const Selector selector = parse_selector(gpu_.value_or(""));
         Inventory inventory = take_inventory(context.sources, Owners::if_known);
         const Card card = select_card(inventory.world.host, selector);
-        observe_usage(context.sources, inventory.world.host, card.functions);
+        UsageReader reader;
+        observe_usage(context.sources, inventory.world.host, card.functions, reader);
         return CardDetails{std::move(inventory), card};
     }
 
