@@ -1,0 +1,141 @@
+#include "gpuvm/domain/edit.hpp"
+
+#include "support/planning.hpp"
+
+#include <fmt/core.h>
+
+namespace gpuvm::test {
+namespace {
+
+Edit adding(const Strings& gpus) {
+    const Host host = sample_world().host;
+    return {.add = select(host, named(gpus)).assignments(host)};
+}
+
+/// Where each hostdev is in the guest, in the definition's order.
+Strings places(const Definition& definition) {
+    Strings found;
+    for (const Hostdev& hostdev : definition.hostdevs()) {
+        const auto address = definition.guest_address(hostdev.element);
+        found.push_back(address ? address->str().substr(5) : "none");
+    }
+    return found;
+}
+
+Strings places_after_adding(const std::string& devices, const std::string& machine = "q35") {
+    Definition definition(domain_xml(devices, machine));
+    apply_edit(definition, adding({"01:00"}));
+    return places(definition);
+}
+
+std::string address_xml(int bus, int slot, int function = 0) {
+    return fmt::format("<address type='pci' bus='{}' slot='{}' function='{}'/>", bus, slot, function);
+}
+
+} // namespace
+
+TEST_CASE("a card gets one slot behind a new root port, and leaves no trace") {
+    Definition definition(domain_xml());
+    CHECK(apply_edit(definition, adding({"01:00"})));
+    CHECK(definition.str() == R"(<domain>
+  <name>vm</name>
+  <uuid>0A-0B</uuid>
+  <metadata>
+    <gpuvm:ownership xmlns:gpuvm="urn:gpuvm:domain" version="1" uuid="0a0b">
+      <gpuvm:device address="0000:01:00.0" id="10de:2204" class="030000" role="card"/>
+      <gpuvm:device address="0000:01:00.1" id="10de:1aef" class="040300" role="card"/>
+      <gpuvm:port index="1" slot="16"/>
+    </gpuvm:ownership>
+  </metadata>
+  <os>
+    <type machine="q35">hvm</type>
+  </os>
+  <devices>
+    <video/>
+    <controller type="pci" index="1" model="pcie-root-port">
+      <target chassis="1"/>
+      <address type="pci" domain="0x0000" bus="0x00" slot="0x10" function="0x0"/>
+    </controller>
+    <hostdev mode="subsystem" type="pci" managed="no">
+      <source>
+        <address domain="0x0000" bus="0x01" slot="0x00" function="0x0"/>
+      </source>
+      <address type="pci" domain="0x0000" bus="0x01" slot="0x00" function="0x0" multifunction="on"/>
+    </hostdev>
+    <hostdev mode="subsystem" type="pci" managed="no">
+      <source>
+        <address domain="0x0000" bus="0x01" slot="0x00" function="0x1"/>
+      </source>
+      <address type="pci" domain="0x0000" bus="0x01" slot="0x00" function="0x1"/>
+    </hostdev>
+  </devices>
+</domain>
+)");
+    CHECK_FALSE(apply_edit(definition, adding({"01:00"})));
+    CHECK(apply_edit(definition, {.remove = {at("01:00.0"), at("01:00.1")}}));
+    CHECK(definition.str() == domain_xml());
+}
+
+TEST_CASE("the new slot avoids what is there") {
+    CHECK(places_after_adding("<rng>" + address_xml(0, 16) + "</rng>", "pc-i440fx-7.2") ==
+          Strings{"00:11.0", "00:11.1"});
+    CHECK(places_after_adding("<rng>" + address_xml(6, 0) + "</rng>") == Strings{"07:00.0", "07:00.1"});
+    CHECK(places_after_adding("</devices><q:commandline xmlns:q='http://libvirt.org/schemas/domain/qemu/1.0'>"
+                              "<q:arg value='ivshmem,addr=10.0'/><q:arg value='{\"driver\":\"x\",\"addr\":\"0x11\"}'/>"
+                              "</q:commandline><devices>",
+                              "pc") == Strings{"00:12.0", "00:12.1"});
+
+    Definition definition(
+        domain_xml("<controller type='pci' index='1' model='pcie-root-port'><target chassis='2'/></controller>"));
+    apply_edit(definition, adding({"81:00"}));
+    CHECK(contains(definition.str(), "<target chassis=\"255\"/>"));
+}
+
+TEST_CASE("hand-written hostdevs keep their place") {
+    CHECK(places_after_adding(hostdev_xml(1, 0, address_xml(4, 0))) == Strings{"04:00.0", "04:00.1"});
+    CHECK(places_after_adding(hostdev_xml(1, 1, address_xml(4, 0))) == Strings{"04:00.0", "05:00.0"});
+    CHECK(places_after_adding(hostdev_xml(1, 1) + hostdev_xml(1, 0)) == Strings{"01:00.1", "01:00.0"});
+    CHECK(places_after_adding(hostdev_xml(1, 1, "<address type='unassigned'/>")) == Strings{"none", "01:00.0"});
+    CHECK(places_after_adding(hostdev_xml(1, 0, address_xml(4, 0)) + "<rng>" + address_xml(4, 0, 1) + "</rng>") ==
+          Strings{"04:00.0", "05:00.0"});
+}
+
+TEST_CASE("a port below another is kept, reused, and removed in its turn") {
+    Definition definition(domain_xml());
+    apply_edit(definition, adding({"81:00", "82:00"}));
+    apply_edit(definition, {.remove = {at("81:00")}});
+    CHECK(read_ownership(definition).ports.size() == 2);
+    apply_edit(definition, adding({"c1:00"}));
+    CHECK(places(definition) == Strings{"02:00.0", "01:00.0"});
+    apply_edit(definition, {.remove = {at("82:00"), at("c1:00")}});
+    CHECK(definition.str() == domain_xml());
+}
+
+TEST_CASE("a port whose slot somebody else has joined stays") {
+    Definition definition(domain_xml());
+    apply_edit(definition, adding({"81:00"}));
+    definition.devices().add("rng").add("address", {{"type", "pci"}, {"slot", "16"}, {"function", "1"}});
+    apply_edit(definition, {.remove = {at("81:00")}});
+    CHECK(contains(definition.str(), "pcie-root-port"));
+    CHECK_FALSE(contains(definition.str(), "gpuvm"));
+}
+
+TEST_CASE("where a card cannot go") {
+    CHECK(thrown_by([] { return places_after_adding("", "microvm"); }).code == codes::machine_unsupported);
+    std::string crowd;
+    for (int slot = 1; slot < 32; ++slot) {
+        crowd += "<rng>" + address_xml(0, slot) + "</rng>";
+    }
+    CHECK(thrown_by([&] { return places_after_adding(crowd); }).code == codes::no_free_slot);
+}
+
+TEST_CASE("what libvirt drops is noticed") {
+    Definition definition(domain_xml());
+    const Edit edit = adding({"01:00"});
+    apply_edit(definition, edit);
+    CHECK_FALSE(find_omission(definition, edit));
+    definition.hostdevs().back().element.remove();
+    CHECK(find_omission(definition, edit) == "0000:01:00.1 is not in it as gpuvm wrote it");
+}
+
+} // namespace gpuvm::test

@@ -1,0 +1,57 @@
+#include "gpuvm/domain/definition.hpp"
+#include "support/planning.hpp"
+
+namespace gpuvm::test {
+namespace {
+
+std::string complaint_about(const std::string& xml) {
+    const Finding finding = thrown_by([&] { return Definition(xml).hostdevs(); });
+    CHECK(finding.code == codes::bad_xml);
+    return finding.cause;
+}
+
+std::string nested(std::size_t depth) {
+    std::string inside;
+    for (std::size_t level = 1; level < depth; ++level) {
+        inside.insert(0, "<a>").append("</a>");
+    }
+    return "<domain>" + inside + "</domain>";
+}
+
+} // namespace
+
+TEST_CASE("comments, unknown elements and letters survive") {
+    const std::string xml =
+        "<!-- top -->\n<domain xmlns:x=\"urn:x\">\n\t<x:new a=\"&lt;\">é</x:new><!-- in -->\n</domain>\n";
+    CHECK(Definition(xml).str() == xml);
+}
+
+TEST_CASE("blank lines and a stale declaration are forgiven") {
+    const std::string expected = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<domain>é</domain>\n";
+    CHECK(Definition("\r\n\n<?xml version='1.0' encoding='UTF-16'?><domain>é</domain>").str() == expected);
+    CHECK(Definition("<?xml version='1.0' encoding='ISO-8859-1'?><domain>\xe9</domain>").str() == expected);
+}
+
+TEST_CASE("bad XML is named with its line") {
+    CHECK(complaint_about("") == "it is empty");
+    CHECK(complaint_about("\n\n<domain>\n<a></b></domain>").starts_with("line 4: "));
+    CHECK(contains(complaint_about("<network/>"), "<network>"));
+    CHECK(
+        contains(complaint_about("<!DOCTYPE d [<!ENTITY e SYSTEM 'file:///absent'>]><domain>&e;</domain>"), "DOCTYPE"));
+    CHECK(contains(complaint_about(nested(101)), "limit of 100"));
+    CHECK_NOTHROW(Definition(nested(100)));
+    CHECK(contains(complaint_about(domain_xml(hostdev_xml(256))), "out of range"));
+    CHECK(contains(complaint_about(domain_xml("<hostdev type='pci'><source><address bus='08'/></source></hostdev>")),
+                   "octal"));
+}
+
+TEST_CASE("host addresses are read as libvirt reads them") {
+    const Definition definition(domain_xml(R"(
+        <hostdev type='pci'><source><address domain='0x10000' bus='129' slot='010' function='0X1'/></source></hostdev>
+        <hostdev type='usb'><source><address bus='1' device='2'/></source></hostdev>
+        <interface type='hostdev'><source><address type='pci' bus='2'/></source></interface>
+        <disk type='nvme'><source type='pci'><address bus='3'/></source></disk>)"));
+    CHECK(join(definition.host_addresses()) == "10000:81:08.1, 0000:02:00.0, 0000:03:00.0");
+}
+
+} // namespace gpuvm::test

@@ -1,0 +1,100 @@
+#include "support/planning.hpp"
+
+namespace gpuvm::test {
+namespace {
+
+/// A world and a domain as they are after an attach.
+struct Attached {
+    explicit Attached(const Selectors& selectors) {
+        const Plan plan = attach_plan(world, selectors, domain);
+        Definition definition(domain.stored_xml);
+        apply_edit(definition, plan.edit);
+        domain.stored_xml = definition.str();
+        world.bindings = plan.bindings;
+        for (const PciAddress address : definition.host_addresses()) {
+            world.host.devices.at(address).driver = "vfio-pci";
+            world.host.devices.at(address).usage = {.holders = std::vector<Holder>()};
+            world.claims.emplace(address, Claim{domain.name, domain.uuid});
+        }
+    }
+
+    [[nodiscard]] Plan detach(const Selectors& selectors = {}) const { return plan_detach(world, domain, selectors); }
+
+    World world = sample_world();
+    DomainState domain = stopped_domain();
+};
+
+} // namespace
+
+TEST_CASE("a second attach has nothing to do") {
+    const Attached attached(named({"01:00"}));
+    const Plan plan = attach_plan(attached.world, named({"01:00"}), attached.domain);
+    CHECK(plan.steps.empty());
+    CHECK(plan.findings.empty());
+    CHECK(plan.bindings == attached.world.bindings);
+}
+
+TEST_CASE("detach undoes attach, persistence mode included") {
+    const Plan plan = Attached(named({"81:00"})).detach();
+    CHECK(steps_of(plan) == Strings{"define", "release 0000:81:00.0", "persistence-on 0000:81:00.0"});
+    CHECK(plan.bindings.empty());
+}
+
+TEST_CASE("companions leave with the last card, and hold their group on VFIO until then") {
+    const Attached attached(named({"81:00", "c1:00"}, {"c2:00"}));
+    const Plan one = attached.detach(named({"c1:00"}));
+    CHECK(steps_of(one) == Strings{"define"});
+    CHECK(codes_of(one.findings) == Strings{"release-pending?"});
+    CHECK(attached.detach(named({"c1:00", "81:00"})).edit.remove.contains(at("c2:00")));
+}
+
+TEST_CASE("a card that has left the host can still be detached") {
+    Attached attached(named({"01:00"}));
+    attached.world.host.devices.erase(at("01:00.0"));
+    attached.world.host.devices.erase(at("01:00.1"));
+    const Plan plan = attached.detach(named({"01:00"}));
+    CHECK(steps_of(plan) == Strings{"define"});
+    CHECK(plan.edit.remove.size() == 2);
+    CHECK(plan.bindings.empty());
+}
+
+TEST_CASE("another device at the recorded address is neither bound nor released") {
+    Attached attached(named({"c1:00"}, {"c2:00"}));
+    attached.world.host.devices.at(at("c1:00")).id.device = 0x2330;
+    const Plan again = attach_plan(attached.world, named({"c1:00"}), attached.domain);
+    CHECK(codes_of(again.findings) == Strings{"device-moved"});
+    CHECK(contains(again.findings.at(0).cause, "0000:82:00.0"));
+    CHECK(steps_of(attached.detach()) == Strings{"define", "release 0000:c2:00.0"});
+}
+
+TEST_CASE("without root, a release waits") {
+    Attached attached(named({"81:00"}));
+    attached.world.is_root = false;
+    const Plan plan = attached.detach();
+    CHECK(steps_of(plan) == Strings{"define"});
+    CHECK(plan.bindings.at(at("81:00")).release_pending);
+}
+
+TEST_CASE("a running domain gets its card at the next start") {
+    DomainState domain = stopped_domain();
+    domain.live_xml = domain_xml(hostdev_xml(1));
+    const Plan plan = attach_plan(sample_world(), named({"01:00"}), domain);
+    CHECK(plan.pending_restart);
+    CHECK(codes_of(plan.findings) == Strings{"rebind-needed?"});
+}
+
+TEST_CASE("after a crash, the definition decides") {
+    const World before = sample_world();
+    Attached attached(named({"01:00"}));
+    World& world = attached.world;
+    world.bindings = interim_bindings(before, attach_plan(before, named({"01:00"})));
+    const auto recovery = [&] { return plan_recover(world, functions_to_recover(world.bindings, false)); };
+
+    CHECK(recovery().steps.empty());
+    CHECK(recovery().bindings == attach_plan(before, named({"01:00"})).bindings);
+    world.claims.clear();
+    world.host.devices.at(at("01:00.1")).driver.reset(); // between its two drivers
+    CHECK(steps_of(recovery()) == Strings{"release 0000:01:00.0", "release 0000:01:00.1"});
+}
+
+} // namespace gpuvm::test

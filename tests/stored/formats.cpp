@@ -1,0 +1,99 @@
+// The files in version-1/ are what users may have stored. They never change; a new format gets a new folder.
+
+#include "gpuvm/apply/state.hpp"
+#include "gpuvm/base/json.hpp"
+#include "gpuvm/cli/config.hpp"
+#include "gpuvm/guest/memory.hpp"
+#include "support/planning.hpp"
+
+namespace gpuvm::test {
+namespace {
+
+constexpr const char* uuid = "11111111-2222-3333-4444-555555555555";
+
+Path first_version() {
+    return GPUVM_SOURCE_FOLDER "/tests/stored/version-1";
+}
+
+} // namespace
+
+TEST_CASE("state, version 1") {
+    const Bindings bindings = load_bindings(first_version());
+    CHECK(bindings ==
+          Bindings{{at("01:00"), {{at("01:00"), {0x10de, 0x2204}, {0x030000}}, {}, false, true, false}},
+                   {at("81:00"), {{at("81:00"), {0x10de, 0x1bb3}, {0x030200}}, "nvidia", true, false, true}}});
+    const Tree tree;
+    store_bindings(tree.root() / "new/folder", bindings);
+    CHECK(load_bindings(tree.root() / "new/folder") == bindings);
+}
+
+TEST_CASE("a guest's login, version 1") {
+    const GuestMemory memory = load_guest_memory(first_version(), uuid);
+    CHECK(memory == GuestMemory{{"10.0.0.5", "ci", 2222, "/home/ci/key", "gate"}, "gpuvm-guest ssh-ed25519 AAAA\n"});
+    const Tree tree;
+    store_guest_memory(tree.root(), uuid, memory);
+    CHECK(load_guest_memory(tree.root(), uuid) == memory);
+}
+
+TEST_CASE("domain metadata, version 1") {
+    const Ownership ownership = read_ownership(Definition(read_file(first_version() / "domain.xml").value()));
+    CHECK(ownership == Ownership{{{at("c1:00"), {{at("c1:00"), {0x10de, 0x1eb8}, {0x030200}}, Role::card}},
+                                  {at("c2:00"), {{at("c2:00"), {0x8086, 0x1533}, {0x020000}}, Role::companion}}},
+                                 {{1, 16}, {2, 17}}});
+}
+
+TEST_CASE("a host dump, version 1") {
+    const Host host = read_host_dump(first_version() / "host.json");
+    CHECK(host.at(at("81:00")) ==
+          PciDevice{{at("81:00"), {0x10de, 0x1bb3}, {0x030200}},
+                    true,
+                    false,
+                    "nvidia",
+                    42,
+                    "Tesla P4",
+                    1,
+                    Link{2.5, 8, 8, 16},
+                    {{1, 268435456, true, true, true}},
+                    {{{{812, "Xorg", "gdm.service"}}}, {"a use"}, "primary", true, Persistence::on}});
+    CHECK(parse_host_dump(dump_host(host).dump(), "dump") == host);
+}
+
+TEST_CASE("configuration, version 1") {
+    const cli::Config config = cli::load_config(first_version() / "config.json");
+    CHECK(config.state_dir == "/srv/gpuvm");
+    CHECK(config.boot_timeout == std::chrono::minutes(10));
+    CHECK(config.check_timeout == std::chrono::seconds(45));
+    CHECK(config.login == Login{{}, "ci", 2222, "~/key", "gate"});
+}
+
+TEST_CASE("the sample configuration shows the defaults") {
+    const cli::Config sample = cli::load_config(GPUVM_SOURCE_FOLDER "/configs/config.json");
+    const cli::Config defaults;
+    CHECK(std::tie(sample.state_dir, sample.boot_timeout, sample.check_timeout, sample.login) ==
+          std::tie(defaults.state_dir, defaults.boot_timeout, defaults.check_timeout, defaults.login));
+}
+
+TEST_CASE("a bad configuration is named") {
+    const auto complaint = [](const char* text) { return thrown_by([&] { return cli::parse_config(text, "file"); }); };
+    CHECK(complaint(R"({"ssh": {"usr": "ci"}})").fix == "did you mean 'user'?");
+    CHECK(contains(complaint(R"({"boot_timeout": "soon"})").cause, "boot_timeout"));
+    CHECK(contains(complaint(R"({"state_dir": "here"})").cause, "absolute"));
+    CHECK(contains(complaint(R"({"ssh": {"port": 70000}})").cause, "port"));
+    CHECK(contains(complaint("{\n\"ssh\": }").cause, "line 2"));
+}
+
+TEST_CASE("a newer format is refused by name") {
+    const Tree tree;
+    tree.write("state.json", R"({"version": 2})");
+    tree.write(std::string("guest-") + uuid + ".json", R"({"version": 2})");
+    const Definition definition(
+        "<domain><metadata><ownership xmlns='urn:gpuvm:domain' version='2'/></metadata></domain>");
+    CHECK(codes_of({thrown_by([&] { return load_bindings(tree.root()); }),
+                    thrown_by([&] { return load_guest_memory(tree.root(), uuid); }),
+                    thrown_by([&] { return read_ownership(definition); }),
+                    thrown_by([] { return parse_host_dump(R"({"schema": 2})", "dump"); }), thrown_by([] {
+                        return cli::parse_config(R"({"version": 2, "new": 1})", "file");
+                    })}) == Strings(5, "format-newer"));
+}
+
+} // namespace gpuvm::test

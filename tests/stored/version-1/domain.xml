@@ -1,0 +1,12 @@
+<domain type='kvm'>
+  <name>vm</name>
+  <uuid>11111111-2222-3333-4444-555555555555</uuid>
+  <metadata>
+    <gpuvm:ownership xmlns:gpuvm="urn:gpuvm:domain" version="1" uuid="11111111222233334444555555555555">
+      <gpuvm:device address="0000:c1:00.0" id="10de:1eb8" class="030200" role="card"/>
+      <gpuvm:device address="0000:c2:00.0" id="8086:1533" class="020000" role="companion"/>
+      <gpuvm:port index="1" slot="16"/>
+      <gpuvm:port index="2" slot="17"/>
+    </gpuvm:ownership>
+  </metadata>
+</domain>
