@@ -83,7 +83,7 @@ void Watchdog::watch(std::optional<Duration> timeout) const {
     } else if (!finishes_within(grace_while_changing - grace)) {
         give_up_({codes::unbind_stuck, "libvirt did not answer in the middle of a change",
                   "a driver may be waiting for a process that opened the card at the last moment",
-                  "end the processes that use the card (see dmesg), or reboot; then run the command again"});
+                  "end the processes that use the card (see dmesg), or reboot; then run 'gpuvm recover'"});
     }
 }
 

@@ -1,0 +1,87 @@
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
+
+import pytest
+
+from support.outcome import TOP, Outcome
+
+# Puts the lab back as it booted, without gpuvm's help.
+RESET = """
+rm -rf /var/lib/gpuvm
+virsh -q "destroy vm; undefine other; define /root/vm.xml" 2>/dev/null
+for device in /sys/bus/pci/devices/0000:0[123]:*; do
+    grep -q vfio "$device/driver_override" || continue
+    echo >"$device/driver_override"
+    [ ! -e "$device/driver" ] || echo "${device##*/}" >"$device/driver/unbind"
+    echo "${device##*/}" >/sys/bus/pci/drivers_probe
+done
+udevadm settle
+"""
+
+
+class Lab:
+    """The lab of scripts/lab. Everything that binds a device runs in here."""
+
+    def __init__(self, folder):
+        self.env = {**os.environ, "GPUVM_LAB": folder}
+
+    def script(self, *arguments):
+        return Outcome(subprocess.run([TOP / "scripts/lab", *arguments], env=self.env, stdin=subprocess.DEVNULL,
+                                      capture_output=True, text=True, timeout=1200))
+
+    def run(self, command):
+        return self.script("ssh", command)
+
+    def sh(self, command):
+        return self.run(command).ok().out
+
+    def gpuvm(self, arguments, faults=None, user=None):
+        """`faults` are rules for tests/faults/libvirt_faults.cpp."""
+        command = f"gpuvm --json {arguments}"
+        if faults:
+            command = f"LD_PRELOAD=/opt/lab/faults/libvirt-faults.so LIBVIRT_FAULTS={shlex.quote(faults)} {command}"
+        return self.run(f"runuser -u {user} -- {command}" if user else command)
+
+    def drivers(self, slot="01:00"):
+        return self.sh(f"for device in /sys/bus/pci/devices/0000:{slot}.*; do "
+                       "basename $(readlink $device/driver || echo none); done").split()
+
+    def definition(self):
+        return self.sh("virsh dumpxml --inactive --security-info vm")
+
+    def snapshot(self):
+        """The drivers of all cards, their overrides, and the definition."""
+        return self.sh("cd /sys/bus/pci/devices; readlink 0000:0[123]*/driver; cat 0000:0[123]*/driver_override; "
+                       "virsh dumpxml --inactive --security-info vm")
+
+    @contextmanager
+    def holding(self, node):
+        """A process that has this device node open. Yields its id."""
+        pid = int(self.sh(f"exec 3<{node} || exit; sleep 600 >/dev/null 2>&1 </dev/null & echo $!"))
+        try:
+            yield pid
+        finally:
+            self.run(f"kill {pid}")
+
+
+@pytest.fixture(scope="session")
+def booted_lab():
+    folder = tempfile.mkdtemp(prefix="gpuvm-lab.", dir="/tmp")
+    lab = Lab(folder)
+    try:
+        lab.script("up").ok()
+        lab.sh("virsh dumpxml --inactive --security-info vm >/root/vm.xml")
+        yield lab
+    finally:
+        lab.script("down")
+        shutil.rmtree(folder)
+
+
+@pytest.fixture
+def lab(booted_lab):
+    booted_lab.sh(RESET)
+    return booted_lab

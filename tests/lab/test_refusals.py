@@ -1,0 +1,32 @@
+"""Refusals on a real kernel. Each leaves the lab as it was."""
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def unchanged(lab):
+    before = lab.snapshot()
+    yield
+    assert lab.snapshot() == before
+
+
+def test_a_process_holds_the_card(lab):
+    with lab.holding("/dev/dri/by-path/pci-0000:01:00.0-card") as pid:
+        assert f"sleep (pid {pid}" in lab.gpuvm("attach vm 01:00.0").fails(4, "gpu-busy")["message"]
+        lab.gpuvm("attach vm 02:00.0 --dry-run").ok()
+
+
+def test_a_holder_under_another_path(lab):
+    lab.sh("rm -f /dev/elsewhere; cp -aL /dev/dri/by-path/pci-0000:01:00.0-card /dev/elsewhere")
+    with lab.holding("/dev/elsewhere"):
+        lab.gpuvm("bind 01:00.0").fails(4, "gpu-busy")
+
+
+def test_a_process_holds_the_sound_function(lab):
+    with lab.holding("/dev/snd/by-path/pci-0000:02:00.1"):
+        assert "0000:02:00.1" in lab.gpuvm("attach vm 02:00.0").fails(3, "device-in-use")["message"]
+
+
+@pytest.mark.parametrize("address, use", [("00:02.0", "vda is mounted on /"), ("00:03.0", "is up")])
+def test_the_root_disk_and_the_uplink(lab, address, use):
+    assert use in lab.gpuvm(f"attach vm 01:00.0 --with {address}").fails(3, "device-in-use")["message"]

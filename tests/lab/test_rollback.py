@@ -1,0 +1,72 @@
+"""A change that fails, or is killed, part of the way."""
+
+import pytest
+
+HOLD_SOUND = "exec 3</dev/snd/by-path/pci-0000:02:00.1 && (sleep 20 >/dev/null 2>&1 </dev/null & echo $! >/run/holder)"
+
+
+@pytest.mark.parametrize("faults, code", [
+    ("bind:2:fail", "bind-failed"),
+    ("bind:2:fail-after", "bind-failed"),
+    ("bind:1:ignore", "bind-failed"),
+    ("define:1:fail", "define-failed"),
+    ("bind:1:!kill -TERM $PPID && sleep 0.5", "interrupted"),
+])
+def test_attach_is_undone(lab, faults, code):
+    before = lab.snapshot()
+    lab.gpuvm("attach vm 01:00.0", faults).fails(5, code)
+    assert lab.snapshot() == before
+    assert not lab.gpuvm("recover --prune").ok().json["changed"]
+
+
+def test_a_domain_that_does_not_start(lab):
+    lab.sh("sed s,/opt/lab/guest/vmlinux,/absent, /root/vm.xml | virsh define /dev/stdin")
+    before = lab.snapshot()
+    assert "/absent" in lab.gpuvm("attach vm 01:00.0 --start").fails(5, "start-failed")["message"]
+    assert lab.snapshot() == before
+
+
+def test_a_holder_that_arrives_after_the_checks(lab):
+    before = lab.snapshot()
+    outcome = lab.gpuvm("attach vm 02:00.0", f"bind:1:!{HOLD_SOUND}")
+    lab.run("kill $(cat /run/holder)")
+    outcome.fails(5, "device-in-use")
+    assert lab.snapshot() == before
+
+
+def test_detach_is_undone(lab):
+    lab.gpuvm("attach vm 01:00.0").ok()
+    attached = lab.snapshot()
+    lab.gpuvm("detach vm", "release:2:fail").fails(5, "release-failed")
+    assert lab.snapshot() == attached
+
+
+def test_an_undo_that_fails_is_left_to_recover(lab):
+    before = lab.snapshot()
+    lab.gpuvm("attach vm 01:00.0", "define:1:fail;release:1:fail").fails(6, "rollback-failed")
+    assert lab.snapshot() != before
+    lab.gpuvm("recover").ok()
+    assert lab.snapshot() == before
+
+
+def test_somebody_elses_edit_during_the_binding_is_kept(lab):
+    lab.gpuvm("attach vm 01:00.0", "bind:2:!virsh desc vm --config theirs >/dev/null").ok()
+    assert "<description>theirs</description>" in lab.definition()
+
+
+@pytest.mark.parametrize("call", ["bind:2", "define:1"])
+def test_a_killed_attach_is_undone(lab, call):
+    before = lab.snapshot()
+    assert lab.gpuvm("attach vm 01:00.0", f"{call}:!kill -KILL $PPID").out == ""
+    lab.gpuvm("recover").ok()
+    assert lab.snapshot() == before
+
+
+@pytest.mark.parametrize("call, finished", [("define:1", False), ("release:1", True), ("release:2", True)])
+def test_a_killed_detach_follows_the_definition(lab, call, finished):
+    before = lab.snapshot()
+    lab.gpuvm("attach vm 01:00.0").ok()
+    attached = lab.snapshot()
+    assert lab.gpuvm("detach vm", f"{call}:!kill -KILL $PPID").out == ""
+    lab.gpuvm("recover").ok()
+    assert lab.snapshot() == (before if finished else attached)

@@ -1,0 +1,48 @@
+"""What a command did, with the checks that hold for every gpuvm command."""
+
+import json
+import os
+from pathlib import Path
+
+TOP = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("GPUVM_BUILD", TOP / "build"))
+
+
+class Outcome:
+    def __init__(self, completed):
+        self.status = completed.returncode
+        self.out = completed.stdout
+        self.err = completed.stderr
+
+    def __repr__(self):
+        return f"exit {self.status}\n{self.out}\n{self.err}"
+
+    @property
+    def json(self):
+        parsed = json.loads(self.out)
+        assert parsed["schema"] == 1
+        return parsed
+
+    def ok(self):
+        assert self.status == 0, self
+        return self
+
+    def fails(self, status, code):
+        """Returns the error object."""
+        assert self.status == status, self
+        error = self.json["error"]
+        assert error["code"] == code, self
+        assert error["message"] and error["fix"]
+        return error
+
+    @property
+    def codes(self):
+        return [finding["code"] for finding in self.json["findings"]]
+
+    @property
+    def actions(self):
+        return [step["action"] for step in self.json["steps"]]
+
+    def checks(self, status):
+        """(name, gpu, peer, code) of each check with that status."""
+        return [(c["name"], c["gpu"], c["peer"], c["code"]) for c in self.json["checks"] if c["status"] == status]

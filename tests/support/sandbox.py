@@ -1,0 +1,75 @@
+"""A mount namespace in which gpuvm sees a made-up, read-only /sys and its own /run, /var and /etc/gpuvm."""
+
+import os
+import subprocess
+
+from support.outcome import BUILD, Outcome
+
+STAND_IN = BUILD / "tests/standin"
+
+# /var is replaced as a whole, so that neither gpuvm nor libvirt can leave anything in the real one.
+ENTER = """
+set -e
+mount --bind -o ro "$1/sys" /sys
+mount --bind "$1/run" /run
+mount --bind "$1/var" /var
+[ ! -d /etc/gpuvm ] || mount -t tmpfs none /etc/gpuvm
+shift
+exec "$@"
+"""
+
+
+class Sandbox:
+    def __init__(self, folder):
+        self.folder = folder
+        for name in ("sys/bus/pci/devices", "run/lock", "run/sshd", "var/tmp", "var/lib", "tmp"):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+        self.env = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(folder),
+            "TMPDIR": str(folder / "tmp"),
+            "LIBVIRT_DEFAULT_URI": "test:///default",
+        }
+
+    def add_device(self, address, ids="10de:1bb3", pci_class="030200", driver="nvidia", group=None, bars=(16 << 20,)):
+        device = self.folder / "sys/bus/pci/devices" / address
+        device.mkdir()
+        vendor, product = ids.split(":")
+        (device / "vendor").write_text(f"0x{vendor}\n")
+        (device / "device").write_text(f"0x{product}\n")
+        (device / "class").write_text(f"0x{pci_class}\n")
+        (device / "resource").write_text("".join(f"{size:#x} {2 * size - 1:#x} 0x40200\n" for size in bars))
+        if driver:
+            (device / "driver").symlink_to(f"../../drivers/{driver}")
+        if group is not None:
+            (device / "iommu_group").symlink_to(f"../../../../kernel/iommu_groups/{group}")
+        return device
+
+    def command(self, *arguments):
+        return ["unshare", "--mount", "sh", "-c", ENTER, "sh", self.folder, *map(str, arguments)]
+
+    def run(self, *arguments, env=None, **options):
+        environment = {**self.env, **(env or {})}
+        return Outcome(subprocess.run(self.command(*arguments), env=environment, capture_output=True, text=True,
+                                      timeout=120, **options))
+
+    def text(self, *arguments, **options):
+        return self.run(BUILD / "gpuvm", *arguments, **options)
+
+    def gpuvm(self, *arguments, **options):
+        return self.text("--json", *arguments, **options)
+
+    def start(self, *arguments, env=None):
+        return subprocess.Popen(self.command(BUILD / "gpuvm", "--json", *arguments), env={**self.env, **(env or {})},
+                                stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def finish(process):
+    out, err = process.communicate(timeout=60)
+    return Outcome(subprocess.CompletedProcess(process.args, process.returncode, out, err))
+
+
+def stand_in(gpus=1, faults="", init=0):
+    """The environment that loads the stand-in driver."""
+    return {"LD_LIBRARY_PATH": str(STAND_IN), "STANDIN_GPUS": str(gpus), "STANDIN_FAULTS": faults,
+            "STANDIN_INIT": str(init)}

@@ -1,0 +1,66 @@
+"""A real sshd on loopback, inside a sandbox."""
+
+import socket
+import subprocess
+
+from support.sandbox import STAND_IN
+from support.waiting import wait_until
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def make_key(path):
+    path.unlink(missing_ok=True)
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", path], check=True)
+
+
+class Sshd:
+    def __init__(self, sandbox):
+        self.sandbox = sandbox
+        self.folder = sandbox.folder
+        self.port = free_port()
+        self.key = self.folder / "id"
+        self.process = None
+        make_key(self.key)
+        self.new_host_key()
+        # With -F, ssh reads neither the user's nor the system's configuration.
+        self.ssh_config = self.folder / "ssh_config"
+        self.ssh_config.write_text(f"UserKnownHostsFile {self.folder}/known_hosts\nIdentitiesOnly yes\n")
+
+    def new_host_key(self):
+        make_key(self.folder / "host_key")
+
+    def start(self, settings="", wrapper=()):
+        (self.folder / "sshd_config").write_text(f"""
+            {settings}
+            ListenAddress 127.0.0.1:{self.port}
+            HostKey {self.folder}/host_key
+            AuthorizedKeysFile {self.key}.pub
+            KexAlgorithms curve25519-sha256
+            PidFile none
+            StrictModes no
+            PasswordAuthentication no
+            KbdInteractiveAuthentication no
+            UsePAM yes
+            AcceptEnv STANDIN_*
+            SetEnv LD_LIBRARY_PATH={STAND_IN} TMPDIR={self.folder}/tmp HOME={self.folder}
+        """)
+        log = self.folder / "sshd.log"
+        with log.open("w") as errors:
+            self.process = subprocess.Popen(
+                self.sandbox.command(*wrapper, "/usr/sbin/sshd", "-D", "-e", "-f", self.folder / "sshd_config"),
+                stderr=errors)
+        wait_until(lambda: "Server listening" in log.read_text())
+
+    def stop(self):
+        if self.process:
+            self.process.terminate()
+            self.process.wait()
+
+    @property
+    def login(self):
+        return ["-F", self.ssh_config, "-i", self.key, "-p", self.port, "-l", "root"]

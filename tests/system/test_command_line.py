@@ -1,0 +1,120 @@
+"""Exit statuses, the error form and the JSON that every command shares."""
+
+import fcntl
+import re
+
+import pytest
+
+from support.outcome import BUILD, TOP
+
+HOST = TOP / "configs/host.json"
+COMMANDS = [["list"], ["show", "81:00"], ["attach", "test", "81:00"], ["detach", "test"], ["bind", "81:00"],
+            ["unbind", "81:00"], ["render", "-", "81:00"], ["verify", "test"], ["recover"], ["dump-host"]]
+
+
+@pytest.mark.parametrize("arguments, fix", [
+    ([], "gpuvm --help"),
+    (["lst"], "'list'"),
+    (["list", "--fre"], "'--free'"),
+    (["attach", "vm"], "gpuvm attach --help"),
+    (["attach", "", "81:00"], "value"),
+    (["attach", "vm", "81:00", "--force", "gpu-busy"], "boot-display"),
+    (["list", "--timeout", "soon"], "90s"),
+    (["verify"], "--local"),
+    (["verify", "vm", "--local"], "--local"),
+    (["verify", "--ssh", "host", "-p", "70000"], "65535"),
+    (["verify", "--ssh=-oProxyCommand=id"], "--help"),
+])
+def test_bad_command_line(box, arguments, fix):
+    assert fix in box.gpuvm(*arguments).fails(2, "usage")["fix"]
+
+
+@pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command[0])
+def test_remote_uri_is_refused(box, command):
+    box.gpuvm(*command, "-c", "qemu+ssh://127.0.0.1:1/system").fails(3, "remote-unsupported")
+
+
+@pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command[0])
+def test_every_command_has_help(box, command):
+    assert f"Usage: gpuvm {command[0]}" in box.text(command[0], "--help").ok().out
+
+
+def test_global_options_go_before_or_after_the_command(box):
+    assert box.text("--json", "--host-file", HOST, "list").ok().json == \
+        box.text("list", "--host-file", HOST, "--json").ok().json
+
+
+def test_with_takes_one_value(box):
+    plan = box.gpuvm("bind", "--with", "c2:00.0", "c1:00.0", "--host-file", HOST).ok()
+    assert [gpu["address"] for gpu in plan.json["gpus"]] == ["0000:c1:00.0"]
+
+
+def test_error_form(box):
+    outcome = box.text("bind", "82:00.0", "--host-file", HOST)
+    assert (outcome.status, outcome.out) == (4, "")
+    assert outcome.err == ("error: 0000:82:00.0 (Tesla T4) is in use on the host [gpu-busy]\n"
+                           "  held by: python3 (pid 4121, trainer.service)\n"
+                           "  fix: stop these processes, and run the command again\n")
+
+
+def test_a_refusal_that_waiting_cannot_cure_wins(box):
+    outcome = box.gpuvm("bind", "82:00.0", "c1:00.0", "--host-file", HOST)
+    outcome.fails(3, "group-shared")
+    assert outcome.codes == ["group-shared", "gpu-busy"]
+
+
+def test_unknown_domain_gets_the_nearest_name(box):
+    assert "'test'" in box.gpuvm("detach", "tset").fails(2, "unknown-domain")["fix"]
+
+
+def test_without_libvirt(box):
+    nowhere = f"qemu+unix:///system?socket={box.folder}/absent"
+    box.add_device("0000:81:00.0")
+    box.gpuvm("detach", "vm", "-c", nowhere).fails(7, "libvirt-unreachable")
+    box.gpuvm("list", "--free", "-c", nowhere).fails(7, "libvirt-unreachable")
+    listing = box.gpuvm("list", "-c", nowhere).ok()
+    assert listing.codes == ["owner-unknown"]
+    assert listing.json["gpus"][0]["owner_known"] is False
+    assert box.text("-q", "list", "-c", nowhere).ok().err == ""
+
+
+def test_one_lock_whatever_the_state_folder(box):
+    with (box.folder / "run/lock/gpuvm.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        box.gpuvm("recover", "--state-dir", box.folder / "other", "--timeout", "200ms").fails(4, "lock-busy")
+        box.gpuvm("recover", "--dry-run").ok()
+    box.gpuvm("recover").ok()
+
+
+def test_timeout_bounds_a_call_that_never_returns(box):
+    box.run("mkfifo", box.folder / "pipe").ok()
+    box.gpuvm("render", box.folder / "pipe", "81:00", "--timeout", "100ms").fails(7, "timeout")
+
+
+def test_full_disk_is_no_success(box):
+    outcome = box.run("sh", "-c", '"$0" dump-host >/dev/full', BUILD / "gpuvm")
+    assert outcome.status == 3 and "No space left" in outcome.err
+
+
+@pytest.mark.parametrize("env, coloured", [({"TERM": "xterm"}, True), ({"TERM": "xterm", "NO_COLOR": "1"}, False)])
+def test_colour_on_a_terminal(box, env, coloured):
+    outcome = box.run("script", "-qec", f"{BUILD}/gpuvm lst", "/dev/null", env=env, input="")
+    assert outcome.status == 2
+    assert ("\x1b[" in outcome.out) == coloured
+
+
+def test_configuration_is_used(box):
+    (box.folder / "state.json").write_text("{")
+    config = box.folder / "config.json"
+    config.write_text(f'{{"state_dir": "{box.folder}"}}')
+    box.gpuvm("recover", "--config", config).fails(3, "state-damaged")
+    assert (box.folder / "state.json").read_text() == "{"
+    box.gpuvm("recover", "--config", config, "--state-dir", box.folder / "other").ok()
+    box.gpuvm("recover", "--config", box.folder / "absent").fails(2, "unreadable-file")
+
+
+def test_every_code_is_documented():
+    codes = set(re.findall(r'Code \w+\{"([\w-]+)"', (TOP / "include/gpuvm/base/codes.hpp").read_text()))
+    documented = set(re.findall(r"^\| `([\w-]+)` \|", (TOP / "docs/findings.md").read_text(), re.MULTILINE))
+    assert len(codes) > 50
+    assert codes == documented
