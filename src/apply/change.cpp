@@ -120,6 +120,9 @@ ChangeReport attach(const ChangeOptions& options, const std::string& domain, con
                     AttachOptions attach_options) {
     Change change(options, domain, functions_of(selectors));
     const Selection selection = select(change.world().host, selectors);
+    if (attach_options.start) {
+        change.inspect(functions_taken_at_start(change.world().host, change.domain(), selection));
+    }
     return change.finish(plan_attach(change.world(), change.domain(), selection, attach_options),
                          selection.functions());
 }

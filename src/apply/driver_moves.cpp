@@ -1,6 +1,7 @@
 #include "gpuvm/apply/driver_moves.hpp"
 
 #include "gpuvm/base/sysfs.hpp"
+#include "gpuvm/host/persistence.hpp"
 #include "gpuvm/host/read.hpp"
 #include "gpuvm/plan/checks.hpp"
 
@@ -45,6 +46,23 @@ void move_to_vfio(const virt::Connection& connection, UsageReader& usage, PciDev
                     fmt::format("libvirt reported success, but it is on {}", device.driver.value_or("no driver")),
                     "see dmesg");
     }
+}
+
+void move_to_vfio_again(const virt::Connection& connection, UsageReader& usage, PciDevice device) {
+    device.driver = current_driver(device.address);
+    if (device.on_vfio()) {
+        return;
+    }
+    Host host;
+    const PciDevice& now = host.devices[device.address] = device;
+    usage.read(host, {device.address});
+    Findings findings = check_idle(now);
+    apply_force(findings, forceable_codes());
+    refuse_on_errors(findings);
+    if (now.usage.persistence == Persistence::on) {
+        set_persistence(device.address, false);
+    }
+    move_to_vfio(connection, usage, device);
 }
 
 std::optional<std::string> move_to_host(const virt::Connection& connection, UsageReader& usage, PciDevice device) {

@@ -27,7 +27,7 @@ public:
                 if (step.action == Action::start) {
                     store(plan_.bindings);
                 }
-                log::progress("{}", step.description);
+                ChangeInProgress::begin_step(step.description);
                 perform(step);
             }
             store(plan_.bindings);
@@ -66,7 +66,11 @@ private:
         }
         const PciDevice& device = world_.host.at(*step.device);
         if (step.action == Action::persistence_off) {
-            on_failure([&] { set_persistence(device.address, true); });
+            on_failure([&] {
+                if (read_persistence(device.address) != Persistence::on) {
+                    set_persistence(device.address, true);
+                }
+            });
             set_persistence(device.address, false);
         } else if (step.action == Action::bind) {
             on_failure([&] { unbind_again(device); });
@@ -88,7 +92,7 @@ private:
 
     void bind_again(const PciDevice& device) const {
         if (device.on_vfio()) {
-            move_to_vfio(target_.connection, target_.usage, device);
+            move_to_vfio_again(target_.connection, target_.usage, device);
         }
     }
 
@@ -153,7 +157,7 @@ private:
             store_if_possible(interim_bindings(world_, plan_));
             for (auto undo = undos_.rbegin(); undo != undos_.rend(); ++undo) {
                 undoing = "'" + undo->description + "'";
-                log::progress("undoing {}", undoing);
+                ChangeInProgress::begin_step("undo: " + undo->description);
                 undo->action();
             }
         } catch (const std::exception& exception) {

@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 
 namespace gpuvm {
 namespace {
@@ -20,6 +21,7 @@ Fd open_lock() {
     if (!file && errno == ENOENT) {
         file = Fd::open(lock_path, flags | O_CREAT | O_EXCL, 0600);
         if (file) {
+            fchmod(file.get(), 0644); // A creator outside the group must not shut the group out.
             share_with_libvirt_group(file, 0640);
         } else if (errno == EEXIST) {
             file = Fd::open(lock_path, flags);

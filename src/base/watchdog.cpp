@@ -1,5 +1,7 @@
 #include "gpuvm/base/watchdog.hpp"
 
+#include "gpuvm/base/log.hpp"
+
 #include <poll.h>
 #include <sys/signalfd.h>
 
@@ -7,6 +9,7 @@
 #include <array>
 #include <atomic>
 #include <csignal>
+#include <mutex>
 
 namespace gpuvm {
 namespace {
@@ -16,11 +19,27 @@ using namespace std::chrono_literals;
 enum class Stop { none, signal, timeout };
 
 std::atomic<Stop> requested{Stop::none};
-std::atomic<bool> changing{false};
+
+/// The step of a change that is under way, if any.
+class CurrentStep {
+public:
+    void set(std::optional<std::string> description) {
+        const std::lock_guard lock(mutex_);
+        description_ = std::move(description);
+    }
+    std::optional<std::string> get() {
+        const std::lock_guard lock(mutex_);
+        return description_;
+    }
+
+private:
+    std::mutex mutex_;
+    std::optional<std::string> description_;
+} current_step;
 
 constexpr Duration grace = 3s;
-// Undoing a change on an eight-GPU host resets every card.
-constexpr Duration grace_while_changing = 60s;
+// A step may reset a card, or wait for its driver to start.
+constexpr Duration grace_per_step = 60s;
 
 Error stop_error() {
     if (requested == Stop::timeout) {
@@ -75,24 +94,31 @@ void Watchdog::watch(std::optional<Duration> timeout) const {
     const auto finishes_within = [&](Duration limit) {
         return wait_readable({finished_.read.get(), -1}, limit).has_value();
     };
-    if (finishes_within(grace)) {
-        return;
-    }
-    if (!changing) {
-        give_up_(stop_error());
-    } else if (!finishes_within(grace_while_changing - grace)) {
-        give_up_({codes::unbind_stuck, "libvirt did not answer in the middle of a change",
-                  "a driver may be waiting for a process that opened the card at the last moment",
-                  "end the processes that use the card (see dmesg), or reboot; then run 'gpuvm recover'"});
+    for (auto step = current_step.get(); !finishes_within(step ? grace_per_step : grace);) {
+        if (const auto now = current_step.get(); now != step) {
+            step = now;
+        } else if (step) {
+            give_up_(
+                {codes::unbind_stuck, fmt::format("the step '{}' has not ended", *step),
+                 "libvirt may yet finish it, unless a driver is waiting for a process that opened the card just now",
+                 "wait, or end the processes that dmesg names, or reboot; then run 'gpuvm recover'"});
+        } else {
+            give_up_(stop_error());
+        }
     }
 }
 
 ChangeInProgress::ChangeInProgress() {
-    changing = true;
+    current_step.set("store gpuvm's record");
 }
 
 ChangeInProgress::~ChangeInProgress() {
-    changing = false;
+    current_step.set(std::nullopt);
+}
+
+void ChangeInProgress::begin_step(const std::string& description) {
+    log::progress("{}", description);
+    current_step.set(description);
 }
 
 void check_stop() {

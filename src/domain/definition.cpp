@@ -71,7 +71,8 @@ std::vector<Hostdev> Definition::hostdevs() const {
             device.name() == "interface" && device.attribute("type") == "hostdev" && source.attribute("type") == "pci";
         const bool is_disk = device.name() == "disk" && device.attribute("type") == "nvme";
         if (source && (is_hostdev || is_interface || is_disk)) {
-            found.push_back({device, address(source), device.attribute("managed") == "yes",
+            found.push_back({device, address(source),
+                             (is_disk ? device.child("source") : device).attribute("managed") == "yes",
                              device.child("address").attribute("type") == "unassigned"});
         }
     }

@@ -1,5 +1,6 @@
 #include "gpuvm/domain/edit.hpp"
 
+#include "gpuvm/base/error.hpp"
 #include "gpuvm/domain/guest_slots.hpp"
 
 #include <algorithm>
@@ -37,6 +38,11 @@ void add_assignment(Definition& definition, Ownership& ownership, const Assignme
     for (const PciIdentity& function : assignment.functions) {
         ownership.devices[function.address] = {function, assignment.role};
         auto hostdev = definition.hostdev(function.address);
+        if (hostdev && hostdev->element.name() != "hostdev") {
+            throw Error(codes::wrong_device, function.address.str() + " is in the domain already",
+                        "it is there as <" + std::string(hostdev->element.name()) + ">, which gpuvm does not adopt",
+                        "leave it out of the command");
+        }
         if (hostdev && hostdev->managed) {
             hostdev->element.set("managed", "no");
         }

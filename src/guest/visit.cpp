@@ -155,7 +155,7 @@ Visit visit_domain(const virt::Domain& domain, const VisitOptions& options, cons
         }
         // Without a key to tell the guest by, an old address could lead to any machine.
         std::vector<GuestAddress> found = find_addresses(domain);
-        if (remembered.login.address && (!options.reset_host_key || found.empty())) {
+        if (remembered.login.address && !options.reset_host_key) {
             found.insert(found.begin(), {*remembered.login.address, "remembered"});
         }
         return found;

@@ -101,37 +101,38 @@ std::optional<Node> Node::at(const Path& path) {
     return node_at(AT_FDCWD, path.c_str());
 }
 
-bool HolderFinder::inspect(int pid, std::string_view stat, std::set<Node>& nodes) {
+HolderFinder::Sighting HolderFinder::inspect(int pid, std::string_view stat, std::set<Node>& nodes) {
     // Places in "pid (name) state ...", counted from the state. The name may hold anything.
     enum Field : std::size_t { state = 0, flags = 6, minor_faults = 7, start_time = 19, size = 20 };
     constexpr unsigned kernel_thread = 0x00200000;
     const auto fields = words(stat.substr(stat.rfind(')') + 1));
     if (fields.size() <= size || (parse_number<unsigned>(fields[flags]).value_or(0) & kernel_thread) != 0) {
-        return true;
+        return Sighting::kernel_thread;
     }
     const Path process = proc_ / std::to_string(pid);
     if (fields[state] == "Z") { // The first thread has ended, but others may live on with its files.
         const auto threads = list_folder(process / "task");
-        return std::all_of(threads.begin(), threads.end(), [&](const std::string& thread) {
+        const bool allowed = std::all_of(threads.begin(), threads.end(), [&](const std::string& thread) {
             return thread == std::to_string(pid) ||
                    (add_descriptors(proc_ / thread, nodes) && add_mappings(proc_ / thread, nodes));
         });
+        return allowed ? Sighting::inspected : Sighting::denied;
     }
     // Descriptors first: a process that maps a device and then closes it shows in one or the other.
     if (!add_descriptors(process, nodes)) {
-        return false;
+        return Sighting::denied;
     }
     Mappings& known = mappings_[pid];
     if (std::string stamp = fmt::format("{} {} {}", fields[start_time], fields[size], fields[minor_faults]);
         stamp != known.stamp) {
         known = {};
         if (!add_mappings(process, known.nodes)) {
-            return false;
+            return Sighting::denied;
         }
         known.stamp = std::move(stamp);
     }
     nodes.insert(known.nodes.begin(), known.nodes.end());
-    return true;
+    return Sighting::inspected;
 }
 
 HolderScan HolderFinder::scan(const std::set<Node>& wanted) {
@@ -139,8 +140,7 @@ HolderScan HolderFinder::scan(const std::set<Node>& wanted) {
     if (wanted.empty()) {
         return result;
     }
-    // With hidepid, other users' processes are not even listed.
-    result.complete = is_present(proc_ / "1");
+    std::set<Sighting> sightings;
     for (const std::string& name : list_folder(proc_)) {
         const auto pid = parse_number<int>(name);
         if (!pid) {
@@ -148,8 +148,8 @@ HolderScan HolderFinder::scan(const std::set<Node>& wanted) {
         }
         const auto stat = read_file(proc_ / name / "stat");
         std::set<Node> held;
-        if (stat ? !inspect(*pid, *stat, held) : was_denied()) {
-            result.complete = false;
+        if (stat || was_denied()) {
+            sightings.insert(stat ? inspect(*pid, *stat, held) : Sighting::denied);
         }
         for (const Node& node : held) {
             if (stat && wanted.contains(node)) {
@@ -159,6 +159,8 @@ HolderScan HolderFinder::scan(const std::set<Node>& wanted) {
             }
         }
     }
+    // In a container, or under hidepid, other processes are not even listed, and nor are the kernel's threads.
+    result.complete = !sightings.contains(Sighting::denied) && sightings.contains(Sighting::kernel_thread);
     return result;
 }
 

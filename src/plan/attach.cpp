@@ -1,3 +1,4 @@
+#include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/plan/checks.hpp"
 #include "gpuvm/plan/drivers.hpp"
@@ -55,7 +56,34 @@ void plan_for_running(const DomainState& domain, const Definition& live, const s
     }
 }
 
+/// libvirt unbinds these without a look at who uses them, and it would be gpuvm that asked it to.
+Findings check_start(const Host& host, const DomainState& domain, const Selection& selection) {
+    Findings findings;
+    for (const PciAddress address : functions_taken_at_start(host, domain, selection)) {
+        const PciDevice& device = host.at(address);
+        append(findings, check_idle(device));
+        if (device.usage.persistence == Persistence::on) {
+            findings.push_back({codes::gpu_busy, device.label() + " is in persistence mode",
+                                "the domain names it with managed='yes', so its start would hang",
+                                fmt::format("add {} to the command", address.str())});
+        }
+    }
+    return findings;
+}
+
 } // namespace
+
+std::vector<PciAddress> functions_taken_at_start(const Host& host, const DomainState& domain,
+                                                 const Selection& selection) {
+    std::vector<PciAddress> taken;
+    for (const Hostdev& hostdev : Definition(domain.stored_xml).hostdevs()) {
+        const PciDevice* device = host.find(hostdev.source);
+        if (hostdev.managed && device != nullptr && !device->on_vfio() && !has(selection.functions(), hostdev.source)) {
+            taken.push_back(hostdev.source);
+        }
+    }
+    return taken;
+}
 
 Plan plan_attach(const World& world, const DomainState& domain, const Selection& selection, AttachOptions options) {
     Plan plan{.gpus = selection.gpus(), .edit = {.add = selection.assignments(world.host)}, .bindings = world.bindings};
@@ -75,18 +103,21 @@ Plan plan_attach(const World& world, const DomainState& domain, const Selection&
 
     try {
         if (apply_edit(definition, plan.edit)) {
-            append(plan.findings, check_editable(domain));
             plan.steps.push_back(
                 {Action::define, {}, fmt::format("add {} to domain '{}'", join(functions), domain.name)});
         }
-    } catch (const Error& no_room) {
-        plan.findings.push_back(no_room.finding());
+    } catch (const Error& impossible) {
+        plan.findings.push_back(impossible.finding());
     }
 
     if (domain.live_xml) {
         plan_for_running(domain, Definition(*domain.live_xml), functions, options, plan);
     } else if (options.start) {
+        append(plan.findings, check_start(world.host, domain, selection));
         plan.steps.push_back({Action::start, {}, fmt::format("start domain '{}'", domain.name)});
+    }
+    if (!plan.steps.empty()) {
+        append(plan.findings, check_editable(domain));
     }
     return plan;
 }

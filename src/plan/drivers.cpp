@@ -41,7 +41,10 @@ Findings check_unused_on_vfio(const World& world, const PciDevice& device) {
 void add_bind_steps(const PciDevice& device, Plan& plan) {
     Binding& binding = plan.bindings[device.address];
     const bool persistence = device.usage.persistence == Persistence::on;
-    binding = {device, device.driver, persistence, binding.pinned && binding.device == device};
+    // After an interrupted attach, the record knows better than the host how the device was.
+    const Binding earlier = binding.device == device ? binding : Binding{};
+    binding = {device, device.driver ? device.driver : earlier.host_driver,
+               persistence || (earlier.release_pending && earlier.persistence), earlier.pinned};
     if (persistence) {
         plan.steps.push_back(
             {Action::persistence_off, device.address, "turn off persistence mode on " + device.label()});

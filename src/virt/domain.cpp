@@ -33,11 +33,7 @@ unsigned source_flag(AddressSource source) {
 
 } // namespace
 
-Domain::Domain(_virDomain* handle) : handle_(handle, virDomainFree) {}
-
-std::string Domain::name() const {
-    return virDomainGetName(handle_.get());
-}
+Domain::Domain(_virDomain* handle) : handle_(handle, virDomainFree), name_(virDomainGetName(handle)) {}
 
 std::string Domain::uuid() const {
     std::array<char, VIR_UUID_STRING_BUFLEN> text{};

@@ -129,6 +129,12 @@ TEST_CASE("where a card cannot go") {
     CHECK(thrown_by([&] { return places_after_adding(crowd); }).code == codes::no_free_slot);
 }
 
+TEST_CASE("a disk or an interface is not adopted") {
+    CHECK(thrown_by([] {
+              return places_after_adding("<disk type='nvme'><source><address bus='1' function='1'/></source></disk>");
+          }).code == codes::wrong_device);
+}
+
 TEST_CASE("what libvirt drops is noticed") {
     Definition definition(domain_xml());
     const Edit edit = adding({"01:00"});

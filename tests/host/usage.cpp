@@ -61,6 +61,8 @@ TEST_CASE("a holder has its name and unit, and hidden processes make the answer 
     const std::string rest = " S 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0\n";
     tree.write("proc/1/stat", "1 (init)" + rest);
     tree.link("proc/1/fd/0", "/dev/zero");
+    CHECK_FALSE(usage_in(tree).holders); // as in a container
+    tree.write("proc/2/stat", "2 (kthreadd) S 0 0 0 0 0 2129984 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0\n");
     CHECK(usage_in(tree).holders == std::vector<Holder>());
 
     tree.write("proc/7/stat", "7 (odd) name)" + rest);

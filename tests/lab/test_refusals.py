@@ -22,6 +22,10 @@ def test_a_holder_under_another_path(lab):
         lab.gpuvm("bind 01:00.0").fails(4, "gpu-busy")
 
 
+def test_a_container_cannot_see_the_holders(lab):
+    lab.run("unshare --pid --fork --mount-proc gpuvm --json bind 01:00.0").fails(3, "holders-unknown")
+
+
 def test_a_process_holds_the_sound_function(lab):
     with lab.holding("/dev/snd/by-path/pci-0000:02:00.1"):
         assert "0000:02:00.1" in lab.gpuvm("attach vm 02:00.0").fails(3, "device-in-use")["message"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-HOLD_SOUND = "exec 3</dev/snd/by-path/pci-0000:02:00.1 && (sleep 20 >/dev/null 2>&1 </dev/null & echo $! >/run/holder)"
+HOLD = "exec 3<{} && (sleep 60 >/dev/null 2>&1 </dev/null & echo $! >/run/holder)"
 
 
 @pytest.mark.parametrize("faults, code", [
@@ -28,7 +28,7 @@ def test_a_domain_that_does_not_start(lab):
 
 def test_a_holder_that_arrives_after_the_checks(lab):
     before = lab.snapshot()
-    outcome = lab.gpuvm("attach vm 02:00.0", f"bind:1:!{HOLD_SOUND}")
+    outcome = lab.gpuvm("attach vm 02:00.0", "bind:1:!" + HOLD.format("/dev/snd/by-path/pci-0000:02:00.1"))
     lab.run("kill $(cat /run/holder)")
     outcome.fails(5, "device-in-use")
     assert lab.snapshot() == before
@@ -39,6 +39,17 @@ def test_detach_is_undone(lab):
     attached = lab.snapshot()
     lab.gpuvm("detach vm", "release:2:fail").fails(5, "release-failed")
     assert lab.snapshot() == attached
+
+
+def test_an_undo_does_not_unbind_a_card_that_the_host_has_begun_to_use(lab):
+    before = lab.snapshot()
+    lab.gpuvm("attach vm 01:00.0 02:00.0").ok()
+    hold = "udevadm settle && " + HOLD.format("/dev/dri/by-path/pci-0000:01:00.0-card")
+    outcome = lab.gpuvm("detach vm", f"release:2:!{hold};release:3:fail")
+    lab.run("kill $(cat /run/holder)")
+    assert "held by: sleep" in outcome.fails(6, "rollback-failed")["message"]
+    lab.gpuvm("recover").ok()
+    assert lab.snapshot() == before
 
 
 def test_an_undo_that_fails_is_left_to_recover(lab):

@@ -91,6 +91,15 @@ TEST_CASE("a shared card cannot start while its other domain runs") {
           Strings{"gpu-taken"});
 }
 
+TEST_CASE("--start checks the devices that libvirt would take by itself") {
+    for (const int bus : {0x81, 0x82}) { // in persistence mode, and held
+        const DomainState domain = stopped_domain(hostdev_xml(bus));
+        CHECK(attach_plan(sample_world(), named({"01:00"}), domain).findings.empty());
+        CHECK(codes_of(attach_plan(sample_world(), named({"01:00"}), domain, {.start = true}).findings) ==
+              Strings{"gpu-busy"});
+    }
+}
+
 TEST_CASE("definitions that an edit would not reach") {
     DomainState domain = stopped_domain();
     domain.managed_save = true;

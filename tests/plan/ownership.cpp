@@ -83,6 +83,22 @@ TEST_CASE("a running domain gets its card at the next start") {
     CHECK(codes_of(plan.findings) == Strings{"rebind-needed?"});
 }
 
+TEST_CASE("repeating an interrupted attach keeps the record of how the card was") {
+    World world = sample_world();
+    const Plan first = attach_plan(world, named({"81:00"}));
+    world.bindings = interim_bindings(world, first);
+    world.host.devices.at(at("81:00")).driver.reset();
+    world.host.devices.at(at("81:00")).usage = {.holders = std::vector<Holder>()};
+    CHECK(attach_plan(world, named({"81:00"})).bindings == first.bindings);
+}
+
+TEST_CASE("a start does not restore a saved state that lacks the card") {
+    Attached attached(named({"81:00"}));
+    attached.domain.managed_save = true;
+    CHECK(codes_of(attach_plan(attached.world, named({"81:00"}), attached.domain, {.start = true}).findings) ==
+          Strings{"managed-save"});
+}
+
 TEST_CASE("after a crash, the definition decides") {
     const World before = sample_world();
     Attached attached(named({"01:00"}));

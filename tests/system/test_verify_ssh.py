@@ -133,7 +133,8 @@ def test_login_and_host_key_are_remembered(box, sshd, domain):
     sshd.new_host_key()
     sshd.start()
     box.gpuvm(*domain).fails(7, "host-key-changed")
-    box.gpuvm(*domain, "--reset-host-key").ok()
+    box.gpuvm(*domain, "--reset-host-key", "--boot-timeout", "0").fails(7, "guest-no-address")
+    box.gpuvm(*domain, "--reset-host-key", "--address", "127.0.0.1").ok()
     box.gpuvm(*domain).ok()
 
 

@@ -35,6 +35,9 @@ public:
     ChangeInProgress(const ChangeInProgress&) = delete;
     ChangeInProgress& operator=(const ChangeInProgress&) = delete;
     ~ChangeInProgress();
+
+    /// Logs the step that begins now. Each step gets the whole of that longer wait.
+    static void begin_step(const std::string& description);
 };
 
 /// Throws `interrupted` or `timeout` once a stop has been requested.

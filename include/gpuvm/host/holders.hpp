@@ -42,8 +42,10 @@ private:
         std::set<Node> nodes;
     };
 
-    /// Adds every node that the process holds. False if it may not be inspected.
-    bool inspect(int pid, std::string_view stat, std::set<Node>& nodes);
+    enum class Sighting { inspected, denied, kernel_thread };
+
+    /// Adds every node that the process holds.
+    Sighting inspect(int pid, std::string_view stat, std::set<Node>& nodes);
 
     Path proc_;
     std::map<int, Mappings> mappings_;

@@ -12,6 +12,9 @@ struct AttachOptions {
     bool shared = false;
 };
 
+/// Other devices of the domain, with managed='yes', that libvirt would unbind from the host if it started the domain.
+[[nodiscard]] std::vector<PciAddress> functions_taken_at_start(const Host& host, const DomainState& domain,
+                                                               const Selection& selection);
 [[nodiscard]] Plan plan_attach(const World& world, const DomainState& domain, const Selection& selection,
                                AttachOptions options);
 

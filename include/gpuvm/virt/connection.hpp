@@ -22,7 +22,7 @@ public:
     /// Takes over the reference.
     explicit Domain(_virDomain* handle);
 
-    [[nodiscard]] std::string name() const;
+    [[nodiscard]] const std::string& name() const { return name_; }
     [[nodiscard]] std::string uuid() const;
     /// When this handle was made. Costs no call.
     [[nodiscard]] bool was_running() const;
@@ -44,6 +44,8 @@ private:
     [[nodiscard]] std::string xml(unsigned flags) const;
 
     std::unique_ptr<_virDomain, int (*)(_virDomain*)> handle_;
+    /// Kept here, since asking libvirt for it would clear the error that a message is about.
+    std::string name_;
 };
 
 enum class Access { read_only, read_write };
