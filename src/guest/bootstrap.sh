@@ -12,8 +12,8 @@ fail() {
 fetch() {
     echo "gpuvm:send $1"
     read -r size
-    head -c "$size" >"$folder/$1" && chmod 700 "$folder/$1" && [ "$(wc -c <"$folder/$1")" -eq "$size" ] ||
-        fail "could not store the probe in $folder"
+    head -c "$size" >"$folder/$1" && chmod 700 "$folder/$1" && [ "$(wc -c <"$folder/$1")" -eq "$size" ] && return
+    fail "could not store the probe in $folder"
 }
 
 # Hardened guests mount /tmp with noexec.
