@@ -2,7 +2,7 @@
 
 HOST_DRIVERS = ["bochs-drm", "snd_hda_intel"]
 VFIO = ["vfio-pci", "vfio-pci"]
-DEFINE_OTHER = "sed -e 's/<name>vm</<name>other</' -e '/<uuid>/d; /<mac /d; /<log /d' /root/vm.xml | virsh define /dev/stdin"
+DEFINE_OTHER = "sed 's/<name>vm</<name>other</; /<uuid>/d; /<mac /d; /<log /d' /root/vm.xml | virsh define /dev/stdin"
 
 
 def test_dry_run_changes_nothing(lab):

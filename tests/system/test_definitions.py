@@ -9,7 +9,6 @@ import pytest
 from support.libvirt import domain_xml, hostdev
 from support.outcome import BUILD, TOP
 
-FAULTS = {"LD_PRELOAD": str(BUILD / "tests/faults/libvirt-faults.so")}
 CARDS = ["e1:00.0", "e2:00.0", "e3:00.0"]
 
 
@@ -18,6 +17,10 @@ def cards(box):
     for group, bus in enumerate(("e1", "e2", "e3")):
         box.add_device(f"0000:{bus}:00.0", "10de:2204", "030000", "vfio-pci", group)
         box.add_device(f"0000:{bus}:00.1", "10de:1aef", "040300", "vfio-pci", group)
+
+
+def faults(rules):
+    return {"LD_PRELOAD": str(BUILD / "tests/faults/libvirt-faults.so"), "LIBVIRT_FAULTS": rules}
 
 
 def guest_addresses(xml):
@@ -112,13 +115,13 @@ def test_a_clone_inherits_no_ownership(box, qemu):
 @pytest.mark.parametrize("action", ["fail", "fail-after"])
 def test_failed_define_is_rolled_back(box, qemu, action):
     before = qemu.settle(domain_xml())
-    box.gpuvm("attach", "vm", "e1:00", env={**FAULTS, "LIBVIRT_FAULTS": f"define:1:{action}"}).fails(5, "define-failed")
+    box.gpuvm("attach", "vm", "e1:00", env=faults(f"define:1:{action}")).fails(5, "define-failed")
     assert qemu.dump() == before
 
 
 def test_failed_start_is_rolled_back(box, qemu):
     before = qemu.settle(domain_xml())
-    box.gpuvm("attach", "vm", "e1:00", "--start", env={**FAULTS, "LIBVIRT_FAULTS": "start:1:fail"}).fails(5, "start-failed")
+    box.gpuvm("attach", "vm", "e1:00", "--start", env=faults("start:1:fail")).fails(5, "start-failed")
     assert qemu.dump() == before
 
 

@@ -60,7 +60,8 @@ def test_list_needs_no_root(server):
     assert "Tesla P4" in outcome.ok().out
 
 
-@pytest.mark.parametrize("name", ["02:00.0", "0000:02:00.1", "02:00", "PCI_0000_02_00_1", "00000000:02:00.0", "10DE:2204"])
+@pytest.mark.parametrize("name", ["02:00.0", "0000:02:00.1", "02:00", "PCI_0000_02_00_1", "00000000:02:00.0",
+                                  "10DE:2204"])
 def test_show_takes_every_spelling(server, name):
     assert addresses(server.gpuvm("show", name)) == ["0000:02:00.0"]
 

@@ -112,7 +112,8 @@ def test_a_probe_that_dies_mid_report(box):
     assert "signal 9" in outcome.json["findings"][0]["message"]
 
 
-@pytest.mark.parametrize("faults, codes", [("slow", ["bandwidth-low"]), ("slow in-use", ["gpu-in-use"]), ("no-nvml", [])])
+@pytest.mark.parametrize("faults, codes", [("slow", ["bandwidth-low"]), ("slow in-use", ["gpu-in-use"]),
+                                           ("no-nvml", [])])
 def test_warnings_stand_beside_a_pass(box, faults, codes):
     assert verify(box, faults=faults).ok().codes == codes
 

@@ -57,7 +57,8 @@ def test_waits_for_sshd(box, sshd):
 
 
 def test_gives_up_on_sshd(box, sshd):
-    assert "Connection refused" in box.gpuvm(*by_ssh(sshd, "--boot-timeout", "1s")).fails(7, "guest-unreachable")["message"]
+    error = box.gpuvm(*by_ssh(sshd, "--boot-timeout", "1s")).fails(7, "guest-unreachable")
+    assert "Connection refused" in error["message"]
     box.gpuvm(*by_ssh(sshd, "--timeout", "1s")).fails(7, "timeout")
 
 
@@ -92,7 +93,8 @@ def test_a_talkative_login_and_a_noexec_tmp(box, sshd):
     assert list((box.folder / "var/tmp").iterdir()) == []
 
 
-@pytest.mark.parametrize("script", ["echo \"'sh' is not recognized\" >&2; exit 1", "echo gpuvm:hello FreeBSD amd64; cat"])
+@pytest.mark.parametrize("script", ["echo \"'sh' is not recognized\" >&2; exit 1",
+                                    "echo gpuvm:hello FreeBSD amd64; cat"])
 def test_a_guest_that_is_not_linux(box, sshd, script):
     scripted_guest(sshd, script)
     box.gpuvm(*by_ssh(sshd)).fails(3, "guest-unsupported")
