@@ -155,10 +155,11 @@ private:
         std::string undoing = "the stored state";
         try {
             store_if_possible(interim_bindings(world_, plan_));
-            for (auto undo = undos_.rbegin(); undo != undos_.rend(); ++undo) {
-                undoing = "'" + undo->description + "'";
-                ChangeInProgress::begin_step("undo: " + undo->description);
-                undo->action();
+            for (; !undos_.empty(); undos_.pop_back()) {
+                const Undo& undo = undos_.back();
+                undoing = "'" + undo.description + "'";
+                ChangeInProgress::begin_step("undo: " + undo.description);
+                undo.action();
             }
         } catch (const std::exception& exception) {
             const Finding stuck{codes::rollback_failed, failure.summary(),

@@ -22,7 +22,7 @@ Json findings_json(const std::vector<Finding>& findings) {
 }
 
 Json function_json(const PciDevice& device) {
-    Json json = static_cast<const PciIdentity&>(device);
+    Json json = device.identity();
     json.update({{"driver", or_null(device.driver)}, {"iommu_group", or_null(device.iommu_group)}});
     return json;
 }

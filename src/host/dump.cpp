@@ -48,7 +48,7 @@ void from_json(const Json& json, Usage& usage) {
 }
 
 void to_json(Json& json, const PciDevice& device) {
-    json = static_cast<const PciIdentity&>(device);
+    json = device.identity();
     if (device.pci_class.is_bridge()) {
         return;
     }

@@ -11,7 +11,7 @@ Plan plan_bind(const World& world, const Selection& selection) {
     plan_to_vfio(world, functions, plan);
     for (const PciAddress address : functions) {
         Binding& binding = plan.bindings[address];
-        binding.device = world.host.at(address);
+        binding.device = world.host.at(address).identity();
         binding.pinned = true;
     }
     return plan;
@@ -26,7 +26,7 @@ Plan plan_unbind(const World& world, const Selection& selection) {
     });
     for (const PciAddress address : functions) {
         Binding& binding = plan.bindings[address];
-        binding.device = world.host.at(address);
+        binding.device = world.host.at(address).identity();
         binding.pinned = false;
     }
     plan.findings = check_claims(world, functions, "", Obstacle::any_claim, "detach it from that domain first");

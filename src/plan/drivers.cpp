@@ -43,7 +43,7 @@ void add_bind_steps(const PciDevice& device, Plan& plan) {
     const bool persistence = device.usage.persistence == Persistence::on;
     // After an interrupted attach, the record knows better than the host how the device was.
     const Binding earlier = binding.device == device ? binding : Binding{};
-    binding = {device, device.driver ? device.driver : earlier.host_driver,
+    binding = {device.identity(), device.driver ? device.driver : earlier.host_driver,
                persistence || (earlier.release_pending && earlier.persistence), earlier.pinned};
     if (persistence) {
         plan.steps.push_back(

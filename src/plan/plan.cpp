@@ -37,7 +37,7 @@ Bindings interim_bindings(const World& world, const Plan& plan) {
         const auto before = world.bindings.find(*step.device);
         const bool was_known = before != world.bindings.end();
         if (step.action == Action::release) {
-            set_in_motion(was_known ? before->second : Binding{world.host.at(*step.device)});
+            set_in_motion(was_known ? before->second : Binding{world.host.at(*step.device).identity()});
         } else if (step.action == Action::bind && !(was_known && before->second.pinned)) {
             set_in_motion(plan.bindings.at(*step.device));
         }

@@ -91,7 +91,7 @@ TEST_CASE("a shared card cannot start while its other domain runs") {
           Strings{"gpu-taken"});
 }
 
-TEST_CASE("--start checks the devices that libvirt would take by itself") {
+TEST_CASE("a start checks the devices that libvirt would take by itself") {
     for (const int bus : {0x81, 0x82}) { // in persistence mode, and held
         const DomainState domain = stopped_domain(hostdev_xml(bus));
         CHECK(attach_plan(sample_world(), named({"01:00"}), domain).findings.empty());

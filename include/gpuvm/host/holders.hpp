@@ -18,7 +18,7 @@ struct Node {
     /// The node at `path`, through links. Empty for a file of another kind, with errno 0, and on failure.
     [[nodiscard]] static std::optional<Node> at(const Path& path);
 
-    auto operator<=>(const Node&) const = default;
+    auto operator<=>(const Node&) const = default; // NOLINT(readability-implicit-bool-conversion): generated code
 };
 
 struct HolderScan {

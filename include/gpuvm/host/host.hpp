@@ -57,6 +57,7 @@ struct PciDevice : PciIdentity {
     /// Costly, and so read only for the devices that a command is about.
     Usage usage = {};
 
+    [[nodiscard]] const PciIdentity& identity() const { return *this; }
     [[nodiscard]] bool on_vfio() const;
     /// "0000:81:00.0 (Tesla P4)", or with the IDs where there is no model name.
     [[nodiscard]] std::string label() const;
