@@ -4,6 +4,7 @@
 #include "gpuvm/apply/execute.hpp"
 #include "gpuvm/apply/lock.hpp"
 #include "gpuvm/base/ranges.hpp"
+#include "gpuvm/host/read.hpp"
 #include "gpuvm/plan/checks.hpp"
 
 #include <unistd.h>
@@ -14,7 +15,7 @@
 namespace gpuvm {
 namespace {
 
-/// Picks the functions whose usage a plan needs. It runs beside the calls to libvirt, so it has only the host.
+/// Picks the functions whose usage a plan needs.
 using Concerned = std::function<std::vector<PciAddress>(const Host&)>;
 
 Concerned functions_of(const Selectors& selectors) {
@@ -31,10 +32,12 @@ public:
         if (!report_.dry_run) {
             lock_.emplace();
         }
-        auto host = std::async(std::launch::async, [&] {
-            Host read = observe_host(sources);
-            observe_usage(sources, read, concerned ? concerned(read) : std::vector<PciAddress>(), usage_);
-            return read;
+        // The pass over the processes takes as long as everything else together, so it runs beside it, on a copy.
+        world_.host = observe_devices(sources);
+        const std::vector<PciAddress> functions = concerned ? concerned(world_.host) : std::vector<PciAddress>();
+        auto inspected = std::async(std::launch::async, [&, host = world_.host]() mutable {
+            observe_usage(sources, host, functions, usage_);
+            return host;
         });
         if (sources.use_libvirt || domain_name) {
             connection_.emplace(sources.uri, virt::Access::read_write);
@@ -47,7 +50,11 @@ public:
         }
         world_.bindings = observe_bindings(sources);
         world_.is_root = geteuid() == 0 || sources.host_file;
-        world_.host = host.get();
+        name_models(world_.host);
+        const Host used = inspected.get();
+        for (const PciAddress address : functions) {
+            world_.host.devices.at(address).usage = used.at(address).usage;
+        }
     }
 
     [[nodiscard]] const World& world() const { return world_; }

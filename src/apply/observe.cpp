@@ -24,8 +24,14 @@ void add_claims(Claims& claims, const virt::Domain& domain, const std::string& x
 
 } // namespace
 
-Host observe_host(const Sources& sources) {
+Host observe_devices(const Sources& sources) {
     return sources.host_file ? read_host_dump(*sources.host_file) : read_host();
+}
+
+Host observe_host(const Sources& sources) {
+    Host host = observe_devices(sources);
+    name_models(host);
+    return host;
 }
 
 void observe_usage(const Sources& sources, Host& host, std::vector<PciAddress> addresses, UsageReader& reader) {

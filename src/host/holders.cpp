@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -101,38 +102,40 @@ std::optional<Node> Node::at(const Path& path) {
     return node_at(AT_FDCWD, path.c_str());
 }
 
-HolderFinder::Sighting HolderFinder::inspect(int pid, std::string_view stat, std::set<Node>& nodes) {
+bool HolderFinder::inspect(int pid, std::string_view stat, std::set<Node>& nodes) {
     // Places in "pid (name) state ...", counted from the state. The name may hold anything.
-    enum Field : std::size_t { state = 0, flags = 6, minor_faults = 7, start_time = 19, size = 20 };
+    enum Field : std::size_t { state = 0, flags = 6, start_time = 19, size = 20 };
     constexpr unsigned kernel_thread = 0x00200000;
     const auto fields = words(stat.substr(stat.rfind(')') + 1));
-    if (fields.size() <= size || (parse_number<unsigned>(fields[flags]).value_or(0) & kernel_thread) != 0) {
-        return Sighting::kernel_thread;
+    if (fields.size() <= size) {
+        return true; // It has just ended.
+    }
+    if ((parse_number<unsigned>(fields[flags]).value_or(0) & kernel_thread) != 0) {
+        kernel_threads_.insert(pid);
+        return true;
     }
     const Path process = proc_ / std::to_string(pid);
     if (fields[state] == "Z") { // The first thread has ended, but others may live on with its files.
         const auto threads = list_folder(process / "task");
-        const bool allowed = std::all_of(threads.begin(), threads.end(), [&](const std::string& thread) {
+        return std::all_of(threads.begin(), threads.end(), [&](const std::string& thread) {
             return thread == std::to_string(pid) ||
                    (add_descriptors(proc_ / thread, nodes) && add_mappings(proc_ / thread, nodes));
         });
-        return allowed ? Sighting::inspected : Sighting::denied;
     }
     // Descriptors first: a process that maps a device and then closes it shows in one or the other.
     if (!add_descriptors(process, nodes)) {
-        return Sighting::denied;
+        return false;
     }
     Mappings& known = mappings_[pid];
-    if (std::string stamp = fmt::format("{} {} {}", fields[start_time], fields[size], fields[minor_faults]);
-        stamp != known.stamp) {
+    if (std::string stamp = fmt::format("{} {}", fields[start_time], fields[size]); stamp != known.stamp) {
         known = {};
         if (!add_mappings(process, known.nodes)) {
-            return Sighting::denied;
+            return false;
         }
         known.stamp = std::move(stamp);
     }
     nodes.insert(known.nodes.begin(), known.nodes.end());
-    return Sighting::inspected;
+    return true;
 }
 
 HolderScan HolderFinder::scan(const std::set<Node>& wanted) {
@@ -140,27 +143,32 @@ HolderScan HolderFinder::scan(const std::set<Node>& wanted) {
     if (wanted.empty()) {
         return result;
     }
-    std::set<Sighting> sightings;
     for (const std::string& name : list_folder(proc_)) {
         const auto pid = parse_number<int>(name);
         if (!pid) {
             continue;
         }
-        const auto stat = read_file(proc_ / name / "stat");
+        // A kernel thread has no program, and so one call tells whether its id has passed to a process.
+        const std::string folder = proc_.native() + "/" + name;
+        if (char first = 0;
+            kernel_threads_.contains(*pid) && readlink((folder + "/exe").c_str(), &first, 1) < 0 && errno == ENOENT) {
+            continue;
+        }
+        const auto stat = read_file(folder + "/stat");
         std::set<Node> held;
-        if (stat || was_denied()) {
-            sightings.insert(stat ? inspect(*pid, *stat, held) : Sighting::denied);
+        if (stat ? !inspect(*pid, *stat, held) : was_denied()) {
+            result.complete = false;
         }
         for (const Node& node : held) {
             if (stat && wanted.contains(node)) {
                 const std::size_t start = stat->find('(') + 1;
                 result.holders[node].push_back(
-                    {*pid, stat->substr(start, stat->rfind(')') - start), systemd_unit(proc_ / name)});
+                    {*pid, stat->substr(start, stat->rfind(')') - start), systemd_unit(folder)});
             }
         }
     }
     // In a container, or under hidepid, other processes are not even listed, and nor are the kernel's threads.
-    result.complete = !sightings.contains(Sighting::denied) && sightings.contains(Sighting::kernel_thread);
+    result.complete = result.complete && !kernel_threads_.empty();
     return result;
 }
 

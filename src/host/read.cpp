@@ -40,20 +40,6 @@ std::optional<std::string> look_up_model(PciId id) {
     return name != nullptr ? std::optional(marketing_name(name)) : std::nullopt;
 }
 
-/// Once for each ID, since a lookup may read the whole of pci.ids.
-void name_models(Host& host) {
-    std::map<PciId, std::optional<std::string>> names;
-    for (auto& [address, device] : host.devices) {
-        if (device.pci_class.is_display()) {
-            const auto [name, is_new] = names.try_emplace(device.id);
-            if (is_new) {
-                name->second = look_up_model(device.id);
-            }
-            device.model = name->second;
-        }
-    }
-}
-
 PciDevice read_device(PciAddress address, const Path& folder) {
     constexpr PciClass unassigned_class{0xff0000};
     const auto identity = sysfs::identity(folder);
@@ -83,6 +69,20 @@ std::string marketing_name(std::string_view listed) {
     return std::string(bracketed ? listed.substr(open + 1, close - open - 1) : trim(listed));
 }
 
+void name_models(Host& host) {
+    // Once for each ID, since a lookup may read the whole of pci.ids.
+    std::map<PciId, std::optional<std::string>> names;
+    for (auto& [address, device] : host.devices) {
+        if (device.pci_class.is_display() && !device.model) {
+            const auto [name, is_new] = names.try_emplace(device.id);
+            if (is_new) {
+                name->second = look_up_model(device.id);
+            }
+            device.model = name->second;
+        }
+    }
+}
+
 Path device_folder(PciAddress address, const Path& root) {
     return sysfs::pci_devices(root / "sys") / address.str();
 }
@@ -95,7 +95,6 @@ Host read_host(const Path& root) {
             host.devices[*address] = read_device(*address, folder / name);
         }
     }
-    name_models(host);
     utsname system{};
     uname(&system);
     host.architecture = system.machine;

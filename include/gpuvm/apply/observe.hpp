@@ -15,6 +15,8 @@ struct Sources {
     std::optional<Path> host_file;
 };
 
+/// Without model names, for a caller that has a better moment to look them up.
+[[nodiscard]] Host observe_devices(const Sources& sources);
 [[nodiscard]] Host observe_host(const Sources& sources);
 /// Does nothing for a host dump, which has the usage already. Skips addresses that the host lacks.
 void observe_usage(const Sources& sources, Host& host, std::vector<PciAddress> addresses, UsageReader& reader);

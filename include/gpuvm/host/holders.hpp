@@ -32,8 +32,7 @@ class HolderFinder {
 public:
     explicit HolderFinder(Path proc = "/proc") : proc_(std::move(proc)) {}
 
-    /// Mappings are the costly part, so a later scan reads them again only where a process has changed its size or
-    /// touched a new page.
+    /// Mappings are the costly part, so a later scan reads them again only where a process has changed its size.
     [[nodiscard]] HolderScan scan(const std::set<Node>& wanted);
 
 private:
@@ -42,13 +41,12 @@ private:
         std::set<Node> nodes;
     };
 
-    enum class Sighting { inspected, denied, kernel_thread };
-
-    /// Adds every node that the process holds.
-    Sighting inspect(int pid, std::string_view stat, std::set<Node>& nodes);
+    /// Adds every node that the process holds. False if it may not be inspected.
+    bool inspect(int pid, std::string_view stat, std::set<Node>& nodes);
 
     Path proc_;
     std::map<int, Mappings> mappings_;
+    std::set<int> kernel_threads_;
 };
 
 } // namespace gpuvm

@@ -5,8 +5,11 @@
 
 namespace gpuvm {
 
-/// Everything but the devices' usage, from the /sys and /proc under `root`. Needs no privileges and wakes no GPU.
+/// Everything but model names and usage, from the /sys and /proc under `root`. Needs no privileges and wakes no GPU.
 [[nodiscard]] Host read_host(const Path& root = "/");
+
+/// From pci.ids, for the GPUs that have no name yet.
+void name_models(Host& host);
 
 [[nodiscard]] Path device_folder(PciAddress address, const Path& root = "/");
 
