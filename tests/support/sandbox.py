@@ -60,7 +60,9 @@ class Sandbox:
         return self.text("--json", *arguments, **options)
 
     def start(self, *arguments, env=None):
-        return subprocess.Popen(self.command(BUILD / "gpuvm", "--json", *arguments), env={**self.env, **(env or {})},
+        # A shell's background jobs ignore SIGINT, and gpuvm would respect that.
+        command = self.command("env", "--default-signal=INT", BUILD / "gpuvm", "--json", *arguments)
+        return subprocess.Popen(command, env={**self.env, **(env or {})},
                                 stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
