@@ -3,6 +3,8 @@
 import pytest
 
 HOLD = "exec 3<{} && (sleep 60 >/dev/null 2>&1 </dev/null & echo $! >/run/holder)"
+# That holder inherits gpuvm's signal mask, in which SIGTERM is blocked.
+END_HOLDER = "pid=$(cat /run/holder); kill -KILL $pid; while [ -e /proc/$pid/fd/3 ]; do sleep 0.1; done"
 
 
 @pytest.mark.parametrize("faults, code", [
@@ -29,7 +31,7 @@ def test_a_domain_that_does_not_start(lab):
 def test_a_holder_that_arrives_after_the_checks(lab):
     before = lab.snapshot()
     outcome = lab.gpuvm("attach vm 02:00.0", "bind:1:!" + HOLD.format("/dev/snd/by-path/pci-0000:02:00.1"))
-    lab.run("kill $(cat /run/holder)")
+    lab.sh(END_HOLDER)
     outcome.fails(5, "device-in-use")
     assert lab.snapshot() == before
 
@@ -46,7 +48,7 @@ def test_an_undo_does_not_unbind_a_card_that_the_host_has_begun_to_use(lab):
     lab.gpuvm("attach vm 01:00.0 02:00.0").ok()
     hold = "udevadm settle && " + HOLD.format("/dev/dri/by-path/pci-0000:01:00.0-card")
     outcome = lab.gpuvm("detach vm", f"release:2:!{hold};release:3:fail")
-    lab.run("kill $(cat /run/holder)")
+    lab.sh(END_HOLDER)
     assert "held by: sleep" in outcome.fails(6, "rollback-failed")["message"]
     lab.gpuvm("recover").ok()
     assert lab.snapshot() == before
