@@ -29,7 +29,8 @@ target_compile_definitions(gpuvm-payload PRIVATE GPUVM_PROBE_FILE="${probe}" GPU
 set_source_files_properties(guest/payload.cpp PROPERTIES OBJECT_DEPENDS "${probe};${bootstrap}")
 
 add_library(gpuvm-core STATIC ${common}
-    base/log.cpp base/process.cpp base/stored_file.cpp base/user_file.cpp base/watchdog.cpp
+    base/log.cpp base/process.cpp base/stored_file.cpp base/user_file.cpp base/user_json.cpp
+    base/watchdog.cpp
     host/dump.cpp host/holders.cpp host/host.cpp host/offspring.cpp host/persistence.cpp host/read.cpp host/usage.cpp
     domain/definition.cpp domain/edit.cpp domain/guest_slots.cpp domain/ownership.cpp domain/xml.cpp
     plan/attach.cpp plan/bind.cpp plan/checks.cpp plan/detach.cpp plan/drivers.cpp plan/plan.cpp plan/recover.cpp

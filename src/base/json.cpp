@@ -1,6 +1,7 @@
 #include "gpuvm/base/json.hpp"
 
 #include "gpuvm/base/limits.hpp"
+#include "gpuvm/base/text.hpp"
 
 #include <fmt/core.h>
 
@@ -81,6 +82,22 @@ std::string json_reason(const std::exception& exception) {
         text.remove_prefix(text.find("] ") + 2);
     }
     return std::string(text.substr(0, longest));
+}
+
+LooseText LooseText::unpack(const Json& value) {
+    const Json::binary_t& bytes = value.get_binary();
+    const std::string packed(bytes.begin(), bytes.end());
+    const std::size_t line_break = packed.find('\n');
+    return {packed.substr(line_break + 1), Json::parse(std::string_view(packed).substr(0, line_break))};
+}
+
+Json LooseText::pack() const {
+    const std::string packed = literal.dump() + "\n" + written;
+    return Json::binary(std::vector<std::uint8_t>(packed.begin(), packed.end()));
+}
+
+Json LooseText::text() const {
+    return trim_pasted(written);
 }
 
 void to_json(Json& json, const PciAddress& address) {

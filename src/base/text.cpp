@@ -68,6 +68,17 @@ std::string_view trim(std::string_view text) {
     return text.substr(first, text.find_last_not_of(white_space) - first + 1);
 }
 
+std::string_view trim_pasted(std::string_view text) {
+    text = trim(text);
+    while (text.starts_with(no_break_space)) {
+        text = trim(text.substr(no_break_space.size()));
+    }
+    while (text.ends_with(no_break_space)) {
+        text = trim(text.substr(0, text.size() - no_break_space.size()));
+    }
+    return text;
+}
+
 std::string lower(std::string_view text) {
     std::string result(text);
     for (char& letter : result) {

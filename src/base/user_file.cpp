@@ -7,6 +7,7 @@
 #include <iconv.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <memory>
 
 namespace gpuvm {
@@ -48,8 +49,27 @@ std::optional<std::string> decode_text(std::string bytes) {
     const char* encoding = utf16_flavour(bytes);
     auto text = encoding != nullptr ? to_utf8(bytes, encoding) : std::move(bytes);
     constexpr std::string_view mark = "\xef\xbb\xbf";
-    while (text && text->starts_with(mark)) {
-        text->erase(0, mark.size());
+    if (text) {
+        std::string_view rest = *text;
+        while (rest.starts_with(mark)) {
+            rest.remove_prefix(mark.size());
+        }
+        text->erase(0, text->size() - rest.size());
+    }
+    return text;
+}
+
+std::string without_fence(std::string text) {
+    const std::string_view whole = trim(text);
+    if (!whole.starts_with("```") && !whole.starts_with("~~~")) {
+        return text;
+    }
+    const std::string_view opening = whole.substr(0, whole.find_first_of("\r\n"));
+    const std::string_view closing = whole.substr(whole.find_last_not_of(whole.front()) + 1);
+    if (opening.size() < whole.size() && closing.size() >= 3 && opening.find_first_of("{<") == std::string::npos) {
+        for (const std::string_view line : {opening, closing}) {
+            std::fill_n(text.begin() + (line.data() - text.data()), line.size(), ' ');
+        }
     }
     return text;
 }
@@ -74,7 +94,7 @@ std::string read_user_file(const Path& path, std::size_t limit, Code invalid) {
     if (!text) {
         throw Error(invalid, name + " is not text", "it starts as UTF-16, and does not go on so", "save it as UTF-8");
     }
-    return std::move(*text);
+    return without_fence(std::move(*text));
 }
 
 } // namespace gpuvm

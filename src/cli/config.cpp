@@ -1,12 +1,12 @@
 #include "gpuvm/cli/config.hpp"
 
 #include "gpuvm/base/error.hpp"
-#include "gpuvm/base/json.hpp"
 #include "gpuvm/base/limits.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/stored_file.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/base/user_file.hpp"
+#include "gpuvm/base/user_json.hpp"
 
 #include <fmt/core.h>
 
@@ -41,18 +41,23 @@ Duration duration_field(const Json& json, const char* key, Duration fallback) {
 
 /// A relative path would mean something else from each working folder.
 std::optional<std::string> path_field(const Json& json, const char* key) {
-    auto path = optional_field<std::string>(json, key);
-    if (path && !path->starts_with('/') && !(path->starts_with("~/") && std::string_view(key) == "identity")) {
+    const auto path = optional_field<std::string>(json, key);
+    if (!path) {
+        return std::nullopt;
+    }
+    if (!path->starts_with('/') && !(path->starts_with("~/") && std::string_view(key) == "identity")) {
         throw JsonError(fmt::format("\"{}\" is not an absolute path", key));
     }
-    return path;
+    // A file's name may end in a space. It is padding only if the path starts with one too.
+    const std::string written = as_written(json[key]);
+    return written.starts_with(*path) ? written : *path;
 }
 
 } // namespace
 
 Config parse_config(std::string_view text, const std::string& name) {
     try {
-        const Json json = parse_json_object(text, Comments::allowed);
+        const Json json = parse_user_json(text);
         require_known_version(name, field(json, "version", config_version), config_version);
         require_known_keys(json, {"version", "state_dir", "boot_timeout", "check_timeout", "ssh"}, name);
         const Json ssh = field(json, "ssh", Json::object());

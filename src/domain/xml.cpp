@@ -58,9 +58,12 @@ void reject(void* parser, const std::string& why) {
 void install_guards(xmlSAXHandler& handler, int skipped_lines) {
     static thread_local int offset = 0;
     offset = skipped_lines;
+    handler.setDocumentLocator = [](void* parser, auto /*locator*/) {
+        static_cast<xmlParserCtxt*>(parser)->input->line += offset;
+    };
     handler.serror = [](void* parser, auto* error) {
         if (error->level >= XML_ERR_ERROR && problem_of(parser).empty()) {
-            problem_of(parser) = fmt::format("line {}: {}", error->line + offset, trim(view(to_xml(error->message))));
+            problem_of(parser) = fmt::format("line {}: {}", error->line, trim(view(to_xml(error->message))));
         }
     };
     handler.internalSubset = [](void* parser, auto... /*names*/) {

@@ -1,10 +1,10 @@
 #include "gpuvm/host/dump.hpp"
 
 #include "gpuvm/base/error.hpp"
-#include "gpuvm/base/json.hpp"
 #include "gpuvm/base/limits.hpp"
 #include "gpuvm/base/stored_file.hpp"
 #include "gpuvm/base/user_file.hpp"
+#include "gpuvm/base/user_json.hpp"
 
 namespace gpuvm {
 
@@ -92,7 +92,7 @@ Json dump_host(const Host& host) {
 
 Host parse_host_dump(std::string_view text, const std::string& name) {
     try {
-        const Json json = parse_json_object(text, Comments::allowed);
+        const Json json = parse_user_json(text);
         require_known_version(name, field<int>(json, "schema"), dump_version);
         Host host{{},
                   field<std::string>(json, "architecture"),

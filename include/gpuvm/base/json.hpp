@@ -30,6 +30,59 @@ enum class Comments { forbidden, allowed };
 /// A library exception's message without its identifier.
 [[nodiscard]] std::string json_reason(const std::exception& exception);
 
+/// A string in a file that a person wrote, whose meaning depends on the type that is asked for: "8086" is a vendor or a
+/// port. It sits in a document as a binary value, which no JSON text can yield.
+struct LooseText {
+    std::string written;
+    /// The number or boolean that it spells, else null.
+    Json literal;
+
+    [[nodiscard]] static LooseText unpack(const Json& value);
+    [[nodiscard]] Json pack() const;
+    /// Without the spaces around it.
+    [[nodiscard]] Json text() const;
+};
+
+template <typename T>
+concept JsonList = !std::is_same_v<T, std::string> && !std::is_same_v<T, Json> && requires {
+    typename T::allocator_type;
+};
+
+/// Use this in place of Json::get, which narrows numbers silently and knows no LooseText.
+template <typename T>
+[[nodiscard]] T value_as(const Json& value) {
+    if (value.is_binary()) {
+        const LooseText loose = LooseText::unpack(value);
+        return value_as<T>(std::is_arithmetic_v<T> && !loose.literal.is_null() ? loose.literal : loose.text());
+    }
+    if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+        const bool fits = value.is_number_unsigned()
+                              ? std::in_range<T>(value.get<std::uint64_t>())
+                              : value.is_number_integer() && std::in_range<T>(value.get<std::int64_t>());
+        if (!fits) {
+            throw JsonError("expected a whole number from " + std::to_string(std::numeric_limits<T>::min()) + " to " +
+                            std::to_string(std::numeric_limits<T>::max()));
+        }
+    } else if constexpr (requires { typename T::mapped_type; }) {
+        if (value.is_object()) {
+            T members;
+            for (const auto& member : value.items()) {
+                members.emplace(member.key(), value_as<typename T::mapped_type>(member.value()));
+            }
+            return members;
+        }
+    } else if constexpr (JsonList<T>) {
+        if (value.is_array()) {
+            T elements;
+            for (const Json& element : value) {
+                elements.insert(elements.end(), value_as<typename T::value_type>(element));
+            }
+            return elements;
+        }
+    }
+    return value.get<T>();
+}
+
 /// The member `key`, or `fallback` if it is absent or null. A failure names the key.
 template <typename T>
 [[nodiscard]] T field(const Json& object, const char* key, T fallback) {
@@ -41,16 +94,7 @@ template <typename T>
         return fallback;
     }
     try {
-        if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) { // The library would narrow silently.
-            const bool fits = member->is_number_unsigned()
-                                  ? std::in_range<T>(member->get<std::uint64_t>())
-                                  : member->is_number_integer() && std::in_range<T>(member->get<std::int64_t>());
-            if (!fits) {
-                throw JsonError("expected a whole number from " + std::to_string(std::numeric_limits<T>::min()) +
-                                " to " + std::to_string(std::numeric_limits<T>::max()));
-            }
-        }
-        return member->get<T>();
+        return value_as<T>(*member);
     } catch (const std::exception& exception) {
         throw JsonError(std::string("\"") + key + "\": " + json_reason(exception));
     }

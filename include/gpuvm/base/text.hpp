@@ -10,6 +10,10 @@
 namespace gpuvm {
 
 [[nodiscard]] std::string_view trim(std::string_view text);
+/// What a web page has in place of a space.
+inline constexpr std::string_view no_break_space = "\xc2\xa0";
+/// Also takes off no-break spaces.
+[[nodiscard]] std::string_view trim_pasted(std::string_view text);
 [[nodiscard]] std::string lower(std::string_view text);
 [[nodiscard]] bool contains(std::string_view text, std::string_view part);
 

@@ -8,7 +8,10 @@ namespace gpuvm {
 /// Turns UTF-16 into UTF-8 and drops a byte-order mark. Empty if the text is broken UTF-16.
 [[nodiscard]] std::optional<std::string> decode_text(std::string bytes);
 
-/// Reads and decodes a file that a person saved; "-" is standard input. Throws `invalid` past `limit` bytes.
+/// Blanks a Markdown code fence around the whole text. Every line keeps its number.
+[[nodiscard]] std::string without_fence(std::string text);
+
+/// Reads, decodes and unfences a file that a person saved; "-" is standard input. Throws `invalid` past `limit` bytes.
 [[nodiscard]] std::string read_user_file(const Path& path, std::size_t limit, Code invalid);
 
 /// The path, or "standard input".
