@@ -1,0 +1,151 @@
+"""The files that people write: the ways in which they are saved, and the limits on them."""
+
+import json
+import re
+import resource
+
+import pytest
+
+from support.libvirt import domain_xml, hostdev
+from support.outcome import TOP
+
+HOST = TOP / "configs/host.json"
+XML_LIMIT = 4 << 20
+JSON_LIMIT = 16 << 20
+DUMP = '{"schema": 1, "architecture": "x86_64", "devices": []'
+
+SAVED = {
+    "utf-8-mark": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "fence": lambda text: f"\n```text\n{text}\n```\n".encode(),
+}
+TYPED = {
+    "trailing-commas": lambda text: re.sub(r"([^\s\[{])(?=\s*[\]}])", r"\1,", text),
+    "quoted": lambda text: re.sub(r'(?<=": )([\d.]+|true|false)', r'"\1"', text),
+    "points": lambda text: re.sub(r'(?<=": )(\d+)(?=[,}\n])', r"\1.0", text),
+    "padded": lambda text: re.sub(r'(?<=": )"([^"]*)"', r'" \1 "', text),
+    "no-break-spaces": lambda text: text.replace("  ", "\xa0 "),
+}
+SAVED_JSON = {**SAVED, **{name: lambda text, retype=retype: retype(text).encode() for name, retype in TYPED.items()}}
+
+
+def run_on(box, kind, contents):
+    path = box.folder / "input"
+    path.write_bytes(contents if isinstance(contents, bytes) else contents.encode())
+    return box.gpuvm(*{"xml": ["render", path, "81:00.0", "--host-file", HOST],
+                       "host-file": ["dump-host", "--host-file", path],
+                       "config": ["recover", "--config", path]}[kind])
+
+
+def run_promptly(box, kind, contents):
+    """Counts processor time, which a busy machine does not stretch. Quadratic work on these sizes takes minutes."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
+    outcome = run_on(box, kind, contents)
+    assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before < 40
+    return outcome
+
+
+def filled(size, head, item, tail):
+    """Exactly `size` bytes, with as many items as fit. Each has its own number in place of a #."""
+    count = (size - len(head) - len(tail)) // len(item.replace("#", "000000").encode())
+    items = "".join(item.replace("#", f"{number:06x}") for number in range(count)) if "#" in item else item * count
+    return (head + items + tail).encode().ljust(size)
+
+
+@pytest.mark.parametrize("way", SAVED_JSON)
+def test_a_host_dump_however_saved(box, way):
+    text = HOST.read_text()
+    assert SAVED_JSON[way](text) != text.encode()
+    assert run_on(box, "host-file", SAVED_JSON[way](text)).ok().json == run_on(box, "host-file", text).ok().json
+
+
+@pytest.mark.parametrize("way", SAVED_JSON)
+def test_a_configuration_however_saved(box, way):
+    (box.folder / "state.json").write_text("{")
+    text = json.dumps({"version": 1, "state_dir": str(box.folder), "check_timeout": 45, "ssh": {"port": 22}}, indent=2)
+    error = run_on(box, "config", SAVED_JSON[way](text)).fails(3, "state-damaged")
+    assert f"{box.folder}/state.json" in error["message"]
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_domain_however_saved(box, way):
+    text = "<?xml version='1.0' encoding='UTF-8'?>\n" + domain_xml("größe", devices=hostdev(129))
+    assert run_on(box, "xml", SAVED[way](text)).ok().json == run_on(box, "xml", text).ok().json
+
+
+@pytest.mark.parametrize("text", ['{"version": 1, "bindings": [],}', '{"version": "1", "bindings": []}',
+                                  '{"version": 1.0, "bindings": []}', '```\n{"version": 1, "bindings": []}\n```'])
+def test_a_stored_file_is_read_strictly(box, text):
+    (box.folder / "state.json").write_text(text)
+    box.gpuvm("recover", "--state-dir", box.folder).fails(3, "state-damaged")
+
+
+def test_an_unquoted_id_is_not_guessed_at(box):
+    text = HOST.read_text().replace('"8086"', "8086")
+    assert '"vendor_id": type must be string' in run_on(box, "host-file", text).fails(2, "bad-host-file")["message"]
+
+
+@pytest.mark.parametrize("text, nearest", [('{"state-dir": "/a"}', "state_dir"), ('{"bootTimeout": 1}', "boot_timeout"),
+                                           ('{"ssh": {"prot": 22}}', "port")])
+def test_a_misspelt_key_gets_the_nearest(box, text, nearest):
+    assert run_on(box, "config", text).fails(2, "bad-config")["fix"] == f"did you mean '{nearest}'?"
+
+
+def test_decimal_and_hexadecimal_addresses_are_the_same_card(box):
+    decimal, hexadecimal = (run_on(box, "xml", domain_xml(devices=hostdev(bus))).ok().json["xml"]
+                            for bus in ("129", "0x81"))
+    assert decimal.count("<hostdev") == 1
+    assert decimal.replace('bus="129"', 'bus="0x81"') == hexadecimal
+
+
+REFUSED = {
+    "xml-size": ("xml", lambda: domain_xml().ljust(XML_LIMIT + 1), "4 MiB"),
+    "dump-size": ("host-file", lambda: (DUMP + "}").ljust(JSON_LIMIT + 1), "16 MiB"),
+    "config-size": ("config", lambda: "{}".ljust(JSON_LIMIT + 1), "16 MiB"),
+    "xml-depth": ("xml", lambda: filled(XML_LIMIT, "<domain>", "<a>", ""), "limit of 100"),
+    "dump-depth": ("host-file", lambda: filled(JSON_LIMIT, '{"a":', "[", ""), "limit of 100"),
+    "config-depth": ("config", lambda: filled(JSON_LIMIT, "", '{"a":', ""), "limit of 100"),
+    "dtd": ("xml", lambda: "<!DOCTYPE domain SYSTEM 'absent.dtd'><domain/>", "DOCTYPE"),
+    "entity": ("xml", lambda: "<!DOCTYPE domain [<!ENTITY a 'a'><!ENTITY b '&a;&a;'>]><domain>&b;</domain>", "DOCTYPE"),
+    "undeclared-entities": ("xml", lambda: filled(XML_LIMIT, "<domain>", "&a;", "</domain>"), "'a' not defined"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_input_past_a_limit_is_refused_by_name(box, case):
+    kind, contents, limit = REFUSED[case]
+    assert limit in run_promptly(box, kind, contents()).fails(2, f"bad-{kind}")["message"]
+
+
+ACCEPTED = {
+    "elements": ("xml", XML_LIMIT, "<domain><devices>", "<a/>", "</devices></domain>"),
+    "hostdevs": ("xml", XML_LIMIT, "<domain><devices>",
+                 "<hostdev type='pci'><source><address domain='0x#'/></source></hostdev>", "</devices></domain>"),
+    "references": ("xml", XML_LIMIT, "<domain>", "a&amp;", "</domain>"),
+    "xml-depth": ("xml", XML_LIMIT, "<domain>", "<a>" * 99 + "</a>" * 99, "</domain>"),
+    "marks": ("config", JSON_LIMIT, "", "\ufeff", "{}"),
+    "comments": ("config", JSON_LIMIT, '{"version": 1,', "/*,*/", "}"),
+    "keys": ("host-file", JSON_LIMIT, DUMP, ', "key #": "1"', "}"),
+    "json-depth": ("host-file", JSON_LIMIT, DUMP, ', "#": ' + "[" * 99 + "]" * 99, "}"),
+    "devices": ("host-file", JSON_LIMIT, DUMP[:-1],
+                '{"address": "#:81:00.0", "vendor_id": "8086", "device_id": "2030", "class": "060400"},', "]}"),
+}
+
+
+@pytest.mark.parametrize("case", ACCEPTED)
+def test_input_at_a_limit_is_read_promptly(box, case):
+    kind, *shape = ACCEPTED[case]
+    run_promptly(box, kind, filled(*shape)).ok()
+
+
+@pytest.mark.parametrize("output, limit", [
+    ("head -c 17000000 /dev/zero", "limit of 16 MiB"),
+    ("head -c 16000000 /dev/zero | tr '\\0' '['; echo", "limit of 100"),
+])
+def test_a_guest_past_a_limit_fails_by_name(box, sshd, output, limit):
+    (sshd.folder / "guest").write_text(f"echo gpuvm:hello $(uname -sm); echo gpuvm:report; {output}")
+    sshd.start(f"ForceCommand sh {sshd.folder}/guest")
+    outcome = box.gpuvm("verify", "--ssh", "127.0.0.1", *sshd.login)
+    assert (outcome.status, outcome.codes) == (1, ["report-invalid"])
+    assert limit in outcome.json["findings"][0]["message"]
