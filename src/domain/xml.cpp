@@ -9,6 +9,8 @@
 #include <libxml/parser.h>
 #include <libxml/xmlsave.h>
 
+#include <algorithm>
+
 namespace gpuvm {
 namespace {
 
@@ -43,39 +45,81 @@ xmlNode* new_text(const xmlNode* neighbour, const std::string& text) {
     return xmlNewDocText(neighbour->doc, to_xml(text.c_str()));
 }
 
-/// The first thing that is wrong with a document. libxml2 goes on after an error, and later ones mislead.
-std::string& problem_of(void* parser) {
-    return *static_cast<std::string*>(static_cast<xmlParserCtxt*>(parser)->_private);
-}
+// libxml2's time grows with the square of each of these. A domain has a few hundred names, and no long tag.
+constexpr int most_attributes = 256;
+constexpr int most_names = 50000;
 
-void reject(void* parser, const std::string& why) {
-    if (problem_of(parser).empty()) {
-        problem_of(parser) = why;
+/// What the parser's callbacks share.
+struct Reading {
+    std::string_view unread;
+    int skipped_lines = 0;
+    /// The first thing that is wrong. libxml2 goes on after an error, and later ones mislead.
+    std::string problem = {};
+
+    void note(const std::string& why) {
+        if (problem.empty()) {
+            problem = why;
+        }
     }
-    xmlStopParser(static_cast<xmlParserCtxt*>(parser));
+};
+
+xmlParserCtxt& context_of(void* parser) {
+    return *static_cast<xmlParserCtxt*>(parser);
 }
 
-void install_guards(xmlSAXHandler& handler, int skipped_lines) {
-    static thread_local int offset = 0;
-    offset = skipped_lines;
+Reading& reading_of(void* parser) {
+    return *static_cast<Reading*>(context_of(parser)._private);
+}
+
+/// `attributes` is the number that the current tag is known to have.
+void check_limits(void* parser, int attributes) {
+    const xmlParserCtxt& context = context_of(parser);
+    if (attributes > most_attributes || context.nsNr / 2 > most_attributes) {
+        reading_of(parser).note(
+            fmt::format("an element has more attributes or namespaces than the limit of {}", most_attributes));
+    } else if (xmlDictSize(context.dict) > most_names) {
+        reading_of(parser).note(fmt::format("it has more different names than the limit of {}", most_names));
+    }
+}
+
+/// Ends the input at the first problem. Inside a tag or an error, that is the only safe way to stop the parser.
+int feed(void* parser, char* buffer, int size) {
+    // The parser keeps 5 pointers for an attribute, and room for up to twice as many as it has seen.
+    check_limits(parser, context_of(parser).maxatts / 20);
+    Reading& reading = reading_of(parser);
+    const std::size_t count = reading.problem.empty() ? reading.unread.copy(buffer, static_cast<std::size_t>(size)) : 0;
+    reading.unread.remove_prefix(count);
+    return static_cast<int>(count);
+}
+
+void start_element(void* parser, const xmlChar* name, const xmlChar* prefix, const xmlChar* uri, int name_space_count,
+                   const xmlChar** name_spaces, int attribute_count, int defaulted_count, const xmlChar** attributes) {
+    check_limits(parser, attribute_count);
+    if (context_of(parser).nodeNr >= limits::nesting) {
+        reading_of(parser).note(fmt::format("it is nested deeper than the limit of {}", limits::nesting));
+    }
+    if (reading_of(parser).problem.empty()) {
+        xmlSAX2StartElementNs(parser, name, prefix, uri, name_space_count, name_spaces, attribute_count,
+                              defaulted_count, attributes);
+    } else {
+        xmlStopParser(&context_of(parser));
+    }
+}
+
+void install_guards(xmlSAXHandler& handler) {
     handler.setDocumentLocator = [](void* parser, auto /*locator*/) {
-        static_cast<xmlParserCtxt*>(parser)->input->line += offset;
+        context_of(parser).input->line += reading_of(parser).skipped_lines;
     };
     handler.serror = [](void* parser, auto* error) {
-        if (error->level >= XML_ERR_ERROR && problem_of(parser).empty()) {
-            problem_of(parser) = fmt::format("line {}: {}", error->line, trim(view(to_xml(error->message))));
+        if (error->level >= XML_ERR_ERROR) {
+            reading_of(parser).note(fmt::format("line {}: {}", error->line, trim(view(to_xml(error->message)))));
         }
     };
     handler.internalSubset = [](void* parser, auto... /*names*/) {
-        reject(parser, "it has a DOCTYPE, which is not allowed");
+        reading_of(parser).note("it has a DOCTYPE, which is not allowed");
+        xmlStopParser(&context_of(parser));
     };
-    handler.startElementNs = [](void* parser, auto... arguments) {
-        if (static_cast<xmlParserCtxt*>(parser)->nodeNr >= limits::nesting) {
-            reject(parser, fmt::format("it is nested deeper than the limit of {}", limits::nesting));
-        } else {
-            xmlSAX2StartElementNs(parser, arguments...);
-        }
-    };
+    handler.startElementNs = start_element;
 }
 
 } // namespace
@@ -173,20 +217,19 @@ XmlDocument::XmlDocument(std::string_view text, const std::string& source) : doc
     int skipped_lines = 0;
     if (trim(blank).empty()) {
         text.remove_prefix(blank.size());
-        skipped_lines = static_cast<int>(split(blank, '\n').size()) - 1;
+        skipped_lines = static_cast<int>(std::count(blank.begin(), blank.end(), '\n'));
     }
     has_declaration_ = text.starts_with("<?xml ");
 
-    std::string problem = text.empty() ? "it is empty" : "";
+    Reading reading{text, skipped_lines, text.empty() ? "it is empty" : ""};
     const std::unique_ptr<xmlParserCtxt, void (*)(xmlParserCtxt*)> parser(xmlNewParserCtxt(), xmlFreeParserCtxt);
-    parser->_private = &problem;
-    install_guards(*parser->sax, skipped_lines);
+    parser->_private = &reading;
+    install_guards(*parser->sax);
     // Editors convert a file and leave its declared encoding, so valid UTF-8 is taken for what it is.
     const int options = XML_PARSE_NONET | XML_PARSE_BIG_LINES | (is_utf8(text) ? XML_PARSE_IGNORE_ENC : 0);
-    document_.reset(
-        xmlCtxtReadMemory(parser.get(), text.data(), static_cast<int>(text.size()), nullptr, nullptr, options));
-    if (!document_ || !problem.empty()) {
-        throw Error(codes::bad_xml, source + " is not valid XML", problem,
+    document_.reset(xmlCtxtReadIO(parser.get(), feed, nullptr, parser.get(), nullptr, nullptr, options));
+    if (!document_ || !reading.problem.empty()) {
+        throw Error(codes::bad_xml, source + " is not valid XML", reading.problem,
                     "correct the file; 'virsh dumpxml --inactive DOMAIN' prints a definition");
     }
 }

@@ -108,6 +108,10 @@ REFUSED = {
     "config-depth": ("config", lambda: filled(JSON_LIMIT, "", '{"a":', ""), "limit of 100"),
     "dtd": ("xml", lambda: "<!DOCTYPE domain SYSTEM 'absent.dtd'><domain/>", "DOCTYPE"),
     "entity": ("xml", lambda: "<!DOCTYPE domain [<!ENTITY a 'a'><!ENTITY b '&a;&a;'>]><domain>&b;</domain>", "DOCTYPE"),
+    "attributes": ("xml", lambda: filled(XML_LIMIT, "<domain", " a#=''", "/>"), "limit of 256"),
+    "namespaces": ("xml", lambda: filled(XML_LIMIT, "<domain", " xmlns:a#='urn:a'", "/>"), "limit of 256"),
+    "names": ("xml", lambda: filled(XML_LIMIT, "<domain>", "<a#/>", "</domain>"), "limit of 50000"),
+    "errors": ("xml", lambda: filled(XML_LIMIT, "<domain><!--", "a--", "--></domain>"), "hyphen"),
     "undeclared-entities": ("xml", lambda: filled(XML_LIMIT, "<domain>", "&a;", "</domain>"), "'a' not defined"),
 }
 
@@ -122,6 +126,7 @@ ACCEPTED = {
     "elements": ("xml", XML_LIMIT, "<domain><devices>", "<a/>", "</devices></domain>"),
     "hostdevs": ("xml", XML_LIMIT, "<domain><devices>",
                  "<hostdev type='pci'><source><address domain='0x#'/></source></hostdev>", "</devices></domain>"),
+    "attributes": ("xml", XML_LIMIT, "<domain>", "<a" + "".join(f" a{n}=''" for n in range(256)) + "/>", "</domain>"),
     "references": ("xml", XML_LIMIT, "<domain>", "a&amp;", "</domain>"),
     "xml-depth": ("xml", XML_LIMIT, "<domain>", "<a>" * 99 + "</a>" * 99, "</domain>"),
     "marks": ("config", JSON_LIMIT, "", "\ufeff", "{}"),
