@@ -1,161 +1,82 @@
 #include "gpuvm/apply/change.hpp"
 
-#include "gpuvm/apply/driver_moves.hpp"
-#include "gpuvm/apply/execute.hpp"
-#include "gpuvm/apply/lock.hpp"
+#include "gpuvm/apply/transaction.hpp"
+#include "gpuvm/base/log.hpp"
 #include "gpuvm/base/ranges.hpp"
-#include "gpuvm/host/read.hpp"
-#include "gpuvm/plan/checks.hpp"
-
-#include <unistd.h>
-
-#include <algorithm>
-#include <future>
+#include "gpuvm/base/watchdog.hpp"
+#include "gpuvm/plan/guard.hpp"
 
 namespace gpuvm {
 namespace {
 
-/// Picks the functions whose usage a plan needs.
-using Concerned = std::function<std::vector<PciAddress>(const Host&)>;
-
-Concerned functions_of(const Selectors& selectors) {
-    return [&](const Host& host) { return select(host, selectors).functions(); };
-}
-
-/// One changing command, under the lock.
-class Change {
-public:
-    Change(const ChangeOptions& options, const std::optional<std::string>& domain_name, const Concerned& concerned = {})
-        : options_(options), report_{.dry_run = options.dry_run || options.sources.host_file.has_value()} {
-        const Sources& sources = options_.sources;
-        virt::require_local(sources.uri);
-        if (!report_.dry_run) {
-            lock_.emplace();
-        }
-        // The pass over the processes takes as long as everything else together, so it runs beside it, on a copy.
-        world_.host = observe_devices(sources);
-        const std::vector<PciAddress> functions = concerned ? concerned(world_.host) : std::vector<PciAddress>();
-        auto inspected = std::async(std::launch::async, [&, host = world_.host]() mutable {
-            observe_usage(sources, host, functions, usage_);
-            return host;
-        });
-        if (sources.use_libvirt || domain_name) {
-            connection_.emplace(sources.uri, virt::Access::read_write);
-            if (domain_name) {
-                domain_.emplace(connection_->find(*domain_name));
-                domain_state_ = observe_domain(*domain_);
-                report_.domain = domain_state_.name;
-            }
-            world_.claims = observe_claims(*connection_);
-        }
-        world_.bindings = observe_bindings(sources);
-        world_.is_root = geteuid() == 0 || sources.host_file;
-        name_models(world_.host);
-        const Host used = inspected.get();
-        for (const PciAddress address : functions) {
-            world_.host.devices.at(address).usage = used.at(address).usage;
-        }
-    }
-
-    [[nodiscard]] const World& world() const { return world_; }
-    [[nodiscard]] const DomainState& domain() const { return domain_state_; }
-    void inspect(const std::vector<PciAddress>& functions) {
-        observe_usage(options_.sources, world_.host, functions, usage_);
-    }
-
-    /// `handled` are the functions that the plan has dealt with.
-    ChangeReport finish(Plan plan, const std::vector<PciAddress>& handled) {
-        apply_force(plan.findings, options_.forced);
-        refuse_on_errors(plan.findings);
-        carry_out(plan);
-        report_.gpus = plan.gpus;
-        report_.pending_restart = plan.pending_restart;
-        append(report_.findings, plan.findings);
-        give_back_pending(handled);
-        report_.host = std::move(world_.host);
-        return std::move(report_);
-    }
-
-private:
-    void carry_out(const Plan& plan) {
-        if (!report_.dry_run && connection_ && options_.sources.state_dir) {
-            append(report_.findings,
-                   execute(plan, world_,
-                           {*connection_, usage_, domain_ ? &*domain_ : nullptr, *options_.sources.state_dir}));
-            for (const Step& step : plan.steps) {
-                if (step.device) {
-                    world_.host.devices.at(*step.device).driver = current_driver(*step.device);
-                }
-            }
-        }
-        report_.changed = report_.changed || !plan.steps.empty() || plan.bindings != world_.bindings;
-        report_.steps.insert(report_.steps.end(), plan.steps.begin(), plan.steps.end());
-        world_.bindings = plan.bindings;
-    }
-
-    /// A change of its own, so that trouble with some other card cannot undo what the user asked for.
-    void give_back_pending(const std::vector<PciAddress>& handled) {
-        std::vector<PciAddress> pending = functions_to_recover(world_.bindings, false);
-        std::erase_if(pending, [&](PciAddress one) { return has(handled, one); });
-        if (pending.empty()) {
-            return;
-        }
+/// Repeats a command for as long as --wait allows, if all that stops it is something busy. It holds no lock meanwhile.
+ChangeReport when_free(const ChangeOptions& options, const std::function<ChangeReport()>& attempt) {
+    const auto end = Clock::now() + options.wait;
+    std::optional<Error> busy;
+    while (true) {
         try {
-            if (connection_ && !report_.dry_run) {
-                world_.claims = observe_claims(*connection_);
+            if (busy) {
+                pause_for(std::min<Duration>(std::chrono::seconds(1), std::chrono::ceil<Duration>(end - Clock::now())));
             }
-            inspect(pending);
-            carry_out(plan_recover(world_, pending));
+            return attempt();
         } catch (const Error& error) {
-            report_.findings.push_back(as_warning(error.finding()));
+            const Finding& finding = error.finding();
+            if (busy && finding.code == codes::timeout && error.exit() == Exit::unreachable) {
+                throw Error(*busy);
+            }
+            // A holder that came in the middle of the change counts too, once that is undone.
+            if (finding.code.exit != Exit::busy || finding.code == codes::lock_busy || Clock::now() >= end) {
+                throw;
+            }
+            if (!busy || busy->finding() != finding) {
+                log::progress("waiting: {}", error.what());
+            }
+            busy = error;
         }
     }
-
-    const ChangeOptions& options_;
-    ChangeReport report_;
-    std::optional<HostLock> lock_;
-    std::optional<virt::Connection> connection_;
-    std::optional<virt::Domain> domain_;
-    DomainState domain_state_;
-    UsageReader usage_;
-    World world_;
-};
+}
 
 } // namespace
 
 ChangeReport attach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors,
-                    AttachOptions attach_options) {
-    Change change(options, domain, functions_of(selectors));
-    const Selection selection = select(change.world().host, selectors);
-    if (attach_options.start) {
-        change.inspect(functions_taken_at_start(change.world().host, change.domain(), selection));
-    }
-    return change.finish(plan_attach(change.world(), change.domain(), selection, attach_options),
-                         selection.functions());
+                    const AttachOptions& attach_options) {
+    return when_free(options, [&] {
+        Transaction change(options, domain, &selectors);
+        const std::vector<PciAddress> functions = change.selection().functions();
+        if (attach_options.start) {
+            auto others = functions_taken_at_start(change.world().host, Definition(change.domain().stored_xml));
+            std::erase_if(others, [&](PciAddress address) { return has(functions, address); });
+            change.inspect(others);
+        }
+        return change.finish(plan_attach(change.world(), change.domain(), change.selection(), attach_options),
+                             functions);
+    });
 }
 
 ChangeReport detach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors) {
-    Change change(options, domain);
+    Transaction change(options, domain);
     const std::vector<PciAddress> functions = functions_to_detach(change.world().host, change.domain(), selectors);
     change.inspect(functions);
     return change.finish(plan_detach(change.world(), change.domain(), selectors), functions);
 }
 
-ChangeReport bind(const ChangeOptions& options, const Selectors& selectors) {
-    Change change(options, std::nullopt, functions_of(selectors));
-    const Selection selection = select(change.world().host, selectors);
-    return change.finish(plan_bind(change.world(), selection), selection.functions());
+ChangeReport bind(const ChangeOptions& options, const Selectors& selectors, BindTime time) {
+    return when_free(options, [&] {
+        Transaction change(options, std::nullopt, &selectors);
+        return change.finish(plan_bind(change.world(), change.selection(), time), change.selection().functions());
+    });
 }
 
 ChangeReport unbind(const ChangeOptions& options, const Selectors& selectors) {
-    Change change(options, std::nullopt, functions_of(selectors));
-    const Selection selection = select(change.world().host, selectors);
-    return change.finish(plan_unbind(change.world(), selection), selection.functions());
+    return when_free(options, [&] {
+        Transaction change(options, std::nullopt, &selectors);
+        return change.finish(plan_unbind(change.world(), change.selection()), change.selection().functions());
+    });
 }
 
 ChangeReport recover(const ChangeOptions& options, bool prune) {
-    Change change(options, std::nullopt);
-    const std::vector<PciAddress> functions = functions_to_recover(change.world().bindings, prune);
+    Transaction change(options, std::nullopt);
+    const std::vector<PciAddress> functions = functions_to_recover(change.world(), prune);
     change.inspect(functions);
     return change.finish(plan_recover(change.world(), functions), functions);
 }

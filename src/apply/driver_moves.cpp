@@ -1,6 +1,7 @@
 #include "gpuvm/apply/driver_moves.hpp"
 
 #include "gpuvm/base/sysfs.hpp"
+#include "gpuvm/host/modules.hpp"
 #include "gpuvm/host/persistence.hpp"
 #include "gpuvm/host/read.hpp"
 #include "gpuvm/plan/checks.hpp"
@@ -9,25 +10,32 @@
 #include <fmt/core.h>
 
 namespace gpuvm {
-namespace {
 
-/// An unbind waits for ever for a holder, and cannot be called off, so the last look is as late as it can be.
-void require_no_holders(UsageReader& usage, PciDevice& device) {
+void require_no_holders(UsageReader& usage, PciDevice device) {
     device.usage = {.holders = usage.holders(device)};
     refuse_on_errors(check_holders(device));
 }
 
-/// A bind that failed half-way leaves this set, and the next probe would then put the device on VFIO.
-void clear_override(PciAddress address) {
+void clear_stray_override(PciAddress address) {
     const Path path = device_folder(address) / "driver_override";
-    if (sysfs::is_vfio_driver(sysfs::text(path).value_or(""))) {
+    if (!sysfs::is_vfio_driver(current_driver(address).value_or("")) &&
+        sysfs::is_vfio_driver(sysfs::text(path).value_or(""))) {
         if (const Fd file = Fd::open(path, O_WRONLY); !file || !write_all(file.get(), "\n")) {
             throw errno_error("clear " + path.string());
         }
     }
 }
 
-} // namespace
+Findings restore_persistence(PciAddress gpu) {
+    try {
+        set_persistence(gpu, true);
+        return {};
+    } catch (const Error& error) {
+        Finding finding = as_warning(error.finding());
+        finding.code = codes::driver_not_back;
+        return {finding};
+    }
+}
 
 std::optional<std::string> current_driver(PciAddress address) {
     return sysfs::link_name(device_folder(address) / "driver");
@@ -53,22 +61,21 @@ void move_to_vfio_again(const virt::Connection& connection, UsageReader& usage, 
     if (device.on_vfio()) {
         return;
     }
-    Host host;
-    const PciDevice& now = host.devices[device.address] = device;
-    usage.read(host, {device.address});
-    Findings findings = check_idle(now);
+    usage.read(device);
+    Findings findings = check_idle(device);
     apply_force(findings, forceable_codes());
     refuse_on_errors(findings);
-    if (now.usage.persistence == Persistence::on) {
+    if (device.usage.persistence == Persistence::on) {
         set_persistence(device.address, false);
     }
     move_to_vfio(connection, usage, device);
 }
 
-std::optional<std::string> move_to_host(const virt::Connection& connection, UsageReader& usage, PciDevice device) {
+std::optional<std::string> move_to_host(const virt::Connection& connection, UsageReader& usage, PciDevice device,
+                                        const std::optional<std::string>& expected) {
     device.driver = current_driver(device.address);
     if (device.driver && !device.on_vfio()) {
-        clear_override(device.address);
+        clear_stray_override(device.address);
         return device.driver;
     }
     require_no_holders(usage, device);
@@ -79,6 +86,11 @@ std::optional<std::string> move_to_host(const virt::Connection& connection, Usag
             codes::release_failed, "could not give " + device.label() + " back to the host", "VFIO took it again",
             fmt::format("remove {} from vfio-pci's ids= on the kernel's command line or in /etc/modprobe.d, and reboot",
                         device.id.str()));
+    }
+    // NVIDIA's module refuses to load on a boot that leaves it no card.
+    if (!device.driver && expected) {
+        load_modules_for(device.address);
+        return current_driver(device.address);
     }
     return device.driver;
 }

@@ -37,12 +37,45 @@ Fd open_lock() {
     return file;
 }
 
+// The mark is a record lock on the same file: it needs no right to write, and it ends with the process.
+struct flock record_lock(short type) {
+    struct flock lock {};
+    lock.l_type = type;
+    return lock;
+}
+
+std::optional<Finding> stuck_holder(const Fd& file) {
+    struct flock mark = record_lock(F_WRLCK);
+    if (fcntl(file.get(), F_GETLK, &mark) != 0 || mark.l_type == F_UNLCK) {
+        return std::nullopt;
+    }
+    return Finding{codes::unbind_stuck, "an earlier command is stuck in a call to libvirt",
+                   fmt::format("gpuvm (pid {}) is waiting for the reply, and will then undo its change", mark.l_pid),
+                   "end the processes that dmesg says a driver is waiting for, or reboot; then run 'gpuvm recover'"};
+}
+
 } // namespace
+
+LockState look_at_lock() {
+    const Fd file = Fd::open(lock_path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+    if (!file || flock(file.get(), LOCK_SH | LOCK_NB) == 0) {
+        return {};
+    }
+    return {true, stuck_holder(file)};
+}
+
+void HostLock::mark_stuck(bool stuck) const {
+    const struct flock mark = record_lock(stuck ? F_RDLCK : F_UNLCK);
+    fcntl(file_.get(), F_SETLK, &mark);
+}
 
 HostLock::HostLock() : file_(open_lock()) {
     for (bool first = true; flock(file_.get(), LOCK_EX | LOCK_NB) != 0; first = false) {
         if (errno != EWOULDBLOCK) {
             throw errno_error(fmt::format("lock {}", lock_path));
+        }
+        if (const auto stuck = stuck_holder(file_)) {
+            throw Error(*stuck, Exit::not_rolled_back);
         }
         if (first) {
             log::progress("waiting for another gpuvm command to finish");

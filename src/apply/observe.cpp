@@ -1,9 +1,13 @@
 #include "gpuvm/apply/observe.hpp"
 
+#include "gpuvm/apply/boot_rules.hpp"
+#include "gpuvm/apply/hook.hpp"
 #include "gpuvm/apply/state.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
+#include "gpuvm/host/condition.hpp"
 #include "gpuvm/host/dump.hpp"
+#include "gpuvm/host/platform.hpp"
 #include "gpuvm/host/read.hpp"
 
 #include <unistd.h>
@@ -14,12 +18,30 @@
 namespace gpuvm {
 namespace {
 
-void add_claims(Claims& claims, const virt::Domain& domain, const std::string& xml, bool live) {
-    if (contains(xml, "hostdev") || contains(xml, "nvme")) { // Most domains have neither, and need no parsing.
-        for (const Hostdev& hostdev : Definition(xml).hostdevs()) {
-            claims.emplace(hostdev.source, Claim{domain.name(), domain.uuid(), live});
-        }
+/// One domain's damaged or newer record must not stop work on the others.
+Ownership ownership_if_readable(const Definition& definition) {
+    try {
+        return read_ownership(definition);
+    } catch (const Error&) {
+        return {};
     }
+}
+
+void add_claims(Claims& claims, const virt::Domain& domain, const std::string& xml, bool live) {
+    if (!contains(xml, "hostdev") && !contains(xml, "nvme")) { // Most domains have neither, and need no parsing.
+        return;
+    }
+    const Definition definition(xml);
+    const auto records = ownership_if_readable(definition).devices;
+    for (const Hostdev& hostdev : definition.hostdevs()) {
+        const auto record = records.find(hostdev.source);
+        claims.emplace(hostdev.source, Claim{domain.name(), domain.uuid(), live, hostdev.managed,
+                                             record != records.end() ? std::optional(record->second) : std::nullopt});
+    }
+}
+
+Bindings observe_bindings(const Sources& sources) {
+    return sources.state_dir ? load_bindings(*sources.state_dir) : Bindings();
 }
 
 } // namespace
@@ -30,8 +52,20 @@ Host observe_devices(const Sources& sources) {
 
 Host observe_host(const Sources& sources) {
     Host host = observe_devices(sources);
-    name_models(host);
+    observe_models(sources, host);
     return host;
+}
+
+void observe_models(const Sources& sources, Host& host) {
+    if (!sources.host_file) {
+        name_models(host);
+    }
+}
+
+void observe_platform(const Sources& sources, Host& host) {
+    if (!sources.host_file) {
+        host.platform = read_platform(host);
+    }
 }
 
 void observe_usage(const Sources& sources, Host& host, std::vector<PciAddress> addresses, UsageReader& reader) {
@@ -41,8 +75,22 @@ void observe_usage(const Sources& sources, Host& host, std::vector<PciAddress> a
     }
 }
 
-Bindings observe_bindings(const Sources& sources) {
-    return sources.state_dir ? load_bindings(*sources.state_dir) : Bindings();
+void observe_condition(const Sources& sources, Host& host, const std::vector<PciAddress>& addresses) {
+    for (const PciAddress address : addresses) {
+        if (const auto found = host.devices.find(address); !sources.host_file && found != host.devices.end()) {
+            found->second.condition = read_condition(found->second);
+        }
+    }
+}
+
+void observe_records(const Sources& sources, World& world) {
+    world.is_root = geteuid() == 0 || sources.host_file;
+    world.is_session = split(sources.uri, '?').front().ends_with("/session");
+    if (!sources.host_file) {
+        world.boot_rules = read_boot_rules();
+        world.hook_installed = is_hook_installed();
+    }
+    world.bindings = observe_bindings(sources);
 }
 
 Claims observe_claims(const virt::Connection& connection) {
@@ -62,10 +110,11 @@ Claims observe_claims(const virt::Connection& connection) {
     return claims;
 }
 
-DomainState observe_domain(const virt::Domain& domain) {
+DomainState observe_domain(const virt::Domain& domain, virt::Access access) {
     return {.name = domain.name(),
             .uuid = domain.uuid(),
-            .stored_xml = domain.stored_xml(),
+            .stored_xml =
+                access == virt::Access::read_write ? domain.stored_xml() : domain.stored_xml_without_secrets(),
             .live_xml = domain.was_running() ? std::optional(domain.live_xml()) : std::nullopt,
             .persistent = domain.is_persistent(),
             .managed_save = domain.has_managed_save()};

@@ -1,12 +1,10 @@
 #include "gpuvm/apply/state.hpp"
 
+#include "gpuvm/base/atomic_file.hpp"
 #include "gpuvm/base/json.hpp"
 #include "gpuvm/base/stored_file.hpp"
 
 namespace gpuvm {
-
-constexpr int state_version = 1;
-constexpr const char* state_file = "state.json";
 
 void to_json(Json& json, const Binding& binding) {
     json = binding.device;
@@ -21,32 +19,127 @@ void from_json(const Json& json, Binding& binding) {
                field<bool>(json, "persistence"), field<bool>(json, "pinned"), field<bool>(json, "release_pending")};
 }
 
-Bindings load_bindings(const Path& state_dir) {
-    const Path path = state_dir / state_file;
-    const auto text = read_stored_file(path);
-    if (!text) {
-        return {};
+void to_json(Json& json, const Step& step) {
+    json = {{"action", name_of(step.action)}, {"device", or_null(step.device)}, {"description", step.description}};
+}
+
+void from_json(const Json& json, Step& step) {
+    const auto action = action_named(field<std::string>(json, "action"));
+    if (!action) {
+        throw JsonError("\"action\" is none that gpuvm knows");
     }
-    try {
-        const Json json = parse_json_object(*text);
-        require_known_version(path, field<int>(json, "version"), state_version);
-        Bindings bindings;
-        for (const Binding& binding : field<std::vector<Binding>>(json, "bindings")) {
-            bindings[binding.device.address] = binding;
-        }
-        return bindings;
-    } catch (const JsonError& error) {
-        throw Error(codes::state_damaged, path.string() + " is damaged", error.what(),
-                    "restore it from a backup, or move it away; 'gpuvm unbind' then gives cards back");
+    step = {*action, optional_field<PciAddress>(json, "device"), field<std::string>(json, "description")};
+}
+
+void to_json(Json& json, const Journal::Target& target) {
+    const auto& guard = target.edit.guard;
+    json = {{"connection", target.connection},
+            {"uuid", target.uuid},
+            {"add", Json::array()},
+            {"remove", target.edit.remove},
+            {"guard", guard ? Json(guard->forced) : Json()}};
+    for (const Assignment& assignment : target.edit.add) {
+        json["add"].push_back({{"functions", assignment.functions}, {"companion", assignment.role == Role::companion}});
     }
 }
 
-void store_bindings(const Path& state_dir, const Bindings& bindings) {
+void from_json(const Json& json, Journal::Target& target) {
+    const auto removed = field<std::vector<PciAddress>>(json, "remove");
+    target = {field<std::string>(json, "connection"),
+              field<std::string>(json, "uuid"),
+              {.remove = {removed.begin(), removed.end()}}};
+    for (const Json& entry : field<std::vector<Json>>(json, "add")) {
+        target.edit.add.push_back({field<std::vector<PciIdentity>>(entry, "functions"),
+                                   field<bool>(entry, "companion") ? Role::companion : Role::card});
+    }
+    if (const auto forced = optional_field<std::vector<std::string>>(json, "guard")) {
+        target.edit.guard = Guard{*forced};
+    }
+}
+
+namespace {
+
+struct Format {
+    const char* file;
+    int version;
+    /// What follows from moving a damaged file away.
+    const char* without_it;
+};
+
+constexpr Format state_format{"state.json", 1, "'gpuvm unbind' then gives cards back"};
+constexpr Format journal_format{"journal.json", 1, "'gpuvm doctor' then shows what the interrupted command left"};
+
+template <typename Reader>
+auto load(const Path& state_dir, const Format& format, Reader read) -> std::optional<decltype(read(Json()))> {
+    const Path path = state_dir / format.file;
+    const auto text = read_stored_file(path);
+    if (!text) {
+        return std::nullopt;
+    }
+    try {
+        const Json json = parse_json_object(*text);
+        require_known_version(path, field<int>(json, "version"), format.version);
+        return read(json);
+    } catch (const JsonError& error) {
+        throw Error(codes::state_damaged, path.string() + " is damaged", error.what(),
+                    std::string("restore it from a backup, or move it away; ") + format.without_it);
+    }
+}
+
+void store(const Path& state_dir, const Format& format, Json json) {
+    json["version"] = format.version;
+    write_stored_file(state_dir / format.file, dump_json(json) + "\n");
+}
+
+Json bindings_json(const Bindings& bindings) {
     Json list = Json::array();
     for (const auto& [address, binding] : bindings) {
         list.push_back(binding);
     }
-    write_stored_file(state_dir / state_file, dump_json({{"version", state_version}, {"bindings", list}}) + "\n");
+    return list;
+}
+
+Bindings bindings_field(const Json& json, const char* key) {
+    Bindings bindings;
+    for (const Binding& binding : field<std::vector<Binding>>(json, key)) {
+        bindings[binding.device.address] = binding;
+    }
+    return bindings;
+}
+
+} // namespace
+
+Bindings load_bindings(const Path& state_dir) {
+    return load(state_dir, state_format, [](const Json& json) { return bindings_field(json, "bindings"); })
+        .value_or(Bindings());
+}
+
+void store_bindings(const Path& state_dir, const Bindings& bindings) {
+    store(state_dir, state_format, {{"bindings", bindings_json(bindings)}});
+}
+
+std::optional<Journal> load_journal(const Path& state_dir) {
+    return load(state_dir, journal_format, [](const Json& json) {
+        return Journal{optional_field<Journal::Target>(json, "target"), field<std::vector<Step>>(json, "steps"),
+                       bindings_field(json, "before"), bindings_field(json, "after")};
+    });
+}
+
+void store_journal(const Path& state_dir, const Journal& journal) {
+    store(state_dir, journal_format,
+          {{"target", or_null(journal.target)},
+           {"steps", journal.steps},
+           {"before", bindings_json(journal.before)},
+           {"after", bindings_json(journal.after)}});
+}
+
+void remove_journal(const Path& state_dir) {
+    remove_file(state_dir / journal_format.file);
+}
+
+void remove_state_drafts(const Path& state_dir) {
+    remove_drafts(state_dir, state_format.file);
+    remove_drafts(state_dir, journal_format.file);
 }
 
 } // namespace gpuvm

@@ -1,5 +1,6 @@
 #include "gpuvm/base/stored_file.hpp"
 
+#include "gpuvm/base/atomic_file.hpp"
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/base/limits.hpp"
 #include "gpuvm/base/text.hpp"
@@ -59,21 +60,7 @@ std::optional<std::string> read_stored_file(const Path& path) {
 
 void write_stored_file(const Path& path, std::string_view contents) {
     make_state_folder(path.parent_path());
-    std::string temporary = path.string() + ".XXXXXX";
-    const Fd file(mkostemp(temporary.data(), O_CLOEXEC));
-    if (!file || fchmod(file.get(), 0664) != 0 || !write_all(file.get(), contents) || fsync(file.get()) != 0 ||
-        rename(temporary.c_str(), path.c_str()) != 0) {
-        const int cause = errno;
-        if (file) {
-            unlink(temporary.c_str());
-        }
-        errno = cause;
-        throw errno_error("write " + path.string());
-    }
-    const Fd folder = Fd::open(path.parent_path(), O_RDONLY | O_DIRECTORY);
-    if (!folder || fsync(folder.get()) != 0) {
-        throw errno_error("write " + path.string());
-    }
+    replace_file(path, contents, 0664);
 }
 
 void require_known_version(const std::string& what, int version, int supported) {

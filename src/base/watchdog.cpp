@@ -15,31 +15,22 @@ namespace gpuvm {
 namespace {
 
 using namespace std::chrono_literals;
+using Moment = Clock::time_point;
+
+constexpr Duration grace = 3s;
+// A step may reset a card, or wait for its driver to start.
+constexpr Duration grace_per_step = 15s;
+constexpr Duration step_limit = 2min;
+constexpr Moment never = Moment::max() - 1h;
 
 enum class Stop { none, signal, timeout };
 
 std::atomic<Stop> requested{Stop::none};
 
-/// The step of a change that is under way, if any.
-class CurrentStep {
-public:
-    void set(std::optional<std::string> description) {
-        const std::lock_guard lock(mutex_);
-        description_ = std::move(description);
-    }
-    std::optional<std::string> get() {
-        const std::lock_guard lock(mutex_);
-        return description_;
-    }
-
-private:
-    std::mutex mutex_;
-    std::optional<std::string> description_;
-} current_step;
-
-constexpr Duration grace = 3s;
-// A step may reset a card, or wait for its driver to start.
-constexpr Duration grace_per_step = 60s;
+void request(Stop reason) {
+    Stop none = Stop::none;
+    requested.compare_exchange_strong(none, reason);
+}
 
 Error stop_error() {
     if (requested == Stop::timeout) {
@@ -48,20 +39,53 @@ Error stop_error() {
     return {codes::interrupted, "the command was interrupted by a signal", "", "run it again"};
 }
 
-/// The index of the first readable descriptor, or nothing once `limit` has passed.
-std::optional<std::size_t> wait_readable(std::array<int, 2> fds, std::optional<Duration> limit) {
-    const auto end = Clock::now() + limit.value_or(0s);
-    do {
-        std::array<pollfd, 2> polled{{{fds[0], POLLIN, 0}, {fds[1], POLLIN, 0}}};
-        const Duration left = limit ? std::chrono::ceil<Duration>(end - Clock::now()) : 1h;
-        if (poll(polled.data(), polled.size(), static_cast<int>(std::clamp<Duration>(left, 0s, 1h).count())) > 0) {
-            return polled[0].revents != 0 ? 0 : 1;
+/// What the main thread is doing, as the watchdog sees it.
+struct Activity {
+    std::mutex mutex;
+    /// Empty outside a change.
+    std::optional<std::string> step;
+    Patience patience = Patience::until_stopped;
+    Moment since = {};
+    bool stuck = false;
+    std::function<void(bool)> mark_stuck;
+
+    void begin(std::optional<std::string> next, Patience next_patience) {
+        const std::lock_guard lock(mutex);
+        if (std::exchange(stuck, false)) {
+            mark_stuck(false);
         }
-    } while (!limit || Clock::now() < end);
-    return std::nullopt;
+        step = std::move(next);
+        patience = next_patience;
+        since = Clock::now();
+    }
+} activity;
+
+void look_at_activity(const Watchdog::Options& options, Moment stopped, bool awaited) {
+    const std::lock_guard lock(activity.mutex);
+    const Moment now = Clock::now();
+    const Moment counted_from = std::max(stopped, activity.since);
+    if (!activity.step) {
+        if (now > counted_from + grace) {
+            options.give_up(stop_error());
+        }
+        return;
+    }
+    const bool overdue = activity.patience == Patience::limited && now > activity.since + step_limit;
+    if (!activity.stuck && (overdue || (awaited && now > counted_from + grace_per_step))) {
+        request(Stop::timeout);
+        activity.stuck = true;
+        activity.mark_stuck(true);
+        options.report_stuck(
+            {codes::unbind_stuck, fmt::format("the step '{}' has not ended", *activity.step),
+             "a driver may be waiting for a process that opened the card just now; gpuvm stays in the background, and "
+             "undoes the change if the step ends",
+             "wait, or end the processes that dmesg names, or reboot; then run 'gpuvm recover'"});
+    }
 }
 
-Fd take_signals() {
+} // namespace
+
+Fd take_stop_signals() {
     sigset_t set;
     sigemptyset(&set);
     for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
@@ -75,50 +99,56 @@ Fd take_signals() {
     return Fd(signalfd(-1, &set, SFD_CLOEXEC));
 }
 
-} // namespace
-
-Watchdog::Watchdog(std::optional<Duration> timeout, std::function<void(const Error&)> give_up)
-    : give_up_(std::move(give_up)), signals_(take_signals()), thread_([this, timeout] { watch(timeout); }) {}
+Watchdog::Watchdog(Options options)
+    : options_(std::move(options)), signals_(take_stop_signals()), thread_([this] { watch(); }) {}
 
 Watchdog::~Watchdog() {
     finished_.write.close();
     thread_.join();
 }
 
-void Watchdog::watch(std::optional<Duration> timeout) const {
-    const auto woken = wait_readable({finished_.read.get(), signals_.get()}, timeout);
-    if (woken == 0) {
-        return;
-    }
-    requested = woken ? Stop::signal : Stop::timeout;
-    const auto finishes_within = [&](Duration limit) {
-        return wait_readable({finished_.read.get(), -1}, limit).has_value();
-    };
-    for (auto step = current_step.get(); !finishes_within(step ? grace_per_step : grace);) {
-        if (const auto now = current_step.get(); now != step) {
-            step = now;
-        } else if (step) {
-            give_up_(
-                {codes::unbind_stuck, fmt::format("the step '{}' has not ended", *step),
-                 "libvirt may yet finish it, unless a driver is waiting for a process that opened the card just now",
-                 "wait, or end the processes that dmesg names, or reboot; then run 'gpuvm recover'"});
-        } else {
-            give_up_(stop_error());
+void Watchdog::watch() const {
+    std::array<pollfd, 3> polled{
+        {{finished_.read.get(), POLLIN, 0}, {signals_.get(), POLLIN, 0}, {options_.parent, POLLIN, 0}}};
+    auto& [finished, signal, parent] = polled;
+    const Moment deadline = options_.timeout ? Clock::now() + *options_.timeout : never;
+    Moment stopped = never;
+    bool awaited = true;
+    while (true) {
+        const Duration left = stopped == never ? std::chrono::ceil<Duration>(deadline - Clock::now()) : 100ms;
+        poll(polled.data(), polled.size(), static_cast<int>(std::clamp<Duration>(left, 0s, 1s).count()));
+        if (finished.revents != 0) {
+            return;
         }
+        awaited = awaited && parent.revents == 0;
+        for (pollfd* source : {&signal, &parent}) {
+            if (source->revents != 0) {
+                request(Stop::signal);
+                source->fd = -1;
+            }
+        }
+        if (Clock::now() >= deadline) {
+            request(Stop::timeout);
+        }
+        if (requested != Stop::none) {
+            stopped = std::min(stopped, Clock::now());
+        }
+        look_at_activity(options_, stopped, awaited);
     }
 }
 
-ChangeInProgress::ChangeInProgress() {
-    current_step.set("store gpuvm's record");
+ChangeInProgress::ChangeInProgress(std::function<void(bool)> mark_stuck) {
+    activity.mark_stuck = std::move(mark_stuck);
+    activity.begin("write the journal", Patience::until_stopped);
 }
 
 ChangeInProgress::~ChangeInProgress() {
-    current_step.set(std::nullopt);
+    activity.begin(std::nullopt, Patience::until_stopped);
 }
 
-void ChangeInProgress::begin_step(const std::string& description) {
+void ChangeInProgress::begin_step(const std::string& description, Patience patience) {
     log::progress("{}", description);
-    current_step.set(description);
+    activity.begin(description, patience);
 }
 
 void check_stop() {

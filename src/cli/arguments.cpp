@@ -68,8 +68,14 @@ Option ChangeArguments::force_option() {
     return {"--force", &forced_, "CODE", "go ahead despite this finding: " + forceable_names()};
 }
 
+Option ChangeArguments::wait_option() {
+    return {"--wait", &wait_, "DURATION", "wait this long for a card that is held or taken, such as 90s or 2h"};
+}
+
 ChangeOptions ChangeArguments::options(const Context& context) const {
-    ChangeOptions options{context.sources, dry_run_};
+    ChangeOptions options{.sources = context.sources,
+                          .dry_run = dry_run_,
+                          .wait = duration_argument(wait_, "--wait").value_or(Duration())};
     std::transform(forced_.begin(), forced_.end(), std::back_inserter(options.forced), forceable);
     return options;
 }

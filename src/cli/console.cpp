@@ -20,21 +20,30 @@ void tell(const Finding& finding) {
 
 } // namespace
 
+// No destructors of statics: a libvirt call that has hung, or its event loop, may still be running.
 void Console::finish(const Result& result) const {
-    const auto* verdict = std::get_if<Verdict>(&result);
-    conclude(json_ ? to_json_text(result) : to_text(result, wants_colour(STDOUT_FILENO)), findings_of(result),
-             verdict != nullptr && !verdict->passed() ? Exit::fault : Exit::ok,
-             !std::holds_alternative<ChangeReport>(result));
+    _exit(static_cast<int>(
+        conclude(json_ ? to_json_text(result) : to_text(result, wants_colour(STDOUT_FILENO)),
+                 std::holds_alternative<Checkup>(result) ? std::vector<Finding>() : findings_of(result),
+                 exit_of(result), !std::holds_alternative<ChangeReport>(result))));
 }
 
 void Console::finish(const Error& error) const {
-    conclude(json_ ? to_json_text(error) : "", findings_of(error), error.exit(), false);
+    _exit(static_cast<int>(conclude(json_ ? to_json_text(error) : "", findings_of(error), error.exit(), false)));
 }
 
-void Console::conclude(const std::string& output, const std::vector<Finding>& findings, Exit exit,
+void Console::report(const Error& error) const {
+    (void)conclude(json_ ? to_json_text(error) : "", findings_of(error), error.exit(), false);
+}
+
+Exit Console::conclude(const std::string& output, const std::vector<Finding>& findings, Exit exit,
                        bool output_is_the_point) const {
-    static std::mutex last_word;
-    last_word.lock();
+    static std::mutex speaking;
+    static std::optional<Exit> last_word;
+    const std::lock_guard lock(speaking);
+    if (last_word) {
+        return *last_word;
+    }
     // A reader that has seen enough, such as head, is no failure. A full disk under `render > file` is.
     if (!write_all(STDOUT_FILENO, output) && errno != EPIPE) {
         const Error error = errno_error("write to standard output");
@@ -46,8 +55,8 @@ void Console::conclude(const std::string& output, const std::vector<Finding>& fi
             tell(finding);
         }
     }
-    // No destructors of statics: a libvirt call that has hung, or its event loop, may still be running.
-    _exit(static_cast<int>(exit));
+    last_word = exit;
+    return exit;
 }
 
 } // namespace gpuvm::cli

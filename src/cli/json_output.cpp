@@ -73,23 +73,38 @@ Json body(const Host& host) {
     return dump_host(host);
 }
 
-Json body(const ChangeReport& report) {
-    Json gpus = Json::array();
-    for (const PciAddress address : report.gpus) {
-        const auto card = report.host.card_with(address); // A detached card may have left the host.
-        gpus.push_back(card ? card_json(report.host, *card) : Json{{"address", address}});
+Json cards_json(const Host& host, const std::vector<PciAddress>& gpus) {
+    Json list = Json::array();
+    for (const PciAddress address : gpus) {
+        const auto card = host.card_with(address); // A detached card may have left the host.
+        list.push_back(card ? card_json(host, *card) : Json{{"address", address}});
     }
+    return list;
+}
+
+Json body(const Checkup& checkup) {
+    return {{"passed", checkup.passed()},
+            {"domain", or_null(checkup.domain)},
+            {"gpus", cards_json(checkup.host, checkup.gpus)}};
+}
+
+Json body(const ChangeReport& report) {
     Json steps = Json::array();
+    Json file_steps = Json::array();
     for (const Step& step : report.steps) {
-        steps.push_back(
-            {{"action", name_of(step.action)}, {"device", or_null(step.device)}, {"description", step.description}});
+        (is_on_file(step.action) ? file_steps : steps)
+            .push_back({{"action", name_of(step.action)},
+                        {"device", or_null(step.device)},
+                        {"description", step.description}});
     }
     return {{"changed", report.changed},
             {"dry_run", report.dry_run},
             {"pending_restart", report.pending_restart},
+            {"pending_reboot", report.pending_reboot},
             {"domain", or_null(report.domain)},
-            {"gpus", gpus},
-            {"steps", steps}};
+            {"gpus", cards_json(report.host, report.gpus)},
+            {"steps", steps},
+            {"file_steps", file_steps}};
 }
 
 Json body(const Rendered& rendered) {

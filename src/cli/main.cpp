@@ -1,3 +1,4 @@
+#include "gpuvm/base/deputy.hpp"
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/watchdog.hpp"
@@ -14,8 +15,9 @@ namespace {
 
 std::vector<CommandPtr> all_commands() {
     std::vector<CommandPtr> commands;
-    for (auto* make : {list_command, show_command, attach_command, detach_command, verify_command, bind_command,
-                       unbind_command, render_command, recover_command, dump_host_command}) {
+    for (auto* make :
+         {list_command, show_command, doctor_command, attach_command, detach_command, verify_command, bind_command,
+          unbind_command, render_command, recover_command, dump_host_command, guard_command}) {
         commands.push_back(make());
     }
     return commands;
@@ -39,6 +41,7 @@ log::Level log_level(const GlobalArguments& globals) {
 
 int run(const std::vector<std::string>& arguments) {
     GlobalArguments globals;
+    std::optional<Deputy> deputy;
     try {
         const std::vector<CommandPtr> commands = all_commands();
         const Request request = parse_command_line(arguments, globals, commands);
@@ -47,9 +50,20 @@ int run(const std::vector<std::string>& arguments) {
         }
         log::set_level(log_level(globals));
         const Console console(globals.json, globals.quiet);
-        const Watchdog watchdog(duration_argument(globals.timeout, "--timeout"),
-                                [&](const Error& error) { console.finish(error); });
-        console.finish(std::get<const Command*>(request)->run(globals.context()));
+        const Command* command = std::get<const Command*>(request);
+        const auto timeout = duration_argument(globals.timeout, "--timeout");
+        if (dynamic_cast<const ChangingCommand*>(command) != nullptr) {
+            deputy.emplace();
+        }
+        const Watchdog watchdog({.timeout = timeout,
+                                 .parent = deputy ? deputy->parent() : -1,
+                                 .give_up = [&](const Error& error) { console.finish(error); },
+                                 .report_stuck =
+                                     [&](const Error& error) {
+                                         console.report(error);
+                                         deputy.value().dismiss_parent(error.exit());
+                                     }});
+        console.finish(command->run(globals.context()));
     } catch (const std::exception& exception) {
         // The parser may have stopped before it got to --json.
         Console(globals.json || has(arguments, "--json"), globals.quiet).finish(to_error(exception));

@@ -4,10 +4,18 @@
 
 namespace gpuvm::cli {
 
+Exit exit_of(const Result& result) {
+    const auto* verdict = std::get_if<Verdict>(&result);
+    const auto* checkup = std::get_if<Checkup>(&result);
+    return (verdict != nullptr && !verdict->passed()) || (checkup != nullptr && !checkup->passed()) ? Exit::fault
+                                                                                                    : Exit::ok;
+}
+
 std::vector<Finding> findings_of(const Result& result) {
     return std::visit(Overloaded{[](const Listing& listing) { return listing.inventory.findings; },
                                  [](const CardDetails& details) { return details.inventory.findings; },
                                  [](const Host& /*dump*/) { return std::vector<Finding>(); },
+                                 [](const Checkup& checkup) { return checkup.findings; },
                                  [](const ChangeReport& report) { return report.findings; },
                                  [](const Rendered& rendered) { return rendered.findings; },
                                  [](const Verdict& verdict) { return verdict.findings(); }},

@@ -23,7 +23,22 @@ std::string change_text(const ChangeReport& report) {
         text += fmt::format("domain '{}' keeps its present cards until it is shut down\n",
                             printable(report.domain.value_or("")));
     }
-    return text;
+    return text + (report.pending_reboot ? "the host keeps the cards until it reboots\n" : "");
+}
+
+std::string counted(std::size_t count, const char* noun) {
+    return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string checkup_text(const Checkup& checkup, bool colour) {
+    std::string text;
+    std::size_t errors = 0;
+    for (const Finding& finding : checkup.findings) {
+        text += to_text(finding, colour);
+        errors += finding.severity == Severity::error ? 1 : 0;
+    }
+    return text + fmt::format("{} checked: {}, {}\n", counted(checkup.gpus.size(), "card"), counted(errors, "error"),
+                              counted(checkup.findings.size() - errors, "warning"));
 }
 
 } // namespace
@@ -32,6 +47,7 @@ std::string to_text(const Result& result, bool colour) {
     return std::visit(Overloaded{[](const Listing& listing) { return listing_text(listing); },
                                  [](const CardDetails& details) { return details_text(details); },
                                  [&](const Host& /*dump*/) { return to_json_text(result); },
+                                 [&](const Checkup& checkup) { return checkup_text(checkup, colour); },
                                  [](const ChangeReport& report) { return change_text(report); },
                                  [](const Rendered& rendered) { return rendered.xml; },
                                  [&](const Verdict& verdict) { return verdict_text(verdict, colour); }},

@@ -8,9 +8,9 @@
 namespace gpuvm {
 namespace {
 
-XmlElement add_hostdev(Definition& definition, PciAddress source) {
+XmlElement add_hostdev(Definition& definition, PciAddress source, const char* managed) {
     XmlElement hostdev =
-        definition.devices().add("hostdev", {{"mode", "subsystem"}, {"type", "pci"}, {"managed", "no"}});
+        definition.devices().add("hostdev", {{"mode", "subsystem"}, {"type", "pci"}, {"managed", managed}});
     set_address(hostdev.add("source").add("address"), source);
     return hostdev;
 }
@@ -33,18 +33,20 @@ std::optional<PciAddress> slot_to_join(const Definition& definition, PciAddress 
     return std::none_of(unplaced.begin(), unplaced.end(), collides) ? slot : std::nullopt;
 }
 
-void add_assignment(Definition& definition, Ownership& ownership, const Assignment& assignment) {
+void add_assignment(Definition& definition, Ownership& ownership, const Assignment& assignment,
+                    const std::optional<Guard>& guard) {
+    const char* managed = guard ? "yes" : "no";
     std::vector<PciAddress> unplaced;
     for (const PciIdentity& function : assignment.functions) {
-        ownership.devices[function.address] = {function, assignment.role};
+        ownership.devices[function.address] = {function, assignment.role, guard};
         auto hostdev = definition.hostdev(function.address);
         if (hostdev && hostdev->element.name() != "hostdev") {
             throw Error(codes::wrong_device, function.address.str() + " is in the domain already",
                         "it is there as <" + std::string(hostdev->element.name()) + ">, which gpuvm does not adopt",
                         "leave it out of the command");
         }
-        if (hostdev && hostdev->managed) {
-            hostdev->element.set("managed", "no");
+        if (hostdev && hostdev->managed != guard.has_value()) {
+            hostdev->element.set("managed", managed);
         }
         if (!hostdev || (!hostdev->hidden && !definition.guest_address(hostdev->element))) {
             unplaced.push_back(function.address);
@@ -60,7 +62,7 @@ void add_assignment(Definition& definition, Ownership& ownership, const Assignme
     const PciAddress leader = joined ? first : unplaced.front();
     for (const PciAddress source : unplaced) {
         const auto hostdev = definition.hostdev(source);
-        place(hostdev ? hostdev->element : add_hostdev(definition, source),
+        place(hostdev ? hostdev->element : add_hostdev(definition, source, managed),
               slot.with_function(source == leader ? 0 : source.function));
     }
     if (const auto hostdev = definition.hostdev(leader); hostdev && leader != unplaced.back()) {
@@ -86,7 +88,7 @@ bool apply_edit(Definition& definition, const Edit& edit) {
         if (!definition.devices()) {
             definition.root().add("devices");
         }
-        add_assignment(definition, ownership, assignment);
+        add_assignment(definition, ownership, assignment, edit.guard);
     }
     write_ownership(definition, ownership);
     return definition.str() != before;
@@ -97,7 +99,9 @@ std::optional<std::string> find_omission(const Definition& definition, const Edi
     for (const Assignment& assignment : edit.add) {
         for (const PciIdentity& function : assignment.functions) {
             const auto hostdev = definition.hostdev(function.address);
-            if (!hostdev || hostdev->managed || !ownership.devices.contains(function.address)) {
+            const auto owned = ownership.devices.find(function.address);
+            if (!hostdev || hostdev->managed != edit.guard.has_value() || owned == ownership.devices.end() ||
+                owned->second.guard != edit.guard) {
                 return function.address.str() + " is not in it as gpuvm wrote it";
             }
         }

@@ -1,12 +1,14 @@
 #include "gpuvm/domain/ownership.hpp"
 
 #include "gpuvm/base/stored_file.hpp"
+#include "gpuvm/base/text.hpp"
 
 namespace gpuvm {
 namespace {
 
 constexpr const char* name_space = "urn:gpuvm:domain";
-constexpr int format_version = 1;
+// Version 2 added guards. A record without one is written as version 1, which more releases can read.
+constexpr int format_version = 2;
 
 XmlElement record_of(const Definition& definition) {
     return definition.root().child("metadata").child("ownership", name_space);
@@ -20,7 +22,13 @@ OwnedDevice read_device(const Definition& definition, XmlElement element) {
     if (!address || !id || !pci_class || (role != "card" && role != "companion")) {
         definition.reject(element, "gpuvm's record of a device needs an address, an id, a class and a role");
     }
-    return {{*address, *id, *pci_class}, role == "card" ? Role::card : Role::companion};
+    OwnedDevice device{{*address, *id, *pci_class}, role == "card" ? Role::card : Role::companion};
+    if (element.attribute("bind") == "on-start") {
+        const std::string forced = element.attribute("force").value_or("");
+        const auto names = words(forced);
+        device.guard = Guard{{names.begin(), names.end()}};
+    }
+    return device;
 }
 
 XmlElement metadata_of(Definition& definition) {
@@ -29,9 +37,9 @@ XmlElement metadata_of(Definition& definition) {
     return metadata ? metadata : root.add("metadata", {}, root.child(root.child("uuid") ? "uuid" : "name"));
 }
 
-} // namespace
+enum class Whose { own, any };
 
-Ownership read_ownership(const Definition& definition) {
+Ownership read_record(const Definition& definition, Whose whose) {
     const XmlElement record = record_of(definition);
     if (!record) {
         return {};
@@ -45,7 +53,7 @@ Ownership read_ownership(const Definition& definition) {
     };
     require_known_version("gpuvm's record in the domain", static_cast<int>(required(record, "version")),
                           format_version);
-    if (record.attribute("uuid") != definition.uuid()) {
+    if (whose == Whose::own && record.attribute("uuid") != definition.uuid()) {
         return {};
     }
     Ownership ownership;
@@ -57,6 +65,30 @@ Ownership read_ownership(const Definition& definition) {
         ownership.ports[required(element, "index")] = required(element, "slot");
     }
     return ownership;
+}
+
+void write_device(XmlElement record, const OwnedDevice& device) {
+    XmlElement element = record.add("device", {{"address", device.identity.address.str()},
+                                               {"id", device.identity.id.str()},
+                                               {"class", device.identity.pci_class.str()},
+                                               {"role", device.role == Role::card ? "card" : "companion"}});
+    if (device.guard) {
+        record.set("version", std::to_string(format_version));
+        element.set("bind", "on-start");
+        if (!device.guard->forced.empty()) {
+            element.set("force", join(device.guard->forced, " "));
+        }
+    }
+}
+
+} // namespace
+
+Ownership read_ownership(const Definition& definition) {
+    return read_record(definition, Whose::own);
+}
+
+Ownership read_any_ownership(const Definition& definition) {
+    return read_record(definition, Whose::any);
 }
 
 void write_ownership(Definition& definition, const Ownership& ownership) {
@@ -74,16 +106,13 @@ void write_ownership(Definition& definition, const Ownership& ownership) {
         }
         return;
     }
-    XmlElement record = metadata.add("ownership", {{"version", std::to_string(format_version)}});
+    XmlElement record = metadata.add("ownership", {{"version", "1"}});
     record.declare_name_space("gpuvm", name_space);
     if (const auto uuid = definition.uuid()) {
         record.set("uuid", *uuid);
     }
     for (const auto& [address, device] : wanted.devices) {
-        record.add("device", {{"address", address.str()},
-                              {"id", device.identity.id.str()},
-                              {"class", device.identity.pci_class.str()},
-                              {"role", device.role == Role::card ? "card" : "companion"}});
+        write_device(record, device);
     }
     for (const auto& [index, slot] : wanted.ports) {
         record.add("port", {{"index", std::to_string(index)}, {"slot", std::to_string(slot)}});

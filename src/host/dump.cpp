@@ -47,6 +47,54 @@ void from_json(const Json& json, Usage& usage) {
     }
 }
 
+void to_json(Json& json, const Condition& condition) {
+    json = {{"answers", or_null(condition.answers)},
+            {"resettable", or_null(condition.resettable)},
+            {"behind_bridge", condition.behind_bridge},
+            {"reserved_regions", or_null(condition.reserved_regions)},
+            {"virtual_functions", condition.virtual_functions},
+            {"mediated_devices", condition.mediated_devices},
+            {"overridden", condition.overridden}};
+}
+
+void from_json(const Json& json, Condition& condition) {
+    condition = {
+        optional_field<bool>(json, "answers"), optional_field<bool>(json, "resettable"),
+        field(json, "behind_bridge", false),   optional_field<std::vector<std::string>>(json, "reserved_regions"),
+        field(json, "virtual_functions", 0),   field(json, "mediated_devices", std::vector<std::string>()),
+        field(json, "overridden", false)};
+}
+
+void to_json(Json& json, const Memory& memory) {
+    json = {{"available_bytes", memory.available},
+            {"default_huge_page_bytes", memory.default_huge_page},
+            {"huge_pages", Json::array()}};
+    for (const auto& [size, count] : memory.free_huge_pages) {
+        json["huge_pages"].push_back({{"bytes", size}, {"free", count}});
+    }
+}
+
+void from_json(const Json& json, Memory& memory) {
+    memory = {field<std::uint64_t>(json, "available_bytes"), field<std::uint64_t>(json, "default_huge_page_bytes", 0)};
+    for (const Json& pool : field(json, "huge_pages", std::vector<Json>())) {
+        memory.free_huge_pages[field<std::uint64_t>(pool, "bytes")] = field<std::uint64_t>(pool, "free");
+    }
+}
+
+void to_json(Json& json, const Platform& platform) {
+    json = {{"cpu_vendor", or_null(platform.cpu_vendor)},
+            {"interrupt_remapping", or_null(platform.interrupt_remapping)},
+            {"unsafe_interrupts", platform.unsafe_interrupts},
+            {"memory", or_null(platform.memory)},
+            {"hook_calls", or_null(platform.hook_calls)}};
+}
+
+void from_json(const Json& json, Platform& platform) {
+    platform = {optional_field<std::string>(json, "cpu_vendor"), optional_field<bool>(json, "interrupt_remapping"),
+                field(json, "unsafe_interrupts", false), optional_field<Memory>(json, "memory"),
+                optional_field<std::vector<std::string>>(json, "hook_calls")};
+}
+
 void to_json(Json& json, const PciDevice& device) {
     json = device.identity();
     if (device.pci_class.is_bridge()) {
@@ -56,7 +104,8 @@ void to_json(Json& json, const PciDevice& device) {
                  {"virtual_function", device.virtual_function},
                  {"driver", or_null(device.driver)},
                  {"iommu_group", or_null(device.iommu_group)},
-                 {"usage", device.usage}});
+                 {"usage", device.usage},
+                 {"condition", device.condition}});
     if (device.pci_class.is_display()) {
         json.update({{"model", or_null(device.model)},
                      {"numa_node", or_null(device.numa_node)},
@@ -75,7 +124,8 @@ void from_json(const Json& json, PciDevice& device) {
               optional_field<int>(json, "numa_node"),
               optional_field<Link>(json, "link"),
               field(json, "bars", std::vector<Bar>()),
-              field(json, "usage", Usage{})};
+              field(json, "usage", Usage{}),
+              field(json, "condition", Condition{})};
 }
 
 Json dump_host(const Host& host) {
@@ -87,6 +137,7 @@ Json dump_host(const Host& host) {
             {"architecture", host.architecture},
             {"iommu_table", or_null(host.iommu_table)},
             {"kernel_arguments", host.kernel_arguments},
+            {"platform", host.platform},
             {"devices", devices}};
 }
 
@@ -97,7 +148,8 @@ Host parse_host_dump(std::string_view text, const std::string& name) {
         Host host{{},
                   field<std::string>(json, "architecture"),
                   optional_field<std::string>(json, "iommu_table"),
-                  field(json, "kernel_arguments", std::vector<std::string>())};
+                  field(json, "kernel_arguments", std::vector<std::string>()),
+                  field(json, "platform", Platform{})};
         for (PciDevice& device : field<std::vector<PciDevice>>(json, "devices")) {
             const PciAddress address = device.address;
             if (!host.devices.emplace(address, std::move(device)).second) {

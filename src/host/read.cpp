@@ -106,7 +106,8 @@ Host read_host(const Path& root) {
     const std::string command_line = sysfs::text(root / "proc/cmdline").value_or("");
     for (const std::string_view argument : words(command_line)) {
         const std::string_view name = argument.substr(0, argument.find('='));
-        if (contains(name, "iommu") || name.starts_with("vfio") || name.starts_with("pci") || name == "intremap") {
+        if (contains(name, "iommu") || name.starts_with("vfio") || name.starts_with("pci") ||
+            contains(name, "intremap")) {
             host.kernel_arguments.emplace_back(argument);
         }
     }

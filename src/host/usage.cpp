@@ -75,25 +75,35 @@ std::optional<std::vector<Holder>> holders_of(const std::set<Node>& nodes, const
     return holders;
 }
 
+/// Returns the nodes through which a process would hold the device.
+std::set<Node> read_all_but_holders(PciDevice& device, const Path& root) {
+    const Path folder = device_folder(device.address, root);
+    const Offspring offspring = find_offspring(device, root);
+    device.usage = {.services = find_services(offspring, root)};
+    if (device.pci_class.is_display() && !device.on_vfio()) {
+        device.usage.display = display_role(folder, offspring, root);
+    }
+    if (device.driver == "nvidia") {
+        device.usage.modeset = has_modeset(folder, root);
+        device.usage.persistence = read_persistence(device.address);
+    }
+    return offspring.nodes;
+}
+
 } // namespace
+
+void UsageReader::read(PciDevice& device) {
+    const std::set<Node> nodes = read_all_but_holders(device, root_);
+    device.usage.holders = holders_of(nodes, finder_.scan(nodes));
+}
 
 void UsageReader::read(Host& host, const std::vector<PciAddress>& addresses) {
     std::map<PciAddress, std::set<Node>> nodes;
     std::set<Node> all_nodes;
     for (const PciAddress address : addresses) {
         PciDevice& device = host.devices.at(address);
-        const Path folder = device_folder(address, root_);
-        const Offspring offspring = find_offspring(device, root_);
-        device.usage = {.services = find_services(offspring, root_)};
-        if (device.pci_class.is_display() && !device.on_vfio()) {
-            device.usage.display = display_role(folder, offspring, root_);
-        }
-        if (device.driver == "nvidia") {
-            device.usage.modeset = has_modeset(folder, root_);
-            device.usage.persistence = read_persistence(address);
-        }
-        nodes[address] = offspring.nodes;
-        all_nodes.insert(offspring.nodes.begin(), offspring.nodes.end());
+        nodes[address] = read_all_but_holders(device, root_);
+        all_nodes.insert(nodes[address].begin(), nodes[address].end());
     }
     const HolderScan scan = finder_.scan(all_nodes);
     for (const auto& [address, own] : nodes) {

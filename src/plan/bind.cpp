@@ -1,35 +1,48 @@
-#include "gpuvm/plan/checks.hpp"
 #include "gpuvm/plan/drivers.hpp"
+#include "gpuvm/plan/fitness.hpp"
 #include "gpuvm/plan/planners.hpp"
 
 namespace gpuvm {
 
-Plan plan_bind(const World& world, const Selection& selection) {
-    Plan plan{.gpus = selection.gpus(), .bindings = world.bindings};
+Plan plan_bind(const World& world, const Selection& selection, BindTime time) {
+    Plan plan = empty_plan(world);
+    plan.gpus = selection.gpus();
     const std::vector<PciAddress> functions = selection.functions();
-    append(plan.findings, check_isolation(world.host, functions, {}));
-    plan_to_vfio(world, functions, plan);
+    append(plan.findings, check_fitness(world.host, functions, {}));
     for (const PciAddress address : functions) {
+        // A domain that expects another device there would start with this one.
+        for (const Claim& claim : world.claims_on(address)) {
+            if (claim.record && !claim.live) {
+                append(plan.findings,
+                       check_unmoved(world.host, claim.record->identity, detach_command_for(claim.domain, address)));
+            }
+        }
+    }
+    (time == BindTime::now ? plan_to_vfio : plan_to_vfio_at_boot)(world, functions, plan);
+    for (const PciAddress address : functions) {
+        const PciDevice& device = world.host.at(address);
         Binding& binding = plan.bindings[address];
-        binding.device = world.host.at(address).identity();
+        binding.device = device.identity();
         binding.pinned = true;
     }
     return plan;
 }
 
 Plan plan_unbind(const World& world, const Selection& selection) {
-    Plan plan{.gpus = selection.gpus(), .bindings = world.bindings};
+    Plan plan = empty_plan(world);
+    plan.gpus = selection.gpus();
     std::vector<PciAddress> functions = selection.functions();
     // A function that somebody else put on VFIO goes back too, since the user asks for it by name.
     std::erase_if(functions, [&](PciAddress address) {
-        return !world.host.at(address).on_vfio() && !world.bindings.contains(address);
+        return !world.host.at(address).on_vfio() && !world.bindings.contains(address) &&
+               !world.boot_rules.contains(address);
     });
     for (const PciAddress address : functions) {
         Binding& binding = plan.bindings[address];
         binding.device = world.host.at(address).identity();
         binding.pinned = false;
     }
-    plan.findings = check_claims(world, functions, "", Obstacle::any_claim, "detach it from that domain first");
+    plan.findings = check_claims(world, functions, "", Obstacle::vfio_claim, "detach it from that domain first");
     if (plan.findings.empty()) {
         plan.findings = plan_to_host(world, functions, plan);
     }

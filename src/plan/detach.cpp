@@ -91,7 +91,8 @@ std::vector<PciAddress> functions_to_detach(const Host& host, const DomainState&
 
 Plan plan_detach(World world, const DomainState& domain, const Selectors& selectors) {
     const std::vector<PciAddress> functions = functions_to_detach(world.host, domain, selectors);
-    Plan plan{.edit = {.remove = {functions.begin(), functions.end()}}, .bindings = world.bindings};
+    Plan plan = empty_plan(world);
+    plan.edit.remove = {functions.begin(), functions.end()};
     Definition definition(domain.stored_xml);
     const Ownership ownership = read_ownership(definition);
     std::copy_if(functions.begin(), functions.end(), std::back_inserter(plan.gpus),

@@ -1,8 +1,16 @@
 #include "gpuvm/plan/plan.hpp"
 
+#include <algorithm>
 #include <array>
 
 namespace gpuvm {
+namespace {
+
+constexpr std::array<std::string_view, 9> action_names{"persistence-off", "bind",           "write-boot-rule",
+                                                       "install-hook",    "define",         "remove-boot-rule",
+                                                       "release",         "persistence-on", "start"};
+
+} // namespace
 
 std::vector<Claim> World::claims_on(PciAddress address) const {
     std::vector<Claim> found;
@@ -13,36 +21,21 @@ std::vector<Claim> World::claims_on(PciAddress address) const {
 }
 
 std::string_view name_of(Action action) {
-    constexpr std::array<std::string_view, 6> names{"persistence-off", "bind",           "define",
-                                                    "release",         "persistence-on", "start"};
-    return names.at(static_cast<std::size_t>(action));
+    return action_names.at(static_cast<std::size_t>(action));
 }
 
-Bindings interim_bindings(const World& world, const Plan& plan) {
-    Bindings interim = world.bindings;
-    const auto set_in_motion = [&](Binding binding) {
-        binding.pinned = false;
-        binding.release_pending = true;
-        interim[binding.device.address] = binding;
-    };
-    for (const auto& [address, binding] : plan.bindings) {
-        if (binding.release_pending) {
-            set_in_motion(binding);
-        }
-    }
-    for (const Step& step : plan.steps) {
-        if (!step.device) {
-            continue;
-        }
-        const auto before = world.bindings.find(*step.device);
-        const bool was_known = before != world.bindings.end();
-        if (step.action == Action::release) {
-            set_in_motion(was_known ? before->second : Binding{world.host.at(*step.device).identity()});
-        } else if (step.action == Action::bind && !(was_known && before->second.pinned)) {
-            set_in_motion(plan.bindings.at(*step.device));
-        }
-    }
-    return interim;
+std::optional<Action> action_named(std::string_view name) {
+    const auto* found = std::find(action_names.begin(), action_names.end(), name);
+    return found != action_names.end() ? std::optional(static_cast<Action>(found - action_names.begin()))
+                                       : std::nullopt;
+}
+
+bool is_on_file(Action action) {
+    return action == Action::write_rule || action == Action::remove_rule || action == Action::install_hook;
+}
+
+Plan empty_plan(const World& world) {
+    return {.bindings = world.bindings, .boot_rules = world.boot_rules};
 }
 
 } // namespace gpuvm

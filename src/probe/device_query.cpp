@@ -19,8 +19,7 @@ std::string uuid_of(const Device& device) {
     return text;
 }
 
-} // namespace
-
+/// Empty for an architecture that is newer than the table.
 std::optional<int> cores_per_multiprocessor(int major, int minor) {
     if (major == 3) {
         return 192;
@@ -30,6 +29,8 @@ std::optional<int> cores_per_multiprocessor(int major, int minor) {
     }
     return major >= 5 && major <= 12 ? std::optional(128) : std::nullopt;
 }
+
+} // namespace
 
 void device_query(const Gpu& gpu, protocol::Outcome& outcome) {
     const Device& device = gpu.device();

@@ -39,6 +39,14 @@ virConnectPtr open_connection(const std::string& uri, Access access) {
     return access == Access::read_only ? virConnectOpenReadOnly(uri.c_str()) : virConnectOpen(uri.c_str());
 }
 
+std::string resolved_uri(virConnectPtr connection) {
+    const std::unique_ptr<char, void (*)(void*)> text(virConnectGetURI(connection), std::free);
+    if (!text) {
+        throw read_failure("the connection's URI");
+    }
+    return text.get();
+}
+
 NodeDevice find_device(virConnectPtr connection, PciAddress address) {
     return {virNodeDeviceLookupByName(connection, address.libvirt_name().c_str()), virNodeDeviceFree};
 }
@@ -54,15 +62,20 @@ void require_local(const std::string& uri) {
     }
 }
 
-Connection::Connection(const std::string& uri, Access access) : handle_(open_connection(uri, access), virConnectClose) {
+Connection::Connection(const std::string& uri, Access access)
+    : handle_(open_connection(uri, access), virConnectClose), uri_(uri) {
     if (!handle_) {
         throw failure(codes::libvirt_unreachable, "could not connect to " + uri,
                       "start libvirtd, and run gpuvm as root or as a member of the libvirt group");
     }
     if (!contains(uri, "://")) { // an alias from libvirt.conf
-        const std::unique_ptr<char, void (*)(void*)> resolved(virConnectGetURI(handle_.get()), std::free);
-        require_local(resolved ? resolved.get() : uri);
+        require_local(resolved_uri(handle_.get()));
     }
+}
+
+bool Connection::is_to_system_daemon() const {
+    const std::string resolved = resolved_uri(handle_.get());
+    return resolved.starts_with("qemu") && split(resolved, '?').front().ends_with(":///system");
 }
 
 Domain Connection::find(const std::string& name) const {
@@ -82,6 +95,24 @@ Domain Connection::find(const std::string& name) const {
     }
     throw Error(codes::unknown_domain, fmt::format("there is no domain '{}'", name), "",
                 suggest(name, names, "'virsh list --all' shows the domains; --connect chooses where to look"));
+}
+
+std::optional<Domain> Connection::find_by_uuid(const std::string& uuid) const {
+    if (virDomainPtr found = virDomainLookupByUUIDString(handle_.get(), uuid.c_str())) {
+        return Domain(found);
+    }
+    if (virGetLastErrorCode() != VIR_ERR_NO_DOMAIN && virGetLastErrorCode() != VIR_ERR_INVALID_ARG) {
+        throw read_failure("domain " + uuid);
+    }
+    return std::nullopt;
+}
+
+int Connection::running_domains() const {
+    const int count = virConnectNumOfDomains(handle_.get());
+    if (count < 0) {
+        throw read_failure("the list of domains");
+    }
+    return count;
 }
 
 std::vector<Domain> Connection::domains() const {

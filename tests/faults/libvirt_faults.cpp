@@ -6,7 +6,10 @@
 //   fail        the call fails and has no effect
 //   fail-after  the call has its effect, and then reports failure
 //   ignore      the call reports success and has no effect
-//   !COMMAND    a shell command runs just before the call; $PPID is gpuvm
+//   !COMMAND    a shell command runs just before the call; $PPID is the process that makes it
+//
+// The CALL "any" counts every change in order: those four, and each file that is renamed into place or removed. So its
+// commands run at the boundaries between steps.
 
 #include <dlfcn.h>
 #include <libvirt/libvirt.h>
@@ -30,16 +33,21 @@ std::string action_for(const std::string& call) {
     return rules.substr(start, rules.find(';', start) - start);
 }
 
-template <typename Result, typename... Args>
-Result intercept(const std::string& call, const char* symbol, Result failed, Result ignored, Args... args) {
-    const std::string action = action_for(call);
-    if (action == "fail" || action == "ignore") {
-        return action == "fail" ? failed : ignored;
-    }
+void run_if_command(const std::string& action) {
     // NOLINTNEXTLINE(cert-env33-c): running the test's command is the point
     if (action.starts_with('!') && std::system(("unset LD_PRELOAD; " + action.substr(1)).c_str()) != 0) {
         std::abort();
     }
+}
+
+template <typename Result, typename... Args>
+Result intercept(const std::string& call, const char* symbol, Result failed, Result ignored, Args... args) {
+    run_if_command(action_for("any"));
+    const std::string action = action_for(call);
+    if (action == "fail" || action == "ignore") {
+        return action == "fail" ? failed : ignored;
+    }
+    run_if_command(action);
     const Result result = reinterpret_cast<Result (*)(Args...)>(dlsym(RTLD_NEXT, symbol))(args...);
     return action == "fail-after" ? failed : result;
 }
@@ -63,3 +71,11 @@ int virDomainCreate(virDomainPtr domain) {
     return intercept("start", __func__, -1, 0, domain);
 }
 // NOLINTEND(readability-identifier-naming)
+
+extern "C" int rename(const char* from, const char* to) noexcept {
+    return intercept("rename", __func__, -1, 0, from, to);
+}
+
+extern "C" int unlink(const char* path) noexcept {
+    return intercept("unlink", __func__, -1, 0, path);
+}

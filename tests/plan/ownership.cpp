@@ -3,6 +3,13 @@
 namespace gpuvm::test {
 namespace {
 
+Bindings all_pending(Bindings bindings) {
+    for (auto& [address, binding] : bindings) {
+        binding.release_pending = true;
+    }
+    return bindings;
+}
+
 /// A world and a domain as they are after an attach.
 struct Attached {
     explicit Attached(const Selectors& selectors) {
@@ -11,6 +18,7 @@ struct Attached {
         apply_edit(definition, plan.edit);
         domain.stored_xml = definition.str();
         world.bindings = plan.bindings;
+        world.boot_rules = plan.boot_rules;
         for (const PciAddress address : definition.host_addresses()) {
             world.host.devices.at(address).driver = "vfio-pci";
             world.host.devices.at(address).usage = {.holders = std::vector<Holder>()};
@@ -67,6 +75,16 @@ TEST_CASE("another device at the recorded address is neither bound nor released"
     CHECK(steps_of(attached.detach()) == Strings{"define", "release 0000:c2:00.0"});
 }
 
+TEST_CASE("bind refuses a device that a domain takes for another") {
+    World world = sample_world();
+    const Selection selection = select(world.host, named({"81:00"}));
+    OwnedDevice record{world.host.at(at("81:00")).identity()};
+    world.claims = {{at("81:00"), {"other", "2", false, false, record}}};
+    CHECK(plan_bind(world, selection, BindTime::now).findings.empty());
+    world.claims.begin()->second.record->identity.id.device = 0x2330;
+    CHECK(codes_of(plan_bind(world, selection, BindTime::now).findings) == Strings{"device-moved"});
+}
+
 TEST_CASE("without root, a release waits") {
     Attached attached(named({"81:00"}));
     attached.world.is_root = false;
@@ -83,10 +101,10 @@ TEST_CASE("a running domain gets its card at the next start") {
     CHECK(codes_of(plan.findings) == Strings{"rebind-needed?"});
 }
 
-TEST_CASE("repeating an interrupted attach keeps the record of how the card was") {
+TEST_CASE("attaching a card that is on its way back keeps the record of how it was") {
     World world = sample_world();
     const Plan first = attach_plan(world, named({"81:00"}));
-    world.bindings = interim_bindings(world, first);
+    world.bindings = all_pending(first.bindings);
     world.host.devices.at(at("81:00")).driver.reset();
     world.host.devices.at(at("81:00")).usage = {.holders = std::vector<Holder>()};
     CHECK(attach_plan(world, named({"81:00"})).bindings == first.bindings);
@@ -99,12 +117,12 @@ TEST_CASE("a start does not restore a saved state that lacks the card") {
           Strings{"managed-save"});
 }
 
-TEST_CASE("after a crash, the definition decides") {
+TEST_CASE("a card that is release pending stays if a definition names it") {
     const World before = sample_world();
     Attached attached(named({"01:00"}));
     World& world = attached.world;
-    world.bindings = interim_bindings(before, attach_plan(before, named({"01:00"})));
-    const auto recovery = [&] { return plan_recover(world, functions_to_recover(world.bindings, false)); };
+    world.bindings = all_pending(world.bindings);
+    const auto recovery = [&] { return plan_recover(world, functions_to_recover(world, false)); };
 
     CHECK(recovery().steps.empty());
     CHECK(recovery().bindings == attach_plan(before, named({"01:00"})).bindings);

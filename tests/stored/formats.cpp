@@ -1,4 +1,4 @@
-// The files in version-1/ are what users may have stored. They never change; a new format gets a new folder.
+// The files in the folders here are what users may have stored. They never change; a new format gets a new folder.
 
 #include "gpuvm/apply/state.hpp"
 #include "gpuvm/base/json.hpp"
@@ -11,8 +11,12 @@ namespace {
 
 constexpr const char* uuid = "11111111-2222-3333-4444-555555555555";
 
+Path fixtures() {
+    return GPUVM_SOURCE_FOLDER "/tests/stored";
+}
+
 Path first_version() {
-    return GPUVM_SOURCE_FOLDER "/tests/stored/version-1";
+    return fixtures() / "version-1";
 }
 
 } // namespace
@@ -58,6 +62,35 @@ TEST_CASE("a host dump, version 1") {
     CHECK(parse_host_dump(dump_host(host).dump(), "dump") == host);
 }
 
+TEST_CASE("a host dump, version 1, with the facts for doctor") {
+    const Host host = read_host_dump(fixtures() / "host-1-checked/host.json");
+    CHECK(host.at(at("81:00")).condition ==
+          Condition{true, false, true, Strings{"0x1000-0x1fff"}, 2, {"a uuid"}, true});
+    CHECK(host.platform == Platform{"GenuineIntel", false, true, Memory{1024, 2097152, {{2097152, 8}}},
+                                    Strings{"/etc/libvirt/hooks/qemu:3"}});
+    CHECK(parse_host_dump(dump_host(host).dump(), "dump") == host);
+}
+
+TEST_CASE("domain metadata, version 2") {
+    Definition definition(read_file(fixtures() / "metadata-2/domain.xml").value());
+    Ownership ownership = read_ownership(definition);
+    CHECK(ownership.devices.at(at("c1:00")).guard == Guard{{"boot-display", "memory-short"}});
+    ownership.devices.at(at("c1:00")).guard.reset();
+    write_ownership(definition, ownership);
+    CHECK(contains(definition.str(), "version=\"1\""));
+}
+
+TEST_CASE("a journal, version 1") {
+    const PciIdentity gpu{at("81:00"), {0x10de, 0x1bb3}, {0x030200}};
+    const Journal journal = load_journal(fixtures() / "journal-1").value();
+    CHECK(journal.target == Journal::Target{"qemu:///system", uuid, {.add = {{{gpu}, Role::card}}}});
+    CHECK(journal.steps == std::vector<Step>{{Action::bind, gpu.address, "move it"},
+                                             {Action::write_rule, gpu.address, "keep it"},
+                                             {Action::define, {}, "add it"}});
+    CHECK(journal.before.empty());
+    CHECK(journal.after == Bindings{{gpu.address, {gpu, "nvidia"}}});
+}
+
 TEST_CASE("configuration, version 1") {
     const cli::Config config = cli::load_config(first_version() / "config.json");
     CHECK(config.state_dir == "/srv/gpuvm");
@@ -87,7 +120,7 @@ TEST_CASE("a newer format is refused by name") {
     tree.write("state.json", R"({"version": 2})");
     tree.write(std::string("guest-") + uuid + ".json", R"({"version": 2})");
     const Definition definition(
-        "<domain><metadata><ownership xmlns='urn:gpuvm:domain' version='2'/></metadata></domain>");
+        "<domain><metadata><ownership xmlns='urn:gpuvm:domain' version='3'/></metadata></domain>");
     CHECK(codes_of({thrown_by([&] { return load_bindings(tree.root()); }),
                     thrown_by([&] { return load_guest_memory(tree.root(), uuid); }),
                     thrown_by([&] { return read_ownership(definition); }),

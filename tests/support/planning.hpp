@@ -37,15 +37,17 @@ inline DomainState stopped_domain(const std::string& devices = "") {
 }
 
 inline Plan attach_plan(const World& world, const Selectors& selectors, const DomainState& domain = stopped_domain(),
-                        AttachOptions options = {}) {
+                        const AttachOptions& options = {}) {
     return plan_attach(world, domain, select(world.host, selectors), options);
 }
 
-/// Such as "bind 0000:01:00.0".
+/// Such as "bind 0000:01:00.0", without the steps on files.
 inline Strings steps_of(const Plan& plan) {
     Strings steps;
     for (const Step& step : plan.steps) {
-        steps.push_back(std::string(name_of(step.action)) + (step.device ? " " + step.device->str() : ""));
+        if (!is_on_file(step.action)) {
+            steps.push_back(std::string(name_of(step.action)) + (step.device ? " " + step.device->str() : ""));
+        }
     }
     return steps;
 }

@@ -1,7 +1,8 @@
-"""A mount namespace in which gpuvm sees a made-up, read-only /sys and its own /run, /var and /etc/gpuvm."""
+"""A mount namespace in which gpuvm sees a made-up, read-only /sys and its own /run, /var, /etc and /boot."""
 
 import os
 import subprocess
+from pathlib import Path
 
 from support.outcome import BUILD, Outcome
 
@@ -13,7 +14,9 @@ set -e
 mount --bind -o ro "$1/sys" /sys
 mount --bind "$1/run" /run
 mount --bind "$1/var" /var
-[ ! -d /etc/gpuvm ] || mount -t tmpfs none /etc/gpuvm
+mount --rbind -o ro /etc "$1/host-etc"
+mount --bind "$1/etc" /etc
+[ ! -d /boot ] || mount --bind "$1/boot" /boot
 shift
 exec "$@"
 """
@@ -22,8 +25,14 @@ exec "$@"
 class Sandbox:
     def __init__(self, folder):
         self.folder = folder
-        for name in ("sys/bus/pci/devices", "run/lock", "run/sshd", "var/tmp", "var/lib", "tmp"):
+        for name in ("sys/bus/pci/devices", "run/lock", "run/sshd", "var/tmp", "var/lib", "tmp", "boot", "host-etc",
+                     "etc/udev/rules.d", "etc/libvirt", "etc/systemd/system", "sys/kernel/irq/1"):
             (folder / name).mkdir(parents=True, exist_ok=True)
+        (folder / "sys/kernel/irq/1/chip_name").write_text("IR-IO-APIC\n")
+        for entry in Path("/etc").iterdir():
+            if entry.name not in ("udev", "libvirt", "systemd", "gpuvm", "dracut.conf.d"):
+                target = entry.readlink() if entry.is_symlink() else folder / "host-etc" / entry.name
+                (folder / "etc" / entry.name).symlink_to(target)
         self.env = {
             "PATH": os.environ["PATH"],
             "HOME": str(folder),
@@ -39,10 +48,14 @@ class Sandbox:
         (device / "device").write_text(f"0x{product}\n")
         (device / "class").write_text(f"0x{pci_class}\n")
         (device / "resource").write_text("".join(f"{size:#x} {2 * size - 1:#x} 0x40200\n" for size in bars))
+        (device / "config").write_bytes(bytes(64))
+        (device / "reset").touch()
         if driver:
             (device / "driver").symlink_to(f"../../drivers/{driver}")
         if group is not None:
             (device / "iommu_group").symlink_to(f"../../../../kernel/iommu_groups/{group}")
+            (device / "iommu_group").resolve().mkdir(parents=True, exist_ok=True)
+            (device / "iommu_group/reserved_regions").touch()
         return device
 
     def command(self, *arguments):
@@ -75,3 +88,8 @@ def stand_in(gpus=1, faults="", init=0):
     """The environment that loads the stand-in driver."""
     return {"LD_LIBRARY_PATH": str(STAND_IN), "STANDIN_GPUS": str(gpus), "STANDIN_FAULTS": faults,
             "STANDIN_INIT": str(init)}
+
+
+def faults(rules):
+    """The environment that applies these rules of tests/faults/libvirt_faults.cpp."""
+    return {"LD_PRELOAD": str(BUILD / "tests/faults/libvirt-faults.so"), "LIBVIRT_FAULTS": rules}

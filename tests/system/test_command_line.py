@@ -9,7 +9,8 @@ from support.outcome import BUILD, TOP
 
 HOST = TOP / "configs/host.json"
 COMMANDS = [["list"], ["show", "81:00"], ["attach", "test", "81:00"], ["detach", "test"], ["bind", "81:00"],
-            ["unbind", "81:00"], ["render", "-", "81:00"], ["verify", "test"], ["recover"], ["dump-host"]]
+            ["unbind", "81:00"], ["render", "-", "81:00"], ["verify", "test"], ["recover"], ["dump-host"],
+            ["doctor"]]
 
 
 @pytest.mark.parametrize("arguments, fix", [
@@ -19,6 +20,9 @@ COMMANDS = [["list"], ["show", "81:00"], ["attach", "test", "81:00"], ["detach",
     (["attach", "vm"], "gpuvm attach --help"),
     (["attach", "", "81:00"], "value"),
     (["attach", "vm", "81:00", "--force", "gpu-busy"], "boot-display"),
+    (["attach", "vm", "81:00", "--bind", "onstart"], "'on-start'"),
+    (["bind", "81:00", "--wait", "long"], "90s"),
+    (["guard", "start"], "prepare"),
     (["list", "--timeout", "soon"], "90s"),
     (["verify"], "--local"),
     (["verify", "vm", "--local"], "--local"),
@@ -54,7 +58,7 @@ def test_error_form(box):
     assert (outcome.status, outcome.out) == (4, "")
     assert outcome.err == ("error: 0000:82:00.0 (Tesla T4) is in use on the host [gpu-busy]\n"
                            "  held by: python3 (pid 4121, trainer.service)\n"
-                           "  fix: stop these processes, and run the command again\n")
+                           "  fix: stop these processes, or pass --wait 60s\n")
 
 
 def test_a_refusal_that_waiting_cannot_cure_wins(box):

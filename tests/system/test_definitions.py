@@ -7,7 +7,8 @@ import xml.etree.ElementTree as ElementTree
 import pytest
 
 from support.libvirt import domain_xml, hostdev
-from support.outcome import BUILD, TOP
+from support.outcome import TOP
+from support.sandbox import faults
 
 CARDS = ["e1:00.0", "e2:00.0", "e3:00.0"]
 
@@ -17,10 +18,6 @@ def cards(box):
     for group, bus in enumerate(("e1", "e2", "e3")):
         box.add_device(f"0000:{bus}:00.0", "10de:2204", "030000", "vfio-pci", group)
         box.add_device(f"0000:{bus}:00.1", "10de:1aef", "040300", "vfio-pci", group)
-
-
-def faults(rules):
-    return {"LD_PRELOAD": str(BUILD / "tests/faults/libvirt-faults.so"), "LIBVIRT_FAULTS": rules}
 
 
 def guest_addresses(xml):

@@ -83,9 +83,10 @@ def test_a_dump_stands_for_the_host(server):
     (server.folder / "sys/bus/pci/devices/0000:81:00.0/driver").unlink()  # so that no real nvidia-smi is asked
     dump = server.folder / "host.json"
     dump.write_text(server.text("dump-host").ok().out)
-    for command in (["list", "--all-vendors"], ["show", "81:00"], ["dump-host"]):
+    for command in (["list", "--all-vendors"], ["show", "81:00"], ["doctor"]):
         planned = server.gpuvm(*command, "--host-file", dump, "-c", "test:///default")
-        assert planned.ok().json == server.gpuvm(*command).json
+        assert planned.json == server.gpuvm(*command).json and planned.json["gpus"]
+    assert server.text("dump-host", "--host-file", dump).out == dump.read_text()
     plan = server.gpuvm("bind", "81:00", "--host-file", dump).ok()
     assert plan.json["dry_run"] and plan.actions == ["bind"]
     assert list((server.folder / "var/lib").iterdir()) == list((server.folder / "run/lock").iterdir()) == []

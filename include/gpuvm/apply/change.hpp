@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gpuvm/apply/observe.hpp"
+#include "gpuvm/base/duration.hpp"
 #include "gpuvm/plan/planners.hpp"
 
 /// The changing commands from end to end: lock, observe, plan, refuse or execute, and give back what is pending.
@@ -8,9 +9,12 @@ namespace gpuvm {
 
 struct ChangeOptions {
     Sources sources;
-    /// Implied by a host dump.
     bool dry_run = false;
     std::vector<Code> forced = {};
+    /// For a busy card.
+    Duration wait = {};
+
+    [[nodiscard]] bool is_dry_run() const { return dry_run || sources.host_file.has_value(); }
 };
 
 struct ChangeReport {
@@ -18,6 +22,7 @@ struct ChangeReport {
     /// In a dry run: would change.
     bool changed = false;
     bool pending_restart = false;
+    bool pending_reboot = false;
     std::optional<std::string> domain = {};
     /// With the drivers as they are afterwards.
     Host host = {};
@@ -27,9 +32,9 @@ struct ChangeReport {
 };
 
 [[nodiscard]] ChangeReport attach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors,
-                                  AttachOptions attach_options);
+                                  const AttachOptions& attach_options);
 [[nodiscard]] ChangeReport detach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors);
-[[nodiscard]] ChangeReport bind(const ChangeOptions& options, const Selectors& selectors);
+[[nodiscard]] ChangeReport bind(const ChangeOptions& options, const Selectors& selectors, BindTime time);
 [[nodiscard]] ChangeReport unbind(const ChangeOptions& options, const Selectors& selectors);
 [[nodiscard]] ChangeReport recover(const ChangeOptions& options, bool prune);
 

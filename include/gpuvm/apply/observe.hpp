@@ -18,13 +18,19 @@ struct Sources {
 /// Without model names, for a caller that has a better moment to look them up.
 [[nodiscard]] Host observe_devices(const Sources& sources);
 [[nodiscard]] Host observe_host(const Sources& sources);
-/// Does nothing for a host dump, which has the usage already. Skips addresses that the host lacks.
-void observe_usage(const Sources& sources, Host& host, std::vector<PciAddress> addresses, UsageReader& reader);
-[[nodiscard]] Bindings observe_bindings(const Sources& sources);
 
+// These add to a Host, and do nothing for a dump, which has it all already. They skip addresses that the host lacks.
+void observe_models(const Sources& sources, Host& host);
+void observe_platform(const Sources& sources, Host& host);
+void observe_usage(const Sources& sources, Host& host, std::vector<PciAddress> addresses, UsageReader& reader);
+void observe_condition(const Sources& sources, Host& host, const std::vector<PciAddress>& addresses);
+
+/// Fills in all of a World but its host and its claims.
+void observe_records(const Sources& sources, World& world);
 /// From every definition, stored and live.
 [[nodiscard]] Claims observe_claims(const virt::Connection& connection);
-[[nodiscard]] DomainState observe_domain(const virt::Domain& domain);
+/// The definition has its passwords only with read-write access.
+[[nodiscard]] DomainState observe_domain(const virt::Domain& domain, virt::Access access);
 
 /// What `list` and `show` print.
 struct Inventory {

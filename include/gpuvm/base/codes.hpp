@@ -27,6 +27,7 @@ struct Code {
 namespace codes {
 
 inline constexpr Code gpu_missing{"gpu-missing", Exit::fault};
+inline constexpr Code not_bound{"not-bound", Exit::fault};
 inline constexpr Code bar_unassigned{"bar-unassigned", Exit::fault};
 inline constexpr Code driver_missing{"driver-missing", Exit::fault};
 inline constexpr Code nouveau{"nouveau", Exit::fault};
@@ -58,6 +59,12 @@ inline constexpr Code gpu_modeset{"gpu-modeset", Exit::refused};
 inline constexpr Code boot_display{"boot-display", Exit::refused};
 inline constexpr Code device_in_use{"device-in-use", Exit::refused};
 inline constexpr Code device_moved{"device-moved", Exit::refused};
+inline constexpr Code no_interrupt_remapping{"no-interrupt-remapping", Exit::refused};
+inline constexpr Code reserved_region{"reserved-region", Exit::refused};
+inline constexpr Code gpu_dead{"gpu-dead", Exit::refused};
+inline constexpr Code vfs_enabled{"vfs-enabled", Exit::refused};
+inline constexpr Code memory_short{"memory-short", Exit::refused};
+inline constexpr Code hook_missing{"hook-missing", Exit::refused};
 inline constexpr Code holders_unknown{"holders-unknown", Exit::refused};
 inline constexpr Code needs_root{"needs-root", Exit::refused};
 inline constexpr Code remote_unsupported{"remote-unsupported", Exit::refused};
@@ -83,6 +90,7 @@ inline constexpr Code start_failed{"start-failed", Exit::rolled_back};
 inline constexpr Code interrupted{"interrupted", Exit::rolled_back};
 
 inline constexpr Code rollback_failed{"rollback-failed", Exit::not_rolled_back};
+inline constexpr Code work_interrupted{"work-interrupted", Exit::not_rolled_back};
 inline constexpr Code unbind_stuck{"unbind-stuck", Exit::not_rolled_back};
 
 inline constexpr Code libvirt_unreachable{"libvirt-unreachable", Exit::unreachable};
@@ -96,6 +104,14 @@ inline constexpr Code timeout{"timeout", Exit::unreachable};
 // Only ever warnings.
 inline constexpr Code owner_unknown{"owner-unknown"};
 inline constexpr Code device_unreadable{"device-unreadable"};
+inline constexpr Code unchecked{"unchecked"};
+inline constexpr Code acs_override{"acs-override"};
+inline constexpr Code no_reset{"no-reset"};
+inline constexpr Code hook_calls_libvirt{"hook-calls-libvirt"};
+inline constexpr Code initramfs_stale{"initramfs-stale"};
+inline constexpr Code not_persistent{"not-persistent"};
+inline constexpr Code edit_merged{"edit-merged"};
+inline constexpr Code work_settled{"work-settled"};
 inline constexpr Code release_pending{"release-pending"};
 inline constexpr Code driver_not_back{"driver-not-back"};
 inline constexpr Code rebind_needed{"rebind-needed"};

@@ -5,44 +5,60 @@
 #include "gpuvm/base/file.hpp"
 
 #include <functional>
+#include <optional>
 #include <thread>
 
 namespace gpuvm {
 
-/// Turns SIGINT, SIGTERM, SIGHUP and --timeout into a request to stop, which the command meets at its next
-/// `check_stop`. Create it before any other thread, since threads inherit its signal mask.
+/// Blocks SIGINT, SIGTERM and SIGHUP, and returns a descriptor from which to read them.
+[[nodiscard]] Fd take_stop_signals();
+
+/// Turns those signals and --timeout into a request to stop, which the command meets at its next `check_stop`.
+/// Create it before any other thread, since threads inherit its signal mask.
 class Watchdog {
 public:
-    /// `give_up` must end the process. It is called if the command stays inside a call that cannot be interrupted.
-    Watchdog(std::optional<Duration> timeout, std::function<void(const Error&)> give_up);
+    struct Options {
+        std::optional<Duration> timeout;
+        /// A descriptor that becomes readable once nobody waits for the command. That is a request to stop too.
+        int parent = -1;
+        /// Must end the process. Called if the command stays inside a call that cannot be interrupted.
+        std::function<void(const Error&)> give_up;
+        /// Called instead during a change, which has to go on and undo itself if the call ever returns.
+        std::function<void(const Error&)> report_stuck;
+    };
+
+    explicit Watchdog(Options options);
     Watchdog(const Watchdog&) = delete;
     Watchdog& operator=(const Watchdog&) = delete;
     ~Watchdog();
 
 private:
-    void watch(std::optional<Duration> timeout) const;
+    void watch() const;
 
-    std::function<void(const Error&)> give_up_;
+    Options options_;
     Fd signals_;
     Pipe finished_;
     std::thread thread_;
 };
 
+/// A step that moves a driver has a time limit even without --timeout, since it can hang for ever.
+enum class Patience { until_stopped, limited };
+
 /// Marks the time during which the host may be half-changed. The watchdog then waits longer, and reports exit 6.
 class ChangeInProgress {
 public:
-    ChangeInProgress();
+    /// `mark_stuck` is called with true when the watchdog gives up on a step, and with false if the step then ends.
+    explicit ChangeInProgress(std::function<void(bool)> mark_stuck);
     ChangeInProgress(const ChangeInProgress&) = delete;
     ChangeInProgress& operator=(const ChangeInProgress&) = delete;
     ~ChangeInProgress();
 
     /// Logs the step that begins now. Each step gets the whole of that longer wait.
-    static void begin_step(const std::string& description);
+    static void begin_step(const std::string& description, Patience patience);
 };
 
 /// Throws `interrupted` or `timeout` once a stop has been requested.
 void check_stop();
-
 /// Sleeps, with `check_stop` along the way.
 void pause_for(Duration duration);
 

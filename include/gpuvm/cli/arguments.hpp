@@ -25,11 +25,13 @@ class ChangeArguments {
 public:
     [[nodiscard]] Option dry_run_option();
     [[nodiscard]] Option force_option();
+    [[nodiscard]] Option wait_option();
     [[nodiscard]] ChangeOptions options(const Context& context) const;
 
 private:
     bool dry_run_ = false;
     std::vector<std::string> forced_;
+    std::optional<std::string> wait_;
 };
 
 /// The options that go before or after any command.

@@ -40,10 +40,14 @@ public:
     [[nodiscard]] virtual Result run(const Context& context) const = 0;
 };
 
+/// One that may change the host. It runs in a Deputy.
+class ChangingCommand : public Command {};
+
 using CommandPtr = std::unique_ptr<Command>;
 
 [[nodiscard]] CommandPtr list_command();
 [[nodiscard]] CommandPtr show_command();
+[[nodiscard]] CommandPtr doctor_command();
 [[nodiscard]] CommandPtr attach_command();
 [[nodiscard]] CommandPtr detach_command();
 [[nodiscard]] CommandPtr bind_command();
@@ -52,5 +56,6 @@ using CommandPtr = std::unique_ptr<Command>;
 [[nodiscard]] CommandPtr verify_command();
 [[nodiscard]] CommandPtr recover_command();
 [[nodiscard]] CommandPtr dump_host_command();
+[[nodiscard]] CommandPtr guard_command();
 
 } // namespace gpuvm::cli

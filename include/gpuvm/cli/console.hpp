@@ -13,9 +13,13 @@ public:
     [[noreturn]] void finish(const Result& result) const;
     [[noreturn]] void finish(const Error& error) const;
 
+    /// Has the last word without ending the process.
+    void report(const Error& error) const;
+
 private:
-    [[noreturn]] void conclude(const std::string& output, const std::vector<Finding>& findings, Exit exit,
-                               bool output_is_the_point) const;
+    /// Returns the exit status of the last word, whether or not this was it.
+    [[nodiscard]] Exit conclude(const std::string& output, const std::vector<Finding>& findings, Exit exit,
+                                bool output_is_the_point) const;
 
     bool json_;
     bool quiet_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gpuvm/apply/change.hpp"
+#include "gpuvm/apply/doctor.hpp"
 #include "gpuvm/plan/render.hpp"
 #include "gpuvm/verify/verdict.hpp"
 
@@ -19,8 +20,10 @@ struct CardDetails {
 };
 
 /// What a command has to say. A Host is the output of `dump-host`.
-using Result = std::variant<Listing, CardDetails, Host, ChangeReport, Rendered, Verdict>;
+using Result = std::variant<Listing, CardDetails, Host, Checkup, ChangeReport, Rendered, Verdict>;
 
+/// 1 if it is a fault that was found.
+[[nodiscard]] Exit exit_of(const Result& result);
 [[nodiscard]] std::vector<Finding> findings_of(const Result& result);
 [[nodiscard]] std::vector<Finding> findings_of(const Error& error);
 
@@ -28,7 +31,8 @@ using Result = std::variant<Listing, CardDetails, Host, ChangeReport, Rendered, 
 [[nodiscard]] std::string to_json_text(const Result& result);
 [[nodiscard]] std::string to_json_text(const Error& error);
 
-/// For people. Findings are not part of it, since they go to standard error.
+/// For people. Findings are not part of it, since they go to standard error, unless they are the
+/// result, as doctor's are.
 [[nodiscard]] std::string to_text(const Result& result, bool colour);
 [[nodiscard]] std::string to_text(const Finding& finding, bool colour);
 

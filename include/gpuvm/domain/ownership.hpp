@@ -9,9 +9,18 @@ namespace gpuvm {
 /// Why a device is in a domain: as a function of a GPU's card, or by --with.
 enum class Role { card, companion };
 
+/// By --bind on-start: libvirt takes the device when the guest starts, once gpuvm's hook has checked it.
+struct Guard {
+    /// The codes that --force named.
+    std::vector<std::string> forced = {};
+
+    bool operator==(const Guard&) const = default;
+};
+
 struct OwnedDevice {
     PciIdentity identity;
     Role role = Role::card;
+    std::optional<Guard> guard = {};
 
     bool operator==(const OwnedDevice&) const = default;
 };
@@ -28,6 +37,8 @@ struct Ownership {
 /// Empty for a clone, whose record names another UUID. Throws `format-newer` or `bad-xml`.
 [[nodiscard]] Ownership read_ownership(const Definition& definition);
 
+/// The same, whichever domain the record names.
+[[nodiscard]] Ownership read_any_ownership(const Definition& definition);
 /// With no devices left, removes the record.
 void write_ownership(Definition& definition, const Ownership& ownership);
 

@@ -41,6 +41,24 @@ struct Usage {
     bool operator==(const Usage&) const = default;
 };
 
+/// What may keep a device from working in a guest. What could not be read is empty.
+struct Condition {
+    /// False if its configuration space reads as all ones.
+    std::optional<bool> answers = {};
+    /// The kernel has a way to reset this function alone.
+    std::optional<bool> resettable = {};
+    /// It is not on a root bus, and so its whole bus can be reset.
+    bool behind_bridge = false;
+    /// Memory that the firmware wants mapped for a member of its group.
+    std::optional<std::vector<std::string>> reserved_regions = {};
+    int virtual_functions = 0;
+    std::vector<std::string> mediated_devices = {};
+    /// It is on VFIO through `driver_override`, which a reboot forgets.
+    bool overridden = false;
+
+    bool operator==(const Condition&) const = default;
+};
+
 struct PciDevice : PciIdentity {
     /// False if the kernel gave no IDs. Such a device stays in the host, since it may share a group with a GPU.
     bool readable = true;
@@ -56,6 +74,7 @@ struct PciDevice : PciIdentity {
 
     /// Costly, and so read only for the devices that a command is about.
     Usage usage = {};
+    Condition condition = {};
 
     [[nodiscard]] const PciIdentity& identity() const { return *this; }
     [[nodiscard]] bool on_vfio() const;
@@ -73,6 +92,30 @@ struct Card {
     bool operator==(const Card&) const = default;
 };
 
+/// In bytes.
+struct Memory {
+    std::uint64_t available = 0;
+    std::uint64_t default_huge_page = 0;
+    /// How many are free, by their size.
+    std::map<std::uint64_t, std::uint64_t> free_huge_pages = {};
+
+    bool operator==(const Memory&) const = default;
+};
+
+/// What the machine as a whole offers a guest with devices. What could not be read is empty.
+struct Platform {
+    /// As /proc/cpuinfo has it. Read only where the firmware offers no IOMMU.
+    std::optional<std::string> cpu_vendor = {};
+    std::optional<bool> interrupt_remapping = {};
+    /// VFIO may do without that.
+    bool unsafe_interrupts = false;
+    std::optional<Memory> memory = {};
+    /// "PATH:LINE" wherever a libvirt hook calls libvirt.
+    std::optional<std::vector<std::string>> hook_calls = {};
+
+    bool operator==(const Platform&) const = default;
+};
+
 /// A machine's facts, as a value.
 struct Host {
     std::map<PciAddress, PciDevice> devices;
@@ -82,6 +125,8 @@ struct Host {
     std::optional<std::string> iommu_table;
     /// The kernel arguments that concern the IOMMU or VFIO. The rest may be secret, and dumps are passed around.
     std::vector<std::string> kernel_arguments;
+    /// Read only for commands that check the host.
+    Platform platform = {};
 
     [[nodiscard]] const PciDevice* find(PciAddress address) const;
     [[nodiscard]] const PciDevice& at(PciAddress address) const { return devices.at(address); }

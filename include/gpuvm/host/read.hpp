@@ -5,7 +5,8 @@
 
 namespace gpuvm {
 
-/// Everything but model names and usage, from the /sys and /proc under `root`. Needs no privileges and wakes no GPU.
+/// The devices without their model, usage and condition, from the /sys and /proc under `root`. Needs no privileges and
+/// wakes no GPU.
 [[nodiscard]] Host read_host(const Path& root = "/");
 
 /// From pci.ids, for the GPUs that have no name yet.

@@ -12,6 +12,7 @@ public:
     /// Fills in the usage of these devices, with one pass over the processes.
     void read(Host& host, const std::vector<PciAddress>& addresses);
 
+    void read(PciDevice& device);
     /// One device's holders at this moment. Empty if not every process could be inspected.
     [[nodiscard]] std::optional<std::vector<Holder>> holders(const PciDevice& device);
 

@@ -2,30 +2,43 @@
 
 #include "gpuvm/plan/plan.hpp"
 
-/// Each check returns everything that it finds.
+/// Whether devices are free to move. Each check returns everything that it finds.
 namespace gpuvm {
 
 using Findings = std::vector<Finding>;
 
 void append(Findings& findings, const Findings& more);
+[[nodiscard]] Findings as_warnings(Findings findings);
+/// `what` completes "could not check ...".
+[[nodiscard]] Finding unchecked(const std::string& what);
 
-/// `iommu-off` and `group-shared`. `present` are functions that are in the domain already.
-[[nodiscard]] Findings check_isolation(const Host& host, const std::vector<PciAddress>& moving,
-                                       const std::vector<PciAddress>& present);
-
-/// Whether the device can leave its driver now: holders, disks, interfaces, the display.
+/// The processes that hold the device. `nvidia-persistenced` is excused while persistence mode is on, since turning
+/// that off makes it let go.
+[[nodiscard]] Findings check_holders(const PciDevice& device);
+/// Everything that would make an unbind hang at this moment: those, nvidia-drm, and an unknown persistence mode.
+[[nodiscard]] Findings check_unheld(const PciDevice& device);
+/// What the host would lose with the device, whenever it goes: disks, interfaces, the display.
+[[nodiscard]] Findings check_dispensable(const PciDevice& device);
+/// Both: whether the device can leave its driver now.
 [[nodiscard]] Findings check_idle(const PciDevice& device);
 
-/// The part of `check_idle` that can change within a moment. `nvidia-persistenced` is excused while persistence mode
-/// is on, since turning that off makes it let go.
-[[nodiscard]] Findings check_holders(const PciDevice& device);
-
 /// Which claims of other domains stand in the way.
-enum class Obstacle { any_claim, live_claim };
+enum class Obstacle {
+    any_claim,
+    /// Those that need the device on VFIO now: all but that of a stopped domain which binds on start.
+    vfio_claim,
+    live_claim,
+};
 
+[[nodiscard]] bool stands_in_way(const Claim& claim, Obstacle obstacle);
 /// `gpu-taken`, once for each slot. `own_uuid` is the domain whose claims do not count.
 [[nodiscard]] Findings check_claims(const World& world, const std::vector<PciAddress>& functions,
                                     const std::string& own_uuid, Obstacle obstacle, const std::string& fix);
+
+/// `device-moved`, unless the recorded device is still at its address. `undo` is the command that forgets the record.
+[[nodiscard]] Findings check_unmoved(const Host& host, const PciIdentity& recorded, const std::string& undo);
+/// The command that takes an address out of a domain.
+[[nodiscard]] std::string detach_command_for(const std::string& domain, PciAddress address);
 
 /// Whether an edit of the stored definition would take effect.
 [[nodiscard]] Findings check_editable(const DomainState& domain);

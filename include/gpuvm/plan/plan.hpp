@@ -12,6 +12,12 @@ struct Claim {
     std::string uuid;
     /// In the running guest, as against the stored definition. A domain may have a claim of each kind.
     bool live = false;
+    /// libvirt binds it at start.
+    bool managed = false;
+    /// Empty unless gpuvm put it there.
+    std::optional<OwnedDevice> record = {};
+
+    [[nodiscard]] bool binds_on_start() const { return managed && record && record->guard; }
 };
 
 using Claims = std::multimap<PciAddress, Claim>;
@@ -32,12 +38,19 @@ struct Binding {
 
 using Bindings = std::map<PciAddress, Binding>;
 
+/// The devices that gpuvm's rules put on VFIO at boot.
+using BootRules = std::map<PciAddress, PciIdentity>;
+
 /// Everything that a plan depends on, apart from the request and its domain.
 struct World {
     Host host;
     Claims claims = {};
     Bindings bindings = {};
+    BootRules boot_rules = {};
+    bool hook_installed = false;
     bool is_root = true;
+    /// The connection is to a user's own libvirt.
+    bool is_session = false;
 
     [[nodiscard]] std::vector<Claim> claims_on(PciAddress address) const;
 };
@@ -52,15 +65,31 @@ struct DomainState {
     bool managed_save = false;
 };
 
-enum class Action { persistence_off, bind, define, release, persistence_on, start };
+/// In the order in which they run.
+enum class Action {
+    persistence_off,
+    bind,
+    write_rule,
+    install_hook,
+    define,
+    remove_rule,
+    release,
+    persistence_on,
+    start,
+};
 
 [[nodiscard]] std::string_view name_of(Action action);
+[[nodiscard]] std::optional<Action> action_named(std::string_view name);
+/// It changes a file in /etc, as against a driver or a domain.
+[[nodiscard]] bool is_on_file(Action action);
 
 struct Step {
     Action action;
-    /// Empty for a step on the domain.
+    /// Empty for a step on the domain or the hook.
     std::optional<PciAddress> device;
     std::string description;
+
+    bool operator==(const Step&) const = default;
 };
 
 struct Plan {
@@ -72,12 +101,14 @@ struct Plan {
     Edit edit = {};
     /// The stored state once every step has run.
     Bindings bindings = {};
+    BootRules boot_rules = {};
     /// The running guest's devices will differ from its definition.
     bool pending_restart = false;
+    /// Some device goes to VFIO only at the host's next boot.
+    bool pending_reboot = false;
 };
 
-/// What to store while the plan runs. Every function in motion is `release_pending`, so after a crash the definition
-/// decides: what a domain names stays on VFIO, and the rest goes back to the host.
-[[nodiscard]] Bindings interim_bindings(const World& world, const Plan& plan);
+/// A plan that leaves everything as it is.
+[[nodiscard]] Plan empty_plan(const World& world);
 
 } // namespace gpuvm

@@ -9,7 +9,4 @@ void device_query(const Gpu& gpu, protocol::Outcome& outcome);
 void vector_add(Gpu& gpu, protocol::Outcome& outcome);
 void p2p(Gpu& sender, Gpu& receiver, protocol::Outcome& outcome);
 
-/// Empty for an architecture that is newer than the table.
-[[nodiscard]] std::optional<int> cores_per_multiprocessor(int major, int minor);
-
 } // namespace gpuvm::probe

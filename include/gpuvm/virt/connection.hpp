@@ -3,6 +3,7 @@
 #include "gpuvm/base/pci.hpp"
 
 #include <memory>
+#include <optional>
 
 struct _virConnect; // NOLINT(bugprone-reserved-identifier,readability-identifier-naming): libvirt's name
 struct _virDomain;  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming): libvirt's name
@@ -55,9 +56,15 @@ public:
     /// Throws `remote-unsupported` or `libvirt-unreachable`.
     Connection(const std::string& uri, Access access);
 
+    /// As it was given.
+    [[nodiscard]] const std::string& uri() const { return uri_; }
+    [[nodiscard]] bool is_to_system_daemon() const;
+
     /// By name, UUID or ID. Throws `unknown-domain`.
     [[nodiscard]] Domain find(const std::string& name) const;
+    [[nodiscard]] std::optional<Domain> find_by_uuid(const std::string& uuid) const;
     [[nodiscard]] std::vector<Domain> domains() const;
+    [[nodiscard]] int running_domains() const;
 
     void define(const std::string& xml) const;
     /// libvirt looks neither at who uses the device nor at the driver that results.
@@ -67,6 +74,7 @@ public:
 
 private:
     std::unique_ptr<_virConnect, int (*)(_virConnect*)> handle_;
+    std::string uri_;
 };
 
 /// Throws `remote-unsupported` if the URI names a host.

@@ -3,19 +3,26 @@
 namespace gpuvm::cli {
 namespace {
 
-class Bind : public Command {
+class Bind : public ChangingCommand {
 public:
     Syntax syntax() override {
         return {"bind",
-                "Put GPUs on VFIO, and keep them there through detaches",
-                {devices_.gpus_option(), devices_.with_option(), change_.force_option(), change_.dry_run_option()}};
+                "Put GPUs on VFIO, and keep them there through detaches and reboots",
+                {devices_.gpus_option(),
+                 devices_.with_option(),
+                 {"--next-boot", &next_boot_, "", "touch no driver now: the cards go to VFIO when the host next boots"},
+                 change_.wait_option(),
+                 change_.force_option(),
+                 change_.dry_run_option()}};
     }
 
     [[nodiscard]] Result run(const Context& context) const override {
-        return gpuvm::bind(change_.options(context), devices_.selectors());
+        return gpuvm::bind(change_.options(context), devices_.selectors(),
+                           next_boot_ ? BindTime::next_boot : BindTime::now);
     }
 
 private:
+    bool next_boot_ = false;
     DeviceArguments devices_;
     ChangeArguments change_;
 };

@@ -3,7 +3,7 @@
 namespace gpuvm::cli {
 namespace {
 
-class Detach : public Command {
+class Detach : public ChangingCommand {
 public:
     Syntax syntax() override {
         return {

@@ -12,6 +12,8 @@ public:
         Host host = observe_host(context.sources);
         UsageReader reader;
         observe_usage(context.sources, host, host.endpoints(), reader);
+        observe_condition(context.sources, host, host.endpoints());
+        observe_platform(context.sources, host);
         return host;
     }
 };

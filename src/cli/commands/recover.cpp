@@ -3,11 +3,11 @@
 namespace gpuvm::cli {
 namespace {
 
-class Recover : public Command {
+class Recover : public ChangingCommand {
 public:
     Syntax syntax() override {
         return {"recover",
-                "Settle interrupted work, and give back cards that are release pending",
+                "Finish or undo interrupted work, and give back cards that are release pending",
                 {{"--prune", &prune_, "", "also give back cards whose domain no longer names them"},
                  change_.dry_run_option()}};
     }

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "gpuvm/apply/change.hpp"
+#include "gpuvm/apply/lock.hpp"
+
+namespace gpuvm {
+
+/// One changing command, under the lock: settle interrupted work, observe, and then refuse or execute a plan.
+class Transaction {
+public:
+    /// With `selectors`, the devices that they name are inspected for a move.
+    Transaction(const ChangeOptions& options, const std::optional<std::string>& domain_name,
+                const Selectors* selectors = nullptr);
+
+    [[nodiscard]] const World& world() const { return world_; }
+    [[nodiscard]] const DomainState& domain() const { return domain_state_; }
+    [[nodiscard]] const Selection& selection() const { return selection_; }
+    /// Reads the usage of further devices.
+    void inspect(const std::vector<PciAddress>& functions);
+
+    /// `handled` are the functions that the plan has dealt with. Others that are release pending go back afterwards.
+    [[nodiscard]] ChangeReport finish(Plan plan, const std::vector<PciAddress>& handled);
+
+private:
+    std::optional<Plan> settle_interrupted_work();
+    void observe(const std::optional<std::string>& domain_name, const Selectors* selectors);
+    void carry_out(const Plan& plan);
+    void give_back_pending(const std::vector<PciAddress>& handled);
+
+    const ChangeOptions& options_;
+    ChangeReport report_;
+    std::optional<HostLock> lock_;
+    std::optional<virt::Connection> connection_;
+    std::optional<virt::Domain> domain_;
+    DomainState domain_state_;
+    Selection selection_;
+    UsageReader usage_;
+    World world_;
+};
+
+} // namespace gpuvm

@@ -1,0 +1,153 @@
+#include "gpuvm/apply/transaction.hpp"
+
+#include "gpuvm/apply/boot_checks.hpp"
+#include "gpuvm/apply/driver_moves.hpp"
+#include "gpuvm/apply/execute.hpp"
+#include "gpuvm/apply/settle.hpp"
+#include "gpuvm/apply/state.hpp"
+#include "gpuvm/base/ranges.hpp"
+
+#include <algorithm>
+#include <future>
+
+namespace gpuvm {
+
+Transaction::Transaction(const ChangeOptions& options, const std::optional<std::string>& domain_name,
+                         const Selectors* selectors)
+    : options_(options), report_{.dry_run = options.is_dry_run()} {
+    virt::require_local(options_.sources.uri);
+    if (!report_.dry_run) {
+        lock_.emplace();
+    }
+    const std::optional<Plan> settled = settle_interrupted_work();
+    observe(domain_name, selectors);
+    if (settled) {
+        report_.changed = true;
+        report_.steps = settled->steps;
+        report_.findings = settled->findings;
+        if (report_.dry_run) {
+            world_.bindings = settled->bindings;
+            world_.boot_rules = settled->boot_rules;
+        }
+    }
+}
+
+std::optional<Plan> Transaction::settle_interrupted_work() {
+    const Sources& sources = options_.sources;
+    if (sources.host_file || !sources.state_dir) {
+        return std::nullopt;
+    }
+    const LockState other = lock_ ? LockState() : look_at_lock();
+    if (other.stuck) {
+        throw Error(*other.stuck, Exit::not_rolled_back);
+    }
+    if (other.held) {
+        return std::nullopt; // A journal would be that of a command that is still running.
+    }
+    const auto journal = load_journal(*sources.state_dir);
+    if (!journal) {
+        return std::nullopt;
+    }
+    connection_.emplace(sources.uri, virt::Access::read_write);
+    return settle(*journal, sources, *connection_, lock_);
+}
+
+void Transaction::observe(const std::optional<std::string>& domain_name, const Selectors* selectors) {
+    const Sources& sources = options_.sources;
+    world_.host = observe_devices(sources);
+    if (selectors != nullptr) {
+        selection_ = select(world_.host, *selectors);
+    }
+    // The pass over the processes takes as long as everything else together, so it runs beside it, on a copy.
+    const std::vector<PciAddress> functions = selection_.functions();
+    auto inspected = std::async(std::launch::async, [&, host = world_.host]() mutable {
+        observe_usage(sources, host, functions, usage_);
+        return host;
+    });
+    if (sources.use_libvirt || domain_name) {
+        if (!connection_) {
+            connection_.emplace(sources.uri, virt::Access::read_write);
+        }
+        if (domain_name) {
+            domain_.emplace(connection_->find(*domain_name));
+            domain_state_ = observe_domain(*domain_, virt::Access::read_write);
+            report_.domain = domain_state_.name;
+        }
+        world_.claims = observe_claims(*connection_);
+    }
+    observe_records(sources, world_);
+    observe_models(sources, world_.host);
+    if (selectors != nullptr) {
+        observe_platform(sources, world_.host);
+        observe_condition(sources, world_.host, functions);
+    }
+    const Host used = inspected.get();
+    for (const PciAddress address : functions) {
+        world_.host.devices.at(address).usage = used.at(address).usage;
+    }
+}
+
+void Transaction::inspect(const std::vector<PciAddress>& functions) {
+    observe_usage(options_.sources, world_.host, functions, usage_);
+}
+
+ChangeReport Transaction::finish(Plan plan, const std::vector<PciAddress>& handled) {
+    apply_force(plan.findings, options_.forced);
+    refuse_on_errors(plan.findings);
+    const bool concerns_boot = std::any_of(handled.begin(), handled.end(), [&](PciAddress address) {
+        return world_.boot_rules.contains(address) || plan.boot_rules.contains(address);
+    });
+    if (concerns_boot && world_.is_root && options_.sources.state_dir) {
+        append(plan.findings,
+               check_boot(plan.boot_rules, plan.bindings, {*options_.sources.state_dir, !report_.dry_run}));
+    }
+    carry_out(plan);
+    report_.gpus = plan.gpus;
+    report_.pending_restart = plan.pending_restart;
+    report_.pending_reboot = plan.pending_reboot;
+    append(report_.findings, plan.findings);
+    give_back_pending(handled);
+    report_.host = std::move(world_.host);
+    return std::move(report_);
+}
+
+void Transaction::carry_out(const Plan& plan) {
+    if (lock_ && connection_ && options_.sources.state_dir) {
+        const Target target{*lock_,
+                            *connection_,
+                            usage_,
+                            *options_.sources.state_dir,
+                            domain_ ? &*domain_ : nullptr,
+                            domain_ ? &domain_state_ : nullptr};
+        append(report_.findings, execute(plan, world_, target));
+        for (const Step& step : plan.steps) {
+            if (step.action == Action::bind || step.action == Action::release) {
+                world_.host.devices.at(step.device.value()).driver = current_driver(*step.device);
+            }
+        }
+    }
+    report_.changed = report_.changed || !plan.steps.empty() || plan.bindings != world_.bindings;
+    report_.steps.insert(report_.steps.end(), plan.steps.begin(), plan.steps.end());
+    world_.bindings = plan.bindings;
+    world_.boot_rules = plan.boot_rules;
+}
+
+/// A change of its own, so that trouble with some other card cannot undo what the user asked for.
+void Transaction::give_back_pending(const std::vector<PciAddress>& handled) {
+    std::vector<PciAddress> pending = functions_to_recover(world_, false);
+    std::erase_if(pending, [&](PciAddress one) { return has(handled, one); });
+    if (pending.empty()) {
+        return;
+    }
+    try {
+        if (connection_ && !report_.dry_run) {
+            world_.claims = observe_claims(*connection_);
+        }
+        inspect(pending);
+        carry_out(plan_recover(world_, pending));
+    } catch (const Error& error) {
+        report_.findings.push_back(as_warning(error.finding()));
+    }
+}
+
+} // namespace gpuvm

@@ -1,0 +1,62 @@
+#include "gpuvm/host/condition.hpp"
+
+#include "gpuvm/base/sysfs.hpp"
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/host/read.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+namespace gpuvm {
+namespace {
+
+std::optional<bool> answers(const Path& folder) {
+    // More than the IDs, which a virtual function reads as ones too.
+    std::string header(16, '\0');
+    const Fd config = Fd::open(folder / "config", O_RDONLY);
+    if (!config || read(config.get(), header.data(), header.size()) != std::ssize(header)) {
+        return std::nullopt;
+    }
+    return header.find_first_not_of('\xff') != std::string::npos;
+}
+
+std::optional<std::vector<std::string>> reserved_regions(const Path& folder) {
+    const auto table = read_file(folder / "iommu_group/reserved_regions");
+    if (!table) {
+        return std::nullopt;
+    }
+    std::vector<std::string> regions;
+    for (const std::string_view line : split(*table, '\n')) {
+        if (const auto fields = words(line); fields.size() == 3 && fields[2] == "direct") {
+            regions.push_back(fmt::format("{}-{}", fields[0], fields[1]));
+        }
+    }
+    return regions;
+}
+
+std::vector<std::string> mediated_devices(const Path& folder) {
+    constexpr std::size_t uuid_length = 36;
+    std::vector<std::string> names =
+        is_present(folder / "mdev_supported_types") ? list_folder(folder) : std::vector<std::string>();
+    std::erase_if(names, [](const std::string& name) { return name.size() != uuid_length || name[8] != '-'; });
+    return names;
+}
+
+} // namespace
+
+Condition read_condition(const PciDevice& device, const Path& root) {
+    const Path folder = device_folder(device.address, root);
+    const auto methods = sysfs::text(folder / "reset_method");
+    return {.answers = answers(folder),
+            .resettable = methods ? !methods->empty() : is_present(folder / "reset"),
+            .behind_bridge = is_present(folder / "../class"),
+            .reserved_regions = reserved_regions(folder),
+            .virtual_functions = parse_number<int>(sysfs::text(folder / "sriov_numvfs").value_or("")).value_or(0),
+            .mediated_devices = mediated_devices(folder),
+            // Reading that file blocks while an unbind hangs, but by then the device shows no driver.
+            .overridden =
+                device.on_vfio() && sysfs::is_vfio_driver(sysfs::text(folder / "driver_override").value_or(""))};
+}
+
+} // namespace gpuvm

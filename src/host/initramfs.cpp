@@ -1,0 +1,77 @@
+#include "gpuvm/host/initramfs.hpp"
+
+#include "gpuvm/base/process.hpp"
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/host/modules.hpp"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+
+namespace gpuvm {
+namespace {
+
+struct Generator {
+    const char* lister;
+    const char* rebuild;
+};
+
+// initramfs-tools copies every local rule by itself, and dracut is told to by a file of gpuvm's.
+constexpr std::array<Generator, 3> generators{
+    {{"usr/bin/lsinitramfs", "run 'update-initramfs -u -k all'"},
+     {"usr/bin/lsinitrd", "run 'dracut --force --regenerate-all'"},
+     {"usr/bin/lsinitcpio", "list /etc/udev/rules.d/10-gpuvm* under FILES in /etc/mkinitcpio.conf, and run "
+                            "'mkinitcpio -P'"}}};
+
+} // namespace
+
+std::optional<Initramfs> find_initramfs(const Path& root) {
+    const std::string release = kernel_release();
+    for (const std::string& name : {"initrd.img-" + release, "initramfs-" + release + ".img", "initrd-" + release,
+                                    std::string("initramfs-linux.img")}) {
+        const Path image = root / "boot" / name;
+        struct stat status {};
+        if (stat(image.c_str(), &status) != 0) {
+            continue;
+        }
+        Initramfs found{image,
+                        fmt::format("{} {} {}.{}", name, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec),
+                        {},
+                        "rebuild it with /etc/udev/rules.d/10-gpuvm* inside"};
+        const auto* generator = std::find_if(generators.begin(), generators.end(),
+                                             [&](const Generator& one) { return is_present(root / one.lister); });
+        if (generator != generators.end()) {
+            found.lister = root / generator->lister;
+            found.rebuild = generator->rebuild;
+        }
+        return found;
+    }
+    return std::nullopt;
+}
+
+InitramfsFiles parse_initramfs_listing(std::string_view listing) {
+    InitramfsFiles files;
+    for (const std::string_view word : words(listing)) {
+        std::string name(word.substr(word.rfind('/') + 1));
+        if (name.ends_with(".rules")) {
+            files.insert(name);
+        } else if (const std::size_t end = name.find(".ko"); end != std::string::npos) { // perhaps .ko.zst
+            name.resize(end + 3);
+            std::replace(name.begin(), name.end(), '-', '_');
+            files.insert(name);
+        }
+    }
+    return files;
+}
+
+std::optional<InitramfsFiles> list_initramfs(const Initramfs& initramfs) {
+    if (!initramfs.lister) {
+        return std::nullopt;
+    }
+    const Completed listing = run_program({{*initramfs.lister, initramfs.image}}, std::chrono::minutes(2));
+    return listing.status == 0 ? std::optional(parse_initramfs_listing(listing.output)) : std::nullopt;
+}
+
+} // namespace gpuvm

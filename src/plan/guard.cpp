@@ -1,0 +1,54 @@
+#include "gpuvm/plan/guard.hpp"
+
+#include "gpuvm/base/ranges.hpp"
+#include "gpuvm/plan/fitness.hpp"
+
+namespace gpuvm {
+
+Guard guard_forcing(const std::vector<Code>& forced) {
+    Guard guard;
+    for (const Code& code : forceable_codes()) {
+        if (has(forced, code)) {
+            guard.forced.emplace_back(code.name);
+        }
+    }
+    return guard;
+}
+
+std::vector<PciAddress> functions_taken_at_start(const Host& host, const Definition& definition) {
+    std::vector<PciAddress> taken;
+    for (const Hostdev& hostdev : definition.hostdevs()) {
+        if (const PciDevice* device = host.find(hostdev.source);
+            hostdev.managed && device != nullptr && !device->on_vfio()) {
+            taken.push_back(hostdev.source);
+        }
+    }
+    return taken;
+}
+
+Findings check_guarded_start(const Host& host, const Definition& definition) {
+    Findings findings;
+    std::vector<Code> forced;
+    for (const auto& [address, owned] : read_any_ownership(definition).devices) {
+        if (!definition.hostdev(address)) {
+            continue;
+        }
+        append(findings, check_unmoved(host, owned.identity,
+                                       detach_command_for(definition.root().child("name").text(), address)));
+        for (const Code& code : forceable_codes()) {
+            if (owned.guard && has(owned.guard->forced, code.name)) {
+                forced.push_back(code);
+            }
+        }
+    }
+    const std::vector<PciAddress> taken = functions_taken_at_start(host, definition);
+    append(findings, check_fitness(host, taken, definition.host_addresses()));
+    for (const PciAddress address : taken) {
+        append(findings, check_idle(host.at(address)));
+    }
+    append(findings, check_memory(host, definition, false));
+    apply_force(findings, forced);
+    return findings;
+}
+
+} // namespace gpuvm

@@ -1,0 +1,91 @@
+#include "gpuvm/virt/daemon.hpp"
+
+#include "gpuvm/base/sysfs.hpp"
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/base/watchdog.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/inotify.h>
+
+#include <csignal>
+
+namespace gpuvm::virt {
+namespace {
+
+using namespace std::chrono_literals;
+
+Error not_reloaded(const std::string& cause) {
+    return {codes::hook_missing, "could not make libvirt see gpuvm's hook", cause,
+            "run the command on the host itself, where libvirtd or virtqemud is running"};
+}
+
+/// By the lock on its pid file, since the number in that file may be stale.
+std::optional<pid_t> find_daemon() {
+    for (const char* path : {"/run/virtqemud.pid", "/run/libvirtd.pid"}) {
+        struct flock lock {};
+        lock.l_type = F_WRLCK;
+        if (const Fd file = Fd::open(path, O_RDONLY);
+            file && fcntl(file.get(), F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK && lock.l_pid > 0) {
+            return lock.l_pid;
+        }
+    }
+    return std::nullopt;
+}
+
+std::vector<Path> threads_named(pid_t daemon, std::string_view part) {
+    const Path folder = Path("/proc") / std::to_string(daemon) / "task";
+    std::vector<Path> threads;
+    for (const std::string& id : list_folder(folder)) {
+        if (contains(sysfs::text(folder / id / "comm").value_or(""), part)) {
+            threads.push_back(folder / id);
+        }
+    }
+    return threads;
+}
+
+/// A worker that waits for a job sleeps on a futex. In a call it runs, or waits for the kernel or for a child.
+bool is_working(const Path& thread) {
+    const std::string stat = sysfs::text(thread / "stat").value_or(") S");
+    const std::string channel = sysfs::text(thread / "wchan").value_or("0");
+    return !contains(stat, ") S") || (channel != "0" && !contains(channel, "futex"));
+}
+
+void wait_until(const std::function<bool()>& condition) {
+    for (const auto end = Clock::now() + 1min; !condition(); pause_for(10ms)) {
+        if (Clock::now() > end) {
+            throw not_reloaded("it did not reload within a minute");
+        }
+    }
+}
+
+} // namespace
+
+/// A reload runs in a thread of the daemon's, and nothing reports its end. That thread looks for hooks and then reads
+/// the folder of definitions, so the opening of the folder shows that it has begun. A definition that is written while
+/// the thread lives may be replaced by the old one.
+void reload_daemon() {
+    const auto daemon = find_daemon();
+    if (!daemon) {
+        throw not_reloaded("no daemon holds /run/libvirtd.pid or /run/virtqemud.pid");
+    }
+    const auto is_reloading = [&] { return !threads_named(*daemon, "daemon-reload").empty(); };
+    wait_until([&] { return !is_reloading(); });
+    const Fd events(inotify_init1(IN_CLOEXEC));
+    if (!events || inotify_add_watch(events.get(), "/etc/libvirt/qemu", IN_OPEN) < 0 || kill(*daemon, SIGHUP) != 0) {
+        throw errno_error("reload libvirt");
+    }
+    pollfd opened{events.get(), POLLIN, 0};
+    wait_until([&] { return poll(&opened, 1, 0) > 0 && !is_reloading(); });
+}
+
+void wait_for_calls_in_progress() {
+    const auto daemon = find_daemon();
+    // Each worker need be seen idle only once, so a steady stream of other calls does not prolong this.
+    for (std::vector<Path> workers = daemon ? threads_named(*daemon, "rpc-") : std::vector<Path>(); !workers.empty();
+         pause_for(20ms)) {
+        std::erase_if(workers, [](const Path& worker) { return !is_working(worker); });
+    }
+}
+
+} // namespace gpuvm::virt

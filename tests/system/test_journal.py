@@ -1,0 +1,143 @@
+"""Interrupted work, signals and other people's edits, as far as they need no driver to change."""
+
+import fcntl
+import json
+import shutil
+import signal
+
+import pytest
+
+from support.libvirt import domain_xml
+from support.outcome import TOP
+from support.sandbox import faults, finish
+from support.waiting import wait_until
+
+
+@pytest.fixture(autouse=True)
+def card(box):
+    # On VFIO by hand, so that attach has a boot rule to write.
+    device = box.add_device("0000:e1:00.0", driver="vfio-pci", group=1)
+    (device / "driver_override").write_text("vfio-pci\n")
+
+
+def rules(box):
+    return sorted(path.name for path in (box.folder / "etc/udev/rules.d").iterdir())
+
+
+def state_folder(box):
+    folder = box.folder / "var/lib/gpuvm"
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_undoes_the_change(box, qemu, number):
+    before = qemu.settle(domain_xml())
+    gate = box.folder / "gate"
+    process = box.start("attach", "vm", "e1:00", "--start",
+                        env=faults(f"define:1:!touch {gate}\nwhile [ -e {gate} ]\ndo sleep 0.05\ndone\nsleep 0.3"))
+    wait_until(gate.exists)
+    assert len(rules(box)) == 1
+    process.send_signal(number)
+    # Even after SIGKILL, the lock is held until the call has ended.
+    box.gpuvm("recover", "--timeout", "200ms").fails(4, "lock-busy")
+    gate.unlink()
+    outcome = finish(process)
+    assert outcome.json["error"]["code"] == "interrupted"
+    assert outcome.status == (-number if number == signal.SIGKILL else 5)
+    with (box.folder / "run/lock/gpuvm.lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+    assert (qemu.dump(), rules(box)) == (before, [])
+    assert not box.gpuvm("recover").ok().json["changed"]
+
+
+def test_a_journal_is_settled_only_on_its_own_connection(box, qemu):
+    qemu.define(domain_xml())
+    box.gpuvm("attach", "vm", "e1:00", env=faults("define:1:!kill -KILL $PPID")).fails(6, "work-interrupted")
+    fix = box.gpuvm("recover", "-c", "test:///default").fails(6, "work-interrupted")["fix"]
+    assert box.env["LIBVIRT_DEFAULT_URI"] in fix and len(rules(box)) == 1
+    assert box.gpuvm("recover").ok().codes == ["work-settled"]
+    assert rules(box) == []
+
+
+@pytest.mark.parametrize("contents, code", [("", "state-damaged"), ('{"version": 1}', "state-damaged"),
+                                            ('{"version": 2}', "format-newer")])
+@pytest.mark.parametrize("name", ["journal.json", "state.json"])
+def test_an_unreadable_record_is_never_overwritten(box, name, contents, code):
+    (state_folder(box) / name).write_text(contents)
+    assert name in box.gpuvm("bind", "e1:00").fails(3, code)["message"]
+    assert [(path.name, path.read_text()) for path in state_folder(box).iterdir()] == [(name, contents)]
+
+
+def test_the_state_folder_cannot_make_root_write_a_boot_rule(box):
+    box.add_device("0000:81:00.0", group=2)
+    shutil.copy(TOP / "tests/stored/version-1/state.json", state_folder(box))
+    journal = json.loads((TOP / "tests/stored/journal-1/journal.json").read_text())
+    (state_folder(box) / "journal.json").write_text(json.dumps({**journal, "target": None}))
+    assert "work-settled" in box.gpuvm("recover").ok().codes
+    assert rules(box) == []
+
+
+def test_a_rule_lasts_as_long_as_a_domain_or_a_pin_needs_it(box, qemu):
+    qemu.define(domain_xml())
+    qemu.define(domain_xml("other"))
+    attached = box.gpuvm("attach", "vm", "e1:00").ok()
+    assert (attached.actions, [step["action"] for step in attached.json["file_steps"]]) == (
+        ["define"], ["write-boot-rule"])
+    box.gpuvm("attach", "other", "e1:00", "--shared").ok()
+    box.gpuvm("detach", "vm").ok()
+    assert rules(box) == ["10-gpuvm-pci_0000_e1_00_0-10de-1bb3-030200.rules"]
+    qemu.virsh("undefine", "other")
+    box.gpuvm("recover", "--prune").ok()
+    assert rules(box) == []
+
+    box.gpuvm("bind", "e1:00").ok()
+    box.gpuvm("recover", "--prune").ok()
+    assert len(rules(box)) == 1
+    shutil.rmtree(box.folder / "sys/bus/pci/devices/0000:e1:00.0")
+    assert "device-moved" in box.gpuvm("doctor").codes
+    box.gpuvm("recover", "--prune").ok()
+    assert rules(box) == []
+
+
+def test_wait_ends_with_what_was_busy(box, qemu):
+    qemu.define(domain_xml())
+    qemu.define(domain_xml("other"))
+    box.gpuvm("attach", "other", "e1:00").ok()
+    box.gpuvm("attach", "vm", "e1:00", "--wait", "1h", "--timeout", "2500ms").fails(4, "gpu-taken")
+    box.gpuvm("attach", "nobody", "e1:00", "--wait", "1h").fails(2, "unknown-domain")
+
+
+@pytest.mark.parametrize("name", ["a'b\"c $(touch x) `touch x`;", "<&>\u009b31m\u202e", "-n%s{}"])
+def test_a_domains_name_stays_text(box, qemu, name):
+    escaped = name.replace("&", "&amp;").replace("<", "&lt;")
+    qemu.define(domain_xml(escaped))
+    assert box.gpuvm("attach", "--bind", "on-start", "--", name, "e1:00").ok().json["domain"] == name
+    shown = box.text("list").ok().out + box.text("doctor", "--gpu", "e1:00").out
+    assert shown.count(name[:3]) == 2 and shown.isascii()
+
+    hook = box.run("/etc/libvirt/hooks/qemu.d/zz-gpuvm", name, "prepare", "begin", "-", cwd=box.folder,
+                   input=qemu.virsh("dumpxml", f"--domain={name}"))
+    assert "0 errors" in hook.ok().out and not (box.folder / "x").exists()
+
+
+def test_the_hook_turns_persistence_mode_off_for_as_long_as_the_guest_runs(box, qemu):
+    box.add_device("0000:81:00.0", group=2)
+    mode = box.folder / "mode"
+    mode.write_text("Enabled")
+    smi = box.folder / "nvidia-smi"
+    smi.write_text(f'#!/bin/sh\ncase "$3$4" in -pm0) echo Disabled >{mode};; -pm1) echo Enabled >{mode};; '
+                   f'*) cat {mode};; esac\n')
+    smi.chmod(0o755)
+    box.env["PATH"] = f"{box.folder}:{box.env['PATH']}"
+    qemu.define(domain_xml())
+    box.gpuvm("attach", "vm", "81:00", "--bind", "on-start").ok()
+    modes = [mode.read_text().strip()]
+    # A /proc with one kernel thread, since a container may not let the real one be inspected.
+    (box.folder / "proc/2").mkdir(parents=True)
+    (box.folder / "proc/2/stat").write_text("2 (kthreadd) S 0 0 0 0 -1 2129984" + " 0" * 20)
+    hook = f"mount --bind {box.folder}/proc /proc && exec /etc/libvirt/hooks/qemu.d/zz-gpuvm vm $0 begin -"
+    for operation in ("prepare", "start", "release"):
+        box.run("sh", "-c", hook, operation, input=qemu.dump()).ok()
+        modes.append(mode.read_text().strip())
+    assert modes == ["Enabled", "Disabled", "Disabled", "Enabled"]
