@@ -7,12 +7,14 @@ from contextlib import contextmanager
 
 import pytest
 
+from support.libvirt import domain_xml
 from support.outcome import TOP, Outcome
 
 # Puts the lab back as it booted, without gpuvm's help.
-RESET = """
-rm -rf /var/lib/gpuvm
-virsh -q "destroy vm; undefine other; define /root/vm.xml" 2>/dev/null
+RESET = r"""
+rm -rf /var/lib/gpuvm/*.json /etc/udev/rules.d/10-gpuvm* /etc/systemd/system/systemd-modules-load.service.d \
+    /etc/libvirt/hooks/*
+virsh -q "destroy vm; destroy other; undefine other; define /root/vm.xml" 2>/dev/null
 for device in /sys/bus/pci/devices/0000:0[123]:*; do
     grep -q vfio "$device/driver_override" || continue
     echo >"$device/driver_override"
@@ -21,6 +23,20 @@ for device in /sys/bus/pci/devices/0000:0[123]:*; do
 done
 udevadm settle
 """
+
+
+# The drivers of all cards, their overrides, the definition, and gpuvm's files. No record is the same as an empty one.
+SNAPSHOT = """
+cd /sys/bus/pci/devices; readlink 0000:0[123]*/driver; cat 0000:0[123]*/driver_override
+virsh dumpxml --inactive --security-info vm
+find /etc/udev/rules.d /etc/systemd/system /var/lib/gpuvm -name '10-gpuvm*' -o -name journal.json | sort
+grep -hs '^      "' /var/lib/gpuvm/state.json
+true
+"""
+
+
+def pytest_addoption(parser):
+    parser.addoption("--every-kill", action="store_true", help="interrupt changes in every way, not in a sample")
 
 
 class Lab:
@@ -54,9 +70,11 @@ class Lab:
         return self.sh("virsh dumpxml --inactive --security-info vm")
 
     def snapshot(self):
-        """The drivers of all cards, their overrides, and the definition."""
-        return self.sh("cd /sys/bus/pci/devices; readlink 0000:0[123]*/driver; cat 0000:0[123]*/driver_override; "
-                       "virsh dumpxml --inactive --security-info vm")
+        return self.sh(SNAPSHOT)
+
+    def define_blank(self, name="other"):
+        """A domain with no operating system, which starts in seconds."""
+        self.sh(f"echo {shlex.quote(domain_xml(name))} | virsh define /dev/stdin")
 
     @contextmanager
     def holding(self, node):

@@ -2,14 +2,12 @@
 
 HOST_DRIVERS = ["bochs-drm", "snd_hda_intel"]
 VFIO = ["vfio-pci", "vfio-pci"]
-DEFINE_OTHER = "sed 's/<name>vm</<name>other</; /<uuid>/d; /<mac /d; /<log /d' /root/vm.xml | virsh define /dev/stdin"
 
 
 def test_dry_run_changes_nothing(lab):
     before = lab.snapshot()
     assert lab.gpuvm("attach vm 01:00.0 --start --dry-run").ok().actions == ["bind", "bind", "define", "start"]
     assert lab.snapshot() == before
-    assert lab.run("ls /var/lib/gpuvm").status != 0
 
 
 def test_bind_outlasts_a_detach_and_lets_the_group_work_without_root(lab):
@@ -54,7 +52,7 @@ def test_a_running_domain_keeps_its_cards(lab):
 
 
 def test_a_shared_card_goes_back_with_its_last_domain(lab):
-    lab.sh(DEFINE_OTHER)
+    lab.define_blank()
     lab.gpuvm("attach vm 01:00.0").ok()
     lab.gpuvm("attach other 01:00.0").fails(4, "gpu-taken")
     lab.gpuvm("attach other 01:00.0 --shared").ok()
@@ -65,7 +63,7 @@ def test_a_shared_card_goes_back_with_its_last_domain(lab):
 
 
 def test_only_prune_frees_the_card_of_a_vanished_domain(lab):
-    lab.sh(DEFINE_OTHER)
+    lab.define_blank()
     lab.gpuvm("attach other 01:00.0").ok()
     lab.gpuvm("attach vm 02:00.0").ok()
     lab.sh("virsh undefine other")
@@ -81,3 +79,14 @@ def test_a_group_moves_when_all_of_it_is_named(lab):
     assert lab.drivers("03:0?") == VFIO
     lab.gpuvm("detach vm 03:01.0").ok()
     assert lab.snapshot() == before
+
+
+def test_wait_goes_ahead_once_the_holder_has_ended(lab):
+    with lab.holding("/dev/dri/by-path/pci-0000:01:00.0-card") as pid:
+        # Another command gets the lock meanwhile, and only then is the holder ended.
+        outcome = lab.run(f"""
+            gpuvm --json -v attach vm 01:00.0 --wait 5m 2>/run/log &
+            until grep -q 'waiting: .*pid {pid}' /run/log; do sleep 0.1; kill -0 $! || exit 9; done
+            gpuvm bind 02:00.0 >/dev/null && kill {pid} && wait $!""")
+    assert outcome.ok().actions == ["bind", "bind", "define"]
+    assert lab.drivers() == VFIO

@@ -13,7 +13,9 @@ def unchanged(lab):
 def test_a_process_holds_the_card(lab):
     with lab.holding("/dev/dri/by-path/pci-0000:01:00.0-card") as pid:
         assert f"sleep (pid {pid}" in lab.gpuvm("attach vm 01:00.0").fails(4, "gpu-busy")["message"]
-        lab.gpuvm("attach vm 02:00.0 --dry-run").ok()
+        lab.gpuvm("attach vm 01:00.0 --wait 2s").fails(4, "gpu-busy")
+        assert lab.gpuvm("doctor --gpu 01:00.0").codes == ["gpu-busy"]
+        assert lab.gpuvm("doctor vm --gpu 02:00.0").ok().codes == []
 
 
 def test_a_holder_under_another_path(lab):
@@ -32,5 +34,13 @@ def test_a_process_holds_the_sound_function(lab):
 
 
 @pytest.mark.parametrize("address, use", [("00:02.0", "vda is mounted on /"), ("00:03.0", "is up")])
-def test_the_root_disk_and_the_uplink(lab, address, use):
-    assert use in lab.gpuvm(f"attach vm 01:00.0 --with {address}").fails(3, "device-in-use")["message"]
+@pytest.mark.parametrize("command", ["attach vm", "attach vm --bind on-start", "bind --next-boot"])
+def test_the_root_disk_and_the_uplink(lab, command, address, use):
+    assert use in lab.gpuvm(f"{command} 01:00.0 --with {address}").fails(3, "device-in-use")["message"]
+
+
+def test_a_guest_that_is_larger_than_the_host(lab):
+    lab.define_blank()
+    lab.sh("virsh setmaxmem other 8G --config")
+    lab.gpuvm("attach other 01:00.0 --start").fails(3, "memory-short")
+    assert lab.gpuvm("attach other 01:00.0 --dry-run").ok().codes == ["memory-short"]

@@ -1,4 +1,4 @@
-"""A change that fails, or is killed, part of the way."""
+"""A change that fails part of the way."""
 
 import pytest
 
@@ -63,23 +63,33 @@ def test_an_undo_that_fails_is_left_to_recover(lab):
 
 
 def test_somebody_elses_edit_during_the_binding_is_kept(lab):
-    lab.gpuvm("attach vm 01:00.0", "bind:2:!virsh desc vm --config theirs >/dev/null").ok()
+    assert lab.gpuvm("attach vm 01:00.0", "bind:2:!virsh desc vm --config theirs >/dev/null").ok().codes == [
+        "edit-merged"]
     assert "<description>theirs</description>" in lab.definition()
 
 
-@pytest.mark.parametrize("call", ["bind:2", "define:1"])
-def test_a_killed_attach_is_undone(lab, call):
+def test_a_step_that_does_not_end(lab):
     before = lab.snapshot()
-    assert lab.gpuvm("attach vm 01:00.0", f"{call}:!kill -KILL $PPID").out == ""
-    lab.gpuvm("recover").ok()
+    hang = "exec >/dev/null 2>&1\nkill -TERM $PPID\nuntil [ -e /run/go ]\ndo sleep 0.2\ndone\nrm /run/go"
+    try:
+        stuck = lab.gpuvm("attach vm 01:00.0", f"bind:2:!{hang}").fails(6, "unbind-stuck")
+        assert "0000:01:00.1" in stuck["message"]
+        lab.gpuvm("bind 02:00.0").fails(6, "unbind-stuck")
+        assert lab.gpuvm("doctor").codes == ["unbind-stuck", "unchecked"]
+    finally:
+        lab.sh("touch /run/go; flock /run/lock/gpuvm.lock true")
     assert lab.snapshot() == before
 
 
-@pytest.mark.parametrize("call, finished", [("define:1", False), ("release:1", True), ("release:2", True)])
-def test_a_killed_detach_follows_the_definition(lab, call, finished):
-    before = lab.snapshot()
-    lab.gpuvm("attach vm 01:00.0").ok()
-    attached = lab.snapshot()
-    assert lab.gpuvm("detach vm", f"{call}:!kill -KILL $PPID").out == ""
-    lab.gpuvm("recover").ok()
-    assert lab.snapshot() == (before if finished else attached)
+def test_a_read_only_etc_costs_only_the_boot_rule(lab):
+    lab.sh("mount --bind -o ro /etc/udev /etc/udev")
+    try:
+        before = lab.snapshot()
+        lab.gpuvm("bind --next-boot 01:00.0").fails(5, "system-error")
+        assert lab.snapshot() == before
+        assert lab.gpuvm("attach vm 01:00.0").ok().codes == ["not-persistent"] * 2
+        assert lab.gpuvm("doctor vm").ok().codes == ["not-persistent"] * 2
+    finally:
+        lab.sh("umount /etc/udev")
+    assert len(lab.gpuvm("attach vm 01:00.0").ok().json["file_steps"]) == 2
+    assert lab.gpuvm("doctor vm").ok().codes == []

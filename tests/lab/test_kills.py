@@ -1,0 +1,169 @@
+"""Changes that are cut short. After `recover`, everything is wholly as before or wholly as after.
+
+By default each test takes a seeded sample of its cases. `scripts/test kills` runs them all.
+"""
+
+import collections
+import os
+import random
+import time
+
+import pytest
+
+from support.libvirt import hostdev
+
+KILL = "kill -KILL $PPID"
+FILL = "head -c 1M /dev/zero >/var/lib/gpuvm/ballast 2>/dev/null || true"
+# $! is the process that the user started. Its child makes the change, and dies too if a whole cgroup is killed.
+VICTIMS = {"the command": "$!", "all its processes": "$! $(cat /proc/$!/task/$!/children 2>/dev/null)"}
+
+
+class Seesaw:
+    """Two commands that undo each other, and the lab's state after each."""
+
+    def __init__(self, lab, there="attach vm 01:00.0", back="detach vm"):
+        self.lab = lab
+        self.commands = (there, back)
+        self.states, self.boundaries = [], []
+        for command in self.commands:
+            self.states.append(lab.snapshot())
+            lab.sh(": >/run/changes")
+            lab.gpuvm(command, ";".join(f"any:{n}:!echo >>/run/changes" for n in range(1, 40))).ok()
+            self.boundaries.append(range(1, int(lab.sh("wc -l </run/changes")) + 1))
+        assert lab.snapshot() == self.states[0] != self.states[1]
+        self.side = 0
+
+    def go_to(self, side):
+        """Returns the command that leads away from there."""
+        if self.side != side:
+            self.lab.gpuvm(self.commands[self.side]).ok()
+            self.side = side
+        return self.commands[side]
+
+    def judge(self, case):
+        """Returns which state the lab is in."""
+        state = self.lab.snapshot()
+        assert state in self.states, case
+        start, self.side = self.side, self.states.index(state)
+        return "before" if self.side == start else "after"
+
+    def recover(self, case):
+        recovery = self.lab.gpuvm("recover").ok()
+        return self.judge(case) + (", from the journal" if "work-settled" in recovery.codes else "")
+
+    def every_boundary(self):
+        return [(side, number) for side in (0, 1) for number in self.boundaries[side]]
+
+
+@pytest.fixture
+def chance():
+    return random.Random(int(os.environ.get("GPUVM_SEED", "1")))
+
+
+@pytest.fixture
+def sample(request, chance):
+    return lambda cases, count: cases if request.config.getoption("--every-kill") else chance.sample(cases, count)
+
+
+@pytest.fixture
+def tally(request):
+    counts = collections.Counter()
+    yield counts
+    print(f"\n{request.node.name}: {sum(counts.values())} cases, {dict(sorted(counts.items()))}")
+
+
+@pytest.mark.parametrize("there, back, count", [("attach vm 01:00.0", "detach vm", 6),
+                                                ("bind 01:00.0", "unbind 01:00.0", 2)])
+def test_at_every_step_boundary(lab, sample, tally, there, back, count):
+    seesaw = Seesaw(lab, there, back)
+    assert min(map(len, seesaw.boundaries)) >= 9
+    for side, number in sample(seesaw.every_boundary(), count):
+        lab.gpuvm(seesaw.go_to(side), f"any:{number}:!{KILL}").fails(6, "work-interrupted")
+        tally[seesaw.recover((side, number))] += 1
+
+
+def test_at_random_moments(lab, chance, sample, tally):
+    seesaw = Seesaw(lab)
+    seconds = []
+    for command in seesaw.commands:
+        start = time.monotonic()
+        lab.gpuvm(command).ok()
+        seconds.append(time.monotonic() - start)
+    # The first fifth of that is the program being loaded.
+    moments = [(side, chance.uniform(0.2, 1) * seconds[side], chance.choice(list(VICTIMS)))
+               for _ in range(100) for side in (0, 1)]
+    for side, delay, victims in sample(moments, 6):
+        status = lab.run(f"gpuvm {seesaw.go_to(side)} >/dev/null 2>&1 & sleep {delay:.3f}; "
+                         f"kill -KILL {VICTIMS[victims]}; wait $!").status
+        tally[seesaw.recover((side, delay, victims)) + ("" if status else ", not killed in time")] += 1
+
+
+def test_during_a_slow_call(lab, sample, tally):
+    """strace holds libvirtd's worker for 5 s before it first touches the second function. The daemon still answers."""
+    seesaw = Seesaw(lab)
+    for side, victims in sample([(side, victims) for side in (0, 1) for victims in VICTIMS], 2):
+        outcome = lab.run(f"""
+            strace -f -p $(cat /run/libvirtd.pid) -o /run/trace -P /sys/bus/pci/devices/0000:01:00.1/driver_override \
+                -e trace=openat -e inject=openat:delay_enter=5s 2>/run/strace.log </dev/null >/dev/null &
+            tracer=$!
+            trap 'kill $tracer' EXIT
+            until grep -q attached /run/strace.log; do sleep 0.1; kill -0 $tracer || exit; done
+            gpuvm {seesaw.go_to(side)} >/dev/null 2>&1 &
+            until grep -q driver_override /run/trace; do sleep 0.05; kill -0 $! || exit; done
+            kill -KILL {VICTIMS[victims]}
+            gpuvm --json recover && sleep 2""").ok()
+        assert ("work-settled" in outcome.codes) == (victims == "all its processes")
+        tally[seesaw.judge((side, victims))] += 1
+
+
+def test_libvirtd_restarts(lab, sample, tally):
+    seesaw = Seesaw(lab)
+    restarts = ["systemctl restart libvirtd",
+                "(sleep 0.05 && kill -KILL $(cat /run/libvirtd.pid)) >/dev/null 2>&1 &"]  # inside the call
+    calls = [(0, "bind:1"), (0, "bind:2"), (0, "define:1"), (1, "define:1"), (1, "release:1"), (1, "release:2")]
+    for (side, call), restart in sample([(call, restart) for call in calls for restart in restarts], 2):
+        status = lab.gpuvm(seesaw.go_to(side), f"{call}:!{restart}").status
+        lab.sh("sleep 0.5; systemctl reset-failed libvirtd; systemctl start libvirtd")
+        result = seesaw.recover((call, restart))
+        assert status == 6 or result == {0: "after", 5: "before"}[status]
+        tally[f"exit {status}, {result}"] += 1
+
+
+@pytest.fixture
+def small_disk(lab):
+    lab.sh("mkdir -p /var/lib/gpuvm && mount -t tmpfs -o size=64k none /var/lib/gpuvm")
+    lab.gpuvm("bind --next-boot 02:00.0").ok()  # so that there is a record to lose
+    yield
+    lab.sh("umount /var/lib/gpuvm")
+
+
+def test_the_state_folder_fills_up(lab, small_disk, sample, tally):
+    seesaw = Seesaw(lab)
+    for side in (0, 1):
+        command = seesaw.go_to(side)
+        lab.sh(FILL)
+        assert "No space left" in lab.gpuvm(command).fails(3, "system-error")["message"]
+        assert seesaw.judge(command) == "before"
+        lab.sh("rm /var/lib/gpuvm/ballast")
+
+    cases = [(side, number, kill) for side, number in seesaw.every_boundary() for kill in (False, True)]
+    for side, number, kill in sample(cases, 3):
+        status = lab.gpuvm(seesaw.go_to(side), f"any:{number}:!{FILL}" + (f"\n{KILL}" if kill else "")).status
+        assert status in ((6,) if kill else (0, 5))
+        # The host is put right while the disk is still full. Only the record may have to wait.
+        recovery = lab.gpuvm("recover")
+        assert recovery.status == 0 or recovery.fails(6, "work-interrupted")
+        host = lab.snapshot().partition("</domain>")[0]
+        lab.sh("rm /var/lib/gpuvm/ballast")
+        tally[f"exit {status}, {seesaw.recover((side, number, kill))}"] += 1
+        assert seesaw.states[seesaw.side].startswith(host)
+
+
+def test_a_killed_adoption_gives_back_a_card_that_the_definition_names(lab):
+    lab.sh(f"echo \"{hostdev(1)}\" | virsh attach-device vm /dev/stdin --config")
+    before = lab.snapshot()
+    lab.gpuvm("attach vm 01:00.0", f"bind:2:!{KILL}").fails(6, "work-interrupted")
+    assert "work-interrupted" in lab.gpuvm("doctor").codes
+    assert lab.gpuvm("recover --dry-run").ok().actions == ["release"]
+    assert lab.gpuvm("unbind 02:00.0").ok().codes == ["work-settled"]  # any changing command
+    assert lab.snapshot() == before
