@@ -3,6 +3,7 @@ project(gpuvm VERSION 0.1.0 LANGUAGES CXX)
 
 option(GPUVM_WERROR "Treat compiler warnings as errors" OFF)
 option(GPUVM_SANITIZE "Build everything but the probe and the stand-ins with ASan and UBSan" OFF)
+option(GPUVM_FUZZ "Build only the fuzz targets; needs clang++" OFF)
 option(BUILD_TESTING "Build the tests and their stand-ins" ON)
 
 # Nothing here has a hot loop. A command's time goes into starting, and a smaller program starts sooner.
@@ -32,9 +33,14 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion $<$<BOOL:${GP
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
 include_directories(include ${PROJECT_SOURCE_DIR})
 
+if(GPUVM_FUZZ)
+    add_subdirectory(tests/fuzz)
+    return()
+endif()
 add_subdirectory(kernels)
 add_subdirectory(src)
 if(BUILD_TESTING)
     enable_testing()
     add_subdirectory(tests)
+    add_subdirectory(tests/fuzz)
 endif()

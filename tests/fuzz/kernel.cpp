@@ -1,0 +1,155 @@
+// The readers of /sys and /proc. An input is a series of "@PATH\nCONTENTS", each of which replaces a file of a small
+// host. Only that host's paths count, and a link's target is one name, so no input leads out of the temporary folder.
+
+#include "gpuvm/base/json.hpp"
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/host/dump.hpp"
+#include "gpuvm/host/persistence.hpp"
+#include "gpuvm/host/read.hpp"
+#include "gpuvm/host/usage.hpp"
+#include "scratch.hpp"
+
+namespace gpuvm {
+
+/// In place of the one that runs nvidia-smi.
+Persistence read_persistence(PciAddress /*gpu*/) {
+    return Persistence::unknown;
+}
+
+namespace fuzz {
+namespace {
+
+using Files = std::map<std::string, std::string, std::less<>>;
+
+/// "gpu" and "other" stand for the folders of two devices.
+Files plain_files() {
+    return {{"gpu/vendor", "0x10de"},
+            {"gpu/device", "0x1bb3"},
+            {"gpu/class", "0x030200"},
+            {"gpu/numa_node", "1"},
+            {"gpu/power_state", "D0"},
+            {"gpu/boot_vga", "0"},
+            {"gpu/resource", "0x1000 0x1fff 0x40200"},
+            {"gpu/current_link_speed", "8.0 GT/s PCIe"},
+            {"gpu/current_link_width", "8"},
+            {"gpu/max_link_speed", "16.0 GT/s PCIe"},
+            {"gpu/max_link_width", "16"},
+            {"gpu/drm/card0/dev", "1:3"},
+            {"gpu/graphics/fb0/dev", "29:0"},
+            {"other/vendor", "0x8086"},
+            {"other/device", "0x1533"},
+            {"other/class", "0x020000"},
+            {"other/net/eth0/flags", "0x1002"},
+            {"other/block/sda/dev", "8:0"},
+            {"sys/class/vfio/42/dev", "241:0"},
+            {"sys/class/vtconsole/vtcon1/name", "(M) frame buffer device"},
+            {"sys/class/vtconsole/vtcon1/bind", "0"},
+            {"sys/module/nvidia_drm/parameters/modeset", "N"},
+            {"proc/cmdline", "quiet intel_iommu=on"},
+            {"proc/devices", "237 nvidia-nvswitch"},
+            {"proc/iomem", ""},
+            {"proc/swaps", ""},
+            {"proc/self/mountinfo", ""},
+            {"proc/driver/nvidia/gpus/0000:81:00.0/information", "Device Minor: 0"},
+            {"proc/2/stat", "2 (kthreadd) S 0 0 0 0 -1 2129984 0 0 0 0 0 0 0 0 20 0 1 0 5 0 0"},
+            {"proc/7/stat", "7 (python3) S 1 7 7 0 -1 4194560 0 0 0 0 0 0 0 0 20 0 1 0 9 4096 1"},
+            {"proc/7/cgroup", "0::/system.slice/trainer.service"},
+            {"proc/7/maps", ""}};
+}
+
+Files plain_links() {
+    return {{"gpu/driver", "nvidia"},
+            {"gpu/iommu_group", "42"},
+            {"other/driver", "igb"},
+            {"other/iommu_group", "42"},
+            {"other/block/sda/subsystem", "block"}};
+}
+
+Path path_of(std::string_view name) {
+    const std::string_view first = name.substr(0, name.find('/'));
+    if (first != "gpu" && first != "other") {
+        return name;
+    }
+    return device_folder(first == "gpu" ? PciAddress{.bus = 0x81} : PciAddress{.bus = 0x82}, "") /
+           name.substr(first.size() + 1);
+}
+
+bool is_one_name(std::string_view text) {
+    return !text.empty() && text.size() < 256 && text != ".." && text.find('/') == std::string_view::npos &&
+           text.find('\0') == std::string_view::npos;
+}
+
+/// Rewrites only what differs from the last input, since the file system is the slow part.
+class MadeUpHost {
+public:
+    MadeUpHost() { scratch_.link("proc/7/fd/3", "/dev/null"); } // It is 1:3, and so the process holds the GPU.
+
+    const Path& become(std::string_view input) {
+        Files files = plain_files();
+        Files links = plain_links();
+        for (const std::string_view entry : split(input, '@')) {
+            const std::string_view name = entry.substr(0, entry.find('\n'));
+            const std::string_view contents = entry.substr(std::min(name.size() + 1, entry.size()));
+            if (const auto file = files.find(name); file != files.end()) {
+                file->second = contents;
+            } else if (const auto link = links.find(name); link != links.end() && is_one_name(trim(contents))) {
+                link->second = trim(contents);
+            }
+        }
+        for (const auto& [name, contents] : files) {
+            if (is_change(name, contents)) {
+                scratch_.write(path_of(name), contents);
+            }
+        }
+        for (const auto& [name, target] : links) {
+            if (is_change(name, target)) {
+                std::filesystem::remove(scratch_.root() / path_of(name));
+                scratch_.link(path_of(name), target);
+            }
+        }
+        return scratch_.root();
+    }
+
+private:
+    bool is_change(const std::string& name, const std::string& contents) {
+        const auto [known, is_new] = written_.try_emplace(name, contents);
+        return std::exchange(known->second, contents) != contents || is_new;
+    }
+
+    Scratch scratch_;
+    Files written_;
+};
+
+void test_dump(const Host& host) {
+    const Host dumped = parse_host_dump(dump_json(dump_host(host)), "the dump");
+    require(dumped.cards() == host.cards(), "a dump has the host's cards");
+    for (const auto& [address, device] : host.devices) {
+        const PciDevice& copy = dumped.at(address);
+        require(copy.identity() == device.identity() && copy.iommu_group == device.iommu_group &&
+                    copy.link == device.link && copy.bars == device.bars,
+                "a dump has the host's numbers");
+    }
+}
+
+} // namespace
+
+void test_input(std::string_view input) {
+    static MadeUpHost made_up;
+    const Path& root = made_up.become(input);
+
+    Host host = read_host(root);
+    require(host.devices.size() == 2, "no device is lost, whatever its files hold");
+    UsageReader reader(root);
+    reader.read(host, host.endpoints());
+    for (const PciAddress address : host.endpoints()) {
+        const PciDevice& device = host.at(address);
+        require(reader.holders(device) == device.usage.holders, "a second scan finds the same holders");
+    }
+    static Host previous;
+    if (std::exchange(previous, host) != host) { // Most inputs give the same host, and a dump is slow.
+        test_dump(host);
+    }
+}
+
+} // namespace fuzz
+} // namespace gpuvm

@@ -1,0 +1,28 @@
+// The files in the state folder. Every input is tried as each of them.
+
+#include "gpuvm/apply/state.hpp"
+#include "gpuvm/guest/memory.hpp"
+#include "scratch.hpp"
+
+namespace gpuvm::fuzz {
+
+void test_input(std::string_view input) {
+    static const Scratch scratch;
+    const Path& folder = scratch.root();
+    const std::initializer_list<Code> refusals{codes::state_damaged, codes::format_newer};
+
+    scratch.write("state.json", input);
+    if (const auto bindings = unless_refused(refusals, [&] { return load_bindings(folder); })) {
+        store_bindings(folder, *bindings);
+        require(load_bindings(folder) == bindings, "bindings round-trip");
+    }
+
+    scratch.write("guest-uuid.json", input);
+    if (const auto memory = unless_refused(refusals, [&] { return load_guest_memory(folder, "uuid"); })) {
+        require(!memory->login.problem(), "a remembered login is safe to use");
+        store_guest_memory(folder, "uuid", *memory);
+        require(load_guest_memory(folder, "uuid") == memory, "a remembered login round-trips");
+    }
+}
+
+} // namespace gpuvm::fuzz

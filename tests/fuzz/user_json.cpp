@@ -1,0 +1,85 @@
+// The configuration and the host dump. Every input is tried as both.
+
+#include "gpuvm/base/user_json.hpp"
+
+#include "fuzz.hpp"
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/base/user_file.hpp"
+#include "gpuvm/cli/config.hpp"
+#include "gpuvm/host/dump.hpp"
+
+namespace gpuvm::fuzz {
+namespace {
+
+template <typename Parse>
+std::optional<Json> parsed_by(Parse parse) {
+    try {
+        return parse();
+    } catch (const JsonError&) {
+        return std::nullopt;
+    }
+}
+
+bool means_the_same(const Json& strict, const Json& loose) {
+    if (strict.is_string()) {
+        const auto& text = strict.get_ref<const std::string&>();
+        return as_written(loose) == text && value_as<std::string>(loose) == trim_pasted(text);
+    }
+    if (strict.is_structured()) {
+        return strict.type() == loose.type() &&
+               std::equal(strict.begin(), strict.end(), loose.begin(), loose.end(), means_the_same);
+    }
+    return strict == loose;
+}
+
+void test_syntax(std::string_view text) {
+    if (const auto strict = parsed_by([&] { return parse_json_object(text, Comments::allowed); })) {
+        const auto loose = parsed_by([&] { return parse_user_json(text); });
+        require(loose && means_the_same(*strict, *loose), "leniency changes nothing in a correct file");
+    }
+}
+
+void test_config(std::string_view text) {
+    const auto config =
+        unless_refused({codes::bad_config, codes::format_newer}, [&] { return cli::parse_config(text, "file"); });
+    if (!config) {
+        return;
+    }
+    const Login& login = config->login;
+    require(config->state_dir.is_absolute() && !login.problem(), "a configuration is safe to use");
+    const Json clean{{"state_dir", config->state_dir.string()},
+                     {"boot_timeout", format_duration(config->boot_timeout)},
+                     {"check_timeout", format_duration(config->check_timeout)},
+                     {"ssh",
+                      {{"user", or_null(login.user)},
+                       {"port", or_null(login.port)},
+                       {"identity", or_null(login.identity)},
+                       {"jump", or_null(login.jump)}}}};
+    const cli::Config again = cli::parse_config(dump_json(clean), "file");
+    require(again.state_dir == config->state_dir && again.boot_timeout == config->boot_timeout &&
+                again.check_timeout == config->check_timeout && again.login == login,
+            "a configuration round-trips");
+}
+
+void test_dump(std::string_view text) {
+    const auto host =
+        unless_refused({codes::bad_host_file, codes::format_newer}, [&] { return parse_host_dump(text, "file"); });
+    if (host) {
+        // Not the hosts: a dump leaves out what only a GPU has.
+        const Json dump = dump_host(*host);
+        require(dump_host(parse_host_dump(dump_json(dump), "file")) == dump, "a dump is a fixed point");
+    }
+}
+
+} // namespace
+
+void test_input(std::string_view input) {
+    if (const auto decoded = decode_text(std::string(input))) {
+        const std::string text = without_fence(*decoded);
+        test_syntax(text);
+        test_config(text);
+        test_dump(text);
+    }
+}
+
+} // namespace gpuvm::fuzz
