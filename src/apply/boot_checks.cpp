@@ -65,6 +65,11 @@ Findings check_initramfs(const Initramfs& initramfs, const InitramfsFiles& files
                         join(reasons), initramfs.rebuild})};
 }
 
+Finding not_checked(const std::string& image, const std::string& cause, const std::string& rebuild) {
+    return as_warning(
+        {codes::unchecked, "could not check " + image, cause, "if it holds the host's GPU driver, " + rebuild});
+}
+
 } // namespace
 
 Findings check_boot(const BootRules& rules, const Bindings& bindings, const InitramfsCache& cache, const Path& root) {
@@ -85,12 +90,25 @@ Findings check_boot(const BootRules& rules, const Bindings& bindings, const Init
                              binding.device.id.str())}));
         }
     }
-    if (const auto initramfs = find_initramfs(root)) {
-        const auto files = files_in(*initramfs, cache);
-        append(findings, files ? check_initramfs(*initramfs, *files, rules, modules)
-                               : Findings{as_warning({codes::unchecked, "could not check " + initramfs->image.string(),
-                                                      "it could not be listed",
-                                                      "if it holds the host's GPU driver, " + initramfs->rebuild})});
+    const auto initramfs = find_initramfs(root);
+    if (!initramfs) {
+        if (!modules.empty() && is_present(root / "run/initramfs")) { // It has booted with one.
+            findings.push_back(not_checked("the initramfs", "/boot has none for the running kernel",
+                                           "rebuild it with /etc/udev/rules.d/10-gpuvm* inside"));
+        }
+        return findings;
+    }
+    const auto files = files_in(*initramfs, cache);
+    if (!files) {
+        findings.push_back(not_checked(initramfs->image, "it could not be listed", initramfs->rebuild));
+        return findings;
+    }
+    append(findings, check_initramfs(*initramfs, *files, rules, modules));
+    for (const auto& [address, device] : rules) {
+        if (!bindings.contains(address) && !files->contains(rule_name(device))) {
+            findings.push_back(not_checked(
+                initramfs->image, "gpuvm has not seen the host's driver for " + address.str(), initramfs->rebuild));
+        }
     }
     return findings;
 }

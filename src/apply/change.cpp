@@ -36,12 +36,29 @@ ChangeReport when_free(const ChangeOptions& options, const std::function<ChangeR
     }
 }
 
+using Settled = std::optional<Plan>;
+
+/// A command that fails may have settled interrupted work first, and says so.
+ChangeReport run(const ChangeOptions& options, const std::function<ChangeReport(Settled&)>& attempt) {
+    Settled settled;
+    try {
+        return when_free(options, [&] { return attempt(settled); });
+    } catch (const Error& error) {
+        if (!settled) {
+            throw;
+        }
+        Findings findings = settled->findings;
+        append(findings, error.findings().empty() ? Findings{error.finding()} : error.findings());
+        throw Error(error.finding(), error.exit(), findings);
+    }
+}
+
 } // namespace
 
 ChangeReport attach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors,
                     const AttachOptions& attach_options) {
-    return when_free(options, [&] {
-        Transaction change(options, domain, &selectors);
+    return run(options, [&](Settled& settled) {
+        Transaction change(options, settled, domain, &selectors);
         const std::vector<PciAddress> functions = change.selection().functions();
         if (attach_options.start) {
             auto others = functions_taken_at_start(change.world().host, Definition(change.domain().stored_xml));
@@ -54,31 +71,35 @@ ChangeReport attach(const ChangeOptions& options, const std::string& domain, con
 }
 
 ChangeReport detach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors) {
-    Transaction change(options, domain);
-    const std::vector<PciAddress> functions = functions_to_detach(change.world().host, change.domain(), selectors);
-    change.inspect(functions);
-    return change.finish(plan_detach(change.world(), change.domain(), selectors), functions);
+    return run(options, [&](Settled& settled) {
+        Transaction change(options, settled, domain);
+        const std::vector<PciAddress> functions = functions_to_detach(change.world().host, change.domain(), selectors);
+        change.inspect(functions);
+        return change.finish(plan_detach(change.world(), change.domain(), selectors), functions);
+    });
 }
 
 ChangeReport bind(const ChangeOptions& options, const Selectors& selectors, BindTime time) {
-    return when_free(options, [&] {
-        Transaction change(options, std::nullopt, &selectors);
+    return run(options, [&](Settled& settled) {
+        Transaction change(options, settled, std::nullopt, &selectors);
         return change.finish(plan_bind(change.world(), change.selection(), time), change.selection().functions());
     });
 }
 
 ChangeReport unbind(const ChangeOptions& options, const Selectors& selectors) {
-    return when_free(options, [&] {
-        Transaction change(options, std::nullopt, &selectors);
+    return run(options, [&](Settled& settled) {
+        Transaction change(options, settled, std::nullopt, &selectors);
         return change.finish(plan_unbind(change.world(), change.selection()), change.selection().functions());
     });
 }
 
 ChangeReport recover(const ChangeOptions& options, bool prune) {
-    Transaction change(options, std::nullopt);
-    const std::vector<PciAddress> functions = functions_to_recover(change.world(), prune);
-    change.inspect(functions);
-    return change.finish(plan_recover(change.world(), functions), functions);
+    return run(options, [&](Settled& settled) {
+        Transaction change(options, settled, std::nullopt);
+        const std::vector<PciAddress> functions = functions_to_recover(change.world(), prune);
+        change.inspect(functions);
+        return change.finish(plan_recover(change.world(), functions), functions);
+    });
 }
 
 } // namespace gpuvm

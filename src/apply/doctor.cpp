@@ -57,6 +57,7 @@ Checkup doctor(const Sources& sources, const DoctorRequest& request) {
         Sources without_state = sources;
         without_state.state_dir.reset();
         inventory = take_inventory(without_state, Owners::if_known);
+        question.owners_known = inventory.owners_known;
     }
     World& world = inventory.world;
     checkup.findings = check_stored(sources, world, lock.held);

@@ -21,12 +21,14 @@ public:
         }
         try {
             for (const Step& step : plan_.steps) {
-                check_stop();
                 // Nothing may fail after a start, since undoing it would mean killing a guest.
                 if (step.action == Action::start) {
                     store(plan_.bindings);
                 }
                 runner_.perform(step);
+                if (step.action != Action::start) {
+                    check_stop();
+                }
             }
             store(plan_.bindings);
         } catch (const std::exception& exception) {

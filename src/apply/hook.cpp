@@ -2,9 +2,12 @@
 
 #include "gpuvm/base/atomic_file.hpp"
 #include "gpuvm/base/error.hpp"
+#include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
 
 #include <unistd.h>
+
+#include <array>
 
 namespace gpuvm {
 namespace {
@@ -42,7 +45,11 @@ bool has_hook() {
 }
 
 bool is_hook_installed() {
-    return access(script_path, X_OK) == 0 && access(link_path, X_OK) == 0 && read_file(script_path) == script;
+    const auto runs = [](const char* path) { return access(path, X_OK) == 0; };
+    if (access(link_path, F_OK) != 0 && errno == EACCES) {
+        return true;
+    }
+    return runs(script_path) && runs(link_path) && read_file(script_path) == script;
 }
 
 void install_hook() {
@@ -61,6 +68,10 @@ void install_hook() {
 void remove_hook() {
     remove_file(script_path);
     remove_file(link_path);
+}
+
+bool is_in_system_folder() {
+    return has(std::array{"/usr/bin", "/usr/sbin", "/bin", "/sbin"}, this_program().parent_path().string());
 }
 
 } // namespace gpuvm

@@ -8,6 +8,24 @@ namespace {
 constexpr int attempts = 10;
 constexpr const char* advice = "check whether something else edits this domain, and run the command again";
 
+/// What the definition says of each device that the edit is about.
+auto state_of(const Definition& definition, const Edit& edit) {
+    std::set<PciAddress> addresses = edit.remove;
+    for (const Assignment& assignment : edit.add) {
+        for (const PciIdentity& function : assignment.functions) {
+            addresses.insert(function.address);
+        }
+    }
+    const auto owned = read_ownership(definition).devices;
+    std::vector<std::pair<std::optional<bool>, std::optional<OwnedDevice>>> states;
+    for (const PciAddress address : addresses) {
+        const auto hostdev = definition.hostdev(address);
+        states.emplace_back(hostdev ? std::optional(hostdev->managed) : std::nullopt,
+                            owned.contains(address) ? std::optional(owned.at(address)) : std::nullopt);
+    }
+    return states;
+}
+
 } // namespace
 
 bool Redefinition::apply(const std::string& planned_on) {
@@ -37,8 +55,8 @@ void Redefinition::undo() const {
         return;
     }
     const std::string now = domain_.stored_xml();
-    // Without the edit in it, the definition is the old one, or that of whoever wrote over gpuvm's.
-    if (now == before_ || find_omission(Definition(now), edit_)) {
+    // Without any of the edit in it, the definition is the old one, or that of whoever wrote over gpuvm's.
+    if (now == before_ || state_of(Definition(now), edit_) == state_of(Definition(*before_), edit_)) {
         return;
     }
     if (after_ && now != after_) {

@@ -49,7 +49,11 @@ std::optional<std::string> definition_for(const Journal& journal, const virt::Co
     // That URI is never opened: others than root can write a journal, and a URI can name a program to run.
     if (journal.target->connection != connection.uri()) {
         Finding finding = unsettled(journal);
-        finding.fix = "run: gpuvm recover --connect " + shell_quote(journal.target->connection);
+        const std::string& uri = journal.target->connection;
+        const bool is_plain = uri.starts_with("test:///") || uri == "qemu:///system" || uri == "qemu:///session" ||
+                              (uri.starts_with("qemu:///embed?root=") && uri.find_first_of("&;") == std::string::npos);
+        finding.fix = is_plain ? "run: gpuvm recover --connect " + shell_quote(uri)
+                               : "run 'gpuvm recover' with the --connect that the interrupted command had";
         throw Error(finding, Exit::not_rolled_back);
     }
     return std::nullopt;

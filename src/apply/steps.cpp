@@ -131,8 +131,14 @@ void StepRunner::set_up_hook(const Step& step) {
                           }
                       }});
     install_hook();
-    if (target_.connection.is_to_system_daemon()) {
-        virt::reload_daemon();
+    if (!target_.connection.is_to_system_daemon()) {
+        return;
+    }
+    virt::reload_daemon();
+    if (virt::is_daemon_confined() && !is_in_system_folder()) {
+        warnings_.push_back(as_warning({codes::hook_missing, "libvirt may be unable to run gpuvm's hook",
+                                        "AppArmor confines it, and its usual profile would then refuse each start",
+                                        "copy gpuvm to /usr/bin, and repeat the command with that copy"}));
     }
 }
 

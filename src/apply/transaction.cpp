@@ -12,14 +12,16 @@
 
 namespace gpuvm {
 
-Transaction::Transaction(const ChangeOptions& options, const std::optional<std::string>& domain_name,
-                         const Selectors* selectors)
+Transaction::Transaction(const ChangeOptions& options, std::optional<Plan>& settled,
+                         const std::optional<std::string>& domain_name, const Selectors* selectors)
     : options_(options), report_{.dry_run = options.is_dry_run()} {
     virt::require_local(options_.sources.uri);
     if (!report_.dry_run) {
         lock_.emplace();
     }
-    const std::optional<Plan> settled = settle_interrupted_work();
+    if (auto plan = settle_interrupted_work(); plan || report_.dry_run) {
+        settled = std::move(plan);
+    }
     observe(domain_name, selectors);
     if (settled) {
         report_.changed = true;
@@ -97,7 +99,7 @@ ChangeReport Transaction::finish(Plan plan, const std::vector<PciAddress>& handl
     const bool concerns_boot = std::any_of(handled.begin(), handled.end(), [&](PciAddress address) {
         return world_.boot_rules.contains(address) || plan.boot_rules.contains(address);
     });
-    if (concerns_boot && world_.is_root && options_.sources.state_dir) {
+    if (concerns_boot && world_.is_root && options_.sources.state_dir && !options_.sources.host_file) {
         append(plan.findings,
                check_boot(plan.boot_rules, plan.bindings, {*options_.sources.state_dir, !report_.dry_run}));
     }

@@ -18,8 +18,8 @@ using namespace std::chrono_literals;
 using Moment = Clock::time_point;
 
 constexpr Duration grace = 3s;
-// A step may reset a card, or wait for its driver to start.
-constexpr Duration grace_per_step = 15s;
+// A step may reset a card, wait for its driver to start, or pin all of a guest's memory.
+constexpr Duration grace_per_step = 1min;
 constexpr Duration step_limit = 2min;
 constexpr Moment never = Moment::max() - 1h;
 
@@ -70,7 +70,8 @@ void look_at_activity(const Watchdog::Options& options, Moment stopped, bool awa
         }
         return;
     }
-    const bool overdue = activity.patience == Patience::limited && now > activity.since + step_limit;
+    // With nobody left to stop this command, others would wait for its lock for ever.
+    const bool overdue = (activity.patience == Patience::limited || !awaited) && now > activity.since + step_limit;
     if (!activity.stuck && (overdue || (awaited && now > counted_from + grace_per_step))) {
         request(Stop::timeout);
         activity.stuck = true;
@@ -78,7 +79,7 @@ void look_at_activity(const Watchdog::Options& options, Moment stopped, bool awa
         options.report_stuck(
             {codes::unbind_stuck, fmt::format("the step '{}' has not ended", *activity.step),
              "a driver may be waiting for a process that opened the card just now; gpuvm stays in the background, and "
-             "undoes the change if the step ends",
+             "undoes the change if the step ends, unless it has started the guest",
              "wait, or end the processes that dmesg names, or reboot; then run 'gpuvm recover'"});
     }
 }

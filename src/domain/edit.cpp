@@ -16,8 +16,9 @@ XmlElement add_hostdev(Definition& definition, PciAddress source, const char* ma
 }
 
 void place(XmlElement hostdev, PciAddress address) {
-    const XmlElement existing = hostdev.child("address");
-    set_address(existing ? existing : hostdev.add("address", {{"type", "pci"}}), address);
+    XmlElement element = hostdev.child("address") ? hostdev.child("address") : hostdev.add("address");
+    element.set("type", "pci");
+    set_address(element, address);
 }
 
 /// The slot of the card's first function, if that was placed by hand and the slot has room for the others.

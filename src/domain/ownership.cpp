@@ -11,7 +11,11 @@ constexpr const char* name_space = "urn:gpuvm:domain";
 constexpr int format_version = 2;
 
 XmlElement record_of(const Definition& definition) {
-    return definition.root().child("metadata").child("ownership", name_space);
+    const auto records = definition.root().child("metadata").children("ownership", name_space);
+    if (records.size() > 1) {
+        definition.reject(records.back(), "gpuvm's record is there twice");
+    }
+    return records.empty() ? XmlElement() : records.front();
 }
 
 OwnedDevice read_device(const Definition& definition, XmlElement element) {
@@ -44,14 +48,14 @@ Ownership read_record(const Definition& definition, Whose whose) {
     if (!record) {
         return {};
     }
-    const auto required = [&](XmlElement element, const char* key) {
+    const auto required = [&](XmlElement element, const char* key, std::uint32_t most = 0xff) {
         const auto value = definition.number(element, key, 10);
-        if (!value || *value > 0xffff) {
+        if (!value || *value > most) {
             definition.reject(element, std::string("gpuvm's record has no valid ") + key);
         }
         return *value;
     };
-    require_known_version("gpuvm's record in the domain", static_cast<int>(required(record, "version")),
+    require_known_version("gpuvm's record in the domain", static_cast<int>(required(record, "version", 0xffff)),
                           format_version);
     if (whose == Whose::own && record.attribute("uuid") != definition.uuid()) {
         return {};

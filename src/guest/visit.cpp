@@ -12,7 +12,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int ssh_failed = 255;
 constexpr int not_found = 127;
 // cloud-init may install the user's key a little after sshd starts.
 constexpr Duration key_grace = 30s;

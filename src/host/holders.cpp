@@ -75,14 +75,12 @@ bool add_mappings(const Path& process, std::set<Node>& nodes) {
     }
     std::set<std::pair<std::string_view, std::string_view>> files;
     for (const std::string_view line : split(*maps, '\n')) {
-        const std::size_t path = line.find('/');
-        if (path == std::string_view::npos ||
-            (line[line.find(' ') + 4] != 's' && !line.substr(path).starts_with("/dev/"))) {
+        const auto fields = contains(line, "/") ? words(line) : std::vector<std::string_view>();
+        if (fields.size() < 6 || (!fields[1].ends_with('s') && !fields[5].starts_with("/dev/"))) {
             continue;
         }
-        const auto fields = words(line);
         if (const auto node =
-                files.emplace(fields.at(3), fields.at(4)).second ? mapped_node(process, fields) : std::nullopt) {
+                files.emplace(fields[3], fields[4]).second ? mapped_node(process, fields) : std::nullopt) {
             nodes.insert(*node);
         }
     }

@@ -6,6 +6,8 @@
 #include <pciaccess.h>
 #include <sys/utsname.h>
 
+#include <cmath>
+
 namespace gpuvm {
 namespace {
 
@@ -18,7 +20,7 @@ double read_speed(const Path& path) {
     const std::string text = sysfs::text(path).value_or("");
     double speed = 0;
     std::from_chars(text.data(), text.data() + text.size(), speed);
-    return speed;
+    return std::isfinite(speed) ? speed : 0;
 }
 
 std::optional<Link> read_link(const Path& folder) {

@@ -7,6 +7,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 namespace gpuvm {
 namespace {
 
@@ -55,16 +57,20 @@ void plan_for_running(const DomainState& domain, const Definition& live, const s
 
 /// libvirt unbinds the domain's other managed devices without a look at who uses them, and it would be gpuvm that
 /// asked.
-Findings check_start(const Host& host, const Definition& definition, const std::vector<PciAddress>& functions) {
+Findings check_start(const Host& host, const Definition& definition, const std::vector<PciAddress>& functions,
+                     bool has_hook) {
     Findings findings;
-    const Ownership ownership = read_ownership(definition);
+    const auto owned = read_ownership(definition).devices;
+    // The hook turns persistence mode off, but runs only for a domain with a guard.
+    const bool is_guarded =
+        has_hook && std::any_of(owned.begin(), owned.end(), [](const auto& entry) { return entry.second.guard; });
     for (const PciAddress address : functions_taken_at_start(host, definition)) {
         if (has(functions, address)) {
             continue;
         }
         const PciDevice& device = host.at(address);
         append(findings, check_idle(device));
-        if (device.usage.persistence == Persistence::on && !ownership.devices.contains(address)) {
+        if (device.usage.persistence == Persistence::on && !is_guarded) {
             findings.push_back({codes::gpu_busy, device.label() + " is in persistence mode",
                                 "the domain names it with managed='yes', so its start would hang",
                                 fmt::format("add {} to the command", address.str())});
@@ -139,7 +145,7 @@ Plan plan_attach(const World& world, const DomainState& domain, const Selection&
         append(plan.findings, starts ? memory : as_warnings(memory));
     }
     if (starts) {
-        append(plan.findings, check_start(world.host, definition, functions));
+        append(plan.findings, check_start(world.host, definition, functions, world.hook_installed || options.guard));
         plan.steps.push_back({Action::start, {}, fmt::format("start domain '{}'", domain.name)});
     }
     if (!plan.steps.empty()) {

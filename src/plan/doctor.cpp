@@ -93,6 +93,15 @@ Findings check_domain_devices(const World& world, const Claims& claims, const Qu
         }
     }
     append(findings, check_fitness(world.host, functions, harmless));
+    for (const PciAddress address : functions) {
+        if (const PciDevice& device = world.host.at(address); device.on_vfio() && device.usage.holders) {
+            append(findings, check_unused_on_vfio(world, device));
+        }
+    }
+    if (question.domain && !question.domain->live_xml) {
+        append(findings,
+               check_claims(world, functions, question.domain->uuid, Obstacle::live_claim, "stop that domain first"));
+    }
     return findings;
 }
 
@@ -103,11 +112,15 @@ Findings check_free_card(const World& world, const Card& card) {
     return plan_bind(world, selection, BindTime::now).findings;
 }
 
+bool has_stored_claim(const World& world, PciAddress address) {
+    const std::vector<Claim> claims = world.claims_on(address);
+    return std::any_of(claims.begin(), claims.end(), [](const Claim& claim) { return !claim.live; });
+}
+
 Findings check_records(const World& world) {
     Findings findings;
     for (const auto& [address, binding] : world.bindings) {
-        const std::vector<Claim> claims = world.claims_on(address);
-        if (std::any_of(claims.begin(), claims.end(), [](const Claim& claim) { return !claim.live; })) {
+        if (has_stored_claim(world, address)) {
             continue;
         }
         if (const Findings moved = check_unmoved(world.host, binding.device, "gpuvm recover --prune"); !moved.empty()) {
@@ -124,16 +137,27 @@ Findings check_records(const World& world) {
             findings.push_back(no_boot_rule(device));
         }
     }
+    for (const auto& [address, identity] : world.boot_rules) {
+        if (!world.bindings.contains(address) && !world.claims.contains(address)) {
+            findings.push_back(as_warning({codes::release_pending, address.str() + " goes to VFIO at every boot",
+                                           "it has a boot rule, and no domain's definition names it",
+                                           "run 'gpuvm recover --prune' as root"}));
+        }
+    }
     return findings;
 }
 
 Findings check_host(const World& world, const Question& question) {
-    Findings findings = check_records(world);
+    Findings findings = question.owners_known ? check_records(world) : Findings();
     const std::vector<Card> cards = cards_of_host(world, question);
     for (const Card& card : cards) {
-        if (!world.claims.contains(card.gpu)) {
-            append(findings, check_free_card(world, card));
+        if (has_stored_claim(world, card.gpu)) {
+            continue;
         }
+        const bool in_guest =
+            world.claims.contains(card.gpu) || (!question.owners_known && world.host.at(card.gpu).on_vfio());
+        append(findings, in_guest ? check_fitness(world.host, card.functions, world.host.neighbours_of(card))
+                                  : check_free_card(world, card));
     }
     append(findings, check_fitness(world.host, {}, {}));
     if (cards.empty()) {

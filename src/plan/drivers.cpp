@@ -31,19 +31,10 @@ bool is_needed(const World& world, PciAddress address) {
                        [](const Claim& claim) { return !claim.live && !claim.binds_on_start(); });
 }
 
-/// A device that is on VFIO already may still be in the hands of a virtual machine that libvirt does not know.
-Findings check_unused_on_vfio(const World& world, const PciDevice& device) {
-    const std::vector<PciAddress> group = world.host.group_of(device.address);
-    const bool in_guest = std::any_of(group.begin(), group.end(),
-                                      [&](PciAddress one) { return is_claimed(world, one, Obstacle::live_claim); });
-    if (in_guest || !device.pci_class.is_display()) {
-        return {};
-    }
-    Findings findings = check_holders(device);
-    for (Finding& finding : findings) {
-        finding.severity = finding.code == codes::holders_unknown ? Severity::warning : finding.severity;
-    }
-    return findings;
+/// A host driver on any member would spoil the whole group for its guest.
+bool is_group_needed(const World& world, PciAddress address) {
+    const auto group = world.host.find(address) != nullptr ? world.host.group_of(address) : std::vector{address};
+    return std::any_of(group.begin(), group.end(), [&](PciAddress member) { return is_needed(world, member); });
 }
 
 void record_host_side(const PciDevice& device, bool persistence, Plan& plan) {
@@ -77,7 +68,6 @@ void add_bind_steps(const PciDevice& device, Plan& plan) {
 
 /// Why the device cannot leave VFIO now.
 Findings check_releasable(const World& world, const PciDevice& device) {
-    // A host driver on any member would spoil the whole group for its guest.
     Findings findings = check_claims(world, world.host.group_of(device.address), "", Obstacle::vfio_claim,
                                      "detach it from that domain, and stop the domain");
     if (findings.empty()) {
@@ -144,7 +134,7 @@ void plan_to_vfio_at_boot(const World& world, const std::vector<PciAddress>& fun
 Findings plan_to_host(const World& world, const std::vector<PciAddress>& functions, Plan& plan) {
     for (const PciAddress address : functions) {
         const auto known = plan.bindings.find(address);
-        if ((known == plan.bindings.end() || !known->second.pinned) && !is_needed(world, address)) {
+        if ((known == plan.bindings.end() || !known->second.pinned) && !is_group_needed(world, address)) {
             plan_rule_removal(world, address, plan);
         }
     }
@@ -181,12 +171,16 @@ Findings plan_release(const World& world, const std::vector<PciAddress>& functio
                 {Action::release, address,
                  fmt::format("give {} back to {}", device->label(), binding.host_driver.value_or("the host"))});
         }
-        if (!world.is_root && plan.boot_rules.contains(address)) {
-            obstacles.push_back({codes::needs_root, "only root can remove the boot rule of " + address.str(), "",
-                                 "run the command as root"});
+        const bool restores = is_same && binding.persistence;
+        if (!world.is_root && (restores || plan.boot_rules.contains(address))) {
+            obstacles.push_back(
+                {codes::needs_root,
+                 fmt::format("only root can {} of {}",
+                             restores ? "restore the persistence mode" : "remove the boot rule", address.str()),
+                 "", "run the command as root"});
             continue;
         }
-        if (is_same && binding.persistence && world.is_root) {
+        if (restores) {
             plan.steps.push_back(
                 {Action::persistence_on, address, "turn persistence mode back on for " + device->label()});
         }
@@ -201,6 +195,20 @@ Findings as_pending(Findings obstacles) {
                               "'gpuvm recover', or any changing command, gives it back once it is free"});
     }
     return obstacles;
+}
+
+Findings check_unused_on_vfio(const World& world, const PciDevice& device) {
+    const std::vector<PciAddress> group = world.host.group_of(device.address);
+    const bool in_guest = std::any_of(group.begin(), group.end(),
+                                      [&](PciAddress one) { return is_claimed(world, one, Obstacle::live_claim); });
+    if (in_guest || !device.pci_class.is_display()) {
+        return {};
+    }
+    Findings findings = check_holders(device);
+    for (Finding& finding : findings) {
+        finding.severity = finding.code == codes::holders_unknown ? Severity::warning : finding.severity;
+    }
+    return findings;
 }
 
 bool lacks_boot_rule(const World& world, const PciDevice& device) {

@@ -76,6 +76,11 @@ Settlement plan_settlement(World world, const Journal& journal, const std::optio
     plan.findings = as_pending(plan_release(world, returning, plan));
     if (!settlement.finishes) {
         plan.bindings.insert(journal.before.begin(), journal.before.end());
+        for (const auto& [address, binding] : journal.before) {
+            if (binding.pinned) { // even if the device could not go back
+                plan.bindings[address] = settlement.fallback[address] = binding;
+            }
+        }
     }
     return settlement;
 }

@@ -20,7 +20,6 @@ Finding invalid(std::string cause) {
 
 std::string how_it_ended(const Session& session) {
     constexpr int by_signal = 128;
-    constexpr int ssh_failed = 255;
     std::string words(last_line(session.errors).substr(0, 300));
     if (!session.status) {
         return words;

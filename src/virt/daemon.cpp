@@ -5,6 +5,7 @@
 #include "gpuvm/base/watchdog.hpp"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <poll.h>
 #include <sys/inotify.h>
 
@@ -79,11 +80,22 @@ void reload_daemon() {
     wait_until([&] { return poll(&opened, 1, 0) > 0 && !is_reloading(); });
 }
 
+bool is_daemon_confined() {
+    const auto daemon = find_daemon();
+    return daemon && contains(sysfs::text(fmt::format("/proc/{}/attr/current", *daemon)).value_or(""), "(enforce)");
+}
+
 void wait_for_calls_in_progress() {
     const auto daemon = find_daemon();
+    const auto end = Clock::now() + 1min;
     // Each worker need be seen idle only once, so a steady stream of other calls does not prolong this.
     for (std::vector<Path> workers = daemon ? threads_named(*daemon, "rpc-") : std::vector<Path>(); !workers.empty();
          pause_for(20ms)) {
+        if (Clock::now() > end) {
+            throw Error(codes::lock_busy, "interrupted work cannot be settled yet",
+                        "libvirt has been in one call for a minute, and that may be the interrupted command's",
+                        "run the command again once a save or a migration has ended; see dmesg if there is none");
+        }
         std::erase_if(workers, [](const Path& worker) { return !is_working(worker); });
     }
 }

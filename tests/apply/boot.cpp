@@ -52,8 +52,12 @@ TEST_CASE("a boot rule is known by its name, and others' files are left alone") 
 TEST_CASE("initramfs-stale, for a driver without its rule and for a rule without its binding") {
     const Booting host;
     CHECK(host.check().empty());
+    host.write("run/initramfs/fsck.log", "");
+    CHECK(codes_of(host.check()) == Strings{"unchecked?"});
     host.rebuild("-rw-r--r-- 1 root root 9 Jan 1 usr/lib/modules/6.1/nvidiafb.ko.xz\n");
     CHECK(host.check().empty());
+    CHECK(codes_of(check_boot({{gpu.address, gpu}}, {}, {host.root() / "state"}, host.root())) ==
+          Strings{"unchecked?"});
     for (const char* module : {"nvidia.ko.zst", "nvidia-current.ko"}) {
         host.rebuild(fmt::format("usr/lib/modules/6.1/{}\n", module));
         CHECK(codes_of(host.check()) == Strings{"initramfs-stale?"});

@@ -100,6 +100,19 @@ TEST_CASE("hand-written hostdevs keep their place") {
           Strings{"04:00.0", "05:00.0"});
 }
 
+TEST_CASE("an empty <address/> is filled in") {
+    CHECK(places_after_adding(hostdev_xml(1, 0, "<address/>")) == Strings{"01:00.0", "01:00.1"});
+}
+
+TEST_CASE("a record that is there twice, or names an impossible port, is refused") {
+    const std::string start = "<ownership xmlns='urn:gpuvm:domain' version='1'>";
+    for (const std::string& records :
+         {fmt::format("{0}</ownership>{0}</ownership>", start), start + "<port index='256' slot='16'/></ownership>"}) {
+        const Definition definition("<domain><metadata>" + records + "</metadata></domain>");
+        CHECK(thrown_by([&] { return read_ownership(definition); }).code == codes::bad_xml);
+    }
+}
+
 TEST_CASE("a port below another is kept, reused, and removed in its turn") {
     Definition definition(domain_xml());
     apply_edit(definition, adding({"81:00", "82:00"}));

@@ -11,9 +11,10 @@ endif()
 if(NOT CMAKE_CXX_COMPILER_ID STREQUAL Clang)
     message(FATAL_ERROR "GPUVM_FUZZ needs -DCMAKE_CXX_COMPILER=clang++")
 endif()
-add_compile_options(-O1 -gline-tables-only -fno-omit-frame-pointer -UNDEBUG
+add_compile_options(-O1 -gline-tables-only -fno-omit-frame-pointer -UNDEBUG -ffunction-sections
                     -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
-add_link_options(-fsanitize=fuzzer,address,undefined)
+# base/process.cpp is left out, so that no input can start a program. The linker drops the functions that would.
+add_link_options(-fsanitize=fuzzer,address,undefined -Wl,--gc-sections)
 link_libraries(fmt::fmt nlohmann_json::nlohmann_json)
 
 # add_parsers(NAME SOURCE...), with sources below src/. A target builds only the libraries that it links.
@@ -22,23 +23,24 @@ function(add_parsers name)
     add_library(${name} STATIC ${ARGN})
 endfunction()
 add_parsers(base-parsers
-    base/duration.cpp base/error.cpp base/file.cpp base/pci.cpp base/stored_file.cpp base/sysfs.cpp base/text.cpp
-    base/user_file.cpp guest/login.cpp host/host.cpp plan/selection.cpp)
+    base/atomic_file.cpp base/duration.cpp base/error.cpp base/file.cpp base/pci.cpp base/stored_file.cpp
+    base/sysfs.cpp base/text.cpp base/user_file.cpp guest/login.cpp host/hooks.cpp host/host.cpp plan/selection.cpp)
 link_libraries(base-parsers)
 add_parsers(json-parsers base/json.cpp)
 add_parsers(user-parsers base/user_json.cpp cli/config.cpp host/dump.cpp)
 target_link_libraries(user-parsers PRIVATE json-parsers)
 add_parsers(xml-parsers
-    domain/definition.cpp domain/edit.cpp domain/guest_slots.cpp domain/ownership.cpp domain/xml.cpp)
+    domain/definition.cpp domain/edit.cpp domain/guest_slots.cpp domain/memory.cpp domain/ownership.cpp domain/xml.cpp)
 target_link_libraries(xml-parsers PRIVATE LibXml2::LibXml2)
 add_parsers(report-parsers
     base/log.cpp protocol/report.cpp verify/diagnosis.cpp verify/expectation.cpp verify/judge.cpp verify/report.cpp
     verify/verdict.cpp)
 target_link_libraries(report-parsers PRIVATE json-parsers xml-parsers spdlog::spdlog)
-add_parsers(stored-parsers apply/state.cpp guest/memory.cpp)
+add_parsers(stored-parsers apply/state.cpp guest/memory.cpp plan/plan.cpp)
 target_link_libraries(stored-parsers PRIVATE json-parsers)
-# Without host/persistence.cpp and base/process.cpp, so that no input can start a program.
-add_parsers(kernel-parsers host/holders.cpp host/offspring.cpp host/read.cpp host/usage.cpp)
+add_parsers(kernel-parsers
+    apply/boot_rules.cpp host/condition.cpp host/holders.cpp host/initramfs.cpp host/modules.cpp host/offspring.cpp
+    host/platform.cpp host/read.cpp host/usage.cpp)
 target_link_libraries(kernel-parsers PRIVATE PkgConfig::pciaccess)
 
 function(add_fuzzer name)
@@ -47,7 +49,7 @@ function(add_fuzzer name)
     set_target_properties(fuzz-${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
     target_link_libraries(fuzz-${name} PRIVATE ${ARGN})
 endfunction()
-add_fuzzer(words base-parsers)
+add_fuzzer(words kernel-parsers)
 add_fuzzer(domain xml-parsers)
 add_fuzzer(user-json user-parsers)
 add_fuzzer(report report-parsers)

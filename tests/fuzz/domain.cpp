@@ -2,6 +2,7 @@
 
 #include "fuzz.hpp"
 #include "gpuvm/domain/edit.hpp"
+#include "gpuvm/domain/memory.hpp"
 
 namespace gpuvm::fuzz {
 namespace {
@@ -14,7 +15,8 @@ constexpr PciIdentity companion{{.bus = 0xc2}, {0x8086, 0x1533}, {0x020000}};
 auto facts_of(const Definition& definition) {
     return unless_refused({codes::bad_xml, codes::format_newer}, [&] {
         return std::tuple(definition.uuid(), definition.host_addresses(), definition.mac_addresses(),
-                          definition.agent_is_connected(), definition.is_windows(), read_ownership(definition));
+                          definition.agent_is_connected(), definition.is_windows(), read_ownership(definition),
+                          read_memory_demand(definition));
     });
 }
 
@@ -41,7 +43,8 @@ void test_input(std::string_view input) {
     const Definition saved(definition->str());
     require(Definition(saved.str()).str() == saved.str(), "a saved definition is a fixed point");
     require(facts_of(saved) == facts_of(*definition), "saving keeps what a definition says");
-    if (test_edit(*definition, {.add = {{{gpu, audio}}, {{companion}, Role::companion}}})) {
+    const auto guard = input.size() % 2 == 0 ? std::optional(Guard{{"boot-display"}}) : std::nullopt;
+    if (test_edit(*definition, {.add = {{{gpu, audio}}, {{companion}, Role::companion}}, .guard = guard})) {
         test_edit(*definition, {.remove = {gpu.address, audio.address, companion.address}});
     }
 }

@@ -3,8 +3,11 @@
 
 #include "gpuvm/base/json.hpp"
 #include "gpuvm/base/text.hpp"
+#include "gpuvm/host/condition.hpp"
 #include "gpuvm/host/dump.hpp"
+#include "gpuvm/host/modules.hpp"
 #include "gpuvm/host/persistence.hpp"
+#include "gpuvm/host/platform.hpp"
 #include "gpuvm/host/read.hpp"
 #include "gpuvm/host/usage.hpp"
 #include "scratch.hpp"
@@ -34,6 +37,12 @@ Files plain_files() {
             {"gpu/current_link_width", "8"},
             {"gpu/max_link_speed", "16.0 GT/s PCIe"},
             {"gpu/max_link_width", "16"},
+            {"gpu/config", "\xde\x10"},
+            {"gpu/reset_method", "flr bus"},
+            {"gpu/sriov_numvfs", "0"},
+            {"gpu/driver_override", "(null)"},
+            {"gpu/modalias", "pci:v000010DEd00001BB3"},
+            {"gpu/42/reserved_regions", "0x7b800000 0x7fffffff direct"},
             {"gpu/drm/card0/dev", "1:3"},
             {"gpu/graphics/fb0/dev", "29:0"},
             {"other/vendor", "0x8086"},
@@ -45,6 +54,13 @@ Files plain_files() {
             {"sys/class/vtconsole/vtcon1/name", "(M) frame buffer device"},
             {"sys/class/vtconsole/vtcon1/bind", "0"},
             {"sys/module/nvidia_drm/parameters/modeset", "N"},
+            {"sys/kernel/irq/1/chip_name", "IO-APIC"},
+            {"sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages", "8"},
+            {"sys/kernel/mm/hugepages/hugepages-2048kB/resv_hugepages", "2"},
+            {"etc/modprobe.d/vfio.conf", "options vfio_iommu_type1 allow_unsafe_interrupts=1"},
+            {"lib/modules/" + kernel_release() + "/modules.alias", "alias vfio_pci:v000010DEd* nvgrace_gpu_vfio_pci"},
+            {"proc/cpuinfo", "vendor_id\t: GenuineIntel"},
+            {"proc/meminfo", "MemAvailable: 1024 kB\nHugepagesize: 2048 kB"},
             {"proc/cmdline", "quiet intel_iommu=on"},
             {"proc/devices", "237 nvidia-nvswitch"},
             {"proc/iomem", ""},
@@ -123,6 +139,7 @@ private:
 void test_dump(const Host& host) {
     const Host dumped = parse_host_dump(dump_json(dump_host(host)), "the dump");
     require(dumped.cards() == host.cards(), "a dump has the host's cards");
+    require(dumped.platform.memory == host.platform.memory, "a dump has the host's memory");
     for (const auto& [address, device] : host.devices) {
         const PciDevice& copy = dumped.at(address);
         require(copy.identity() == device.identity() && copy.iommu_group == device.iommu_group &&
@@ -145,6 +162,10 @@ void test_input(std::string_view input) {
         const PciDevice& device = host.at(address);
         require(reader.holders(device) == device.usage.holders, "a second scan finds the same holders");
     }
+    host.platform = read_platform(host, root);
+    PciDevice& gpu = host.devices.begin()->second;
+    gpu.condition = read_condition(gpu, root);
+    require(!vfio_driver_for(gpu.address, root).empty(), "every device has a VFIO driver");
     static Host previous;
     if (std::exchange(previous, host) != host) { // Most inputs give the same host, and a dump is slow.
         test_dump(host);

@@ -17,6 +17,12 @@ void test_input(std::string_view input) {
         require(load_bindings(folder) == bindings, "bindings round-trip");
     }
 
+    scratch.write("journal.json", input);
+    if (const auto journal = unless_refused(refusals, [&] { return load_journal(folder); })) {
+        store_journal(folder, journal->value());
+        require(load_journal(folder) == *journal, "a journal round-trips");
+    }
+
     scratch.write("guest-uuid.json", input);
     if (const auto memory = unless_refused(refusals, [&] { return load_guest_memory(folder, "uuid"); })) {
         require(!memory->login.problem(), "a remembered login is safe to use");

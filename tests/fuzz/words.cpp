@@ -1,9 +1,12 @@
-// The parsers of single words, and the functions that make any text safe to pass on.
+// The parsers of single words and of lines of them, and the functions that make any text safe to pass on.
 
 #include "fuzz.hpp"
+#include "gpuvm/apply/boot_rules.hpp"
 #include "gpuvm/base/duration.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/base/user_file.hpp"
+#include "gpuvm/host/hooks.hpp"
+#include "gpuvm/host/initramfs.hpp"
 #include "gpuvm/plan/selection.hpp"
 
 namespace gpuvm::fuzz {
@@ -59,6 +62,17 @@ void test_printable(std::string_view input) {
     require(printable(shown) == shown, "printable text is a fixed point");
 }
 
+void test_boot_files(std::string_view input) {
+    if (const auto device = parse_rule_name(input)) {
+        require(rule_name(*device) == input, "a rule has one name");
+    }
+    const InitramfsFiles files = parse_initramfs_listing(input);
+    require(parse_initramfs_listing(join(std::vector(files.begin(), files.end()), "\n")) == files,
+            "a cached listing says what the listing did");
+    const auto line = find_libvirt_call(input);
+    require(!line || (*line >= 1 && *line <= split(input, '\n').size()), "a call is on one of the script's lines");
+}
+
 /// The word as a shell reads it. Empty if the shell could split or expand it.
 std::optional<std::string> unquote(std::string_view quoted) {
     std::string word;
@@ -84,6 +98,7 @@ void test_input(std::string_view input) {
     test_duration(input);
     test_decoding(std::string(input));
     test_printable(input);
+    test_boot_files(input);
     require(unquote(shell_quote(input)) == input, "a quoted word is one word, and the same");
 }
 

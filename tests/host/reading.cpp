@@ -33,6 +33,8 @@ TEST_CASE("a card that is powered off is not asked for its link") {
     tree.write(gpu / "current_link_width", "16\n");
     tree.write(gpu / "power_state", "D3hot\n");
     CHECK(read_host(tree.root()).at(at("01:00.0")).link == Link{2.5, 16, 0, 0});
+    tree.write(gpu / "max_link_speed", "inf GT/s\n");
+    CHECK(read_host(tree.root()).at(at("01:00.0")).link == Link{2.5, 16, 0, 0});
     tree.write(gpu / "power_state", "D3cold\n");
     CHECK_FALSE(read_host(tree.root()).at(at("01:00.0")).link);
 }

@@ -68,6 +68,7 @@ TEST_CASE("a holder has its name and unit, and hidden processes make the answer 
     tree.write("proc/7/stat", "7 (odd) name)" + rest);
     tree.write("proc/7/cgroup", "0::/system.slice/trainer.service/worker\n");
     tree.link("proc/7/fd/3", "/dev/null");
+    tree.write("proc/7/maps", "/dev/\n0-1 /\n");
     CHECK(usage_in(tree).holders == std::vector<Holder>{{7, "odd) name", "trainer.service"}});
 }
 

@@ -82,7 +82,7 @@ def test_at_every_step_boundary(lab, sample, tally, there, back, count):
         tally[seesaw.recover((side, number))] += 1
 
 
-def test_at_random_moments(lab, chance, sample, tally):
+def test_at_random_moments(request, lab, chance, sample, tally):
     seesaw = Seesaw(lab)
     seconds = []
     for command in seesaw.commands:
@@ -96,6 +96,9 @@ def test_at_random_moments(lab, chance, sample, tally):
         status = lab.run(f"gpuvm {seesaw.go_to(side)} >/dev/null 2>&1 & sleep {delay:.3f}; "
                          f"kill -KILL {VICTIMS[victims]}; wait $!").status
         tally[seesaw.recover((side, delay, victims)) + ("" if status else ", not killed in time")] += 1
+    if request.config.getoption("--every-kill"):
+        assert sum(count for result, count in tally.items() if "in time" not in result) >= 100
+        assert sum(count for result, count in tally.items() if "journal" in result) >= 10
 
 
 def test_during_a_slow_call(lab, sample, tally):

@@ -30,6 +30,14 @@ def test_the_first_start_is_guarded(lab):
     lab.sh("virsh start other")
 
 
+def test_a_confined_daemon_is_warned_of(lab):
+    """The lab has no AppArmor, so the daemon's label is made up."""
+    outcome = lab.run("""echo 'libvirtd (enforce)' >/run/label; unshare --mount sh -c '
+        mount --bind /run/label /proc/$(cat /run/libvirtd.pid)/attr/current &&
+        gpuvm --json attach vm 01:00.0 --bind on-start'""")
+    assert outcome.ok().codes == ["hook-missing"]
+
+
 def test_changing_between_the_two_ways(lab):
     lab.sh(f"printf '#!/bin/sh\\n# no virsh here\\n' | install /dev/stdin {THEIR_HOOK}")
     theirs = lab.sh(f"stat -c '%i %Z' {THEIR_HOOK}")

@@ -56,6 +56,9 @@ def test_a_shared_card_goes_back_with_its_last_domain(lab):
     lab.gpuvm("attach vm 01:00.0").ok()
     lab.gpuvm("attach other 01:00.0").fails(4, "gpu-taken")
     lab.gpuvm("attach other 01:00.0 --shared").ok()
+    lab.sh("virsh start other")
+    assert (lab.gpuvm("doctor vm").codes, lab.gpuvm("doctor other").codes) == (["gpu-taken"], [])
+    lab.sh("virsh destroy other")
     lab.gpuvm("detach vm").ok()
     assert lab.drivers() == VFIO
     lab.gpuvm("detach other").ok()

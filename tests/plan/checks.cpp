@@ -100,6 +100,19 @@ TEST_CASE("a start checks the devices that libvirt would take by itself") {
     }
 }
 
+TEST_CASE("persistence mode may stay on for a start only if the hook will turn it off") {
+    World world = sample_world();
+    Definition definition(domain_xml());
+    apply_edit(definition, attach_plan(world, named({"81:00"}), stopped_domain(), {.guard = Guard{}}).edit);
+    const auto codes = [&] {
+        return codes_of(
+            attach_plan(world, named({"01:00"}), {"vm", "own", definition.str()}, {.start = true}).findings);
+    };
+    CHECK(codes() == Strings{"gpu-busy"});
+    world.hook_installed = true;
+    CHECK(codes().empty());
+}
+
 TEST_CASE("definitions that an edit would not reach") {
     DomainState domain = stopped_domain();
     domain.managed_save = true;

@@ -161,6 +161,29 @@ TEST_CASE("a settlement leaves a card with a guest that has been started since")
     CHECK(settled.bindings.at(at("01:00")).release_pending);
 }
 
+TEST_CASE("undoing keeps a pin, even if the card cannot go back") {
+    Model model;
+    model.carry_out(plan_bind(model.world, select(model.world.host, named({"82:00"})), BindTime::next_boot), 0);
+    const Plan plan = attach_plan(model.world, named({"82:00"}), model.domains.front());
+    const Journal journal = journal_for(model.world, plan, &model.domains.front(), "").value();
+    model.perform(plan.steps.front(), {}, 0);
+    model.world.is_root = false;
+    const Settlement settlement = plan_settlement(model.world, journal, model.domains.front().stored_xml);
+    CHECK(settlement.plan.bindings == journal.before);
+    CHECK(settlement.fallback == journal.before);
+}
+
+TEST_CASE("a card keeps its boot rule while a domain needs another member of its group") {
+    Model model;
+    model.carry_out(attach_plan(model.world, named({"c1:00"}, {"c2:00"}), model.domains.front()), 0);
+    const BootRules rules = model.world.boot_rules;
+    model.carry_out(plan_detach(model.world, model.domains.front(), named({}, {"c2:00"})), 0);
+    CHECK(model.world.boot_rules == rules);
+    model.carry_out(plan_detach(model.world, model.domains.front(), named({})), 0);
+    model.carry_out(plan_recover(model.world, functions_to_recover(model.world, false)), 0);
+    CHECK(model.same_as(Model()));
+}
+
 TEST_CASE("work on a domain that has gone ends with the card on the host") {
     Model model;
     const Plan plan = attach_plan(model.world, named({"82:00"}), model.domains.front());

@@ -56,8 +56,16 @@ def test_a_journal_is_settled_only_on_its_own_connection(box, qemu):
     box.gpuvm("attach", "vm", "e1:00", env=faults("define:1:!kill -KILL $PPID")).fails(6, "work-interrupted")
     fix = box.gpuvm("recover", "-c", "test:///default").fails(6, "work-interrupted")["fix"]
     assert box.env["LIBVIRT_DEFAULT_URI"] in fix and len(rules(box)) == 1
-    assert box.gpuvm("recover").ok().codes == ["work-settled"]
+    # A command that is then refused still says what it has settled.
+    assert box.gpuvm("detach", "nobody").codes == ["work-settled", "unknown-domain"]
     assert rules(box) == []
+
+
+def test_a_journal_cannot_suggest_a_uri_that_runs_a_program(box):
+    journal = json.loads((TOP / "tests/stored/journal-1/journal.json").read_text())
+    journal["target"]["connection"] = "qemu+ext:///system?command=/absent"
+    (state_folder(box) / "journal.json").write_text(json.dumps(journal))
+    assert "absent" not in box.gpuvm("recover").fails(6, "work-interrupted")["fix"]
 
 
 @pytest.mark.parametrize("contents, code", [("", "state-damaged"), ('{"version": 1}', "state-damaged"),
@@ -88,6 +96,7 @@ def test_a_rule_lasts_as_long_as_a_domain_or_a_pin_needs_it(box, qemu):
     box.gpuvm("detach", "vm").ok()
     assert rules(box) == ["10-gpuvm-pci_0000_e1_00_0-10de-1bb3-030200.rules"]
     qemu.virsh("undefine", "other")
+    assert "release-pending" in box.gpuvm("doctor").codes
     box.gpuvm("recover", "--prune").ok()
     assert rules(box) == []
 

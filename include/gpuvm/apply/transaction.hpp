@@ -8,9 +8,10 @@ namespace gpuvm {
 /// One changing command, under the lock: settle interrupted work, observe, and then refuse or execute a plan.
 class Transaction {
 public:
-    /// With `selectors`, the devices that they name are inspected for a move.
-    Transaction(const ChangeOptions& options, const std::optional<std::string>& domain_name,
-                const Selectors* selectors = nullptr);
+    /// With `selectors`, the devices that they name are inspected for a move. Interrupted work that gets settled is put
+    /// in `settled`, which outlives a refusal, and is reported from there.
+    Transaction(const ChangeOptions& options, std::optional<Plan>& settled,
+                const std::optional<std::string>& domain_name, const Selectors* selectors = nullptr);
 
     [[nodiscard]] const World& world() const { return world_; }
     [[nodiscard]] const DomainState& domain() const { return domain_state_; }

@@ -6,6 +6,9 @@
 
 namespace gpuvm {
 
+/// The status with which ssh reports a failure of its own.
+constexpr int ssh_failed = 255;
+
 struct ProbeOptions {
     Duration check_timeout;
     /// Gets each line of the report. Returning false ends the session.

@@ -11,6 +11,8 @@ struct Question {
     Selection selection;
     bool shared = false;
     bool all_vendors = false;
+    /// Otherwise a card on VFIO may have an owner, though nothing claims it.
+    bool owners_known = true;
 };
 
 /// The functions whose usage and condition the answer depends on.

@@ -22,6 +22,8 @@ void plan_rule_removal(const World& world, PciAddress address, Plan& plan);
 
 /// Those reasons as `release-pending` warnings, for commands that they do not stop.
 [[nodiscard]] std::vector<Finding> as_pending(std::vector<Finding> obstacles);
+/// A device that is on VFIO already may still be in the hands of a virtual machine that libvirt does not know.
+[[nodiscard]] std::vector<Finding> check_unused_on_vfio(const World& world, const PciDevice& device);
 /// Whether only a boot rule of gpuvm's, which is not there, would put this device on VFIO again after a reboot.
 [[nodiscard]] bool lacks_boot_rule(const World& world, const PciDevice& device);
 [[nodiscard]] Finding no_boot_rule(const PciDevice& device);
