@@ -3,7 +3,7 @@ list(TRANSFORM targets APPEND .cpp OUTPUT_VARIABLE sources)
 
 # The ordinary build only lists the sources in compile_commands.json, for clang-tidy.
 if(NOT GPUVM_FUZZ)
-    add_library(gpuvm-fuzz-sources OBJECT EXCLUDE_FROM_ALL ${sources})
+    add_library(gpuvm-fuzz-sources OBJECT EXCLUDE_FROM_ALL ${sources} no_programs.cpp)
     target_link_libraries(gpuvm-fuzz-sources PRIVATE gpuvm-core)
     return()
 endif()
@@ -11,10 +11,9 @@ endif()
 if(NOT CMAKE_CXX_COMPILER_ID STREQUAL Clang)
     message(FATAL_ERROR "GPUVM_FUZZ needs -DCMAKE_CXX_COMPILER=clang++")
 endif()
-add_compile_options(-O1 -gline-tables-only -fno-omit-frame-pointer -UNDEBUG -ffunction-sections
+add_compile_options(-O1 -gline-tables-only -fno-omit-frame-pointer -UNDEBUG
                     -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
-# base/process.cpp is left out, so that no input can start a program. The linker drops the functions that would.
-add_link_options(-fsanitize=fuzzer,address,undefined -Wl,--gc-sections)
+add_link_options(-fsanitize=fuzzer,address,undefined)
 link_libraries(fmt::fmt nlohmann_json::nlohmann_json)
 
 # add_parsers(NAME SOURCE...), with sources below src/. A target builds only the libraries that it links.
@@ -41,6 +40,7 @@ target_link_libraries(stored-parsers PRIVATE json-parsers)
 add_parsers(kernel-parsers
     apply/boot_rules.cpp host/condition.cpp host/holders.cpp host/initramfs.cpp host/modules.cpp host/offspring.cpp
     host/platform.cpp host/read.cpp host/usage.cpp)
+target_sources(kernel-parsers PRIVATE no_programs.cpp)
 target_link_libraries(kernel-parsers PRIVATE PkgConfig::pciaccess)
 
 function(add_fuzzer name)
