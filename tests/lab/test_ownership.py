@@ -88,8 +88,8 @@ def test_wait_goes_ahead_once_the_holder_has_ended(lab):
     with lab.holding("/dev/dri/by-path/pci-0000:01:00.0-card") as pid:
         # Another command gets the lock meanwhile, and only then is the holder ended.
         outcome = lab.run(f"""
-            gpuvm --json -v attach vm 01:00.0 --wait 5m 2>/run/log &
-            until grep -q 'waiting: .*pid {pid}' /run/log; do sleep 0.1; kill -0 $! || exit 9; done
+            gpuvm --json -v attach vm 01:00.0 --wait 5m 2>/run/waiting &
+            until grep -q 'waiting: .*pid {pid}' /run/waiting; do sleep 0.1; kill -0 $! || exit 9; done
             gpuvm bind 02:00.0 >/dev/null && kill {pid} && wait $!""")
     assert outcome.ok().actions == ["bind", "bind", "define"]
     assert lab.drivers() == VFIO
