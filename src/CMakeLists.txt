@@ -29,18 +29,21 @@ target_compile_definitions(gpuvm-payload PRIVATE GPUVM_PROBE_FILE="${probe}" GPU
 set_source_files_properties(guest/payload.cpp PROPERTIES OBJECT_DEPENDS "${probe};${bootstrap}")
 
 add_library(gpuvm-core STATIC ${common}
-    base/atomic_file.cpp base/deputy.cpp base/log.cpp base/process.cpp base/stored_file.cpp base/user_file.cpp
-    base/user_json.cpp base/watchdog.cpp
+    base/atomic_file.cpp base/deputy.cpp base/diff.cpp base/log.cpp base/number_set.cpp base/process.cpp
+    base/stored_file.cpp base/user_file.cpp base/user_json.cpp base/watchdog.cpp
     host/condition.cpp host/dump.cpp host/holders.cpp host/hooks.cpp host/host.cpp host/initramfs.cpp host/modules.cpp
-    host/offspring.cpp host/persistence.cpp host/platform.cpp host/read.cpp host/usage.cpp
-    domain/definition.cpp domain/edit.cpp domain/guest_slots.cpp domain/memory.cpp domain/ownership.cpp domain/xml.cpp
-    plan/attach.cpp plan/bind.cpp plan/checks.cpp plan/detach.cpp plan/doctor.cpp plan/drivers.cpp plan/fitness.cpp
-    plan/guard.cpp plan/isolation.cpp plan/journal.cpp plan/memory.cpp plan/plan.cpp plan/recover.cpp plan/render.cpp
-    plan/selection.cpp
+    host/nodes.cpp host/offspring.cpp host/persistence.cpp host/platform.cpp host/read.cpp host/rom.cpp
+    host/topology.cpp host/usage.cpp
+    domain/buses.cpp domain/definition.cpp domain/edit.cpp domain/guest_slots.cpp domain/machine.cpp domain/memory.cpp
+    domain/own_buses.cpp domain/ownership.cpp domain/pinning.cpp domain/settings.cpp domain/xml.cpp
+    plan/address_space.cpp plan/advice.cpp plan/attach.cpp plan/bar_demand.cpp plan/bind.cpp plan/boards.cpp
+    plan/checks.cpp plan/cliques.cpp plan/detach.cpp plan/doctor.cpp plan/drivers.cpp plan/fitness.cpp plan/guard.cpp
+    plan/guest_cpu.cpp plan/hot_plug.cpp plan/isolation.cpp plan/journal.cpp plan/memory.cpp plan/numa.cpp plan/plan.cpp
+    plan/recover.cpp plan/render.cpp plan/selection.cpp plan/shaping.cpp
     virt/connection.cpp virt/daemon.cpp virt/domain.cpp virt/failure.cpp
     apply/boot_checks.cpp apply/boot_rules.cpp apply/change.cpp apply/doctor.cpp apply/driver_moves.cpp
-    apply/execute.cpp apply/guard.cpp apply/hook.cpp apply/lock.cpp apply/observe.cpp apply/redefinition.cpp
-    apply/settle.cpp apply/state.cpp apply/steps.cpp apply/transaction.cpp
+    apply/execute.cpp apply/guard.cpp apply/hook.cpp apply/live.cpp apply/lock.cpp apply/observe.cpp
+    apply/redefinition.cpp apply/settle.cpp apply/state.cpp apply/steps.cpp apply/survey.cpp apply/transaction.cpp
     guest/addresses.cpp guest/login.cpp guest/memory.cpp guest/session.cpp guest/ssh.cpp guest/visit.cpp
     verify/diagnosis.cpp verify/expectation.cpp verify/judge.cpp verify/report.cpp verify/verdict.cpp verify/verify.cpp
     cli/config.cpp)
@@ -55,8 +58,9 @@ endif()
 
 add_executable(gpuvm
     cli/arguments.cpp cli/card_text.cpp cli/console.cpp cli/json_output.cpp cli/main.cpp cli/parser.cpp cli/result.cpp
-    cli/table.cpp cli/text_output.cpp cli/verdict_text.cpp
+    cli/table.cpp cli/text_output.cpp cli/topology_text.cpp cli/verdict_text.cpp
     cli/commands/attach.cpp cli/commands/bind.cpp cli/commands/detach.cpp cli/commands/doctor.cpp
     cli/commands/dump_host.cpp cli/commands/guard.cpp cli/commands/list.cpp cli/commands/recover.cpp
-    cli/commands/render.cpp cli/commands/show.cpp cli/commands/unbind.cpp cli/commands/verify.cpp)
+    cli/commands/render.cpp cli/commands/show.cpp cli/commands/topology.cpp cli/commands/unbind.cpp
+    cli/commands/verify.cpp)
 target_link_libraries(gpuvm PRIVATE gpuvm-core gpuvm-payload CLI11::CLI11)

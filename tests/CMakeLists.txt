@@ -18,7 +18,8 @@ find_package(Catch2 REQUIRED)
 add_executable(gpuvm-tests
     base/parsing.cpp base/files.cpp base/properties.cpp base/user_json.cpp
     host/reading.cpp host/usage.cpp domain/xml.cpp domain/edit.cpp plan/checks.cpp
-    plan/fitness.cpp plan/journal.cpp plan/ownership.cpp apply/boot.cpp verify/judge.cpp stored/formats.cpp)
+    plan/fitness.cpp plan/journal.cpp plan/ownership.cpp plan/address_space.cpp plan/golden.cpp plan/hot_plug.cpp
+    plan/locality.cpp apply/boot.cpp verify/judge.cpp stored/formats.cpp)
 target_include_directories(gpuvm-tests PRIVATE .)
 target_compile_definitions(gpuvm-tests PRIVATE GPUVM_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 target_compile_options(gpuvm-tests PRIVATE -O0)

@@ -65,17 +65,20 @@ ChangeReport attach(const ChangeOptions& options, const std::string& domain, con
             std::erase_if(others, [&](PciAddress address) { return has(functions, address); });
             change.inspect(others);
         }
-        return change.finish(plan_attach(change.world(), change.domain(), change.selection(), attach_options),
+        return change.finish(change.plan([&] {
+            return plan_attach(change.world(), change.domain(), change.selection(), attach_options);
+        }),
                              functions);
     });
 }
 
-ChangeReport detach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors) {
+ChangeReport detach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors, When when) {
     return run(options, [&](Settled& settled) {
         Transaction change(options, settled, domain);
         const std::vector<PciAddress> functions = functions_to_detach(change.world().host, change.domain(), selectors);
         change.inspect(functions);
-        return change.finish(plan_detach(change.world(), change.domain(), selectors), functions);
+        return change.finish(change.plan([&] { return plan_detach(change.world(), change.domain(), selectors, when); }),
+                             functions);
     });
 }
 

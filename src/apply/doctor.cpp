@@ -53,6 +53,7 @@ Checkup doctor(const Sources& sources, const DoctorRequest& request) {
         question.domain = observe_domain(connection.find(*request.domain), virt::Access::read_only);
         checkup.domain = question.domain->name;
         inventory.world = {observe_host(sources), observe_claims(connection)};
+        inventory.world.hypervisor = observe_hypervisor(connection);
     } else {
         Sources without_state = sources;
         without_state.state_dir.reset();
@@ -63,11 +64,16 @@ Checkup doctor(const Sources& sources, const DoctorRequest& request) {
     checkup.findings = check_stored(sources, world, lock.held);
     append(checkup.findings, inventory.findings);
 
-    question.selection = select(world.host, request.selectors);
+    const auto present =
+        question.domain ? Definition(question.domain->stored_xml).host_addresses() : std::vector<PciAddress>();
+    question.selection = select(world.host, request.selectors, present);
     const std::vector<PciAddress> functions = functions_to_examine(world, question);
     UsageReader usage;
     observe_usage(sources, world.host, functions, usage);
     observe_condition(sources, world.host, functions);
+    if (question.domain) {
+        observe_layout(sources, world.host, functions);
+    }
     observe_platform(sources, world.host);
     append(checkup.findings, examine(world, question));
     apply_force(checkup.findings, request.forced);

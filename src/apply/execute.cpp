@@ -21,12 +21,14 @@ public:
         }
         try {
             for (const Step& step : plan_.steps) {
-                // Nothing may fail after a start, since undoing it would mean killing a guest.
-                if (step.action == Action::start) {
+                // Nothing may fail after a start or a plug, since undoing those takes a card from a guest.
+                const bool gives = step.action == Action::start || step.action == Action::plug;
+                if (gives) {
                     store(plan_.bindings);
                 }
                 runner_.perform(step);
-                if (step.action != Action::start) {
+                ++done_;
+                if (!gives) {
                     check_stop();
                 }
             }
@@ -67,7 +69,10 @@ private:
             throw Error(stuck, Exit::not_rolled_back, {failure, stuck});
         }
         conclude(world_.bindings);
-        throw Error(failure, Exit::rolled_back);
+        // A guest that keeps the first card has changed nothing.
+        const bool is_refusal =
+            done_ == 0 && (failure.code == codes::unplug_refused || failure.code == codes::not_hotpluggable);
+        throw Error(failure, is_refusal ? failure.code.exit : Exit::rolled_back);
     }
 
     const Plan& plan_;
@@ -76,6 +81,7 @@ private:
     StepRunner runner_;
     Bindings stored_;
     std::optional<Journal> journal_;
+    std::size_t done_ = 0;
 };
 
 } // namespace

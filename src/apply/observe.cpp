@@ -5,6 +5,7 @@
 #include "gpuvm/apply/state.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
+#include "gpuvm/domain/pinning.hpp"
 #include "gpuvm/host/condition.hpp"
 #include "gpuvm/host/dump.hpp"
 #include "gpuvm/host/platform.hpp"
@@ -37,6 +38,22 @@ void add_claims(Claims& claims, const virt::Domain& domain, const std::string& x
         const auto record = records.find(hostdev.source);
         claims.emplace(hostdev.source, Claim{domain.name(), domain.uuid(), live, hostdev.managed,
                                              record != records.end() ? std::optional(record->second) : std::nullopt});
+    }
+}
+
+void for_each_definition(const virt::Connection& connection,
+                         const std::function<void(const virt::Domain&, const std::string& xml, bool live)>& take) {
+    for (const virt::Domain& domain : connection.domains()) {
+        try {
+            take(domain, domain.stored_xml_without_secrets(), false);
+            if (domain.was_running()) {
+                take(domain, domain.live_xml(), true);
+            }
+        } catch (const Error& error) {
+            if (error.finding().code != codes::unknown_domain) { // One that has just gone counts for nothing.
+                throw;
+            }
+        }
     }
 }
 
@@ -83,6 +100,16 @@ void observe_condition(const Sources& sources, Host& host, const std::vector<Pci
     }
 }
 
+void observe_layout(const Sources& sources, Host& host, const std::vector<PciAddress>& addresses) {
+    const std::set<PciAddress> wanted(addresses.begin(), addresses.end());
+    for (auto& [address, device] : host.devices) {
+        if (!sources.host_file &&
+            (wanted.contains(address) || (device.pci_class.is_display() && !device.virtual_function))) {
+            read_layout(device);
+        }
+    }
+}
+
 void observe_records(const Sources& sources, World& world) {
     world.is_root = geteuid() == 0 || sources.host_file;
     world.is_session = split(sources.uri, '?').front().ends_with("/session");
@@ -95,19 +122,26 @@ void observe_records(const Sources& sources, World& world) {
 
 Claims observe_claims(const virt::Connection& connection) {
     Claims claims;
-    for (const virt::Domain& domain : connection.domains()) {
-        try {
-            add_claims(claims, domain, domain.stored_xml_without_secrets(), false);
-            if (domain.was_running()) {
-                add_claims(claims, domain, domain.live_xml(), true);
-            }
-        } catch (const Error& error) {
-            if (error.finding().code != codes::unknown_domain) { // One that has just gone claims nothing.
-                throw;
-            }
-        }
-    }
+    for_each_definition(connection, [&](const virt::Domain& domain, const std::string& xml, bool live) {
+        add_claims(claims, domain, xml, live);
+    });
     return claims;
+}
+
+Hypervisor observe_hypervisor(const virt::Connection& connection) {
+    const auto versions = connection.versions();
+    return versions ? Hypervisor{Version::from_number(versions->libvirt), Version::from_number(versions->qemu), false}
+                    : Hypervisor{};
+}
+
+NumberSet observe_pins(const virt::Connection& connection, const std::string& own_name) {
+    NumberSet cpus;
+    for_each_definition(connection, [&](const virt::Domain& domain, const std::string& xml, bool /*live*/) {
+        if (domain.name() != own_name && contains(xml, "cpuset")) {
+            cpus.merge(read_pinning(Definition(xml)).pinned_cpus());
+        }
+    });
+    return cpus;
 }
 
 DomainState observe_domain(const virt::Domain& domain, virt::Access access) {

@@ -8,7 +8,7 @@ namespace {
 constexpr int attempts = 10;
 constexpr const char* advice = "check whether something else edits this domain, and run the command again";
 
-/// What the definition says of each device that the edit is about.
+/// All that an edit may have touched: gpuvm's record, and the devices that it names.
 auto state_of(const Definition& definition, const Edit& edit) {
     std::set<PciAddress> addresses = edit.remove;
     for (const Assignment& assignment : edit.add) {
@@ -16,14 +16,13 @@ auto state_of(const Definition& definition, const Edit& edit) {
             addresses.insert(function.address);
         }
     }
-    const auto owned = read_ownership(definition).devices;
-    std::vector<std::pair<std::optional<bool>, std::optional<OwnedDevice>>> states;
-    for (const PciAddress address : addresses) {
-        const auto hostdev = definition.hostdev(address);
-        states.emplace_back(hostdev ? std::optional(hostdev->managed) : std::nullopt,
-                            owned.contains(address) ? std::optional(owned.at(address)) : std::nullopt);
+    std::vector<std::string> hostdevs;
+    for (const Hostdev& hostdev : definition.hostdevs()) {
+        if (addresses.contains(hostdev.source)) {
+            hostdevs.push_back(hostdev.element.str());
+        }
     }
-    return states;
+    return std::pair(read_ownership(definition), hostdevs);
 }
 
 } // namespace

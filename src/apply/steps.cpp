@@ -3,6 +3,7 @@
 #include "gpuvm/apply/boot_rules.hpp"
 #include "gpuvm/apply/driver_moves.hpp"
 #include "gpuvm/apply/hook.hpp"
+#include "gpuvm/apply/live.hpp"
 #include "gpuvm/base/sysfs.hpp"
 #include "gpuvm/base/watchdog.hpp"
 #include "gpuvm/host/modules.hpp"
@@ -13,6 +14,8 @@
 
 namespace gpuvm {
 namespace {
+
+constexpr Duration default_unplug_limit = std::chrono::seconds(30);
 
 Patience patience_for(const Step& step) {
     return step.action == Action::bind || step.action == Action::release ? Patience::limited : Patience::until_stopped;
@@ -35,6 +38,8 @@ void StepRunner::perform(const Step& step) {
     ChangeInProgress::begin_step(step.description, patience_for(step));
     const PciAddress address = step.device.value_or(PciAddress{});
     switch (step.action) {
+    case Action::unplug:
+        return pull_out(step, address);
     case Action::persistence_off:
         return turn_off_persistence(step, address);
     case Action::bind:
@@ -51,6 +56,8 @@ void StepRunner::perform(const Step& step) {
         return release(step, world_.host.at(address));
     case Action::persistence_on:
         return append(warnings_, restore_persistence(address));
+    case Action::plug:
+        return plug_in(step, address);
     case Action::start:
         return target_.domain->start();
     }
@@ -150,6 +157,24 @@ void StepRunner::define(const Step& step) {
             {codes::edit_merged, fmt::format("somebody else changed domain '{}' meanwhile", target_.domain->name()),
              "their edit is kept, and gpuvm's was made on top of it", "none needed"}));
     }
+}
+
+void StepRunner::plug_in(const Step& step, PciAddress address) {
+    const std::string& xml = plan_.live_devices.at(address);
+    undos_.push_back(
+        {step, [&, address] { unplug(*target_.domain, address, xml, default_unplug_limit, Stoppable::no); }});
+    plug(*target_.domain, address, xml);
+}
+
+void StepRunner::pull_out(const Step& step, PciAddress address) {
+    const std::string& xml = plan_.live_devices.at(address);
+    undos_.push_back({step, [&, address] {
+                          if (target_.domain->is_running()) {
+                              plug(*target_.domain, address, xml);
+                          }
+                      }});
+    unplug(*target_.domain, address, xml,
+           target_.unplug_limit != Duration() ? target_.unplug_limit : default_unplug_limit, Stoppable::yes);
 }
 
 } // namespace gpuvm

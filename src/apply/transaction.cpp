@@ -5,6 +5,7 @@
 #include "gpuvm/apply/execute.hpp"
 #include "gpuvm/apply/settle.hpp"
 #include "gpuvm/apply/state.hpp"
+#include "gpuvm/base/diff.hpp"
 #include "gpuvm/base/ranges.hpp"
 
 #include <algorithm>
@@ -79,14 +80,44 @@ void Transaction::observe(const std::optional<std::string>& domain_name, const S
     }
     observe_records(sources, world_);
     observe_models(sources, world_.host);
-    if (selectors != nullptr) {
+    const auto present = domain_ ? Definition(domain_state_.stored_xml).host_addresses() : std::vector<PciAddress>();
+    if (selectors != nullptr && !present.empty()) {
+        selection_ = select(world_.host, *selectors, present); // They may complete a board.
+    }
+    if (selectors != nullptr || domain_) {
         observe_platform(sources, world_.host);
-        observe_condition(sources, world_.host, functions);
+        observe_condition(sources, world_.host, selection_.functions());
+    }
+    if (domain_) {
+        observe_layout(sources, world_.host, selection_.together_with(present));
     }
     const Host used = inspected.get();
     for (const PciAddress address : functions) {
         world_.host.devices.at(address).usage = used.at(address).usage;
     }
+    if (selection_.functions() != functions) {
+        inspect(selection_.switches);
+    }
+}
+
+Plan Transaction::plan(const std::function<Plan()>& planner) {
+    Plan first = planner();
+    if (!connection_ || (!first.depends_on_versions && !first.depends_on_pins)) {
+        return first;
+    }
+    world_.hypervisor = observe_hypervisor(*connection_);
+    if (first.depends_on_pins) {
+        world_.pinned_cpus = observe_pins(*connection_, domain_state_.name);
+    }
+    return planner();
+}
+
+/// From the definition without its passwords, since this is for showing.
+std::string Transaction::diff_of(const Edit& edit) const {
+    Definition definition(domain_.value().stored_xml_without_secrets());
+    const std::string before = definition.str();
+    apply_edit(definition, edit);
+    return unified_diff(before, definition.str());
 }
 
 void Transaction::inspect(const std::vector<PciAddress>& functions) {
@@ -103,7 +134,12 @@ ChangeReport Transaction::finish(Plan plan, const std::vector<PciAddress>& handl
         append(plan.findings,
                check_boot(plan.boot_rules, plan.bindings, {*options_.sources.state_dir, !report_.dry_run}));
     }
+    if (std::any_of(plan.steps.begin(), plan.steps.end(),
+                    [](const Step& step) { return step.action == Action::define; })) {
+        report_.diff = report_.dry_run ? std::optional(diff_of(plan.edit)) : std::nullopt;
+    }
     carry_out(plan);
+    report_.reasons = plan.reasons;
     report_.gpus = plan.gpus;
     report_.pending_restart = plan.pending_restart;
     report_.pending_reboot = plan.pending_reboot;
@@ -120,7 +156,8 @@ void Transaction::carry_out(const Plan& plan) {
                             usage_,
                             *options_.sources.state_dir,
                             domain_ ? &*domain_ : nullptr,
-                            domain_ ? &domain_state_ : nullptr};
+                            domain_ ? &domain_state_ : nullptr,
+                            options_.wait};
         append(report_.findings, execute(plan, world_, target));
         for (const Step& step : plan.steps) {
             if (step.action == Action::bind || step.action == Action::release) {

@@ -56,8 +56,49 @@ Option DeviceArguments::with_option() {
     return {"--with", &companions_, "ADDRESS", "also a device that is no GPU, such as a neighbour in the IOMMU group"};
 }
 
+Option DeviceArguments::no_switches_option() {
+    return {"--no-switches", &no_switches_, "", "leave a whole HGX board's NVSwitches where they are"};
+}
+
 Selectors DeviceArguments::selectors() const {
-    return {parse_all(gpus_), parse_all(companions_)};
+    return {parse_all(gpus_), parse_all(companions_), no_switches_};
+}
+
+void GuestArguments::declare(Syntax& syntax) {
+    syntax.options.insert(
+        syntax.options.end(),
+        {{"--numa", &options_.wishes.numa, "", "put the guest's memory and vCPUs on its GPUs' NUMA nodes"},
+         {"--p2p", &options_.wishes.p2p, "", "tell the guest which of its GPUs can reach each other"},
+         {"--hotpluggable", &options_.hot_plug, "", "place the cards so that 'detach --live' can unplug them"},
+         {"--reserve-ports", &ports_, "N", "keep this many spare ports for 'attach --live'; needs no GPU"},
+         {"--rom", &rom_, "FILE", "show the GPUs with this option ROM"},
+         {"--no-rom-bar", &options_.rom.hidden, "", "show the GPUs without an option ROM"},
+         {"--hide-kvm", &options_.wishes.hide_kvm, "", "hide the hypervisor, for GeForce drivers before 465"}});
+}
+
+GuestOptions GuestArguments::options(const Selectors& selectors) const {
+    constexpr std::uint32_t most_ports = 32;
+    GuestOptions options = options_;
+    options.spare_ports = parse_number<std::uint32_t>(ports_.value_or(""));
+    if (ports_ && (!options.spare_ports || options.spare_ports > most_ports)) {
+        throw Error(codes::usage,
+                    fmt::format("--reserve-ports: '{}' is not a number from 0 to {}", *ports_, most_ports), "",
+                    "say how many cards may be hot-plugged at a time");
+    }
+    if (rom_ && options.rom.hidden) {
+        throw Error(codes::usage, "--rom and --no-rom-bar contradict each other", "", "leave one out");
+    }
+    if (rom_ && printable(*rom_) != *rom_) {
+        throw Error(codes::usage, "--rom: a definition cannot hold that file's name", "", "rename the file");
+    }
+    if (rom_) {
+        options.rom.file = std::filesystem::absolute(*rom_).lexically_normal();
+    }
+    if (selectors.gpus.empty() &&
+        (!ports_ || !selectors.empty() || options.wishes != Wishes{} || options.rom != Rom{})) {
+        throw Error(codes::usage, "gpu is required", "", "name one from 'gpuvm list'; only --reserve-ports needs none");
+    }
+    return options;
 }
 
 Option ChangeArguments::dry_run_option() {
@@ -92,7 +133,7 @@ std::vector<Option> GlobalArguments::options() {
 }
 
 Context GlobalArguments::context() const {
-    Context context{load_config(config), {}};
+    Context context{load_config(config), {}, connect.has_value()};
     if (state_dir) {
         context.config.state_dir = std::filesystem::absolute(*state_dir);
     }

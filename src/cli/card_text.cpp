@@ -14,19 +14,6 @@ std::string or_dash(std::optional<int> number) {
     return number ? std::to_string(*number) : "-";
 }
 
-/// Each generation doubles the rate, from 8 GT/s in the third.
-std::string link_text(double speed_gt_s, int width) {
-    const auto rate = static_cast<unsigned>(std::clamp(speed_gt_s, 0.0, 1024.0));
-    return fmt::format("Gen{} x{}", static_cast<int>(std::bit_width(rate)) - 1, width);
-}
-
-std::string owner_text(const Inventory& inventory, const Card& card) {
-    const Binding binding = inventory.binding(card);
-    std::string text = inventory.owners_known ? join(inventory.owners(card)) : "unknown";
-    text = text.empty() ? "-" : text;
-    return text + (binding.pinned ? " (pinned)" : "") + (binding.release_pending ? " (release pending)" : "");
-}
-
 void add_usage(Table& table, const PciDevice& device) {
     const Usage& usage = device.usage;
     const std::string function = fmt::format("function {}: ", device.address.function);
@@ -49,6 +36,19 @@ void add_usage(Table& table, const PciDevice& device) {
 }
 
 } // namespace
+
+/// Each generation doubles the rate, from 8 GT/s in the third.
+std::string link_text(double speed_gt_s, int width) {
+    const auto rate = static_cast<unsigned>(std::clamp(speed_gt_s, 0.0, 1024.0));
+    return fmt::format("Gen{} x{}", static_cast<int>(std::bit_width(rate)) - 1, width);
+}
+
+std::string owner_text(const Inventory& inventory, const Card& card) {
+    const Binding binding = inventory.binding(card);
+    std::string text = inventory.owners_known ? join(inventory.owners(card)) : "unknown";
+    text = text.empty() ? "-" : text;
+    return text + (binding.pinned ? " (pinned)" : "") + (binding.release_pending ? " (release pending)" : "");
+}
 
 std::string listing_text(const Listing& listing) {
     Table table;

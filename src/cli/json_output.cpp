@@ -1,6 +1,7 @@
 #include "gpuvm/base/json.hpp"
 #include "gpuvm/cli/result.hpp"
 #include "gpuvm/host/dump.hpp"
+#include "gpuvm/host/topology.hpp"
 
 namespace gpuvm::cli {
 namespace {
@@ -69,6 +70,32 @@ Json body(const CardDetails& details) {
     return {{"gpus", Json::array({gpu})}};
 }
 
+Json body(const Topology& topology) {
+    const Host& host = topology.inventory.world.host;
+    Json json{{"nodes", Json::array()},
+              {"gpus", Json::array()},
+              {"nics", Json::array()},
+              {"nvswitches", Json::array()},
+              {"distances", Json::array()}};
+    for (const auto& [id, node] : host.platform.nodes) {
+        json["nodes"].push_back({{"id", id}, {"cpus", format_number_set(node.cpus())}, {"memory_bytes", node.memory}});
+    }
+    for (const PciAddress address : topology.devices) {
+        const PciDevice& device = host.at(address);
+        Json entry = listed_json(topology.inventory, {address, topology.unit_of(address).functions});
+        entry.update({{"root_complex", root_complex_of(device).bus_str()}, {"switches", switches_above(device)}});
+        json[device.pci_class.is_display() ? "gpus" : (device.is_nvswitch() ? "nvswitches" : "nics")].push_back(entry);
+    }
+    const std::vector<PciAddress> gpus = topology.gpus();
+    for (const PciAddress gpu : gpus) {
+        Json& row = json["distances"].emplace_back(Json::array());
+        for (const PciAddress other : gpus) {
+            row.push_back(name_of(distance_between(host.at(gpu), host.at(other))));
+        }
+    }
+    return json;
+}
+
 Json body(const Host& host) {
     return dump_host(host);
 }
@@ -104,11 +131,13 @@ Json body(const ChangeReport& report) {
             {"domain", or_null(report.domain)},
             {"gpus", cards_json(report.host, report.gpus)},
             {"steps", steps},
-            {"file_steps", file_steps}};
+            {"file_steps", file_steps},
+            {"reasons", report.reasons},
+            {"diff", or_null(report.diff)}};
 }
 
 Json body(const Rendered& rendered) {
-    return {{"changed", rendered.changed}, {"xml", rendered.xml}};
+    return {{"changed", rendered.changed}, {"xml", rendered.xml}, {"reasons", rendered.reasons}};
 }
 
 Json check_json(const CheckResult& check) {

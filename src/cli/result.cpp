@@ -14,6 +14,7 @@ Exit exit_of(const Result& result) {
 std::vector<Finding> findings_of(const Result& result) {
     return std::visit(Overloaded{[](const Listing& listing) { return listing.inventory.findings; },
                                  [](const CardDetails& details) { return details.inventory.findings; },
+                                 [](const Topology& topology) { return topology.inventory.findings; },
                                  [](const Host& /*dump*/) { return std::vector<Finding>(); },
                                  [](const Checkup& checkup) { return checkup.findings; },
                                  [](const ChangeReport& report) { return report.findings; },

@@ -9,7 +9,17 @@
 namespace gpuvm::cli {
 namespace {
 
-std::string change_text(const ChangeReport& report) {
+std::string diff_text(std::string_view diff, bool colour) {
+    std::string text = "--- stored\n+++ planned\n";
+    for (const std::string_view line : split(diff.substr(0, diff.rfind('\n')), '\n')) {
+        const Colour shade =
+            line.starts_with('+') ? Colour::green : (line.starts_with('-') ? Colour::red : Colour::none);
+        text += paint(line, shade, colour) + "\n";
+    }
+    return text;
+}
+
+std::string change_text(const ChangeReport& report, bool colour) {
     std::string text;
     for (const Step& step : report.steps) {
         text += fmt::format("{} {}\n", report.dry_run ? "would" : "done:", printable(step.description));
@@ -19,11 +29,15 @@ std::string change_text(const ChangeReport& report) {
                     ? fmt::format("{} update gpuvm's record; no driver changes\n", report.dry_run ? "would" : "done:")
                     : "nothing to change\n";
     }
+    for (const std::string& reason : report.changed || report.dry_run ? report.reasons : std::vector<std::string>()) {
+        text += fmt::format("why: {}\n", printable(reason));
+    }
     if (report.pending_restart) {
-        text += fmt::format("domain '{}' keeps its present cards until it is shut down\n",
+        text += fmt::format("domain '{}' keeps its present cards and settings until it is shut down\n",
                             printable(report.domain.value_or("")));
     }
-    return text + (report.pending_reboot ? "the host keeps the cards until it reboots\n" : "");
+    text += report.pending_reboot ? "the host keeps the cards until it reboots\n" : "";
+    return text + (report.diff ? "\n" + diff_text(*report.diff, colour) : "");
 }
 
 std::string counted(std::size_t count, const char* noun) {
@@ -46,9 +60,10 @@ std::string checkup_text(const Checkup& checkup, bool colour) {
 std::string to_text(const Result& result, bool colour) {
     return std::visit(Overloaded{[](const Listing& listing) { return listing_text(listing); },
                                  [](const CardDetails& details) { return details_text(details); },
+                                 [](const Topology& topology) { return topology_text(topology); },
                                  [&](const Host& /*dump*/) { return to_json_text(result); },
                                  [&](const Checkup& checkup) { return checkup_text(checkup, colour); },
-                                 [](const ChangeReport& report) { return change_text(report); },
+                                 [&](const ChangeReport& report) { return change_text(report, colour); },
                                  [](const Rendered& rendered) { return rendered.xml; },
                                  [&](const Verdict& verdict) { return verdict_text(verdict, colour); }},
                       result);

@@ -43,6 +43,15 @@ std::optional<std::uint32_t> Definition::number(XmlElement element, const char* 
     return value;
 }
 
+NumberSet Definition::number_set(XmlElement element, const char* key) const {
+    const std::string text = element.attribute(key).value_or("");
+    const auto set = parse_number_set(text);
+    if (!set) {
+        reject(element, fmt::format("{}='{}' is not a list such as 0-3,8", key, text));
+    }
+    return *set;
+}
+
 PciAddress Definition::address(XmlElement element) const {
     const auto part = [&](const char* key) { return number(element, key).value_or(0); };
     const auto address = PciAddress::make(part("domain"), part("bus"), part("slot"), part("function"));

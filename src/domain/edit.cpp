@@ -8,67 +8,89 @@
 namespace gpuvm {
 namespace {
 
-XmlElement add_hostdev(Definition& definition, PciAddress source, const char* managed) {
-    XmlElement hostdev =
-        definition.devices().add("hostdev", {{"mode", "subsystem"}, {"type", "pci"}, {"managed", managed}});
-    set_address(hostdev.add("source").add("address"), source);
-    return hostdev;
-}
-
-void place(XmlElement hostdev, PciAddress address) {
-    XmlElement element = hostdev.child("address") ? hostdev.child("address") : hostdev.add("address");
-    element.set("type", "pci");
-    set_address(element, address);
-}
-
-/// The slot of the card's first function, if that was placed by hand and the slot has room for the others.
-std::optional<PciAddress> slot_to_join(const Definition& definition, PciAddress first,
-                                       const std::vector<PciAddress>& unplaced) {
-    const auto leader = definition.hostdev(first);
-    const auto slot = leader ? definition.guest_address(leader->element) : std::nullopt;
-    if (!slot || slot->function != 0) {
-        return std::nullopt;
+XmlElement add_or_adopt(Definition& definition, PciAddress source, bool managed) {
+    auto hostdev = definition.hostdev(source);
+    if (!hostdev) {
+        XmlElement added = definition.devices().add(
+            "hostdev", {{"mode", "subsystem"}, {"type", "pci"}, {"managed", managed ? "yes" : "no"}});
+        set_address(added.add("source").add("address"), source);
+        return added;
     }
-    const std::set<PciAddress> taken = taken_addresses(definition);
-    const auto collides = [&](PciAddress source) { return taken.contains(slot->with_function(source.function)); };
-    return std::none_of(unplaced.begin(), unplaced.end(), collides) ? slot : std::nullopt;
+    if (hostdev->element.name() != "hostdev") {
+        throw Error(codes::wrong_device, source.str() + " is in the domain already",
+                    "it is there as <" + std::string(hostdev->element.name()) + ">, which gpuvm does not adopt",
+                    "leave it out of the command");
+    }
+    if (hostdev->managed != managed) {
+        hostdev->element.set("managed", managed ? "yes" : "no");
+    }
+    return hostdev->element;
 }
 
-void add_assignment(Definition& definition, Ownership& ownership, const Assignment& assignment,
-                    const std::optional<Guard>& guard) {
-    const char* managed = guard ? "yes" : "no";
-    std::vector<PciAddress> unplaced;
-    for (const PciIdentity& function : assignment.functions) {
-        ownership.devices[function.address] = {function, assignment.role, guard};
-        auto hostdev = definition.hostdev(function.address);
-        if (hostdev && hostdev->element.name() != "hostdev") {
-            throw Error(codes::wrong_device, function.address.str() + " is in the domain already",
-                        "it is there as <" + std::string(hostdev->element.name()) + ">, which gpuvm does not adopt",
-                        "leave it out of the command");
-        }
-        if (hostdev && hostdev->managed != guard.has_value()) {
-            hostdev->element.set("managed", managed);
-        }
-        if (!hostdev || (!hostdev->hidden && !definition.guest_address(hostdev->element))) {
-            unplaced.push_back(function.address);
-        }
-    }
-    if (unplaced.empty()) {
+/// libvirt unplugs nothing from a multifunction slot.
+void make_single(const Definition& definition, XmlElement hostdev, bool hidden) {
+    XmlElement address = hostdev.child("address");
+    if (hidden ? address.attribute("type") == "unassigned" : !address) {
         return;
     }
-    const PciAddress first = assignment.functions.front().address;
-    const auto joined = slot_to_join(definition, first, unplaced);
-    const PciAddress slot = joined ? *joined : make_slot(definition, ownership);
-    // A guest scans no further in a slot without function 0.
-    const PciAddress leader = joined ? first : unplaced.front();
-    for (const PciAddress source : unplaced) {
-        const auto hostdev = definition.hostdev(source);
-        place(hostdev ? hostdev->element : add_hostdev(definition, source, managed),
-              slot.with_function(source == leader ? 0 : source.function));
+    if (address && (hidden || definition.guest_address(hostdev).value_or(PciAddress{}).function != 0)) {
+        address.remove();
     }
-    if (const auto hostdev = definition.hostdev(leader); hostdev && leader != unplaced.back()) {
-        hostdev->element.child("address").set("multifunction", "on");
+    if (hidden) {
+        hostdev.add("address", {{"type", "unassigned"}});
+    } else if (address) {
+        address.unset("multifunction");
     }
+}
+
+void set_rom(XmlElement hostdev, const Rom& rom) {
+    XmlElement element = hostdev.ensure("rom");
+    element.unset("enabled");
+    if (rom.file) {
+        element.unset("bar");
+        element.set("file", *rom.file);
+    } else {
+        element.unset("file");
+        element.set("bar", "off");
+    }
+}
+
+void add_assignment(Definition& definition, Ownership& ownership, const Assignment& assignment, const Edit& edit) {
+    for (const PciIdentity& function : assignment.functions) {
+        OwnedDevice& owned = ownership.devices[function.address];
+        owned = {function, assignment.role, edit.guard, owned.hot_plug || edit.hot_plug};
+        const XmlElement hostdev = add_or_adopt(definition, function.address, edit.guard.has_value());
+        if (owned.hot_plug) {
+            make_single(definition, hostdev, assignment.role == Role::card && function != assignment.functions.front());
+        }
+        if (edit.rom != Rom{} && function.pci_class.is_display()) {
+            set_rom(hostdev, edit.rom);
+        }
+    }
+}
+
+/// A GPU's clique is set by its alias.
+void name_gpus(const Definition& definition, const Ownership& ownership) {
+    for (const auto& [address, device] : ownership.devices) {
+        if (const auto hostdev = definition.hostdev(address); hostdev && device.identity.is_nvidia_gpu()) {
+            give_alias(hostdev->element, "ua-gpuvm-" + address.libvirt_name());
+        }
+    }
+}
+
+std::optional<std::string> find_device_omission(const Definition& definition, const Ownership& ownership,
+                                                const PciIdentity& function, const Edit& edit) {
+    const auto hostdev = definition.hostdev(function.address);
+    const auto owned = ownership.devices.find(function.address);
+    if (!hostdev || hostdev->managed != edit.guard.has_value() || owned == ownership.devices.end() ||
+        owned->second.guard != edit.guard) {
+        return function.address.str() + " is not in it as gpuvm wrote it";
+    }
+    if (edit.rom.file && function.pci_class.is_display() &&
+        hostdev->element.child("rom").attribute("file") != edit.rom.file) {
+        return function.address.str() + " lacks its ROM";
+    }
+    return std::nullopt;
 }
 
 } // namespace
@@ -81,15 +103,20 @@ bool apply_edit(Definition& definition, const Edit& edit) {
             hostdev.element.remove();
         }
     }
-    if (!edit.remove.empty()) {
-        std::erase_if(ownership.devices, [&](const auto& entry) { return edit.remove.contains(entry.first); });
-        remove_idle_ports(definition, ownership);
+    std::erase_if(ownership.devices, [&](const auto& entry) { return edit.remove.contains(entry.first); });
+    if (!edit.add.empty() || edit.spare_ports > 0) {
+        (void)definition.root().ensure("devices");
     }
     for (const Assignment& assignment : edit.add) {
-        if (!definition.devices()) {
-            definition.root().add("devices");
-        }
-        add_assignment(definition, ownership, assignment, edit.guard);
+        add_assignment(definition, ownership, assignment, edit);
+    }
+    ownership.wishes = ownership.devices.empty() ? Wishes{} : ownership.wishes.with(edit.wishes);
+    if (ownership.wishes.p2p) {
+        name_gpus(definition, ownership);
+    }
+    arrange(definition, ownership, edit);
+    if (edit.tuning || ownership.is_idle()) {
+        retune(definition, ownership.tuning, ownership.is_idle() ? Tuning{} : edit.tuning.value_or(Tuning{}));
     }
     write_ownership(definition, ownership);
     return definition.str() != before;
@@ -99,11 +126,8 @@ std::optional<std::string> find_omission(const Definition& definition, const Edi
     const Ownership ownership = read_ownership(definition);
     for (const Assignment& assignment : edit.add) {
         for (const PciIdentity& function : assignment.functions) {
-            const auto hostdev = definition.hostdev(function.address);
-            const auto owned = ownership.devices.find(function.address);
-            if (!hostdev || hostdev->managed != edit.guard.has_value() || owned == ownership.devices.end() ||
-                owned->second.guard != edit.guard) {
-                return function.address.str() + " is not in it as gpuvm wrote it";
+            if (auto omission = find_device_omission(definition, ownership, function, edit)) {
+                return omission;
             }
         }
     }
@@ -112,7 +136,18 @@ std::optional<std::string> find_omission(const Definition& definition, const Edi
             return address.str() + " is still in it";
         }
     }
+    if (const auto lost = edit.tuning ? find_lost_setting(definition, ownership.tuning) : std::nullopt) {
+        return "the setting '" + *lost + "' is gone from it";
+    }
     return std::nullopt;
+}
+
+Edit devices_of(const Edit& edit) {
+    Edit bare{edit.add, edit.remove, edit.guard};
+    for (Assignment& assignment : bare.add) {
+        assignment.role = assignment.role == Role::card ? Role::card : Role::companion;
+    }
+    return bare;
 }
 
 } // namespace gpuvm

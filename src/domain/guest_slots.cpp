@@ -1,191 +1,207 @@
 #include "gpuvm/domain/guest_slots.hpp"
 
-#include "gpuvm/base/error.hpp"
-#include "gpuvm/base/text.hpp"
-
-#include <fmt/core.h>
+#include "gpuvm/domain/own_buses.hpp"
 
 #include <algorithm>
-#include <array>
 
 namespace gpuvm {
 namespace {
 
-// High slots first. Firmware numbers buses in slot order, and libvirt fills from the bottom, so a port up here leaves
-// the guest's other buses, and the interface names that follow from them, as they were. The slots that are left out
-// are those of the chipset, the primary video card and ICH9's USB and sound.
-constexpr std::array<std::uint8_t, 24> root_slots{0x10, 0x11, 0x12, 0x13, 0x14, 0x15, 0x16, 0x17,
-                                                  0x18, 0x19, 0x1c, 0x0f, 0x0e, 0x0d, 0x0c, 0x0b,
-                                                  0x0a, 0x09, 0x08, 0x07, 0x06, 0x05, 0x04, 0x03};
+constexpr const char* port_alias_prefix = "ua-gpuvm-port-";
 
-std::vector<XmlElement> pci_controllers(const Definition& definition) {
-    std::vector<XmlElement> found = definition.devices().children("controller");
-    std::erase_if(found, [](XmlElement controller) { return controller.attribute("type") != "pci"; });
-    return found;
-}
+/// Host functions that share a guest slot.
+using Group = std::vector<PciAddress>;
 
-bool is_express(const Definition& definition) {
-    const XmlElement type = definition.root().child("os").child("type");
-    const std::string architecture = type.attribute("arch").value_or("x86_64");
-    const std::string machine = type.attribute("machine").value_or("");
-    const bool is_x86 = architecture == "x86_64" || architecture == "i686";
-    if (is_x86 &&
-        (machine.empty() || machine.starts_with("pc") || contains(machine, "q35") || contains(machine, "i440fx"))) {
-        const auto controllers = pci_controllers(definition);
-        return contains(machine, "q35") || std::any_of(controllers.begin(), controllers.end(), [](XmlElement one) {
-                   return one.attribute("model") == "pcie-root";
-               });
+class Arrangement {
+public:
+    Arrangement(Definition& definition, Ownership& ownership, const Edit& edit)
+        : definition_(definition), ownership_(ownership), edit_(edit), own_(definition, ownership.ports) {}
+
+    void run() {
+        if (edit_.spare_ports == 0) {
+            own_.reserve(0);
+        }
+        const std::vector<Group> groups = find_groups();
+        if ((edit_.sites || groups.empty()) && !all_at_their_sites(groups)) {
+            unplace_movable(groups);
+            own_.flatten();
+        }
+        for (const Group& group : groups) {
+            place_group(group);
+        }
+        if (edit_.spare_ports > 0) {
+            own_.reserve(edit_.spare_ports.value_or(0));
+        }
+        own_.remove_idle();
+        name_hot_plug_ports();
     }
-    if (architecture == "aarch64" && (machine.empty() || machine.starts_with("virt"))) {
-        return true;
-    }
-    throw Error(codes::machine_unsupported,
-                fmt::format("gpuvm cannot place a GPU on machine '{}' ({})", machine, architecture),
-                "it knows q35 and i440fx on x86, and virt on AArch64", "use one of those machine types");
-}
 
-/// Root-bus slots of devices in <qemu:commandline>, which libvirt does not know about.
-std::set<std::uint8_t> command_line_slots(const Definition& definition) {
-    constexpr std::string_view qemu = "http://libvirt.org/schemas/domain/qemu/1.0";
-    std::set<std::uint8_t> slots;
-    for (const XmlElement argument : definition.root().child("commandline", qemu).children("arg", qemu)) {
-        // Either addr=0x10.0 or, in JSON, "addr":"0x10".
-        std::string value = argument.attribute("value").value_or("");
-        std::erase_if(value, [](char letter) { return contains("\"' {}", std::string_view(&letter, 1)); });
-        for (const std::string_view option : split(value, ',')) {
-            if (option.starts_with("addr=") || option.starts_with("addr:")) {
-                slots.insert(parse_number<std::uint8_t>(split(option.substr(5), '.').front(), 16).value_or(0));
+private:
+    /// Cards first. Hidden functions have no place in the guest.
+    [[nodiscard]] std::vector<Group> find_groups() const {
+        std::vector<Group> groups;
+        for (const Role role : {Role::card, Role::companion, Role::fabric}) {
+            const std::size_t first = groups.size();
+            for (const auto& [address, device] : ownership_.devices) {
+                const auto hostdev = device.role == role ? definition_.hostdev(address) : std::nullopt;
+                if (!hostdev || hostdev->hidden) {
+                    continue;
+                }
+                if (groups.size() == first || device.hot_plug || !groups.back().front().same_slot(address)) {
+                    groups.emplace_back();
+                }
+                groups.back().push_back(address);
+            }
+        }
+        return groups;
+    }
+
+    [[nodiscard]] XmlElement element_of(PciAddress source) const { return definition_.hostdev(source).value().element; }
+
+    [[nodiscard]] std::optional<PciAddress> address_of(PciAddress source) const {
+        return definition_.guest_address(element_of(source));
+    }
+
+    [[nodiscard]] Site site_of(const Group& group) const {
+        return edit_.sites && edit_.sites->contains(group.front()) ? edit_.sites->at(group.front()) : Site{};
+    }
+
+    /// And none of gpuvm's expanders and switches is left over.
+    [[nodiscard]] bool all_at_their_sites(const std::vector<Group>& groups) const {
+        const Buses buses = read_buses(definition_);
+        std::set<std::uint32_t> used;
+        std::map<PciAddress, std::uint32_t> switches;
+        std::map<std::uint32_t, PciAddress> hubs;
+        for (const Group& group : groups) {
+            const Site site = site_of(group);
+            Site found;
+            for (const std::uint32_t index : buses_above(buses, address_of(group.front()).value_or(PciAddress{}))) {
+                used.insert(index);
+                if (buses.contains(index) && (site.node || own_.is_own(index, BusKind::expander))) {
+                    found.node = buses.at(index).node();
+                }
+                if (own_.is_own(index, BusKind::switch_upstream)) {
+                    const PciAddress hub = site.hub.value_or(PciAddress{});
+                    if (switches.emplace(hub, index).first->second != index) {
+                        return false;
+                    }
+                    found.hub = hubs.emplace(index, hub).first->second;
+                }
+            }
+            if (found != site) {
+                return false;
+            }
+        }
+        return std::all_of(ownership_.ports.begin(), ownership_.ports.end(),
+                           [&](const auto& entry) { return entry.second.is_plain() || used.contains(entry.first); });
+    }
+
+    /// All that are behind gpuvm's ports, so that none of those keeps a controller below it from being removed.
+    void unplace_movable(const std::vector<Group>& groups) {
+        for (const Group& group : groups) {
+            const auto port = ownership_.ports.find(address_of(group.front()).value_or(PciAddress{}).bus);
+            if (site_of(group) == Site{} && (port == ownership_.ports.end() || port->second.reserved)) {
+                continue;
+            }
+            for (const PciAddress source : group) {
+                if (XmlElement address = element_of(source).child("address")) {
+                    address.remove();
+                }
             }
         }
     }
-    return slots;
-}
 
-PciAddress free_root_slot(const Definition& definition) {
-    std::set<std::uint8_t> used = command_line_slots(definition);
-    for (const PciAddress address : taken_addresses(definition)) {
-        if (address.bus == 0) {
-            used.insert(address.slot);
+    /// The slot of the card's first function, if that was placed by hand and the slot has room for the others.
+    [[nodiscard]] std::optional<PciAddress> slot_to_join(const Group& group, const Group& unplaced) const {
+        const auto slot = address_of(group.front());
+        if (!slot || slot->function != 0) {
+            return std::nullopt;
+        }
+        const std::set<PciAddress> taken = taken_addresses(definition_);
+        const auto collides = [&](PciAddress source) { return taken.contains(slot->with_function(source.function)); };
+        return std::none_of(unplaced.begin(), unplaced.end(), collides) ? slot : std::nullopt;
+    }
+
+    /// Where the running guest is about to get the device, if that is free in the definition too.
+    [[nodiscard]] std::optional<PciAddress> live_slot(PciAddress source) const {
+        const auto slot = edit_.live_slots.find(source);
+        if (slot == edit_.live_slots.end()) {
+            return std::nullopt;
+        }
+        const Buses buses = read_buses(definition_);
+        const std::set<PciAddress> taken = taken_addresses(definition_);
+        const std::uint32_t bus = slot->second.bus;
+        const bool is_free = bus == 0 ? !taken.contains(slot->second)
+                                      : buses.contains(bus) && buses.at(bus).is_port() && is_idle(taken, bus);
+        return is_free ? std::optional(slot->second) : std::nullopt;
+    }
+
+    PciAddress make_slot(const Group& group) {
+        const Site site = site_of(group);
+        if (const auto slot = site == Site{} ? live_slot(group.front()) : std::nullopt) {
+            return *slot;
+        }
+        const std::uint32_t bus = site.node ? own_.expander_for(*site.node) : 0;
+        if (chipset_of(definition_) == Chipset::i440fx) {
+            return own_.free_slot(bus);
+        }
+        if (site.hub && !switches_.contains(*site.hub)) {
+            switches_[*site.hub] = own_.add(BusKind::switch_upstream, own_.port_on(bus));
+        }
+        return own_.free_slot(site.hub ? own_.add(BusKind::switch_downstream, switches_.at(*site.hub))
+                                       : own_.port_on(bus));
+    }
+
+    void place_group(const Group& group) {
+        Group unplaced = group;
+        std::erase_if(unplaced, [&](PciAddress source) { return address_of(source).has_value(); });
+        if (unplaced.empty()) {
+            return;
+        }
+        const auto joined = slot_to_join(group, unplaced);
+        const PciAddress slot = joined ? *joined : make_slot(group);
+        // A guest scans no further in a slot without function 0.
+        const PciAddress leader = joined ? group.front() : unplaced.front();
+        for (const PciAddress source : unplaced) {
+            place(element_of(source), slot.with_function(source == leader ? 0 : source.function));
+        }
+        if (leader != unplaced.back()) {
+            element_of(leader).child("address").set("multifunction", "on");
         }
     }
-    const auto* slot =
-        std::find_if(root_slots.begin(), root_slots.end(), [&](auto one) { return !used.contains(one); });
-    if (slot == root_slots.end()) {
-        throw Error(codes::no_free_slot, "the guest's root bus has no free slot", "each card needs a slot of its own",
-                    "remove devices from the root bus, or group its root ports as functions of fewer slots");
-    }
-    return {.slot = *slot};
-}
 
-/// libvirt makes up any controller that an address refers to, so addresses count too.
-std::uint32_t highest_index(const Definition& definition) {
-    std::uint32_t highest = 0;
-    for (const XmlElement controller : pci_controllers(definition)) {
-        highest = std::max(highest, definition.number(controller, "index", 10).value_or(0));
-    }
-    for (const PciAddress address : taken_addresses(definition)) {
-        highest = std::max<std::uint32_t>(highest, address.bus);
-    }
-    return highest;
-}
-
-/// QEMU wants a different chassis on each port. libvirt uses the index where none is given.
-std::uint32_t free_chassis(const Definition& definition, std::uint32_t preferred) {
-    std::set<std::uint32_t> used;
-    for (const XmlElement controller : pci_controllers(definition)) {
-        const auto index = definition.number(controller, "index", 10);
-        used.insert(definition.number(controller.child("target"), "chassis").value_or(index.value_or(0)));
-    }
-    // Down from the top, away from the indexes of controllers that are added later.
-    std::uint32_t chassis = preferred;
-    for (std::uint32_t next = 255; used.contains(chassis) && next > 0; --next) {
-        chassis = next;
-    }
-    return chassis;
-}
-
-/// The recorded port, unless somebody has since removed or moved it.
-XmlElement own_port(const Definition& definition, std::uint32_t index, std::uint32_t slot) {
-    for (const XmlElement controller : pci_controllers(definition)) {
-        if (controller.attribute("model") == "pcie-root-port" && definition.number(controller, "index", 10) == index &&
-            definition.guest_address(controller) == PciAddress::make(0, 0, slot, 0)) {
-            return controller;
+    /// A port's window is set by its alias.
+    void name_hot_plug_ports() {
+        std::set<std::uint32_t> named;
+        for (const Hostdev& hostdev : definition_.hostdevs()) {
+            const auto owned = ownership_.devices.find(hostdev.source);
+            if (owned != ownership_.devices.end() && owned->second.hot_plug) {
+                named.insert(definition_.guest_address(hostdev.element).value_or(PciAddress{}).bus);
+            }
+        }
+        const Buses buses = read_buses(definition_);
+        for (const auto& [index, port] : ownership_.ports) {
+            const Bus& bus = buses.at(index);
+            if (bus.kind == BusKind::root_port && (port.reserved || named.contains(index))) {
+                give_alias(bus.element, port_alias_prefix + std::to_string(index));
+            } else if (alias_of(bus.element).value_or("").starts_with(port_alias_prefix)) {
+                bus.element.child("alias").remove();
+            }
         }
     }
-    return {};
-}
 
-bool is_idle(const Definition& definition, std::uint32_t index) {
-    const std::set<PciAddress> taken = taken_addresses(definition);
-    return std::none_of(taken.begin(), taken.end(), [&](PciAddress address) { return address.bus == index; });
-}
-
-PciAddress add_port(Definition& definition, Ownership& ownership) {
-    // A slot of its own: libvirt would mark the user's port as multifunction if the two shared one.
-    const PciAddress place = free_root_slot(definition);
-    const std::uint32_t index = highest_index(definition) + 1;
-    const auto behind = PciAddress::make(0, index, 0, 0);
-    if (!behind) {
-        throw Error(codes::no_free_slot, "the guest has no free PCI bus number", "", "remove unused PCI controllers");
-    }
-    const std::string chassis = std::to_string(free_chassis(definition, index));
-    const auto controllers = definition.devices().children("controller");
-    XmlElement port = definition.devices().add(
-        "controller", {{"type", "pci"}, {"index", std::to_string(index)}, {"model", "pcie-root-port"}},
-        controllers.empty() ? XmlElement() : controllers.back());
-    port.add("target", {{"chassis", chassis}});
-    set_address(port.add("address", {{"type", "pci"}}), place);
-    ownership.ports[index] = place.slot;
-    return *behind;
-}
+    Definition& definition_;
+    Ownership& ownership_;
+    const Edit& edit_;
+    OwnBuses own_;
+    /// The upstream port that this edit has added for each hub.
+    std::map<PciAddress, std::uint32_t> switches_;
+};
 
 } // namespace
 
-std::set<PciAddress> taken_addresses(const Definition& definition) {
-    std::set<PciAddress> taken;
-    for (const XmlElement device : definition.devices().children()) {
-        if (const auto address = definition.guest_address(device)) {
-            taken.insert(*address);
-        }
-    }
-    return taken;
-}
-
-void set_address(XmlElement element, PciAddress address) {
-    element.set("domain", fmt::format("0x{:04x}", address.domain));
-    element.set("bus", fmt::format("0x{:02x}", address.bus));
-    element.set("slot", fmt::format("0x{:02x}", address.slot));
-    element.set("function", fmt::format("0x{:x}", address.function));
-}
-
-PciAddress make_slot(Definition& definition, Ownership& ownership) {
-    if (!is_express(definition)) {
-        return free_root_slot(definition);
-    }
-    // The user's own spare ports are left for hot-plug.
-    for (const auto& [index, slot] : ownership.ports) {
-        const auto behind = PciAddress::make(0, index, 0, 0);
-        if (behind && own_port(definition, index, slot) && is_idle(definition, index)) {
-            return *behind;
-        }
-    }
-    return add_port(definition, ownership);
-}
-
-void remove_idle_ports(Definition& definition, Ownership& ownership) {
-    std::erase_if(ownership.ports, [&](const auto& port) { return !own_port(definition, port.first, port.second); });
-    // Only from the top, since libvirt fills a gap in the indexes with a new port.
-    while (!ownership.ports.empty()) {
-        const auto [index, slot] = *ownership.ports.rbegin();
-        const std::set<PciAddress> taken = taken_addresses(definition);
-        const auto in_slot = std::count_if(
-            taken.begin(), taken.end(), [wanted = slot](PciAddress one) { return one.bus == 0 && one.slot == wanted; });
-        if (index != highest_index(definition) || !is_idle(definition, index) || in_slot > 1) {
-            return;
-        }
-        own_port(definition, index, slot).remove();
-        ownership.ports.erase(index);
-    }
+void arrange(Definition& definition, Ownership& ownership, const Edit& edit) {
+    Arrangement(definition, ownership, edit).run();
 }
 
 } // namespace gpuvm

@@ -5,8 +5,28 @@
 namespace gpuvm {
 namespace {
 
+/// The page size for a guest node, or for a guest without nodes. Empty for ordinary pages.
+std::optional<std::uint64_t> page_size(const Definition& definition, std::optional<std::uint32_t> node) {
+    const XmlElement backing = definition.root().child("memoryBacking").child("hugepages");
+    const std::vector<XmlElement> pages = backing.children("page");
+    std::optional<std::uint64_t> size = backing && pages.empty() ? std::optional<std::uint64_t>(0) : std::nullopt;
+    for (const XmlElement page : pages) {
+        const auto nodes = page.attribute("nodeset");
+        if (!nodes || definition.number_set(page, "nodeset").contains(node.value_or(0))) {
+            size = read_bytes(definition, page, page.attribute("size").value_or(""));
+            if (nodes) {
+                break;
+            }
+        }
+    }
+    constexpr std::uint64_t ordinary = 4096;
+    return size == ordinary ? std::nullopt : size;
+}
+
+} // namespace
+
 /// libvirt's units: b or bytes, then KB for 1000, k or KiB for 1024, and so on up to exa.
-std::uint64_t bytes_of(const Definition& definition, XmlElement element, const std::string& digits) {
+std::uint64_t read_bytes(const Definition& definition, XmlElement element, const std::string& digits) {
     const std::string unit = lower(element.attribute("unit").value_or("KiB"));
     const std::size_t power = unit.empty() ? 1 : std::string_view("bkmgtpe").find(unit.front());
     auto bytes = parse_number<std::uint64_t>(trim(digits));
@@ -22,40 +42,6 @@ std::uint64_t bytes_of(const Definition& definition, XmlElement element, const s
     return *bytes;
 }
 
-/// The page size for a guest node, or for a guest without nodes. Empty for ordinary pages.
-std::optional<std::uint64_t> page_size(const Definition& definition, std::optional<std::uint32_t> node) {
-    const XmlElement backing = definition.root().child("memoryBacking").child("hugepages");
-    const std::vector<XmlElement> pages = backing.children("page");
-    std::optional<std::uint64_t> size = backing && pages.empty() ? std::optional<std::uint64_t>(0) : std::nullopt;
-    for (const XmlElement page : pages) {
-        const auto nodes = page.attribute("nodeset");
-        if (!nodes || set_contains(*nodes, node.value_or(0))) {
-            size = bytes_of(definition, page, page.attribute("size").value_or(""));
-            if (nodes) {
-                break;
-            }
-        }
-    }
-    constexpr std::uint64_t ordinary = 4096;
-    return size == ordinary ? std::nullopt : size;
-}
-
-} // namespace
-
-bool set_contains(std::string_view set, std::uint32_t member) {
-    bool found = false;
-    for (std::string_view part : split(set, ',')) {
-        part = trim(part);
-        const bool excluded = part.starts_with('^');
-        const auto ends = split(part.substr(excluded ? 1 : 0), '-');
-        const auto first = parse_number<std::uint32_t>(trim(ends.front()));
-        if (first && first <= member && member <= parse_number<std::uint32_t>(trim(ends.back()))) {
-            found = !excluded;
-        }
-    }
-    return found;
-}
-
 MemoryDemand read_memory_demand(const Definition& definition) {
     MemoryDemand demand;
     const auto add = [&](std::uint64_t bytes, std::optional<std::uint32_t> node) {
@@ -67,18 +53,18 @@ MemoryDemand read_memory_demand(const Definition& definition) {
     const XmlElement root = definition.root();
     std::uint32_t position = 0;
     for (const XmlElement cell : root.child("cpu").child("numa").children("cell")) {
-        add(bytes_of(definition, cell, cell.attribute("memory").value_or("")),
+        add(read_bytes(definition, cell, cell.attribute("memory").value_or("")),
             definition.number(cell, "id", 10).value_or(position));
         ++position;
     }
     // <memory> is the sum of the nodes and of any DIMMs.
     if (const XmlElement memory = root.child("memory")) {
-        if (const std::uint64_t bytes = bytes_of(definition, memory, memory.text()); bytes > demand.total) {
+        if (const std::uint64_t bytes = read_bytes(definition, memory, memory.text()); bytes > demand.total) {
             add(bytes - demand.total, std::nullopt);
         }
     }
     if (const XmlElement limit = root.child("memtune").child("hard_limit")) {
-        demand.hard_limit = bytes_of(definition, limit, limit.text());
+        demand.hard_limit = read_bytes(definition, limit, limit.text());
     }
     return demand;
 }

@@ -3,12 +3,31 @@
 #include "gpuvm/base/stored_file.hpp"
 #include "gpuvm/base/text.hpp"
 
+#include <algorithm>
+#include <array>
+
 namespace gpuvm {
 namespace {
 
 constexpr const char* name_space = "urn:gpuvm:domain";
-// Version 2 added guards. A record without one is written as version 1, which more releases can read.
-constexpr int format_version = 2;
+constexpr int format_version = 3;
+
+constexpr std::array<std::string_view, 3> role_names{"card", "companion", "fabric"};
+constexpr std::array<std::string_view, 4> kind_names{"root-port", "expander", "upstream", "downstream"};
+constexpr std::array<std::pair<const char*, bool Wishes::*>, 3> wish_names{
+    {{"numa", &Wishes::numa}, {"p2p", &Wishes::p2p}, {"hide-kvm", &Wishes::hide_kvm}}};
+
+/// The oldest that can say all of it, so that more releases can read it.
+int version_for(const Ownership& ownership) {
+    int version = ownership.wishes != Wishes{} || ownership.tuning != AppliedTuning{} ? 3 : 1;
+    for (const auto& [address, device] : ownership.devices) {
+        version = std::max({version, device.guard ? 2 : 1, device.hot_plug || device.role == Role::fabric ? 3 : 1});
+    }
+    for (const auto& [index, port] : ownership.ports) {
+        version = port == OwnedPort{{.slot = port.place.slot}} ? version : 3;
+    }
+    return version;
+}
 
 XmlElement record_of(const Definition& definition) {
     const auto records = definition.root().child("metadata").children("ownership", name_space);
@@ -18,28 +37,98 @@ XmlElement record_of(const Definition& definition) {
     return records.empty() ? XmlElement() : records.front();
 }
 
-OwnedDevice read_device(const Definition& definition, XmlElement element) {
-    const auto address = PciAddress::parse(element.attribute("address").value_or(""));
-    const auto id = PciId::parse(element.attribute("id").value_or(""));
-    const auto pci_class = PciClass::parse(element.attribute("class").value_or(""));
-    const auto role = element.attribute("role");
-    if (!address || !id || !pci_class || (role != "card" && role != "companion")) {
-        definition.reject(element, "gpuvm's record of a device needs an address, an id, a class and a role");
-    }
-    OwnedDevice device{{*address, *id, *pci_class}, role == "card" ? Role::card : Role::companion};
-    if (element.attribute("bind") == "on-start") {
-        const std::string forced = element.attribute("force").value_or("");
-        const auto names = words(forced);
-        device.guard = Guard{{names.begin(), names.end()}};
-    }
-    return device;
-}
+class RecordReader {
+public:
+    explicit RecordReader(const Definition& definition) : definition_(definition) {}
 
-XmlElement metadata_of(Definition& definition) {
-    XmlElement root = definition.root();
-    const XmlElement metadata = root.child("metadata");
-    return metadata ? metadata : root.add("metadata", {}, root.child(root.child("uuid") ? "uuid" : "name"));
-}
+    [[nodiscard]] std::uint32_t number(XmlElement element, const char* key, std::uint32_t most) const {
+        const auto value = definition_.number(element, key, 10);
+        return required(element, key, value <= most ? value : std::nullopt);
+    }
+
+    [[nodiscard]] Ownership read(XmlElement record) const {
+        Ownership ownership;
+        for (const auto& [name, wish] : wish_names) {
+            ownership.wishes.*wish = record.attribute(name) == "yes";
+        }
+        for (const XmlElement element : record.children("device", name_space)) {
+            const OwnedDevice owned = device(element);
+            ownership.devices[owned.identity.address] = owned;
+        }
+        for (const XmlElement element : record.children("port", name_space)) {
+            ownership.ports[number(element, "index", 0xff)] = port(element);
+        }
+        for (const XmlElement element : record.children("setting", name_space)) {
+            ownership.tuning.settings.push_back(setting(element));
+        }
+        for (const XmlElement element : record.children("argument", name_space)) {
+            ownership.tuning.arguments.push_back(
+                {text(element, "option"), text(element, "value"), element.attribute("was")});
+        }
+        return ownership;
+    }
+
+private:
+    template <typename T>
+    [[nodiscard]] T required(XmlElement element, const char* key, const std::optional<T>& value) const {
+        if (!value) {
+            definition_.reject(element, std::string("gpuvm's record has no valid ") + key);
+        }
+        return *value;
+    }
+
+    [[nodiscard]] std::string text(XmlElement element, const char* key) const {
+        return required(element, key, element.attribute(key));
+    }
+
+    template <typename Enum, typename Names>
+    [[nodiscard]] Enum choice(XmlElement element, const char* key, const Names& names) const {
+        const auto found = std::find(names.begin(), names.end(), text(element, key));
+        return required(element, key,
+                        found != names.end() ? std::optional(static_cast<Enum>(found - names.begin())) : std::nullopt);
+    }
+
+    [[nodiscard]] OwnedDevice device(XmlElement element) const {
+        OwnedDevice owned{{required(element, "address", PciAddress::parse(text(element, "address"))),
+                           required(element, "id", PciId::parse(text(element, "id"))),
+                           required(element, "class", PciClass::parse(text(element, "class")))},
+                          choice<Role>(element, "role", role_names),
+                          {},
+                          element.attribute("hot-plug") == "yes"};
+        if (element.attribute("bind") == "on-start") {
+            const std::string forced = element.attribute("force").value_or("");
+            const auto names = words(forced);
+            owned.guard = Guard{{names.begin(), names.end()}};
+        }
+        return owned;
+    }
+
+    [[nodiscard]] OwnedPort port(XmlElement element) const {
+        const auto part = [&](const char* key) { return definition_.number(element, key, 10).value_or(0); };
+        return {required(element, "address",
+                         PciAddress::make(0, part("bus"), number(element, "slot", 0xff), part("function"))),
+                element.attribute("kind") ? choice<BusKind>(element, "kind", kind_names) : BusKind::root_port,
+                element.attribute("reserved") == "yes"};
+    }
+
+    [[nodiscard]] AppliedSetting setting(XmlElement element) const {
+        AppliedSetting applied{{text(element, "path"), {}}, AttributeValues()};
+        for (const XmlElement value : element.children("value", name_space)) {
+            const std::string key = text(value, "of");
+            const bool is_name = !key.empty() && std::all_of(key.begin(), key.end(), ::islower);
+            applied.setting.values.emplace_back(
+                required(value, "of", is_name || key == "#text" ? std::optional(key) : std::nullopt),
+                value.attribute("is"));
+            applied.replaced->emplace_back(key, value.attribute("was"));
+        }
+        if (element.attribute("added") == "yes") {
+            applied.replaced.reset();
+        }
+        return applied;
+    }
+
+    const Definition& definition_;
+};
 
 enum class Whose { own, any };
 
@@ -48,44 +137,70 @@ Ownership read_record(const Definition& definition, Whose whose) {
     if (!record) {
         return {};
     }
-    const auto required = [&](XmlElement element, const char* key, std::uint32_t most = 0xff) {
-        const auto value = definition.number(element, key, 10);
-        if (!value || *value > most) {
-            definition.reject(element, std::string("gpuvm's record has no valid ") + key);
-        }
-        return *value;
-    };
-    require_known_version("gpuvm's record in the domain", static_cast<int>(required(record, "version", 0xffff)),
+    const RecordReader reader(definition);
+    require_known_version("gpuvm's record in the domain", static_cast<int>(reader.number(record, "version", 0xffff)),
                           format_version);
-    if (whose == Whose::own && record.attribute("uuid") != definition.uuid()) {
-        return {};
+    return whose == Whose::own && record.attribute("uuid") != definition.uuid() ? Ownership{} : reader.read(record);
+}
+
+XmlElement metadata_of(Definition& definition) {
+    XmlElement root = definition.root();
+    const XmlElement metadata = root.child("metadata");
+    return metadata ? metadata : root.add("metadata", {}, root.child(root.child("uuid") ? "uuid" : "name"));
+}
+
+void set_if(bool condition, XmlElement element, const char* key, std::string_view value = "yes") {
+    if (condition) {
+        element.set(key, std::string(value));
     }
-    Ownership ownership;
-    for (const XmlElement element : record.children("device", name_space)) {
-        const OwnedDevice device = read_device(definition, element);
-        ownership.devices[device.identity.address] = device;
-    }
-    for (const XmlElement element : record.children("port", name_space)) {
-        ownership.ports[required(element, "index")] = required(element, "slot");
-    }
-    return ownership;
 }
 
 void write_device(XmlElement record, const OwnedDevice& device) {
-    XmlElement element = record.add("device", {{"address", device.identity.address.str()},
-                                               {"id", device.identity.id.str()},
-                                               {"class", device.identity.pci_class.str()},
-                                               {"role", device.role == Role::card ? "card" : "companion"}});
-    if (device.guard) {
-        record.set("version", std::to_string(format_version));
-        element.set("bind", "on-start");
-        if (!device.guard->forced.empty()) {
-            element.set("force", join(device.guard->forced, " "));
+    const XmlElement element =
+        record.add("device", {{"address", device.identity.address.str()},
+                              {"id", device.identity.id.str()},
+                              {"class", device.identity.pci_class.str()},
+                              {"role", std::string(role_names.at(static_cast<std::size_t>(device.role)))}});
+    const std::string forced = join(device.guard.value_or(Guard{}).forced, " ");
+    set_if(device.guard.has_value(), element, "bind", "on-start");
+    set_if(!forced.empty(), element, "force", forced);
+    set_if(device.hot_plug, element, "hot-plug");
+}
+
+void write_port(XmlElement record, std::uint32_t index, const OwnedPort& port) {
+    const XmlElement element =
+        record.add("port", {{"index", std::to_string(index)}, {"slot", std::to_string(port.place.slot)}});
+    set_if(port.place.bus != 0, element, "bus", std::to_string(port.place.bus));
+    set_if(port.place.function != 0, element, "function", std::to_string(port.place.function));
+    set_if(port.kind != BusKind::root_port, element, "kind", kind_names.at(static_cast<std::size_t>(port.kind)));
+    set_if(port.reserved, element, "reserved");
+}
+
+void write_tuning(XmlElement record, const AppliedTuning& tuning) {
+    for (const auto& [setting, replaced] : tuning.settings) {
+        XmlElement element = record.add("setting", {{"path", setting.path}});
+        set_if(!replaced, element, "added");
+        for (std::size_t at = 0; at < setting.values.size(); ++at) {
+            const auto& [key, is] = setting.values[at];
+            const auto was = replaced ? replaced->at(at).second : std::nullopt;
+            const XmlElement value = element.add("value", {{"of", key}});
+            set_if(is.has_value(), value, "is", is.value_or(""));
+            set_if(was.has_value(), value, "was", was.value_or(""));
         }
+    }
+    for (const Argument& argument : tuning.arguments) {
+        set_if(argument.replaces.has_value(),
+               record.add("argument", {{"option", argument.option}, {"value", argument.value}}), "was",
+               argument.replaces.value_or(""));
     }
 }
 
 } // namespace
+
+bool Ownership::is_idle() const {
+    return devices.empty() &&
+           std::none_of(ports.begin(), ports.end(), [](const auto& entry) { return entry.second.reserved; });
+}
 
 Ownership read_ownership(const Definition& definition) {
     return read_record(definition, Whose::own);
@@ -96,31 +211,32 @@ Ownership read_any_ownership(const Definition& definition) {
 }
 
 void write_ownership(Definition& definition, const Ownership& ownership) {
-    const Ownership wanted = ownership.devices.empty() ? Ownership{} : ownership;
-    if (wanted == read_ownership(definition)) {
+    if ((ownership.is_idle() ? Ownership{} : ownership) == read_ownership(definition)) {
         return;
     }
     if (XmlElement old = record_of(definition)) {
         old.remove();
     }
     XmlElement metadata = metadata_of(definition);
-    if (wanted.devices.empty()) {
+    if (ownership.is_idle()) {
         if (metadata.is_blank()) {
             metadata.remove();
         }
         return;
     }
-    XmlElement record = metadata.add("ownership", {{"version", "1"}});
+    XmlElement record = metadata.add("ownership", {{"version", std::to_string(version_for(ownership))}});
     record.declare_name_space("gpuvm", name_space);
-    if (const auto uuid = definition.uuid()) {
-        record.set("uuid", *uuid);
+    set_if(definition.uuid().has_value(), record, "uuid", definition.uuid().value_or(""));
+    for (const auto& [name, wish] : wish_names) {
+        set_if(ownership.wishes.*wish, record, name);
     }
-    for (const auto& [address, device] : wanted.devices) {
+    for (const auto& [address, device] : ownership.devices) {
         write_device(record, device);
     }
-    for (const auto& [index, slot] : wanted.ports) {
-        record.add("port", {{"index", std::to_string(index)}, {"slot", std::to_string(slot)}});
+    for (const auto& [index, port] : ownership.ports) {
+        write_port(record, index, port);
     }
+    write_tuning(record, ownership.tuning);
 }
 
 } // namespace gpuvm

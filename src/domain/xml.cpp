@@ -14,6 +14,8 @@
 namespace gpuvm {
 namespace {
 
+using Buffer = std::unique_ptr<xmlBuffer, void (*)(xmlBuffer*)>;
+
 const xmlChar* to_xml(const char* text) {
     return reinterpret_cast<const xmlChar*>(text);
 }
@@ -144,6 +146,20 @@ std::optional<std::string> XmlElement::attribute(const char* key) const {
     return take(xmlGetNoNsProp(node_, to_xml(key)));
 }
 
+std::size_t XmlElement::attribute_count() const {
+    std::size_t count = 0;
+    for (const xmlAttr* one = node_ != nullptr ? node_->properties : nullptr; one != nullptr; one = one->next) {
+        ++count;
+    }
+    return count;
+}
+
+std::string XmlElement::str() const {
+    const Buffer buffer(xmlBufferCreate(), xmlBufferFree);
+    xmlNodeDump(buffer.get(), node_->doc, node_, 0, 0);
+    return std::string(view(xmlBufferContent(buffer.get())));
+}
+
 std::vector<XmlElement> XmlElement::children() const {
     std::vector<XmlElement> found;
     for (xmlNode* node = xmlFirstElementChild(node_); node != nullptr; node = xmlNextElementSibling(node)) {
@@ -175,6 +191,15 @@ void XmlElement::set(const char* key, const std::string& value) {
     xmlSetProp(node_, to_xml(key), to_xml(value.c_str()));
 }
 
+void XmlElement::unset(const char* key) {
+    xmlUnsetProp(node_, to_xml(key));
+}
+
+void XmlElement::set_text(const std::string& text) {
+    xmlNodeSetContent(node_, nullptr);
+    xmlNodeAddContent(node_, to_xml(text.c_str()));
+}
+
 XmlElement XmlElement::add(const char* tag, Attributes attributes, XmlElement sibling) {
     const xmlNode* model = sibling ? sibling.node_ : xmlLastElementChild(node_);
     const std::string own_margin = margin_of(node_);
@@ -201,6 +226,16 @@ XmlElement XmlElement::add(const char* tag, Attributes attributes, XmlElement si
 
 void XmlElement::declare_name_space(const char* prefix, const char* uri) {
     xmlSetNs(node_, xmlNewNs(node_, to_xml(uri), to_xml(prefix)));
+}
+
+void XmlElement::use_root_name_space(const char* prefix, const char* uri) {
+    xmlNs* known = xmlSearchNsByHref(node_->doc, node_, to_xml(uri));
+    known = known != nullptr ? known : xmlNewNs(xmlDocGetRootElement(node_->doc), to_xml(uri), to_xml(prefix));
+    if (known != nullptr) {
+        xmlSetNs(node_, known);
+    } else { // The root has that prefix for something else.
+        declare_name_space(prefix, uri);
+    }
 }
 
 void XmlElement::remove() {
@@ -234,12 +269,15 @@ XmlDocument::XmlDocument(std::string_view text, const std::string& source) : doc
     }
 }
 
+XmlDocument::XmlDocument(const XmlDocument& other)
+    : document_(xmlCopyDoc(other.document_.get(), 1), xmlFreeDoc), has_declaration_(other.has_declaration_) {}
+
 XmlElement XmlDocument::root() const {
     return XmlElement(xmlDocGetRootElement(document_.get()));
 }
 
 std::string XmlDocument::str() const {
-    const std::unique_ptr<xmlBuffer, void (*)(xmlBuffer*)> buffer(xmlBufferCreate(), xmlBufferFree);
+    const Buffer buffer(xmlBufferCreate(), xmlBufferFree);
     {
         const std::unique_ptr<xmlSaveCtxt, int (*)(xmlSaveCtxt*)> writer(
             xmlSaveToBuffer(buffer.get(), "UTF-8", has_declaration_ ? 0 : XML_SAVE_NO_DECL), xmlSaveClose);

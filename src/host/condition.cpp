@@ -8,6 +8,8 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <array>
+
 namespace gpuvm {
 namespace {
 
@@ -19,6 +21,22 @@ std::optional<bool> answers(const Path& folder) {
         return std::nullopt;
     }
     return header.find_first_not_of('\xff') != std::string::npos;
+}
+
+std::optional<std::vector<int>> capabilities(const Path& folder) {
+    constexpr std::size_t list_pointer = 0x34;
+    constexpr std::size_t most = 48;
+    std::array<std::uint8_t, 256> space{};
+    const Fd config = Fd::open(folder / "config", O_RDONLY);
+    if (!config || read(config.get(), space.data(), space.size()) != std::ssize(space)) {
+        return std::nullopt;
+    }
+    std::vector<int> offsets;
+    for (unsigned at = space[list_pointer] & 0xfcU; at > list_pointer && offsets.size() < most;
+         at = space.at(at + 1) & 0xfcU) {
+        offsets.push_back(static_cast<int>(at));
+    }
+    return offsets;
 }
 
 std::optional<std::vector<std::string>> reserved_regions(const Path& folder) {
@@ -56,7 +74,8 @@ Condition read_condition(const PciDevice& device, const Path& root) {
             .mediated_devices = mediated_devices(folder),
             // Reading that file blocks while an unbind hangs, but by then the device shows no driver.
             .overridden =
-                device.on_vfio() && sysfs::is_vfio_driver(sysfs::text(folder / "driver_override").value_or(""))};
+                device.on_vfio() && sysfs::is_vfio_driver(sysfs::text(folder / "driver_override").value_or("")),
+            .capabilities = device.is_nvidia_gpu() ? capabilities(folder) : std::nullopt};
 }
 
 } // namespace gpuvm

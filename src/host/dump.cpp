@@ -54,7 +54,8 @@ void to_json(Json& json, const Condition& condition) {
             {"reserved_regions", or_null(condition.reserved_regions)},
             {"virtual_functions", condition.virtual_functions},
             {"mediated_devices", condition.mediated_devices},
-            {"overridden", condition.overridden}};
+            {"overridden", condition.overridden},
+            {"capabilities", or_null(condition.capabilities)}};
 }
 
 void from_json(const Json& json, Condition& condition) {
@@ -62,7 +63,7 @@ void from_json(const Json& json, Condition& condition) {
         optional_field<bool>(json, "answers"), optional_field<bool>(json, "resettable"),
         field(json, "behind_bridge", false),   optional_field<std::vector<std::string>>(json, "reserved_regions"),
         field(json, "virtual_functions", 0),   field(json, "mediated_devices", std::vector<std::string>()),
-        field(json, "overridden", false)};
+        field(json, "overridden", false),      optional_field<std::vector<int>>(json, "capabilities")};
 }
 
 void to_json(Json& json, const Memory& memory) {
@@ -81,18 +82,48 @@ void from_json(const Json& json, Memory& memory) {
     }
 }
 
+namespace {
+
+Json nodes_json(const NumaNodes& nodes) {
+    Json list = Json::array();
+    for (const auto& [id, node] : nodes) {
+        list.push_back({{"id", id}, {"memory_bytes", node.memory}, {"cores", node.cores}});
+    }
+    return list;
+}
+
+NumaNodes nodes_field(const Json& json) {
+    NumaNodes nodes;
+    for (const Json& entry : field(json, "numa_nodes", std::vector<Json>())) {
+        NumaNode& node = nodes[field<std::uint32_t>(entry, "id")];
+        node = {field(entry, "cores", std::vector<NumberSet>()), field<std::uint64_t>(entry, "memory_bytes", 0)};
+        std::erase(node.cores, NumberSet());
+    }
+    return nodes;
+}
+
+} // namespace
+
 void to_json(Json& json, const Platform& platform) {
     json = {{"cpu_vendor", or_null(platform.cpu_vendor)},
             {"interrupt_remapping", or_null(platform.interrupt_remapping)},
             {"unsafe_interrupts", platform.unsafe_interrupts},
             {"memory", or_null(platform.memory)},
-            {"hook_calls", or_null(platform.hook_calls)}};
+            {"hook_calls", or_null(platform.hook_calls)},
+            {"address_bits", or_null(platform.address_bits)},
+            {"gigabyte_pages", or_null(platform.gigabyte_pages)},
+            {"numa_nodes", nodes_json(platform.nodes)}};
 }
 
 void from_json(const Json& json, Platform& platform) {
-    platform = {optional_field<std::string>(json, "cpu_vendor"), optional_field<bool>(json, "interrupt_remapping"),
-                field(json, "unsafe_interrupts", false), optional_field<Memory>(json, "memory"),
-                optional_field<std::vector<std::string>>(json, "hook_calls")};
+    platform = {optional_field<std::string>(json, "cpu_vendor"),
+                optional_field<bool>(json, "interrupt_remapping"),
+                field(json, "unsafe_interrupts", false),
+                optional_field<Memory>(json, "memory"),
+                optional_field<std::vector<std::string>>(json, "hook_calls"),
+                optional_field<std::uint32_t>(json, "address_bits"),
+                optional_field<bool>(json, "gigabyte_pages"),
+                nodes_field(json)};
 }
 
 void to_json(Json& json, const PciDevice& device) {
@@ -105,13 +136,13 @@ void to_json(Json& json, const PciDevice& device) {
                  {"driver", or_null(device.driver)},
                  {"iommu_group", or_null(device.iommu_group)},
                  {"usage", device.usage},
-                 {"condition", device.condition}});
-    if (device.pci_class.is_display()) {
-        json.update({{"model", or_null(device.model)},
-                     {"numa_node", or_null(device.numa_node)},
-                     {"link", or_null(device.link)},
-                     {"bars", device.bars}});
-    }
+                 {"condition", device.condition},
+                 {"model", or_null(device.model)},
+                 {"numa_node", or_null(device.numa_node)},
+                 {"link", or_null(device.link)},
+                 {"bars", device.bars},
+                 {"bridges", device.bridges},
+                 {"iommu_bits", or_null(device.iommu_bits)}});
 }
 
 void from_json(const Json& json, PciDevice& device) {
@@ -125,7 +156,9 @@ void from_json(const Json& json, PciDevice& device) {
               optional_field<Link>(json, "link"),
               field(json, "bars", std::vector<Bar>()),
               field(json, "usage", Usage{}),
-              field(json, "condition", Condition{})};
+              field(json, "condition", Condition{}),
+              field(json, "bridges", std::vector<PciAddress>()),
+              optional_field<std::uint32_t>(json, "iommu_bits")};
 }
 
 Json dump_host(const Host& host) {

@@ -16,6 +16,14 @@ std::string PciDevice::label() const {
     return fmt::format("{} ({})", address.str(), model.value_or(id.str()));
 }
 
+NumberSet NumaNode::cpus() const {
+    NumberSet all;
+    for (const NumberSet& core : cores) {
+        all.insert(core.begin(), core.end());
+    }
+    return all;
+}
+
 const PciDevice* Host::find(PciAddress address) const {
     const auto found = devices.find(address);
     return found != devices.end() ? &found->second : nullptr;

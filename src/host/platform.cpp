@@ -1,10 +1,16 @@
 #include "gpuvm/host/platform.hpp"
 
+#include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/sysfs.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/host/hooks.hpp"
+#include "gpuvm/host/nodes.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
 namespace gpuvm {
 namespace {
@@ -80,22 +86,37 @@ std::optional<Memory> read_memory(const Path& root) {
     return memory;
 }
 
+void read_processor(const Path& root, Platform& platform) {
+    // Only as far as the first CPU, since the whole file is slow on a large machine.
+    const Fd file = Fd::open(root / "proc/cpuinfo", O_RDONLY);
+    std::string table;
+    for (std::array<char, 2048> piece{}; file && !contains(table, "\n\n");) {
+        const long count = read(file.get(), piece.data(), piece.size());
+        if (count <= 0) {
+            break;
+        }
+        table.append(piece.data(), static_cast<std::size_t>(count));
+    }
+    if (const std::string_view vendor = value_of(table, "vendor_id"); !vendor.empty()) {
+        platform.cpu_vendor = vendor;
+    }
+    if (!value_of(table, "flags").empty()) {
+        platform.gigabyte_pages = has(words(table), "pdpe1gb");
+    }
+    platform.address_bits = parse_number<std::uint8_t>(value_of(table, "address sizes"));
+}
+
 } // namespace
 
 Platform read_platform(const Host& host, const Path& root) {
     Platform platform{.interrupt_remapping = remaps_interrupts(root),
                       .memory = read_memory(root),
-                      .hook_calls = find_libvirt_calls(root)};
-    // Only a fault needs these two, and /proc/cpuinfo is slow on a large machine.
+                      .hook_calls = find_libvirt_calls(root),
+                      .nodes = read_numa_nodes(root)};
     if (platform.interrupt_remapping == false) {
         platform.unsafe_interrupts = allows_unsafe_interrupts(host, root);
     }
-    if (!host.iommu_table) {
-        const std::string processors = read_file(root / "proc/cpuinfo").value_or("");
-        if (const std::string_view vendor = value_of(processors, "vendor_id"); !vendor.empty()) {
-            platform.cpu_vendor = vendor;
-        }
-    }
+    read_processor(root, platform);
     return platform;
 }
 

@@ -42,6 +42,15 @@ std::optional<std::string> look_up_model(PciId id) {
     return name != nullptr ? std::optional(marketing_name(name)) : std::nullopt;
 }
 
+void read_resources(PciDevice& device, const Path& folder) {
+    const auto node = read_number(folder / "numa_node");
+    device.numa_node = node >= 0 ? node : std::nullopt;
+    device.bars = sysfs::bars(folder);
+    if (device.pci_class.is_display() || device.pci_class.is_network() || device.is_nvswitch()) {
+        device.link = read_link(folder);
+    }
+}
+
 PciDevice read_device(PciAddress address, const Path& folder) {
     constexpr PciClass unassigned_class{0xff0000};
     const auto identity = sysfs::identity(folder);
@@ -54,10 +63,7 @@ PciDevice read_device(PciAddress address, const Path& folder) {
     device.driver = sysfs::link_name(folder / "driver");
     device.iommu_group = parse_number<int>(sysfs::link_name(folder / "iommu_group").value_or(""));
     if (device.pci_class.is_display() && !device.virtual_function) {
-        const auto node = read_number(folder / "numa_node");
-        device.numa_node = node >= 0 ? node : std::nullopt;
-        device.link = read_link(folder);
-        device.bars = sysfs::bars(folder);
+        read_resources(device, folder);
     }
     return device;
 }
@@ -71,11 +77,32 @@ std::string marketing_name(std::string_view listed) {
     return std::string(bracketed ? listed.substr(open + 1, close - open - 1) : trim(listed));
 }
 
-void name_models(Host& host) {
+void read_layout(PciDevice& device, const Path& root) {
+    const Path folder = device_folder(device.address, root);
+    if (!device.pci_class.is_display() || device.virtual_function) {
+        read_resources(device, folder);
+    }
+    // The link leads to "devices/pci0000:00/ROOT-PORT/.../DEVICE".
+    std::error_code error;
+    device.bridges.clear();
+    for (const Path& part : std::filesystem::read_symlink(folder, error).parent_path()) {
+        if (const auto bridge = PciAddress::parse(part.string()); bridge && bridge->str() == part) {
+            device.bridges.push_back(*bridge);
+        }
+    }
+    if (const auto bits = parse_number<std::uint64_t>(sysfs::text(folder / "iommu/intel-iommu/cap").value_or(""), 16)) {
+        device.iommu_bits = static_cast<std::uint32_t>((*bits >> 16U & 0x3fU) + 1);
+    }
+}
+
+void name_models(Host& host, Naming naming) {
     // Once for each ID, since a lookup may read the whole of pci.ids.
     std::map<PciId, std::optional<std::string>> names;
     for (auto& [address, device] : host.devices) {
-        if (device.pci_class.is_display() && !device.model) {
+        const bool is_wanted =
+            device.pci_class.is_display() ||
+            (naming == Naming::also_network && (device.pci_class.is_network() || device.is_nvswitch()));
+        if (is_wanted && !device.model) {
             const auto [name, is_new] = names.try_emplace(device.id);
             if (is_new) {
                 name->second = look_up_model(device.id);

@@ -3,7 +3,9 @@
 #include "gpuvm/plan/drivers.hpp"
 #include "gpuvm/plan/fitness.hpp"
 #include "gpuvm/plan/guard.hpp"
+#include "gpuvm/plan/hot_plug.hpp"
 #include "gpuvm/plan/planners.hpp"
+#include "gpuvm/plan/shaping.hpp"
 
 #include <fmt/core.h>
 
@@ -23,29 +25,33 @@ Findings check_entitled(const World& world, const DomainState& domain, const Def
     if (!options.shared) {
         append(findings, check_claims(world, functions, domain.uuid, Obstacle::any_claim,
                                       "detach it there first, or pass --shared if the two domains take turns"));
-    } else if (options.start) {
+    } else if (options.start || (options.when == When::live && domain.live_xml)) {
         append(findings, check_claims(world, functions, domain.uuid, Obstacle::live_claim, "stop that domain first"));
     }
     return findings;
 }
 
-void plan_for_running(const DomainState& domain, const Definition& live, const std::vector<PciAddress>& functions,
+void plan_for_running(const DomainState& domain, const Definition& stored, const std::vector<PciAddress>& functions,
                       const AttachOptions& options, Plan& plan) {
+    const Definition live(domain.live_xml.value());
     std::vector<PciAddress> absent;
     std::vector<PciAddress> borrowed;
     for (const PciAddress address : functions) {
         if (const auto hostdev = live.hostdev(address); !hostdev) {
-            absent.push_back(address);
+            if (const auto wanted = stored.hostdev(address);
+                !plan.live_devices.contains(address) && !(wanted && wanted->hidden)) {
+                absent.push_back(address);
+            }
         } else if (hostdev->managed && !options.guard) {
             borrowed.push_back(address);
         }
     }
-    plan.pending_restart = !absent.empty();
-    if (options.start && plan.pending_restart) {
-        plan.findings.push_back({codes::restart_needed,
-                                 fmt::format("domain '{}' is running without {}", domain.name, join(absent)),
-                                 "a guest gets new cards only when it starts",
-                                 "shut it down first, or leave out --start to store the change for its next start"});
+    plan.pending_restart = !absent.empty() || (plan.edit.tuning && !is_in_effect(live, *plan.edit.tuning));
+    if (options.start && !absent.empty()) {
+        plan.findings.push_back(
+            {codes::restart_needed, fmt::format("domain '{}' is running without {}", domain.name, join(absent)),
+             "without --live, a guest gets new cards only when it starts",
+             "shut it down first, pass --live, or leave out --start to store the change for its next start"});
     }
     if (!borrowed.empty()) {
         plan.findings.push_back(
@@ -107,13 +113,59 @@ void plan_on_start(World world, const DomainState& domain, const std::vector<Pci
     append(plan.findings, as_pending(plan_to_host(world, functions, plan)));
 }
 
+/// Leaves `definition` as the plan would.
+void plan_edit(const World& world, const DomainState& domain, const Selection& selection, const AttachOptions& options,
+               Definition& definition, Plan& plan) {
+    plan.edit = edit_adding(world.host, definition, selection, options.guest);
+    plan.edit.guard = options.guard;
+    plan.edit.hot_plug = plan.edit.hot_plug || options.when == When::live;
+    if (options.when == When::live && domain.live_xml) {
+        choose_live_slots(world, domain, selection, plan);
+    }
+    const std::string before = definition.str();
+    definition = shape(world, definition, plan);
+    if (const std::vector<PciAddress> functions = selection.functions(); definition.str() != before) {
+        plan.steps.push_back({Action::define,
+                              {},
+                              functions.empty() ? fmt::format("set the spare ports of domain '{}'", domain.name)
+                                                : fmt::format("add {} to domain '{}'", join(functions), domain.name)});
+    }
+    plan_plugs(world.host, domain, definition, plan);
+    if (!selection.switches.empty()) {
+        plan.reasons.push_back("a whole board brings its NVSwitches, " + join(selection.switches) +
+                               "; the guest needs NVIDIA's fabric manager");
+    }
+    for (const Hostdev& hostdev : definition.hostdevs()) {
+        if (plan.edit.hot_plug && hostdev.hidden && has(selection.functions(), hostdev.source)) {
+            plan.reasons.push_back(
+                hostdev.source.str() +
+                " goes to VFIO but not into the guest, since a multifunction slot cannot be unplugged");
+        }
+    }
+}
+
 } // namespace
+
+Edit edit_adding(const Host& host, const Definition& definition, const Selection& selection,
+                 const GuestOptions& options) {
+    if (options.spare_ports > 0U && chipset_of(definition) == Chipset::i440fx) {
+        throw Error(codes::machine_unsupported, "an i440fx machine has no ports to reserve",
+                    "it hot-plugs cards with small BARs into any free slot", "leave out --reserve-ports, or use q35");
+    }
+    if (options.wishes.hide_kvm && chipset_of(definition) == Chipset::arm_virt) {
+        throw Error(codes::machine_unsupported, "only an x86 guest can hide KVM", "", "leave out --hide-kvm");
+    }
+    return {.add = selection.assignments(host),
+            .hot_plug = options.hot_plug,
+            .rom = options.rom,
+            .wishes = options.wishes,
+            .spare_ports = options.spare_ports};
+}
 
 Plan plan_attach(const World& world, const DomainState& domain, const Selection& selection,
                  const AttachOptions& options) {
     Plan plan = empty_plan(world);
     plan.gpus = selection.gpus();
-    plan.edit = {.add = selection.assignments(world.host), .guard = options.guard};
     const std::vector<PciAddress> functions = selection.functions();
     const bool starts = options.start && !domain.live_xml;
     Definition definition(domain.stored_xml);
@@ -125,12 +177,8 @@ Plan plan_attach(const World& world, const DomainState& domain, const Selection&
     } else {
         plan_to_vfio(world, functions, plan);
     }
-
     try {
-        if (apply_edit(definition, plan.edit)) {
-            plan.steps.push_back(
-                {Action::define, {}, fmt::format("add {} to domain '{}'", join(functions), domain.name)});
-        }
+        plan_edit(world, domain, selection, options, definition, plan);
     } catch (const Error& impossible) {
         plan.findings.push_back(impossible.finding());
     }
@@ -139,7 +187,7 @@ Plan plan_attach(const World& world, const DomainState& domain, const Selection&
     }
 
     if (domain.live_xml) {
-        plan_for_running(domain, Definition(*domain.live_xml), functions, options, plan);
+        plan_for_running(domain, definition, functions, options, plan);
     } else {
         const Findings memory = check_memory(world.host, definition, world.is_session);
         append(plan.findings, starts ? memory : as_warnings(memory));

@@ -141,7 +141,8 @@ Findings check_editable(const DomainState& domain) {
 }
 
 std::vector<Code> forceable_codes() {
-    return {codes::boot_display, codes::memory_short, codes::no_interrupt_remapping, codes::reserved_region};
+    return {codes::address_width, codes::boot_display,           codes::memory_short,
+            codes::mmio_window,   codes::no_interrupt_remapping, codes::reserved_region};
 }
 
 void apply_force(Findings& findings, const std::vector<Code>& forced) {

@@ -1,7 +1,11 @@
+#include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
+#include "gpuvm/plan/boards.hpp"
 #include "gpuvm/plan/checks.hpp"
 #include "gpuvm/plan/drivers.hpp"
+#include "gpuvm/plan/hot_plug.hpp"
 #include "gpuvm/plan/planners.hpp"
+#include "gpuvm/plan/shaping.hpp"
 
 #include <fmt/core.h>
 
@@ -68,6 +72,37 @@ Findings check_none_unmanaged(const Host& host, const DomainState& domain, const
              fmt::format("name what should go: gpuvm detach {} {}", shell_quote(domain.name), join(unmanaged, " "))}};
 }
 
+/// Leaves `definition` as the plan would. Nothing about the cards that stay may keep one from leaving, so if they
+/// cannot be shaped, their settings stay as they are.
+void plan_edit(const World& world, const DomainState& domain, Definition& definition, Plan& plan) {
+    const std::string before = definition.str();
+    const Edit bare = plan.edit;
+    Plan shaped{.edit = bare};
+    try {
+        Definition result = shape(world, definition, shaped);
+        refuse_on_errors(shaped.findings);
+        definition = std::move(result);
+    } catch (const Error& error) {
+        shaped.findings = as_warnings(error.findings().empty() ? Findings{error.finding()} : error.findings());
+        shaped.edit = bare;
+        shaped.reasons.clear();
+        apply_edit(definition, bare);
+    }
+    append(plan.findings, shaped.findings);
+    plan.edit = shaped.edit;
+    plan.reasons = shaped.reasons;
+    plan.depends_on_versions = shaped.depends_on_versions;
+    plan.depends_on_pins = shaped.depends_on_pins;
+    if (definition.str() != before) {
+        const std::vector<PciAddress> functions(bare.remove.begin(), bare.remove.end());
+        append(plan.findings, check_editable(domain));
+        plan.steps.push_back({Action::define,
+                              {},
+                              fmt::format("remove {} from domain '{}'",
+                                          functions.empty() ? "the spare ports" : join(functions), domain.name)});
+    }
+}
+
 } // namespace
 
 std::vector<PciAddress> functions_to_detach(const Host& host, const DomainState& domain, const Selectors& selectors) {
@@ -86,10 +121,19 @@ std::vector<PciAddress> functions_to_detach(const Host& host, const DomainState&
             leaving.insert(address);
         }
     }
+    // NVSwitches stay only with their whole board, since they reach all its GPUs.
+    std::vector<PciAddress> staying = definition.host_addresses();
+    std::erase_if(staying, [&](PciAddress address) { return leaving.contains(address); });
+    const std::vector<PciAddress> needed = switches_for(host, staying);
+    for (const auto& [address, device] : ownership.devices) {
+        if (device.role == Role::fabric && !has(needed, address) && !leaving.empty()) {
+            leaving.insert(address);
+        }
+    }
     return {leaving.begin(), leaving.end()};
 }
 
-Plan plan_detach(World world, const DomainState& domain, const Selectors& selectors) {
+Plan plan_detach(World world, const DomainState& domain, const Selectors& selectors, When when) {
     const std::vector<PciAddress> functions = functions_to_detach(world.host, domain, selectors);
     Plan plan = empty_plan(world);
     plan.edit.remove = {functions.begin(), functions.end()};
@@ -101,14 +145,24 @@ Plan plan_detach(World world, const DomainState& domain, const Selectors& select
     if (selectors.empty()) {
         append(plan.findings, check_none_unmanaged(world.host, domain, definition));
     }
-    if (apply_edit(definition, plan.edit)) {
-        append(plan.findings, check_editable(domain));
-        plan.steps.push_back(
-            {Action::define, {}, fmt::format("remove {} from domain '{}'", join(functions), domain.name)});
+    const bool is_live = when == When::live && domain.live_xml;
+    if (is_live) {
+        plan_unplugs(world, domain, functions, plan);
+    }
+    // The guest that a card is unplugged from keeps its ports for the next one.
+    const bool takes_last =
+        !functions.empty() && std::all_of(ownership.devices.begin(), ownership.devices.end(),
+                                          [&](const auto& entry) { return plan.edit.remove.contains(entry.first); });
+    if (!is_live && (selectors.empty() || takes_last)) {
+        plan.edit.spare_ports = 0;
+    }
+    if (!functions.empty() || (plan.edit.spare_ports && !ownership.is_idle())) {
+        plan_edit(world, domain, definition, plan);
     }
     if (domain.live_xml) {
-        for (const Hostdev& hostdev : Definition(*domain.live_xml).hostdevs()) {
-            plan.pending_restart = plan.pending_restart || !definition.hostdev(hostdev.source);
+        for (const PciAddress address : Definition(*domain.live_xml).host_addresses()) {
+            plan.pending_restart =
+                plan.pending_restart || !(definition.hostdev(address) || plan.live_devices.contains(address));
         }
     }
 

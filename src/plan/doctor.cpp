@@ -4,6 +4,7 @@
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/plan/drivers.hpp"
 #include "gpuvm/plan/fitness.hpp"
+#include "gpuvm/plan/shaping.hpp"
 
 #include <fmt/core.h>
 
@@ -177,6 +178,7 @@ Findings check_named(const World& world, const Question& question) {
     if (question.domain) {
         append(findings, check_fitness(world.host, {}, {}));
         append(findings, as_warnings(check_editable(*question.domain)));
+        append(findings, check_shape(world, *question.domain));
         if (!question.domain->live_xml) {
             append(findings,
                    as_warnings(check_memory(world.host, Definition(question.domain->stored_xml), world.is_session)));

@@ -51,8 +51,8 @@ std::optional<Journal> journal_for(const World& world, const Plan& plan, const D
         return std::nullopt;
     }
     Journal journal{{}, plan.steps, world.bindings, plan.bindings};
-    if (domain != nullptr && find_omission(Definition(domain->stored_xml), plan.edit)) {
-        journal.target = {connection, domain->uuid, plan.edit};
+    if (domain != nullptr && find_omission(Definition(domain->stored_xml), devices_of(plan.edit))) {
+        journal.target = {connection, domain->uuid, devices_of(plan.edit)};
     }
     return journal;
 }

@@ -6,9 +6,10 @@
 namespace gpuvm {
 namespace {
 
-constexpr std::array<std::string_view, 9> action_names{"persistence-off", "bind",           "write-boot-rule",
-                                                       "install-hook",    "define",         "remove-boot-rule",
-                                                       "release",         "persistence-on", "start"};
+constexpr std::array<std::string_view, 11> action_names{
+    "unplug", "persistence-off",  "bind",    "write-boot-rule", "install-hook",
+    "define", "remove-boot-rule", "release", "persistence-on",  "plug",
+    "start"};
 
 } // namespace
 

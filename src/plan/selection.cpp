@@ -1,6 +1,8 @@
 #include "gpuvm/plan/selection.hpp"
 
 #include "gpuvm/base/error.hpp"
+#include "gpuvm/base/ranges.hpp"
+#include "gpuvm/plan/boards.hpp"
 
 #include <fmt/core.h>
 
@@ -76,7 +78,7 @@ Card select_card(const Host& host, const Selector& selector) {
                 "name a GPU from 'gpuvm list'; add other devices with --with");
 }
 
-Selection select(const Host& host, const Selectors& selectors) {
+Selection select(const Host& host, const Selectors& selectors, const std::vector<PciAddress>& present) {
     Selection selection;
     for (const Selector& selector : selectors.gpus) {
         selection.cards.push_back(select_card(host, selector));
@@ -86,6 +88,10 @@ Selection select(const Host& host, const Selectors& selectors) {
     }
     sort_unique(selection.cards, [](const Card& a, const Card& b) { return a.gpu < b.gpu; });
     sort_unique(selection.companions);
+    if (!selectors.no_switches && !selection.cards.empty()) {
+        selection.switches = switches_for(host, selection.together_with(present));
+        std::erase_if(selection.switches, [&](PciAddress one) { return has(selection.companions, one); });
+    }
     return selection;
 }
 
@@ -104,13 +110,21 @@ std::vector<PciAddress> Selection::functions() const {
         result.insert(result.end(), card.functions.begin(), card.functions.end());
     }
     result.insert(result.end(), companions.begin(), companions.end());
+    result.insert(result.end(), switches.begin(), switches.end());
     return result;
+}
+
+std::vector<PciAddress> Selection::together_with(std::vector<PciAddress> present) const {
+    const std::vector<PciAddress> own = functions();
+    present.insert(present.end(), own.begin(), own.end());
+    return present;
 }
 
 std::vector<Assignment> Selection::assignments(const Host& host) const {
     std::vector<Assignment> result;
     for (const PciAddress address : functions()) {
-        const Role role = host.card_with(address) ? Role::card : Role::companion;
+        const Role role =
+            host.card_with(address) ? Role::card : (has(switches, address) ? Role::fabric : Role::companion);
         if (result.empty() || result.back().role != role ||
             !result.back().functions.front().address.same_slot(address)) {
             result.push_back({{}, role});

@@ -57,7 +57,7 @@ Finding cuda_error(const std::string& what, const protocol::Fault& fault) {
 Finding unassigned_bar(PciAddress gpu, const Bar& bar) {
     return {codes::bar_unassigned, fmt::format("BAR {} of {} has no address in the guest", bar.index, gpu.str()),
             fmt::format("the firmware found no room for its {}", format_bytes(bar.size)),
-            "give the guest the host's CPU (<cpu mode='host-passthrough'/>), and with OVMF a larger "
+            "repeat 'gpuvm attach' on the host, and restart the guest; an OVMF before 202211 also needs "
             "opt/ovmf/X-PciMmio64Mb"};
 }
 

@@ -93,6 +93,18 @@ Expectation expect(const Host& host, const Definition& live, const Definition& s
     return expectation;
 }
 
+Duration time_to_map(const Expectation& expectation) {
+    constexpr std::uint64_t unit = std::uint64_t{128} << 30U;
+    constexpr std::uint64_t most_units = 1024;
+    std::uint64_t units = 0;
+    for (const GivenGpu& given : expectation) {
+        for (const Bar& bar : given.gpu.bars) {
+            units = std::min(most_units, units + bar.size / unit);
+        }
+    }
+    return static_cast<int>(units) * std::chrono::seconds(30);
+}
+
 std::vector<CheckResult> check_guest_pci(const Expectation& expectation, const protocol::System& guest) {
     std::vector<protocol::GuestDevice> unmatched = guest.pci;
     std::vector<CheckResult> checks;

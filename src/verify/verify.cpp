@@ -27,16 +27,17 @@ Verdict verify_host(const VisitOptions& options, Duration check_timeout) {
     return verify([&](const ProbeOptions& probe) { return visit_host(options, probe); }, check_timeout);
 }
 
-Verdict verify_domain(const Host& host, const virt::Domain& domain, const VisitOptions& options,
-                      Duration check_timeout) {
+Verdict verify_domain(const Host& host, const virt::Domain& domain, VisitOptions options, Duration check_timeout) {
     const Definition live(domain.live_xml());
     if (live.is_windows()) {
         throw Error(codes::guest_unsupported, fmt::format("domain '{}' is a Windows guest", domain.name()),
                     "verify needs Linux", "test the GPU there with nvidia-smi");
     }
     require_running(domain);
+    const Expectation expectation = expect(host, live, Definition(domain.stored_xml_without_secrets()));
+    options.boot_timeout += options.waits_for_bars ? time_to_map(expectation) : Duration();
     Verdict verdict = verify([&](const ProbeOptions& probe) { return visit_domain(domain, options, probe); },
-                             check_timeout, expect(host, live, Definition(domain.stored_xml_without_secrets())));
+                             check_timeout, expectation);
     verdict.domain = domain.name();
     return verdict;
 }

@@ -78,6 +78,14 @@ bool Connection::is_to_system_daemon() const {
     return resolved.starts_with("qemu") && split(resolved, '?').front().ends_with(":///system");
 }
 
+std::optional<Versions> Connection::versions() const {
+    Versions found;
+    const bool is_known = resolved_uri(handle_.get()).starts_with("qemu") &&
+                          virConnectGetLibVersion(handle_.get(), &found.libvirt) == 0 &&
+                          virConnectGetVersion(handle_.get(), &found.qemu) == 0 && found.qemu != 0;
+    return is_known ? std::optional(found) : std::nullopt;
+}
+
 Domain Connection::find(const std::string& name) const {
     virDomainPtr found = virDomainLookupByName(handle_.get(), name.c_str());
     if (found == nullptr) {

@@ -106,4 +106,18 @@ void Domain::start() const {
     }
 }
 
+void Domain::plug(const std::string& xml) const {
+    if (virDomainAttachDeviceFlags(handle_.get(), xml.c_str(), VIR_DOMAIN_AFFECT_LIVE) != 0) {
+        throw failure(codes::plug_failed, fmt::format("could not plug a device into domain '{}'", name()),
+                      "leave out --live, and restart the domain");
+    }
+}
+
+void Domain::request_unplug(const std::string& xml) const {
+    if (virDomainDetachDeviceFlags(handle_.get(), xml.c_str(), VIR_DOMAIN_AFFECT_LIVE) != 0) {
+        throw failure(codes::not_hotpluggable, fmt::format("could not unplug a device from domain '{}'", name()),
+                      "leave out --live, and shut the domain down");
+    }
+}
+
 } // namespace gpuvm::virt

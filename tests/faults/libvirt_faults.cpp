@@ -1,15 +1,17 @@
 // A library to preload into gpuvm, which makes its changing calls to libvirt go wrong.
 //
 // LIBVIRT_FAULTS holds rules, separated by ';'. A rule is "CALL:N:ACTION", for the Nth use of CALL (from 1), where CALL
-// is bind, release, define or start. ACTION is one of:
+// is bind, release, define, plug or start. ACTION is one of:
 //
 //   fail        the call fails and has no effect
 //   fail-after  the call has its effect, and then reports failure
 //   ignore      the call reports success and has no effect
 //   !COMMAND    a shell command runs just before the call; $PPID is the process that makes it
 //
-// The CALL "any" counts every change in order: those four, and each file that is renamed into place or removed. So its
+// The CALL "any" counts every change in order: those five, and each file that is renamed into place or removed. So its
 // commands run at the boundaries between steps.
+//
+// LIBVIRT_VERSION, such as 8000000, is the version that the connection reports.
 
 #include <dlfcn.h>
 #include <libvirt/libvirt.h>
@@ -69,6 +71,18 @@ virDomainPtr virDomainDefineXML(virConnectPtr conn, const char* xml) {
 
 int virDomainCreate(virDomainPtr domain) {
     return intercept("start", __func__, -1, 0, domain);
+}
+
+int virDomainAttachDeviceFlags(virDomainPtr domain, const char* xml, unsigned flags) {
+    return intercept("plug", __func__, -1, 0, domain, xml, flags);
+}
+
+int virConnectGetLibVersion(virConnectPtr conn, unsigned long* libVer) {
+    if (const char* version = std::getenv("LIBVIRT_VERSION")) {
+        *libVer = std::stoul(version);
+        return 0;
+    }
+    return reinterpret_cast<decltype(&virConnectGetLibVersion)>(dlsym(RTLD_NEXT, __func__))(conn, libVer);
 }
 // NOLINTEND(readability-identifier-naming)
 

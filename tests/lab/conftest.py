@@ -35,10 +35,6 @@ true
 """
 
 
-def pytest_addoption(parser):
-    parser.addoption("--every-kill", action="store_true", help="interrupt changes in every way, not in a sample")
-
-
 class Lab:
     """The lab of scripts/lab. Everything that binds a device runs in here."""
 
@@ -86,17 +82,29 @@ class Lab:
             self.run(f"kill {pid}")
 
 
-@pytest.fixture(scope="session")
-def booted_lab():
+@contextmanager
+def running_lab(*options):
     folder = tempfile.mkdtemp(prefix="gpuvm-lab.", dir="/tmp")
     lab = Lab(folder)
     try:
-        lab.script("up").ok()
+        lab.script("up", *options).ok()
         lab.sh("virsh dumpxml --inactive --security-info vm >/root/vm.xml")
         yield lab
     finally:
         lab.script("down")
         shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def booted_lab():
+    with running_lab() as lab:
+        yield lab
+
+
+@pytest.fixture(scope="module")
+def two_nodes():
+    with running_lab("--numa") as lab:
+        yield lab
 
 
 @pytest.fixture

@@ -1,11 +1,9 @@
 """Changes that are cut short. After `recover`, everything is wholly as before or wholly as after.
 
-By default each test takes a seeded sample of its cases. `scripts/test kills` runs them all.
+By default each test takes a seeded sample of its cases. `scripts/test slow` runs them all.
 """
 
 import collections
-import os
-import random
 import time
 
 import pytest
@@ -56,16 +54,6 @@ class Seesaw:
 
 
 @pytest.fixture
-def chance():
-    return random.Random(int(os.environ.get("GPUVM_SEED", "1")))
-
-
-@pytest.fixture
-def sample(request, chance):
-    return lambda cases, count: cases if request.config.getoption("--every-kill") else chance.sample(cases, count)
-
-
-@pytest.fixture
 def tally(request):
     counts = collections.Counter()
     yield counts
@@ -82,7 +70,7 @@ def test_at_every_step_boundary(lab, sample, tally, there, back, count):
         tally[seesaw.recover((side, number))] += 1
 
 
-def test_at_random_moments(request, lab, chance, sample, tally):
+def test_at_random_moments(everything, lab, chance, sample, tally):
     seesaw = Seesaw(lab)
     seconds = []
     for command in seesaw.commands:
@@ -96,7 +84,7 @@ def test_at_random_moments(request, lab, chance, sample, tally):
         status = lab.run(f"gpuvm {seesaw.go_to(side)} >/dev/null 2>&1 & sleep {delay:.3f}; "
                          f"kill -KILL {VICTIMS[victims]}; wait $!").status
         tally[seesaw.recover((side, delay, victims)) + ("" if status else ", not killed in time")] += 1
-    if request.config.getoption("--every-kill"):
+    if everything:
         assert sum(count for result, count in tally.items() if "in time" not in result) >= 100
         assert sum(count for result, count in tally.items() if "journal" in result) >= 10
 
@@ -106,11 +94,12 @@ def test_during_a_slow_call(lab, sample, tally):
     seesaw = Seesaw(lab)
     for side, victims in sample([(side, victims) for side in (0, 1) for victims in VICTIMS], 2):
         outcome = lab.run(f"""
+            rm -f /run/trace /run/strace.log
             strace -f -p $(cat /run/libvirtd.pid) -o /run/trace -P /sys/bus/pci/devices/0000:01:00.1/driver_override \
                 -e trace=openat -e inject=openat:delay_enter=5s 2>/run/strace.log </dev/null >/dev/null &
             tracer=$!
             trap 'kill $tracer' EXIT
-            until grep -q attached /run/strace.log; do sleep 0.1; kill -0 $tracer || exit; done
+            until grep -qs attached /run/strace.log; do sleep 0.1; kill -0 $tracer || exit; done
             gpuvm {seesaw.go_to(side)} >/dev/null 2>&1 &
             until grep -q driver_override /run/trace; do sleep 0.05; kill -0 $! || exit; done
             kill -KILL {VICTIMS[victims]}

@@ -2,8 +2,6 @@
 
 import collections
 import json
-import os
-import random
 import re
 
 import pytest
@@ -27,11 +25,11 @@ def ownership(lab):
             for bus, slot in re.findall(r"<address domain='0x0000' bus='0x(..)' slot='0x(0[01])' function='0x0'", xml)}
 
 
-def test_sixteen_commands_at_once(lab, domains):
-    chance = random.Random(int(os.environ.get("GPUVM_SEED", "1")))
+def test_sixteen_commands_at_once(lab, domains, chance, everything):
+    rounds = 10 if everything else 2
     balance = collections.Counter()
     statuses = collections.Counter()
-    for _ in range(10):
+    for _ in range(rounds):
         jobs = [(chance.choice(["attach", "detach"]), chance.choice(DOMAINS), chance.choice(list(CARDS)))
                 for _ in range(16)]
         script = "".join(f"(gpuvm --json {verb} {name} {card} {CARDS[card]} >/run/job{n}; echo $? >/run/exit{n}) & "
@@ -53,4 +51,4 @@ def test_sixteen_commands_at_once(lab, domains):
         assert len(taken) == len(set(taken))
         for card in CARDS:
             assert {driver == "vfio-pci" for driver in lab.drivers(card[5:10])} == {card in taken}
-    assert statuses["0"] > 40 and statuses["4"] > 10, statuses
+    assert statuses["0"] > 4 * rounds and statuses["4"] > rounds, statuses

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 HOST_DRIVERS = ["bochs-drm", "snd_hda_intel"]
 THEIR_RULE = "/etc/udev/rules.d/10-theirs.rules"
 

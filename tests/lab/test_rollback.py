@@ -68,6 +68,7 @@ def test_somebody_elses_edit_during_the_binding_is_kept(lab):
     assert "<description>theirs</description>" in lab.definition()
 
 
+@pytest.mark.slow
 def test_a_step_that_does_not_end(lab):
     before = lab.snapshot()
     hang = "exec >/dev/null 2>&1\nkill -TERM $PPID\nuntil [ -e /run/go ]\ndo sleep 0.2\ndone\nrm /run/go"

@@ -118,7 +118,7 @@ TEST_CASE("memory-short, and just enough") {
 
 TEST_CASE("memory-short warns on attach, refuses a start, and spares a running guest") {
     DomainState domain = stopped_domain();
-    domain.stored_xml.insert(domain.stored_xml.find("<os>"), "<memory unit='T'>1</memory>");
+    domain.stored_xml.insert(domain.stored_xml.find("<os>"), "<memory unit='G'>512</memory>");
     const auto found = [&](bool start) {
         return codes_of(attach_plan(sample_world(), named({"81:00"}), domain, {.start = start}).findings);
     };

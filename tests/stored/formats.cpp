@@ -43,7 +43,7 @@ TEST_CASE("domain metadata, version 1") {
     const Ownership ownership = read_ownership(Definition(read_file(first_version() / "domain.xml").value()));
     CHECK(ownership == Ownership{{{at("c1:00"), {{at("c1:00"), {0x10de, 0x1eb8}, {0x030200}}, Role::card}},
                                   {at("c2:00"), {{at("c2:00"), {0x8086, 0x1533}, {0x020000}}, Role::companion}}},
-                                 {{1, 16}, {2, 17}}});
+                                 {{1, {{.slot = 16}}}, {2, {{.slot = 17}}}}});
 }
 
 TEST_CASE("a host dump, version 1") {
@@ -120,7 +120,7 @@ TEST_CASE("a newer format is refused by name") {
     tree.write("state.json", R"({"version": 2})");
     tree.write(std::string("guest-") + uuid + ".json", R"({"version": 2})");
     const Definition definition(
-        "<domain><metadata><ownership xmlns='urn:gpuvm:domain' version='3'/></metadata></domain>");
+        "<domain><metadata><ownership xmlns='urn:gpuvm:domain' version='4'/></metadata></domain>");
     CHECK(codes_of({thrown_by([&] { return load_bindings(tree.root()); }),
                     thrown_by([&] { return load_guest_memory(tree.root(), uuid); }),
                     thrown_by([&] { return read_ownership(definition); }),

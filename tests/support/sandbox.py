@@ -1,6 +1,7 @@
 """A mount namespace in which gpuvm sees a made-up, read-only /sys and its own /run, /var, /etc and /boot."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -17,6 +18,7 @@ mount --bind "$1/var" /var
 mount --rbind -o ro /etc "$1/host-etc"
 mount --bind "$1/etc" /etc
 [ ! -d /boot ] || mount --bind "$1/boot" /boot
+[ ! -e "$1/cpuinfo" ] || mount --bind "$1/cpuinfo" /proc/cpuinfo
 shift
 exec "$@"
 """
@@ -40,20 +42,46 @@ class Sandbox:
             "LIBVIRT_DEFAULT_URI": "test:///default",
         }
 
-    def add_device(self, address, ids="10de:1bb3", pci_class="030200", driver="nvidia", group=None, bars=(16 << 20,)):
+    def set_cpu(self, bits):
+        """This machine's, with 1 GiB pages and that many address bits."""
+        text = re.sub(r"\d+ bits physical", f"{bits} bits physical", Path("/proc/cpuinfo").read_text())
+        (self.folder / "cpuinfo").write_text(re.sub(r"(?m)^(flags.*)", r"\1 pdpe1gb", text))
+        # libvirt starts no guest without these.
+        (self.folder / "sys/devices/system/cpu").mkdir(parents=True, exist_ok=True)
+        for name in ("sys/devices/system/cpu/online", "sys/devices/system/cpu/present"):
+            (self.folder / name).write_text(Path("/", name).read_text())
+
+    def add_node(self, number, cpus):
+        node = self.folder / f"sys/devices/system/node/node{number}"
+        node.mkdir(parents=True)
+        (node / "cpulist").write_text(f"{cpus}\n")
+        (node / "meminfo").write_text(
+            f"Node {number} MemTotal: {1 << 30} kB\nNode {number} MemFree: {1 << 30} kB\n")
+
+    def add_device(self, address, ids="10de:1bb3", pci_class="030200", driver="nvidia", group=None, bars=(16 << 20,),
+                   node=None, bridges=()):
         device = self.folder / "sys/bus/pci/devices" / address
-        device.mkdir()
+        if bridges:
+            target = Path("devices", f"pci{bridges[0][:7]}", *bridges, address)
+            (self.folder / "sys" / target).mkdir(parents=True)
+            device.symlink_to(Path("../../..", target))
+        else:
+            device.mkdir()
+        if node is not None:
+            (device / "numa_node").write_text(f"{node}\n")
         vendor, product = ids.split(":")
         (device / "vendor").write_text(f"0x{vendor}\n")
         (device / "device").write_text(f"0x{product}\n")
         (device / "class").write_text(f"0x{pci_class}\n")
-        (device / "resource").write_text("".join(f"{size:#x} {2 * size - 1:#x} 0x40200\n" for size in bars))
+        (device / "resource").write_text("".join(
+            f"{size:#x} {2 * size - 1:#x} {0x14220c if size > 16 << 20 else 0x40200:#x}\n" for size in bars))
         (device / "config").write_bytes(bytes(64))
         (device / "reset").touch()
         if driver:
             (device / "driver").symlink_to(f"../../drivers/{driver}")
         if group is not None:
-            (device / "iommu_group").symlink_to(f"../../../../kernel/iommu_groups/{group}")
+            (device / "iommu_group").symlink_to(
+                os.path.relpath(self.folder / f"sys/kernel/iommu_groups/{group}", device.resolve()))
             (device / "iommu_group").resolve().mkdir(parents=True, exist_ok=True)
             (device / "iommu_group/reserved_regions").touch()
         return device

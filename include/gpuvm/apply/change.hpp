@@ -11,7 +11,7 @@ struct ChangeOptions {
     Sources sources;
     bool dry_run = false;
     std::vector<Code> forced = {};
-    /// For a busy card.
+    /// For a busy card, or for a guest to let go of one.
     Duration wait = {};
 
     [[nodiscard]] bool is_dry_run() const { return dry_run || sources.host_file.has_value(); }
@@ -29,11 +29,15 @@ struct ChangeReport {
     std::vector<PciAddress> gpus = {};
     std::vector<Step> steps = {};
     std::vector<Finding> findings = {};
+    std::vector<std::string> reasons = {};
+    /// Of the definition, in a dry run.
+    std::optional<std::string> diff = {};
 };
 
 [[nodiscard]] ChangeReport attach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors,
                                   const AttachOptions& attach_options);
-[[nodiscard]] ChangeReport detach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors);
+[[nodiscard]] ChangeReport detach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors,
+                                  When when);
 [[nodiscard]] ChangeReport bind(const ChangeOptions& options, const Selectors& selectors, BindTime time);
 [[nodiscard]] ChangeReport unbind(const ChangeOptions& options, const Selectors& selectors);
 [[nodiscard]] ChangeReport recover(const ChangeOptions& options, bool prune);

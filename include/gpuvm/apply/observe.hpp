@@ -24,11 +24,16 @@ void observe_models(const Sources& sources, Host& host);
 void observe_platform(const Sources& sources, Host& host);
 void observe_usage(const Sources& sources, Host& host, std::vector<PciAddress> addresses, UsageReader& reader);
 void observe_condition(const Sources& sources, Host& host, const std::vector<PciAddress>& addresses);
+/// Also that of every GPU, since a port may be reserved for any.
+void observe_layout(const Sources& sources, Host& host, const std::vector<PciAddress>& addresses);
 
 /// Fills in all of a World but its host and its claims.
 void observe_records(const Sources& sources, World& world);
 /// From every definition, stored and live.
 [[nodiscard]] Claims observe_claims(const virt::Connection& connection);
+[[nodiscard]] Hypervisor observe_hypervisor(const virt::Connection& connection);
+/// The host CPUs that any definition pins, stored or live, apart from those of the domain with this name.
+[[nodiscard]] NumberSet observe_pins(const virt::Connection& connection, const std::string& own_name);
 /// The definition has its passwords only with read-write access.
 [[nodiscard]] DomainState observe_domain(const virt::Domain& domain, virt::Access access);
 

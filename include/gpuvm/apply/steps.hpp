@@ -2,6 +2,7 @@
 
 #include "gpuvm/apply/lock.hpp"
 #include "gpuvm/apply/redefinition.hpp"
+#include "gpuvm/base/duration.hpp"
 #include "gpuvm/host/usage.hpp"
 #include "gpuvm/plan/checks.hpp"
 
@@ -18,6 +19,8 @@ struct Target {
     /// Null if the plan has no step on a domain.
     const virt::Domain* domain = nullptr;
     const DomainState* planned_on = nullptr;
+    /// How long a guest may take to let go of a device; with 0, the default.
+    Duration unplug_limit = {};
 };
 
 /// Performs a plan's steps, and knows how to take each back.
@@ -46,6 +49,8 @@ private:
     void remove_rule(const Step& step, PciAddress address);
     void set_up_hook(const Step& step);
     void define(const Step& step);
+    void plug_in(const Step& step, PciAddress address);
+    void pull_out(const Step& step, PciAddress address);
 
     const Plan& plan_;
     const World& world_;

@@ -3,6 +3,8 @@
 #include "gpuvm/apply/change.hpp"
 #include "gpuvm/apply/lock.hpp"
 
+#include <functional>
+
 namespace gpuvm {
 
 /// One changing command, under the lock: settle interrupted work, observe, and then refuse or execute a plan.
@@ -19,12 +21,15 @@ public:
     /// Reads the usage of further devices.
     void inspect(const std::vector<PciAddress>& functions);
 
+    /// Runs the planner, and once more if the plan depends on facts that were not worth asking for until then.
+    [[nodiscard]] Plan plan(const std::function<Plan()>& planner);
     /// `handled` are the functions that the plan has dealt with. Others that are release pending go back afterwards.
     [[nodiscard]] ChangeReport finish(Plan plan, const std::vector<PciAddress>& handled);
 
 private:
     std::optional<Plan> settle_interrupted_work();
     void observe(const std::optional<std::string>& domain_name, const Selectors* selectors);
+    [[nodiscard]] std::string diff_of(const Edit& edit) const;
     void carry_out(const Plan& plan);
     void give_back_pending(const std::vector<PciAddress>& handled);
 

@@ -23,6 +23,8 @@ struct PciAddress {
 
     /// "0000:81:00.0"
     [[nodiscard]] std::string str() const;
+    /// "0000:81"
+    [[nodiscard]] std::string bus_str() const { return str().substr(0, str().rfind(':')); }
     /// "pci_0000_81_00_0"
     [[nodiscard]] std::string libvirt_name() const;
     [[nodiscard]] PciAddress with_function(std::uint8_t number) const { return {domain, bus, slot, number}; }
@@ -56,7 +58,7 @@ struct PciClass {
     [[nodiscard]] bool is_display() const { return value >> 16U == 0x03; }
     /// Host, PCI-to-PCI and CardBus bridges. Other devices of base class 06, NVSwitches among them, are endpoints.
     [[nodiscard]] bool is_bridge() const;
-    [[nodiscard]] bool is_other_bridge() const { return value >> 8U == 0x0680; }
+    [[nodiscard]] bool is_network() const { return value >> 16U == 0x02; }
 
     bool operator==(const PciClass&) const = default;
 };
@@ -68,6 +70,7 @@ struct PciIdentity {
     PciClass pci_class;
 
     [[nodiscard]] bool is_nvidia_gpu() const { return id.is_nvidia() && pci_class.is_display(); }
+    [[nodiscard]] bool is_nvswitch() const { return id.is_nvidia() && pci_class.value >> 8U == 0x0680; }
 
     bool operator==(const PciIdentity&) const = default;
 };

@@ -14,11 +14,26 @@ class DeviceArguments {
 public:
     [[nodiscard]] Option gpus_option(bool required = true);
     [[nodiscard]] Option with_option();
+    [[nodiscard]] Option no_switches_option();
     [[nodiscard]] Selectors selectors() const;
 
 private:
     std::vector<std::string> gpus_;
     std::vector<std::string> companions_;
+    bool no_switches_ = false;
+};
+
+/// Those of `attach` and `render` that shape the definition.
+class GuestArguments {
+public:
+    void declare(Syntax& syntax);
+    /// Throws `usage`, also if there is neither a GPU nor a port to add.
+    [[nodiscard]] GuestOptions options(const Selectors& selectors) const;
+
+private:
+    GuestOptions options_;
+    std::optional<std::string> ports_;
+    std::optional<std::string> rom_;
 };
 
 class ChangeArguments {

@@ -26,6 +26,8 @@ struct Syntax {
 struct Context {
     Config config;
     Sources sources;
+    /// By --connect.
+    bool names_connection = false;
 };
 
 /// A command describes its options as data, which keeps the parser's heavy header in one file.
@@ -47,6 +49,7 @@ using CommandPtr = std::unique_ptr<Command>;
 
 [[nodiscard]] CommandPtr list_command();
 [[nodiscard]] CommandPtr show_command();
+[[nodiscard]] CommandPtr topology_command();
 [[nodiscard]] CommandPtr doctor_command();
 [[nodiscard]] CommandPtr attach_command();
 [[nodiscard]] CommandPtr detach_command();

@@ -2,7 +2,7 @@
 
 #include "gpuvm/apply/change.hpp"
 #include "gpuvm/apply/doctor.hpp"
-#include "gpuvm/plan/render.hpp"
+#include "gpuvm/apply/survey.hpp"
 #include "gpuvm/verify/verdict.hpp"
 
 #include <variant>
@@ -20,7 +20,7 @@ struct CardDetails {
 };
 
 /// What a command has to say. A Host is the output of `dump-host`.
-using Result = std::variant<Listing, CardDetails, Host, Checkup, ChangeReport, Rendered, Verdict>;
+using Result = std::variant<Listing, CardDetails, Topology, Host, Checkup, ChangeReport, Rendered, Verdict>;
 
 /// 1 if it is a fault that was found.
 [[nodiscard]] Exit exit_of(const Result& result);

@@ -7,6 +7,11 @@ namespace gpuvm::cli {
 
 [[nodiscard]] std::string listing_text(const Listing& listing);
 [[nodiscard]] std::string details_text(const CardDetails& details);
+[[nodiscard]] std::string topology_text(const Topology& topology);
 [[nodiscard]] std::string verdict_text(const Verdict& verdict, bool colour);
+
+/// "Gen4 x16"
+[[nodiscard]] std::string link_text(double speed_gt_s, int width);
+[[nodiscard]] std::string owner_text(const Inventory& inventory, const Card& card);
 
 } // namespace gpuvm::cli

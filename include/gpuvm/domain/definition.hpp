@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gpuvm/base/number_set.hpp"
 #include "gpuvm/base/pci.hpp"
 #include "gpuvm/domain/xml.hpp"
 
@@ -41,6 +42,8 @@ public:
 
     /// An attribute as libvirt reads it: decimal, 0x hexadecimal or 0 octal. Throws `bad-xml` for anything else.
     [[nodiscard]] std::optional<std::uint32_t> number(XmlElement element, const char* key, int base = 0) const;
+    /// Such as "0-3,^2,8"; none if the attribute is absent. Throws `bad-xml`.
+    [[nodiscard]] NumberSet number_set(XmlElement element, const char* key) const;
     /// The domain, bus, slot and function attributes, each 0 if absent.
     [[nodiscard]] PciAddress address(XmlElement element) const;
     /// Where a device sits in the guest. Empty if libvirt is yet to choose, or if it is not on PCI.

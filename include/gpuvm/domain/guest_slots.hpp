@@ -1,22 +1,11 @@
 #pragma once
 
-#include "gpuvm/domain/ownership.hpp"
+#include "gpuvm/domain/edit.hpp"
 
-#include <set>
-
-/// Room on the guest's PCI buses. In these addresses the bus is a controller's index, as in libvirt's XML.
 namespace gpuvm {
 
-[[nodiscard]] std::set<PciAddress> taken_addresses(const Definition& definition);
-
-/// Function 0 of an empty slot: on PCI Express behind a root port of gpuvm's, which is added and recorded if none is
-/// idle; otherwise on the root bus. Throws `machine-unsupported` or `no-free-slot`.
-[[nodiscard]] PciAddress make_slot(Definition& definition, Ownership& ownership);
-
-/// Removes gpuvm's root ports where that disturbs nothing.
-void remove_idle_ports(Definition& definition, Ownership& ownership);
-
-/// Gives an <address> element its domain, bus, slot and function.
-void set_address(XmlElement element, PciAddress address);
+/// Gives a guest address to each of gpuvm's devices that lacks one or is not at its site, and adds and removes the
+/// controllers for that. Throws `no-free-slot` or `machine-unsupported`.
+void arrange(Definition& definition, Ownership& ownership, const Edit& edit);
 
 } // namespace gpuvm

@@ -19,7 +19,7 @@ struct MemoryDemand {
 /// Throws `bad-xml`.
 [[nodiscard]] MemoryDemand read_memory_demand(const Definition& definition);
 
-/// Whether a set in libvirt's notation, such as "0-3,^2,8", has this member.
-[[nodiscard]] bool set_contains(std::string_view set, std::uint32_t member);
+/// An amount in the element's unit. Throws `bad-xml`.
+[[nodiscard]] std::uint64_t read_bytes(const Definition& definition, XmlElement element, const std::string& digits);
 
 } // namespace gpuvm

@@ -27,6 +27,9 @@ public:
     [[nodiscard]] long line() const;
     [[nodiscard]] std::string text() const;
     [[nodiscard]] std::optional<std::string> attribute(const char* key) const;
+    [[nodiscard]] std::size_t attribute_count() const;
+    /// As XML.
+    [[nodiscard]] std::string str() const;
 
     [[nodiscard]] std::vector<XmlElement> children() const;
     [[nodiscard]] std::vector<XmlElement> children(std::string_view wanted, std::string_view uri = "") const;
@@ -35,10 +38,17 @@ public:
     [[nodiscard]] bool is_blank() const;
 
     void set(const char* key, const std::string& value);
+    void unset(const char* key);
+    /// In place of all its children.
+    void set_text(const std::string& text);
     /// Adds a child in this element's namespace, after `sibling` or else at the end.
     XmlElement add(const char* tag, Attributes attributes, XmlElement sibling);
     XmlElement add(const char* tag, Attributes attributes = {}) { return add(tag, attributes, XmlElement()); }
+    /// The first such child, which is added if there is none.
+    XmlElement ensure(const char* tag) { return child(tag) ? child(tag) : add(tag); }
     void declare_name_space(const char* prefix, const char* uri);
+    /// The same, but by the root's declaration, which is added if need be.
+    void use_root_name_space(const char* prefix, const char* uri);
     /// Every XmlElement for this element or one inside it becomes invalid.
     void remove();
 
@@ -50,6 +60,11 @@ class XmlDocument {
 public:
     /// Throws `bad-xml`, with `source` in the message. No DTD is accepted, and so no entity is ever expanded.
     XmlDocument(std::string_view text, const std::string& source);
+    XmlDocument(const XmlDocument& other);
+    XmlDocument(XmlDocument&&) = default;
+    XmlDocument& operator=(const XmlDocument&) = delete;
+    XmlDocument& operator=(XmlDocument&&) = default;
+    ~XmlDocument() = default;
 
     [[nodiscard]] XmlElement root() const;
     /// UTF-8, with comments and unknown elements kept.

@@ -16,6 +16,8 @@ struct VisitOptions {
     Duration boot_timeout;
     Path state_dir;
     bool reset_host_key = false;
+    /// `boot_timeout` is a default, which grows with the guest's BARs.
+    bool waits_for_bars = false;
 };
 
 struct Visit {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gpuvm/base/number_set.hpp"
 #include "gpuvm/base/pci.hpp"
 
 #include <map>
@@ -55,6 +56,8 @@ struct Condition {
     std::vector<std::string> mediated_devices = {};
     /// It is on VFIO through `driver_override`, which a reboot forgets.
     bool overridden = false;
+    /// Where its capabilities start in configuration space. Read for NVIDIA's GPUs, and only by root.
+    std::optional<std::vector<int>> capabilities = {};
 
     bool operator==(const Condition&) const = default;
 };
@@ -66,7 +69,7 @@ struct PciDevice : PciIdentity {
     std::optional<std::string> driver = {};
     std::optional<int> iommu_group = {};
 
-    // Read for GPUs only.
+    // Read for GPUs. For other devices, they are part of the layout.
     std::optional<std::string> model = {};
     std::optional<int> numa_node = {};
     std::optional<Link> link = {};
@@ -75,6 +78,12 @@ struct PciDevice : PciIdentity {
     /// Costly, and so read only for the devices that a command is about.
     Usage usage = {};
     Condition condition = {};
+
+    // The layout, which is read only where it is needed.
+    /// From its root port down.
+    std::vector<PciAddress> bridges = {};
+    /// The width of the addresses that its IOMMU maps. Only Intel's say.
+    std::optional<std::uint32_t> iommu_bits = {};
 
     [[nodiscard]] const PciIdentity& identity() const { return *this; }
     [[nodiscard]] bool on_vfio() const;
@@ -102,9 +111,22 @@ struct Memory {
     bool operator==(const Memory&) const = default;
 };
 
+struct NumaNode {
+    /// The CPUs of each core.
+    std::vector<NumberSet> cores = {};
+    /// In bytes; 0 if it is not known.
+    std::uint64_t memory = 0;
+
+    [[nodiscard]] NumberSet cpus() const;
+
+    bool operator==(const NumaNode&) const = default;
+};
+
+using NumaNodes = std::map<std::uint32_t, NumaNode>;
+
 /// What the machine as a whole offers a guest with devices. What could not be read is empty.
 struct Platform {
-    /// As /proc/cpuinfo has it. Read only where the firmware offers no IOMMU.
+    /// As /proc/cpuinfo has it.
     std::optional<std::string> cpu_vendor = {};
     std::optional<bool> interrupt_remapping = {};
     /// VFIO may do without that.
@@ -112,6 +134,10 @@ struct Platform {
     std::optional<Memory> memory = {};
     /// "PATH:LINE" wherever a libvirt hook calls libvirt.
     std::optional<std::vector<std::string>> hook_calls = {};
+    /// The width of the CPU's physical addresses.
+    std::optional<std::uint32_t> address_bits = {};
+    std::optional<bool> gigabyte_pages = {};
+    NumaNodes nodes = {};
 
     bool operator==(const Platform&) const = default;
 };

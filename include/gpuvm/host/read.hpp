@@ -9,8 +9,13 @@ namespace gpuvm {
 /// wakes no GPU.
 [[nodiscard]] Host read_host(const Path& root = "/");
 
-/// From pci.ids, for the GPUs that have no name yet.
-void name_models(Host& host);
+/// Adds where the device sits, and its BARs.
+void read_layout(PciDevice& device, const Path& root = "/");
+
+enum class Naming { gpus, also_network };
+
+/// From pci.ids, for those that have no name yet.
+void name_models(Host& host, Naming naming = Naming::gpus);
 
 [[nodiscard]] Path device_folder(PciAddress address, const Path& root = "/");
 

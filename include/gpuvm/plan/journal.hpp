@@ -9,7 +9,7 @@ struct Journal {
     struct Target {
         std::string connection;
         std::string uuid;
-        /// Only what `find_omission` looks at.
+        /// As `devices_of` gives it.
         Edit edit;
 
         bool operator==(const Target&) const = default;

@@ -3,6 +3,7 @@
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/domain/edit.hpp"
 #include "gpuvm/host/host.hpp"
+#include "gpuvm/plan/hypervisor.hpp"
 
 namespace gpuvm {
 
@@ -51,6 +52,10 @@ struct World {
     bool is_root = true;
     /// The connection is to a user's own libvirt.
     bool is_session = false;
+    // These cost further calls, and are filled in only for a plan that turns out to depend on them.
+    Hypervisor hypervisor = {};
+    /// By other domains.
+    NumberSet pinned_cpus = {};
 
     [[nodiscard]] std::vector<Claim> claims_on(PciAddress address) const;
 };
@@ -67,6 +72,7 @@ struct DomainState {
 
 /// In the order in which they run.
 enum class Action {
+    unplug,
     persistence_off,
     bind,
     write_rule,
@@ -75,6 +81,7 @@ enum class Action {
     remove_rule,
     release,
     persistence_on,
+    plug,
     start,
 };
 
@@ -106,6 +113,12 @@ struct Plan {
     bool pending_restart = false;
     /// Some device goes to VFIO only at the host's next boot.
     bool pending_reboot = false;
+    /// Why the definition gets what it does, beyond its devices.
+    std::vector<std::string> reasons = {};
+    /// The <hostdev> of each `plug` or `unplug` step.
+    std::map<PciAddress, std::string> live_devices = {};
+    bool depends_on_versions = false;
+    bool depends_on_pins = false;
 };
 
 /// A plan that leaves everything as it is.

@@ -6,12 +6,29 @@
 /// A plan for each changing command. None does any I/O. A refusal is a finding in the plan; bad input is thrown.
 namespace gpuvm {
 
+/// What `attach` and `render` can be asked to do to a definition, beyond adding devices.
+struct GuestOptions {
+    Wishes wishes = {};
+    bool hot_plug = false;
+    std::optional<std::uint32_t> spare_ports = {};
+    Rom rom = {};
+};
+
+/// The start of their edit, which `shape` completes. Throws `machine-unsupported`.
+[[nodiscard]] Edit edit_adding(const Host& host, const Definition& definition, const Selection& selection,
+                               const GuestOptions& options);
+
+/// Whether a running guest gets the change at once.
+enum class When { next_start, live };
+
 struct AttachOptions {
     bool start = false;
     /// Other domains may name the same card, and take turns with it.
     bool shared = false;
     /// With one, the cards are bound when the guest starts.
     std::optional<Guard> guard = {};
+    When when = When::next_start;
+    GuestOptions guest = {};
 };
 
 [[nodiscard]] Plan plan_attach(const World& world, const DomainState& domain, const Selection& selection,
@@ -20,7 +37,8 @@ struct AttachOptions {
 /// The functions that `detach` would take out. It goes by the definition first, since a card may have left the host.
 [[nodiscard]] std::vector<PciAddress> functions_to_detach(const Host& host, const DomainState& domain,
                                                           const Selectors& selectors);
-[[nodiscard]] Plan plan_detach(World world, const DomainState& domain, const Selectors& selectors);
+[[nodiscard]] Plan plan_detach(World world, const DomainState& domain, const Selectors& selectors,
+                               When when = When::next_start);
 
 enum class BindTime { now, next_boot };
 

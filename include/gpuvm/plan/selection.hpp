@@ -18,6 +18,8 @@ struct Selectors {
     std::vector<Selector> gpus = {};
     /// By --with.
     std::vector<Selector> companions = {};
+    /// A whole board comes without its NVSwitches.
+    bool no_switches = false;
 
     [[nodiscard]] bool empty() const { return gpus.empty() && companions.empty(); }
 };
@@ -26,15 +28,20 @@ struct Selectors {
 struct Selection {
     std::vector<Card> cards;
     std::vector<PciAddress> companions;
+    /// The NVSwitches that come along unasked.
+    std::vector<PciAddress> switches = {};
 
     [[nodiscard]] std::vector<PciAddress> gpus() const;
     [[nodiscard]] std::vector<PciAddress> functions() const;
+    [[nodiscard]] std::vector<PciAddress> together_with(std::vector<PciAddress> present) const;
     /// A guest slot for each card, and one for the companions of each host slot.
     [[nodiscard]] std::vector<Assignment> assignments(const Host& host) const;
 };
 
 /// These throw `unknown-device`, `ambiguous-device` or `wrong-device`.
 [[nodiscard]] Card select_card(const Host& host, const Selector& selector);
-[[nodiscard]] Selection select(const Host& host, const Selectors& selectors);
+/// `present` are the domain's devices so far, which count towards a whole board.
+[[nodiscard]] Selection select(const Host& host, const Selectors& selectors,
+                               const std::vector<PciAddress>& present = {});
 
 } // namespace gpuvm

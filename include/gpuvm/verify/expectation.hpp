@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gpuvm/base/duration.hpp"
 #include "gpuvm/domain/definition.hpp"
 #include "gpuvm/host/host.hpp"
 #include "gpuvm/verify/verdict.hpp"
@@ -21,5 +22,8 @@ using Expectation = std::vector<GivenGpu>;
 
 /// The `guest-pci` check for each: it is in the guest, with its IDs, its other functions and its BARs.
 [[nodiscard]] std::vector<CheckResult> check_guest_pci(const Expectation& expectation, const protocol::System& guest);
+
+/// How much longer the guest may take to boot. Before Linux 6.12 and QEMU 9.2, mapping large BARs is slow.
+[[nodiscard]] Duration time_to_map(const Expectation& expectation);
 
 } // namespace gpuvm

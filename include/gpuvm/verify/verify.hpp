@@ -8,7 +8,7 @@ namespace gpuvm {
 
 [[nodiscard]] Verdict verify_this_machine(Duration check_timeout);
 [[nodiscard]] Verdict verify_host(const VisitOptions& options, Duration check_timeout);
-[[nodiscard]] Verdict verify_domain(const Host& host, const virt::Domain& domain, const VisitOptions& options,
+[[nodiscard]] Verdict verify_domain(const Host& host, const virt::Domain& domain, VisitOptions options,
                                     Duration check_timeout);
 
 } // namespace gpuvm

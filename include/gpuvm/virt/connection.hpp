@@ -40,6 +40,10 @@ public:
     [[nodiscard]] std::vector<InterfaceAddress> addresses(AddressSource source) const;
 
     void start() const;
+    /// These two change the running guest only. `xml` is the device's.
+    void plug(const std::string& xml) const;
+    /// Success says only that the guest was asked.
+    void request_unplug(const std::string& xml) const;
 
 private:
     [[nodiscard]] std::string xml(unsigned flags) const;
@@ -47,6 +51,12 @@ private:
     std::unique_ptr<_virDomain, int (*)(_virDomain*)> handle_;
     /// Kept here, since asking libvirt for it would clear the error that a message is about.
     std::string name_;
+};
+
+/// As libvirt numbers them: 9000000 for 9.0.0.
+struct Versions {
+    unsigned long libvirt = 0;
+    unsigned long qemu = 0;
 };
 
 enum class Access { read_only, read_write };
@@ -59,6 +69,8 @@ public:
     /// As it was given.
     [[nodiscard]] const std::string& uri() const { return uri_; }
     [[nodiscard]] bool is_to_system_daemon() const;
+    /// Empty if the driver is not QEMU's, or cannot say.
+    [[nodiscard]] std::optional<Versions> versions() const;
 
     /// By name, UUID or ID. Throws `unknown-domain`.
     [[nodiscard]] Domain find(const std::string& name) const;

@@ -1,5 +1,6 @@
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/cli/arguments.hpp"
+#include "gpuvm/host/rom.hpp"
 #include "gpuvm/plan/guard.hpp"
 
 namespace gpuvm::cli {
@@ -8,18 +9,22 @@ namespace {
 class Attach : public ChangingCommand {
 public:
     Syntax syntax() override {
-        return {"attach",
-                "Check GPUs, bind them to VFIO, and add them to a domain",
-                {domain_option(domain_),
-                 devices_.gpus_option(),
-                 devices_.with_option(),
-                 {"--start", &options_.start, "", "start the domain, and undo everything if it does not start"},
-                 {"--shared", &options_.shared, "", "allow a card that another domain names, if they take turns"},
-                 {"--bind", &bind_, "WHEN",
-                  "now (the default), or on-start: the host keeps the cards while the guest is off"},
-                 change_.wait_option(),
-                 change_.force_option(),
-                 change_.dry_run_option()}};
+        Syntax syntax{"attach",
+                      "Check GPUs, bind them to VFIO, and add them to a domain",
+                      {domain_option(domain_),
+                       devices_.gpus_option(false),
+                       devices_.with_option(),
+                       devices_.no_switches_option(),
+                       {"--live", &live_, "", "also plug the cards into the running guest"},
+                       {"--start", &options_.start, "", "start the domain, and undo everything if it does not start"},
+                       {"--shared", &options_.shared, "", "allow a card that another domain names, if they take turns"},
+                       {"--bind", &bind_, "WHEN",
+                        "now (the default), or on-start: the host keeps the cards while the guest is off"},
+                       change_.wait_option(),
+                       change_.force_option(),
+                       change_.dry_run_option()}};
+        guest_.declare(syntax);
+        return syntax;
     }
 
     [[nodiscard]] Result run(const Context& context) const override {
@@ -31,14 +36,25 @@ public:
             throw Error(codes::usage, "--bind: '" + *bind_ + "' is neither now nor on-start", "",
                         suggest(*bind_, {"now", "on-start"}, "see 'gpuvm attach --help'"));
         }
-        return attach(change, domain_.value_or(""), devices_.selectors(), options);
+        const Selectors selectors = devices_.selectors();
+        options.guest = guest_.options(selectors);
+        options.when = live_ ? When::live : When::next_start;
+        if (live_ && options.guard) {
+            throw Error(codes::usage, "--live and --bind on-start contradict each other", "", "leave one out");
+        }
+        if (options.guest.rom.file && !context.sources.host_file) {
+            require_option_rom(*options.guest.rom.file);
+        }
+        return attach(change, domain_.value_or(""), selectors, options);
     }
 
 private:
     std::optional<std::string> domain_;
     std::optional<std::string> bind_;
     DeviceArguments devices_;
+    GuestArguments guest_;
     ChangeArguments change_;
+    bool live_ = false;
     AttachOptions options_;
 };
 

@@ -10,6 +10,7 @@ public:
                 "Put GPUs on VFIO, and keep them there through detaches and reboots",
                 {devices_.gpus_option(),
                  devices_.with_option(),
+                 devices_.no_switches_option(),
                  {"--next-boot", &next_boot_, "", "touch no driver now: the cards go to VFIO when the host next boots"},
                  change_.wait_option(),
                  change_.force_option(),

@@ -14,6 +14,7 @@ public:
                 {domain_option(request_.domain, false),
                  gpus,
                  devices_.with_option(),
+                 devices_.no_switches_option(),
                  {"--all-vendors", &request_.all_vendors, "", "with nothing named, check not only NVIDIA's cards"},
                  {"--shared", &request_.shared, "", "as for attach"},
                  change_.force_option()}};

@@ -7,15 +7,7 @@ class DumpHost : public Command {
 public:
     Syntax syntax() override { return {"dump-host", "Print the host's facts as JSON, for --host-file", {}}; }
 
-    [[nodiscard]] Result run(const Context& context) const override {
-        virt::require_local(context.sources.uri);
-        Host host = observe_host(context.sources);
-        UsageReader reader;
-        observe_usage(context.sources, host, host.endpoints(), reader);
-        observe_condition(context.sources, host, host.endpoints());
-        observe_platform(context.sources, host);
-        return host;
-    }
+    [[nodiscard]] Result run(const Context& context) const override { return observe_everything(context.sources); }
 };
 
 } // namespace

@@ -8,27 +8,35 @@ namespace {
 class Render : public Command {
 public:
     Syntax syntax() override {
-        return {"render",
-                "Print a domain's XML with GPUs added; needs neither libvirt nor root",
-                {{"file", &file_, "", "the domain's XML, or - for standard input", true},
-                 devices_.gpus_option(),
-                 devices_.with_option()}};
+        Syntax syntax{"render",
+                      "Print a domain's XML with GPUs added; needs neither libvirt nor root",
+                      {{"file", &file_, "", "the domain's XML, or - for standard input", true},
+                       devices_.gpus_option(false),
+                       devices_.with_option(),
+                       devices_.no_switches_option(),
+                       change_.force_option()}};
+        guest_.declare(syntax);
+        return syntax;
     }
 
     [[nodiscard]] Result run(const Context& context) const override {
         const Selectors selectors = devices_.selectors();
+        const RenderRequest request{selectors, guest_.options(selectors), change_.options(context).forced,
+                                    context.names_connection};
         if (!context.sources.host_file) {
             virt::require_local(context.sources.uri);
         }
         const Path path = file_.value_or("");
-        Definition definition(read_user_file(path, limits::xml_bytes, codes::bad_xml), user_file_name(path));
-        const Host host = observe_host(context.sources);
-        return render(host, std::move(definition), select(host, selectors));
+        return render(context.sources,
+                      Definition(read_user_file(path, limits::xml_bytes, codes::bad_xml), user_file_name(path)),
+                      request);
     }
 
 private:
     std::optional<std::string> file_;
     DeviceArguments devices_;
+    GuestArguments guest_;
+    ChangeArguments change_;
 };
 
 } // namespace

@@ -8,7 +8,8 @@ public:
     Syntax syntax() override {
         return {"unbind",
                 "Give GPUs on VFIO back to the host's drivers",
-                {devices_.gpus_option(), devices_.with_option(), change_.wait_option(), change_.dry_run_option()}};
+                {devices_.gpus_option(), devices_.with_option(), devices_.no_switches_option(), change_.wait_option(),
+                 change_.dry_run_option()}};
     }
 
     [[nodiscard]] Result run(const Context& context) const override {

@@ -21,7 +21,8 @@ public:
                  {"-F,--ssh-config", &ssh_.config_file, "FILE", "an ssh_config file"},
                  {"-o,--ssh-option", &ssh_.options, "KEY=VALUE", "any other option of ssh"},
                  {"--reset-host-key", &reset_host_key_, "", "forget the domain's host key, and learn it anew"},
-                 {"--boot-timeout", &boot_timeout_, "DURATION", "how long to wait for sshd (5m)"},
+                 {"--boot-timeout", &boot_timeout_, "DURATION",
+                  "how long to wait for sshd (5m, and 30s for each 128 GiB of BARs)"},
                  {"--check-timeout", &check_timeout_, "DURATION", "how long one check may take (2m)"}}};
     }
 
@@ -71,9 +72,12 @@ private:
             }
             login.identity = std::filesystem::absolute(*login.identity); // It is remembered.
         }
-        return {ssh, context.config.login,
+        return {ssh,
+                context.config.login,
                 duration_argument(boot_timeout_, "--boot-timeout").value_or(context.config.boot_timeout),
-                context.config.state_dir, reset_host_key_};
+                context.config.state_dir,
+                reset_host_key_,
+                !boot_timeout_};
     }
 
     std::optional<std::string> domain_;

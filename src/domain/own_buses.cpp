@@ -1,0 +1,230 @@
+#include "gpuvm/domain/own_buses.hpp"
+
+#include "gpuvm/base/error.hpp"
+
+#include <algorithm>
+
+namespace gpuvm {
+namespace {
+
+constexpr std::uint32_t bus_count = 256;
+// For an expander and all below it. The guest's other buses count up from 0.
+constexpr std::uint32_t buses_per_expander = 24;
+
+Error no_bus_number() {
+    return {codes::no_free_slot, "the guest has no free PCI bus number", "", "remove unused PCI controllers"};
+}
+
+/// libvirt makes up any controller that an address refers to, so addresses count too.
+std::uint32_t highest_index(const Definition& definition) {
+    const Buses buses = read_buses(definition);
+    std::uint32_t highest = buses.empty() ? 0 : buses.rbegin()->first;
+    for (const PciAddress address : taken_addresses(definition)) {
+        highest = std::max<std::uint32_t>(highest, address.bus);
+    }
+    return highest;
+}
+
+/// QEMU wants a different chassis on each port. libvirt uses the index where none is given.
+std::uint32_t free_chassis(const Definition& definition, std::uint32_t preferred) {
+    std::set<std::uint32_t> used;
+    for (const auto& [index, bus] : read_buses(definition)) {
+        used.insert(definition.number(bus.element.child("target"), "chassis").value_or(index));
+    }
+    // Down from the top, away from the indexes of controllers that are added later.
+    std::uint32_t chassis = preferred;
+    for (std::uint32_t next = bus_count - 1; used.contains(chassis) && next > 0; --next) {
+        chassis = next;
+    }
+    return chassis;
+}
+
+/// libvirt's own choice would leave room for one port.
+std::uint32_t free_bus_range(const Definition& definition) {
+    const Buses buses = read_buses(definition);
+    std::uint32_t lowest = bus_count;
+    for (const auto& [index, bus] : buses) {
+        if (bus.kind == BusKind::expander) {
+            lowest = std::min(lowest, definition.number(bus.element.child("target"), "busNr").value_or(lowest));
+        }
+    }
+    if (lowest <= buses_per_expander + buses.size()) {
+        throw no_bus_number();
+    }
+    return lowest - buses_per_expander;
+}
+
+/// The last controller, or in a template without any, what precedes its hostdevs.
+XmlElement last_before_hostdevs(const Definition& definition) {
+    const auto controllers = definition.devices().children("controller");
+    const auto devices = definition.devices().children();
+    const auto hostdev =
+        std::find_if(devices.begin(), devices.end(), [](XmlElement one) { return one.name() == "hostdev"; });
+    return !controllers.empty() ? controllers.back() : (hostdev != devices.begin() ? hostdev[-1] : XmlElement());
+}
+
+} // namespace
+
+OwnBuses::OwnBuses(Definition& definition, std::map<std::uint32_t, OwnedPort>& record)
+    : definition_(definition), record_(record) {
+    const Buses buses = record_.empty() ? Buses() : read_buses(definition_);
+    std::erase_if(record_, [&](const auto& entry) {
+        const auto bus = buses.find(entry.first);
+        return bus == buses.end() || bus->second.kind != entry.second.kind || bus->second.place != entry.second.place;
+    });
+}
+
+bool OwnBuses::is_own(std::uint32_t index, BusKind kind) const {
+    const auto found = record_.find(index);
+    return found != record_.end() && found->second.kind == kind;
+}
+
+PciAddress OwnBuses::free_slot(std::uint32_t bus) const {
+    const std::set<PciAddress> taken = taken_addresses(definition_);
+    auto slot = bus == 0 ? free_root_slot(definition_) : PciAddress::make(0, bus, 0, 0);
+    while (slot && taken.contains(*slot)) {
+        slot = PciAddress::make(0, bus, slot->slot + 1U, 0);
+    }
+    if (!slot) {
+        throw Error(codes::no_free_slot,
+                    bus == 0 ? "the guest's root bus has no free slot" : "a guest bus has no free slot",
+                    "each card needs a slot of its own",
+                    "remove devices from that bus, or group its root ports as functions of fewer slots");
+    }
+    return *slot;
+}
+
+/// A slot of its own: libvirt would mark the user's port as multifunction if the two shared one. Once the root bus is
+/// full, gpuvm's ports share among themselves.
+PciAddress OwnBuses::room_for(BusKind kind, std::uint32_t parent) const {
+    if (parent == 0 && kind == BusKind::root_port && !free_root_slot(definition_)) {
+        const std::set<PciAddress> taken = taken_addresses(definition_);
+        for (const auto& [index, port] : record_) {
+            for (std::uint8_t function = 1; function < 8 && port.is_plain(); ++function) {
+                if (!taken.contains(port.place.with_function(function))) {
+                    return port.place.with_function(function);
+                }
+            }
+        }
+    }
+    return free_slot(parent);
+}
+
+void OwnBuses::build(std::uint32_t index, BusKind kind, PciAddress address) {
+    const std::string target =
+        std::to_string(kind == BusKind::expander ? free_bus_range(definition_) : free_chassis(definition_, index));
+    XmlElement controller = definition_.devices().add(
+        "controller",
+        {{"type", "pci"}, {"index", std::to_string(index)}, {"model", model_of(kind, chipset_of(definition_))}},
+        last_before_hostdevs(definition_));
+    if (kind != BusKind::switch_upstream) {
+        controller.add("target", {{kind == BusKind::expander ? "busNr" : "chassis", target}});
+    }
+    place(controller, address);
+    record_[index] = {address, kind};
+}
+
+std::uint32_t OwnBuses::add(BusKind kind, std::uint32_t parent) {
+    const PciAddress address = room_for(kind, parent);
+    const std::uint32_t highest = highest_index(definition_);
+    if (highest >= bus_count - 1) {
+        throw no_bus_number();
+    }
+    build(highest + 1, kind, address);
+
+    const Buses buses = read_buses(definition_);
+    const std::vector<std::uint32_t> above = buses_above(buses, address);
+    const auto below = std::count_if(buses.begin(), buses.end(), [&](const auto& entry) {
+        const auto path = buses_above(buses, entry.second.place.value_or(PciAddress{}));
+        return !path.empty() && !above.empty() && path.back() == above.back();
+    });
+    if (!above.empty() && is_own(above.back(), BusKind::expander) && below >= buses_per_expander) {
+        throw no_bus_number();
+    }
+    return highest + 1;
+}
+
+std::uint32_t OwnBuses::port_on(std::uint32_t bus) {
+    const std::set<PciAddress> taken = taken_addresses(definition_);
+    for (const auto& [index, port] : record_) {
+        if (port.kind == BusKind::root_port && port.place.bus == bus && !port.reserved && is_idle(taken, index)) {
+            return index;
+        }
+    }
+    return add(BusKind::root_port, bus);
+}
+
+std::uint32_t OwnBuses::expander_for(std::uint32_t node) {
+    for (const auto& [index, bus] : read_buses(definition_)) {
+        // One with libvirt's own bus number has no room for another port.
+        if (bus.node() == node && definition_.number(bus.element.child("target"), "busNr").value_or(bus_count) < 250) {
+            return index;
+        }
+    }
+    const std::uint32_t index = add(BusKind::expander, 0);
+    read_buses(definition_).at(index).element.child("target").add("node").set_text(std::to_string(node));
+    return index;
+}
+
+void OwnBuses::reserve(std::uint32_t count) {
+    const std::set<PciAddress> taken = taken_addresses(definition_);
+    std::uint32_t spare = 0;
+    for (auto& [index, port] : record_) {
+        if (port.reserved && (count == 0 || is_idle(taken, index))) {
+            port.reserved = ++spare <= count;
+        }
+    }
+    for (; spare < count; ++spare) {
+        record_.at(port_on(0)).reserved = true;
+    }
+}
+
+void OwnBuses::remove(std::uint32_t index) {
+    read_buses(definition_).at(index).element.remove();
+    record_.erase(index);
+}
+
+/// Only from the top, since libvirt fills a gap in the indexes with a new port.
+void OwnBuses::remove_idle() {
+    while (!record_.empty()) {
+        const std::uint32_t index = record_.rbegin()->first;
+        const OwnedPort port = record_.rbegin()->second;
+        const std::set<PciAddress> taken = taken_addresses(definition_);
+        const bool leads_slot =
+            port.place.function == 0 && std::any_of(taken.begin(), taken.end(), [&](PciAddress one) {
+                return one != port.place && one.same_slot(port.place);
+            });
+        if (port.reserved || index != highest_index(definition_) || !is_idle(taken, index) || leads_slot) {
+            return;
+        }
+        remove(index);
+    }
+}
+
+/// What cannot be removed becomes the root port that libvirt would put there, and stays in the record.
+void OwnBuses::flatten() {
+    remove_idle();
+    const auto record = record_;
+    for (auto entry = record.rbegin(); entry != record.rend(); ++entry) {
+        const auto& [index, port] = *entry;
+        if (port.is_plain()) {
+            continue;
+        }
+        const Buses buses = read_buses(definition_);
+        const bool carries_bus = std::any_of(buses.begin(), buses.end(), [&, own = index](const auto& other) {
+            return other.second.place && other.second.place->bus == own;
+        });
+        if (carries_bus) { // Somebody else's, so this one stays as it is. Only its guest node may go.
+            if (XmlElement node = buses.at(index).element.child("target").child("node")) {
+                node.remove();
+            }
+            continue;
+        }
+        remove(index);
+        if (chipset_of(definition_) != Chipset::i440fx) {
+            build(index, BusKind::root_port, room_for(BusKind::root_port, 0));
+        }
+    }
+}
+
+} // namespace gpuvm

@@ -1,0 +1,89 @@
+#include "gpuvm/domain/pinning.hpp"
+
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/domain/memory.hpp"
+
+#include <algorithm>
+
+namespace gpuvm {
+namespace {
+
+void add_to(NumberSet& set, const NumberSet& more) {
+    set.insert(more.begin(), more.end());
+}
+
+std::map<std::uint32_t, Cell> read_cells(const Definition& definition) {
+    std::map<std::uint32_t, Cell> cells;
+    std::uint32_t position = 0;
+    for (const XmlElement cell : definition.root().child("cpu").child("numa").children("cell")) {
+        cells[definition.number(cell, "id", 10).value_or(position++)] = {
+            definition.number_set(cell, "cpus"), read_bytes(definition, cell, cell.attribute("memory").value_or(""))};
+    }
+    for (const XmlElement node : definition.root().child("numatune").children("memnode")) {
+        if (const auto cell = cells.find(definition.number(node, "cellid", 10).value_or(0)); cell != cells.end()) {
+            cell->second.host_nodes = definition.number_set(node, "nodeset");
+        }
+    }
+    return cells;
+}
+
+} // namespace
+
+bool Pinning::binds_memory() const {
+    return is_automatic || !memory_nodes.empty() ||
+           std::any_of(cells.begin(), cells.end(), [](const auto& cell) { return !cell.second.host_nodes.empty(); });
+}
+
+NumberSet Pinning::cpus_of(const NumberSet& some) const {
+    NumberSet cpus;
+    bool uses_default = false;
+    for (const std::uint32_t vcpu : some) {
+        const auto pin = vcpu_pins.find(vcpu);
+        uses_default = uses_default || pin == vcpu_pins.end();
+        add_to(cpus, pin != vcpu_pins.end() ? pin->second : NumberSet());
+    }
+    add_to(cpus, uses_default ? default_cpus : NumberSet());
+    return cpus;
+}
+
+NumberSet Pinning::all_vcpus() const {
+    NumberSet all;
+    for (std::uint32_t vcpu = 0; vcpu < vcpus; ++vcpu) {
+        all.insert(all.end(), vcpu);
+    }
+    return all;
+}
+
+NumberSet Pinning::pinned_cpus() const {
+    NumberSet cpus = cpus_of(all_vcpus());
+    add_to(cpus, emulator_cpus);
+    return cpus;
+}
+
+Pinning read_pinning(const Definition& definition) {
+    constexpr std::uint32_t most_vcpus = 4096; // QEMU's limit
+    const XmlElement root = definition.root();
+    const XmlElement count = root.child("vcpu");
+    const auto vcpus = count ? parse_number<std::uint32_t>(count.text()) : 1;
+    if (!vcpus || *vcpus == 0 || *vcpus > most_vcpus) {
+        definition.reject(count, "that is not a number of vCPUs");
+    }
+    const XmlElement memory = root.child("numatune").child("memory");
+    Pinning pinning{.vcpus = *vcpus,
+                    .threads =
+                        std::max(1U, definition.number(root.child("cpu").child("topology"), "threads", 10).value_or(1)),
+                    .cells = read_cells(definition),
+                    .default_cpus = definition.number_set(count, "cpuset"),
+                    .memory_nodes = definition.number_set(memory, "nodeset"),
+                    .is_automatic = count.attribute("placement") == "auto" || memory.attribute("placement") == "auto"};
+    for (const XmlElement pin : root.child("cputune").children()) {
+        if (pin.name() == "vcpupin") {
+            pinning.vcpu_pins[definition.number(pin, "vcpu", 10).value_or(0)] = definition.number_set(pin, "cpuset");
+        } else if (pin.name() == "emulatorpin" || pin.name() == "iothreadpin") {
+            add_to(pinning.emulator_cpus, definition.number_set(pin, "cpuset"));
+        }
+    }
+    return pinning;
+}
+
+} // namespace gpuvm

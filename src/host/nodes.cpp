@@ -1,0 +1,47 @@
+#include "gpuvm/host/nodes.hpp"
+
+#include "gpuvm/base/sysfs.hpp"
+#include "gpuvm/base/text.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace gpuvm {
+namespace {
+
+NumberSet read_set(const Path& path) {
+    return parse_number_set(sysfs::text(path).value_or("")).value_or(NumberSet());
+}
+
+/// From "Node 0 MemTotal:  131072 kB".
+std::uint64_t read_size(const Path& node) {
+    const std::string table = read_file(node / "meminfo").value_or("");
+    const auto fields = words(table);
+    const auto key = std::find(fields.begin(), fields.end(), "MemTotal:");
+    return fields.end() - key > 1 ? parse_number<std::uint64_t>(key[1]).value_or(0) << 10U : 0;
+}
+
+} // namespace
+
+NumaNodes read_numa_nodes(const Path& root) {
+    const Path system = root / "sys/devices/system";
+    NumaNodes nodes;
+    for (const std::string& name : list_folder(system / "node")) {
+        const auto id = name.starts_with("node") ? parse_number<std::uint32_t>(name.substr(4)) : std::nullopt;
+        if (!id) {
+            continue;
+        }
+        NumaNode& node = nodes[*id];
+        node.memory = read_size(system / "node" / name);
+        for (NumberSet left = read_set(system / "node" / name / "cpulist"); !left.empty();) {
+            NumberSet core = read_set(system / fmt::format("cpu/cpu{}/topology/thread_siblings_list", *left.begin()));
+            core.insert(*left.begin());
+            std::erase_if(core, [&](std::uint32_t cpu) { return left.erase(cpu) == 0; });
+            node.cores.push_back(core);
+        }
+    }
+    return nodes;
+}
+
+} // namespace gpuvm

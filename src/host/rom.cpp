@@ -1,0 +1,36 @@
+#include "gpuvm/host/rom.hpp"
+
+#include "gpuvm/base/error.hpp"
+#include "gpuvm/base/text.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include <cstring>
+
+namespace gpuvm {
+
+void require_option_rom(const Path& path) {
+    constexpr std::size_t largest = std::size_t{16} << 20U;
+    constexpr std::size_t block = 512;
+    const Fd file = Fd::open(path, O_RDONLY | O_NONBLOCK);
+    const auto bytes = file ? read_all(file.get(), largest) : std::nullopt;
+    if (!bytes) {
+        throw Error(codes::unreadable_file, "could not read " + path.string(), std::strerror(errno), "check the path");
+    }
+    std::size_t start = 0;
+    while (start < bytes->size() && bytes->compare(start, 2, "\x55\xaa") != 0) {
+        start += block;
+    }
+    if (start >= bytes->size() || bytes->size() > largest) {
+        throw Error(codes::bad_rom, path.string() + " is not an option ROM",
+                    "such a file starts with the bytes 55 AA, and has at most 16 MiB",
+                    "read the card's own from /sys/bus/pci/devices/ADDRESS/rom");
+    }
+    if (start > 0) { // as in the dumps of NVFlash and GPU-Z
+        throw Error(codes::bad_rom, path.string() + " has a header before its option ROM", "firmware would ignore it",
+                    fmt::format("cut that off: tail -c +{} {} >new.rom", start + 1, shell_quote(path.string())));
+    }
+}
+
+} // namespace gpuvm

@@ -1,0 +1,159 @@
+#include "gpuvm/plan/shaping.hpp"
+
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/domain/pinning.hpp"
+#include "gpuvm/host/topology.hpp"
+#include "gpuvm/plan/address_space.hpp"
+#include "gpuvm/plan/boards.hpp"
+#include "gpuvm/plan/cliques.hpp"
+#include "gpuvm/plan/hot_plug.hpp"
+#include "gpuvm/plan/numa.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace gpuvm {
+namespace {
+
+Definition edited(Definition definition, const Edit& edit) {
+    apply_edit(definition, edit);
+    return definition;
+}
+
+/// A NIC that shares a PCIe switch with a GPU does so in the guest too, since NCCL uses GPUDirect RDMA only then.
+/// Devices that were placed by hand or for hot-plug stay out of it.
+void add_hubs(const Host& host, const Definition& draft, const Ownership& ownership, Sites& sites, Advice& advice) {
+    std::vector<const PciDevice*> gpus;
+    std::vector<const PciDevice*> cards;
+    for (const auto& [address, owned] : ownership.devices) {
+        const auto hostdev = draft.hostdev(address);
+        const auto place = hostdev ? draft.guest_address(hostdev->element) : std::nullopt;
+        const PciDevice* device = host.find(address);
+        if (device != nullptr && !owned.hot_plug && place && place->function == 0 &&
+            ownership.ports.contains(place->bus)) {
+            if (device->pci_class.is_display()) {
+                gpus.push_back(device);
+            } else if (device->pci_class.is_network()) {
+                cards.push_back(device);
+            }
+        }
+    }
+    for (const PciDevice* nic : cards) {
+        // Among GPUs that are equally near, one that has no NIC yet.
+        const auto rank = [&](const PciDevice* gpu) {
+            return std::pair(distance_between(*gpu, *nic), sites[gpu->address].hub.has_value());
+        };
+        const auto gpu =
+            std::min_element(gpus.begin(), gpus.end(), [&](auto* a, auto* b) { return rank(a) < rank(b); });
+        if (gpu != gpus.end() && rank(*gpu).first <= Distance::switches) {
+            Site& site = sites[(*gpu)->address];
+            site.hub = (*gpu)->address;
+            sites[nic->address] = site;
+            advice.reasons.push_back(fmt::format("{} shares a PCIe switch with {} on the host, and so in the guest",
+                                                 nic->address.str(), (*gpu)->address.str()));
+        }
+    }
+}
+
+Sites find_sites(const Host& host, const Definition& draft, const Ownership& ownership, const NumaPlan& numa,
+                 Advice& advice) {
+    Sites sites;
+    for (const auto& [address, owned] : ownership.devices) {
+        const PciDevice* device = host.find(address);
+        const auto node = device != nullptr ? node_of(host, *device) : std::nullopt;
+        if (node && numa.guest_nodes.contains(*node) && owned.role != Role::fabric) {
+            sites[address].node = numa.guest_nodes.at(*node);
+        }
+    }
+    add_hubs(host, draft, ownership, sites, advice);
+    std::erase_if(sites, [](const auto& entry) { return entry.second == Site{}; });
+    return sites;
+}
+
+/// The CPUs that gpuvm has pinned this domain to.
+NumberSet held_cpus(const Definition& stored) {
+    return read_ownership(stored).wishes.numa ? read_pinning(stored).pinned_cpus() : NumberSet();
+}
+
+Findings check_whole(const Host& host, const Definition& definition) {
+    Findings findings = check_pinning(host, definition);
+    append(findings, check_boards(host, definition.host_addresses()));
+    append(findings, check_kvm_visible(definition));
+    return findings;
+}
+
+/// Adds to `advice`, whose settings so far are applied to `draft` on the way, since ports need room too.
+void add_address_space(const World& world, Definition& draft, Advice& advice) {
+    AppliedTuning applied;
+    retune(draft, applied, advice.tuning);
+    advice.add(fit_address_space(world.host, draft, world.hypervisor).advice);
+}
+
+} // namespace
+
+Definition shape(const World& world, const Definition& stored, Plan& plan) {
+    // The draft has the new devices and none of gpuvm's settings, so that all of those are worked out afresh.
+    Edit& edit = plan.edit;
+    edit.sites.emplace();
+    edit.tuning.emplace();
+    Definition draft = edited(stored, edit);
+    const Ownership ownership = read_ownership(draft);
+    if (ownership.is_idle()) {
+        return draft;
+    }
+    plan.depends_on_pins = ownership.wishes.numa;
+    const NumaPlan numa = ownership.wishes.numa ? plan_numa(world, draft, held_cpus(stored)) : NumaPlan{};
+    Advice advice = numa.advice;
+    edit.sites = find_sites(world.host, draft, ownership, numa, advice);
+    if (!edit.sites->empty()) {
+        draft = edited(stored, edit);
+    }
+    if (ownership.wishes.p2p) {
+        advice.add(plan_cliques(world, draft));
+    }
+    if (ownership.wishes.hide_kvm && element_at(draft, "features/kvm/hidden").attribute("state") != "on") {
+        advice.tuning.settings.push_back({"features/kvm/hidden", {{"state", "on"}}});
+    }
+    advice.add(size_hot_plug_ports(world, draft));
+    add_address_space(world, draft, advice);
+
+    edit.tuning = advice.tuning;
+    plan.reasons = advice.reasons;
+    plan.depends_on_versions = plan.depends_on_versions || advice.depends_on_versions;
+    append(plan.findings, advice.findings);
+    if (advice.depends_on_versions && world.hypervisor.is_assumed) {
+        plan.findings.push_back(as_warning(
+            {codes::unchecked, "could not check the versions of libvirt and QEMU",
+             fmt::format("the plan is for {} and {}", world.hypervisor.libvirt.str(), world.hypervisor.qemu.str()),
+             "pass --connect with the QEMU connection that will run the domain"}));
+    }
+    const bool is_plain = advice.tuning == Tuning{} && read_ownership(stored).tuning == AppliedTuning{};
+    Definition result = is_plain ? std::move(draft) : edited(stored, edit);
+    append(plan.findings, check_whole(world.host, result));
+    return result;
+}
+
+Findings check_shape(const World& world, const DomainState& domain) {
+    const Definition definition(domain.stored_xml);
+    const std::vector<PciAddress> present = definition.host_addresses();
+    const auto gpu = std::find_if(present.begin(), present.end(),
+                                  [&](PciAddress address) { return world.host.card_with(address).has_value(); });
+    if (gpu == present.end()) {
+        return {};
+    }
+    const AddressSpace space = fit_address_space(world.host, definition, world.hypervisor);
+    const Advice& advice = space.advice;
+    Findings findings = advice.findings;
+    if (advice.tuning != Tuning{}) {
+        findings.push_back(
+            {space.is_too_wide ? codes::address_width : codes::mmio_window,
+             fmt::format("the firmware of domain '{}' may leave a BAR without a usable address", domain.name),
+             "attach would see to that: " + join(advice.reasons, "; "),
+             fmt::format("run: gpuvm attach {} {}", shell_quote(domain.name), gpu->str())});
+    }
+    append(findings, check_whole(world.host, definition));
+    return findings;
+}
+
+} // namespace gpuvm

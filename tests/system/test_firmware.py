@@ -1,0 +1,181 @@
+"""Real OVMF and SeaBIOS, started by libvirt from what gpuvm wrote. QEMU's pci-testdev stands in for each card.
+
+Its BAR has any size and costs no memory. A second one in the slot is the small BAR that real cards have beside it.
+"""
+
+import itertools
+import json
+import socket
+import time
+import xml.etree.ElementTree as ElementTree
+from contextlib import contextmanager
+
+import pytest
+
+from support.sandbox import faults
+
+GIB = 1 << 30
+QEMU = "http://libvirt.org/schemas/domain/qemu/1.0"
+FIRMWARE = {
+    "OVMF": "<loader readonly='yes' type='pflash'>/usr/share/OVMF/OVMF_CODE_4M.fd</loader>"
+            "<nvram template='/usr/share/OVMF/OVMF_VARS_4M.fd'/>",
+    "SeaBIOS": "",
+}
+MODELS = {"Intel": "Nehalem", "AMD": "Opteron_G3", "default": None}
+PAGES = "<feature policy='require' name='pdpe1gb'/>"
+
+
+def domain(firmware, vendor, machine="q35", cpu="", window=None, vcpus=1):
+    model = MODELS[vendor]
+    return f"""<domain type='qemu' xmlns:qemu='{QEMU}'>
+      <name>vm</name><memory unit='MiB'>512</memory><vcpu>{vcpus}</vcpu>
+      <os><type arch='x86_64' machine='{machine}'>hvm</type>{FIRMWARE[firmware]}</os>
+      <features><acpi/></features>
+      {f"<cpu mode='custom' check='none'><model>{model}</model>{cpu}</cpu>" if model else ""}
+      <devices>
+        <controller type='usb' model='none'/><memballoon model='none'/>
+        <serial type='file'><source path='/run/serial'/></serial>
+      </devices>
+      {f"<qemu:commandline><qemu:arg value='-fw_cfg'/><qemu:arg value='opt/ovmf/X-PciMmio64Mb,string={window}'/>"
+       "</qemu:commandline>" if window else ""}
+    </domain>"""
+
+
+def add_cards(box, count, size, nodes=1):
+    box.set_cpu(bits=46)
+    for node in range(nodes):
+        box.add_node(node, f"{node}")
+    for number in range(count):
+        box.add_device(f"0000:e{number}:00.0", "10de:2330", driver="vfio-pci", group=number,
+                       bars=(size * GIB, 32 << 20), node=number % nodes)
+    return [f"e{number}:00" for number in range(count)]
+
+
+def with_stand_ins(xml, sizes):
+    """A copy of the definition with test devices in place of its hostdevs, and without pins on CPUs that may not exist."""
+    root = ElementTree.fromstring(xml)
+    devices = root.find("devices")
+    arguments = root.find(f"{{{QEMU}}}commandline")
+    arguments = ElementTree.SubElement(root, f"{{{QEMU}}}commandline") if arguments is None else arguments
+    root.find("name").text = f"copy{time.monotonic_ns()}"
+    root.remove(root.find("uuid"))
+    for word in ("-qmp", "unix:/run/qmp,server=on,wait=off"):
+        ElementTree.SubElement(arguments, f"{{{QEMU}}}arg", value=word)
+    for hostdev in devices.findall("hostdev"):
+        devices.remove(hostdev)
+        bus, slot = (int(hostdev.find("address").get(key), 0) for key in ("bus", "slot"))
+        for function, size in enumerate(sizes):
+            # In JSON, as libvirt's controllers are, since QEMU creates all other devices before those.
+            device = json.dumps({"driver": "pci-testdev", "bus": f"pci.{bus}", "addr": f"{slot:x}.{function}",
+                                 "multifunction": True, "membar": size})
+            for word in ("-device", device):
+                ElementTree.SubElement(arguments, f"{{{QEMU}}}arg", value=word)
+    for pins in root.findall("cputune") + root.findall("numatune"):
+        root.remove(pins)
+    return ElementTree.tostring(root, encoding="unicode")
+
+
+def big_bars(buses):
+    for device in buses:
+        yield from (region["address"] for region in device["regions"] if region["size"] >= GIB)
+        yield from big_bars(device.get("pci_bridge", {}).get("devices", []))
+
+
+@contextmanager
+def monitor(path):
+    """Yields a function that runs a QMP command. QEMU ends afterwards."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(str(path))
+        replies = (reply for reply in map(json.loads, connection.makefile()) if {"return", "error"} & set(reply))
+
+        def ask(command, **arguments):
+            connection.sendall(json.dumps({"execute": command, "arguments": arguments}).encode())
+            return next(replies)["return"]
+        ask("qmp_capabilities")
+        try:
+            yield ask
+        finally:
+            connection.sendall(b'{"execute": "quit"}')
+            list(replies)
+
+
+def boot(box, qemu, xml, sizes):
+    """Returns how many of the large BARs have an address that the CPU can reach, once the firmware has come to rest."""
+    qemu.virsh("create", "/dev/stdin", input=with_stand_ins(xml, sizes))
+    with monitor(box.folder / "run/qmp") as ask:
+        end = time.monotonic() + 180
+        while not (b"BdsDxe" in (box.folder / "run/serial").read_bytes()
+                   or "HLT=1" in ask("human-monitor-command", **{"command-line": "info registers"})):
+            assert time.monotonic() < end
+            time.sleep(0.2)
+        limit = 1 << ask("qom-get", path=ask("query-cpus-fast")[0]["qom-path"], property="phys-bits")
+        return sum(0 < address < limit for bus in ask("query-pci") for address in big_bars(bus["devices"]))
+
+
+def attach_and_boot(box, qemu, xml, count, size, *options, nodes=1, env=None):
+    qemu.define(xml)
+    outcome = box.gpuvm("attach", "vm", *add_cards(box, count, size, nodes), *options, env=env).ok()
+    assert outcome.codes == []
+    assert boot(box, qemu, qemu.dump(), (size * GIB, 32 << 20)) == count, outcome.json["reasons"]
+
+
+def cases(everything, quick):
+    assert set(quick) <= set(everything)
+    return [case if case in quick else pytest.param(*case, marks=pytest.mark.slow) for case in everything]
+
+
+@pytest.mark.parametrize("firmware, vendor, cards", cases(
+    list(itertools.product(FIRMWARE, MODELS, [(1, 128), (2, 128), (8, 128), (8, 256)])),
+    [("OVMF", "default", (8, 256)), ("OVMF", "Intel", (1, 128)), ("SeaBIOS", "Intel", (8, 128))]), ids=str)
+def test_every_bar_is_assigned(box, qemu, firmware, vendor, cards):
+    attach_and_boot(box, qemu, domain(firmware, vendor), *cards)
+
+
+@pytest.mark.parametrize("vendor, cards", cases(list(itertools.product(MODELS, [(1, 128), (2, 128), (8, 256)])),
+                                                [("AMD", (8, 256))]), ids=str)
+def test_as_planned_for_libvirt_8(box, qemu, vendor, cards):
+    attach_and_boot(box, qemu, domain("OVMF", vendor), *cards, env={**faults(""), "LIBVIRT_VERSION": "8000000"})
+    assert "X-PciMmio64Mb" in qemu.dump() and "maxphysaddr" not in qemu.dump()
+
+
+@pytest.mark.parametrize("firmware, machine, nodes", cases(
+    [(firmware, *rest) for firmware in FIRMWARE for rest in (("pc", 1), ("pc", 2), ("q35", 2))], [("OVMF", "q35", 2)]))
+def test_on_i440fx_and_behind_expanders(box, qemu, firmware, machine, nodes):
+    attach_and_boot(box, qemu, domain(firmware, "Intel", machine, vcpus=nodes), 4, 128,
+                    *(["--numa"] if nodes > 1 else []), nodes=nodes)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("firmware", FIRMWARE)
+def test_beside_reserved_ports(box, qemu, firmware):
+    attach_and_boot(box, qemu, domain(firmware, "Intel"), 2, 128, "--reserve-ports", "2")
+
+
+def width(bits):
+    return f"<maxphysaddr mode='emulate' bits='{bits}'/>"
+
+
+@pytest.mark.parametrize("firmware, vendor, cpu, window, count", cases([
+    ("OVMF", "Intel", PAGES, None, 1),
+    ("OVMF", "Intel", PAGES, 1048576, 1),
+    ("OVMF", "AMD", PAGES, None, 2),
+    ("OVMF", "Intel", width(46), None, 2),
+    ("OVMF", "Intel", width(46), None, 8),
+    ("SeaBIOS", "Intel", "", None, 8),
+], [("OVMF", "Intel", PAGES, None, 1), ("SeaBIOS", "Intel", "", None, 8)]))
+def test_controls_fail_until_gpuvm_has_seen_them(box, qemu, firmware, vendor, cpu, window, count):
+    qemu.define(domain(firmware, vendor, cpu=cpu, window=window))
+    cards = add_cards(box, count, 128)
+    # With small BARs, gpuvm only places the cards.
+    small = json.loads(box.text("dump-host").ok().out)
+    for device in small["devices"]:
+        device["bars"] = []
+    (box.folder / "small.json").write_text(json.dumps(small))
+    plain = ElementTree.fromstring(qemu.dump())
+    placed = box.text("render", "-", *cards, "--host-file", box.folder / "small.json", input=qemu.dump()).ok().out
+    plain.remove(plain.find("devices"))
+    plain.append(ElementTree.fromstring(placed).find("devices"))
+    assert boot(box, qemu, ElementTree.tostring(plain, encoding="unicode"), [128 * GIB]) < count
+
+    box.gpuvm("attach", "vm", *cards).ok()
+    assert boot(box, qemu, qemu.dump(), [128 * GIB]) == count
