@@ -80,13 +80,17 @@ void Transaction::observe(const std::optional<std::string>& domain_name, const S
     }
     observe_records(sources, world_);
     observe_models(sources, world_.host);
-    const auto present = domain_ ? Definition(domain_state_.stored_xml).host_addresses() : std::vector<PciAddress>();
+    const auto stored = domain_ ? std::optional(Definition(domain_state_.stored_xml)) : std::nullopt;
+    const auto present = stored ? stored->host_addresses() : std::vector<PciAddress>();
     if (selectors != nullptr && !present.empty()) {
         selection_ = select(world_.host, *selectors, present); // They may complete a board.
     }
     if (selectors != nullptr || domain_) {
         observe_platform(sources, world_.host);
-        observe_condition(sources, world_.host, selection_.functions());
+        // Cliques are worked out anew for the cards that are there already.
+        const bool has_cliques = stored && read_ownership(*stored).wishes.p2p;
+        observe_condition(sources, world_.host,
+                          selection_.together_with(has_cliques ? present : std::vector<PciAddress>()));
     }
     if (domain_) {
         observe_layout(sources, world_.host, selection_.together_with(present));

@@ -61,6 +61,9 @@ T parse_or_throw(const std::string& text, const char* what) {
 } // namespace
 
 Json parse_json_object(std::string_view text, Comments comments) {
+    if (text.find('\0') != std::string_view::npos) { // The parser would take that for the end.
+        throw JsonError("it has a NUL byte");
+    }
     const bool ignore_comments = comments == Comments::allowed;
     Screen screen;
     Json::sax_parse(text, &screen, Json::input_format_t::json, true, ignore_comments);

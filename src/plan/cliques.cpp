@@ -24,7 +24,9 @@ Findings check_room(const PciDevice& gpu, Version qemu) {
     }
     if (first_is_taken && qemu < has_second_place) {
         return {{codes::p2p_unsupported, fmt::format("QEMU {} is too old for a clique in {}", qemu.str(), gpu.label()),
-                 "it would put its capability at C8h, where cards from Turing on have MSI-X",
+                 offsets ? "it would put its capability at C8h, where the card has one"
+                         : "it would put its capability at C8h, where most cards from Turing on have one; only root "
+                           "can read this card's",
                  fmt::format("upgrade to QEMU {}, or leave out --p2p", has_second_place.str())}};
     }
     return {};

@@ -1,5 +1,7 @@
+#include "gpuvm/base/diff.hpp"
 #include "gpuvm/base/duration.hpp"
 #include "gpuvm/base/json.hpp"
+#include "gpuvm/base/number_set.hpp"
 #include "gpuvm/base/process.hpp"
 #include "gpuvm/guest/addresses.hpp"
 #include "gpuvm/guest/login.hpp"
@@ -63,6 +65,25 @@ TEST_CASE("JSON is read strictly") {
         CHECK_THROWS_AS(field<std::uint16_t>(parse_json_object(std::string("{\"port\":") + port + "}"), "port"),
                         JsonError);
     }
+}
+
+TEST_CASE("a NUL byte does not end a JSON text") {
+    CHECK_THROWS_AS(parse_json_object(std::string_view("{}\0x", 4)), JsonError);
+}
+
+TEST_CASE("sets of CPUs") {
+    CHECK(parse_number_set("0-3,^2, 8") == NumberSet{0, 1, 3, 8});
+    CHECK(format_number_set({0, 1, 3, 5, 6, 7}) == "0-1,3,5-7");
+    for (const char* text : {"3-1", "1-2-3", "x", "-1", "16384"}) {
+        CHECK_FALSE(parse_number_set(text));
+    }
+}
+
+TEST_CASE("a diff has hunks with two lines of context") {
+    CHECK(unified_diff("a\n", "a\n").empty());
+    CHECK(unified_diff("", "a\n") == "@@ -0,0 +1,1 @@\n+a\n");
+    CHECK(unified_diff("a\nb\nc\nd\ne\nf\ng\n", "x\nb\nc\nd\ne\nf\ng\nh\n") ==
+          "@@ -1,3 +1,3 @@\n-a\n+x\n b\n c\n@@ -6,2 +6,3 @@\n f\n g\n+h\n");
 }
 
 TEST_CASE("SSH destinations") {

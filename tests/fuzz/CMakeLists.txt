@@ -22,14 +22,18 @@ function(add_parsers name)
     add_library(${name} STATIC ${ARGN})
 endfunction()
 add_parsers(base-parsers
-    base/atomic_file.cpp base/duration.cpp base/error.cpp base/file.cpp base/pci.cpp base/stored_file.cpp
-    base/sysfs.cpp base/text.cpp base/user_file.cpp guest/login.cpp host/hooks.cpp host/host.cpp plan/selection.cpp)
+    base/atomic_file.cpp base/duration.cpp base/error.cpp base/file.cpp base/number_set.cpp base/pci.cpp
+    base/stored_file.cpp base/sysfs.cpp base/text.cpp base/user_file.cpp guest/login.cpp host/hooks.cpp host/host.cpp
+    host/topology.cpp plan/boards.cpp plan/selection.cpp)
 link_libraries(base-parsers)
 add_parsers(json-parsers base/json.cpp)
 add_parsers(user-parsers base/user_json.cpp cli/config.cpp host/dump.cpp)
 target_link_libraries(user-parsers PRIVATE json-parsers)
 add_parsers(xml-parsers
-    domain/definition.cpp domain/edit.cpp domain/guest_slots.cpp domain/memory.cpp domain/ownership.cpp domain/xml.cpp)
+    domain/buses.cpp domain/definition.cpp domain/edit.cpp domain/guest_slots.cpp domain/machine.cpp domain/memory.cpp
+    domain/own_buses.cpp domain/ownership.cpp domain/pinning.cpp domain/settings.cpp domain/xml.cpp
+    plan/address_space.cpp plan/advice.cpp plan/bar_demand.cpp plan/checks.cpp plan/cliques.cpp plan/guest_cpu.cpp
+    plan/hot_plug.cpp plan/numa.cpp plan/plan.cpp plan/shaping.cpp)
 target_link_libraries(xml-parsers PRIVATE LibXml2::LibXml2)
 add_parsers(report-parsers
     base/log.cpp protocol/report.cpp verify/diagnosis.cpp verify/expectation.cpp verify/judge.cpp verify/report.cpp
@@ -38,8 +42,8 @@ target_link_libraries(report-parsers PRIVATE json-parsers xml-parsers spdlog::sp
 add_parsers(stored-parsers apply/state.cpp guest/memory.cpp plan/plan.cpp)
 target_link_libraries(stored-parsers PRIVATE json-parsers)
 add_parsers(kernel-parsers
-    apply/boot_rules.cpp host/condition.cpp host/holders.cpp host/initramfs.cpp host/modules.cpp host/offspring.cpp
-    host/platform.cpp host/read.cpp host/usage.cpp)
+    apply/boot_rules.cpp host/condition.cpp host/holders.cpp host/initramfs.cpp host/modules.cpp host/nodes.cpp
+    host/offspring.cpp host/platform.cpp host/read.cpp host/usage.cpp)
 target_sources(kernel-parsers PRIVATE no_programs.cpp)
 target_link_libraries(kernel-parsers PRIVATE PkgConfig::pciaccess)
 

@@ -1,8 +1,10 @@
-// Domain XML: reading it, and adding and removing a card.
+// Domain XML: reading it, shaping it, and adding and removing a card.
 
 #include "fuzz.hpp"
 #include "gpuvm/domain/edit.hpp"
 #include "gpuvm/domain/memory.hpp"
+#include "gpuvm/plan/selection.hpp"
+#include "gpuvm/plan/shaping.hpp"
 
 namespace gpuvm::fuzz {
 namespace {
@@ -10,6 +12,9 @@ namespace {
 constexpr PciIdentity gpu{{.bus = 0x81}, {0x10de, 0x2204}, {0x030000}};
 constexpr PciIdentity audio{{.bus = 0x81, .function = 1}, {0x10de, 0x1aef}, {0x040300}};
 constexpr PciIdentity companion{{.bus = 0xc2}, {0x8086, 0x1533}, {0x020000}};
+
+const std::initializer_list<Code> refusals{codes::bad_xml, codes::format_newer, codes::wrong_device,
+                                           codes::machine_unsupported, codes::no_free_slot};
 
 /// Everything that gpuvm reads from a definition.
 auto facts_of(const Definition& definition) {
@@ -22,15 +27,48 @@ auto facts_of(const Definition& definition) {
 
 /// False if the edit is refused.
 bool test_edit(Definition& definition, const Edit& edit) {
-    if (!unless_refused(
-            {codes::bad_xml, codes::format_newer, codes::wrong_device, codes::machine_unsupported, codes::no_free_slot},
-            [&] { return apply_edit(definition, edit); })) {
+    if (!unless_refused(refusals, [&] { return apply_edit(definition, edit); })) {
         return false;
     }
     Definition saved(definition.str());
     require(!find_omission(saved, edit), "an edit is whole once it is saved");
     require(!apply_edit(saved, edit), "a second application changes nothing");
     return true;
+}
+
+/// Two cards with large BARs on two nodes, and a NIC beside the first.
+World two_nodes() {
+    World world;
+    world.host.platform = {.address_bits = 46, .nodes = {{0, {{{0, 2}, {1, 3}}}}, {1, {{{4}, {5}}}}}};
+    const auto add = [&](PciIdentity identity, int node, std::uint64_t bar) {
+        PciDevice& device = world.host.devices[identity.address] = {identity};
+        device.numa_node = node;
+        device.bars = {{1, bar, true, true, true}};
+        device.bridges = {{.slot = static_cast<std::uint8_t>(node)}, {.bus = 1}, {.bus = 2}};
+    };
+    add(gpu, 0, std::uint64_t{128} << 30U);
+    add(companion, 0, 1U << 20U);
+    add({{.bus = 0x91}, {0x10de, 0x1db6}, {0x030200}}, 1, std::uint64_t{32} << 30U);
+    world.hypervisor.qemu = {8, 1};
+    return world;
+}
+
+void test_shaping(const Definition& definition, std::size_t variant) {
+    static const World world = two_nodes();
+    const Selection selection{world.host.cards(), {companion.address}};
+    const auto shaped = [&](const Definition& from) {
+        Plan plan{.edit = {.add = selection.assignments(world.host),
+                           .hot_plug = variant % 3 == 0,
+                           .wishes = {variant % 2 == 0, true, true},
+                           .spare_ports = variant % 5 == 0 ? std::optional(1U) : std::nullopt}};
+        const Definition result(shape(world, from, plan).str());
+        require(!find_omission(result, plan.edit), "a shaped definition has all its settings");
+        return result;
+    };
+    const auto once = unless_refused(refusals, [&] { return shaped(definition); });
+    if (once && read_ownership(definition) == Ownership{}) {
+        require(shaped(*once).str() == once->str(), "a shaped definition is a fixed point");
+    }
 }
 
 } // namespace
@@ -43,6 +81,7 @@ void test_input(std::string_view input) {
     const Definition saved(definition->str());
     require(Definition(saved.str()).str() == saved.str(), "a saved definition is a fixed point");
     require(facts_of(saved) == facts_of(*definition), "saving keeps what a definition says");
+    test_shaping(saved, input.size());
     const auto guard = input.size() % 2 == 0 ? std::optional(Guard{{"boot-display"}}) : std::nullopt;
     if (test_edit(*definition, {.add = {{{gpu, audio}}, {{companion}, Role::companion}}, .guard = guard})) {
         test_edit(*definition, {.remove = {gpu.address, audio.address, companion.address}});

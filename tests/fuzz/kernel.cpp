@@ -59,6 +59,10 @@ Files plain_files() {
             {"sys/kernel/mm/hugepages/hugepages-2048kB/resv_hugepages", "2"},
             {"etc/modprobe.d/vfio.conf", "options vfio_iommu_type1 allow_unsafe_interrupts=1"},
             {"lib/modules/" + kernel_release() + "/modules.alias", "alias vfio_pci:v000010DEd* nvgrace_gpu_vfio_pci"},
+            {"gpu/iommu/intel-iommu/cap", "d2008c40660462"},
+            {"sys/devices/system/node/node0/cpulist", "0-1"},
+            {"sys/devices/system/node/node0/meminfo", "Node 0 MemTotal: 4 kB"},
+            {"sys/devices/system/cpu/cpu0/topology/thread_siblings_list", "0-1"},
             {"proc/cpuinfo", "vendor_id\t: GenuineIntel"},
             {"proc/meminfo", "MemAvailable: 1024 kB\nHugepagesize: 2048 kB"},
             {"proc/cmdline", "quiet intel_iommu=on"},
@@ -139,7 +143,8 @@ private:
 void test_dump(const Host& host) {
     const Host dumped = parse_host_dump(dump_json(dump_host(host)), "the dump");
     require(dumped.cards() == host.cards(), "a dump has the host's cards");
-    require(dumped.platform.memory == host.platform.memory, "a dump has the host's memory");
+    require(dumped.platform.memory == host.platform.memory && dumped.platform.nodes == host.platform.nodes,
+            "a dump has the host's memory and nodes");
     for (const auto& [address, device] : host.devices) {
         const PciDevice& copy = dumped.at(address);
         require(copy.identity() == device.identity() && copy.iommu_group == device.iommu_group &&
@@ -164,6 +169,7 @@ void test_input(std::string_view input) {
     }
     host.platform = read_platform(host, root);
     PciDevice& gpu = host.devices.begin()->second;
+    read_layout(gpu, root);
     gpu.condition = read_condition(gpu, root);
     require(!vfio_driver_for(gpu.address, root).empty(), "every device has a VFIO driver");
     static Host previous;

@@ -65,7 +65,7 @@ void test_dump(std::string_view text) {
     const auto host =
         unless_refused({codes::bad_host_file, codes::format_newer}, [&] { return parse_host_dump(text, "file"); });
     if (host) {
-        // Not the hosts: a dump leaves out what only a GPU has.
+        // Not the hosts: a dump leaves out what a bridge does not have.
         const Json dump = dump_host(*host);
         require(dump_host(parse_host_dump(dump_json(dump), "file")) == dump, "a dump is a fixed point");
     }

@@ -41,6 +41,12 @@ void test_duration(std::string_view input) {
     }
 }
 
+void test_number_set(std::string_view input) {
+    if (const auto set = parse_number_set(input)) {
+        require(parse_number_set(format_number_set(*set)) == set, "a set round-trips");
+    }
+}
+
 void test_decoding(const std::string& input) {
     if (const auto text = decode_text(input)) {
         require(!text->starts_with("\xef\xbb\xbf"), "no byte-order mark is left");
@@ -96,6 +102,7 @@ std::optional<std::string> unquote(std::string_view quoted) {
 void test_input(std::string_view input) {
     test_pci(input);
     test_duration(input);
+    test_number_set(input);
     test_decoding(std::string(input));
     test_printable(input);
     test_boot_files(input);

@@ -1,3 +1,5 @@
+#include "gpuvm/host/condition.hpp"
+#include "gpuvm/host/nodes.hpp"
 #include "gpuvm/host/read.hpp"
 #include "support/test.hpp"
 
@@ -46,6 +48,28 @@ TEST_CASE("only kernel arguments that matter are kept") {
     const Host host = read_host(tree.root());
     CHECK(host.kernel_arguments == Strings{"intel_iommu=off", "vfio-pci.ids=10de:1bb3"});
     CHECK(host.iommu_table == "DMAR");
+}
+
+TEST_CASE("a node's CPUs are grouped by core") {
+    const Tree tree;
+    tree.write("sys/devices/system/node/node1/cpulist", "2-4\n");
+    tree.write("sys/devices/system/node/node1/meminfo", "Node 1 MemTotal:   8 kB\nNode 1 MemFree: 4 kB\n");
+    tree.write("sys/devices/system/node/online", "1\n");
+    tree.write("sys/devices/system/cpu/cpu2/topology/thread_siblings_list", "2,4\n");
+    CHECK(read_numa_nodes(tree.root()) == NumaNodes{{1, {{{2, 4}, {3}}, 8192}}});
+}
+
+TEST_CASE("capabilities are known only from the whole of configuration space") {
+    const Tree tree;
+    const Path config = tree.add_device("0000:01:00.0", "0x030200", "nvidia") / "config";
+    const auto found = [&] { return read_condition(read_host(tree.root()).at(at("01:00")), tree.root()).capabilities; };
+    std::string space(256, '\0');
+    space[0x34] = '\x60';
+    space[0x61] = '\xc8';
+    tree.write(config, space);
+    CHECK(found() == std::vector{0x60, 0xc8});
+    tree.write(config, space.substr(0, 64));
+    CHECK_FALSE(found());
 }
 
 TEST_CASE("model names") {

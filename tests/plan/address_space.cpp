@@ -1,4 +1,6 @@
+#include "gpuvm/base/ranges.hpp"
 #include "gpuvm/plan/shaping.hpp"
+#include "gpuvm/verify/expectation.hpp"
 #include "support/shaping.hpp"
 
 namespace gpuvm::test {
@@ -124,6 +126,18 @@ TEST_CASE("AArch64 has 512 GiB, and more only from QEMU 10") {
     CHECK(settings_of(for_h100s(2, guest)).empty());
     CHECK(codes_of(for_h100s(8, guest).findings) == Strings{"version-too-old"});
     CHECK(settings_of(for_h100s(8, guest, {11, 3}, {10, 0})) == Strings{"-machine highmem-mmio-size=2048G"});
+}
+
+TEST_CASE("a reserved port counts the IOMMU of any card") {
+    const Plan plan =
+        attach_plan(golden_world("desktop", {10, 0}), {}, Guest{host_cpu}.domain(), {.guest = {.spare_ports = 1}});
+    CHECK(has(settings_of(plan), "cpu/maxphysaddr passthrough 39"));
+}
+
+TEST_CASE("verify waits 30 s longer for each 128 GiB") {
+    const Host host = golden_world("hgx").host;
+    const Definition two(Guest{.devices = hostdev_xml(0x13) + hostdev_xml(0x33)}.domain().stored_xml);
+    CHECK(time_to_map(expect(host, two, two)) == std::chrono::minutes(1));
 }
 
 TEST_CASE("what was assumed is said") {

@@ -80,6 +80,32 @@ TEST_CASE("domain metadata, version 2") {
     CHECK(contains(definition.str(), "version=\"1\""));
 }
 
+TEST_CASE("domain metadata, version 3") {
+    const Ownership ownership = read_ownership(Definition(read_file(fixtures() / "metadata-3/domain.xml").value()));
+    CHECK(ownership.devices.at(at("05:00")) ==
+          OwnedDevice{{at("05:00"), {0x10de, 0x22a3}, {0x068000}}, Role::fabric, {}, true});
+    CHECK(ownership.ports.at(1) == OwnedPort{at("00:10"), BusKind::expander});
+    CHECK(ownership.ports.at(2) == OwnedPort{at("01:03.2"), BusKind::root_port, true});
+    CHECK(ownership.wishes == Wishes{.numa = true, .hide_kvm = true});
+    CHECK(ownership.tuning.settings ==
+          std::vector<AppliedSetting>{
+              {{"cpu/maxphysaddr", {{"bits", "42"}, {"limit", {}}}}, AttributeValues{{"bits", "41"}, {"limit", {}}}},
+              {{"cpu/feature[name=pdpe1gb]", {{"policy", "require"}}}}});
+    CHECK(ownership.tuning.arguments == std::vector<Argument>{{"-fw_cfg", "opt/ovmf/X-PciMmio64Mb,string=524288",
+                                                               "opt/ovmf/X-PciMmio64Mb,string=1"}});
+}
+
+TEST_CASE("a host dump, version 1, with its layout") {
+    const Host host = read_host_dump(fixtures() / "host-1-layout/host.json");
+    const PciDevice& gpu = host.at(at("81:00"));
+    CHECK(gpu.bridges == std::vector{at("80:01")});
+    CHECK(gpu.iommu_bits == 39U);
+    CHECK(gpu.condition.capabilities == std::vector{0x60, 0xc8});
+    CHECK(host.platform ==
+          Platform{.address_bits = 46, .gigabyte_pages = true, .nodes = {{1, {{{0, 2}, {1, 3}}, 1024}}}});
+    CHECK(parse_host_dump(dump_host(host).dump(), "dump") == host);
+}
+
 TEST_CASE("a journal, version 1") {
     const PciIdentity gpu{at("81:00"), {0x10de, 0x1bb3}, {0x030200}};
     const Journal journal = load_journal(fixtures() / "journal-1").value();
