@@ -75,7 +75,7 @@ ChangeReport attach(const ChangeOptions& options, const std::string& domain, con
 ChangeReport detach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors, When when) {
     return run(options, [&](Settled& settled) {
         Transaction change(options, settled, domain);
-        const std::vector<PciAddress> functions = functions_to_detach(change.world().host, change.domain(), selectors);
+        const std::vector<PciAddress> functions = functions_to_detach(change.world(), change.domain(), selectors, when);
         change.inspect(functions);
         return change.finish(change.plan([&] { return plan_detach(change.world(), change.domain(), selectors, when); }),
                              functions);

@@ -146,11 +146,14 @@ Plan settle(const Journal& journal, const Sources& sources, const virt::Connecti
     if (lock) {
         carry_out(settlement, world, journal, {*lock, connection, usage, sources.state_dir.value()});
     }
-    settlement.plan.findings.push_back(
-        as_warning({codes::work_settled,
-                    fmt::format("an interrupted command {} {}", lock ? "has been" : "would be",
-                                settlement.finishes ? "finished" : "undone"),
-                    purpose_of(journal), settlement.finishes ? "none needed" : "repeat it, if it is still wanted"}));
+    const bool was_live = std::any_of(journal.steps.begin(), journal.steps.end(), [](const Step& step) {
+        return step.action == Action::plug || step.action == Action::unplug;
+    });
+    settlement.plan.findings.push_back(as_warning(
+        {codes::work_settled,
+         fmt::format("an interrupted command {} {}{}", lock ? "has been" : "would be",
+                     settlement.finishes ? "finished" : "undone", was_live ? ", but not in the running guest" : ""),
+         purpose_of(journal), settlement.finishes && !was_live ? "none needed" : "repeat it, if it is still wanted"}));
     return settlement.plan;
 }
 

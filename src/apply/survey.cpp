@@ -1,5 +1,6 @@
 #include "gpuvm/apply/survey.hpp"
 
+#include "gpuvm/base/log.hpp"
 #include "gpuvm/host/read.hpp"
 
 #include <algorithm>
@@ -55,10 +56,14 @@ Rendered render(const Sources& sources, const Definition& definition, const Rend
     if (request.options.wishes.p2p) {
         observe_condition(sources, world.host, selection.together_with(definition.host_addresses()));
     }
-    if (request.asks_libvirt) {
-        const virt::Connection connection(sources.uri, virt::Access::read_only);
-        world.hypervisor = observe_hypervisor(connection);
-        world.pinned_cpus = observe_pins(connection, definition.root().child("name").text());
+    try {
+        if (request.asks_libvirt) {
+            const virt::Connection connection(sources.uri, virt::Access::read_only);
+            world.hypervisor = observe_hypervisor(connection);
+            world.pinned_cpus = observe_pins(connection, definition.root().child("name").text());
+        }
+    } catch (const Error& error) { // The plan says so, if the versions that it assumes matter.
+        log::debug("{}", error.what());
     }
     return render(world, definition, selection, request.options, request.forced);
 }

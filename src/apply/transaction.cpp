@@ -110,6 +110,9 @@ Plan Transaction::plan(const std::function<Plan()>& planner) {
         return first;
     }
     world_.hypervisor = observe_hypervisor(*connection_);
+    if (domain_ && !first.edit.live_slots.empty()) {
+        domain_state_.resident = domain_->resident_memory();
+    }
     if (first.depends_on_pins) {
         world_.pinned_cpus = observe_pins(*connection_, domain_state_.name);
     }

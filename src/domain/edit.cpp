@@ -1,6 +1,7 @@
 #include "gpuvm/domain/edit.hpp"
 
 #include "gpuvm/base/error.hpp"
+#include "gpuvm/base/text.hpp"
 #include "gpuvm/domain/guest_slots.hpp"
 
 #include <algorithm>
@@ -69,12 +70,25 @@ void add_assignment(Definition& definition, Ownership& ownership, const Assignme
     }
 }
 
-/// A GPU's clique is set by its alias.
+/// A GPU's clique is set by its alias. libvirt numbers the hostdevs that have none, and people use those numbers.
 void name_gpus(const Definition& definition, const Ownership& ownership) {
+    const std::string for_qemu =
+        element_at(definition, "qemu:commandline").str() + element_at(definition, "qemu:override").str();
+    std::vector<XmlElement> numbered = definition.devices().children("hostdev");
+    std::erase_if(numbered, alias_of);
     for (const auto& [address, device] : ownership.devices) {
-        if (const auto hostdev = definition.hostdev(address); hostdev && device.identity.is_nvidia_gpu()) {
-            give_alias(hostdev->element, "ua-gpuvm-" + address.libvirt_name());
+        const auto hostdev = definition.hostdev(address);
+        if (!hostdev || !device.identity.is_nvidia_gpu()) {
+            continue;
         }
+        for (auto at = std::find(numbered.begin(), numbered.end(), hostdev->element); at != numbered.end(); ++at) {
+            if (const std::string name = "hostdev" + std::to_string(at - numbered.begin()); contains(for_qemu, name)) {
+                throw Error(codes::p2p_unsupported, "a clique needs an alias for " + address.str(),
+                            "the definition refers to " + name + ", which would then be another device or none",
+                            "give that hostdev an <alias> that starts with ua-, and refer to it by that");
+            }
+        }
+        give_alias(hostdev->element, "ua-gpuvm-" + address.libvirt_name());
     }
 }
 

@@ -46,6 +46,9 @@ void apply_properties(GuestCpu& cpu, std::string_view properties, bool is_emulat
     if (const auto value = value_in(properties, "pdpe1gb"); value || value_in(properties, "+pdpe1gb")) {
         cpu.gigabyte_pages = is_on(value.value_or("on"));
     }
+    if (value_in(properties, "-pdpe1gb")) {
+        cpu.gigabyte_pages = false;
+    }
 }
 
 void apply_element(GuestCpu& cpu, const Definition& definition, bool is_emulated) {
@@ -113,11 +116,17 @@ std::optional<WindowSetting> read_ovmf_window(const Definition& definition) {
     return std::nullopt;
 }
 
-std::optional<WindowSetting> read_arm_window(const Definition& definition) {
-    std::optional<WindowSetting> window;
-    if (const XmlElement hole = element_at(definition, "devices/controller[model=pcie-root]/pcihole64")) {
-        window = {std::min(largest, read_bytes(definition, hole, hole.text()))};
+std::uint64_t read_hole(const Definition& definition) {
+    for (const XmlElement controller : definition.devices().children("controller")) {
+        if (const XmlElement hole = controller.child("pcihole64")) {
+            return std::min(largest, read_bytes(definition, hole, hole.text()));
+        }
     }
+    return 0;
+}
+
+std::optional<WindowSetting> read_arm_window(const Definition& definition, std::uint64_t hole) {
+    std::optional<WindowSetting> window = hole != 0 ? std::optional(WindowSetting{hole}) : std::nullopt;
     for (const std::string& value : option_values(definition, "-machine")) {
         if (const std::string size = lower(value_in(value, arm_window_name).value_or("")); size.size() > 1) {
             const std::uint64_t count = parse_number<std::uint16_t>(size.substr(0, size.size() - 1)).value_or(0);
@@ -132,7 +141,8 @@ std::optional<WindowSetting> read_arm_window(const Definition& definition) {
 Machine read_machine(const Definition& definition) {
     Machine machine{.chipset = chipset_of(definition),
                     .is_emulated = definition.root().attribute("type") == "qemu",
-                    .memory = std::min(largest, read_memory_demand(definition).total)};
+                    .memory = std::min(largest, read_memory_demand(definition).total),
+                    .hole = read_hole(definition)};
     if (const XmlElement most = definition.root().child("maxMemory")) {
         // QEMU leaves 1 GiB for the alignment of each slot.
         const std::uint64_t slots = std::min(definition.number(most, "slots", 10).value_or(0), 256U);
@@ -141,7 +151,7 @@ Machine read_machine(const Definition& definition) {
     }
     if (machine.chipset == Chipset::arm_virt) {
         machine.firmware = Firmware::uefi;
-        machine.window = read_arm_window(definition);
+        machine.window = read_arm_window(definition, machine.hole);
     } else {
         machine.firmware = read_firmware(definition);
         machine.cpu = read_cpu(definition, machine.is_emulated);

@@ -1,6 +1,7 @@
 #include "gpuvm/domain/own_buses.hpp"
 
 #include "gpuvm/base/error.hpp"
+#include "gpuvm/base/ranges.hpp"
 
 #include <algorithm>
 
@@ -52,6 +53,21 @@ std::uint32_t free_bus_range(const Definition& definition) {
         throw no_bus_number();
     }
     return lowest - buses_per_expander;
+}
+
+/// An expander has the numbers up to those of the next one. Without a number, libvirt gives it two.
+long spare_bus_numbers(const Definition& definition, const Buses& buses, std::uint32_t expander) {
+    const auto number_of = [&](const Bus& bus) { return definition.number(bus.element.child("target"), "busNr"); };
+    const std::uint32_t first = number_of(buses.at(expander)).value_or(bus_count - 2);
+    long end = bus_count;
+    long used = 1;
+    for (const auto& [index, bus] : buses) {
+        if (bus.kind == BusKind::expander && number_of(bus) > first) {
+            end = std::min<long>(end, number_of(bus).value_or(bus_count));
+        }
+        used += has(buses_above(buses, bus.place.value_or(PciAddress{})), expander) ? 1 : 0;
+    }
+    return end - first - used;
 }
 
 /// The last controller, or in a template without any, what precedes its hostdevs.
@@ -134,11 +150,8 @@ std::uint32_t OwnBuses::add(BusKind kind, std::uint32_t parent) {
 
     const Buses buses = read_buses(definition_);
     const std::vector<std::uint32_t> above = buses_above(buses, address);
-    const auto below = std::count_if(buses.begin(), buses.end(), [&](const auto& entry) {
-        const auto path = buses_above(buses, entry.second.place.value_or(PciAddress{}));
-        return !path.empty() && !above.empty() && path.back() == above.back();
-    });
-    if (!above.empty() && is_own(above.back(), BusKind::expander) && below >= buses_per_expander) {
+    if (!above.empty() && buses.contains(above.back()) && buses.at(above.back()).kind == BusKind::expander &&
+        spare_bus_numbers(definition_, buses, above.back()) < 0) {
         throw no_bus_number();
     }
     return highest + 1;
@@ -155,9 +168,11 @@ std::uint32_t OwnBuses::port_on(std::uint32_t bus) {
 }
 
 std::uint32_t OwnBuses::expander_for(std::uint32_t node) {
-    for (const auto& [index, bus] : read_buses(definition_)) {
-        // One with libvirt's own bus number has no room for another port.
-        if (bus.node() == node && definition_.number(bus.element.child("target"), "busNr").value_or(bus_count) < 250) {
+    constexpr long for_card_and_nic = 4;
+    const Buses buses = read_buses(definition_);
+    for (const auto& [index, bus] : buses) {
+        if (bus.node() == node &&
+            (is_own(index, BusKind::expander) || spare_bus_numbers(definition_, buses, index) >= for_card_and_nic)) {
             return index;
         }
     }

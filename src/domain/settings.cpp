@@ -126,6 +126,30 @@ bool may_remove_cells(const Definition& definition, const AppliedTuning& applied
            !definition.root().child("maxMemory");
 }
 
+/// When a guest gets more vCPUs, libvirt puts them into its first node. That is nobody's edit of the node.
+void follow_added_vcpus(const Definition& definition, AppliedTuning& applied) {
+    std::vector<std::pair<std::optional<std::string>*, XmlElement>> cells;
+    NumberSet recorded;
+    const auto set_of = [](const std::optional<std::string>& text) {
+        return parse_number_set(text.value_or("")).value_or(NumberSet());
+    };
+    for (AppliedSetting& one : applied.settings) {
+        for (auto& [key, value] : one.setting.values) {
+            if (one.setting.path.starts_with(cell_path) && key == "cpus") {
+                cells.emplace_back(&value, element_at(definition, one.setting.path));
+                recorded.merge(set_of(value));
+            }
+        }
+    }
+    for (const auto& [value, element] : cells) {
+        NumberSet known = set_of(element.attribute("cpus"));
+        std::erase_if(known, [&](std::uint32_t vcpu) { return !recorded.contains(vcpu); });
+        if (element && known == set_of(*value)) {
+            *value = element.attribute("cpus");
+        }
+    }
+}
+
 void take_back(const Definition& definition, const AppliedSetting& applied) {
     if (!is_untouched(definition, applied)) {
         return;
@@ -196,6 +220,7 @@ Argument apply(const Definition& definition, Argument argument) {
 }
 
 void retune_settings(const Definition& definition, AppliedTuning& applied, const std::vector<Setting>& wanted) {
+    follow_added_vcpus(definition, applied);
     const bool cells_may_go = may_remove_cells(definition, applied);
     std::vector<AppliedSetting> kept;
     for (auto one = applied.settings.rbegin(); one != applied.settings.rend(); ++one) {

@@ -156,7 +156,9 @@ std::size_t XmlElement::attribute_count() const {
 
 std::string XmlElement::str() const {
     const Buffer buffer(xmlBufferCreate(), xmlBufferFree);
-    xmlNodeDump(buffer.get(), node_->doc, node_, 0, 0);
+    if (node_ != nullptr) {
+        xmlNodeDump(buffer.get(), node_->doc, node_, 0, 0);
+    }
     return std::string(view(xmlBufferContent(buffer.get())));
 }
 

@@ -77,7 +77,7 @@ public:
 
         memory_end_ = machine.memory + 4 * gibibyte;
         // QEMU moves the memory of an AMD guest above that hole, if it would come near.
-        if (memory_end_ + default_window > tebibyte - amd_hole && !is_intel()) {
+        if (memory_end_ + std::max(default_window, machine.hole) > tebibyte - amd_hole && !is_intel()) {
             memory_end_ += tebibyte;
         }
     }
@@ -202,6 +202,19 @@ private:
     }
 
     void set_cpu(std::uint32_t needed_bits, bool needs_pages) {
+        const std::uint32_t for_hole = bits_for(memory_end_ + machine_.hole);
+        if (for_hole > ceiling_) {
+            return result_.advice.findings.push_back(
+                {iommu_limits_ ? codes::address_width : codes::mmio_window,
+                 "the guest's address space cannot hold its <pcihole64>",
+                 fmt::format("{} above its memory take {} bits, and the host maps {}", format_bytes(machine_.hole),
+                             for_hole, ceiling_),
+                 "remove that element, which the firmware does not need"});
+        }
+        if (for_hole > std::max(needed_bits, bits_)) {
+            explain("its <pcihole64> of {} takes {} address bits", format_bytes(machine_.hole), for_hole);
+            needed_bits = for_hole;
+        }
         CpuChange change{.gigabyte_pages = needs_pages && !has_pages()};
         if (is_too_wide()) {
             change.bits = ceiling_;

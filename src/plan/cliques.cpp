@@ -10,6 +10,8 @@ namespace gpuvm {
 namespace {
 
 constexpr std::string_view clique_property = "x-nv-gpudirect-clique";
+constexpr const char* without_cliques =
+    "leave out --p2p; a domain that has it keeps it until all its cards are detached";
 constexpr std::size_t most_cliques = 16;
 
 /// QEMU adds a capability of its own to the card's, at C8h, or from 8.1 at D4h if the card has one there.
@@ -20,14 +22,14 @@ Findings check_room(const PciDevice& gpu, Version qemu) {
     const bool first_is_taken = offsets ? has(*offsets, 0xc8) : gpu.id.device >= first_turing;
     if (first_is_taken && offsets && has(*offsets, 0xd4)) {
         return {{codes::p2p_unsupported, "QEMU has no room for a clique in " + gpu.label(),
-                 "the card has capabilities at both C8h and D4h", "leave out --p2p"}};
+                 "the card has capabilities at both C8h and D4h", without_cliques}};
     }
     if (first_is_taken && qemu < has_second_place) {
         return {{codes::p2p_unsupported, fmt::format("QEMU {} is too old for a clique in {}", qemu.str(), gpu.label()),
                  offsets ? "it would put its capability at C8h, where the card has one"
                          : "it would put its capability at C8h, where most cards from Turing on have one; only root "
                            "can read this card's",
-                 fmt::format("upgrade to QEMU {}, or leave out --p2p", has_second_place.str())}};
+                 fmt::format("upgrade to QEMU {}, or {}", has_second_place.str(), without_cliques)}};
     }
     return {};
 }
@@ -45,7 +47,7 @@ Advice plan_cliques(const World& world, const Definition& definition) {
         }
         if (!gpu->is_nvidia_gpu() || !owned.identity.is_nvidia_gpu()) {
             advice.findings.push_back({codes::p2p_unsupported, gpu->label() + " can have no clique",
-                                       "QEMU has them for NVIDIA's GPUs only", "leave out --p2p"});
+                                       "QEMU has them for NVIDIA's GPUs only", without_cliques});
             continue;
         }
         append(advice.findings, check_room(*gpu, world.hypervisor.qemu));
@@ -54,7 +56,7 @@ Advice plan_cliques(const World& world, const Definition& definition) {
     }
     if (cliques.size() > most_cliques) {
         advice.findings.push_back({codes::p2p_unsupported, fmt::format("these GPUs form {} cliques", cliques.size()),
-                                   fmt::format("QEMU has {}", most_cliques), "leave out --p2p"});
+                                   fmt::format("QEMU has {}", most_cliques), without_cliques});
     }
     std::size_t id = 0;
     for (const auto& [key, gpus] : cliques) {

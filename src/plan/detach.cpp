@@ -105,12 +105,26 @@ void plan_edit(const World& world, const DomainState& domain, Definition& defini
 
 } // namespace
 
-std::vector<PciAddress> functions_to_detach(const Host& host, const DomainState& domain, const Selectors& selectors) {
+std::vector<PciAddress> functions_to_detach(const World& world, const DomainState& domain, const Selectors& selectors,
+                                            When when) {
+    const Host& host = world.host;
     const Definition definition(domain.stored_xml);
     const Ownership ownership = read_ownership(definition);
     const std::set<PciAddress> known = known_functions(definition, ownership);
     std::set<PciAddress> leaving = named_functions(host, ownership, known, selectors);
+    // A running guest still has what a detach without --live has taken from its definition.
+    std::set<PciAddress> lingering;
+    if (when == When::live && domain.live_xml) {
+        for (const PciAddress address : Definition(*domain.live_xml).host_addresses()) {
+            const auto binding = world.bindings.find(address);
+            if (!known.contains(address) &&
+                (selectors.empty() ? binding != world.bindings.end() : leaving.contains(address))) {
+                lingering.insert(address);
+            }
+        }
+    }
     std::erase_if(leaving, [&](PciAddress address) { return !known.contains(address); });
+    leaving.merge(lingering);
 
     // Companions go with the last card.
     const bool a_card_stays = std::any_of(ownership.devices.begin(), ownership.devices.end(), [&](const auto& entry) {
@@ -134,7 +148,7 @@ std::vector<PciAddress> functions_to_detach(const Host& host, const DomainState&
 }
 
 Plan plan_detach(World world, const DomainState& domain, const Selectors& selectors, When when) {
-    const std::vector<PciAddress> functions = functions_to_detach(world.host, domain, selectors);
+    const std::vector<PciAddress> functions = functions_to_detach(world, domain, selectors, when);
     Plan plan = empty_plan(world);
     plan.edit.remove = {functions.begin(), functions.end()};
     Definition definition(domain.stored_xml);
@@ -150,9 +164,9 @@ Plan plan_detach(World world, const DomainState& domain, const Selectors& select
         plan_unplugs(world, domain, functions, plan);
     }
     // The guest that a card is unplugged from keeps its ports for the next one.
-    const bool takes_last =
-        !functions.empty() && std::all_of(ownership.devices.begin(), ownership.devices.end(),
-                                          [&](const auto& entry) { return plan.edit.remove.contains(entry.first); });
+    const bool takes_last = !ownership.devices.empty() &&
+                            std::all_of(ownership.devices.begin(), ownership.devices.end(),
+                                        [&](const auto& entry) { return plan.edit.remove.contains(entry.first); });
     if (!is_live && (selectors.empty() || takes_last)) {
         plan.edit.spare_ports = 0;
     }

@@ -12,6 +12,10 @@ constexpr const char* width_path = "cpu/maxphysaddr";
 /// In QEMU's options, the last value of a property counts.
 Argument extended(const GuestCpu& cpu, CpuChange change) {
     std::string value = cpu.argument.value_or("");
+    constexpr std::string_view without_pages = ",-pdpe1gb"; // which would win over any other spelling
+    if (const std::size_t at = value.find(without_pages); change.gigabyte_pages && at != std::string::npos) {
+        value.erase(at, without_pages.size());
+    }
     if (change.bits) {
         value += fmt::format(",{}={}", cpu.passes_width ? "host-phys-bits-limit" : "phys-bits", *change.bits);
     }

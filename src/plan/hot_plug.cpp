@@ -1,9 +1,9 @@
 #include "gpuvm/plan/hot_plug.hpp"
 
-#include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/plan/address_space.hpp"
 #include "gpuvm/plan/bar_demand.hpp"
+#include "gpuvm/plan/fitness.hpp"
 
 #include <fmt/core.h>
 
@@ -63,9 +63,14 @@ public:
                                   fix};
             findings.push_back(need > small_window ? finding : as_warning(finding));
         }
-        place(live_.devices().add("hostdev"), *slot);
+        XmlElement hostdev = live_.root().ensure("devices").add("hostdev", {{"type", "pci"}});
+        set_address(hostdev.add("source").add("address"), address);
+        place(hostdev, *slot);
         return slot;
     }
+
+    /// With the devices that have been given a port.
+    [[nodiscard]] const Definition& guest() const { return live_; }
 
 private:
     /// The smallest that is large enough, or else the largest. One with a reserve comes first.
@@ -160,6 +165,18 @@ void choose_live_slots(const World& world, const DomainState& domain, const Sele
         if (const auto slot = ports.take(address, plan.findings)) {
             plan.edit.live_slots[address] = *slot;
         }
+    }
+    if (plan.edit.live_slots.empty()) {
+        return;
+    }
+    if (ports.guest().hostdevs().size() == plan.edit.live_slots.size()) { // VFIO has pinned nothing yet.
+        append(plan.findings, check_live_memory(world.host, ports.guest(), domain.resident));
+    }
+    if (fit_address_space(world.host, ports.guest(), world.hypervisor).is_too_wide) {
+        plan.findings.push_back(
+            {codes::address_width, "the running guest has addresses that the host cannot map",
+             "its firmware may have put the port's window there",
+             fmt::format("run 'gpuvm attach {} --reserve-ports N', and restart the domain", shell_quote(domain.name))});
     }
 }
 

@@ -62,4 +62,15 @@ Findings check_memory(const Host& host, const Definition& definition, bool is_se
     return findings;
 }
 
+Findings check_live_memory(const Host& host, const Definition& live, std::uint64_t resident) {
+    const MemoryDemand demand = read_memory_demand(live);
+    std::uint64_t untouched = demand.total;
+    for (const auto& [size, bytes] : demand.huge) { // libvirt allocates those at the start.
+        untouched -= bytes;
+    }
+    untouched -= std::min(untouched, resident);
+    return host.platform.memory ? check_supply(*host.platform.memory, {untouched})
+                                : Findings{unchecked("the host's free memory")};
+}
+
 } // namespace gpuvm

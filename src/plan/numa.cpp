@@ -52,6 +52,10 @@ public:
             warn("--numa cannot place the guest near " + join(nodeless), "the host names no NUMA node for it",
                  "turn on NUMA in the host's firmware, or make a new host dump");
         }
+        if (pinning_.is_automatic) {
+            warn("--numa leaves the guest to numad, which knows nothing of its cards",
+                 "the definition has placement='auto'", "remove that");
+        }
         if (gpus_.empty() || pinning_.is_automatic) {
             return plan_;
         }
@@ -214,7 +218,8 @@ private:
             plan_.advice.findings.push_back(
                 {codes::memory_short, fmt::format("the guest's memory does not fit on node {}", share.node),
                  fmt::format("it would have {} there, and the node has {}", format_bytes(bound), format_bytes(size)),
-                 "lower <memory>, or leave out --numa"});
+                 "lower <memory>, or leave out --numa; a domain that has it keeps it until all its cards are "
+                 "detached"});
         }
     }
 

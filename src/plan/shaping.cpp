@@ -12,6 +12,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <functional>
 
 namespace gpuvm {
 namespace {
@@ -62,8 +63,15 @@ Sites find_sites(const Host& host, const Definition& draft, const Ownership& own
     for (const auto& [address, owned] : ownership.devices) {
         const PciDevice* device = host.find(address);
         const auto node = device != nullptr ? node_of(host, *device) : std::nullopt;
-        if (node && numa.guest_nodes.contains(*node) && owned.role != Role::fabric) {
+        if (!node || !numa.guest_nodes.contains(*node) || owned.role == Role::fabric) {
+            continue;
+        }
+        if (!owned.hot_plug || chipset_of(draft) != Chipset::i440fx) {
             sites[address].node = numa.guest_nodes.at(*node);
+        } else if (device->pci_class.is_display()) {
+            advice.findings.push_back(as_warning(
+                {codes::numa_unfit, "the guest does not see the node of " + address.str(),
+                 "on i440fx, a card behind an expander bus could not be unplugged", "make it a q35 machine"}));
         }
     }
     add_hubs(host, draft, ownership, sites, advice);
@@ -76,8 +84,65 @@ NumberSet held_cpus(const Definition& stored) {
     return read_ownership(stored).wishes.numa ? read_pinning(stored).pinned_cpus() : NumberSet();
 }
 
+/// Once somebody has changed one of gpuvm's pins, the others cannot be worked out afresh. They stay as they are.
+std::vector<Setting> frozen_pins(const Definition& stored, const Definition& draft) {
+    const Pinning theirs = read_pinning(draft);
+    std::vector<Setting> pins;
+    bool is_mixed = false;
+    for (const AppliedSetting& applied : read_ownership(stored).tuning.settings) {
+        const std::string& path = applied.setting.path;
+        const bool is_cell = path.starts_with("cpu/numa/");
+        const bool is_cpu = path.starts_with("cputune/");
+        const bool is_memory = path.starts_with("numatune/");
+        if ((is_cell || is_cpu || is_memory) && is_in_effect(stored, Tuning{{applied.setting}})) {
+            pins.push_back(applied.setting);
+            is_mixed = is_mixed || (theirs.pins_cpus() && !is_memory) || (theirs.binds_memory() && !is_cpu);
+        }
+    }
+    return is_mixed ? pins : std::vector<Setting>();
+}
+
+NumaPlan shape_numa(const World& world, const Definition& stored, Definition draft) {
+    const Tuning frozen{frozen_pins(stored, draft)};
+    AppliedTuning applied;
+    retune(draft, applied, frozen);
+    NumaPlan numa = plan_numa(world, draft, held_cpus(stored));
+    numa.advice.tuning.settings.insert(numa.advice.tuning.settings.begin(), frozen.settings.begin(),
+                                       frozen.settings.end());
+    return numa;
+}
+
+void explain_moves(const Definition& before, const Definition& after, Plan& plan) {
+    std::vector<PciAddress> moved;
+    for (const Hostdev& hostdev : before.hostdevs()) {
+        const auto from = before.guest_address(hostdev.element);
+        const auto now = after.hostdev(hostdev.source);
+        if (from && now && !now->hidden && after.guest_address(now->element) != from) {
+            moved.push_back(hostdev.source);
+        }
+    }
+    if (!moved.empty()) {
+        plan.reasons.push_back("the guest's buses are laid out anew, which gives a new guest address to " +
+                               join(moved));
+    }
+}
+
+/// A template may have a placeholder where a number belongs.
+void unless_template(Findings& findings, const std::string& what, const std::function<void()>& action) {
+    try {
+        action();
+    } catch (const Error& error) {
+        if (error.finding().code != codes::bad_xml) {
+            throw;
+        }
+        findings.push_back(as_warning({codes::unchecked, "could not check " + what, error.finding().cause,
+                                       "render the definition again once that is filled in"}));
+    }
+}
+
 Findings check_whole(const Host& host, const Definition& definition) {
-    Findings findings = check_pinning(host, definition);
+    Findings findings;
+    unless_template(findings, "the guest's pinning", [&] { findings = check_pinning(host, definition); });
     append(findings, check_boards(host, definition.host_addresses()));
     append(findings, check_kvm_visible(definition));
     return findings;
@@ -87,7 +152,8 @@ Findings check_whole(const Host& host, const Definition& definition) {
 void add_address_space(const World& world, Definition& draft, Advice& advice) {
     AppliedTuning applied;
     retune(draft, applied, advice.tuning);
-    advice.add(fit_address_space(world.host, draft, world.hypervisor).advice);
+    unless_template(advice.findings, "the guest's address space",
+                    [&] { advice.add(fit_address_space(world.host, draft, world.hypervisor).advice); });
 }
 
 } // namespace
@@ -103,7 +169,7 @@ Definition shape(const World& world, const Definition& stored, Plan& plan) {
         return draft;
     }
     plan.depends_on_pins = ownership.wishes.numa;
-    const NumaPlan numa = ownership.wishes.numa ? plan_numa(world, draft, held_cpus(stored)) : NumaPlan{};
+    const NumaPlan numa = ownership.wishes.numa ? shape_numa(world, stored, draft) : NumaPlan{};
     Advice advice = numa.advice;
     edit.sites = find_sites(world.host, draft, ownership, numa, advice);
     if (!edit.sites->empty()) {
@@ -131,6 +197,7 @@ Definition shape(const World& world, const Definition& stored, Plan& plan) {
     const bool is_plain = advice.tuning == Tuning{} && read_ownership(stored).tuning == AppliedTuning{};
     Definition result = is_plain ? std::move(draft) : edited(stored, edit);
     append(plan.findings, check_whole(world.host, result));
+    explain_moves(stored, result, plan);
     return result;
 }
 

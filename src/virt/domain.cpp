@@ -77,6 +77,17 @@ std::string Domain::live_xml() const {
     return xml(0);
 }
 
+std::uint64_t Domain::resident_memory() const {
+    std::array<virDomainMemoryStatStruct, VIR_DOMAIN_MEMORY_STAT_NR> statistics{};
+    const int count = virDomainMemoryStats(handle_.get(), statistics.data(), statistics.size(), 0);
+    for (const auto& one : std::span(statistics).first(static_cast<std::size_t>(std::max(count, 0)))) {
+        if (one.tag == VIR_DOMAIN_MEMORY_STAT_RSS) {
+            return one.val << 10U;
+        }
+    }
+    return 0;
+}
+
 std::vector<InterfaceAddress> Domain::addresses(AddressSource source) const {
     virDomainInterfacePtr* list = nullptr;
     const int count = virDomainInterfaceAddresses(handle_.get(), &list, source_flag(source), 0);

@@ -13,8 +13,9 @@ constexpr PciIdentity gpu{{.bus = 0x81}, {0x10de, 0x2204}, {0x030000}};
 constexpr PciIdentity audio{{.bus = 0x81, .function = 1}, {0x10de, 0x1aef}, {0x040300}};
 constexpr PciIdentity companion{{.bus = 0xc2}, {0x8086, 0x1533}, {0x020000}};
 
-const std::initializer_list<Code> refusals{codes::bad_xml, codes::format_newer, codes::wrong_device,
-                                           codes::machine_unsupported, codes::no_free_slot};
+const std::initializer_list<Code> refusals{codes::bad_xml,      codes::format_newer,
+                                           codes::wrong_device, codes::machine_unsupported,
+                                           codes::no_free_slot, codes::p2p_unsupported};
 
 /// Everything that gpuvm reads from a definition.
 auto facts_of(const Definition& definition) {

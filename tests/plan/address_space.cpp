@@ -1,4 +1,5 @@
 #include "gpuvm/base/ranges.hpp"
+#include "gpuvm/plan/render.hpp"
 #include "gpuvm/plan/shaping.hpp"
 #include "gpuvm/verify/expectation.hpp"
 #include "support/shaping.hpp"
@@ -74,6 +75,7 @@ TEST_CASE("and are raised in place if not, until detach") {
     check(model("qemu64", R"(<maxphysaddr mode="emulate" bits="41"/><feature policy="disable" name="pdpe1gb"/>)"),
           {"cpu/maxphysaddr emulate 42", pages});
     check(command_line("-cpu", "Haswell,kvm=off"), {"-cpu Haswell,kvm=off,phys-bits=42,pdpe1gb=on"});
+    check(command_line("-cpu", "host,-pdpe1gb"), {"-cpu host,pdpe1gb=on"});
     check(model("EPYC") + command_line("-fw_cfg", "opt/ovmf/X-PciMmio64Mb,string=1048576"),
           {"cpu/maxphysaddr emulate 41"});
 }
@@ -126,6 +128,21 @@ TEST_CASE("AArch64 has 512 GiB, and more only from QEMU 10") {
     CHECK(settings_of(for_h100s(2, guest)).empty());
     CHECK(codes_of(for_h100s(8, guest).findings) == Strings{"version-too-old"});
     CHECK(settings_of(for_h100s(8, guest, {11, 3}, {10, 0})) == Strings{"-machine highmem-mmio-size=2048G"});
+}
+
+TEST_CASE("QEMU wants addresses for a <pcihole64> too") {
+    const std::string hole =
+        "<controller type='pci' model='pcie-root'><pcihole64 unit='TiB'>1</pcihole64></controller>";
+    CHECK(codes_of(for_desktop({.settings = host_cpu, .devices = hole}).findings) == Strings{"address-width"});
+    CHECK(settings_of(for_h100s(1, {.firmware = "bios", .devices = hole})) == Strings{"cpu/maxphysaddr emulate 41"});
+}
+
+TEST_CASE("a template with placeholders is rendered, and what could not be checked is said") {
+    const World world = golden_world("two-socket");
+    const Definition definition("<domain><memory>{{ memory }}</memory><vcpu>$N</vcpu></domain>");
+    const Rendered rendered = render(world, definition, select(world.host, named({"1a:00"})), {});
+    CHECK(codes_of(rendered.findings) == Strings{"unchecked?", "unchecked?"});
+    CHECK(Definition(rendered.xml).hostdev(at("1a:00")));
 }
 
 TEST_CASE("a reserved port counts the IOMMU of any card") {

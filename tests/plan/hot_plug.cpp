@@ -71,6 +71,33 @@ TEST_CASE("no-free-port is said beforehand") {
     CHECK(codes("server", "41:00", {.machine = "pc"}) == Strings{"no-free-port"});
 }
 
+TEST_CASE("a plug is refused if VFIO could not pin the rest of the guest, or not map its addresses") {
+    const auto codes = [](const World& world, const Guest& guest, std::uint64_t resident) {
+        DomainState domain = running(guest.domain());
+        domain.resident = resident << 30U;
+        return codes_of(attach_plan(world, named({"02:00"}), domain, live).findings);
+    };
+    World world = golden_world("laptop");
+    CHECK(codes(world, {.gibibytes = 20, .machine = "pc"}, 1) == Strings{"memory-short"});
+    CHECK(codes(world, {.gibibytes = 20, .machine = "pc"}, 10).empty());
+    CHECK(codes(world, {.settings = host_cpu, .machine = "pc"}, 0).empty());
+    world.host.platform.address_bits = 46;
+    CHECK(codes(world, {.settings = host_cpu, .machine = "pc"}, 0) == Strings{"address-width"});
+}
+
+TEST_CASE("--live unplugs a card that is release pending") {
+    World world = golden_world("laptop");
+    const Plan attach = attach_plan(world, named({"02:00"}), Guest{}.domain());
+    DomainState domain = Guest{}.domain();
+    domain.live_xml = after(domain, attach).stored_xml;
+    world.bindings = attach.bindings;
+    world.host.devices.at(at("02:00")).driver = "vfio-pci";
+    for (const Selectors& selectors : {named({}), named({"02:00"})}) {
+        CHECK(steps_of(plan_detach(world, domain, selectors, When::live)) ==
+              Strings{"unplug 0000:02:00.0", "release 0000:02:00.0"});
+    }
+}
+
 TEST_CASE("a card leaves a running guest only if it has its slot to itself") {
     const World world = golden_world("desktop");
     const DomainState whole = running(after(Guest{}.domain(), attach_plan(world, named({"01:00"}), Guest{}.domain())));

@@ -114,6 +114,49 @@ TEST_CASE("guest nodes that somebody has changed all stay") {
     CHECK_FALSE((left.pins_cpus() || left.binds_memory()));
 }
 
+TEST_CASE("a pin that somebody has changed freezes the others, until the last card leaves") {
+    const World world = golden_world("two-socket");
+    DomainState domain = Guest{host_cpu}.domain();
+    Definition definition(after(domain, attach_plan(world, named({"1a:00", "9a:00"}), domain, numa)).stored_xml);
+    element_at(definition, "cputune/vcpupin[vcpu=0]").set("cpuset", "5");
+    domain.stored_xml = definition.str();
+    for (const char* card : {"1b:00", "9b:00"}) {
+        domain = after(domain, attach_plan(world, named({card}), domain));
+        CHECK(pinned_cpus(domain) == "1-2,5,8-9,17-18,24-25");
+    }
+    CHECK(guest_node(domain, "9b:00") == 1U);
+    CHECK(pinned_cpus(after(domain, plan_detach(world, domain, {}))) == "5");
+}
+
+TEST_CASE("an expander of the user's is used only if it has bus numbers to spare") {
+    const auto expanders = [](int first, int second) {
+        std::string devices;
+        for (const auto& [node, number] : {std::pair{0, first}, {1, second}}) {
+            devices += fmt::format("<controller type='pci' index='{}' model='pcie-expander-bus'><target busNr='{}'>"
+                                   "<node>{}</node></target></controller>",
+                                   node + 1, number, node);
+        }
+        const DomainState domain = Guest{.settings = host_cpu, .devices = devices}.domain();
+        const Definition result(
+            after(domain, attach_plan(golden_world("two-socket"), named({"1a:00", "1b:00", "9a:00"}), domain, numa))
+                .stored_xml);
+        const Buses buses = read_buses(result);
+        return std::count_if(buses.begin(), buses.end(), [](const auto& bus) { return bus.second.node().has_value(); });
+    };
+    CHECK(expanders(200, 220) == 2);
+    CHECK(expanders(246, 248) == 3);
+}
+
+TEST_CASE("--p2p does not renumber a hostdev that the definition refers to") {
+    const auto codes = [](const char* name) {
+        const Guest guest{.settings = command_line("-set", fmt::format("device.{}.x-vga=on", name)),
+                          .devices = hostdev_xml(9) + hostdev_xml(2)};
+        return codes_of(attach_plan(golden_world("laptop"), named({"02:00"}), guest.domain(), p2p).findings);
+    };
+    CHECK(codes("hostdev0").empty());
+    CHECK(codes("hostdev1") == Strings{"p2p-unsupported"});
+}
+
 TEST_CASE("what --numa cannot do") {
     World world = golden_world("two-socket");
     const auto codes = [&](const Strings& gpus, const Guest& guest) {
@@ -122,6 +165,7 @@ TEST_CASE("what --numa cannot do") {
     CHECK(codes({"1a:00"}, {host_cpu, 300}) == Strings{"memory-short"});
     CHECK(codes({"1a:00", "9a:00"}, {host_cpu, 300}).empty());
     CHECK(codes({"1a:00", "9a:00"}, {"<cpu><topology threads='8'/></cpu>"}) == Strings{"numa-unfit"});
+    CHECK(codes({"1a:00"}, {"<numatune><memory placement='auto'/></numatune>"}) == Strings{"numa-unfit?"});
     world.host.devices.at(at("1a:00")).numa_node.reset();
     CHECK(codes({"1a:00"}, {}) == Strings{"numa-unfit?"});
 }

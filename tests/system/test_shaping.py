@@ -113,6 +113,21 @@ def test_only_root_ports_stay_below_somebody_elses_controller(box, qemu):
     assert without_ports(qemu.dump()) == without_ports(before)
 
 
+def test_guest_nodes_follow_a_larger_number_of_vcpus(box, qemu):
+    before = qemu.settle(guest())
+    box.gpuvm("attach", "vm", "a3:00", "e3:00", "--numa").ok()
+    qemu.define(qemu.dump().replace(">4</vcpu>", ">6</vcpu>"))
+    box.gpuvm("attach", "vm", "a3:00").ok()
+    assert re.findall("<cell id='.' cpus='(.*?)'", qemu.dump()) == ["0-2", "3-5"]
+    box.gpuvm("detach", "vm").ok()
+    assert qemu.dump() == before.replace(">4</vcpu>", ">6</vcpu>")
+
+
+def test_render_does_without_a_connection_that_fails(box):
+    unreachable = f"qemu+unix:///system?socket={box.folder}/absent"
+    assert box.gpuvm("render", "-", "a3:00", "-c", unreachable, input=guest()).ok().codes == ["unchecked"]
+
+
 def test_more_ports_than_the_root_bus_has_slots(box, qemu):
     before = qemu.settle(guest())
     box.gpuvm("attach", "vm", "--reserve-ports", "30").ok()

@@ -35,6 +35,8 @@ struct Machine {
     std::optional<WindowSetting> window = {};
     /// With the room for memory that may be hot-plugged.
     std::uint64_t memory = 0;
+    /// <pcihole64>. On x86 it sizes no window of the firmware's, but QEMU wants addresses for it.
+    std::uint64_t hole = 0;
 };
 
 inline constexpr std::string_view ovmf_window_name = "opt/ovmf/X-PciMmio64Mb";

@@ -20,6 +20,7 @@ public:
     XmlElement() = default;
     explicit XmlElement(_xmlNode* node) : node_(node) {}
     explicit operator bool() const { return node_ != nullptr; }
+    bool operator==(const XmlElement&) const = default;
 
     [[nodiscard]] std::string_view name() const;
     /// The URI; empty for none.

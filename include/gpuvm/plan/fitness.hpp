@@ -14,5 +14,7 @@ namespace gpuvm {
                                      const std::vector<PciAddress>& present);
 /// `memory-short`, as errors.
 [[nodiscard]] Findings check_memory(const Host& host, const Definition& definition, bool is_session);
+/// The same for a running guest that is about to get its first device. `resident` is what it has already.
+[[nodiscard]] Findings check_live_memory(const Host& host, const Definition& live, std::uint64_t resident);
 
 } // namespace gpuvm

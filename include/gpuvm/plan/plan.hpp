@@ -68,6 +68,8 @@ struct DomainState {
     std::optional<std::string> live_xml = {};
     bool persistent = true;
     bool managed_save = false;
+    /// The host memory that its QEMU has. Asked for only before a hot-plug.
+    std::uint64_t resident = 0;
 };
 
 /// In the order in which they run.

@@ -35,8 +35,8 @@ struct AttachOptions {
                                const AttachOptions& options);
 
 /// The functions that `detach` would take out. It goes by the definition first, since a card may have left the host.
-[[nodiscard]] std::vector<PciAddress> functions_to_detach(const Host& host, const DomainState& domain,
-                                                          const Selectors& selectors);
+[[nodiscard]] std::vector<PciAddress> functions_to_detach(const World& world, const DomainState& domain,
+                                                          const Selectors& selectors, When when);
 [[nodiscard]] Plan plan_detach(World world, const DomainState& domain, const Selectors& selectors,
                                When when = When::next_start);
 

@@ -36,6 +36,8 @@ public:
     [[nodiscard]] std::string stored_xml_without_secrets() const;
     [[nodiscard]] std::string live_xml() const;
 
+    /// In bytes; 0 if libvirt cannot say.
+    [[nodiscard]] std::uint64_t resident_memory() const;
     /// None if that source has nothing to say, or fails.
     [[nodiscard]] std::vector<InterfaceAddress> addresses(AddressSource source) const;
 
