@@ -219,9 +219,7 @@ void OwnBuses::remove_idle() {
 /// What cannot be removed becomes the root port that libvirt would put there, and stays in the record.
 void OwnBuses::flatten() {
     remove_idle();
-    const auto record = record_;
-    for (auto entry = record.rbegin(); entry != record.rend(); ++entry) {
-        const auto& [index, port] = *entry;
+    for (const auto& [index, port] : std::vector(record_.rbegin(), record_.rend())) {
         if (port.is_plain()) {
             continue;
         }

@@ -223,11 +223,11 @@ void retune_settings(const Definition& definition, AppliedTuning& applied, const
     follow_added_vcpus(definition, applied);
     const bool cells_may_go = may_remove_cells(definition, applied);
     std::vector<AppliedSetting> kept;
-    for (auto one = applied.settings.rbegin(); one != applied.settings.rend(); ++one) {
-        if (has(wanted, one->setting) && is_in_effect(definition, one->setting)) {
-            kept.push_back(*one);
-        } else if (cells_may_go || !one->setting.path.starts_with(cell_path)) {
-            take_back(definition, *one);
+    for (const AppliedSetting& one : std::vector(applied.settings.rbegin(), applied.settings.rend())) {
+        if (has(wanted, one.setting) && is_in_effect(definition, one.setting)) {
+            kept.push_back(one);
+        } else if (cells_may_go || !one.setting.path.starts_with(cell_path)) {
+            take_back(definition, one);
         }
     }
     applied.settings.clear();

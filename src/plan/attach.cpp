@@ -130,7 +130,9 @@ void plan_edit(const World& world, const DomainState& domain, const Selection& s
                               functions.empty() ? fmt::format("set the spare ports of domain '{}'", domain.name)
                                                 : fmt::format("add {} to domain '{}'", join(functions), domain.name)});
     }
-    plan_plugs(world.host, domain, definition, plan);
+    if (!plan.edit.live_slots.empty()) {
+        plan_plugs(world.host, domain, definition, plan);
+    }
     if (!selection.switches.empty()) {
         plan.reasons.push_back("a whole board brings its NVSwitches, " + join(selection.switches) +
                                "; the guest needs NVIDIA's fabric manager");

@@ -180,10 +180,10 @@ void choose_live_slots(const World& world, const DomainState& domain, const Sele
     }
 }
 
-void plan_plugs(const Host& host, const DomainState& domain, const Definition& edited, Plan& plan) {
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the copy is changed through its elements
+void plan_plugs(const Host& host, const DomainState& domain, Definition edited, Plan& plan) {
     for (const auto& [address, slot] : plan.edit.live_slots) {
-        const Definition scratch = edited;
-        const XmlElement hostdev = scratch.hostdev(address).value().element;
+        const XmlElement hostdev = edited.hostdev(address).value().element;
         place(hostdev, slot);
         plan.live_devices[address] = hostdev.str();
 

@@ -33,7 +33,7 @@ add_parsers(xml-parsers
     domain/buses.cpp domain/definition.cpp domain/edit.cpp domain/guest_slots.cpp domain/machine.cpp domain/memory.cpp
     domain/own_buses.cpp domain/ownership.cpp domain/pinning.cpp domain/settings.cpp domain/xml.cpp
     plan/address_space.cpp plan/advice.cpp plan/bar_demand.cpp plan/checks.cpp plan/cliques.cpp plan/guest_cpu.cpp
-    plan/hot_plug.cpp plan/numa.cpp plan/plan.cpp plan/shaping.cpp)
+    plan/hot_plug.cpp plan/memory.cpp plan/numa.cpp plan/plan.cpp plan/shaping.cpp)
 target_link_libraries(xml-parsers PRIVATE LibXml2::LibXml2)
 add_parsers(report-parsers
     base/log.cpp protocol/report.cpp verify/diagnosis.cpp verify/expectation.cpp verify/judge.cpp verify/report.cpp

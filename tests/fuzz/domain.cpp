@@ -62,7 +62,7 @@ void test_shaping(const Definition& definition, std::size_t variant) {
                            .hot_plug = variant % 3 == 0,
                            .wishes = {variant % 2 == 0, true, true},
                            .spare_ports = variant % 5 == 0 ? std::optional(1U) : std::nullopt}};
-        const Definition result(shape(world, from, plan).str());
+        Definition result(shape(world, from, plan).str());
         require(!find_omission(result, plan.edit), "a shaped definition has all its settings");
         return result;
     };

@@ -1,4 +1,4 @@
-"""Bindings across reboots of the lab. The attached card is the second twin, whose udev event comes after the first's."""
+"""Bindings across reboots of the lab. The attached card is the second twin, whose udev event comes later."""
 
 import pytest
 

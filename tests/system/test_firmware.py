@@ -52,7 +52,7 @@ def add_cards(box, count, size, nodes=1):
 
 
 def with_stand_ins(xml, sizes):
-    """A copy of the definition with test devices in place of its hostdevs, and without pins on CPUs that may not exist."""
+    """A copy with test devices in place of the hostdevs, and without pins on CPUs that may not exist."""
     root = ElementTree.fromstring(xml)
     devices = root.find("devices")
     arguments = root.find(f"{{{QEMU}}}commandline")

@@ -140,7 +140,8 @@ def test_two_domains_get_different_cores(box, qemu):
     for name, card in (("vm", "e3:00"), ("other", "e4:00")):
         qemu.define(guest(name=name).replace("<vcpu>4", "<vcpu>2"))
         assert box.gpuvm("attach", name, card, "--numa").ok().codes == []
-    assert [re.findall(r"vcpupin.*cpuset='(.*)'", qemu.dump(name)) for name in ("vm", "other")] == [["4", "5"], ["6", "7"]]
+    pins = [re.findall(r"vcpupin.*cpuset='(.*)'", qemu.dump(name)) for name in ("vm", "other")]
+    assert pins == [["4", "5"], ["6", "7"]]
 
 
 def test_a_dry_run_says_why_and_shows_a_diff_without_passwords(box, qemu):
@@ -186,7 +187,8 @@ def test_a_rom_is_checked_and_nothing_is_added_unasked(box, qemu):
 
 
 @pytest.mark.parametrize("arguments", [[], ["--numa", "--reserve-ports", "1"], ["--reserve-ports", "many"],
-                                       ["a3:00", "--rom", "x", "--no-rom-bar"], ["a3:00", "--live", "--bind", "on-start"]])
+                                       ["a3:00", "--rom", "x", "--no-rom-bar"],
+                                       ["a3:00", "--live", "--bind", "on-start"]])
 def test_options_that_make_no_sense(box, arguments):
     box.gpuvm("attach", "test", *arguments).fails(2, "usage")
 

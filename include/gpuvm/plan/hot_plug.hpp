@@ -12,7 +12,7 @@ namespace gpuvm {
 /// lacks, and puts it into `plan.edit.live_slots`.
 void choose_live_slots(const World& world, const DomainState& domain, const Selection& selection, Plan& plan);
 /// And afterwards: a `plug` step for each of those, as `edited` has it.
-void plan_plugs(const Host& host, const DomainState& domain, const Definition& edited, Plan& plan);
+void plan_plugs(const Host& host, const DomainState& domain, Definition edited, Plan& plan);
 
 /// For detach --live: an `unplug` step for each of these functions that the running guest has. `world` is left as it
 /// will be after them.

@@ -93,7 +93,7 @@ enum class Action {
 [[nodiscard]] bool is_on_file(Action action);
 
 struct Step {
-    Action action;
+    Action action = Action::define;
     /// Empty for a step on the domain or the hook.
     std::optional<PciAddress> device;
     std::string description;

@@ -1,0 +1,40 @@
+"""tidy_batches.py DATABASE FOLDER FILE...
+
+Writes into FOLDER a few sources that include those FILEs, and their compilation database. clang-tidy spends most of its
+time in the standard headers, and so reads those once for each batch, and not for each file. The price is that two files
+of one folder cannot have a private name in common.
+"""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+BATCH = 14
+
+
+def main(database: Path, folder: Path, files: list[Path]) -> None:
+    # Some files are built twice, and one look at each is enough.
+    commands = {Path(entry["file"]): entry for entry in json.loads(database.read_text())}
+    groups: dict[tuple[Path, str], list[Path]] = {}
+    for file in files:
+        flags = re.sub(r" -o \S+ -c .*", "", commands[file]["command"])
+        is_program = file.parent.name == "fuzz"
+        groups.setdefault((file if is_program else file.parent, flags), []).append(file)
+
+    entries: list[dict[str, str]] = []
+    for (_, flags), members in groups.items():
+        for start in range(0, len(members), BATCH):
+            # The path analyser looks into included sources only under this name. Catch2's macros would keep it
+            # busy for minutes, so tests get another, and are left to the sanitizers.
+            name = "Tests" if members[0].is_relative_to(Path.cwd() / "tests") else "UnifiedSource"
+            source = folder / f"{name}{len(entries)}.cpp"
+            source.write_text("".join(f'#include "{member}" // NOLINT(bugprone-suspicious-include)\n'
+                                      for member in members[start:start + BATCH]))
+            entries.append({"directory": commands[members[0]]["directory"], "file": str(source),
+                            "command": f"{flags} -c {source}"})
+    (folder / "compile_commands.json").write_text(json.dumps(entries))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]), [Path(name).absolute() for name in sys.argv[3:]])
