@@ -15,7 +15,7 @@ from support.libvirt import domain_xml, hostdev, mock_uri
 from support.outcome import BUILD
 from support.sandbox import Sandbox
 
-RUNS = 7
+RUNS = 21
 SIZES = [(400, 100), (4000, 1000)]
 # Ten times the input may cost this many times as much. Quadratic growth would show as 100.
 LINEAR = 12
