@@ -33,12 +33,15 @@ std::string mend_syntax(std::string_view text) {
     std::size_t comma = none; // one that follows a value, and has nothing after it yet
     for (std::size_t at = 0; at < text.size(); at += token_length(text.substr(at))) {
         const char letter = text[at];
-        if (text.substr(at).starts_with(no_break_space)) {
+        if (letter == '\0' || letter == '/') { // A NUL between values or in a comment is a space.
+            const auto start = mended.begin() + static_cast<long>(at);
+            std::replace(start, start + static_cast<long>(token_length(text.substr(at))), '\0', ' ');
+        } else if (text.substr(at).starts_with(no_break_space)) {
             mended[at] = ' ';
             mended[++at] = ' ';
         } else if (letter == '\r' && !text.substr(at).starts_with("\r\n")) {
             mended[at] = '\n';
-        } else if (!contains(" \t\r\n/", text.substr(at, 1))) {
+        } else if (!contains(" \t\r\n", text.substr(at, 1))) {
             if (comma != none && (letter == '}' || letter == ']')) {
                 mended[comma] = ' ';
             }

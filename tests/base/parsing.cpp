@@ -3,6 +3,7 @@
 #include "gpuvm/base/json.hpp"
 #include "gpuvm/base/number_set.hpp"
 #include "gpuvm/base/process.hpp"
+#include "gpuvm/base/user_json.hpp"
 #include "gpuvm/guest/addresses.hpp"
 #include "gpuvm/guest/login.hpp"
 #include "support/test.hpp"
@@ -69,6 +70,8 @@ TEST_CASE("JSON is read strictly") {
 
 TEST_CASE("a NUL byte does not end a JSON text") {
     CHECK_THROWS_AS(parse_json_object(std::string_view("{}\0x", 4)), JsonError);
+    CHECK_THROWS_AS(parse_user_json(std::string_view("{}\0x", 4)), JsonError);
+    CHECK(parse_user_json(std::string_view("//\0x\n{}\0", 8)).empty());
 }
 
 TEST_CASE("sets of CPUs") {
