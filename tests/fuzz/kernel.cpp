@@ -169,7 +169,9 @@ void test_input(std::string_view input) {
     }
     host.platform = read_platform(host, root);
     PciDevice& gpu = host.devices.begin()->second;
-    read_layout(gpu, root);
+    if (!gpu.pci_class.is_bridge()) { // as in dump-host
+        read_layout(gpu, root);
+    }
     gpu.condition = read_condition(gpu, root);
     require(!vfio_driver_for(gpu.address, root).empty(), "every device has a VFIO driver");
     static Host previous;

@@ -99,14 +99,16 @@ def monitor(path):
             list(replies)
 
 
-def boot(box, qemu, xml, sizes):
+def boot(box, qemu, xml, sizes, may_hang=False):
     """Returns how many of the large BARs have an address that the CPU can reach, once the firmware has come to rest."""
     qemu.virsh("create", "/dev/stdin", input=with_stand_ins(xml, sizes))
     with monitor(box.folder / "run/qmp") as ask:
-        end = time.monotonic() + 180
+        end = time.monotonic() + (60 if may_hang else 300)
         while not (b"BdsDxe" in (box.folder / "run/serial").read_bytes()
                    or "HLT=1" in ask("human-monitor-command", **{"command-line": "info registers"})):
-            assert time.monotonic() < end
+            if time.monotonic() > end:
+                assert may_hang
+                return 0
             time.sleep(0.2)
         limit = 1 << ask("qom-get", path=ask("query-cpus-fast")[0]["qom-path"], property="phys-bits")
         return sum(0 < address < limit for bus in ask("query-pci") for address in big_bars(bus["devices"]))
@@ -155,17 +157,18 @@ def width(bits):
     return f"<maxphysaddr mode='emulate' bits='{bits}'/>"
 
 
-@pytest.mark.parametrize("firmware, vendor, cpu, window, count", cases([
-    ("OVMF", "Intel", PAGES, None, 1),
-    ("OVMF", "Intel", PAGES, 1048576, 1),
-    ("OVMF", "AMD", PAGES, None, 2),
-    ("OVMF", "Intel", width(46), None, 2),
-    ("OVMF", "Intel", width(46), None, 8),
-    ("SeaBIOS", "Intel", "", None, 8),
-], [("OVMF", "Intel", PAGES, None, 1), ("SeaBIOS", "Intel", "", None, 8)]))
-def test_controls_fail_until_gpuvm_has_seen_them(box, qemu, firmware, vendor, cpu, window, count):
+@pytest.mark.parametrize("firmware, vendor, cpu, window, count, size", cases([
+    ("OVMF", "Intel", PAGES, None, 1, 128),
+    ("OVMF", "Intel", PAGES, 1048576, 1, 128),
+    ("OVMF", "AMD", PAGES, None, 2, 128),
+    ("OVMF", "Intel", width(46), None, 2, 128),
+    ("OVMF", "Intel", width(46), None, 8, 128),
+    ("OVMF", "Intel", width(46), 4194304, 8, 256),
+    ("SeaBIOS", "Intel", "", None, 8, 128),
+], [("OVMF", "Intel", PAGES, None, 1, 128), ("SeaBIOS", "Intel", "", None, 8, 128)]))
+def test_controls_fail_until_gpuvm_has_seen_them(box, qemu, firmware, vendor, cpu, window, count, size):
     qemu.define(domain(firmware, vendor, cpu=cpu, window=window))
-    cards = add_cards(box, count, 128)
+    cards = add_cards(box, count, size)
     # With small BARs, gpuvm only places the cards.
     small = json.loads(box.text("dump-host").ok().out)
     for device in small["devices"]:
@@ -175,7 +178,8 @@ def test_controls_fail_until_gpuvm_has_seen_them(box, qemu, firmware, vendor, cp
     placed = box.text("render", "-", *cards, "--host-file", box.folder / "small.json", input=qemu.dump()).ok().out
     plain.remove(plain.find("devices"))
     plain.append(ElementTree.fromstring(placed).find("devices"))
-    assert boot(box, qemu, ElementTree.tostring(plain, encoding="unicode"), [128 * GIB]) < count
+    # OVMF does not boot at all with some windows that are beyond its reach.
+    assert boot(box, qemu, ElementTree.tostring(plain, encoding="unicode"), [size * GIB], bool(window)) < count
 
     box.gpuvm("attach", "vm", *cards).ok()
-    assert boot(box, qemu, qemu.dump(), [128 * GIB]) == count
+    assert boot(box, qemu, qemu.dump(), [size * GIB]) == count
