@@ -15,9 +15,15 @@ void add_to(NumberSet& set, const NumberSet& more) {
 std::map<std::uint32_t, Cell> read_cells(const Definition& definition) {
     std::map<std::uint32_t, Cell> cells;
     std::uint32_t position = 0;
+    NumberSet seen;
     for (const XmlElement cell : definition.root().child("cpu").child("numa").children("cell")) {
+        const NumberSet vcpus = definition.number_set(cell, "cpus");
+        if (overlap(vcpus, seen)) {
+            definition.reject(cell, "this cell has a vCPU of an earlier one");
+        }
+        add_to(seen, vcpus);
         cells[definition.number(cell, "id", 10).value_or(position++)] = {
-            definition.number_set(cell, "cpus"), read_bytes(definition, cell, cell.attribute("memory").value_or(""))};
+            vcpus, read_bytes(definition, cell, cell.attribute("memory").value_or(""))};
     }
     for (const XmlElement node : definition.root().child("numatune").children("memnode")) {
         if (const auto cell = cells.find(definition.number(node, "cellid", 10).value_or(0)); cell != cells.end()) {

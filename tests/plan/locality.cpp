@@ -166,6 +166,8 @@ TEST_CASE("what --numa cannot do") {
     CHECK(codes({"1a:00", "9a:00"}, {host_cpu, 300}).empty());
     CHECK(codes({"1a:00", "9a:00"}, {"<cpu><topology threads='8'/></cpu>"}) == Strings{"numa-unfit"});
     CHECK(codes({"1a:00"}, {"<numatune><memory placement='auto'/></numatune>"}) == Strings{"numa-unfit?"});
+    CHECK(codes({"1a:00"}, {"<cpu><numa><cell cpus='0' memory='1'/><cell cpus='0' memory='1'/></numa></cpu>"}) ==
+          Strings{"bad-xml"});
     world.host.devices.at(at("1a:00")).numa_node.reset();
     CHECK(codes({"1a:00"}, {}) == Strings{"numa-unfit?"});
 }
