@@ -94,9 +94,10 @@ Buses read_buses(const Definition& definition) {
             continue;
         }
         if (const auto index = definition.number(controller, "index", 10)) {
-            buses.insert({*index,
-                          {controller, kind_of(controller.attribute("model").value_or("")),
-                           definition.guest_address(controller)}});
+            buses.insert(
+                {*index,
+                 {controller, *index == 0 ? BusKind::other : kind_of(controller.attribute("model").value_or("")),
+                  definition.guest_address(controller)}});
         }
     }
     return buses;

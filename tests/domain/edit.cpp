@@ -100,6 +100,11 @@ TEST_CASE("hand-written hostdevs keep their place") {
           Strings{"04:00.0", "05:00.0"});
 }
 
+TEST_CASE("controller 0 is the root bus, whatever it is called") {
+    const Definition definition(domain_xml("<controller type='pci' index='0' model='pcie-expander-bus'/>"));
+    CHECK(read_buses(definition).at(0).kind == BusKind::other);
+}
+
 TEST_CASE("an empty <address/> is filled in") {
     CHECK(places_after_adding(hostdev_xml(1, 0, "<address/>")) == Strings{"01:00.0", "01:00.1"});
 }

@@ -85,7 +85,7 @@ TEST_CASE("a plug is refused if VFIO could not pin the rest of the guest, or not
     CHECK(codes(world, {.settings = host_cpu, .machine = "pc"}, 0) == Strings{"address-width"});
 }
 
-TEST_CASE("--live unplugs a card that is release pending") {
+TEST_CASE("detach --live unplugs a card that is release pending") {
     World world = golden_world("laptop");
     const Plan attach = attach_plan(world, named({"02:00"}), Guest{}.domain());
     DomainState domain = Guest{}.domain();

@@ -43,7 +43,7 @@ TEST_CASE("distances") {
     CHECK(between("1b:00") == "NODE");
 }
 
-TEST_CASE("--numa keeps off other domains' cores, and keeps its own") {
+TEST_CASE("attach --numa keeps off other domains' cores, and keeps its own") {
     World world = golden_world("two-socket");
     world.pinned_cpus = {8, 25};
     const DomainState domain = after(Guest{}.domain(), attach_plan(world, named({"9a:00"}), Guest{}.domain(), numa));
@@ -147,7 +147,7 @@ TEST_CASE("an expander of the user's is used only if it has bus numbers to spare
     CHECK(expanders(246, 248) == 3);
 }
 
-TEST_CASE("--p2p does not renumber a hostdev that the definition refers to") {
+TEST_CASE("attach --p2p does not renumber a hostdev that the definition refers to") {
     const auto codes = [](const char* name) {
         const Guest guest{.settings = command_line("-set", fmt::format("device.{}.x-vga=on", name)),
                           .devices = hostdev_xml(9) + hostdev_xml(2)};
