@@ -65,6 +65,7 @@ Selectors DeviceArguments::selectors() const {
 }
 
 void GuestArguments::declare(Syntax& syntax) {
+    command_ = syntax.name;
     syntax.options.insert(
         syntax.options.end(),
         {{"--numa", &options_.wishes.numa, "", "put the guest's memory and vCPUs on its GPUs' NUMA nodes"},
@@ -96,7 +97,7 @@ GuestOptions GuestArguments::options(const Selectors& selectors) const {
     }
     if (selectors.gpus.empty() &&
         (!ports_ || !selectors.empty() || options.wishes != Wishes{} || options.rom != Rom{})) {
-        throw Error(codes::usage, "gpu is required", "", "name one from 'gpuvm list'; only --reserve-ports needs none");
+        throw Error(codes::usage, "gpu is required", "", fmt::format("see 'gpuvm {} --help'", command_));
     }
     return options;
 }

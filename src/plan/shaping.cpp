@@ -13,6 +13,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <utility>
 
 namespace gpuvm {
 namespace {
@@ -113,11 +114,14 @@ NumaPlan shape_numa(const World& world, const Definition& stored, Definition dra
 }
 
 void explain_moves(const Definition& before, const Definition& after, Plan& plan) {
-    std::vector<PciAddress> moved;
+    std::map<PciAddress, std::optional<PciAddress>> places;
     for (const Hostdev& hostdev : before.hostdevs()) {
-        const auto from = before.guest_address(hostdev.element);
-        const auto now = after.hostdev(hostdev.source);
-        if (from && now && !now->hidden && after.guest_address(now->element) != from) {
+        places.emplace(hostdev.source, before.guest_address(hostdev.element));
+    }
+    std::vector<PciAddress> moved;
+    for (const Hostdev& hostdev : after.hostdevs()) {
+        if (const auto from = std::exchange(places[hostdev.source], std::nullopt);
+            from && !hostdev.hidden && after.guest_address(hostdev.element) != from) {
             moved.push_back(hostdev.source);
         }
     }

@@ -31,6 +31,7 @@ public:
     [[nodiscard]] GuestOptions options(const Selectors& selectors) const;
 
 private:
+    std::string command_;
     GuestOptions options_;
     std::optional<std::string> ports_;
     std::optional<std::string> rom_;
