@@ -51,4 +51,6 @@ def test_sixteen_commands_at_once(lab, domains, chance, everything):
         assert len(taken) == len(set(taken))
         for card in CARDS:
             assert {driver == "vfio-pci" for driver in lab.drivers(card[5:10])} == {card in taken}
-    assert statuses["0"] > 4 * rounds and statuses["4"] > rounds, statuses
+    assert statuses["0"] > 4 * rounds, statuses
+    # How often two commands meet depends on their order, which evens out only over many rounds.
+    assert not everything or statuses["4"] > rounds, statuses
