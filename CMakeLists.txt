@@ -6,7 +6,7 @@ option(GPUVM_SANITIZE "Build everything but the probe and the stand-ins with ASa
 option(GPUVM_FUZZ "Build only the fuzz targets; needs clang++" OFF)
 option(BUILD_TESTING "Build the tests and their stand-ins" ON)
 
-# Nothing here has a hot loop. A command's time goes into starting, and a smaller program starts sooner.
+# A command's time goes into starting, and a smaller program starts sooner.
 if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE MinSizeRel CACHE STRING "Build type" FORCE)
 endif()

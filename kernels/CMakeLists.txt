@@ -1,15 +1,31 @@
 # The kernels become PTX, which the guest's driver compiles for whatever GPU it has: anything from Kepler on.
 find_program(GPUVM_CLANG NAMES clang++ clang++-19 clang++-18 clang++-17 clang++-16 clang++-15 clang++-14 REQUIRED
              DOC "clang, to compile the CUDA kernels")
+file(GLOB headers CONFIGURE_DEPENDS *.cuh *.hpp)
 
-foreach(kernel vector_add p2p)
+# add_module(NAME ARCHITECTURE [PTX-VERSION]): the oldest of each that has the module's instructions.
+macro(add_module name architecture)
+    set(version ${ARGN})
+    list(TRANSFORM version REPLACE "(.+)" "-Xclang;-target-feature;-Xclang;+ptx\\1")
     # --cuda-path keeps an installed toolkit from raising the PTX version, and with it the oldest usable driver.
+    # Without contraction, an expression gives the same bits in every kernel and on every GPU.
     add_custom_command(
-        OUTPUT ${kernel}.ptx
+        OUTPUT ${name}.ptx
         COMMAND ${GPUVM_CLANG} -std=c++17 -x cuda --cuda-device-only -nocudainc -nocudalib --cuda-path=/nonexistent
-                --cuda-gpu-arch=sm_35 -O3 -Wall -Wextra -S ${CMAKE_CURRENT_SOURCE_DIR}/${kernel}.cu -o ${kernel}.ptx
-        DEPENDS ${kernel}.cu device.cuh shared.hpp
-        VERBATIM)
-    list(APPEND modules ${kernel}.ptx)
+                --cuda-gpu-arch=sm_${architecture} ${version} -O3 -ffp-contract=off -Wall -Wextra
+                $<$<BOOL:${GPUVM_WERROR}>:-Werror> -S ${CMAKE_CURRENT_SOURCE_DIR}/${name}.cu -o ${name}.ptx
+        DEPENDS ${name}.cu ${headers}
+        COMMAND_EXPAND_LISTS VERBATIM)
+    list(APPEND modules ${CMAKE_CURRENT_BINARY_DIR}/${name}.ptx)
+endmacro()
+
+foreach(name vector_add transfer memory compute concurrency multi_gpu)
+    add_module(${name} 35)
 endforeach()
+add_module(int8 61 50)
+add_module(tensor_volta 70 63)
+add_module(tensor_xavier 72 63)
+add_module(tensor_ampere 80 70)
+
 add_custom_target(kernels DEPENDS ${modules})
+set(GPUVM_MODULES ${modules} PARENT_SCOPE)

@@ -3,24 +3,59 @@
 // The part of CUDA C++ that the kernels use, so that they build with clang alone and need no CUDA toolkit.
 // The tests' stand-in driver defines GPUVM_KERNEL_RUNTIME and its own versions, to run the same sources on the CPU.
 
+#include "shared.hpp"
+
 #ifndef GPUVM_KERNEL_RUNTIME
 
 #include <__clang_cuda_builtin_vars.h>
 
 #define __global__ __attribute__((global))
-#define __device__ __attribute__((device))
+#define __device__ __attribute__((device, always_inline))
+#define GPUVM_UNROLL _Pragma("unroll")
 
-__device__ inline void atomicAdd(unsigned long long* target, unsigned long long value) {
-    __nvvm_atom_add_gen_ll(reinterpret_cast<long long*>(target), static_cast<long long>(value));
+namespace gpuvm::kernels {
+
+/// Returns the old value.
+__device__ inline Index atomic_add(Index* target, Index value) {
+    return static_cast<Index>(
+        __nvvm_atom_add_gen_ll(reinterpret_cast<long long*>(target), static_cast<long long>(value)));
 }
 
-__device__ inline void atomicMin(unsigned long long* target, unsigned long long value) {
+__device__ inline void atomic_or(Index* target, Index value) {
+    __nvvm_atom_or_gen_ll(reinterpret_cast<long long*>(target), static_cast<long long>(value));
+}
+
+__device__ inline void atomic_min(Index* target, Index value) {
     __nvvm_atom_min_gen_ull(target, value);
 }
 
-#endif
+__device__ inline float fused(float left, float right, float addend) {
+    return __builtin_fmaf(left, right, addend);
+}
 
-#include "shared.hpp"
+__device__ inline double fused(double left, double right, double addend) {
+    return __builtin_fma(left, right, addend);
+}
+
+__device__ inline Word this_sm() {
+    return static_cast<Word>(__nvvm_read_ptx_sreg_smid());
+}
+
+__device__ inline Index cycles() {
+    Index count = 0;
+    asm volatile("mov.u64 %0, %%clock64;" : "=l"(count));
+    return count;
+}
+
+/// As `dot_bytes`, in one instruction of capability 6.1.
+__device__ inline Word dp4a(Word left, Word right, Word sum) {
+    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(left), "r"(right));
+    return sum;
+}
+
+} // namespace gpuvm::kernels
+
+#endif
 
 namespace gpuvm::kernels {
 
@@ -34,7 +69,7 @@ __device__ inline Index thread_count() {
 
 /// Has the grid ask `is_right` about every index below `count`, and adds the outcome to `tally`.
 template <typename Predicate>
-__device__ void tally_all(Index count, Tally* tally, Predicate is_right) {
+__device__ inline void tally_all(Index count, Tally* tally, Predicate is_right) {
     Tally own;
     for (Index index = thread_index(); index < count; index += thread_count()) {
         ++own.checked;
@@ -42,10 +77,10 @@ __device__ void tally_all(Index count, Tally* tally, Predicate is_right) {
             own.first_wrong = index;
         }
     }
-    atomicAdd(&tally->checked, own.checked);
+    atomic_add(&tally->checked, own.checked);
     if (own.wrong != 0) {
-        atomicAdd(&tally->wrong, own.wrong);
-        atomicMin(&tally->first_wrong, own.first_wrong);
+        atomic_add(&tally->wrong, own.wrong);
+        atomic_min(&tally->first_wrong, own.first_wrong);
     }
 }
 

@@ -22,12 +22,25 @@ struct Tally {
     Index first_wrong = ~Index{0};
 };
 
-/// A word that depends on every bit of the seed and the index (SplitMix64's finaliser), and is never zero.
-constexpr Word pattern(Word seed, Index index) {
+/// Shared by kernels on separate streams.
+struct Meeting {
+    Index arrived = 0;
+    Index left = 0;
+    /// How many had arrived when the first left.
+    Index at_once = 0;
+};
+
+/// Depends on every bit of the seed and the index. It is SplitMix64.
+constexpr Index mix(Word seed, Index index) {
     Index mixed = index + (Index{seed} + 1) * 0x9e3779b97f4a7c15ULL;
     mixed = (mixed ^ (mixed >> 30U)) * 0xbf58476d1ce4e5b9ULL;
     mixed = (mixed ^ (mixed >> 27U)) * 0x94d049bb133111ebULL;
-    const auto word = static_cast<Word>(mixed >> 32U);
+    return mixed ^ (mixed >> 31U);
+}
+
+/// A random word that is never zero.
+constexpr Word pattern(Word seed, Index index) {
+    const auto word = static_cast<Word>(mix(seed, index) >> 32U);
     return word == 0 ? 1 : word;
 }
 

@@ -19,6 +19,12 @@ extern "C" __global__ void vector_add(const Float4* __restrict__ a, const Float4
     }
 }
 
+extern "C" __global__ void add_in_place(const float* x, float* y, Index count) {
+    for (Index index = thread_index(); index < count; index += thread_count()) {
+        y[index] += x[index];
+    }
+}
+
 extern "C" __global__ void check_sums(const float* sums, Index count, Word seed_a, Word seed_b, Tally* tally) {
     tally_all(count, tally, [=](Index index) { return sums[index] == expected_sum(seed_a, seed_b, index); });
 }

@@ -5,20 +5,23 @@ set_source_files_properties(probe/main.cpp cli/parser.cpp
 # Compiled for each program, since the probe is never sanitized and links no shared library but the C library.
 set(common
     base/duration.cpp base/error.cpp base/file.cpp base/json.cpp base/pci.cpp base/sysfs.cpp base/text.cpp
-    protocol/report.cpp)
+    protocol/device.cpp protocol/metrics.cpp protocol/report.cpp protocol/suite.cpp)
 
 add_executable(gpuvm-probe ${common}
-    probe/device_query.cpp probe/driver.cpp probe/gpu.cpp probe/main.cpp probe/measure.cpp probe/nvml.cpp probe/p2p.cpp
-    probe/suite.cpp probe/survey.cpp probe/vector_add.cpp probe/worker.cpp)
+    probe/buffer.cpp probe/child.cpp probe/crew.cpp probe/driver.cpp probe/gpu.cpp probe/main.cpp probe/measure.cpp
+    probe/modules.cpp probe/monitor.cpp probe/nvml.cpp probe/partner.cpp probe/problems.cpp probe/ranks.cpp
+    probe/streams.cpp probe/suite.cpp probe/survey.cpp probe/sweeper.cpp probe/tester.cpp probe/workload.cpp
+    probe/checks/all_reduce.cpp probe/checks/burn.cpp probe/checks/compute.cpp probe/checks/concurrency.cpp
+    probe/checks/host_transfer.cpp probe/checks/memory.cpp probe/checks/monte_carlo.cpp probe/checks/multi_gpu.cpp
+    probe/checks/p2p.cpp probe/checks/quantum_fourier.cpp probe/checks/unified_memory.cpp probe/checks/vector_add.cpp)
 add_dependencies(gpuvm-probe kernels)
 target_link_libraries(gpuvm-probe PRIVATE fmt::fmt-header-only nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 target_compile_options(gpuvm-probe PRIVATE -ffunction-sections)
 target_link_options(gpuvm-probe PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections -s)
-foreach(kernel vector_add p2p)
-    set(ptx ${PROJECT_BINARY_DIR}/kernels/${kernel}.ptx)
-    set_source_files_properties(probe/${kernel}.cpp
-        PROPERTIES COMPILE_DEFINITIONS GPUVM_PTX_FILE="${ptx}" OBJECT_DEPENDS ${ptx})
-endforeach()
+set_source_files_properties(probe/modules.cpp
+    PROPERTIES COMPILE_DEFINITIONS GPUVM_PTX_FOLDER="${PROJECT_BINARY_DIR}/kernels" OBJECT_DEPENDS "${GPUVM_MODULES}")
+# The CPU's own answers are the only hot loops.
+set_source_files_properties(probe/problems.cpp probe/checks/host_transfer.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 # In a library of its own, so that only this file waits for the probe.
 add_library(gpuvm-payload STATIC guest/payload.cpp)
@@ -45,7 +48,9 @@ add_library(gpuvm-core STATIC ${common}
     apply/execute.cpp apply/guard.cpp apply/hook.cpp apply/live.cpp apply/lock.cpp apply/observe.cpp
     apply/redefinition.cpp apply/settle.cpp apply/state.cpp apply/steps.cpp apply/survey.cpp apply/transaction.cpp
     guest/addresses.cpp guest/login.cpp guest/memory.cpp guest/session.cpp guest/ssh.cpp guest/visit.cpp
-    verify/diagnosis.cpp verify/expectation.cpp verify/judge.cpp verify/report.cpp verify/verdict.cpp verify/verify.cpp
+    verify/baseline.cpp verify/baseline_file.cpp verify/causes.cpp verify/diagnosis.cpp verify/expectation.cpp
+    verify/guest_pci.cpp verify/health.cpp verify/judge.cpp verify/link.cpp verify/rates.cpp verify/report.cpp
+    verify/requirements.cpp verify/verdict.cpp verify/verify.cpp
     cli/config.cpp)
 target_link_libraries(gpuvm-core
     PUBLIC fmt::fmt nlohmann_json::nlohmann_json
@@ -57,8 +62,9 @@ if(GPUVM_SANITIZE)
 endif()
 
 add_executable(gpuvm
-    cli/arguments.cpp cli/card_text.cpp cli/console.cpp cli/json_output.cpp cli/main.cpp cli/parser.cpp cli/result.cpp
-    cli/table.cpp cli/text_output.cpp cli/topology_text.cpp cli/verdict_text.cpp
+    cli/arguments.cpp cli/card_text.cpp cli/check_arguments.cpp cli/console.cpp cli/json_output.cpp cli/junit.cpp
+    cli/main.cpp cli/parser.cpp cli/result.cpp cli/table.cpp cli/text_output.cpp cli/topology_text.cpp
+    cli/verdict_text.cpp
     cli/commands/attach.cpp cli/commands/bind.cpp cli/commands/detach.cpp cli/commands/doctor.cpp
     cli/commands/dump_host.cpp cli/commands/guard.cpp cli/commands/list.cpp cli/commands/recover.cpp
     cli/commands/render.cpp cli/commands/show.cpp cli/commands/topology.cpp cli/commands/unbind.cpp

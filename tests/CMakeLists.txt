@@ -6,7 +6,9 @@ function(add_stand_in name)
                         LINKER:--no-as-needed)
     target_link_libraries(${name} PRIVATE m :libpthread.so.0 :libdl.so.2 :librt.so.1)
 endfunction()
-add_stand_in(cuda standin/cuda.cpp standin/gpu.cpp standin/kernels.cpp)
+add_stand_in(cuda standin/device_calls.cpp standin/gpu.cpp standin/kernels.cpp standin/launch_calls.cpp
+             standin/memory.cpp standin/memory_calls.cpp standin/stream.cpp)
+set_source_files_properties(standin/kernels.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=off;-fno-strict-aliasing")
 add_stand_in(nvidia-ml standin/nvml.cpp)
 
 add_library(libvirt-faults MODULE faults/libvirt_faults.cpp)
@@ -14,12 +16,26 @@ set_target_properties(libvirt-faults PROPERTIES PREFIX "" CXX_VISIBILITY_PRESET 
 target_include_directories(libvirt-faults SYSTEM PRIVATE ${libvirt_INCLUDE_DIRS})
 target_link_libraries(libvirt-faults PRIVATE ${CMAKE_DL_LIBS})
 
+# A libcuda.so.1 that finds all other calls in libcuda-real.so.1, which a test links to some driver.
+add_library(cuda-real SHARED faults/no_driver.cpp)
+set_target_properties(cuda-real PROPERTIES SUFFIX .so.1)
+add_library(corrupting-cuda MODULE faults/corrupting_cuda.cpp)
+set_target_properties(corrupting-cuda PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY faults
+                      CXX_VISIBILITY_PRESET default SKIP_BUILD_RPATH ON)
+target_link_options(corrupting-cuda PRIVATE -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL
+                    LINKER:--no-as-needed)
+target_link_libraries(corrupting-cuda PRIVATE cuda-real ${CMAKE_DL_LIBS})
+
+add_executable(bare-context bench/bare_context.cpp)
+target_link_libraries(bare-context PRIVATE ${CMAKE_DL_LIBS})
+
 find_package(Catch2 REQUIRED)
 add_executable(gpuvm-tests
     base/parsing.cpp base/files.cpp base/properties.cpp base/user_json.cpp
     host/reading.cpp host/usage.cpp domain/xml.cpp domain/edit.cpp plan/checks.cpp
     plan/fitness.cpp plan/journal.cpp plan/ownership.cpp plan/address_space.cpp plan/golden.cpp plan/hot_plug.cpp
-    plan/locality.cpp apply/boot.cpp verify/judge.cpp stored/formats.cpp)
+    plan/locality.cpp apply/boot.cpp verify/judge.cpp verify/criteria.cpp probe/survey.cpp stored/formats.cpp
+    ../src/probe/survey.cpp)
 target_include_directories(gpuvm-tests PRIVATE .)
 target_compile_definitions(gpuvm-tests PRIVATE GPUVM_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 target_compile_options(gpuvm-tests PRIVATE -O0)

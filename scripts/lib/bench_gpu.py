@@ -1,56 +1,76 @@
-"""Compares vector-add with PyTorch's add on the first GPU, for scripts/bench. Fails if it is more than 3% slower."""
+"""Measures verify on the first GPU, for scripts/bench. Fails if a figure misses its target. Takes no managed memory."""
 
 import json
 import statistics
 import subprocess
 import sys
+import time
+from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
-import torch
-
 RUNS = 9
-ROUNDS = 15  # as in the probe
-TARGET = 0.97
+Checks = dict[str, dict[str, Any]]
 
 
-def gpuvm_checks(gpuvm: str) -> dict[str, dict[str, Any]]:
-    """The metrics of each check on the first GPU."""
-    output = subprocess.run([gpuvm, "verify", "--local", "--json"], check=True, stdout=subprocess.PIPE).stdout
-    return {check["name"]: check["metrics"] for check in reversed(json.loads(output)["checks"])}
+def timed(*command: object) -> tuple[float, Any]:
+    """Its seconds from start to exit, and its output as JSON."""
+    start = time.perf_counter()
+    output = subprocess.run([str(word) for word in command], check=True, stdout=subprocess.PIPE).stdout
+    return time.perf_counter() - start, json.loads(output)
 
 
-def torch_rate(elements: int) -> float:
-    """GB/s, timed as the probe times itself: events between launches that are queued back to back."""
-    a, b = (torch.randint(1, 2**23, (elements,), device="cuda", dtype=torch.int32).float() for _ in range(2))
-    sums = torch.add(a, b)
-    marks = [torch.cuda.Event(enable_timing=True) for _ in range(ROUNDS + 1)]
-    marks[0].record()
-    for mark in marks[1:]:
-        torch.add(a, b, out=sums)
-        mark.record()
-    torch.cuda.synchronize()
-    milliseconds: float = statistics.median(start.elapsed_time(end) for start, end in zip(marks, marks[1:]))
-    return 3 * 4 * elements / milliseconds / 1e6
+def verify(build: Path, *options: str) -> tuple[float, Checks]:
+    seconds, report = timed(build / "gpuvm", "verify", "--local", "--json", "--skip", "unified-memory", *options)
+    return seconds, {check["name"]: check["metrics"] for check in reversed(report["checks"])}
 
 
-def main(gpuvm: str) -> int:
-    ours: list[float] = []
-    theirs: list[float] = []
+def measure(build: Path) -> tuple[dict[str, list[float]], Checks]:
+    figures: dict[str, list[float]] = defaultdict(list)
     for _ in range(RUNS):
-        checks = gpuvm_checks(gpuvm)
-        ours.append(checks["vector-add"]["bandwidth_gb_s"])
-        theirs.append(torch_rate(checks["vector-add"]["elements"]))
-        torch.cuda.empty_cache()
+        whole, until_context = timed(build / "tests/bare-context")
+        figures["context"].append(until_context)
+        figures["process"].append(whole)
+        figures["quick"].append(verify(build, "--level", "quick")[0])
+        seconds, checks = verify(build, "--loopback")
+        figures["standard"].append(seconds)
+        _, theirs = timed(sys.executable, Path(__file__).with_name("torch_rates.py"), checks["vector-add"]["elements"],
+                          checks["host-transfer"]["bytes"])
+        checks["torch"] = theirs
+        for check, metrics in checks.items():
+            for name, value in metrics.items():
+                if isinstance(value, float):
+                    figures[f"{check} {name}"].append(value)
+    checks["burn"] = verify(build, "--check", "burn", "--duration", "20s")[1]["burn"]
+    return figures, checks
 
-    peak = checks["vector-add"]["peak_gb_s"]
-    print(f"{checks['device-query']['name']}, driver {checks['device-query']['driver_version']}, peak {peak:.0f} GB/s")
-    for name, rates in (("vector-add", ours), (f"PyTorch {torch.__version__} add", theirs)):
-        median = statistics.median(rates)
-        print(f"{name:28} {median:6.0f} GB/s ({min(rates):.0f} to {max(rates):.0f}), {median / peak:.1%} of peak")
-    ratio = statistics.median(ours) / statistics.median(theirs)
-    print(f"ratio {ratio:.3f} (target {TARGET} or more, medians of {RUNS})")
-    return 0 if ratio >= TARGET else 1
+
+def main(build: Path) -> int:
+    figures, checks = measure(build)
+    median = {name: statistics.median(values) for name, values in figures.items()}
+    print(f"{checks['device-query']['name']}, driver {checks['device-query']['driver_version']}, "
+          f"PyTorch {checks['torch']['version']}; medians of {RUNS}")
+    for name, values in figures.items():
+        print(f"  {name:34} {median[name]:10.6g} ({min(values):.6g} to {max(values):.6g})")
+    print(f"  burn {checks['burn']}")
+
+    def against_torch(check: str, rate: str) -> float:
+        return median[f"{check} {rate}"] / median[f"torch {rate}"]
+
+    at_most = [("quick, seconds beyond a bare context", median["quick"] - median["context"], 0.4),
+               ("standard, seconds beyond a bare context", median["standard"] - median["context"], 5)]
+    at_least = [("vector-add to PyTorch's add", against_torch("vector-add", "bandwidth_gb_s"), 0.97),
+                ("memory, percent of the card", median["memory percent_of_memory"], 98),
+                ("memory, percent of peak bandwidth", median["memory percent_of_peak"], 90),
+                ("copies to the GPU to PyTorch's", against_torch("host-transfer", "to_gpu_gb_s"), 0.97),
+                ("copies from the GPU to PyTorch's", against_torch("host-transfer", "from_gpu_gb_s"), 0.97),
+                ("burn, percent of the power limit", checks["burn"]["percent_of_power_limit"], 95)]
+    results = [(name, figure, f"at most {target}", figure <= target) for name, figure, target in at_most]
+    results += [(name, figure, f"at least {target}", figure >= target) for name, figure, target in at_least]
+    for name, figure, wanted, met in results:
+        print(f"{name:40} {figure:7.3f}  {wanted}{'' if met else '  MISSED'}")
+    return 0 if all(met for *_, met in results) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))
+    sys.exit(main(Path(sys.argv[1])))

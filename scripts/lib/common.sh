@@ -62,6 +62,15 @@ install_servers() {
     say "Installed ${missing[*]} without starting them; systemd will at the next boot, unless you disable them"
 }
 
+# fetch_from_conda NAME PACKAGE, into that folder of the cache. Does nothing if there is no conda client.
+fetch_from_conda() {
+    local client
+    client=$(command -v micromamba mamba conda | head -n 1) || true
+    [[ ! -d $cache/$1/conda-meta && -n $client ]] || return 0
+    say "Fetching $2 from conda-forge"
+    "$client" create --yes --quiet --prefix "$cache/$1" --override-channels --channel conda-forge --no-deps "$2" >&2
+}
+
 # build_project FOLDER [CMAKE-OPTION...]
 build_project() {
     local folder=$1

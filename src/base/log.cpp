@@ -1,9 +1,13 @@
 #include "gpuvm/base/log.hpp"
 
+#include "gpuvm/base/file.hpp"
 #include "gpuvm/base/text.hpp"
 
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
+#include <unistd.h>
+
+#include <mutex>
 
 namespace gpuvm::log {
 namespace {
@@ -27,8 +31,28 @@ void set_level(Level level) {
     threshold = level;
 }
 
+void status(std::string_view text) {
+    constexpr std::size_t narrow_terminal = 79;
+    static std::mutex mutex;
+    static std::string shown;
+    const std::lock_guard lock(mutex);
+    const std::string line = printable(text).substr(0, narrow_terminal);
+    if (line == shown) {
+        return;
+    }
+    if (threshold == Level::progress) {
+        (void)write_all(STDERR_FILENO, fmt::format("\r{:{}}\r{}", "", shown.size(), line));
+    } else if (threshold == Level::debug && !line.empty()) {
+        logger().log(spdlog::level::debug, spdlog::string_view_t(line));
+    }
+    shown = line;
+}
+
 void write(Level level, std::string_view message) {
     if (level >= threshold) {
+        if (threshold == Level::progress) {
+            status("");
+        }
         logger().log(level == Level::debug ? spdlog::level::debug : spdlog::level::info,
                      spdlog::string_view_t(printable(message)));
     }

@@ -1,6 +1,9 @@
 #include "gpuvm/base/sysfs.hpp"
 
+#include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
+
+#include <array>
 
 namespace gpuvm::sysfs {
 
@@ -67,6 +70,30 @@ std::vector<Bar> bars(const Path& device) {
         result.push_back(resource.bar);
     }
     return result;
+}
+
+std::vector<PciAddress> bridges(const Path& device) {
+    // The link leads to "devices/pci0000:00/ROOT-PORT/.../DEVICE".
+    std::error_code error;
+    std::vector<PciAddress> found;
+    for (const Path& part : std::filesystem::read_symlink(device, error).parent_path()) {
+        if (const auto bridge = PciAddress::parse(part.string()); bridge && bridge->str() == part) {
+            found.push_back(*bridge);
+        }
+    }
+    return found;
+}
+
+std::optional<int> slot_width(const Path& device) {
+    constexpr int widest = 32; // The kernel says 255 for a port without a link.
+    const auto width = parse_number<int>(text(device / "../max_link_width").value_or(""));
+    if (width <= 0 || width > widest) {
+        return std::nullopt;
+    }
+    // QEMU, VMware, Amazon, Google and Microsoft
+    constexpr std::array<std::uint16_t, 5> hypervisors{0x1b36, 0x15ad, 0x1d0f, 0x1ae0, 0x1414};
+    const auto vendor = parse_number<std::uint16_t>(text(device / "../vendor").value_or(""), 16);
+    return has(hypervisors, vendor) ? std::nullopt : width;
 }
 
 bool is_vfio_driver(std::string_view driver) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 
 namespace gpuvm {
@@ -127,6 +128,35 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
 std::string_view last_line(std::string_view text) {
     text = trim(text);
     return trim(text.substr(text.rfind('\n') + 1));
+}
+
+std::optional<double> parse_decimal(std::string_view text) {
+    const std::size_t point = std::min(text.find('.'), text.size());
+    const std::string_view fraction = point < text.size() ? text.substr(point + 1) : "0";
+    const auto whole = parse_number<std::uint32_t>(text.substr(0, point));
+    const auto parts = parse_number<std::uint32_t>(fraction);
+    if (!whole || !parts) {
+        return std::nullopt;
+    }
+    return *whole + *parts / std::pow(10, fraction.size());
+}
+
+std::optional<std::uint64_t> parse_bytes(std::string_view text) {
+    constexpr std::string_view prefixes = "kmgt";
+    constexpr double most = 1e18;
+    const std::size_t end = std::min(text.find_first_not_of("0123456789."), text.size());
+    const auto amount = parse_decimal(text.substr(0, end));
+    const std::string unit = lower(trim(text.substr(end)));
+    const std::size_t power = unit.empty() ? std::string_view::npos : prefixes.find(unit.front());
+    if (!amount || power == std::string_view::npos) {
+        return std::nullopt;
+    }
+    const std::string_view rest = std::string_view(unit).substr(1);
+    const bool is_binary = rest == "i" || rest == "ib";
+    const double bytes = *amount * std::pow(is_binary ? 1024 : 1000, power + 1);
+    return (is_binary || rest.empty() || rest == "b") && bytes < most
+               ? std::optional<std::uint64_t>(std::llround(bytes))
+               : std::nullopt;
 }
 
 std::string format_bytes(std::uint64_t bytes) {

@@ -1,5 +1,7 @@
 #include "gpuvm/cli/console.hpp"
 
+#include "gpuvm/base/log.hpp"
+
 #include <unistd.h>
 
 #include <mutex>
@@ -44,6 +46,7 @@ Exit Console::conclude(const std::string& output, const std::vector<Finding>& fi
     if (last_word) {
         return *last_word;
     }
+    log::status("");
     // A reader that has seen enough, such as head, is no failure. A full disk under `render > file` is.
     if (!write_all(STDOUT_FILENO, output) && errno != EPIPE) {
         const Error error = errno_error("write to standard output");

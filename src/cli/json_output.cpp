@@ -140,14 +140,25 @@ Json body(const Rendered& rendered) {
     return {{"changed", rendered.changed}, {"xml", rendered.xml}, {"reasons", rendered.reasons}};
 }
 
-Json check_json(const CheckResult& check) {
+Json check_json(const Verdict& verdict, const CheckResult& check) {
     Json json{{"name", check.name},
-              {"gpu", or_null(check.gpu)},
-              {"peer", or_null(check.peer)},
-              {"host_gpu", or_null(check.host_gpu)},
+              {"gpu", or_null(check.gpu.guest)},
+              {"peer", or_null(check.peer.guest)},
+              {"host_gpu", or_null(check.gpu.host)},
+              {"host_peer", or_null(check.peer.host)},
+              {"loopback", check.loopback},
               {"status", name_of(check.status())},
               {"code", nullptr},
+              {"explained_by", check.explained_by ? Json(verdict.checks.at(*check.explained_by).name) : Json()},
+              {"warnings", Json::array()},
+              {"seconds", check.seconds},
               {"metrics", protocol::metrics_json(check.metrics)}};
+    for (const Finding& warning : check.warnings) {
+        json["warnings"].push_back(warning.code.name);
+    }
+    for (const protocol::Metrics& sample : check.samples) {
+        json["samples"].push_back(protocol::metrics_json(sample));
+    }
     if (check.failure) {
         json.update(error_json(*check.failure));
     } else if (check.skipped) {
@@ -159,13 +170,34 @@ Json check_json(const CheckResult& check) {
 Json body(const Verdict& verdict) {
     Json checks = Json::array();
     for (const CheckResult& check : verdict.checks) {
-        checks.push_back(check_json(check));
+        checks.push_back(check_json(verdict, check));
+    }
+    Json devices = Json::array();
+    for (const TestedGpu& gpu : verdict.gpus) {
+        devices.push_back({{"gpu", or_null(gpu.name.guest)},
+                           {"host_gpu", or_null(gpu.name.host)},
+                           {"name", gpu.device.name},
+                           {"uuid", gpu.device.uuid},
+                           {"in_use", gpu.in_use}});
     }
     return {{"passed", verdict.passed()},
             {"domain", or_null(verdict.domain)},
             {"address", verdict.address ? Json(verdict.address->host) : Json()},
             {"address_source", verdict.address ? Json(verdict.address->source) : Json()},
+            {"devices", devices},
             {"checks", checks}};
+}
+
+Json body(const CheckList& list) {
+    Json checks = Json::array();
+    for (const protocol::CheckInfo& info : protocol::all_checks()) {
+        checks.push_back({{"name", info.name},
+                          {"level", name_of(info.level)},
+                          {"needs_cuda", info.needs_cuda},
+                          {"selected", list.selected.contains(info.check)},
+                          {"summary", info.summary}});
+    }
+    return {{"checks", checks}};
 }
 
 } // namespace

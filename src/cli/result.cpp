@@ -19,6 +19,7 @@ std::vector<Finding> findings_of(const Result& result) {
                                  [](const Checkup& checkup) { return checkup.findings; },
                                  [](const ChangeReport& report) { return report.findings; },
                                  [](const Rendered& rendered) { return rendered.findings; },
+                                 [](const CheckList& /*list*/) { return std::vector<Finding>(); },
                                  [](const Verdict& verdict) { return verdict.findings(); }},
                       result);
 }

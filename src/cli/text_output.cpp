@@ -65,6 +65,7 @@ std::string to_text(const Result& result, bool colour) {
                                  [&](const Checkup& checkup) { return checkup_text(checkup, colour); },
                                  [&](const ChangeReport& report) { return change_text(report, colour); },
                                  [](const Rendered& rendered) { return rendered.xml; },
+                                 [](const CheckList& list) { return check_list_text(list); },
                                  [&](const Verdict& verdict) { return verdict_text(verdict, colour); }},
                       result);
 }

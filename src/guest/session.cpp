@@ -35,7 +35,9 @@ public:
     Dialogue(const Program& shell, const ProbeOptions& options) : process_(shell), options_(options) {}
 
     Session run(Duration answer_within) {
-        process_.send(bootstrap_script({"--watch-input", "--check-timeout", format_duration(options_.check_timeout)}));
+        std::vector<std::string> arguments = options_.arguments;
+        arguments.emplace_back("--watch-input");
+        process_.send(bootstrap_script(arguments));
         allow(answer_within);
         while (process_.pump()) {
             check_stop();
@@ -78,7 +80,7 @@ private:
         constexpr std::string_view hello = "gpuvm:hello ";
         constexpr std::string_view send = "gpuvm:send ";
         if (stage_ == Stage::reporting) {
-            allow(options_.check_timeout + reporting_margin);
+            allow(options_.patience + reporting_margin);
             return options_.on_line(line);
         }
         if (stage_ == Stage::connecting && line.starts_with(hello)) {
@@ -93,9 +95,8 @@ private:
                 process_.send(std::to_string(contents->size()) + "\n" + *contents);
             }
         } else if (stage_ == Stage::sending && line == "gpuvm:report") {
-            log::progress("running the checks");
             stage_ = Stage::reporting;
-            allow(options_.check_timeout + reporting_margin);
+            allow(options_.patience + reporting_margin);
         }
         return true;
     }

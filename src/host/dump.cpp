@@ -14,12 +14,13 @@ void to_json(Json& json, const Link& link) {
     json = {{"speed_gt_s", link.speed_gt_s},
             {"width", link.width},
             {"max_speed_gt_s", link.max_speed_gt_s},
-            {"max_width", link.max_width}};
+            {"max_width", link.max_width},
+            {"slot_width", or_null(link.slot_width)}};
 }
 
 void from_json(const Json& json, Link& link) {
     link = {field<double>(json, "speed_gt_s"), field<int>(json, "width"), field<double>(json, "max_speed_gt_s"),
-            field<int>(json, "max_width")};
+            field<int>(json, "max_width"), optional_field<int>(json, "slot_width")};
 }
 
 void to_json(Json& json, const Holder& holder) {

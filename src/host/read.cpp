@@ -29,7 +29,8 @@ std::optional<Link> read_link(const Path& folder) {
         return std::nullopt;
     }
     const Link link{read_speed(folder / "current_link_speed"), read_number(folder / "current_link_width").value_or(0),
-                    read_speed(folder / "max_link_speed"), read_number(folder / "max_link_width").value_or(0)};
+                    read_speed(folder / "max_link_speed"), read_number(folder / "max_link_width").value_or(0),
+                    sysfs::slot_width(folder)};
     return link.speed_gt_s > 0 && link.width > 0 ? std::optional(link) : std::nullopt;
 }
 
@@ -82,14 +83,7 @@ void read_layout(PciDevice& device, const Path& root) {
     if (!device.pci_class.is_display() || device.virtual_function) {
         read_resources(device, folder);
     }
-    // The link leads to "devices/pci0000:00/ROOT-PORT/.../DEVICE".
-    std::error_code error;
-    device.bridges.clear();
-    for (const Path& part : std::filesystem::read_symlink(folder, error).parent_path()) {
-        if (const auto bridge = PciAddress::parse(part.string()); bridge && bridge->str() == part) {
-            device.bridges.push_back(*bridge);
-        }
-    }
+    device.bridges = sysfs::bridges(folder);
     if (const auto bits = parse_number<std::uint64_t>(sysfs::text(folder / "iommu/intel-iommu/cap").value_or(""), 16)) {
         device.iommu_bits = static_cast<std::uint32_t>((*bits >> 16U & 0x3fU) + 1);
     }

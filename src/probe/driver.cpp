@@ -1,5 +1,9 @@
 #include "gpuvm/probe/driver.hpp"
 
+#include <link.h>
+
+#include <filesystem>
+
 namespace gpuvm::probe {
 namespace {
 
@@ -16,10 +20,28 @@ const Library& driver() {
 
 } // namespace
 
+Failure Failure::of(std::size_t device) const {
+    protocol::Fault blamed = fault_;
+    blamed.device = device;
+    return Failure(blamed);
+}
+
+std::optional<std::string> driver_file_version() {
+    constexpr std::string_view stem = "libcuda.so.";
+    link_map* map = nullptr;
+    std::error_code error;
+    const std::string name = dlinfo(driver().handle(), RTLD_DI_LINKMAP, &map) == 0
+                                 ? std::filesystem::canonical(map->l_name, error).filename().string()
+                                 : "";
+    const bool has_release =
+        name.starts_with(stem) && name.find('.', stem.size()) >= stem.size() + 3 && name.size() > stem.size() + 3;
+    return has_release ? std::optional(name.substr(stem.size())) : std::nullopt;
+}
+
 void* driver_symbol(const char* name) {
     void* symbol = dlsym(driver().handle(), name);
     if (symbol == nullptr) {
-        throw Failure(protocol::FaultKind::no_library, std::string("libcuda.so.1 is too old to have ") + name);
+        throw Failure(protocol::FaultKind::old_library, std::string("libcuda.so.1 is too old to have ") + name);
     }
     return symbol;
 }

@@ -1,53 +1,59 @@
 #include "gpuvm/probe/gpu.hpp"
 
+#include "gpuvm/probe/streams.hpp"
+
+#include <fmt/core.h>
+
 #include <deque>
 
 namespace gpuvm::probe {
 namespace {
 
-class Event {
-public:
-    Event() { cu::event_create(&handle_, 0); }
-    Event(const Event&) = delete;
-    Event& operator=(const Event&) = delete;
-    ~Event() { cu::event_destroy.attempt(handle_); }
-
-    void record() const { cu::event_record(handle_, nullptr); }
-    [[nodiscard]] double seconds_since(const Event& start) const {
-        float milliseconds = 0;
-        cu::event_wait(handle_);
-        cu::event_elapsed(&milliseconds, start.handle_, handle_);
-        return static_cast<double>(milliseconds) / 1e3;
-    }
-
-private:
-    CuEvent handle_ = nullptr;
-};
-
-std::string read_text(DriverCall<char*, int, CuDevice> call, CuDevice device) {
+std::string read_text(const DriverCall<char*, int, CuDevice>& call, CuDevice device) {
     std::array<char, 256> text{};
     call(text.data(), text.size() - 1, device);
     return text.data();
 }
 
-} // namespace
-
-Device::Device(std::size_t ordinal) {
-    cu::init(0);
-    cu::device(&handle_, static_cast<int>(ordinal));
-}
-
-std::string Device::name() const {
-    return read_text(cu::device_name, handle_);
-}
-
-PciAddress Device::address() const {
-    const std::string text = read_text(cu::device_bus_id, handle_);
+PciAddress address_of(CuDevice device) {
+    const std::string text = read_text(cu::device_bus_id, device);
     const auto address = PciAddress::parse(text);
     if (!address) {
         throw Failure(protocol::FaultKind::cuda_error, "the driver gave '" + text + "' as a PCI address");
     }
     return *address;
+}
+
+/// As nvidia-smi spells it.
+std::string uuid_of(CuDevice device) {
+    std::array<unsigned char, 16> bytes{};
+    cu::device_uuid(bytes.data(), device);
+    std::string text = "GPU";
+    for (std::size_t index = 0; index < bytes.size(); ++index) {
+        const bool starts_group = index == 0 || index == 4 || index == 6 || index == 8 || index == 10;
+        text += fmt::format("{}{:02x}", starts_group ? "-" : "", bytes.at(index));
+    }
+    return text;
+}
+
+protocol::ComputeMode mode_of(int attribute) {
+    if (attribute == 0) {
+        return protocol::ComputeMode::shared;
+    }
+    return attribute == 2 ? protocol::ComputeMode::prohibited : protocol::ComputeMode::exclusive;
+}
+
+Grid grid_that_fills(const Device& device) {
+    constexpr int threads = 256;
+    const int blocks_each = std::max(1, device.attribute(CuAttribute::threads_per_multiprocessor) / threads);
+    return {static_cast<unsigned>(device.attribute(CuAttribute::multiprocessors) * blocks_each), threads};
+}
+
+} // namespace
+
+Device::Device(std::size_t ordinal) : ordinal_(ordinal) {
+    cu::init(0);
+    cu::device(&handle_, static_cast<int>(ordinal));
 }
 
 int Device::attribute(CuAttribute which) const {
@@ -56,7 +62,25 @@ int Device::attribute(CuAttribute which) const {
     return value;
 }
 
-Gpu::Gpu(std::size_t ordinal) : device_(ordinal) {
+protocol::CudaDevice Device::describe() const {
+    std::size_t memory = 0;
+    cu::device_memory(&memory, handle_);
+    int mps = 0;
+    const bool knows_mps = cu::device_attribute.attempt(&mps, CuAttribute::mps, handle_) == 0;
+    return {address_of(handle_),
+            read_text(cu::device_name, handle_),
+            uuid_of(handle_),
+            {attribute(CuAttribute::capability_major), attribute(CuAttribute::capability_minor)},
+            static_cast<std::uint16_t>(attribute(CuAttribute::multiprocessors)),
+            static_cast<std::int64_t>(memory),
+            mode_of(attribute(CuAttribute::compute_mode)),
+            attribute(CuAttribute::concurrent_kernels) != 0,
+            attribute(CuAttribute::managed_memory) != 0,
+            attribute(CuAttribute::ecc) != 0,
+            knows_mps ? std::optional(mps != 0) : std::nullopt};
+}
+
+Gpu::Gpu(std::size_t ordinal) : device_(ordinal), facts_(device_.describe()), filling_grid_(grid_that_fills(device_)) {
     cu::context_retain(&context_, device_.handle());
 }
 
@@ -81,13 +105,11 @@ std::size_t Gpu::free_bytes() const {
     return free;
 }
 
-Grid Gpu::filling_grid() const {
-    return {static_cast<unsigned>(device_.attribute(CuAttribute::multiprocessors)) * 8, 256};
-}
-
 std::vector<double> Gpu::time(std::size_t rounds, const std::function<void()>& work) const {
-    select();
-    const std::deque<Event> marks(rounds + 1);
+    std::deque<Event> marks;
+    while (marks.size() <= rounds) {
+        marks.emplace_back(*this);
+    }
     marks.front().record();
     for (std::size_t round = 1; round <= rounds; ++round) {
         work();
@@ -100,7 +122,7 @@ std::vector<double> Gpu::time(std::size_t rounds, const std::function<void()>& w
     return seconds;
 }
 
-CuFunction Gpu::function(std::string_view ptx, const char* kernel) {
+CuFunction Gpu::load(std::string_view ptx, const char* kernel) {
     select();
     if (!modules_.contains(ptx.data())) {
         CuModule module = nullptr;
@@ -112,29 +134,30 @@ CuFunction Gpu::function(std::string_view ptx, const char* kernel) {
     return found;
 }
 
-Buffer::Buffer(const Gpu& gpu, std::size_t bytes) : gpu_(gpu), bytes_(bytes) {
-    gpu_.select();
-    cu::allocate(&pointer_, bytes_);
+PeerAccess::PeerAccess(const Gpu& sender, const Gpu& receiver)
+    : sender_(sender.context()), receiver_(receiver.context()) {
+    int possible = 0;
+    if (sender_ != receiver_) {
+        cu::can_access_peer(&possible, sender.device().handle(), receiver.device().handle());
+    }
+    if (possible == 0) {
+        return;
+    }
+    sender.select();
+    // Without an NVSwitch, a GPU has at most eight peers at a time.
+    const int result = cu::enable_peer_access.attempt(receiver_, 0);
+    if (result != 0 && result != cuda_results::too_many_peers) {
+        throw_cuda_error(cu::enable_peer_access.name, result);
+    }
+    enabled_ = result == 0;
 }
 
-Buffer::~Buffer() {
-    cu::context_select.attempt(gpu_.context());
-    cu::free.attempt(pointer_);
-}
-
-void Buffer::fill(kernels::Word word) const {
-    gpu_.select();
-    cu::set_words(pointer_, word, bytes_ / sizeof word);
-}
-
-void Buffer::upload(const void* source) const {
-    gpu_.select();
-    cu::upload(pointer_, source, bytes_);
-}
-
-void Buffer::download(void* target, std::size_t offset, std::size_t bytes) const {
-    gpu_.select();
-    cu::download(target, pointer_ + offset, bytes);
+PeerAccess::~PeerAccess() {
+    if (enabled_) {
+        cu::context_select.attempt(sender_);
+        cu::synchronize.attempt();
+        cu::disable_peer_access.attempt(receiver_);
+    }
 }
 
 } // namespace gpuvm::probe

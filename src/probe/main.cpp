@@ -1,36 +1,34 @@
+#include "gpuvm/base/ranges.hpp"
 #include "gpuvm/probe/suite.hpp"
 
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
-#include <vector>
+#include <stdexcept>
 
 namespace {
 
-constexpr const char* usage = "usage: gpuvm-probe [--check-timeout DURATION] [--watch-input] | --version\n"
-                              "Tests this machine's GPUs, and prints JSON lines for 'gpuvm verify' to judge.\n";
+constexpr const char* usage =
+    "usage: gpuvm-probe [--checks=NAME,...] [--duration=TIME] [--check-timeout=TIME] [--loopback] [--despite-use]\n"
+    "                   [--watch-input] | --version\n"
+    "Tests this machine's GPUs, and prints JSON lines for 'gpuvm verify' to judge.\n";
 
-int run(const std::vector<std::string_view>& arguments) {
-    gpuvm::probe::SuiteOptions options;
-    for (auto argument = arguments.begin(); argument != arguments.end(); ++argument) {
-        const auto duration = gpuvm::parse_duration(argument + 1 != arguments.end() ? argument[1] : "");
-        if (*argument == "--version") {
-            return std::puts("gpuvm-probe " GPUVM_VERSION) < 0 ? 1 : 0;
-        }
-        if (*argument == "--watch-input") {
-            options.watch_input = true;
-        } else if (*argument == "--check-timeout" && duration) {
-            options.check_timeout = *duration;
-            ++argument;
-        } else {
-            (void)std::fputs(usage, stderr);
-            return 2;
-        }
+int run(std::vector<std::string_view> arguments) {
+    if (gpuvm::has(arguments, "--version")) {
+        return std::puts("gpuvm-probe " GPUVM_VERSION) < 0 ? 1 : 0;
+    }
+    const bool watch_input = std::erase(arguments, "--watch-input") != 0;
+    const auto suite = gpuvm::protocol::Suite::parse(arguments);
+    if (!suite) {
+        (void)std::fputs(usage, stderr);
+        return 2;
     }
     // The driver would otherwise keep the compiled kernels in ~/.nv.
     setenv("CUDA_CACHE_DISABLE", "1", 1);
+    // A login's debugging aid, under which no two kernels overlap.
+    unsetenv("CUDA_LAUNCH_BLOCKING");
     (void)std::signal(SIGPIPE, SIG_IGN);
-    gpuvm::probe::run_suite(options);
+    gpuvm::probe::run_suite(*suite, watch_input);
     return 0;
 }
 

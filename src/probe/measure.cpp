@@ -4,14 +4,16 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cmath>
 
 namespace gpuvm::probe {
 
-kernels::Word fresh_seed() {
-    static kernels::Word calls = 0;
+using kernels::Index;
+using kernels::Word;
+
+Word fresh_seed() {
+    static Word calls = 0;
     const auto now = std::chrono::system_clock::now().time_since_epoch().count();
-    return kernels::pattern(++calls, static_cast<kernels::Index>(now));
+    return kernels::pattern(++calls, static_cast<Index>(now));
 }
 
 std::size_t buffer_size(const Gpu& gpu, std::size_t wanted, std::size_t copies) {
@@ -19,27 +21,56 @@ std::size_t buffer_size(const Gpu& gpu, std::size_t wanted, std::size_t copies) 
     return std::max(step, std::min(wanted, gpu.free_bytes() / 2 / copies) / step * step);
 }
 
-Grid grid_over(kernels::Index count) {
+Grid grid_over(Index count) {
     constexpr unsigned threads = 1024;
     return {static_cast<unsigned>((count + threads - 1) / threads), threads};
 }
 
-double median_rate(std::size_t bytes, std::vector<double> seconds) {
+double median(std::vector<double> seconds) {
     constexpr double timer_resolution = 0.5e-6;
     std::sort(seconds.begin(), seconds.end());
-    const double median = std::max(seconds.at(seconds.size() / 2), timer_resolution);
-    return std::round(static_cast<double>(bytes) / median / 1e8) / 10;
+    return std::max(seconds.at(seconds.size() / 2), timer_resolution);
 }
 
-void require_clean(const kernels::Tally& tally, kernels::Index count, protocol::FaultKind kind, std::string_view what) {
-    if (tally.checked != count) {
-        throw Failure(protocol::FaultKind::wrong_result,
-                      fmt::format("the checking kernel covered {} of {} {}", tally.checked, count, what));
+double median_rate(double amount, const std::vector<double>& seconds) {
+    return protocol::rounded(amount / median(seconds) / 1e9);
+}
+
+void add_bandwidth(const Gpu& gpu, double rate, protocol::Metrics& metrics) {
+    constexpr double transfers_a_cycle = 2;
+    const double cycles = gpu.device().attribute(CuAttribute::memory_clock_khz) * 1e3;
+    const double peak = transfers_a_cycle * cycles * gpu.device().attribute(CuAttribute::memory_bus_bits) / 8 / 1e9;
+    metrics["bandwidth_gb_s"] = rate;
+    if (peak > 0) {
+        metrics["peak_gb_s"] = protocol::rounded(peak);
+        metrics["percent_of_peak"] = protocol::percent(rate, peak);
     }
+}
+
+void require_covered(Index checked, Index count, std::string_view what) {
+    if (checked != count) {
+        throw Failure(protocol::FaultKind::wrong_result,
+                      fmt::format("the checking kernel covered {} of {} {}", checked, count, what));
+    }
+}
+
+void require_clean(const kernels::Tally& tally, Index count, protocol::FaultKind kind, std::string_view what) {
+    require_covered(tally.checked, count, what);
     if (tally.wrong != 0) {
         throw Failure(kind, fmt::format("wrong {}: {} of {}, the first at index {}", what, tally.wrong, count,
                                         tally.first_wrong));
     }
+}
+
+void fill_pattern(Gpu& gpu, const Buffer& buffer, Word seed, CuStream stream) {
+    gpu.launch(modules::transfer(), "fill_pattern", gpu.filling_grid().on(stream), buffer.pointer(),
+               Index{buffer.bytes() / sizeof(Word)}, seed);
+}
+
+void require_pattern(Gpu& gpu, const Buffer& buffer, Word seed, protocol::FaultKind kind, std::string_view what) {
+    const Index count = buffer.bytes() / sizeof(Word);
+    require_clean(run_checker(gpu, modules::transfer(), "check_pattern", buffer.pointer(), count, seed), count, kind,
+                  what);
 }
 
 } // namespace gpuvm::probe

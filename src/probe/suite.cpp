@@ -1,20 +1,24 @@
 #include "gpuvm/probe/suite.hpp"
 
 #include "gpuvm/base/error.hpp"
-#include "gpuvm/probe/checks.hpp"
+#include "gpuvm/base/ranges.hpp"
+#include "gpuvm/probe/crew.hpp"
 #include "gpuvm/probe/survey.hpp"
-#include "gpuvm/probe/worker.hpp"
 
-#include <poll.h>
 #include <unistd.h>
 
 #include <deque>
+#include <numeric>
 
 namespace gpuvm::probe {
 namespace {
 
 using protocol::Check;
+using protocol::FaultKind;
 using protocol::Task;
+
+// A GPU, or the links between them, that hangs this often would only add a deadline for each further task.
+constexpr int most_hangs = 3;
 
 void report(const protocol::Record& record) {
     if (!write_all(STDOUT_FILENO, protocol::encode(record))) {
@@ -22,136 +26,228 @@ void report(const protocol::Record& record) {
     }
 }
 
-/// Returns when a worker has news, or in time to notice a deadline.
-void wait_for(const std::vector<int>& workers, const SuiteOptions& options) {
-    std::vector<pollfd> polled{{options.watch_input ? STDIN_FILENO : -1, POLLIN, 0}};
-    for (const int fd : workers) {
-        polled.push_back({fd, POLLIN, 0});
-    }
-    poll(polled.data(), polled.size(), 100);
-    std::string ignored;
-    if (polled.front().revents != 0 && read_some(STDIN_FILENO, ignored) <= 0) {
-        throw std::runtime_error("gpuvm has gone away");
-    }
-}
-
-/// Why a worker that has ended gave no record.
-protocol::Fault why_silent(const Worker::News& news) {
-    return news.fault.value_or(protocol::Fault{protocol::FaultKind::crashed, "the worker process ended early"});
-}
-
-protocol::Cuda find_devices(const SuiteOptions& options) {
-    Worker worker([](const Worker::Emit& emit) { emit(survey_cuda()); }, options.check_timeout);
-    std::optional<protocol::Cuda> cuda;
-    while (true) {
-        wait_for({worker.fd()}, options);
-        const Worker::News news = worker.news();
-        if (!news.records.empty()) {
-            cuda = std::get<protocol::Cuda>(news.records.front());
-        }
-        if (news.ended) {
-            return cuda.value_or(protocol::Cuda{{}, why_silent(news)});
-        }
-    }
-}
-
-/// A worker's job. It makes each context once.
-void run_tasks(const std::deque<Task>& tasks, const Worker::Emit& emit) {
-    std::map<std::size_t, Gpu> gpus;
-    const auto gpu = [&](std::size_t ordinal) -> Gpu& { return gpus.try_emplace(ordinal, ordinal).first->second; };
-    for (const Task& task : tasks) {
-        protocol::Outcome outcome;
-        try {
-            if (task.check == Check::device_query) {
-                device_query(gpu(task.device), outcome);
-            } else if (task.check == Check::vector_add) {
-                vector_add(gpu(task.device), outcome);
-            } else if (task.peer) {
-                p2p(gpu(task.device), gpu(*task.peer), outcome);
-            } else {
-                outcome.skipped = "there is only one GPU";
-            }
-        } catch (const Failure& failure) {
-            outcome.fault = failure.fault();
-        }
-        emit(protocol::Result{task, outcome});
-        if (outcome.fault && outcome.fault->kind == protocol::FaultKind::cuda_error) {
-            return; // Many CUDA errors stick to the process, so the rest goes to a new one.
-        }
-    }
-}
-
-/// Tasks that run one after another. When the worker is lost, the task that it was on fails and a new worker goes on.
-class Lane {
+class Run {
 public:
-    void add(const Task& task) { tasks_.push_back(task); }
-    /// Empty when the lane has finished.
-    [[nodiscard]] std::optional<int> fd() const { return worker_ ? std::optional(worker_->fd()) : std::nullopt; }
+    Run(const protocol::Suite& suite, bool watch_input) : suite_(suite), crew_(suite, watch_input) {}
 
-    void advance(Duration patience) {
-        if (worker_) {
-            take(worker_->news());
+    void survey() {
+        crew_.give(Crew::monitor, {});
+        cuda_ = survey_through(0);
+        const protocol::System system = survey_system();
+        if (!system.visible_devices) {
+            find_hidden_by_mig();
         }
-        if (!worker_ && !tasks_.empty()) {
-            answered_ = false;
-            worker_.emplace([this](const Worker::Emit& emit) { run_tasks(tasks_, emit); }, patience);
-        }
+        report(system);
+        report(management_);
+        report(cuda_);
+    }
+
+    void test() {
+        // `memory` comes before `concurrency`, whose second process takes some of it.
+        side_by_side({Check::device_query, Check::vector_add, Check::memory, Check::compute, Check::unified_memory,
+                      Check::concurrency});
+        // These share links and host memory, and would disturb each other's figures.
+        one_by_one({Check::host_transfer});
+        jointly({Check::p2p, Check::multi_gpu});
+        side_by_side({Check::burn});
+        one_by_one({Check::health});
+        report(protocol::End{});
     }
 
 private:
-    void take(const Worker::News& news) {
-        for (const protocol::Record& record : news.records) {
-            report(record);
-            tasks_.pop_front();
-            answered_ = true;
-        }
-        if (!news.ended) {
-            return;
-        }
-        worker_.reset();
-        if (!tasks_.empty() && (news.fault || !answered_)) {
-            report(protocol::Result{tasks_.front(), {.fault = why_silent(news)}});
-            tasks_.pop_front();
-        }
-    }
+    struct Lane {
+        std::deque<Task> tasks;
+        /// Of its first task, while that runs.
+        std::optional<Clock::time_point> start = {};
+    };
 
-    std::deque<Task> tasks_;
-    std::optional<Worker> worker_;
-    bool answered_ = false;
-};
-
-void run_side_by_side(std::deque<Lane>& lanes, const SuiteOptions& options) {
-    while (true) {
-        std::vector<int> busy;
-        for (Lane& lane : lanes) {
-            lane.advance(options.check_timeout);
-            if (const auto fd = lane.fd()) {
-                busy.push_back(*fd);
+    /// Also takes the monitor's survey, which must be over before there is a context for it to count.
+    protocol::Cuda survey_through(Crew::Member tester) {
+        protocol::Cuda cuda;
+        crew_.give(tester, {});
+        while (crew_.is_busy()) {
+            for (const auto& [member, record] : crew_.wait()) {
+                if (const auto* management = std::get_if<protocol::Management>(&record)) {
+                    management_ = *management;
+                } else if (const auto* found = std::get_if<protocol::Cuda>(&record)) {
+                    cuda = *found;
+                } else if (member == tester) {
+                    cuda.fault = std::get<protocol::Result>(record).outcome.fault;
+                }
             }
         }
-        if (busy.empty()) {
+        return cuda;
+    }
+
+    /// Where any GPU is under MIG, a process sees just one instance. Each other GPU needs a process of its own.
+    void find_hidden_by_mig() {
+        const std::vector<protocol::ManagedGpu>& gpus = management_.gpus;
+        if (std::none_of(gpus.begin(), gpus.end(), [](const protocol::ManagedGpu& gpu) { return gpu.mig; })) {
             return;
         }
-        wait_for(busy, options);
+        for (const protocol::ManagedGpu& gpu : gpus) {
+            const auto is_it = [&](const auto& device) { return protocol::same_gpu(device.address, gpu.address); };
+            if (std::any_of(cuda_.devices.begin(), cuda_.devices.end(), is_it) || (gpu.mig && !gpu.instance)) {
+                continue;
+            }
+            const Crew::Member tester = cuda_.devices.size();
+            crew_.confine(tester, gpu.instance.value_or(gpu.uuid));
+            if (const protocol::Cuda alone = survey_through(tester); !alone.devices.empty()) {
+                cuda_.devices.push_back(alone.devices.front());
+                cuda_.fault.reset();
+            }
+        }
     }
-}
+
+    [[nodiscard]] std::deque<Task> tasks_of(const std::vector<Check>& checks) const {
+        const std::vector<Task> all = protocol::tasks_for(suite_, cuda_.devices.size());
+        std::deque<Task> tasks;
+        for (const Check check : checks) {
+            std::copy_if(all.begin(), all.end(), std::back_inserter(tasks),
+                         [&](const Task& task) { return task.check == check; });
+        }
+        return tasks;
+    }
+
+    void side_by_side(const std::vector<Check>& checks) {
+        std::vector<Lane> lanes(cuda_.devices.size());
+        for (const Task& task : tasks_of(checks)) {
+            lanes[task.device].tasks.push_back(task);
+        }
+        work_through(lanes);
+    }
+
+    void one_by_one(const std::vector<Check>& checks) {
+        std::vector<Lane> lanes{{tasks_of(checks)}};
+        work_through(lanes);
+    }
+
+    /// The first tester takes every GPU. One in exclusive mode allows one process, so the others leave first.
+    void jointly(const std::vector<Check>& checks) {
+        if (cuda_.devices.size() < 2 || tasks_of(checks).empty()) {
+            return one_by_one(checks);
+        }
+        std::vector<Crew::Member> others(cuda_.devices.size() - 1);
+        std::iota(others.begin(), others.end(), 1);
+        crew_.dismiss(others);
+        one_by_one(checks);
+        if (suite_.checks.contains(Check::burn)) {
+            crew_.dismiss({0});
+        }
+    }
+
+    static Crew::Member member_for(const Task& task) {
+        if (task.check == Check::health) {
+            return Crew::monitor;
+        }
+        return task.is_joint() ? 0 : task.device;
+    }
+
+    int& hangs_of(const Task& task) { return task.is_joint() ? joint_hangs_ : hangs_[member_for(task)]; }
+
+    /// Why a task is not worth starting.
+    std::optional<std::string> excuse(const Task& task) {
+        const bool takes_all = task.check == Check::multi_gpu && !task.is_loopback();
+        if (task.is_joint() && !task.is_loopback()) {
+            if (cuda_.devices.size() == 1) {
+                return "there is only one GPU";
+            }
+            if (crew_.is_confined(cuda_.devices.size() - 1)) {
+                return "under MIG, no process sees several GPUs";
+            }
+        }
+        if (hangs_of(task) >= most_hangs) {
+            return "three checks before it hung";
+        }
+        const bool lacks_gpu = unusable_.contains(task.device) || (task.peer && unusable_.contains(*task.peer)) ||
+                               (takes_all && !unusable_.empty());
+        if (lacks_gpu && task.check != Check::health) {
+            return "an earlier check could not set the GPU up";
+        }
+        const bool needs_it_alone = task.check == Check::memory || task.check == Check::burn;
+        if (needs_it_alone && !suite_.despite_use && management_.of(cuda_.devices[task.device].address).processes > 0) {
+            return "another process is using the GPU";
+        }
+        return std::nullopt;
+    }
+
+    void start_next(Lane& lane) {
+        while (!lane.start && !lane.tasks.empty()) {
+            const Task task = lane.tasks.front();
+            if (const auto reason = excuse(task)) {
+                report(protocol::Result{task, {.skipped = reason}});
+                lane.tasks.pop_front();
+                continue;
+            }
+            report(protocol::Begun{task});
+            Order order{task, cuda_.devices[task.device].address};
+            order.task->device = crew_.is_confined(member_for(task)) ? 0 : task.device;
+            crew_.give(member_for(task), order);
+            lane.start = Clock::now();
+        }
+    }
+
+    void learn_from(const Task& task, protocol::Fault& fault) {
+        fault.device = task.is_joint() ? fault.device : std::nullopt;
+        fault.in_setup = fault.in_setup || task.check == Check::device_query;
+        if (fault.in_setup) {
+            unusable_.insert(fault.device.value_or(task.device));
+        }
+        hangs_of(task) += fault.kind == FaultKind::timed_out ? 1 : 0;
+        // Many CUDA errors stick to the process, and a crash may have been its partner's.
+        if (fault.kind == FaultKind::cuda_error || fault.kind == FaultKind::crashed) {
+            crew_.dismiss({member_for(task)});
+        }
+    }
+
+    void take(Lane& lane, const protocol::Record& record) {
+        const Task task = lane.tasks.front();
+        if (const auto* sample = std::get_if<protocol::Sample>(&record)) {
+            return report(protocol::Sample{task, sample->metrics});
+        }
+        protocol::Outcome outcome = std::get<protocol::Result>(record).outcome;
+        outcome.seconds = static_cast<double>(std::chrono::round<Duration>(Clock::now() - *lane.start).count()) / 1e3;
+        if (outcome.fault) {
+            learn_from(task, *outcome.fault);
+        }
+        report(protocol::Result{task, outcome});
+        lane.tasks.pop_front();
+        lane.start.reset();
+    }
+
+    void work_through(std::vector<Lane>& lanes) {
+        while (true) {
+            for (Lane& lane : lanes) {
+                start_next(lane);
+            }
+            if (!crew_.is_busy()) {
+                return;
+            }
+            for (const Crew::Reply& reply : crew_.wait()) {
+                const auto is_its = [&](const Lane& lane) {
+                    return lane.start && member_for(lane.tasks.front()) == reply.member;
+                };
+                take(*std::find_if(lanes.begin(), lanes.end(), is_its), reply.record);
+            }
+        }
+    }
+
+    const protocol::Suite& suite_;
+    Crew crew_;
+    protocol::Management management_;
+    protocol::Cuda cuda_;
+    std::set<std::size_t> unusable_;
+    std::map<Crew::Member, int> hangs_;
+    int joint_hangs_ = 0;
+};
 
 } // namespace
 
-void run_suite(const SuiteOptions& options) {
-    report(survey_system());
-    const protocol::Cuda cuda = find_devices(options);
-    report(cuda);
-
-    // Peer transfers share links and memory, so they wait for the rest, and for each other.
-    std::deque<Lane> per_gpu(cuda.devices.size());
-    std::deque<Lane> pairs(1);
-    for (const Task& task : protocol::tasks_for(cuda.devices.size())) {
-        (task.peer ? pairs.front() : per_gpu[task.device]).add(task);
-    }
-    run_side_by_side(per_gpu, options);
-    run_side_by_side(pairs, options);
-    report(protocol::End{});
+void run_suite(const protocol::Suite& suite, bool watch_input) {
+    report(protocol::Start{});
+    Run run(suite, watch_input);
+    run.survey();
+    run.test();
 }
 
 } // namespace gpuvm::probe

@@ -7,158 +7,232 @@
 namespace gpuvm::protocol {
 namespace {
 
-// In the order of their enumerations.
-constexpr std::array<std::string_view, 3> check_names{"device-query", "vector-add", "p2p"};
-constexpr std::array<std::string_view, 6> fault_names{"no-library",  "cuda-error", "wrong-result",
-                                                      "p2p-corrupt", "crashed",    "timed-out"};
+// In the order of their enumerations, and of Record.
+constexpr std::array<std::string_view, 13> fault_names{
+    "no-library",     "old-library", "cuda-error",       "crashed",     "timed-out",  "gpu-lost",      "wrong-result",
+    "memory-corrupt", "sm-faulty",   "transfer-corrupt", "p2p-corrupt", "no-overlap", "sharing-failed"};
+constexpr std::array<std::string_view, 3> mode_names{"shared", "exclusive", "prohibited"};
+constexpr std::array<std::string_view, std::variant_size_v<Record>> record_names{
+    "start", "system", "management", "cuda", "begun", "sample", "result", "end"};
+
+[[noreturn]] void reject_value(const char* key) {
+    throw JsonError(std::string("\"") + key + "\" has an unknown value");
+}
 
 template <typename Enum, std::size_t Count>
 Enum named(const std::array<std::string_view, Count>& names, const Json& json, const char* key) {
     const auto found = std::find(names.begin(), names.end(), field<std::string>(json, key));
     if (found == names.end()) {
-        throw JsonError(std::string("\"") + key + "\" has an unknown value");
+        reject_value(key);
     }
     return static_cast<Enum>(found - names.begin());
 }
 
-Metric to_metric(const Json& value) {
-    if (value.is_number_integer()) {
-        return value.get<std::int64_t>();
-    }
-    if (value.is_number()) {
-        return value.get<double>();
-    }
-    return value.get<std::string>();
+} // namespace
+
+void to_json(Json& json, const Version& version) {
+    json = version.str();
 }
 
-} // namespace
+void from_json(const Json& json, Version& version) {
+    const auto parsed = Version::parse(json.get<std::string>());
+    if (!parsed) {
+        throw JsonError("expected a version such as 12.4");
+    }
+    version = *parsed;
+}
 
 void to_json(Json& json, const GuestDevice& device) {
     json = device.identity;
-    json["driver"] = or_null(device.driver);
-    json["bars"] = device.bars;
+    json.update({{"driver", or_null(device.driver)},
+                 {"bars", device.bars},
+                 {"bridges", device.bridges},
+                 {"slot_width", or_null(device.slot_width)}});
 }
 
 void from_json(const Json& json, GuestDevice& device) {
     device = {json.get<PciIdentity>(), optional_field<std::string>(json, "driver"),
-              field<std::vector<Bar>>(json, "bars")};
+              field<std::vector<Bar>>(json, "bars"), field<std::vector<PciAddress>>(json, "bridges"),
+              optional_field<int>(json, "slot_width")};
+}
+
+void to_json(Json& json, const ManagedGpu& gpu) {
+    json = {{"address", gpu.address},
+            {"uuid", gpu.uuid},
+            {"processes", gpu.processes},
+            {"mig", gpu.mig},
+            {"instance", or_null(gpu.instance)}};
+}
+
+void from_json(const Json& json, ManagedGpu& gpu) {
+    gpu = {field<PciAddress>(json, "address"), field<std::string>(json, "uuid"), field<unsigned>(json, "processes"),
+           field<bool>(json, "mig"), optional_field<std::string>(json, "instance")};
 }
 
 void to_json(Json& json, const Fault& fault) {
     json = {{"kind", fault_names.at(static_cast<std::size_t>(fault.kind))},
             {"message", fault.message},
-            {"cuda_result", fault.cuda_result}};
+            {"cuda_result", fault.cuda_result},
+            {"device", or_null(fault.device)},
+            {"in_setup", fault.in_setup}};
 }
 
 void from_json(const Json& json, Fault& fault) {
     fault = {named<FaultKind>(fault_names, json, "kind"), field<std::string>(json, "message"),
-             field<int>(json, "cuda_result")};
+             field<int>(json, "cuda_result"), optional_field<std::size_t>(json, "device"),
+             field<bool>(json, "in_setup")};
 }
 
 void to_json(Json& json, const CudaDevice& device) {
-    json = {{"address", device.address}, {"name", device.name}, {"other_processes", device.other_processes}};
+    json = {{"address", device.address},
+            {"name", device.name},
+            {"uuid", device.uuid},
+            {"capability", device.capability},
+            {"multiprocessors", device.multiprocessors},
+            {"memory_bytes", device.memory_bytes},
+            {"mode", mode_names.at(static_cast<std::size_t>(device.mode))},
+            {"concurrent_kernels", device.concurrent_kernels},
+            {"managed_memory", device.managed_memory},
+            {"ecc", device.ecc},
+            {"mps", or_null(device.mps)}};
 }
 
 void from_json(const Json& json, CudaDevice& device) {
-    device = {field<PciAddress>(json, "address"), field<std::string>(json, "name"),
-              field<unsigned>(json, "other_processes")};
+    device = {field<PciAddress>(json, "address"),
+              field<std::string>(json, "name"),
+              field<std::string>(json, "uuid"),
+              field<Version>(json, "capability"),
+              field<std::uint16_t>(json, "multiprocessors"),
+              field<std::int64_t>(json, "memory_bytes"),
+              named<ComputeMode>(mode_names, json, "mode"),
+              field<bool>(json, "concurrent_kernels"),
+              field<bool>(json, "managed_memory"),
+              field<bool>(json, "ecc"),
+              optional_field<bool>(json, "mps")};
 }
 
 namespace {
 
+Json task_json(const Task& task) {
+    return {{"check", name_of(task.check)}, {"device", task.device}, {"peer", or_null(task.peer)}};
+}
+
+Task read_task(const Json& json) {
+    const auto check = check_named(field<std::string>(json, "check"));
+    if (!check) {
+        reject_value("check");
+    }
+    return {*check, field<std::size_t>(json, "device"), optional_field<std::size_t>(json, "peer")};
+}
+
 Json record_json(const System& system) {
-    return {{"type", "system"},
-            {"pci", system.pci},
-            {"module_version", or_null(system.module_version)},
+    return {{"pci", system.pci},
+            {"module_version", or_null(system.modules.version)},
+            {"module_installed", system.modules.installed},
+            {"uvm_loaded", system.modules.uvm_loaded},
+            {"locked_down", system.modules.locked_down},
             {"visible_devices", or_null(system.visible_devices)}};
 }
 
+void read_record(const Json& json, System& system) {
+    system = {field<std::vector<GuestDevice>>(json, "pci"),
+              {optional_field<std::string>(json, "module_version"), field<bool>(json, "module_installed"),
+               field<bool>(json, "uvm_loaded"), field<bool>(json, "locked_down")},
+              optional_field<std::string>(json, "visible_devices")};
+}
+
+Json record_json(const Management& management) {
+    return {{"driver_version", or_null(management.driver_version)}, {"gpus", management.gpus}};
+}
+
+void read_record(const Json& json, Management& management) {
+    management = {optional_field<std::string>(json, "driver_version"), field<std::vector<ManagedGpu>>(json, "gpus")};
+}
+
 Json record_json(const Cuda& cuda) {
-    return {{"type", "cuda"}, {"devices", cuda.devices}, {"fault", or_null(cuda.fault)}};
+    return {{"devices", cuda.devices},
+            {"fault", or_null(cuda.fault)},
+            {"version", or_null(cuda.version)},
+            {"library_version", or_null(cuda.library_version)}};
+}
+
+void read_record(const Json& json, Cuda& cuda) {
+    cuda = {field<std::vector<CudaDevice>>(json, "devices"), optional_field<Fault>(json, "fault"),
+            optional_field<Version>(json, "version"), optional_field<std::string>(json, "library_version")};
+}
+
+Json record_json(const Begun& begun) {
+    return task_json(begun.task);
+}
+
+void read_record(const Json& json, Begun& begun) {
+    begun.task = read_task(json);
+}
+
+Json record_json(const Sample& sample) {
+    Json json = task_json(sample.task);
+    json["metrics"] = metrics_json(sample.metrics);
+    return json;
+}
+
+void read_record(const Json& json, Sample& sample) {
+    sample = {read_task(json), read_metrics(field<Json>(json, "metrics"))};
 }
 
 Json record_json(const Result& result) {
-    return {{"type", "result"},
-            {"check", name_of(result.task.check)},
-            {"device", result.task.device},
-            {"peer", or_null(result.task.peer)},
-            {"metrics", metrics_json(result.outcome.metrics)},
-            {"fault", or_null(result.outcome.fault)},
-            {"skipped", or_null(result.outcome.skipped)}};
+    Json json = task_json(result.task);
+    json.update({{"metrics", metrics_json(result.outcome.metrics)},
+                 {"fault", or_null(result.outcome.fault)},
+                 {"skipped", or_null(result.outcome.skipped)},
+                 {"seconds", result.outcome.seconds}});
+    return json;
 }
 
-Json record_json(const End& /*end*/) {
-    return {{"type", "end"}};
+void read_record(const Json& json, Result& result) {
+    result = {read_task(json),
+              {read_metrics(field<Json>(json, "metrics")), optional_field<Fault>(json, "fault"),
+               optional_field<std::string>(json, "skipped"), field<double>(json, "seconds")}};
 }
 
-Result decode_result(const Json& json) {
-    Result result{{named<Check>(check_names, json, "check"), field<std::size_t>(json, "device"),
-                   optional_field<std::size_t>(json, "peer")},
-                  {{}, optional_field<Fault>(json, "fault"), optional_field<std::string>(json, "skipped")}};
-    for (const auto& [name, value] : field<Json::object_t>(json, "metrics")) {
-        result.outcome.metrics[name] = to_metric(value);
+template <std::size_t Index = 0>
+Record read_alternative(std::size_t index, const Json& json) {
+    if constexpr (Index + 1 < std::variant_size_v<Record>) {
+        if (index != Index) {
+            return read_alternative<Index + 1>(index, json);
+        }
     }
-    return result;
-}
-
-Record decode_record(const Json& json) {
-    const auto type = field<std::string>(json, "type");
-    if (type == "system") {
-        return System{field<std::vector<GuestDevice>>(json, "pci"), optional_field<std::string>(json, "module_version"),
-                      optional_field<std::string>(json, "visible_devices")};
+    std::variant_alternative_t<Index, Record> record{};
+    if constexpr (!std::is_empty_v<decltype(record)>) {
+        read_record(json, record);
     }
-    if (type == "cuda") {
-        return Cuda{field<std::vector<CudaDevice>>(json, "devices"), optional_field<Fault>(json, "fault")};
-    }
-    if (type == "result") {
-        return decode_result(json);
-    }
-    if (type == "end") {
-        return End{};
-    }
-    throw JsonError("\"type\" has an unknown value");
+    return record;
 }
 
 } // namespace
 
-Json metrics_json(const Metrics& metrics) {
-    Json json = Json::object();
-    for (const auto& [name, metric] : metrics) {
-        json[name] = std::visit([](const auto& value) { return Json(value); }, metric);
-    }
-    return json;
-}
-
-std::string_view name_of(Check check) {
-    return check_names.at(static_cast<std::size_t>(check));
-}
-
-std::vector<Task> tasks_for(std::size_t device_count) {
-    std::vector<Task> tasks;
-    for (std::size_t device = 0; device < device_count; ++device) {
-        tasks.push_back({Check::device_query, device});
-        tasks.push_back({Check::vector_add, device});
-    }
-    for (std::size_t device = 0; device < device_count; ++device) {
-        for (std::size_t peer = 0; peer < device_count; ++peer) {
-            if (peer != device) {
-                tasks.push_back({Check::p2p, device, peer});
-            }
-        }
-    }
-    if (device_count == 1) {
-        tasks.push_back({Check::p2p, 0});
-    }
-    return tasks;
+ManagedGpu Management::of(PciAddress address) const {
+    const auto found =
+        std::find_if(gpus.begin(), gpus.end(), [&](const ManagedGpu& gpu) { return same_gpu(gpu.address, address); });
+    return found != gpus.end() ? *found : ManagedGpu{address};
 }
 
 std::string encode(const Record& record) {
-    return dump_json(std::visit([](const auto& value) { return record_json(value); }, record), -1) + "\n";
+    const auto members = []<typename Held>(const Held& held) {
+        if constexpr (std::is_empty_v<Held>) {
+            return Json::object();
+        } else {
+            return record_json(held);
+        }
+    };
+    Json json = std::visit(members, record);
+    json["type"] = record_names.at(record.index());
+    return dump_json(json, -1) + "\n";
 }
 
 Record decode(std::string_view line) {
     try {
-        return decode_record(parse_json_object(line));
+        const Json json = parse_json_object(line);
+        return read_alternative(named<std::size_t>(record_names, json, "type"), json);
     } catch (const Json::exception& exception) {
         throw JsonError(json_reason(exception));
     }

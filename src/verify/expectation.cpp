@@ -1,82 +1,47 @@
 #include "gpuvm/verify/expectation.hpp"
 
-#include "gpuvm/base/text.hpp"
-#include "gpuvm/verify/diagnosis.hpp"
-
-#include <fmt/core.h>
+#include "gpuvm/domain/buses.hpp"
 
 #include <algorithm>
 
 namespace gpuvm {
 namespace {
 
-bool same_kind(const PciIdentity& a, const PciIdentity& b) {
-    return a.id == b.id && a.pci_class == b.pci_class;
-}
-
-/// Guest addresses say nothing of host addresses, so a device is matched by its kind, and each match is used once.
-std::optional<protocol::GuestDevice> take_match(std::vector<protocol::GuestDevice>& unmatched,
-                                                const PciIdentity& wanted) {
-    const auto found = std::find_if(unmatched.begin(), unmatched.end(),
-                                    [&](const protocol::GuestDevice& one) { return same_kind(one.identity, wanted); });
-    if (found == unmatched.end()) {
+std::optional<PciRoute> route_to(const Definition& definition, const Buses& buses, const Hostdev& hostdev) {
+    const auto address = definition.guest_address(hostdev.element);
+    if (!address) {
         return std::nullopt;
     }
-    protocol::GuestDevice device = std::move(*found);
-    unmatched.erase(found);
-    return device;
-}
-
-Finding absent(const std::string& what) {
-    return {codes::gpu_missing, "the guest lacks " + what,
-            "the domain was given it, and the guest's PCI bus does not show it",
-            "see the guest's dmesg, and the domain's log in /var/log/libvirt/qemu"};
-}
-
-CheckResult check_one(const GivenGpu& given, bool has_twin, std::vector<protocol::GuestDevice>& unmatched) {
-    const PciDevice& gpu = given.gpu;
-    CheckResult check{guest_pci_check};
-    if (given.awaits_restart || !has_twin) {
-        check.host_gpu = gpu.address;
-    }
-    if (given.awaits_restart) {
-        check.failure = {codes::gpu_missing, "the guest lacks " + gpu.label(),
-                         "it was attached after the domain started",
-                         "shut the domain down, and start it again; a reboot from inside is not enough"};
-        return check;
-    }
-    const auto found = take_match(unmatched, gpu);
-    if (!found) {
-        check.failure = absent(has_twin ? "one of its " + gpu.model.value_or(gpu.id.str()) + " cards" : gpu.label());
-        return check;
-    }
-    check.gpu = found->identity.address;
-    check.metrics = {{"id", gpu.id.str()},
-                     {"functions", static_cast<std::int64_t>(given.functions.size() + 1)},
-                     {"bars", static_cast<std::int64_t>(gpu.bars.size())}};
-    for (const PciIdentity& function : given.functions) {
-        if (!take_match(unmatched, function)) {
-            check.failure = absent(
-                fmt::format("function {} ({}) of {}", function.address.function, function.id.str(), gpu.label()));
+    PciRoute route{0, {{address->slot, address->function}}};
+    for (const std::uint32_t index : buses_above(buses, *address)) {
+        const auto bus = buses.find(index);
+        if (bus == buses.end() || !bus->second.place) {
+            return std::nullopt;
         }
-    }
-    for (const Bar& bar : gpu.bars) {
-        const auto is_there = [&](const Bar& seen) { return seen.index == bar.index && seen.assigned; };
-        if (bar.assigned && std::none_of(found->bars.begin(), found->bars.end(), is_there)) {
-            check.failure = unassigned_bar(found->identity.address, bar);
+        if (bus->second.kind == BusKind::expander) {
+            const XmlElement element = bus->second.element;
+            route.root_bus = static_cast<std::uint8_t>(definition.number(element.child("target"), "busNr").value_or(0));
+            if (element.attribute("model") == "pci-expander-bus") {
+                route.hops.insert(route.hops.begin(), {0, 0}); // It has a bridge inside.
+            }
+            break;
         }
+        route.hops.insert(route.hops.begin(), {bus->second.place->slot, bus->second.place->function});
     }
-    return check;
+    return route;
 }
 
 } // namespace
 
 Expectation expect(const Host& host, const Definition& live, const Definition& stored) {
     std::map<PciAddress, bool> running; // by host address
+    std::map<PciAddress, std::optional<PciRoute>> routes;
+    const Buses buses = read_buses(live);
     for (const Definition* definition : {&stored, &live}) {
         for (const Hostdev& hostdev : definition->hostdevs()) {
             if (!hostdev.hidden && host.find(hostdev.source) != nullptr) {
                 running[hostdev.source] = definition == &live;
+                routes[hostdev.source] = definition == &live ? route_to(live, buses, hostdev) : std::nullopt;
             }
         }
     }
@@ -85,7 +50,7 @@ Expectation expect(const Host& host, const Definition& live, const Definition& s
         const PciDevice& device = host.at(address);
         const auto card = host.card_with(address);
         if (card ? card->gpu == address : device.pci_class.is_display()) {
-            expectation.push_back({device, {}, !is_live});
+            expectation.push_back({device, {}, !is_live, routes[address]});
         } else if (card && is_live && !expectation.empty() && expectation.back().gpu.address == card->gpu) {
             expectation.back().functions.push_back(device);
         }
@@ -103,18 +68,6 @@ Duration time_to_map(const Expectation& expectation) {
         }
     }
     return static_cast<int>(units) * std::chrono::seconds(30);
-}
-
-std::vector<CheckResult> check_guest_pci(const Expectation& expectation, const protocol::System& guest) {
-    std::vector<protocol::GuestDevice> unmatched = guest.pci;
-    std::vector<CheckResult> checks;
-    for (const GivenGpu& given : expectation) {
-        const auto twins = std::count_if(expectation.begin(), expectation.end(), [&](const GivenGpu& other) {
-            return !other.awaits_restart && same_kind(other.gpu, given.gpu);
-        });
-        checks.push_back(check_one(given, twins > 1, unmatched));
-    }
-    return checks;
 }
 
 } // namespace gpuvm

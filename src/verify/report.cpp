@@ -1,11 +1,15 @@
 #include "gpuvm/verify/report.hpp"
 
-#include "gpuvm/base/log.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
 
+#include <fmt/core.h>
+
 namespace gpuvm {
 namespace {
+
+// Start, System, Management and Cuda, which are also the first of Record.
+constexpr std::size_t opening_records = 4;
 
 void require(bool condition, const char* otherwise) {
     if (!condition) {
@@ -36,43 +40,101 @@ std::string how_it_ended(const Session& session) {
 } // namespace
 
 bool ReportReader::take(std::string_view line) {
-    ++lines_;
     try {
         require(!ended_, "it goes on after its end");
-        std::visit([this](auto record) { this->accept(std::move(record)); }, protocol::decode(line));
+        protocol::Record record = protocol::decode(line);
+        require(std::min(record.index(), opening_records) == std::min(lines_, opening_records), "it is out of order");
+        std::visit([this](auto held) { this->accept(std::move(held)); }, std::move(record));
     } catch (const std::runtime_error& error) {
-        report_.breakdown = invalid(fmt::format("line {}: {}", lines_, error.what()));
+        report_.breakdown = invalid(fmt::format("line {}: {}", lines_ + 1, error.what()));
     }
+    ++lines_;
     return !report_.breakdown;
 }
 
+void ReportReader::accept(protocol::Start /*start*/) {}
+
 void ReportReader::accept(protocol::System system) {
-    require(!report_.system, "it describes the system twice");
-    report_.system = std::move(system);
+    report_.survey.system = std::move(system);
+    report_.has_system = true;
+}
+
+void ReportReader::accept(protocol::Management management) {
+    require(management.gpus.size() <= protocol::most_devices, "it lists more GPUs than a machine has");
+    report_.survey.management = std::move(management);
 }
 
 void ReportReader::accept(protocol::Cuda cuda) {
-    require(report_.system && !report_.cuda, "its list of CUDA devices is out of place");
     require(cuda.devices.size() <= protocol::most_devices, "it lists more CUDA devices than a machine has");
     require(!cuda.fault || cuda.devices.empty(), "it lists CUDA devices, though CUDA did not start");
-    report_.tasks = protocol::tasks_for(cuda.devices.size());
-    report_.outcomes.resize(report_.tasks.size());
-    report_.cuda = std::move(cuda);
+    for (const protocol::Task& task : protocol::tasks_for(suite_, cuda.devices.size())) {
+        report_.tasks.push_back({task});
+    }
+    report_.survey.cuda = std::move(cuda);
+}
+
+TaskReport& ReportReader::open_task(const protocol::Task& task) {
+    const auto found = std::find_if(report_.tasks.begin(), report_.tasks.end(),
+                                    [&](const TaskReport& entry) { return entry.task == task; });
+    require(found != report_.tasks.end(), "it tells of a check that was not asked for");
+    require(!found->outcome, "it tells of a check after its result");
+    return *found;
+}
+
+void ReportReader::accept(protocol::Begun begun) {
+    require(!std::exchange(open_task(begun.task).begun, true), "it begins a check twice");
+}
+
+void ReportReader::accept(protocol::Sample sample) {
+    TaskReport& entry = open_task(sample.task);
+    require(entry.begun && entry.task.check == protocol::Check::burn && entry.samples.size() < protocol::most_samples,
+            "it has a sample out of place");
+    entry.samples.push_back(std::move(sample.metrics));
 }
 
 void ReportReader::accept(protocol::Result result) {
-    const auto task = std::find(report_.tasks.begin(), report_.tasks.end(), result.task);
-    require(task != report_.tasks.end(), "it has the result of a check that was not asked for");
-    auto& outcome = report_.outcomes.at(static_cast<std::size_t>(task - report_.tasks.begin()));
-    require(!outcome, "it has a result twice");
-    require(!result.outcome.skipped || task->check == protocol::Check::p2p, "it skips a check that cannot be skipped");
-    log::debug("{} on device {} has ended", protocol::name_of(task->check), task->device);
-    outcome = std::move(result.outcome);
+    TaskReport& entry = open_task(result.task);
+    const protocol::Outcome& outcome = result.outcome;
+    require(entry.begun || (outcome.skipped && !outcome.fault), "it has the result of a check that never began");
+    require(!outcome.skipped || entry.task.check != protocol::Check::device_query,
+            "it skips a check that cannot be skipped");
+    require(!outcome.fault || outcome.fault->device.value_or(0) < report_.survey.cuda.devices.size(),
+            "it blames a GPU that is not there");
+    entry.outcome = std::move(result.outcome);
 }
 
 void ReportReader::accept(protocol::End /*end*/) {
-    require(report_.cuda && !has(report_.outcomes, std::nullopt), "it ends with results missing");
+    const auto has_result = [](const TaskReport& entry) { return entry.outcome.has_value(); };
+    require(std::all_of(report_.tasks.begin(), report_.tasks.end(), has_result), "it ends with results missing");
     ended_ = true;
+}
+
+std::string ReportReader::progress() const {
+    if (lines_ < opening_records) {
+        return "starting CUDA";
+    }
+    std::size_t done = 0;
+    std::size_t failed = 0;
+    std::vector<std::string> running;
+    for (const TaskReport& entry : report_.tasks) {
+        done += entry.outcome ? 1U : 0U;
+        failed += entry.outcome && entry.outcome->fault ? 1U : 0U;
+        if (entry.begun && !entry.outcome && !has(running, name_of(entry.task.check))) {
+            running.emplace_back(name_of(entry.task.check));
+        }
+    }
+    std::string text = fmt::format("[{}/{}{}] {}", done, report_.tasks.size(),
+                                   failed > 0 ? fmt::format(", {} failed", failed) : "", join(running));
+    const auto burning = std::find_if(report_.tasks.begin(), report_.tasks.end(),
+                                      [](const TaskReport& entry) { return !entry.outcome && !entry.samples.empty(); });
+    if (burning != report_.tasks.end()) {
+        const protocol::Metrics& sample = burning->samples.back();
+        text += fmt::format(": {:.0f}s of {}", protocol::number(sample, "seconds").value_or(0),
+                            format_duration(suite_.burn));
+        const auto watts = protocol::number(sample, "power_w");
+        text += watts ? fmt::format(", {:.0f} W", *watts) : "";
+    }
+    return text;
 }
 
 ProbeReport ReportReader::finish(const Session& session) {
@@ -81,7 +143,7 @@ ProbeReport ReportReader::finish(const Session& session) {
     }
     if (session.flooded) {
         report_.breakdown = invalid(session.errors);
-    } else if (!report_.system) {
+    } else if (lines_ == 0) {
         report_.breakdown = {codes::probe_not_started, "the probe did not start", how_it_ended(session),
                              "the guest needs sh, head and mktemp, and 10 MB in a folder where programs may run"};
     } else if (!ended_) {

@@ -1,14 +1,52 @@
 #include "gpuvm/verify/verdict.hpp"
 
 #include "gpuvm/base/ranges.hpp"
+#include "gpuvm/base/text.hpp"
+
+#include <fmt/core.h>
 
 namespace gpuvm {
+namespace {
+
+/// What a root cause's finding says of the failures that it explains.
+std::string consequences(const std::vector<CheckResult>& checks, std::size_t root) {
+    std::size_t count = 0;
+    std::vector<std::string> names;
+    // The GPUs that take part in every one of them.
+    std::vector<GpuName> common{checks[root].gpu, checks[root].peer};
+    for (const CheckResult& check : checks) {
+        if (check.explained_by != root) {
+            continue;
+        }
+        ++count;
+        if (!has(names, check.name)) {
+            names.emplace_back(check.name);
+        }
+        std::erase_if(common, [&](const GpuName& gpu) { return check.peer && gpu != check.gpu && gpu != check.peer; });
+    }
+    if (count == 0) {
+        return "";
+    }
+    const std::string suspect =
+        checks[root].peer && common.size() == 1 ? "; every failing pair has " + common.front().str() : "";
+    return fmt::format("; this explains {} more failure{}, in {}{}", count, count == 1 ? "" : "s", join(names),
+                       suspect);
+}
+
+} // namespace
 
 std::string_view name_of(Status status) {
     if (status == Status::pass) {
         return "pass";
     }
     return status == Status::fail ? "fail" : "skip";
+}
+
+std::string GpuName::str() const {
+    if (!host) {
+        return guest ? guest->str() : "";
+    }
+    return guest ? fmt::format("{} (host {})", guest->str(), host->str()) : "host " + host->str();
 }
 
 Status CheckResult::status() const {
@@ -18,26 +56,53 @@ Status CheckResult::status() const {
     return skipped ? Status::skip : Status::pass;
 }
 
+std::string CheckResult::place() const {
+    if (loopback) {
+        return gpu.str() + " in loopback";
+    }
+    return peer ? gpu.str() + " to " + peer.str() : gpu.str();
+}
+
+std::string CheckResult::label() const {
+    return gpu ? fmt::format("{} {} {}", name, peer && !loopback ? "from" : "on", place()) : std::string(name);
+}
+
+void CheckResult::fail(Finding finding) {
+    if (!failure) {
+        failure = std::move(finding);
+    }
+}
+
 bool Verdict::passed() const {
     bool cuda_worked = false;
     for (const CheckResult& check : checks) {
         if (check.status() == Status::fail) {
             return false;
         }
-        cuda_worked = cuda_worked || (check.status() == Status::pass && check.name != guest_pci_check);
+        const auto kind = protocol::check_named(check.name);
+        cuda_worked = cuda_worked || (check.status() == Status::pass && kind && info_of(*kind).needs_cuda);
     }
     return cuda_worked;
 }
 
 std::vector<Finding> Verdict::findings() const {
     std::vector<Finding> all;
-    for (const CheckResult& check : checks) {
-        if (check.failure && !has(all, *check.failure)) {
-            all.push_back(*check.failure);
+    for (std::size_t index = 0; index < checks.size(); ++index) {
+        if (checks[index].failure && !checks[index].explained_by) {
+            all.push_back(*checks[index].failure);
+            all.back().cause += consequences(checks, index);
         }
+    }
+    for (const CheckResult& check : checks) {
+        all.insert(all.end(), check.warnings.begin(), check.warnings.end());
     }
     all.insert(all.end(), warnings.begin(), warnings.end());
     return all;
+}
+
+const TestedGpu* Verdict::find(const GpuName& name) const {
+    const auto found = std::find_if(gpus.begin(), gpus.end(), [&](const TestedGpu& gpu) { return gpu.name == name; });
+    return found != gpus.end() ? &*found : nullptr;
 }
 
 } // namespace gpuvm

@@ -1,17 +1,25 @@
 #include "gpuvm/verify/verify.hpp"
 
+#include "gpuvm/base/log.hpp"
 #include "gpuvm/verify/judge.hpp"
-
-#include <fmt/core.h>
 
 namespace gpuvm {
 namespace {
 
-Verdict verify(const std::function<Visit(const ProbeOptions&)>& visitor, Duration check_timeout,
+Verdict verify(const std::function<Visit(const ProbeOptions&)>& visitor, const Criteria& criteria,
                const std::optional<Expectation>& expectation = std::nullopt) {
-    ReportReader reader;
-    const Visit visit = visitor({check_timeout, [&](std::string_view line) { return reader.take(line); }});
-    Verdict verdict = judge(reader.finish(visit.session), expectation);
+    const protocol::Suite& suite = criteria.suite;
+    ReportReader reader(suite);
+    const auto take = [&](std::string_view line) {
+        const bool is_sound = reader.take(line);
+        log::status(reader.progress());
+        return is_sound;
+    };
+    const bool burns = suite.checks.contains(protocol::Check::burn);
+    const Visit visit =
+        visitor({suite.arguments(), burns ? suite.patience(protocol::Check::burn) : suite.check_timeout, take});
+    log::status("");
+    Verdict verdict = judge(reader.finish(visit.session), criteria, expectation);
     verdict.address = visit.address;
     verdict.warnings.insert(verdict.warnings.end(), visit.warnings.begin(), visit.warnings.end());
     return verdict;
@@ -19,15 +27,15 @@ Verdict verify(const std::function<Visit(const ProbeOptions&)>& visitor, Duratio
 
 } // namespace
 
-Verdict verify_this_machine(Duration check_timeout) {
-    return verify(visit_this_machine, check_timeout);
+Verdict verify_this_machine(const Criteria& criteria) {
+    return verify(visit_this_machine, criteria);
 }
 
-Verdict verify_host(const VisitOptions& options, Duration check_timeout) {
-    return verify([&](const ProbeOptions& probe) { return visit_host(options, probe); }, check_timeout);
+Verdict verify_host(const VisitOptions& options, const Criteria& criteria) {
+    return verify([&](const ProbeOptions& probe) { return visit_host(options, probe); }, criteria);
 }
 
-Verdict verify_domain(const Host& host, const virt::Domain& domain, VisitOptions options, Duration check_timeout) {
+Verdict verify_domain(const Host& host, const virt::Domain& domain, VisitOptions options, const Criteria& criteria) {
     const Definition live(domain.live_xml());
     if (live.is_windows()) {
         throw Error(codes::guest_unsupported, fmt::format("domain '{}' is a Windows guest", domain.name()),
@@ -36,8 +44,8 @@ Verdict verify_domain(const Host& host, const virt::Domain& domain, VisitOptions
     require_running(domain);
     const Expectation expectation = expect(host, live, Definition(domain.stored_xml_without_secrets()));
     options.boot_timeout += options.waits_for_bars ? time_to_map(expectation) : Duration();
-    Verdict verdict = verify([&](const ProbeOptions& probe) { return visit_domain(domain, options, probe); },
-                             check_timeout, expectation);
+    Verdict verdict =
+        verify([&](const ProbeOptions& probe) { return visit_domain(domain, options, probe); }, criteria, expectation);
     verdict.domain = domain.name();
     return verdict;
 }

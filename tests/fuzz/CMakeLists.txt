@@ -36,9 +36,11 @@ add_parsers(xml-parsers
     plan/hot_plug.cpp plan/memory.cpp plan/numa.cpp plan/plan.cpp plan/shaping.cpp)
 target_link_libraries(xml-parsers PRIVATE LibXml2::LibXml2)
 add_parsers(report-parsers
-    base/log.cpp protocol/report.cpp verify/diagnosis.cpp verify/expectation.cpp verify/judge.cpp verify/report.cpp
+    protocol/device.cpp protocol/metrics.cpp protocol/report.cpp protocol/suite.cpp verify/baseline.cpp
+    verify/baseline_file.cpp verify/causes.cpp verify/diagnosis.cpp verify/expectation.cpp verify/guest_pci.cpp
+    verify/health.cpp verify/judge.cpp verify/link.cpp verify/rates.cpp verify/report.cpp verify/requirements.cpp
     verify/verdict.cpp)
-target_link_libraries(report-parsers PRIVATE json-parsers xml-parsers spdlog::spdlog)
+target_link_libraries(report-parsers PRIVATE user-parsers xml-parsers)
 add_parsers(stored-parsers apply/state.cpp guest/memory.cpp plan/plan.cpp)
 target_link_libraries(stored-parsers PRIVATE json-parsers)
 add_parsers(kernel-parsers
@@ -55,7 +57,7 @@ function(add_fuzzer name)
 endfunction()
 add_fuzzer(words kernel-parsers)
 add_fuzzer(domain xml-parsers)
-add_fuzzer(user-json user-parsers)
+add_fuzzer(user-json report-parsers user-parsers)
 add_fuzzer(report report-parsers)
 add_fuzzer(stored stored-parsers)
 add_fuzzer(kernel kernel-parsers user-parsers)

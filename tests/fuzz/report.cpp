@@ -19,8 +19,22 @@ Expectation given_cards(bool with_twins) {
     return given;
 }
 
-ProbeReport read_report(std::string_view input) {
-    ReportReader reader;
+/// Every kind of criterion, or next to none.
+Criteria criteria_of(bool strict) {
+    Criteria criteria{{strict ? checks_of(protocol::Level::stress) : std::set{protocol::Check::vector_add}}};
+    if (strict) {
+        for (const char* text : {"gpus=1", "memory=1M", "capability=6.1", "cuda=12", "int8", "check=burn"}) {
+            criteria.requirements.push_back(parse_requirement(text));
+        }
+        const Baseline::Card card{"CPU stand-in (not a GPU)", ""};
+        criteria.baseline = {{{protocol::Check::memory, {card}, false, {}, {{"bandwidth_gb_s", 9}}},
+                              {protocol::Check::p2p, {card, card}, false, "PCIe", {{"copy_gb_s", 2}}}}};
+    }
+    return criteria;
+}
+
+ProbeReport read_report(std::string_view input, const protocol::Suite& suite) {
+    ReportReader reader(suite);
     std::vector<std::string_view> lines = split(input, '\n');
     lines.pop_back(); // A session hands on whole lines only.
     for (const std::string_view line : lines) {
@@ -29,22 +43,24 @@ ProbeReport read_report(std::string_view input) {
         }
         const protocol::Record record = protocol::decode(line);
         require(protocol::decode(protocol::encode(record)) == record, "a record round-trips");
+        require(!reader.progress().empty(), "there is always progress to show");
     }
     return reader.finish({Session::Stage::reporting, 0});
 }
 
-bool is_flawless(const ProbeReport& report) {
-    const auto is_good = [](const auto& outcome) { return outcome && !outcome->fault; };
-    return !report.breakdown && report.cuda && !report.cuda->fault && !report.cuda->devices.empty() &&
-           report.outcomes.size() == protocol::tasks_for(report.cuda->devices.size()).size() &&
-           std::all_of(report.outcomes.begin(), report.outcomes.end(), is_good);
+bool is_flawless(const ProbeReport& report, const protocol::Suite& suite) {
+    const protocol::Cuda& cuda = report.survey.cuda;
+    const auto is_good = [](const TaskReport& entry) { return entry.outcome && !entry.outcome->fault; };
+    return !report.breakdown && !cuda.fault && !cuda.devices.empty() &&
+           report.tasks.size() == protocol::tasks_for(suite, cuda.devices.size()).size() &&
+           std::all_of(report.tasks.begin(), report.tasks.end(), is_good);
 }
 
-void test_verdict(const ProbeReport& report, const std::optional<Expectation>& expectation) {
-    const Verdict verdict = judge(report, expectation);
+void test_verdict(const ProbeReport& report, const Criteria& criteria, const std::optional<Expectation>& expectation) {
+    const Verdict verdict = judge(report, criteria, expectation);
     const std::vector<Finding> findings = verdict.findings();
     const auto is_error = [](const Finding& finding) { return finding.severity == Severity::error; };
-    require(!verdict.passed() || is_flawless(report), "only a whole report without a fault passes");
+    require(!verdict.passed() || is_flawless(report, criteria.suite), "only a whole report without a fault passes");
     require(verdict.passed() != std::any_of(findings.begin(), findings.end(), is_error), "a failure has its error");
     for (const Finding& finding : findings) {
         require(!finding.message.empty() && !finding.fix.empty(), "a finding has a message and a fix");
@@ -54,10 +70,13 @@ void test_verdict(const ProbeReport& report, const std::optional<Expectation>& e
 } // namespace
 
 void test_input(std::string_view input) {
-    const ProbeReport report = read_report(input);
-    test_verdict(report, std::nullopt);
-    test_verdict(report, given_cards(false));
-    test_verdict(report, given_cards(true));
+    for (const bool strict : {false, true}) {
+        const Criteria criteria = criteria_of(strict);
+        const ProbeReport report = read_report(input, criteria.suite);
+        test_verdict(report, criteria, std::nullopt);
+        test_verdict(report, criteria, given_cards(false));
+        test_verdict(report, criteria, given_cards(true));
+    }
 }
 
 } // namespace gpuvm::fuzz

@@ -7,6 +7,7 @@
 #include "gpuvm/base/user_file.hpp"
 #include "gpuvm/cli/config.hpp"
 #include "gpuvm/host/dump.hpp"
+#include "gpuvm/verify/baseline.hpp"
 
 namespace gpuvm::fuzz {
 namespace {
@@ -71,6 +72,14 @@ void test_dump(std::string_view text) {
     }
 }
 
+void test_baseline(std::string_view text) {
+    const auto baseline =
+        unless_refused({codes::bad_baseline, codes::format_newer}, [&] { return parse_baseline(text, "file"); });
+    for (const Baseline::Row& row : baseline.value_or(Baseline{}).rows) {
+        require(!row.cards.empty() && !row.rates.empty() && row.rates.begin()->second > 0, "a row can be compared");
+    }
+}
+
 } // namespace
 
 void test_input(std::string_view input) {
@@ -79,6 +88,7 @@ void test_input(std::string_view input) {
         test_syntax(text);
         test_config(text);
         test_dump(text);
+        test_baseline(text);
     }
 }
 

@@ -16,7 +16,9 @@ def test_attach_verify_detach(lab):
     assert [gpu["domain"] for gpu in lab.gpuvm("list --all-vendors").json["gpus"]] == ["vm", None, None]
 
     verdict = lab.gpuvm("verify vm --boot-timeout 15m").ok()
-    assert [name for name, _, _, _ in verdict.checks("pass")] == ["guest-pci", "device-query", "vector-add"]
+    assert [name for name, _, _, _ in verdict.checks("pass")] == [
+        "guest-pci", "device-query", "vector-add", "health", "memory", "host-transfer", "compute", "concurrency",
+        "unified-memory"]
     assert verdict.json["address_source"] == "lease"
     card = verdict.json["checks"][0]
     assert card["host_gpu"] == "0000:01:00.0"
@@ -29,10 +31,10 @@ def test_attach_verify_detach(lab):
 
     # Without a lease the agent is asked, and without an agent the ARP table.
     lab.sh("echo [] >/var/lib/libvirt/dnsmasq/virbr0.status")
-    assert lab.gpuvm("verify vm").ok().json["address_source"] == "agent"
+    assert lab.gpuvm("verify vm --level quick").ok().json["address_source"] == "agent"
     lab.sh(f"{guest} 'kill $(cat /run/qemu-ga.pid)'")
     lab.gpuvm("attach vm 02:00.0").ok()
-    late = lab.gpuvm("verify vm")
+    late = lab.gpuvm("verify vm --level quick")
     assert late.json["address_source"] == "arp"
     assert (late.status, late.checks("fail")) == (1, [("guest-pci", None, None, "gpu-missing")])
 

@@ -22,7 +22,7 @@ def guest(two_nodes):
     plan = lab.gpuvm("attach vm 41:00.0 81:00.0 --numa --hotpluggable --reserve-ports 1 --start").ok()
     assert plan.codes == []
     assert "vCPUs 0 on CPUs 1" in plan.json["reasons"][0] and "vCPUs 1 on CPUs 3" in plan.json["reasons"][1]
-    verdict = lab.gpuvm("verify vm --boot-timeout 18m").ok()
+    verdict = lab.gpuvm("verify vm --level quick --boot-timeout 18m").ok()
     return lambda command: lab.sh(f"{SSH} {verdict.json['address']} '{command}'")
 
 
@@ -52,7 +52,11 @@ def test_a_card_is_plugged_in_unplugged_and_given_back(two_nodes, guest):
     before = lab.definition()
     assert lab.gpuvm("attach vm 01:00.0 --live").ok().actions == ["bind", "bind", "define", "plug"]
     guest(f"until [ $({CARDS} | wc -l) = 3 ]; do sleep 1; done")
-    assert [name for name, *_ in lab.gpuvm("verify vm").ok().checks("pass")].count("guest-pci") == 3
+    # Three cards of one model, two of them behind expanders, each known by its way from its root bus.
+    cards = {check["host_gpu"]: check["gpu"] for check in lab.gpuvm("verify vm --level quick").ok().json["checks"]
+             if check["name"] == "guest-pci"}
+    assert {host: guest(f"cat /sys/bus/pci/devices/{gpu}/numa_node").strip() for host, gpu in cards.items()} == {
+        "0000:01:00.0": "-1", "0000:41:00.0": "0", "0000:81:00.0": "1"}
 
     assert lab.gpuvm("detach vm 01:00.0 --live --wait 5m").ok().actions == ["unplug", "define", "release", "release"]
     assert len(guest(CARDS).split()) == 2

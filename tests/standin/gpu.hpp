@@ -1,62 +1,78 @@
 #pragma once
 
-#include <condition_variable>
-#include <deque>
-#include <functional>
-#include <map>
-#include <mutex>
+#include "memory.hpp"
+#include "settings.hpp"
+#include "stream.hpp"
+
 #include <set>
-#include <thread>
-#include <vector>
+#include <span>
 
 namespace standin {
 
-inline constexpr std::size_t memory_bytes = std::size_t{6} << 20U;
-/// Time is modelled from these rates, in bytes a second, so that results do not depend on the CPU's load.
+/// CUresult
+enum Result : int {
+    success = 0,
+    invalid_value = 1,
+    out_of_memory = 2,
+    not_initialized = 3,
+    device_unavailable = 46,
+    no_device = 100,
+    invalid_device = 101,
+    invalid_context = 201,
+    no_binary_for_gpu = 209,
+    invalid_ptx = 218,
+    ptx_too_new = 222,
+    not_found = 500,
+    illegal_address = 700,
+    launch_failed = 719,
+    not_supported = 801,
+};
+
+inline constexpr unsigned sm_count = 4;
+// In bytes a second.
 inline constexpr double memory_rate = 10e9;
 inline constexpr double achieved_share = 0.9;
-inline constexpr double link_rate = 2e9;
+inline constexpr double peer_rate = 2e9;
+inline constexpr double host_rate = 12e9;
 
-/// One made-up GPU: its memory, and a thread that works through its stream behind the caller's back.
-class Gpu {
-public:
-    explicit Gpu(int ordinal) : ordinal_(ordinal), thread_([this] { serve(); }) { thread_.detach(); }
+/// One made-up GPU, and its context.
+struct Gpu {
+    explicit Gpu(int its_number) : number(its_number), memory(its_number) {}
 
-    [[nodiscard]] int ordinal() const { return ordinal_; }
-
-    /// Queues work that takes `seconds` on the modelled clock.
-    void enqueue(std::function<void()> work, double seconds);
+    [[nodiscard]] bool has(const char* fault) const { return has_fault(fault, number); }
+    /// Queues work on that stream, or on the default one.
+    void enqueue(Stream* stream, std::function<void()> work, double seconds);
+    [[nodiscard]] Stream& stream_or_default(Stream* stream) { return stream != nullptr ? *stream : default_stream; }
     void drain();
-    /// When the work queued so far will have ended.
-    [[nodiscard]] double clock() const { return clock_; }
 
-    /// Null when memory is short.
-    char* allocate(std::size_t bytes);
-    bool free(char* pointer) { return allocations_.erase(pointer) == 1; }
-    [[nodiscard]] std::size_t free_bytes() const;
-    /// The bytes from `pointer` to the end of its allocation; 0 if it is in none.
-    [[nodiscard]] std::size_t room_at(const char* pointer) const;
-
-    void allow_peer(const Gpu* peer) { peers_.insert(peer); }
-    void forbid_peer(const Gpu* peer) { peers_.erase(peer); }
-    [[nodiscard]] bool reaches(const Gpu* peer) const { return peer == this || peers_.contains(peer); }
-
-    /// Where this GPU's accesses to a peer's `pointer` land when the link is broken. Only this GPU sees them.
-    char* dead_end(const char* pointer, std::size_t bytes);
-    [[nodiscard]] bool has_dead_end(const char* pointer) const { return dead_ends_.contains(pointer); }
-
-private:
-    void serve();
-
-    int ordinal_;
-    double clock_ = 0;
-    std::map<const char*, std::vector<char>> allocations_;
-    std::map<const char*, std::vector<char>> dead_ends_;
-    std::set<const Gpu*> peers_;
-    std::mutex mutex_;
-    std::condition_variable changed_;
-    std::deque<std::function<void()>> stream_;
-    std::thread thread_;
+    /// As in STANDIN_FAULTS, whatever its CUDA ordinal.
+    int number;
+    Memory memory;
+    Stream default_stream;
+    std::deque<Stream> streams;
+    std::set<const Gpu*> peers;
 };
+
+/// The driver's state in this process. It is never destroyed, since the streams' threads run until the process ends.
+struct Driver {
+    /// Those that this process sees.
+    std::deque<Gpu> gpus;
+    Gpu* current = nullptr;
+    Result sticky_error = success;
+    /// Managed memory and other processes' memory, which every GPU reaches, and where its accesses land.
+    std::map<const char*, std::span<char>> mappings;
+
+    [[nodiscard]] Gpu* owner_of(const char* pointer);
+};
+
+[[nodiscard]] Driver& driver();
+
+template <typename Call>
+Result in_context(Call call) {
+    if (driver().sticky_error != success) {
+        return driver().sticky_error;
+    }
+    return driver().current != nullptr ? call(*driver().current) : invalid_context;
+}
 
 } // namespace standin

@@ -6,12 +6,27 @@
 
 namespace standin {
 
+/// The faults that act inside a kernel. See settings.hpp.
+struct Flaws {
+    bool bad_sm = false;
+    bool bad_tensor = false;
+    bool idle_sm = false;
+    bool serial = false;
+};
+
 struct Launch {
     unsigned blocks;
     unsigned threads;
     void** arguments;
     /// Gives the memory that the launching GPU reaches through a pointer argument.
-    std::function<void*(void*)> translate;
+    std::function<void*(void*)> translate = {};
+    Flaws flaws = {};
+};
+
+struct Cost {
+    double bytes = 0;
+    /// Of arithmetic.
+    double seconds = 0;
 };
 
 /// A kernel from kernels/, compiled for the CPU.
@@ -19,6 +34,7 @@ struct Kernel {
     std::string name;
     /// Copies the arguments now, as the driver does, and returns the work for later.
     std::function<std::function<void()>(const Launch&)> prepare;
+    std::function<Cost(const Launch&)> cost;
 };
 
 /// Null if there is none of that name.

@@ -4,6 +4,7 @@
 #include "gpuvm/base/json.hpp"
 #include "gpuvm/cli/config.hpp"
 #include "gpuvm/guest/memory.hpp"
+#include "gpuvm/verify/baseline.hpp"
 #include "support/planning.hpp"
 
 namespace gpuvm::test {
@@ -44,6 +45,25 @@ TEST_CASE("domain metadata, version 1") {
     CHECK(ownership == Ownership{{{at("c1:00"), {{at("c1:00"), {0x10de, 0x1eb8}, {0x030200}}, Role::card}},
                                   {at("c2:00"), {{at("c2:00"), {0x8086, 0x1533}, {0x020000}}, Role::companion}}},
                                  {{1, {{.slot = 16}}}, {2, {{.slot = 17}}}}});
+}
+
+TEST_CASE("a report with three checks, as a baseline") {
+    const std::vector<Baseline::Row> rows = read_baseline(first_version() / "report.json").rows;
+    REQUIRE(rows.size() == 4);
+    CHECK(rows[1].cards.at(0) ==
+          Baseline::Card{"CPU stand-in (not a GPU)", "GPU-a1a1a1a1-a1a1-a1a1-a1a1-a1a1a1a1a1a1"});
+    CHECK(rows[1].rates == std::map<std::string, double>{{"bandwidth_gb_s", 9}});
+    CHECK(rows[2].check == protocol::Check::p2p);
+    CHECK(rows[2].cards.size() == 2);
+}
+
+TEST_CASE("a report with a list of devices, as a baseline") {
+    const std::vector<Baseline::Row> rows = read_baseline(fixtures() / "report-1-devices/report.json").rows;
+    REQUIRE(rows.size() == 7);
+    CHECK(rows[2].loopback);
+    CHECK(rows[3].rates.size() == 3);
+    CHECK(rows[5].way == "peer");
+    CHECK(rows[5].cards.size() == 2);
 }
 
 TEST_CASE("a host dump, version 1") {

@@ -46,3 +46,17 @@ class Outcome:
     def checks(self, status):
         """(name, gpu, peer, code) of each check with that status."""
         return [(c["name"], c["gpu"], c["peer"], c["code"]) for c in self.json["checks"] if c["status"] == status]
+
+    def check(self, name, gpu=None):
+        """The first check of that name, on that GPU if one is named."""
+        return next(c for c in self.json["checks"] if c["name"] == name and gpu in (None, c["gpu"]))
+
+    @property
+    def causes(self):
+        """(name, gpu, code) of each failure that no other explains."""
+        return [(c["name"], c["gpu"], c["code"]) for c in self.json["checks"] if c["code"] and not c["explained_by"]]
+
+    @property
+    def warnings(self):
+        """(name, gpu, code) of each check's warnings."""
+        return [(c["name"], c["gpu"], code) for c in self.json["checks"] for code in c["warnings"]]

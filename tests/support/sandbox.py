@@ -19,6 +19,7 @@ mount --rbind -o ro /etc "$1/host-etc"
 mount --bind "$1/etc" /etc
 [ ! -d /boot ] || mount --bind "$1/boot" /boot
 [ ! -e "$1/cpuinfo" ] || mount --bind "$1/cpuinfo" /proc/cpuinfo
+[ ! -e /dev/kmsg ] || mount --bind "$1/kmsg" /dev/kmsg
 shift
 exec "$@"
 """
@@ -30,6 +31,7 @@ class Sandbox:
         for name in ("sys/bus/pci/devices", "run/lock", "run/sshd", "var/tmp", "var/lib", "tmp", "boot", "host-etc",
                      "etc/udev/rules.d", "etc/libvirt", "etc/systemd/system", "sys/kernel/irq/1"):
             (folder / name).mkdir(parents=True, exist_ok=True)
+        (folder / "kmsg").touch()
         (folder / "sys/kernel/irq/1/chip_name").write_text("IR-IO-APIC\n")
         for entry in Path("/etc").iterdir():
             if entry.name not in ("udev", "libvirt", "systemd", "gpuvm", "dracut.conf.d"):
@@ -86,6 +88,17 @@ class Sandbox:
             (device / "iommu_group/reserved_regions").touch()
         return device
 
+    def write(self, path, text):
+        (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / path).write_text(text)
+
+    def verify(self, *arguments, **settings):
+        """Runs `verify --local` on the stand-in."""
+        outcome = self.gpuvm("verify", "--local", *arguments, env=stand_in(**settings))
+        assert outcome.status == (0 if outcome.json["passed"] else 1)
+        assert list((self.folder / "tmp").iterdir()) == []
+        return outcome
+
     def command(self, *arguments):
         return ["unshare", "--mount", "sh", "-c", ENTER, "sh", self.folder, *map(str, arguments)]
 
@@ -112,10 +125,10 @@ def finish(process):
     return Outcome(subprocess.CompletedProcess(process.args, process.returncode, out, err))
 
 
-def stand_in(gpus=1, faults="", init=0):
+def stand_in(gpus=1, faults="", init=0, capability=61):
     """The environment that loads the stand-in driver."""
     return {"LD_LIBRARY_PATH": str(STAND_IN), "STANDIN_GPUS": str(gpus), "STANDIN_FAULTS": faults,
-            "STANDIN_INIT": str(init)}
+            "STANDIN_INIT": str(init), "STANDIN_CAPABILITY": str(capability)}
 
 
 def faults(rules):

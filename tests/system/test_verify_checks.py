@@ -1,5 +1,6 @@
 """The real probe and kernels against the stand-in driver."""
 
+import os
 import signal
 
 import pytest
@@ -10,125 +11,255 @@ from support.waiting import probes_under, wait_until
 A, B, C = "0000:01:00.0", "0000:02:00.0", "0000:03:00.0"
 
 
-def verify(box, *arguments, **settings):
-    outcome = box.gpuvm("verify", "--local", *arguments, env=stand_in(**settings))
-    assert outcome.status == (0 if outcome.json["passed"] else 1)
-    assert list((box.folder / "tmp").iterdir()) == []
-    return outcome
+def add_gpus(box, count):
+    """Each in a slot with 16 lanes."""
+    for number in range(1, count + 1):
+        port = f"0000:00:{number:02x}.0"
+        box.add_device(f"0000:{number:02x}:00.0", bridges=[port])
+        box.write(f"sys/devices/pci0000:00/{port}/max_link_width", "16\n")
 
 
 def test_one_healthy_gpu(box):
-    box.add_device(A)
-    outcome = verify(box).ok()
-    query, addition, p2p = outcome.json["checks"]
+    add_gpus(box, 1)
+    outcome = box.verify().ok()
+    query, addition, p2p = outcome.json["checks"][:3]
     assert query["metrics"] == {
         "name": "CPU stand-in (not a GPU)", "uuid": "GPU-a0a0a0a0-a0a0-a0a0-a0a0-a0a0a0a0a0a0",
-        "compute_capability": "6.1", "sms": 2, "cuda_cores": 256, "memory_bytes": 6 << 20,
-        "driver_version": "0.0-stand-in", "cuda_version": "12.4"}
+        "compute_capability": "6.1", "sms": 4, "cuda_cores": 512, "memory_bytes": 6 << 20,
+        "driver_version": "0.0-stand-in", "cuda_version": "12.4", "compute_mode": "default", "mps": False, "mig": False,
+        "features": ["int8", "concurrent-kernels", "hyper-q", "dynamic-parallelism", "unified-memory", "ecc"]}
     assert addition["metrics"] == {"elements": 262144, "bandwidth_gb_s": 9, "peak_gb_s": 10, "percent_of_peak": 90}
     assert (p2p["status"], p2p["reason"]) == ("skip", "there is only one GPU")
-    assert outcome.codes == []
+    assert outcome.check("guest-pci")["metrics"] == {"id": "10de:1bb3", "bars": 1, "driver": "nvidia"}
+    assert outcome.check("memory")["metrics"]["percent_of_memory"] > 99
+    assert outcome.check("memory")["metrics"]["bandwidth_gb_s"] == 9
+    transfer = outcome.check("host-transfer")["metrics"]
+    assert (transfer["to_gpu_gb_s"], transfer["from_gpu_gb_s"], transfer["link_gb_s"]) == (12, 12, 15.75)
+    # A block does 256 threads x 8 chains x 16 rounds x 2 operations in a step, which the model makes 0.2 ms.
+    assert outcome.check("compute")["metrics"] == {
+        "sms_tested": 4, "fp32_gflops": 0.3277, "fp64_gflops": 0.1638, "int8_gops": 0.6554}
+    assert outcome.check("concurrency")["metrics"] == {
+        "streams": 8, "kernels_at_once": 8, "second_process": "shared the GPU"}
 
 
-def test_every_ordered_pair(box):
-    pairs = [(gpu, peer) for name, gpu, peer, _ in verify(box, gpus=8).ok().checks("pass") if name == "p2p"]
-    assert len(set(pairs)) == len(pairs) == 8 * 7
-
-
-@pytest.mark.parametrize("fault, code", [
-    ("wrong-sum", "wrong-result"),
-    ("flaky-sum", "wrong-result"),
-    ("idle-add", "wrong-result"),
-    ("bad-download", "wrong-result"),
-    ("launch-error", "cuda-error"),
-    ("crash", "worker-crashed"),
-    ("hang", "check-timeout"),
-])
-def test_a_fault_costs_one_check_on_one_gpu(box, fault, code):
-    outcome = verify(box, "--check-timeout", "3s" if fault == "hang" else "1m", gpus=2, faults=f"{fault}@1")
-    assert outcome.checks("fail") == [("vector-add", B, None, code)]
-    assert len(outcome.checks("pass")) == 5
+@pytest.mark.parametrize("gpus, capability", [(1, 35), (1, 70), (2, 75), (3, 61), (8, 90)])
+def test_healthy_gpus_give_no_finding(box, gpus, capability):
+    add_gpus(box, gpus)
+    outcome = box.verify("--loopback", gpus=gpus, capability=capability).ok()
+    assert outcome.codes == outcome.checks("skip") == []
+    pairs = [(gpu, peer) for name, gpu, peer, _ in outcome.checks("pass") if name == "p2p" and gpu != peer]
+    assert len(set(pairs)) == len(pairs) == gpus * (gpus - 1)
+    rates = {name for name in outcome.check("compute")["metrics"] if name != "sms_tested"}
+    assert len(rates) == {35: 2, 61: 3, 70: 4, 75: 5, 90: 7}[capability]
+    joint = outcome.check("multi-gpu")["metrics"]
+    assert (joint["ranks"], joint["qft_ranks"]) == {1: (4, 4), 2: (2, 2), 3: (3, 2), 8: (8, 8)}[gpus]
+    assert joint["monte_carlo_speedup"] == joint["ranks"]
     assert probes_under(box.folder) == []
 
 
-def test_the_wrong_sum_is_located(box):
-    assert "1 of 262144, the first at index 131072" in verify(box, faults="wrong-sum").json["checks"][1]["message"]
-
-
-def test_a_checker_that_does_not_run_passes_nothing(box):
-    assert "covered 0 of 262144" in verify(box, faults="idle-kernels").json["checks"][1]["message"]
-
-
-@pytest.mark.parametrize("fault, way", [("lost-copy", "peer copy"), ("lost-store", "kernel stores")])
-def test_a_peer_write_that_never_arrives(box, fault, way):
-    outcome = verify(box, gpus=3, faults=f"{fault}@1")
-    assert outcome.checks("fail") == [("p2p", A, B, "p2p-corrupt"), ("p2p", C, B, "p2p-corrupt")]
-    assert way in outcome.json["findings"][0]["message"]
-
-
-def test_no_peer_access_is_a_skip(box):
-    outcome = verify(box, gpus=2, faults="no-peers@0").ok()
-    assert outcome.checks("skip") == [("p2p", A, B, None)]
-
-
-def test_a_gpu_that_cuda_does_not_see(box):
-    box.add_device(A)
-    box.add_device(B)
-    box.add_device(C, driver="vfio-pci")
-    assert verify(box).checks("fail") == [("device-query", B, None, "gpu-missing")]
-
-
-@pytest.mark.parametrize("driver, settings, code", [
-    ("nvidia", {"gpus": 0}, "gpu-missing"),
-    (None, {"gpus": 0}, "driver-missing"),
-    ("nouveau", {"gpus": 0}, "nouveau"),
-    ("nvidia", {"init": 34}, "driver-missing"),
-    ("nvidia", {"init": 802}, "fabric-not-ready"),
-    ("nvidia", {"init": 803}, "driver-mismatch"),
-    ("nvidia", {"init": 999}, "cuda-error"),
+@pytest.mark.parametrize("fault, check, code, words", [
+    ("wrong-sum", "vector-add", "wrong-result", "1 of 262144, the first at index 131072"),
+    ("flaky-sum", "vector-add", "wrong-result", "1 of 262144"),
+    ("idle-add", "vector-add", "wrong-result", "262144 of 262144"),
+    ("launch-error", "vector-add", "cuda-error", "CUDA_ERROR_LAUNCH_FAILED"),
+    ("crash", "vector-add", "worker-crashed", "signal 11"),
+    ("hang", "vector-add", "check-timeout", "within 8s"),
+    ("stuck-bit", "memory", "memory-corrupt", "only bit 5 was wrong"),
+    ("alias", "memory", "memory-corrupt", "may be aliases"),
+    ("bad-sm", "compute", "sm-faulty", "fp32 results: "),
+    ("bad-tensor", "compute", "sm-faulty", "from SM 1, and from no other"),
+    ("half-link", "host-transfer", "link-degraded", "8 of its 16 PCIe lanes"),
+    ("serial", "concurrency", "no-overlap", "one after another"),
+    ("leaky-exclusive", "concurrency", "sharing-failed", "exclusive mode"),
+    ("stale-managed", "unified-memory", "wrong-result", "managed memory"),
+    ("ecc-error", "health", "ecc-error", "1 of them during this run"),
+    ("remap-failed", "health", "remap-failed", "spare row"),
+    ("xid", "health", "xid-error", "Xid 119"),
+    ("program-xid", "health", "xid-error", "Xid 31"),
+    ("hot", "health", "gpu-hot", "92 C"),
+    ("lost", "health", "gpu-lost", "off the bus"),
 ])
-def test_cuda_does_not_start(box, driver, settings, code):
-    box.add_device(A, driver=driver)
-    outcome = verify(box, **settings)
-    assert outcome.checks("fail") == [("device-query", None, None, code)]
+def test_a_fault_costs_one_check_on_one_gpu(box, fault, check, code, words):
+    add_gpus(box, 2)
+    outcome = box.verify("--check-timeout", "8s" if fault == "hang" else "1m", gpus=2, faults=f"{fault}@1",
+                         capability=70 if fault == "bad-tensor" else 61)
+    assert outcome.checks("fail") == [(check, B, None, code)]
     assert outcome.codes == [code]
+    assert B in outcome.check(check, B)["message"] and words in outcome.check(check, B)["message"]
+    assert len(outcome.checks("pass")) == 2 * 10
+    assert probes_under(box.folder) == []
 
 
-def test_a_driver_that_does_not_load(box):
-    box.add_device(A, driver=None)
-    (box.folder / "libcuda.so.1").write_text("")  # It hides any real driver that this machine has.
-    outcome = box.gpuvm("verify", "--local", env={"LD_LIBRARY_PATH": str(box.folder)})
-    assert (outcome.status, outcome.codes) == (1, ["driver-missing"])
-    assert "install NVIDIA's driver" in outcome.json["findings"][0]["fix"]
+def test_faults_are_located(box):
+    assert box.verify("--check", "compute", faults="bad-sm").check("compute")["metrics"]["faulty_sms"] == [2]
+    stuck = box.verify("--check", "memory", faults="stuck-bit").check("memory")["metrics"]
+    # The tested range starts 512 bytes into the memory, after the tally.
+    assert (stuck["failing_offsets"], stuck["failing_bits"]) == ([hex((11 << 19) - 512)], "0x0000000000000020")
 
 
-def test_no_gpu_at_all(box):
-    assert verify(box, gpus=0).codes == ["gpu-missing"]
+def test_bad_memory_is_not_blamed_on_an_sm(box):
+    assert box.verify("--check", "compute", faults="stuck-byte").codes == ["wrong-result"]
+
+
+@pytest.mark.parametrize("fault, check, code, failures", [
+    ("stuck-byte", "memory", "memory-corrupt", 6),
+    ("idle-kernels", "vector-add", "wrong-result", 9),
+    ("bad-upload", "host-transfer", "transfer-corrupt", 2),
+    ("bad-download", "host-transfer", "transfer-corrupt", 2),
+    ("one-process", "concurrency", "sharing-failed", 2),
+    ("old-ptx", "device-query", "driver-too-old", 1),
+    ("prohibited", "device-query", "cuda-error", 1),
+])
+def test_a_root_cause_is_given_once(box, fault, check, code, failures):
+    outcome = box.verify(gpus=2, faults=f"{fault}@1")
+    assert (outcome.causes, outcome.codes) == ([(check, B, code)], [code])
+    assert len(outcome.checks("fail")) >= failures
+    assert outcome.check("compute", A)["status"] == "pass"
+
+
+def test_a_gpu_that_keeps_hanging_is_given_up(box):
+    outcome = box.verify("--check", "vector-add,memory,compute,concurrency,health", "--check-timeout", "2s",
+                         faults="dead")
+    assert [name for name, *_ in outcome.checks("fail")] == ["vector-add", "memory", "compute"]
+    assert outcome.codes == ["check-timeout"]
+    assert (outcome.check("concurrency")["status"], outcome.check("health")["status"]) == ("skip", "pass")
+
+
+def test_a_hung_nvml_costs_only_health(box):
+    outcome = box.verify("--check", "device-query,health", "--check-timeout", "2s", faults="hung-nvml")
+    assert outcome.causes == [("health", A, "check-timeout")]
+
+
+@pytest.mark.parametrize("fault, way", [("lost-copy", "peer copy"), ("lost-store", "kernel stores"), ("lost-ipc", "IPC")])
+def test_a_peer_write_that_never_arrives(box, fault, way):
+    outcome = box.verify("--level", "quick", gpus=3, faults=f"{fault}@1")
+    assert outcome.checks("fail") == [("p2p", A, B, "p2p-corrupt"), ("p2p", C, B, "p2p-corrupt")]
+    (finding,) = outcome.json["findings"]
+    assert way in finding["message"] and f"every failing pair has {B}" in finding["message"]
+
+
+@pytest.mark.parametrize("fault, code", [("lost-copy", "p2p-corrupt"), ("idle-kernels", "wrong-result")])
+def test_multi_gpu_names_the_gpu(box, fault, code):
+    assert box.verify("--check", "multi-gpu", gpus=4, faults=f"{fault}@2").causes == [("multi-gpu", C, code)]
+
+
+def test_links_between_gpus(box):
+    outcome = box.verify("--check", "p2p,multi-gpu", gpus=3, faults="nvlink@0 nvlink@1 no-peers@2 no-ipc@0").ok()
+    links = {(check["gpu"], check["peer"]): (check["metrics"].get("link"), check["metrics"].get("ipc", "")[:7])
+             for check in outcome.json["checks"] if check["name"] == "p2p"}
+    assert links == {(A, B): ("NVLink", "checked"), (B, A): ("NVLink", "skipped"), (A, C): ("PCIe", "checked"),
+                     (B, C): ("PCIe", "checked"), (C, A): (None, ""), (C, B): (None, "")}
+    assert [gpu for _, gpu, _, _ in outcome.checks("skip")] == [C, C]
+    pair = outcome.check("p2p")["metrics"]
+    assert (pair["copy_gb_s"], pair["store_gb_s"], pair["latency_us"]) == (2, 2, 1)
+    assert outcome.check("multi-gpu")["metrics"]["transport"] == "mixed"
+
+
+def test_without_peer_access_copies_are_staged(box):
+    outcome = box.verify("--check", "multi-gpu", gpus=2, faults="no-peers lost-copy").ok()
+    assert outcome.check("multi-gpu")["metrics"]["transport"] == "staged"
+
+
+def test_loopback_is_labelled(box):
+    checks = box.verify("--check", "p2p,multi-gpu", "--loopback").ok().json["checks"]
+    assert [(check["name"], check["gpu"], check["peer"], check["loopback"]) for check in checks] == [
+        ("p2p", A, A, True), ("multi-gpu", A, A, True)]
+
+
+def test_exclusive_mode(box):
+    outcome = box.verify("--level", "stress", "--duration", "1s", gpus=2, faults="exclusive").ok()
+    assert outcome.check("concurrency")["metrics"]["second_process"].startswith("refused")
+    assert outcome.check("p2p")["metrics"]["ipc"] == "skipped: exclusive mode"
+    assert outcome.check("burn", B)["status"] == "pass"
+
+
+def test_an_instance_of_each_gpu_under_mig(box):
+    add_gpus(box, 3)
+    outcome = box.verify(gpus=3, faults="mig@1 mig@2 wrong-sum@2")
+    assert {gpu: outcome.check("device-query", gpu)["metrics"]["mig"] for gpu in (A, B, C)} == {A: False, B: True, C: True}
+    assert outcome.checks("fail") == [("vector-add", C, None, "wrong-result")]
+    assert {name for name, *_ in outcome.checks("skip")} == {"p2p", "multi-gpu"}
+
+
+@pytest.mark.parametrize("fault, check, code", [
+    ("slow", "vector-add", "bandwidth-low"),
+    ("slow-compute", "compute", "behind-twins"),
+    ("slow-copies", "host-transfer", "link-degraded"),
+    ("half-link", "host-transfer", "link-degraded"),  # Nothing here says that the slot has more lanes.
+    ("idle-sm", "compute", "unchecked"),
+    ("ecc-corrected", "health", "ecc-corrected"),
+    ("remap-pending", "health", "remap-pending"),
+    ("replays", "health", "pcie-replays"),
+    ("thermal", "health", "gpu-throttled"),
+])
+def test_a_warning_stands_beside_a_pass(box, fault, check, code):
+    outcome = box.verify(gpus=2, faults=f"{fault}@1").ok()
+    assert (outcome.warnings, outcome.codes) == ([(check, B, code)], [code])
+
+
+def test_a_narrow_slot_and_a_forced_link(box):
+    add_gpus(box, 1)
+    arguments = ["--check", "host-transfer"]
+    assert box.verify(*arguments, "--force", "link-degraded", faults="half-link").ok().codes == ["link-degraded"]
+    box.write("sys/devices/pci0000:00/0000:00:01.0/vendor", "0x1b36\n")  # QEMU's port says nothing of the real one.
+    assert box.verify(*arguments, faults="half-link").ok().codes == ["link-degraded"]
+    box.write("sys/devices/pci0000:00/0000:00:01.0/vendor", "0x8086\n")
+    box.write("sys/devices/pci0000:00/0000:00:01.0/max_link_width", "8\n")
+    assert box.verify(*arguments, faults="half-link").ok().codes == []
+
+
+def test_what_a_machine_lacks_is_a_skip(box):
+    outcome = box.verify(faults="no-nvml no-managed fragmented").ok()
+    assert [name for name, *_ in outcome.checks("skip")] == ["p2p", "health", "unified-memory", "multi-gpu", "guest-pci"]
+    assert outcome.check("memory")["metrics"]["percent_of_memory"] > 99
+    bare = box.verify("--check", "device-query,health", faults="bare-nvml").ok().check("health")
+    assert bare["metrics"]["skipped"] == ["ecc_uncorrected", "remap_pending", "pcie_replays", "xids"]
+
+
+def test_xid_errors_from_before_the_run(box):
+    if not os.path.exists("/dev/kmsg"):
+        pytest.skip("this machine has no /dev/kmsg to stand in for")
+    box.write("kmsg", "4,1,9,-;NVRM: Xid (PCI:0000:02:00): 48, pid=1\n4,2,9,-;NVRM: Xid (PCI:0000:01:00): 13, pid=2\n")
+    assert box.verify("--check", "device-query,health", gpus=2).ok().warnings == [("health", B, "xid-error")]
+
+
+def test_a_gpu_in_use(box):
+    arguments = ["--level", "stress", "--duration", "1s"]
+    shared = box.verify(*arguments, faults="in-use slow slow-copies program-xid").ok()
+    assert shared.codes == ["xid-error", "gpu-in-use"]
+    assert [shared.check(name)["status"] for name in ("memory", "burn")] == ["skip", "skip"]
+    forced = box.verify(*arguments, "--force", "gpu-in-use", faults="in-use slow").ok()
+    assert forced.codes == ["bandwidth-low"]
+    assert [forced.check(name)["status"] for name in ("memory", "burn")] == ["pass", "pass"]
+
+
+def test_burn_over_time(box):
+    burn = box.verify("--check", "burn", "--duration", "3s", capability=70).ok().check("burn")
+    assert (burn["metrics"]["load"], burn["metrics"]["percent_of_power_limit"]) == ("tensor_fp16", 80)
+    assert burn["samples"][-1]["seconds"] >= 3 and len(burn["samples"]) <= 3
+    assert {(s["power_w"], s["sm_mhz"], s["temperature_c"], *s["throttling"]) for s in burn["samples"]} == {
+        (60, 1000, 40, "power-cap")}
+
+
+@pytest.mark.parametrize("fault, code, status", [
+    ("bad-sm", "sm-faulty", 1), ("power-brake", "gpu-throttled", 1), ("thermal", "gpu-throttled", 0)])
+def test_burn_finds(box, fault, code, status):
+    outcome = box.verify("--check", "burn", "--duration", "1s", faults=fault)
+    assert (outcome.status, outcome.codes) == (status, [code])
 
 
 def test_a_probe_that_dies_mid_report(box):
-    outcome = verify(box, faults="kill-parent")
-    assert [code for _, _, _, code in outcome.checks("fail")] == ["probe-died"]
+    outcome = box.verify(faults="kill-parent")
+    assert outcome.checks("fail") == [("vector-add", A, None, "probe-died")]
     assert "signal 9" in outcome.json["findings"][0]["message"]
+    wait_until(lambda: not probes_under(box.folder))
 
 
-@pytest.mark.parametrize("faults, codes", [("slow", ["bandwidth-low"]), ("slow in-use", ["gpu-in-use"]),
-                                           ("no-nvml", [])])
-def test_warnings_stand_beside_a_pass(box, faults, codes):
-    assert verify(box, faults=faults).ok().codes == codes
-
-
-def test_an_interrupt_leaves_nothing_behind(box):
-    process = box.start("verify", "--local", env=stand_in(faults="hang"))
-    wait_until(lambda: len(probes_under(box.folder)) == 2)
+@pytest.mark.parametrize("arguments, faults", [([], "hang"), (["--check", "concurrency,burn", "--duration", "1h"], "")])
+def test_an_interrupt_leaves_nothing_behind(box, arguments, faults):
+    process = box.start("verify", "--local", "-v", *arguments, env=stand_in(faults=faults))
+    assert any(line.endswith(("] vector-add\n", "] burn\n")) for line in process.stderr)
+    assert len(probes_under(box.folder)) == 4  # With a monitor, a tester and its partner.
     process.send_signal(signal.SIGINT)
     finish(process).fails(5, "interrupted")
     wait_until(lambda: not probes_under(box.folder) and not list((box.folder / "tmp").iterdir()))
-
-
-def test_summary_for_people(box):
-    outcome = box.text("verify", "--local", env=stand_in(faults="wrong-sum"))
-    assert outcome.out.splitlines()[1:] == ["fail  vector-add    0000:01:00.0  wrong-result",
-                                            "skip  p2p           0000:01:00.0  there is only one GPU",
-                                            "FAIL: 1 passed, 1 failed, 1 skipped"]
-    assert outcome.err.startswith("error: vector-add on 0000:01:00.0 gave a wrong result [wrong-result]\n")

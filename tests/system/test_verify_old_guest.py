@@ -10,11 +10,11 @@ from support.outcome import BUILD
 from support.sandbox import STAND_IN
 from support.waiting import processes
 
-MOUNTS = 'mount --bind /dev "$1/dev" && shift && exec "$@"'
+MOUNTS = 'mount --bind /dev "$1/dev" && mount -t proc proc "$1/proc" && shift && exec "$@"'
 
 
 def make_root(root, libraries):
-    for name in ("bin", "dev", "tmp", "usr/lib64"):
+    for name in ("bin", "dev", "proc", "tmp", "usr/lib64"):
         (root / name).mkdir(parents=True)
     shutil.copytree(libraries, root / "lib64", symlinks=True)
     shutil.copy(shutil.which("busybox"), root / "bin")
@@ -45,7 +45,7 @@ def test_passes_and_leaves_no_file_or_process(box, sshd, old_guest):
 
     outcome = box.gpuvm("verify", "--ssh", "127.0.0.1", *sshd.login).ok()
 
-    assert len(outcome.checks("pass")) == 6
+    assert len(outcome.checks("pass")) == 2 * 9 + 1
     assert sorted(old_guest.rglob("*")) == before
     assert processes(lambda process: os.readlink(process / "root") == str(old_guest)) == []
 

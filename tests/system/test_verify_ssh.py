@@ -37,7 +37,7 @@ def test_passes_and_leaves_nothing(box, sshd):
     sshd.start()
     outcome = box.gpuvm("verify", "--ssh", f"ssh://root@127.0.0.1:{sshd.port}", "-F", sshd.ssh_config, "-i", sshd.key,
                         "-o", "SetEnv=STANDIN_GPUS=2").ok()
-    assert len(outcome.checks("pass")) == 6
+    assert len(outcome.checks("pass")) == 2 * 9 + 1
     assert list((box.folder / "tmp").iterdir()) == probes_under(box.folder) == []
 
 
@@ -79,7 +79,7 @@ def test_strict_host_key_checking_is_not_weakened(box, sshd):
 def test_a_lost_connection_leaves_nothing_running(box, sshd):
     sshd.start()
     process = box.start(*by_ssh(sshd, "-o", "SetEnv=STANDIN_FAULTS=hang"))
-    wait_until(lambda: len(probes_under(box.folder)) == 2)
+    wait_until(lambda: len(probes_under(box.folder)) == 4)  # With a monitor, a tester and its partner.
     process.kill()
     finish(process)
     wait_until(lambda: not probes_under(box.folder) and not list((box.folder / "tmp").iterdir()))
@@ -104,7 +104,7 @@ def test_a_guest_that_is_not_linux(box, sshd, script):
     ("echo 'No space left' >&2; exit 1", "probe-not-started"),
     ("echo gpuvm:report; echo '{\"type\": \"end\"}'", "report-invalid"),
     ("echo gpuvm:report; head -c 20000000 /dev/zero", "report-invalid"),
-    ("echo gpuvm:report; echo '{\"type\": \"system\", \"pci\": []}'; printf '{\"type\": \"cu'", "probe-died"),
+    ("echo gpuvm:report; echo '{\"type\": \"start\"}'; printf '{\"type\": \"sy'", "probe-died"),
 ])
 def test_a_report_that_is_not_whole_is_no_pass(box, sshd, rest, code):
     scripted_guest(sshd, f"echo gpuvm:hello $(uname -sm); {rest}")
@@ -124,6 +124,19 @@ def test_a_domain_is_held_against_what_it_was_given(box, sshd, domain):
     assert box.gpuvm(*domain, "-o", "SetEnv=STANDIN_GPUS=2").ok().codes == ["extra-gpu"]
     missing = box.gpuvm(*domain, "-o", "SetEnv=STANDIN_GPUS=0")
     assert (missing.status, missing.codes) == (1, ["gpu-missing"])
+
+
+def test_the_link_is_the_one_that_the_host_sees(box, sshd, domain):
+    host = box.gpuvm("dump-host").json
+    host["devices"][0]["link"] = {"speed_gt_s": 2.5, "width": 8, "max_speed_gt_s": 8, "max_width": 16, "slot_width": 16}
+    box.write("host.json", json.dumps(host))
+    arguments = [*domain, "--address", "127.0.0.1", *sshd.login, "--host-file", box.folder / "host.json",
+                 "--check", "host-transfer"]
+    halved = box.gpuvm(*arguments, "-o", 'SetEnv=STANDIN_FAULTS="half-link no-nvml"')
+    assert (halved.status, halved.codes) == (1, ["link-degraded"])
+    assert "0000:01:00.0 (host 0000:01:00.0) has 8 of its 16 PCIe lanes" in halved.check("host-transfer")["message"]
+    # Copies that eight lanes could not carry show that the link was only resting.
+    assert box.gpuvm(*arguments, "-o", "SetEnv=STANDIN_FAULTS=no-nvml").ok().codes == []
 
 
 def test_login_and_host_key_are_remembered(box, sshd, domain):

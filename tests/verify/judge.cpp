@@ -1,44 +1,9 @@
 #include "gpuvm/verify/judge.hpp"
 
-#include "support/planning.hpp"
+#include "support/reports.hpp"
 
 namespace gpuvm::test {
 namespace {
-
-using namespace protocol;
-using Records = std::vector<Record>;
-
-/// The report of a guest that has these host devices at buses 1, 2, ..., and in which CUDA sees the first `seen`.
-Records report_of(const Strings& devices, std::size_t seen) {
-    const Host host = sample_world().host;
-    System system;
-    Cuda cuda;
-    for (const std::string& name : devices) {
-        const PciDevice& device = host.at(at(name));
-        const PciAddress address{.bus = static_cast<std::uint8_t>(system.pci.size() + 1)};
-        system.pci.push_back({{address, device.id, device.pci_class}, "nvidia", device.bars});
-        if (cuda.devices.size() < seen) {
-            cuda.devices.push_back({address, "made up"});
-        }
-    }
-    Records records{system, cuda};
-    for (const Task& task : tasks_for(seen)) {
-        records.emplace_back(Result{task, {}});
-    }
-    records.emplace_back(End{});
-    return records;
-}
-
-Verdict verdict_on(const Records& records, const std::string& hostdevs) {
-    ReportReader reader;
-    for (const Record& record : records) {
-        if (!reader.take(trim(encode(record)))) {
-            break;
-        }
-    }
-    const Definition definition(domain_xml(hostdevs));
-    return judge(reader.finish({Session::Stage::reporting, 0}), expect(sample_world().host, definition, definition));
-}
 
 std::string twins() {
     return hostdev_xml(0x82) + hostdev_xml(0xc1);
@@ -50,7 +15,29 @@ TEST_CASE("a guest with all that it was given passes") {
     const Verdict verdict = verdict_on(report_of({"82:00", "c1:00"}, 2), twins());
     CHECK(verdict.passed());
     CHECK(verdict.findings().empty());
-    CHECK_FALSE(verdict.checks.front().host_gpu); // Twins cannot be told apart.
+    CHECK_FALSE(verdict.checks.front().gpu.host); // Without guest addresses, twins cannot be told apart.
+}
+
+TEST_CASE("twins are told apart by their way from the root bus") {
+    const std::string placed = R"(
+        <controller type='pci' index='1' model='pcie-root-port'>
+          <address type='pci' bus='0' slot='2' function='1'/></controller>
+        <controller type='pci' index='2' model='pcie-expander-bus'>
+          <target busNr='128'/><address type='pci' bus='0' slot='3'/></controller>
+        <controller type='pci' index='3' model='pcie-root-port'><address type='pci' bus='2' slot='0'/></controller>)" +
+                               hostdev_xml(0x82, 0, "<address type='pci' bus='3' slot='0'/>") +
+                               hostdev_xml(0xc1, 0, "<address type='pci' bus='1' slot='0'/>");
+    Records records = report_of({"82:00", "c1:00"}, 2);
+    std::vector<GuestDevice>& pci = record<System>(records).pci;
+    pci[0].bridges = {at("00:02.1")};
+    pci[1].bridges = {at("80:00.0")};
+    const Verdict verdict = verdict_on(records, placed);
+    CHECK(verdict.gpus.at(0).name.str() == "0000:01:00.0 (host 0000:c1:00.0)");
+    CHECK(verdict.gpus.at(1).name.str() == "0000:02:00.0 (host 0000:82:00.0)");
+
+    Records lacking = report_of({"82:00"}, 1);
+    record<System>(lacking).pci[0].bridges = {at("00:02.1")};
+    CHECK(verdict_on(lacking, placed).findings().at(0).message == "the guest lacks 0000:82:00.0 (Tesla T4)");
 }
 
 TEST_CASE("a GPU may go missing at either level") {
@@ -65,7 +52,7 @@ TEST_CASE("a GPU may go missing at either level") {
 
 TEST_CASE("another CUDA device does not make up for the given one") {
     Records records = report_of({"81:00"}, 1);
-    std::get<Cuda>(records[1]).devices[0].address = at("09:00");
+    record<Cuda>(records).devices[0].address = at("09:00");
     CHECK(codes_of(verdict_on(records, hostdev_xml(0x81)).findings()) == Strings{"gpu-missing", "extra-gpu?"});
 }
 
@@ -77,7 +64,7 @@ TEST_CASE("a missing function, unless it was hidden on purpose") {
 
 TEST_CASE("a BAR that the guest lacks is the one cause") {
     Records records = report_of({"81:00"}, 0);
-    GuestDevice& gpu = std::get<System>(records[0]).pci[0];
+    GuestDevice& gpu = record<System>(records).pci[0];
     gpu.bars.pop_back(); // An unassigned BAR reads as zeros, and the driver then refuses the card.
     gpu.driver.reset();
     CHECK(codes_of(verdict_on(records, hostdev_xml(0x81)).findings()) == Strings{"bar-unassigned"});
@@ -98,8 +85,26 @@ TEST_CASE("no report with a line missing, doubled or cut off passes") {
     }
 }
 
-TEST_CASE("skips and guest-pci alone are no pass") {
-    CHECK_FALSE(Verdict{.checks = {{guest_pci_check}, {.name = "p2p", .skipped = "why"}}}.passed());
+TEST_CASE("a report may blame only a GPU that it has") {
+    Records records = report_of({"81:00"}, 1);
+    outcome_of(records, Check::vector_add).fault = {.kind = FaultKind::wrong_result, .message = "why", .device = 1};
+    CHECK(codes_of(verdict_on(records, hostdev_xml(0x81)).findings()) == Strings{"report-invalid"});
+}
+
+TEST_CASE("the probe gets the suite that gpuvm meant") {
+    const Suite suite{{Check::p2p, Check::burn}, true, true, Duration(90'500), Duration(1)};
+    const Strings arguments = suite.arguments();
+    CHECK(Suite::parse({arguments.begin(), arguments.end()}) == suite);
+    CHECK_FALSE(Suite::parse({"--checks=p2p,"}));
+    for (const long milliseconds : {1000L, 59'999L, 60'001L, 86'400'007L}) {
+        const Suite timed{.burn = Duration(milliseconds)};
+        CHECK(timed.sample_interval() * most_samples >= timed.burn);
+    }
+}
+
+TEST_CASE("skips and checks without CUDA alone are no pass") {
+    CHECK_FALSE(
+        Verdict{.checks = {{"guest-pci"}, {"health"}, {require_row}, {.name = "p2p", .skipped = "why"}}}.passed());
 }
 
 } // namespace gpuvm::test

@@ -13,6 +13,9 @@ enum class Level { debug, progress, quiet };
 void set_level(Level level);
 void write(Level level, std::string_view message);
 
+/// On a terminal, one line that the next replaces, and that an empty one clears. With -v, each change is a line.
+void status(std::string_view text);
+
 /// Shown with -v.
 template <typename... Args>
 void debug(fmt::format_string<Args...> format, Args&&... args) {

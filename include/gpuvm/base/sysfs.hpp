@@ -24,6 +24,11 @@ struct Resource {
 [[nodiscard]] std::vector<Resource> memory_resources(const Path& device);
 [[nodiscard]] std::vector<Bar> bars(const Path& device);
 
+/// From its root port down.
+[[nodiscard]] std::vector<PciAddress> bridges(const Path& device);
+/// The most lanes that the port above it has, unless a hypervisor has made that port up.
+[[nodiscard]] std::optional<int> slot_width(const Path& device);
+
 /// Also true for variant drivers such as nvgrace_gpu_vfio_pci, which by convention end in that name.
 [[nodiscard]] bool is_vfio_driver(std::string_view driver);
 

@@ -39,6 +39,12 @@ template <typename T>
     return value;
 }
 
+/// Digits, with or without a fraction.
+[[nodiscard]] std::optional<double> parse_decimal(std::string_view text);
+
+/// "80G", "80GB" or "1.5t", in powers of ten as on a card's label; "24Gi" or "24GiB" in powers of two. A unit is
+/// needed.
+[[nodiscard]] std::optional<std::uint64_t> parse_bytes(std::string_view text);
 /// "256 MiB", "79.2 GiB".
 [[nodiscard]] std::string format_bytes(std::uint64_t bytes);
 

@@ -19,8 +19,12 @@ struct CardDetails {
     Card card;
 };
 
+struct CheckList {
+    std::set<protocol::Check> selected;
+};
+
 /// What a command has to say. A Host is the output of `dump-host`.
-using Result = std::variant<Listing, CardDetails, Topology, Host, Checkup, ChangeReport, Rendered, Verdict>;
+using Result = std::variant<Listing, CardDetails, Topology, Host, Checkup, ChangeReport, Rendered, Verdict, CheckList>;
 
 /// 1 if it is a fault that was found.
 [[nodiscard]] Exit exit_of(const Result& result);

@@ -9,6 +9,8 @@ namespace gpuvm::cli {
 [[nodiscard]] std::string details_text(const CardDetails& details);
 [[nodiscard]] std::string topology_text(const Topology& topology);
 [[nodiscard]] std::string verdict_text(const Verdict& verdict, bool colour);
+[[nodiscard]] std::string check_list_text(const CheckList& list);
+[[nodiscard]] std::string metric_text(const std::string& name, const protocol::Metric& metric);
 
 /// "Gen4 x16"
 [[nodiscard]] std::string link_text(double speed_gt_s, int width);

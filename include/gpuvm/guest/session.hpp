@@ -10,7 +10,9 @@ namespace gpuvm {
 constexpr int ssh_failed = 255;
 
 struct ProbeOptions {
-    Duration check_timeout;
+    std::vector<std::string> arguments;
+    /// How long the probe itself lets a check be silent.
+    Duration patience;
     /// Gets each line of the report. Returning false ends the session.
     std::function<bool(std::string_view)> on_line;
 };

@@ -12,6 +12,8 @@ struct Link {
     int width = 0;
     double max_speed_gt_s = 0;
     int max_width = 0;
+    /// The most lanes that the port above it has.
+    std::optional<int> slot_width = {};
 
     bool operator==(const Link&) const = default;
 };

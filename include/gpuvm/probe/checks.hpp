@@ -1,12 +1,39 @@
 #pragma once
 
-#include "gpuvm/probe/gpu.hpp"
+#include "gpuvm/probe/partner.hpp"
 
-/// A file for each check. A check throws Failure, and adds its figures to `outcome` as it goes.
 namespace gpuvm::probe {
 
-void device_query(const Gpu& gpu, protocol::Outcome& outcome);
-void vector_add(Gpu& gpu, protocol::Outcome& outcome);
-void p2p(Gpu& sender, Gpu& receiver, protocol::Outcome& outcome);
+/// What a worker keeps from one check to the next.
+class Kit {
+public:
+    /// Before the driver is loaded.
+    Kit(const protocol::Suite& suite, const Child::Line& line);
+
+    /// Makes its context on first use. A failure to do so is `in_setup`.
+    [[nodiscard]] Gpu& gpu(std::size_t ordinal);
+    [[nodiscard]] Partner& partner() { return partner_.value(); }
+    [[nodiscard]] const protocol::Suite& suite() const { return suite_; }
+    void emit(const protocol::Sample& sample) const { line_.emit(sample); }
+
+private:
+    const protocol::Suite& suite_;
+    const Child::Line& line_;
+    std::optional<Partner> partner_;
+    std::map<std::size_t, Gpu> gpus_;
+};
+
+// A file in checks/ for each. A check throws Failure, and adds its figures to `outcome` as it goes.
+// Here a task names its GPUs by their CUDA ordinals.
+
+void vector_add(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome);
+void p2p(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome);
+void memory(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome);
+void host_transfer(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome);
+void compute(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome);
+void concurrency(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome);
+void unified_memory(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome);
+void multi_gpu(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome);
+void burn(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome);
 
 } // namespace gpuvm::probe

@@ -1,8 +1,10 @@
 #pragma once
 
 #include "gpuvm/base/library.hpp"
+#include "gpuvm/protocol/cuda_results.hpp"
 #include "gpuvm/protocol/report.hpp"
 
+#include <array>
 #include <stdexcept>
 
 namespace gpuvm::probe {
@@ -10,14 +12,16 @@ namespace gpuvm::probe {
 /// Ends a check.
 class Failure : public std::runtime_error {
 public:
+    explicit Failure(protocol::Fault fault) : std::runtime_error(fault.message), fault_(std::move(fault)) {}
     Failure(protocol::FaultKind kind, const std::string& message, int cuda_result = 0)
-        : std::runtime_error(message), kind_(kind), cuda_result_(cuda_result) {}
+        : Failure(protocol::Fault{kind, message, cuda_result}) {}
 
-    [[nodiscard]] protocol::Fault fault() const { return {kind_, what(), cuda_result_}; }
+    [[nodiscard]] const protocol::Fault& fault() const { return fault_; }
+    /// The same, as the fault of that GPU.
+    [[nodiscard]] Failure of(std::size_t device) const;
 
 private:
-    protocol::FaultKind kind_;
-    int cuda_result_;
+    protocol::Fault fault_;
 };
 
 using CuDevice = int;
@@ -28,26 +32,41 @@ using CuFunction = struct OpaqueFunction*;
 using CuEvent = struct OpaqueEvent*;
 using CuStream = struct OpaqueStream*;
 
-enum class CuAttribute : int {
-    multiprocessors = 16,
-    memory_clock_khz = 36,
-    memory_bus_bits = 37,
-    capability_major = 75,
-    capability_minor = 76,
+struct CuIpcHandle {
+    std::array<char, 64> bytes;
 };
 
-/// Throws `no_library` if libcuda.so.1, or that function, is missing.
+enum class CuAttribute : int {
+    multiprocessors = 16,
+    integrated = 18,
+    compute_mode = 20,
+    concurrent_kernels = 31,
+    ecc = 32,
+    memory_clock_khz = 36,
+    memory_bus_bits = 37,
+    threads_per_multiprocessor = 39,
+    capability_major = 75,
+    capability_minor = 76,
+    managed_memory = 83,
+    mps = 133,
+};
+
+/// Throws `no_library` if libcuda.so.1 is missing, and `old_library` if it lacks that function.
 [[nodiscard]] void* driver_symbol(const char* name);
+/// The release in the name of the file behind libcuda.so.1, such as "580.65.06".
+[[nodiscard]] std::optional<std::string> driver_file_version();
 [[noreturn]] void throw_cuda_error(const char* function, int result);
 
-/// A function of the CUDA driver API, looked up when it is called.
+/// A function of the CUDA driver API, looked up when it is first called.
 template <typename... Args>
 struct DriverCall {
     const char* name;
+    mutable void* address = nullptr;
 
     /// Returns the CUresult.
     int attempt(Args... args) const { // NOLINT(modernize-use-nodiscard): destructors have no use for it
-        return reinterpret_cast<int (*)(Args...)>(driver_symbol(name))(args...);
+        address = address != nullptr ? address : driver_symbol(name);
+        return reinterpret_cast<int (*)(Args...)>(address)(args...);
     }
     void operator()(Args... args) const {
         if (const int result = attempt(args...); result != 0) {
@@ -58,41 +77,52 @@ struct DriverCall {
 
 /// The names without _v2 would take 32-bit sizes.
 namespace cu {
-inline constexpr DriverCall<unsigned> init{"cuInit"};
-inline constexpr DriverCall<int*> driver_version{"cuDriverGetVersion"};
-inline constexpr DriverCall<int*> device_count{"cuDeviceGetCount"};
-inline constexpr DriverCall<CuDevice*, int> device{"cuDeviceGet"};
-inline constexpr DriverCall<char*, int, CuDevice> device_name{"cuDeviceGetName"};
-inline constexpr DriverCall<char*, int, CuDevice> device_bus_id{"cuDeviceGetPCIBusId"};
-inline constexpr DriverCall<unsigned char*, CuDevice> device_uuid{"cuDeviceGetUuid"};
-inline constexpr DriverCall<std::size_t*, CuDevice> device_memory{"cuDeviceTotalMem_v2"};
-inline constexpr DriverCall<int*, CuAttribute, CuDevice> device_attribute{"cuDeviceGetAttribute"};
-inline constexpr DriverCall<int*, CuDevice, CuDevice> can_access_peer{"cuDeviceCanAccessPeer"};
-inline constexpr DriverCall<CuContext*, CuDevice> context_retain{"cuDevicePrimaryCtxRetain"};
-inline constexpr DriverCall<CuDevice> context_release{"cuDevicePrimaryCtxRelease"};
-inline constexpr DriverCall<CuContext> context_select{"cuCtxSetCurrent"};
-inline constexpr DriverCall<> synchronize{"cuCtxSynchronize"};
-inline constexpr DriverCall<CuContext, unsigned> enable_peer_access{"cuCtxEnablePeerAccess"};
-inline constexpr DriverCall<CuContext> disable_peer_access{"cuCtxDisablePeerAccess"};
-inline constexpr DriverCall<CuModule*, const void*> module_load{"cuModuleLoadData"};
-inline constexpr DriverCall<CuModule> module_unload{"cuModuleUnload"};
-inline constexpr DriverCall<CuFunction*, CuModule, const char*> module_function{"cuModuleGetFunction"};
-inline constexpr DriverCall<CuFunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CuStream,
-                            void**, void**>
+inline const DriverCall<unsigned> init{"cuInit"};
+inline const DriverCall<int*> driver_version{"cuDriverGetVersion"};
+inline const DriverCall<int*> device_count{"cuDeviceGetCount"};
+inline const DriverCall<CuDevice*, int> device{"cuDeviceGet"};
+inline const DriverCall<char*, int, CuDevice> device_name{"cuDeviceGetName"};
+inline const DriverCall<char*, int, CuDevice> device_bus_id{"cuDeviceGetPCIBusId"};
+inline const DriverCall<unsigned char*, CuDevice> device_uuid{"cuDeviceGetUuid"};
+inline const DriverCall<std::size_t*, CuDevice> device_memory{"cuDeviceTotalMem_v2"};
+inline const DriverCall<int*, CuAttribute, CuDevice> device_attribute{"cuDeviceGetAttribute"};
+inline const DriverCall<int*, CuDevice, CuDevice> can_access_peer{"cuDeviceCanAccessPeer"};
+inline const DriverCall<CuContext*, CuDevice> context_retain{"cuDevicePrimaryCtxRetain"};
+inline const DriverCall<CuDevice> context_release{"cuDevicePrimaryCtxRelease"};
+inline const DriverCall<CuContext> context_select{"cuCtxSetCurrent"};
+inline const DriverCall<> synchronize{"cuCtxSynchronize"};
+inline const DriverCall<CuContext, unsigned> enable_peer_access{"cuCtxEnablePeerAccess"};
+inline const DriverCall<CuContext> disable_peer_access{"cuCtxDisablePeerAccess"};
+inline const DriverCall<CuModule*, const void*> module_load{"cuModuleLoadData"};
+inline const DriverCall<CuModule> module_unload{"cuModuleUnload"};
+inline const DriverCall<CuFunction*, CuModule, const char*> module_function{"cuModuleGetFunction"};
+inline const DriverCall<CuFunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CuStream,
+                        void**, void**>
     launch{"cuLaunchKernel"};
-inline constexpr DriverCall<std::size_t*, std::size_t*> memory_info{"cuMemGetInfo_v2"};
-inline constexpr DriverCall<CuPointer*, std::size_t> allocate{"cuMemAlloc_v2"};
-inline constexpr DriverCall<CuPointer> free{"cuMemFree_v2"};
-inline constexpr DriverCall<CuPointer, unsigned, std::size_t> set_words{"cuMemsetD32_v2"};
-inline constexpr DriverCall<CuPointer, const void*, std::size_t> upload{"cuMemcpyHtoD_v2"};
-inline constexpr DriverCall<void*, CuPointer, std::size_t> download{"cuMemcpyDtoH_v2"};
-inline constexpr DriverCall<CuPointer, CuContext, CuPointer, CuContext, std::size_t, CuStream> copy_peer{
+inline const DriverCall<std::size_t*, std::size_t*> memory_info{"cuMemGetInfo_v2"};
+inline const DriverCall<CuPointer*, std::size_t> allocate{"cuMemAlloc_v2"};
+inline const DriverCall<void**, std::size_t, unsigned> allocate_managed{"cuMemAllocManaged"};
+inline const DriverCall<void**, std::size_t, unsigned> allocate_pinned{"cuMemHostAlloc"};
+inline const DriverCall<void*> free_pinned{"cuMemFreeHost"};
+inline const DriverCall<CuPointer> free{"cuMemFree_v2"};
+inline const DriverCall<CuPointer, unsigned, std::size_t, CuStream> set_words{"cuMemsetD32Async"};
+inline const DriverCall<CuPointer, const void*, std::size_t> upload{"cuMemcpyHtoD_v2"};
+inline const DriverCall<void*, CuPointer, std::size_t> download{"cuMemcpyDtoH_v2"};
+inline const DriverCall<CuPointer, CuContext, CuPointer, CuContext, std::size_t, CuStream> copy_peer{
     "cuMemcpyPeerAsync"};
-inline constexpr DriverCall<CuEvent*, unsigned> event_create{"cuEventCreate"};
-inline constexpr DriverCall<CuEvent> event_destroy{"cuEventDestroy_v2"};
-inline constexpr DriverCall<CuEvent, CuStream> event_record{"cuEventRecord"};
-inline constexpr DriverCall<CuEvent> event_wait{"cuEventSynchronize"};
-inline constexpr DriverCall<float*, CuEvent, CuEvent> event_elapsed{"cuEventElapsedTime"};
+inline const DriverCall<CuPointer, const void*, std::size_t, CuStream> queue_upload{"cuMemcpyHtoDAsync_v2"};
+inline const DriverCall<void*, CuPointer, std::size_t, CuStream> queue_download{"cuMemcpyDtoHAsync_v2"};
+inline const DriverCall<CuIpcHandle*, CuPointer> ipc_export{"cuIpcGetMemHandle"};
+inline const DriverCall<CuPointer*, CuIpcHandle, unsigned> ipc_open{"cuIpcOpenMemHandle"};
+inline const DriverCall<CuPointer> ipc_close{"cuIpcCloseMemHandle"};
+inline const DriverCall<CuStream*, unsigned, int> stream_create{"cuStreamCreateWithPriority"};
+inline const DriverCall<CuStream> stream_destroy{"cuStreamDestroy_v2"};
+inline const DriverCall<CuStream, CuEvent, unsigned> stream_wait{"cuStreamWaitEvent"};
+inline const DriverCall<CuEvent*, unsigned> event_create{"cuEventCreate"};
+inline const DriverCall<CuEvent> event_destroy{"cuEventDestroy_v2"};
+inline const DriverCall<CuEvent, CuStream> event_record{"cuEventRecord"};
+inline const DriverCall<CuEvent> event_wait{"cuEventSynchronize"};
+inline const DriverCall<float*, CuEvent, CuEvent> event_elapsed{"cuEventElapsedTime"};
 } // namespace cu
 
 } // namespace gpuvm::probe

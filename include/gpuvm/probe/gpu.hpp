@@ -1,9 +1,9 @@
 #pragma once
 
 #include "gpuvm/probe/driver.hpp"
+#include "gpuvm/probe/modules.hpp"
 #include "kernels/shared.hpp"
 
-#include <array>
 #include <functional>
 
 namespace gpuvm::probe {
@@ -13,21 +13,25 @@ class Device {
 public:
     explicit Device(std::size_t ordinal);
 
+    [[nodiscard]] std::size_t ordinal() const { return ordinal_; }
     [[nodiscard]] CuDevice handle() const { return handle_; }
-    [[nodiscard]] std::string name() const;
-    [[nodiscard]] PciAddress address() const;
     [[nodiscard]] int attribute(CuAttribute which) const;
+    [[nodiscard]] protocol::CudaDevice describe() const;
 
 private:
+    std::size_t ordinal_;
     CuDevice handle_ = 0;
 };
 
 struct Grid {
     unsigned blocks;
     unsigned threads;
+    CuStream stream = nullptr;
+
+    [[nodiscard]] Grid on(CuStream other) const { return {blocks, threads, other}; }
 };
 
-/// A device with its context. Work goes to the default stream, and every method selects the context first.
+/// A device with its context. Every method selects the context first.
 class Gpu {
 public:
     explicit Gpu(std::size_t ordinal);
@@ -36,61 +40,53 @@ public:
     ~Gpu();
 
     [[nodiscard]] const Device& device() const { return device_; }
+    [[nodiscard]] const protocol::CudaDevice& facts() const { return facts_; }
     [[nodiscard]] CuContext context() const { return context_; }
     void select() const { cu::context_select(context_); }
+    /// Waits for all its streams.
     void synchronize() const;
     [[nodiscard]] std::size_t free_bytes() const;
 
     /// For kernels that stride over their data: enough threads to fill the GPU.
-    [[nodiscard]] Grid filling_grid() const;
+    [[nodiscard]] Grid filling_grid() const { return filling_grid_; }
+
+    /// Compiles and loads a kernel, as its first launch would.
+    CuFunction load(std::string_view ptx, const char* kernel);
 
     /// The arguments must have exactly the kernel's types, with CuPointer for a pointer.
     template <typename... Args>
     void launch(std::string_view ptx, const char* kernel, Grid grid, Args... args) {
         std::array<void*, sizeof...(Args)> pointers{&args...};
-        cu::launch(function(ptx, kernel), grid.blocks, 1, 1, grid.threads, 1, 1, 0, nullptr, pointers.data(), nullptr);
+        cu::launch(load(ptx, kernel), grid.blocks, 1, 1, grid.threads, 1, 1, 0, grid.stream, pointers.data(), nullptr);
     }
 
-    /// Queues `work` `rounds` times with nothing awaited between, and returns the seconds that each took on the GPU.
+    /// Calls `work` `rounds` times with nothing awaited between, and returns the seconds that each round took on the
+    /// default stream.
     [[nodiscard]] std::vector<double> time(std::size_t rounds, const std::function<void()>& work) const;
 
 private:
-    CuFunction function(std::string_view ptx, const char* kernel);
-
     Device device_;
+    protocol::CudaDevice facts_;
+    Grid filling_grid_;
     CuContext context_ = nullptr;
     /// By the address of their PTX.
     std::map<const char*, CuModule> modules_;
 };
 
-/// Device memory.
-class Buffer {
+/// Lets `sender` reach the memory of `receiver`, where the driver grants that. A GPU always reaches its own.
+class PeerAccess {
 public:
-    Buffer(const Gpu& gpu, std::size_t bytes);
-    Buffer(const Buffer&) = delete;
-    Buffer& operator=(const Buffer&) = delete;
-    ~Buffer();
+    PeerAccess(const Gpu& sender, const Gpu& receiver);
+    PeerAccess(const PeerAccess&) = delete;
+    PeerAccess& operator=(const PeerAccess&) = delete;
+    ~PeerAccess();
 
-    [[nodiscard]] CuPointer pointer() const { return pointer_; }
-    void fill(kernels::Word word) const;
-    void upload(const void* source) const;
-    void download(void* target, std::size_t offset, std::size_t bytes) const;
+    explicit operator bool() const { return enabled_ || sender_ == receiver_; }
 
 private:
-    const Gpu& gpu_;
-    std::size_t bytes_;
-    CuPointer pointer_ = 0;
+    CuContext sender_;
+    CuContext receiver_;
+    bool enabled_ = false;
 };
-
-/// Runs a checking kernel, whose last argument is the tally.
-template <typename... Args>
-[[nodiscard]] kernels::Tally run_checker(Gpu& gpu, std::string_view ptx, const char* kernel, Args... args) {
-    kernels::Tally tally;
-    const Buffer buffer(gpu, sizeof tally);
-    buffer.upload(&tally);
-    gpu.launch(ptx, kernel, gpu.filling_grid(), args..., buffer.pointer());
-    buffer.download(&tally, 0, sizeof tally);
-    return tally;
-}
 
 } // namespace gpuvm::probe

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/probe/gpu.hpp"
+#include "gpuvm/probe/buffer.hpp"
 
 /// What the checks that move data have in common.
 namespace gpuvm::probe {
@@ -14,10 +14,41 @@ namespace gpuvm::probe {
 /// One thread for each of `count` elements.
 [[nodiscard]] Grid grid_over(kernels::Index count);
 
-/// Gigabytes a second, by the median of `seconds`, to one decimal place.
-[[nodiscard]] double median_rate(std::size_t bytes, std::vector<double> seconds);
+/// Never zero.
+[[nodiscard]] double median(std::vector<double> seconds);
+/// Billions of bytes or operations a second.
+[[nodiscard]] double median_rate(double amount, const std::vector<double>& seconds);
+/// Adds the rate of the GPU's own memory, and its peak.
+void add_bandwidth(const Gpu& gpu, double rate, protocol::Metrics& metrics);
 
-/// Throws `kind` unless the tally covers `count` elements and has none wrong. `what` names the elements.
+/// Runs a checking kernel, whose last argument is the tally.
+template <typename Tally = kernels::Tally, typename... Args>
+[[nodiscard]] Tally run_checker(Gpu& gpu, std::string_view ptx, const char* kernel, Args... args) {
+    const Variable<Tally> tally(gpu);
+    gpu.launch(ptx, kernel, gpu.filling_grid(), args..., tally.pointer());
+    return tally.read();
+}
+
+/// The CPU's counterpart of a checking kernel.
+template <typename Predicate>
+void tally_range(kernels::Tally& tally, kernels::Index first, kernels::Index count, Predicate is_right) {
+    for (kernels::Index index = first; index < first + count; ++index) {
+        if (!is_right(index) && tally.wrong++ == 0) {
+            tally.first_wrong = index;
+        }
+    }
+    tally.checked += count;
+}
+
+/// Throws `wrong_result` unless a checking kernel has seen all `count` elements. `what` names them.
+void require_covered(kernels::Index checked, kernels::Index count, std::string_view what);
+/// Also throws `kind` if any is wrong.
 void require_clean(const kernels::Tally& tally, kernels::Index count, protocol::FaultKind kind, std::string_view what);
+
+/// Queues the kernel that writes `kernels::pattern`.
+void fill_pattern(Gpu& gpu, const Buffer& buffer, kernels::Word seed, CuStream stream = nullptr);
+/// Has the buffer's own GPU check it.
+void require_pattern(Gpu& gpu, const Buffer& buffer, kernels::Word seed, protocol::FaultKind kind,
+                     std::string_view what);
 
 } // namespace gpuvm::probe

@@ -1,16 +1,11 @@
 #pragma once
 
-#include "gpuvm/base/duration.hpp"
+#include "gpuvm/protocol/suite.hpp"
 
 namespace gpuvm::probe {
 
-struct SuiteOptions {
-    Duration check_timeout = std::chrono::minutes(2);
-    /// Stop when standard input ends. That is how the probe learns of a lost connection, since it has no terminal.
-    bool watch_input = false;
-};
-
 /// Runs every task in workers, and writes the report to standard output. This process never loads the driver.
-void run_suite(const SuiteOptions& options);
+/// With `watch_input` it stops when standard input ends: having no terminal, it learns of a lost connection that way.
+void run_suite(const protocol::Suite& suite, bool watch_input);
 
 } // namespace gpuvm::probe

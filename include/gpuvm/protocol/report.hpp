@@ -1,91 +1,136 @@
 #pragma once
 
-#include "gpuvm/base/pci.hpp"
+#include "gpuvm/protocol/device.hpp"
+#include "gpuvm/protocol/metrics.hpp"
+#include "gpuvm/protocol/suite.hpp"
 
-#include <nlohmann/json_fwd.hpp>
-
-#include <map>
-#include <variant>
-
-/// What the probe tells gpuvm, one JSON object a line: System, Cuda, a Result for each task, End.
-/// gpuvm always sends its own probe, so both sides have the same version of this file.
+/// What the probe tells gpuvm, one JSON object a line: Start, System, Management, Cuda, then Begun, any Samples and a
+/// Result for each task, then End. gpuvm always sends its own probe, so both sides have the same version of this file.
 namespace gpuvm::protocol {
+
+struct Start {
+    bool operator==(const Start&) const = default;
+};
 
 struct GuestDevice {
     PciIdentity identity;
     std::optional<std::string> driver;
     std::vector<Bar> bars;
+    /// From its root port down.
+    std::vector<PciAddress> bridges = {};
+    /// The most lanes that the port above it has.
+    std::optional<int> slot_width = {};
 
     bool operator==(const GuestDevice&) const = default;
 };
 
-/// What can be seen without CUDA.
+/// The kernel's side of NVIDIA's driver.
+struct Modules {
+    /// Of `nvidia`, if it is loaded.
+    std::optional<std::string> version = {};
+    /// It has been built for the running kernel.
+    bool installed = false;
+    bool uvm_loaded = false;
+    /// Secure Boot or lockdown is on, so that only signed modules load.
+    bool locked_down = false;
+
+    bool operator==(const Modules&) const = default;
+};
+
+/// What can be seen without NVIDIA's libraries. It is read after CUDA's start, which may load the modules.
 struct System {
     std::vector<GuestDevice> pci;
-    /// The version of NVIDIA's kernel module, if it is loaded.
-    std::optional<std::string> module_version;
+    Modules modules = {};
     /// CUDA_VISIBLE_DEVICES
-    std::optional<std::string> visible_devices;
+    std::optional<std::string> visible_devices = {};
 
     bool operator==(const System&) const = default;
 };
 
-enum class FaultKind { no_library, cuda_error, wrong_result, p2p_corrupt, crashed, timed_out };
+struct ManagedGpu {
+    PciAddress address;
+    std::string uuid = {};
+    /// Those that used the GPU before the probe did.
+    unsigned processes = 0;
+    bool mig = false;
+    /// The UUID of its first MIG instance.
+    std::optional<std::string> instance = {};
+
+    bool operator==(const ManagedGpu&) const = default;
+};
+
+/// What NVML says. It is blank without NVML.
+struct Management {
+    std::optional<std::string> driver_version = {};
+    std::vector<ManagedGpu> gpus = {};
+
+    /// Blank for a GPU that NVML does not list.
+    [[nodiscard]] ManagedGpu of(PciAddress address) const;
+
+    bool operator==(const Management&) const = default;
+};
+
+enum class FaultKind {
+    no_library,
+    old_library,
+    cuda_error,
+    crashed,
+    timed_out,
+    gpu_lost,
+    wrong_result,
+    memory_corrupt,
+    sm_faulty,
+    transfer_corrupt,
+    p2p_corrupt,
+    no_overlap,
+    sharing_failed,
+};
 
 struct Fault {
     FaultKind kind = FaultKind::cuda_error;
     std::string message;
     /// The CUresult of a `cuda_error`.
     int cuda_result = 0;
+    /// The GPU at fault, where a task has several and it is known.
+    std::optional<std::size_t> device = {};
+    /// It came from making a context or loading the first kernels, so no other check can run on that GPU.
+    bool in_setup = false;
 
     bool operator==(const Fault&) const = default;
 };
 
-struct CudaDevice {
-    PciAddress address;
-    std::string name;
-    /// Compute processes that used the GPU before the probe did.
-    unsigned other_processes = 0;
-
-    bool operator==(const CudaDevice&) const = default;
-};
-
-/// The outcome of starting CUDA. Tasks name a device by its place in `devices`.
+/// The outcome of starting CUDA.
 struct Cuda {
     std::vector<CudaDevice> devices;
-    std::optional<Fault> fault;
+    std::optional<Fault> fault = {};
+    /// The newest runtime that the driver serves.
+    std::optional<Version> version = {};
+    /// The driver release in the library's file name.
+    std::optional<std::string> library_version = {};
 
     bool operator==(const Cuda&) const = default;
 };
 
-enum class Check { device_query, vector_add, p2p };
+struct Begun {
+    Task task;
 
-[[nodiscard]] std::string_view name_of(Check check);
-
-struct Task {
-    Check check = Check::device_query;
-    std::size_t device = 0;
-    /// The receiving GPU of a `p2p` task.
-    std::optional<std::size_t> peer = {};
-
-    bool operator==(const Task&) const = default;
+    bool operator==(const Begun&) const = default;
 };
 
-inline constexpr std::size_t most_devices = 128;
+/// One interval of `burn`.
+struct Sample {
+    Task task;
+    Metrics metrics;
 
-/// The whole suite. The probe runs it, and gpuvm accepts no report that lacks a part of it.
-[[nodiscard]] std::vector<Task> tasks_for(std::size_t device_count);
-
-using Metric = std::variant<std::int64_t, double, std::string>;
-using Metrics = std::map<std::string, Metric>;
-
-[[nodiscard]] nlohmann::json metrics_json(const Metrics& metrics);
+    bool operator==(const Sample&) const = default;
+};
 
 /// A pass, unless it has a fault or a reason for skipping.
 struct Outcome {
     Metrics metrics = {};
     std::optional<Fault> fault = {};
     std::optional<std::string> skipped = {};
+    double seconds = 0;
 
     bool operator==(const Outcome&) const = default;
 };
@@ -101,7 +146,7 @@ struct End {
     bool operator==(const End&) const = default;
 };
 
-using Record = std::variant<System, Cuda, Result, End>;
+using Record = std::variant<Start, System, Management, Cuda, Begun, Sample, Result, End>;
 
 /// One line, with its newline.
 [[nodiscard]] std::string encode(const Record& record);

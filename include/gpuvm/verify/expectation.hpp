@@ -3,9 +3,17 @@
 #include "gpuvm/base/duration.hpp"
 #include "gpuvm/domain/definition.hpp"
 #include "gpuvm/host/host.hpp"
-#include "gpuvm/verify/verdict.hpp"
 
 namespace gpuvm {
+
+/// The way to a device: its root bus, then the slot and function of each bridge and of the device. A guest numbers its
+/// other buses as it likes, so this is all that a definition and a guest agree on.
+struct PciRoute {
+    std::uint8_t root_bus = 0;
+    std::vector<std::pair<std::uint8_t, std::uint8_t>> hops;
+
+    bool operator==(const PciRoute&) const = default;
+};
 
 struct GivenGpu {
     PciDevice gpu;
@@ -13,15 +21,13 @@ struct GivenGpu {
     std::vector<PciIdentity> functions = {};
     /// It is in the stored definition, and not yet in the running guest.
     bool awaits_restart = false;
+    std::optional<PciRoute> route = {};
 };
 
 /// The GPUs that a domain was given.
 using Expectation = std::vector<GivenGpu>;
 
 [[nodiscard]] Expectation expect(const Host& host, const Definition& live, const Definition& stored);
-
-/// The `guest-pci` check for each: it is in the guest, with its IDs, its other functions and its BARs.
-[[nodiscard]] std::vector<CheckResult> check_guest_pci(const Expectation& expectation, const protocol::System& guest);
 
 /// How much longer the guest may take to boot. Before Linux 6.12 and QEMU 9.2, mapping large BARs is slow.
 [[nodiscard]] Duration time_to_map(const Expectation& expectation);

@@ -10,33 +10,71 @@ enum class Status { pass, fail, skip };
 
 [[nodiscard]] std::string_view name_of(Status status);
 
+/// A GPU's address in the guest, and on the host where that can be known.
+struct GpuName {
+    std::optional<PciAddress> guest = {};
+    std::optional<PciAddress> host = {};
+
+    /// "0000:01:00.0 (host 0000:81:00.0)"
+    [[nodiscard]] std::string str() const;
+    explicit operator bool() const { return guest || host; }
+
+    bool operator==(const GpuName&) const = default;
+};
+
+/// The rows that hold the criteria, beside those of the checks.
+inline constexpr std::string_view require_row = "require";
+inline constexpr std::string_view baseline_row = "baseline";
+
 struct CheckResult {
     std::string_view name;
-    /// Addresses in the guest. Empty if the check is about no one GPU.
-    std::optional<PciAddress> gpu = {};
-    std::optional<PciAddress> peer = {};
-    /// Where it can be told from the card's twins.
-    std::optional<PciAddress> host_gpu = {};
+    /// Blank if the check is about no one GPU.
+    GpuName gpu = {};
+    GpuName peer = {};
+    /// Its ranks were all on one GPU, so it says nothing of any link.
+    bool loopback = false;
     protocol::Metrics metrics = {};
+    std::vector<protocol::Metrics> samples = {};
+    double seconds = 0;
     std::optional<Finding> failure = {};
+    /// The place in the verdict of the check whose failure explains this one's.
+    std::optional<std::size_t> explained_by = {};
     std::optional<std::string> skipped = {};
+    std::vector<Finding> warnings = {};
 
     [[nodiscard]] Status status() const;
+    [[nodiscard]] bool is(protocol::Check check) const { return name == name_of(check); }
+    /// "0000:01:00.0 to 0000:02:00.0"; empty for no GPU.
+    [[nodiscard]] std::string place() const;
+    /// "memory on 0000:01:00.0"
+    [[nodiscard]] std::string label() const;
+
+    /// Only the first failure is kept.
+    void fail(Finding finding);
+    void warn(Finding finding) { warnings.push_back(as_warning(std::move(finding))); }
+};
+
+struct TestedGpu {
+    GpuName name;
+    protocol::CudaDevice device;
+    /// By another process, so that its rates say nothing.
+    bool in_use = false;
 };
 
 struct Verdict {
     std::optional<std::string> domain = {};
     std::optional<GuestAddress> address = {};
+    std::vector<TestedGpu> gpus = {};
     std::vector<CheckResult> checks = {};
+    /// Those that belong to no one check.
     std::vector<Finding> warnings = {};
 
     /// No failure, and at least one CUDA check that passed.
     [[nodiscard]] bool passed() const;
-    /// The failures, then the warnings.
+    /// The failures that no other explains, then the warnings.
     [[nodiscard]] std::vector<Finding> findings() const;
+    /// The first CUDA device at that address.
+    [[nodiscard]] const TestedGpu* find(const GpuName& name) const;
 };
-
-/// The one check that needs no CUDA.
-inline constexpr std::string_view guest_pci_check = "guest-pci";
 
 } // namespace gpuvm

@@ -2,13 +2,13 @@
 
 #include "gpuvm/guest/visit.hpp"
 #include "gpuvm/host/host.hpp"
-#include "gpuvm/verify/verdict.hpp"
+#include "gpuvm/verify/criteria.hpp"
 
 namespace gpuvm {
 
-[[nodiscard]] Verdict verify_this_machine(Duration check_timeout);
-[[nodiscard]] Verdict verify_host(const VisitOptions& options, Duration check_timeout);
+[[nodiscard]] Verdict verify_this_machine(const Criteria& criteria);
+[[nodiscard]] Verdict verify_host(const VisitOptions& options, const Criteria& criteria);
 [[nodiscard]] Verdict verify_domain(const Host& host, const virt::Domain& domain, VisitOptions options,
-                                    Duration check_timeout);
+                                    const Criteria& criteria);
 
 } // namespace gpuvm

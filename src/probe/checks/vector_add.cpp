@@ -1,13 +1,7 @@
-#include "gpuvm/base/embedded.hpp"
 #include "gpuvm/probe/checks.hpp"
 #include "gpuvm/probe/measure.hpp"
 
-#include <cmath>
-
 namespace gpuvm::probe {
-
-GPUVM_EMBED(vector_add_ptx, GPUVM_PTX_FILE)
-
 namespace {
 
 using kernels::Index;
@@ -16,7 +10,6 @@ using kernels::Word;
 // Far beyond any GPU's cache, so the rate is that of its memory.
 constexpr std::size_t array_bytes = std::size_t{1} << 30U;
 constexpr std::size_t timed_rounds = 15;
-constexpr Word not_a_number = 0x7fc00000;
 
 struct Seeds {
     Word a = fresh_seed();
@@ -39,15 +32,10 @@ kernels::Tally check_on_cpu(const Buffer& sums, Index count, Seeds seeds) {
     return tally;
 }
 
-/// Two transfers a clock cycle, in GB/s.
-double peak_rate(const Device& device) {
-    const double cycles = device.attribute(CuAttribute::memory_clock_khz) * 1e3;
-    return std::round(2 * cycles * device.attribute(CuAttribute::memory_bus_bits) / 8 / 1e8) / 10;
-}
-
 } // namespace
 
-void vector_add(Gpu& gpu, protocol::Outcome& outcome) {
+void vector_add(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome) {
+    Gpu& gpu = kit.gpu(task.device);
     const std::size_t bytes = buffer_size(gpu, array_bytes, 3);
     const Index count = bytes / sizeof(float);
     const Index vectors = bytes / sizeof(kernels::Float4);
@@ -55,7 +43,7 @@ void vector_add(Gpu& gpu, protocol::Outcome& outcome) {
     const Buffer b(gpu, bytes);
     const Buffer sums(gpu, bytes);
     const Seeds seeds;
-    const std::string_view ptx = vector_add_ptx();
+    const std::string_view ptx = modules::vector_add();
     outcome.metrics["elements"] = static_cast<std::int64_t>(count);
 
     gpu.launch(ptx, "fill_addends", gpu.filling_grid(), a.pointer(), count, seeds.a);
@@ -64,7 +52,7 @@ void vector_add(Gpu& gpu, protocol::Outcome& outcome) {
     // A single round is checked first, since a later round would paint over a store that an earlier one lost.
     std::vector<double> seconds;
     for (const std::size_t rounds : {std::size_t{1}, timed_rounds}) {
-        sums.fill(not_a_number);
+        sums.fill(poison);
         seconds = gpu.time(rounds, [&] {
             gpu.launch(ptx, "vector_add", grid_over(vectors), a.pointer(), b.pointer(), sums.pointer(), vectors);
         });
@@ -74,10 +62,7 @@ void vector_add(Gpu& gpu, protocol::Outcome& outcome) {
     const kernels::Tally sample = check_on_cpu(sums, count, seeds);
     require_clean(sample, sample.checked, protocol::FaultKind::wrong_result, "sums copied to the CPU");
 
-    outcome.metrics["bandwidth_gb_s"] = median_rate(3 * bytes, seconds);
-    if (const double peak = peak_rate(gpu.device()); peak > 0) {
-        outcome.metrics["peak_gb_s"] = peak;
-    }
+    add_bandwidth(gpu, median_rate(3.0 * static_cast<double>(bytes), seconds), outcome.metrics);
 }
 
 } // namespace gpuvm::probe

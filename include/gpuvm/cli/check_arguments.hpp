@@ -1,0 +1,30 @@
+#pragma once
+
+#include "gpuvm/cli/command.hpp"
+#include "gpuvm/verify/criteria.hpp"
+
+namespace gpuvm::cli {
+
+/// The options that choose checks, and what to hold their results against.
+class CheckArguments {
+public:
+    void declare(Syntax& syntax);
+    /// Reads the baseline. Throws `usage`.
+    [[nodiscard]] Criteria criteria(const Config& config) const;
+
+private:
+    void choose_checks(Criteria& criteria) const;
+
+    std::optional<std::string> level_;
+    std::vector<std::string> checks_;
+    std::vector<std::string> skipped_;
+    bool loopback_ = false;
+    std::optional<std::string> duration_;
+    std::optional<std::string> check_timeout_;
+    std::vector<std::string> requirements_;
+    std::optional<std::string> baseline_;
+    std::optional<std::string> tolerance_;
+    std::vector<std::string> forced_;
+};
+
+} // namespace gpuvm::cli

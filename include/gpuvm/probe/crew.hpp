@@ -1,0 +1,54 @@
+#pragma once
+
+#include "gpuvm/probe/workers.hpp"
+
+namespace gpuvm::probe {
+
+/// The probe's children, each with at most one order and its deadline. A child is started by its first order, and anew
+/// after it is lost.
+class Crew {
+public:
+    /// A tester has the number of its GPU.
+    using Member = std::size_t;
+    static constexpr Member monitor = protocol::most_devices;
+
+    /// With `watch_input`, `wait` throws when standard input ends.
+    Crew(const protocol::Suite& suite, bool watch_input) : suite_(suite), watch_input_(watch_input) {}
+    Crew(const Crew&) = delete;
+    Crew& operator=(const Crew&) = delete;
+    ~Crew();
+
+    /// From its next start, that tester sees only the GPU or MIG instance with this UUID.
+    void confine(Member member, const std::string& uuid);
+    [[nodiscard]] bool is_confined(Member member) const { return confinement_.contains(member); }
+
+    void give(Member member, const Order& order);
+    [[nodiscard]] bool is_busy() const { return !deadlines_.empty(); }
+    /// Ends those children, and with them their contexts.
+    void dismiss(const std::vector<Member>& members);
+
+    struct Reply {
+        Member member;
+        /// A child that crashed or hung has a Result with that fault. Any record but a Sample ends the order.
+        protocol::Record record;
+    };
+
+    /// For the next replies. Some member must be busy.
+    [[nodiscard]] std::vector<Reply> wait();
+
+private:
+    struct Deadline {
+        Duration patience;
+        Clock::time_point last_heard;
+    };
+
+    void collect(Member member, std::vector<Reply>& replies);
+
+    const protocol::Suite& suite_;
+    bool watch_input_;
+    std::map<Member, Child> children_;
+    std::map<Member, Deadline> deadlines_;
+    std::map<Member, std::string> confinement_;
+};
+
+} // namespace gpuvm::probe

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "gpuvm/protocol/device.hpp"
+#include "kernels/compute.hpp"
+
+#include <functional>
+
+/// The arithmetic of `compute` and `burn`: inputs for one warp, and the CPU's own answer to them.
+namespace gpuvm::probe {
+
+using Words = std::vector<kernels::Word>;
+
+struct Problem {
+    Words inputs;
+    /// What a warp must hold after that many steps.
+    std::function<Words(kernels::Index steps)> solve;
+};
+
+/// The sums of the tensor problems stay exact up to here.
+inline constexpr kernels::Index most_steps = 8192;
+
+struct Arithmetic {
+    /// Such as "tensor_fp16".
+    std::string_view name;
+    /// "gflops" or "gops".
+    std::string_view unit;
+    std::string_view (*module)();
+    const char* kernel;
+    /// Of one warp in one step. A multiply-add counts as two.
+    double operations;
+    Problem (*pose)(kernels::Word seed);
+    std::optional<protocol::Feature> needs = {};
+};
+
+/// Those that the device has, with FP32 first.
+[[nodiscard]] std::vector<Arithmetic> arithmetics_of(const protocol::CudaDevice& device);
+
+} // namespace gpuvm::probe

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "gpuvm/base/pci.hpp"
+
+#include <span>
+
+/// What a CUDA device is, and what follows from that.
+namespace gpuvm::protocol {
+
+/// A compute capability, or a release of CUDA.
+struct Version {
+    int major = 0;
+    int minor = 0;
+
+    /// "12.4" or "12".
+    [[nodiscard]] static std::optional<Version> parse(std::string_view text);
+    [[nodiscard]] std::string str() const;
+
+    auto operator<=>(const Version&) const = default;
+};
+
+enum class ComputeMode { shared, exclusive, prohibited };
+
+struct CudaDevice {
+    PciAddress address;
+    std::string name;
+    std::string uuid = {};
+    Version capability = {};
+    std::uint16_t multiprocessors = 0;
+    std::int64_t memory_bytes = 0;
+    ComputeMode mode = ComputeMode::shared;
+    bool concurrent_kernels = false;
+    bool managed_memory = false;
+    bool ecc = false;
+    /// Drivers before CUDA 12.3 do not say.
+    std::optional<bool> mps = {};
+
+    bool operator==(const CudaDevice&) const = default;
+};
+
+enum class Feature {
+    int8,
+    /// FP16, which every tensor core has.
+    tensor,
+    tensor_int8,
+    tensor_bf16,
+    tensor_tf32,
+    concurrent_kernels,
+    hyper_q,
+    dynamic_parallelism,
+    unified_memory,
+    ecc,
+};
+
+[[nodiscard]] std::vector<Feature> all_features();
+[[nodiscard]] std::string_view name_of(Feature feature);
+[[nodiscard]] bool has_feature(const CudaDevice& device, Feature feature);
+
+/// Empty for an architecture that is newer than the table.
+[[nodiscard]] std::optional<int> cores_per_multiprocessor(Version capability);
+
+/// CUDA may cut a PCI domain to 16 bits.
+[[nodiscard]] bool same_gpu(PciAddress a, PciAddress b);
+
+} // namespace gpuvm::protocol

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "gpuvm/verify/verdict.hpp"
+
+namespace gpuvm {
+
+/// A metric of which more is better, and which is steady enough to compare.
+struct Rate {
+    protocol::Check check;
+    const char* metric;
+};
+
+[[nodiscard]] std::span<const Rate> all_rates();
+
+/// It passed, and no other process used its GPUs.
+[[nodiscard]] bool has_sound_rates(const Verdict& verdict, const CheckResult& check);
+
+/// Warns of each GPU that is far below its peak, or far behind its twins.
+void judge_rates(Verdict& verdict);
+
+} // namespace gpuvm

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "compute.hpp"
+#include "device.cuh"
+
+namespace gpuvm::kernels {
+
+/// Notes this block's SM, and returns the place of this warp's results.
+__device__ inline Word* claim_slot(Word* results, Word* sm_of_slot, Slots slots) {
+    const Index slot = (blockIdx.x + slots.rotation) % gridDim.x;
+    if (threadIdx.x == 0) {
+        sm_of_slot[slot] = this_sm();
+    }
+    return results + (slot * compute_warps + threadIdx.x / warp_lanes) * slots.words_per_warp;
+}
+
+template <typename Value, typename Round>
+__device__ inline void run_chains(const Word* inputs, Word* results, Index steps, Round round) {
+    const unsigned start = threadIdx.x % warp_lanes * chains;
+    Value values[chains];
+    for (unsigned chain = 0; chain < chains; ++chain) {
+        values[chain] = reinterpret_cast<const Value*>(inputs)[start + chain];
+    }
+    for (auto step = static_cast<Word>(steps); step != 0; --step) {
+        GPUVM_UNROLL
+        for (unsigned turn = 0; turn < rounds_per_step; ++turn) {
+            round(values);
+        }
+    }
+    for (unsigned chain = 0; chain < chains; ++chain) {
+        reinterpret_cast<Value*>(results)[start + chain] = values[chain];
+    }
+}
+
+} // namespace gpuvm::kernels

@@ -1,0 +1,63 @@
+#include "device.cuh"
+#include "memory.hpp"
+
+// Each kernel takes a whole number of blocks of cells. `first` is their place in the tested range.
+
+namespace gpuvm::kernels {
+
+__device__ inline Index own_cell(unsigned turn) {
+    return blockIdx.x * cells_per_block + Index{turn} * sweep_threads + threadIdx.x;
+}
+
+__device__ inline void compare_half(Index offset, Index expected, Index found, Damage* damage) {
+    if (found != expected) {
+        atomic_or(&damage->bits, found ^ expected);
+        const Index place = atomic_add(&damage->wrong, 1);
+        if (place < mismatches_kept) {
+            damage->first[place] = {offset, expected, found};
+        }
+    }
+}
+
+template <bool Invert>
+__device__ inline void sweep(Cell* __restrict__ cells, Index first, Contents contents, Damage* damage) {
+    Cell found[cells_per_thread];
+    GPUVM_UNROLL
+    for (unsigned turn = 0; turn < cells_per_thread; ++turn) {
+        const Cell cell = cells[own_cell(turn)];
+        found[turn] = {cell.low, cell.high};
+    }
+    GPUVM_UNROLL
+    for (unsigned turn = 0; turn < cells_per_thread; ++turn) {
+        const Index index = first + own_cell(turn);
+        const Cell expected = contents.at(index);
+        if (Invert) {
+            cells[own_cell(turn)] = {~expected.low, ~expected.high};
+        }
+        if (((found[turn].low ^ expected.low) | (found[turn].high ^ expected.high)) != 0) {
+            compare_half(index * sizeof(Cell), expected.low, found[turn].low, damage);
+            compare_half(index * sizeof(Cell) + sizeof(Index), expected.high, found[turn].high, damage);
+        }
+    }
+    if (threadIdx.x == 0) {
+        atomic_add(&damage->checked, cells_per_block);
+    }
+}
+
+extern "C" __global__ void write_cells(Cell* __restrict__ cells, Index first, Contents contents) {
+    for (unsigned turn = 0; turn < cells_per_thread; ++turn) {
+        const Cell cell = contents.at(first + own_cell(turn));
+        cells[own_cell(turn)] = {cell.low, cell.high};
+    }
+}
+
+extern "C" __global__ void check_cells(Cell* __restrict__ cells, Index first, Contents contents, Damage* damage) {
+    sweep<false>(cells, first, contents, damage);
+}
+
+/// Checks each cell and writes its complement, while its neighbours still wait for their turn.
+extern "C" __global__ void invert_cells(Cell* __restrict__ cells, Index first, Contents contents, Damage* damage) {
+    sweep<true>(cells, first, contents, damage);
+}
+
+} // namespace gpuvm::kernels

@@ -1,0 +1,161 @@
+#include "gpuvm/probe/checks.hpp"
+#include "gpuvm/probe/measure.hpp"
+#include "gpuvm/probe/nvml.hpp"
+#include "gpuvm/probe/streams.hpp"
+#include "gpuvm/probe/sweeper.hpp"
+#include "gpuvm/probe/workload.hpp"
+#include "gpuvm/protocol/throttling.hpp"
+
+#include <cmath>
+
+namespace gpuvm::probe {
+namespace {
+
+using Seconds = std::chrono::duration<double>;
+
+// The GPU idles only between batches, while the CPU reads their tallies.
+constexpr double batch_seconds = 0.2;
+constexpr double burn_launch_seconds = 4e-3;
+
+/// The sensors and the work over some time.
+class Readings {
+public:
+    void add(const nvml::Sensors& sensors, double operations) {
+        operations_ += operations;
+        ++count_;
+        if (sensors.power_w) {
+            watts_.push_back(*sensors.power_w);
+        }
+        hottest_ = std::max(hottest_, sensors.temperature_c);
+        slowest_ = slowest_ && sensors.sm_mhz ? std::min(slowest_, sensors.sm_mhz) : std::max(slowest_, sensors.sm_mhz);
+        if (sensors.throttling) {
+            throttling_ = throttling_.value_or(0) | *sensors.throttling;
+            const auto cuts = [&](const protocol::Throttling& reason) {
+                return reason.by_hardware && (*sensors.throttling & reason.bit) != 0;
+            };
+            cut_ += std::any_of(protocol::throttling::all.begin(), protocol::throttling::all.end(), cuts) ? 1 : 0;
+        }
+    }
+
+    [[nodiscard]] protocol::Metrics metrics() const {
+        protocol::Metrics all{{"gflops", median_rate(operations_, {Seconds(Clock::now() - start_).count()})}};
+        nvml::put(all, "temperature_c", hottest_);
+        nvml::put(all, "sm_mhz", slowest_);
+        if (!watts_.empty()) {
+            all["power_w"] = protocol::rounded(median(watts_));
+        }
+        if (throttling_) {
+            all["throttling"] = nvml::throttling_names(*throttling_);
+            all["percent_slowed"] = protocol::percent(cut_, count_);
+        }
+        return all;
+    }
+
+private:
+    Clock::time_point start_ = Clock::now();
+    double operations_ = 0;
+    int count_ = 0;
+    int cut_ = 0;
+    std::vector<double> watts_;
+    std::optional<unsigned> hottest_;
+    std::optional<unsigned> slowest_;
+    std::optional<unsigned long long> throttling_;
+};
+
+/// Tensor cores draw the most. A card without them gets FP32.
+Arithmetic hungriest(const Gpu& gpu) {
+    const std::vector<Arithmetic> all = arithmetics_of(gpu.facts());
+    const auto found = std::find_if(all.begin(), all.end(),
+                                    [](const Arithmetic& one) { return one.needs == protocol::Feature::tensor; });
+    return found != all.end() ? *found : all.front();
+}
+
+/// Arithmetic and memory traffic at once, since either alone leaves a large card below its power limit.
+class Load {
+public:
+    // Two blocks on each SM keep its arithmetic busy, and leave room for a block that keeps the memory busy.
+    Load(Gpu& gpu, const Arithmetic& arithmetic)
+        : stream_(gpu, Stream::Priority::urgent),
+          workload_(gpu, arithmetic, 2U * gpu.facts().multiprocessors, burn_launch_seconds, stream_.handle()),
+          sweeper_(gpu, buffer_size(gpu, std::size_t{1} << 30U, 1)), start_(gpu), computed_(gpu), swept_(gpu) {
+        sweeper_.write({kernels::Pattern::random, fresh_seed()});
+    }
+
+    [[nodiscard]] double traffic() const { return sweeper_.traffic(); }
+
+    /// Returns the operations in it.
+    double queue_batch() {
+        start_.record();
+        for (int launch = 0; launch < launches_; ++launch) {
+            workload_.queue();
+            for (int sweep = launch * sweeps_ / launches_; sweep < (launch + 1) * sweeps_ / launches_; ++sweep) {
+                sweeper_.invert();
+            }
+        }
+        computed_.record(stream_.handle());
+        swept_.record();
+        return workload_.operations() * launches_;
+    }
+
+    /// Checks the batch, and sizes the next so that its two halves end together.
+    void finish_batch(protocol::Metrics& metrics) {
+        const auto resized = [&](int count, const Event& end) {
+            return static_cast<int>(
+                std::clamp(std::round(count * batch_seconds / median({end.seconds_since(start_)})), 1.0, 500.0));
+        };
+        launches_ = resized(launches_, computed_);
+        sweeps_ = resized(sweeps_, swept_);
+        workload_.require_exact(metrics);
+        sweeper_.require_intact(metrics);
+    }
+
+private:
+    Stream stream_;
+    Workload workload_;
+    Sweeper sweeper_;
+    Event start_;
+    Event computed_;
+    Event swept_;
+    int launches_ = 1;
+    int sweeps_ = 1;
+};
+
+} // namespace
+
+void burn(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome) {
+    Gpu& gpu = kit.gpu(task.device);
+    const nvml::Card card(gpu.facts().address);
+    const Arithmetic arithmetic = hungriest(gpu);
+    Load load(gpu, arithmetic);
+
+    const Clock::time_point start = Clock::now();
+    const Duration duration = kit.suite().burn;
+    Duration next_sample = kit.suite().sample_interval();
+    Readings whole;
+    Readings interval;
+    for (bool is_over = false; !is_over;) {
+        const double operations = load.queue_batch();
+        const nvml::Sensors sensors = card.sensors();
+        load.finish_batch(outcome.metrics);
+        whole.add(sensors, operations);
+        interval.add(sensors, operations);
+
+        const auto elapsed = Clock::now() - start;
+        is_over = elapsed >= duration;
+        if (is_over || elapsed >= next_sample) {
+            protocol::Metrics sample = std::exchange(interval, {}).metrics();
+            sample["seconds"] = std::round(Seconds(elapsed).count() * 10) / 10;
+            kit.emit({task, sample});
+            next_sample += kit.suite().sample_interval();
+        }
+    }
+    outcome.metrics = whole.metrics();
+    outcome.metrics["load"] = std::string(arithmetic.name);
+    outcome.metrics["memory_gb_s"] = median_rate(load.traffic(), {Seconds(Clock::now() - start).count()});
+    nvml::put(outcome.metrics, "power_limit_w", card.power_limit_w());
+    if (const auto power = protocol::number(outcome.metrics, "power_w"); power && card.power_limit_w() > 0) {
+        outcome.metrics["percent_of_power_limit"] = protocol::percent(*power, card.power_limit_w().value_or(0));
+    }
+}
+
+} // namespace gpuvm::probe

@@ -1,0 +1,25 @@
+#include "gpuvm/probe/checks.hpp"
+#include "gpuvm/probe/measure.hpp"
+#include "gpuvm/probe/workload.hpp"
+
+namespace gpuvm::probe {
+
+void compute(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome) {
+    // Long enough that starting and storing are a hundredth of it, and too short for a display's watchdog.
+    constexpr double launch_seconds = 1e-3;
+    constexpr int launches = 7;
+    Gpu& gpu = kit.gpu(task.device);
+    std::size_t fewest_sms = kernels::sm_numbers;
+    for (const Arithmetic& arithmetic : arithmetics_of(gpu.facts())) {
+        // As many blocks as the SMs can hold leave none of them out.
+        Workload workload(gpu, arithmetic, gpu.filling_grid().blocks, launch_seconds);
+        std::vector<double> seconds(launches);
+        std::generate(seconds.begin(), seconds.end(), [&] { return workload.run_timed(); });
+        fewest_sms = std::min(fewest_sms, workload.require_exact(outcome.metrics).size());
+        outcome.metrics[std::string(arithmetic.name) + "_" + std::string(arithmetic.unit)] =
+            median_rate(workload.operations(), seconds);
+    }
+    outcome.metrics["sms_tested"] = static_cast<std::int64_t>(fewest_sms);
+}
+
+} // namespace gpuvm::probe

@@ -1,0 +1,77 @@
+#include "gpuvm/probe/checks.hpp"
+#include "gpuvm/probe/streams.hpp"
+
+#include <fmt/core.h>
+
+#include <deque>
+
+namespace gpuvm::probe {
+namespace {
+
+using kernels::Index;
+using protocol::FaultKind;
+
+// The driver's default number of hardware queues.
+constexpr Index stream_count = 8;
+
+/// Kernels that wait for each other. No timing is involved, so a busy machine cannot fake or hide an overlap.
+Index kernels_at_once(Gpu& gpu) {
+    constexpr Index patience_in_cycles = Index{1} << 29U;
+    constexpr int attempts = 3;
+    std::deque<Stream> streams;
+    while (streams.size() < stream_count) {
+        streams.emplace_back(gpu);
+    }
+    Index most = 0;
+    for (int attempt = 0; attempt < attempts && most < 2; ++attempt) {
+        const Variable<kernels::Meeting> meeting(gpu);
+        for (const Stream& stream : streams) {
+            gpu.launch(modules::concurrency(), "meet", {1, 1, stream.handle()}, meeting.pointer(), stream_count,
+                       patience_in_cycles);
+        }
+        const kernels::Meeting outcome = meeting.read();
+        if (outcome.arrived != stream_count || outcome.left != stream_count || outcome.at_once > stream_count) {
+            throw Failure(FaultKind::wrong_result, fmt::format("{} kernels counted {} arrivals and {} departures",
+                                                               stream_count, outcome.arrived, outcome.left));
+        }
+        most = std::max(most, outcome.at_once);
+    }
+    return most;
+}
+
+/// Returns what became of the second process.
+std::string share(Gpu& gpu, Partner& partner) {
+    const protocol::CudaDevice& facts = gpu.facts();
+    const bool is_exclusive = facts.mode == protocol::ComputeMode::exclusive;
+    if (const auto refusal = partner.join(gpu)) {
+        const int result = refusal->cuda_result;
+        if (is_exclusive && (result == cuda_results::device_unavailable || result == cuda_results::invalid_device)) {
+            return "refused, as exclusive mode demands";
+        }
+        throw Failure(FaultKind::sharing_failed, "a second process got no context: " + refusal->message);
+    }
+    // MPS is there to let several processes into an exclusive GPU.
+    if (is_exclusive && facts.mps == false) {
+        throw Failure(FaultKind::sharing_failed, "a second process got a context, though the GPU is in exclusive mode");
+    }
+    partner.work_beside(gpu);
+    return "shared the GPU";
+}
+
+} // namespace
+
+void concurrency(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome) {
+    Gpu& gpu = kit.gpu(task.device);
+    if (gpu.facts().concurrent_kernels) {
+        const Index at_once = kernels_at_once(gpu);
+        outcome.metrics = {{"streams", std::int64_t{stream_count}},
+                           {"kernels_at_once", static_cast<std::int64_t>(at_once)}};
+        if (at_once < 2) {
+            throw Failure(FaultKind::no_overlap,
+                          fmt::format("kernels on {} streams ran one after another", stream_count));
+        }
+    }
+    outcome.metrics["second_process"] = share(gpu, kit.partner());
+}
+
+} // namespace gpuvm::probe

@@ -1,0 +1,47 @@
+#include "gpuvm/probe/checks.hpp"
+#include "gpuvm/probe/measure.hpp"
+#include "gpuvm/probe/sweeper.hpp"
+
+namespace gpuvm::probe {
+namespace {
+
+std::size_t bytes_to_test(const Gpu& gpu) {
+    const std::size_t free = gpu.free_bytes();
+    // An integrated GPU's memory is the system's. Otherwise a little is left for the driver's page tables.
+    return gpu.device().attribute(CuAttribute::integrated) != 0 ? free / 2 : free - free / 512;
+}
+
+} // namespace
+
+void memory(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome) {
+    using kernels::Pattern;
+    Gpu& gpu = kit.gpu(task.device);
+    Sweeper sweeper(gpu, bytes_to_test(gpu));
+    outcome.metrics["bytes"] = static_cast<std::int64_t>(sweeper.bytes());
+    outcome.metrics["percent_of_memory"] =
+        protocol::percent(static_cast<double>(sweeper.bytes()), static_cast<double>(gpu.facts().memory_bytes));
+
+    // The whole range is written before any of it is read, so that no cache can answer, and aliases show.
+    double seconds = 0;
+    const auto pass = [&](const kernels::Contents& contents, int inversions) {
+        const auto sweeps = [&] {
+            sweeper.write(contents);
+            for (int done = 0; done < inversions; ++done) {
+                sweeper.invert();
+            }
+            sweeper.check();
+        };
+        seconds += gpu.time(1, sweeps).front();
+        sweeper.require_intact(outcome.metrics);
+    };
+    const kernels::Contents addresses{Pattern::address};
+    const kernels::Contents random{Pattern::random, fresh_seed()};
+    pass(addresses, 0);
+    pass(addresses.inverted(), 0);
+    pass({Pattern::walking_bit, fresh_seed()}, 2);
+    pass(random, 0);
+    pass(random.inverted(), 0);
+    add_bandwidth(gpu, median_rate(sweeper.traffic(), {seconds}), outcome.metrics);
+}
+
+} // namespace gpuvm::probe

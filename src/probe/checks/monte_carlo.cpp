@@ -1,0 +1,74 @@
+#include "gpuvm/probe/measure.hpp"
+#include "gpuvm/probe/ranks.hpp"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+namespace gpuvm::probe {
+namespace {
+
+using kernels::Index;
+
+struct Count {
+    /// Of each rank's share of the points.
+    std::vector<Index> hits;
+    double seconds;
+};
+
+/// Counts the random points of a square that fall inside a quarter circle. The first rank does every share if `alone`.
+Count count_shares(const Ranks& ranks, Index share, kernels::Word seed, bool alone) {
+    std::deque<Variable<Index>> counters;
+    for (std::size_t part = 0; part < ranks.size(); ++part) {
+        Gpu& gpu = ranks.gpu(alone ? 0 : part);
+        gpu.load(modules::multi_gpu(), "count_hits");
+        counters.emplace_back(gpu);
+    }
+    const auto launch_all = [&] {
+        for (std::size_t part = 0; part < ranks.size(); ++part) {
+            const std::size_t rank = alone ? 0 : part;
+            ranks.gpu(rank).launch(modules::multi_gpu(), "count_hits", ranks.grid(rank), counters[part].pointer(),
+                                   share, Index{part * share}, seed);
+        }
+    };
+    Count count{{}, ranks.time(launch_all)};
+    for (const Variable<Index>& counter : counters) {
+        count.hits.push_back(counter.read());
+    }
+    return count;
+}
+
+} // namespace
+
+void monte_carlo(const Ranks& ranks, protocol::Metrics& metrics) {
+    // A GPU's memory stands for its speed here. The largest cards get 2^30 points each, which is about 3 ms.
+    const Index share = ranks.buffer_size(std::size_t{1} << 30U, 8);
+    const kernels::Word seed = fresh_seed();
+    const Count together = count_shares(ranks, share, seed, false);
+    const Count alone = count_shares(ranks, share, seed, true);
+
+    const auto points = static_cast<double>(share * ranks.size());
+    const auto estimate = [&](const Count& count) {
+        return 4 * static_cast<double>(std::accumulate(count.hits.begin(), count.hits.end(), Index{0})) / points;
+    };
+    // Chance goes past seven standard deviations once in 10^11 runs.
+    const double allowed = 7 * std::sqrt(std::numbers::pi * (4 - std::numbers::pi) / points);
+    if (!(std::abs(estimate(alone) - std::numbers::pi) < allowed)) {
+        ranks.blame(0, {protocol::FaultKind::wrong_result,
+                        fmt::format("{:.0f} random points put pi at {:.6f}", points, estimate(alone))});
+    }
+    for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
+        if (together.hits[rank] != alone.hits[rank]) {
+            ranks.blame(rank,
+                        {protocol::FaultKind::wrong_result,
+                         fmt::format("rank {} counted {} Monte Carlo hits, and rank 0 counted {} of the same points",
+                                     rank, together.hits[rank], alone.hits[rank])});
+        }
+    }
+    metrics["pi"] = estimate(together);
+    metrics["monte_carlo_speedup"] = protocol::rounded(alone.seconds / together.seconds);
+}
+
+} // namespace gpuvm::probe

@@ -1,0 +1,25 @@
+#include "gpuvm/probe/checks.hpp"
+#include "gpuvm/probe/ranks.hpp"
+
+namespace gpuvm::probe {
+
+void multi_gpu(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome) {
+    constexpr int loopback_ranks = 4;
+    int count = loopback_ranks;
+    if (!task.is_loopback()) {
+        cu::init(0);
+        cu::device_count(&count);
+    }
+    std::vector<Gpu*> gpus;
+    while (std::ssize(gpus) < count) {
+        gpus.push_back(&kit.gpu(task.is_loopback() ? task.device : gpus.size()));
+    }
+    const Ranks ranks(gpus);
+    outcome.metrics = {{"ranks", count}, {"transport", std::string(ranks.transport())}};
+    // The part that moves no data between the GPUs comes first, so that it is not blamed on a link.
+    monte_carlo(ranks, outcome.metrics);
+    all_reduce(ranks, outcome.metrics);
+    quantum_fourier(ranks, outcome.metrics);
+}
+
+} // namespace gpuvm::probe

@@ -1,0 +1,135 @@
+#include "gpuvm/probe/checks.hpp"
+#include "gpuvm/probe/measure.hpp"
+#include "gpuvm/probe/nvml.hpp"
+
+#include <fmt/core.h>
+
+#include <bit>
+
+namespace gpuvm::probe {
+namespace {
+
+using kernels::Index;
+using kernels::Word;
+using protocol::FaultKind;
+
+constexpr std::size_t wanted_bytes = std::size_t{128} << 20U;
+constexpr int rounds = 3;
+
+/// On a broken link the sender reads its own writes back while the receiver sees none, so the receiver checks.
+class Crossing {
+public:
+    Crossing(Gpu& sender, Gpu& receiver)
+        : sender_(sender), receiver_(receiver),
+          bytes_(std::min(buffer_size(sender, wanted_bytes, 3), buffer_size(receiver, wanted_bytes, 3))),
+          source_(sender, bytes_), target_(receiver, bytes_) {}
+
+    [[nodiscard]] std::size_t bytes() const { return bytes_; }
+
+    double copy_rate() {
+        return measure("words after a peer copy", [&] {
+            cu::copy_peer(target_.pointer(), receiver_.context(), source_.pointer(), sender_.context(), bytes_,
+                          nullptr);
+        });
+    }
+
+    double store_rate() {
+        const Index vectors = bytes_ / sizeof(kernels::Word4);
+        return measure("words after kernel stores", [&] {
+            sender_.launch(modules::transfer(), "store_to_peer", grid_over(vectors), source_.pointer(),
+                           target_.pointer(), vectors);
+        });
+    }
+
+    /// Of a load from the receiver's memory, in microseconds.
+    double latency() {
+        constexpr Index hops = 1024;
+        const Word seed = fresh_seed();
+        const auto mask = static_cast<Word>(std::bit_floor(bytes_ / sizeof(Word)) - 1);
+        const Variable<Word> trail(sender_);
+        sender_.load(modules::transfer(), "chase_in_peer");
+        fill_pattern(receiver_, target_, seed);
+        receiver_.synchronize();
+        fill_pattern(sender_, source_, seed); // Keeps the launch cost out of the timing, as in `measure`.
+        const std::vector<double> seconds = sender_.time(1, [&] {
+            sender_.launch(modules::transfer(), "chase_in_peer", {1, 1}, target_.pointer(), mask, hops,
+                           trail.pointer());
+        });
+        Word expected = 0;
+        for (Index hop = 0; hop < hops; ++hop) {
+            expected += kernels::pattern(seed, expected & mask);
+        }
+        if (trail.read() != expected) {
+            throw Failure(FaultKind::p2p_corrupt, fmt::format("{} loads from the peer gave a wrong sum", hops));
+        }
+        return protocol::rounded(median(seconds) / hops * 1e6);
+    }
+
+    /// False if the driver offers no IPC.
+    bool cross_processes(Partner& partner) {
+        const Word seed = fresh_seed();
+        target_.fill(0);
+        if (!partner.write_into(sender_, receiver_, target_, seed)) {
+            return false;
+        }
+        require_pattern(receiver_, target_, seed, FaultKind::p2p_corrupt, "words from a second process, through IPC");
+        return true;
+    }
+
+private:
+    double measure(std::string_view what, const std::function<void()>& send) {
+        std::vector<double> seconds;
+        for (int round = 0; round < rounds; ++round) {
+            const Word seed = fresh_seed();
+            target_.fill(0);
+            receiver_.synchronize();
+            // Not awaited: the transfer is queued while this runs, which keeps its launch cost out of the timing.
+            fill_pattern(sender_, source_, seed);
+            seconds.push_back(sender_.time(1, send).front());
+            sender_.synchronize();
+            require_pattern(receiver_, target_, seed, FaultKind::p2p_corrupt, what);
+        }
+        return median_rate(static_cast<double>(bytes_), seconds);
+    }
+
+    Gpu& sender_;
+    Gpu& receiver_;
+    std::size_t bytes_;
+    Buffer source_;
+    Buffer target_;
+};
+
+} // namespace
+
+void p2p(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome) {
+    Gpu& sender = kit.gpu(task.device);
+    Gpu& receiver = kit.gpu(task.peer.value());
+    const PeerAccess access(sender, receiver);
+    if (!access) {
+        outcome.skipped = "the driver grants no peer access between these GPUs";
+        return;
+    }
+    protocol::Metrics& metrics = outcome.metrics;
+    if (task.is_loopback()) {
+        metrics["link"] = "loopback";
+    } else if (const auto nvlink =
+                   nvml::Card(sender.facts().address).has_nvlink_to(nvml::Card(receiver.facts().address))) {
+        metrics["link"] = *nvlink ? "NVLink" : "PCIe";
+    }
+    Crossing crossing(sender, receiver);
+    metrics["bytes"] = static_cast<std::int64_t>(crossing.bytes());
+    metrics["copy_gb_s"] = crossing.copy_rate();
+    metrics["store_gb_s"] = crossing.store_rate();
+    metrics["latency_us"] = crossing.latency();
+
+    const auto admits_two = [](const Gpu& gpu) {
+        return gpu.facts().mode == protocol::ComputeMode::shared || gpu.facts().mps == true;
+    };
+    if (!admits_two(sender) || !admits_two(receiver)) {
+        metrics["ipc"] = "skipped: exclusive mode";
+    } else {
+        metrics["ipc"] = crossing.cross_processes(kit.partner()) ? "checked" : "skipped: the driver does not offer it";
+    }
+}
+
+} // namespace gpuvm::probe

@@ -1,0 +1,112 @@
+#include "gpuvm/probe/sweeper.hpp"
+
+#include "gpuvm/probe/measure.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+
+namespace gpuvm::probe {
+namespace {
+
+using kernels::Index;
+
+constexpr std::size_t block_bytes = kernels::cells_per_block * sizeof(kernels::Cell);
+// Fragments past these are not worth their launches.
+constexpr std::size_t most_pieces = 64;
+
+/// What the wrong values say of their cause.
+std::string likely_cause(const kernels::Damage& damage, const kernels::Contents& contents, std::size_t bytes) {
+    if (std::has_single_bit(damage.bits) && (damage.wrong == 1 || contents.pattern != kernels::Pattern::address)) {
+        return fmt::format("; only bit {} was wrong", std::countr_zero(damage.bits));
+    }
+    const Index origin = damage.first[0].found ^ contents.inversion;
+    if (contents.pattern == kernels::Pattern::address && origin < bytes && origin % sizeof(Index) == 0) {
+        return fmt::format("; it holds what was written to offset {:#x}, so the two may be aliases", origin);
+    }
+    return "";
+}
+
+std::string_view name_of(kernels::Pattern pattern) {
+    constexpr std::array<std::string_view, 3> names{"address", "inversion", "random"};
+    return names.at(static_cast<std::size_t>(pattern));
+}
+
+} // namespace
+
+Sweeper::Sweeper(Gpu& gpu, std::size_t wanted, CuStream stream) : gpu_(gpu), stream_(stream), damage_(gpu) {
+    // Kernels need memory too.
+    for (const char* kernel : {"write_cells", "check_cells", "invert_cells"}) {
+        gpu.load(modules::memory(), kernel);
+    }
+    for (std::size_t size = wanted; pieces_.size() < most_pieces;) {
+        size = std::min(size, wanted - bytes_) / block_bytes * block_bytes;
+        if (size == 0) {
+            break;
+        }
+        try {
+            bytes_ += pieces_.emplace_back(gpu, size).bytes();
+        } catch (const Failure& failure) {
+            if (failure.fault().cuda_result != cuda_results::out_of_memory) {
+                throw;
+            }
+            size /= 2;
+        }
+    }
+    if (pieces_.empty()) {
+        throw_cuda_error(cu::allocate.name, cuda_results::out_of_memory);
+    }
+}
+
+template <typename... Extra>
+void Sweeper::sweep(const char* kernel, Extra... extra) {
+    Index first = 0;
+    for (const Buffer& piece : pieces_) {
+        const Grid grid{static_cast<unsigned>(piece.bytes() / block_bytes), kernels::sweep_threads, stream_};
+        gpu_.launch(modules::memory(), kernel, grid, piece.pointer(), first, contents_, extra...);
+        first += piece.bytes() / sizeof(kernels::Cell);
+    }
+    traffic_ += static_cast<double>(bytes_);
+}
+
+void Sweeper::write(kernels::Contents contents) {
+    contents_ = contents;
+    sweep("write_cells");
+}
+
+void Sweeper::check() {
+    sweep("check_cells", damage_.pointer());
+    cells_checked_ += bytes_ / sizeof(kernels::Cell);
+}
+
+void Sweeper::invert() {
+    sweep("invert_cells", damage_.pointer());
+    cells_checked_ += bytes_ / sizeof(kernels::Cell);
+    traffic_ += static_cast<double>(bytes_);
+    contents_ = contents_.inverted();
+}
+
+void Sweeper::require_intact(protocol::Metrics& metrics) const {
+    kernels::Damage damage = damage_.read();
+    require_covered(damage.checked, cells_checked_, "cells");
+    if (damage.wrong == 0) {
+        return;
+    }
+    const std::span kept(damage.first, std::min<Index>(damage.wrong, kernels::mismatches_kept));
+    std::sort(kept.begin(), kept.end(), [](const auto& a, const auto& b) { return a.offset < b.offset; });
+    protocol::Names offsets;
+    for (const kernels::Mismatch& mismatch : kept) {
+        offsets.push_back(fmt::format("{:#x}", mismatch.offset));
+    }
+    offsets.erase(std::unique(offsets.begin(), offsets.end()), offsets.end());
+    metrics["errors"] = static_cast<std::int64_t>(damage.wrong);
+    metrics["failing_offsets"] = offsets;
+    metrics["failing_bits"] = fmt::format("{:#018x}", damage.bits);
+    throw Failure(protocol::FaultKind::memory_corrupt,
+                  fmt::format("wrong reads under the {} pattern: {}; offset {} has {:#018x} in place of {:#018x}{}",
+                              name_of(contents_.pattern), damage.wrong, offsets.front(), kept.front().found,
+                              kept.front().expected, likely_cause(damage, contents_, bytes_)));
+}
+
+} // namespace gpuvm::probe

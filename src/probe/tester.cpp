@@ -1,0 +1,87 @@
+#include "gpuvm/probe/checks.hpp"
+#include "gpuvm/probe/workers.hpp"
+
+namespace gpuvm::probe {
+namespace {
+
+using protocol::Check;
+
+protocol::Cuda survey_cuda() {
+    protocol::Cuda cuda;
+    try {
+        int version = 0;
+        if (cu::driver_version.attempt(&version) == 0 && version > 0) {
+            cuda.version = {version / 1000, version % 1000 / 10};
+        }
+        cuda.library_version = driver_file_version();
+        cu::init(0);
+        int count = 0;
+        cu::device_count(&count);
+        for (int ordinal = 0; ordinal < count; ++ordinal) {
+            cuda.devices.push_back(Device(static_cast<std::size_t>(ordinal)).describe());
+        }
+    } catch (const Failure& failure) {
+        cuda.devices.clear();
+        cuda.fault = failure.fault();
+    }
+    return cuda;
+}
+
+/// The device's facts are in the survey. This shows that it takes a context and kernels.
+void device_query(Kit& kit, const protocol::Task& task, protocol::Outcome& /*outcome*/) {
+    (void)kit.gpu(task.device);
+}
+
+protocol::Outcome run_task(Kit& kit, const protocol::Task& task) {
+    const std::map<Check, void (*)(Kit&, const protocol::Task&, protocol::Outcome&)> checks{
+        {Check::device_query, device_query},
+        {Check::vector_add, vector_add},
+        {Check::p2p, p2p},
+        {Check::memory, memory},
+        {Check::host_transfer, host_transfer},
+        {Check::compute, compute},
+        {Check::concurrency, concurrency},
+        {Check::unified_memory, unified_memory},
+        {Check::multi_gpu, multi_gpu},
+        {Check::burn, burn}};
+    protocol::Outcome outcome;
+    try {
+        checks.at(task.check)(kit, task, outcome);
+    } catch (const Failure& failure) {
+        outcome.fault = failure.fault();
+    }
+    return outcome;
+}
+
+} // namespace
+
+Kit::Kit(const protocol::Suite& suite, const Child::Line& line) : suite_(suite), line_(line) {
+    if (suite.checks.contains(Check::p2p) || suite.checks.contains(Check::concurrency)) {
+        partner_.emplace();
+    }
+}
+
+Gpu& Kit::gpu(std::size_t ordinal) {
+    try {
+        Gpu& found = gpus_.try_emplace(ordinal, ordinal).first->second;
+        found.load(modules::vector_add(), "vector_add");
+        return found;
+    } catch (const Failure& failure) {
+        protocol::Fault fault = failure.of(ordinal).fault();
+        fault.in_setup = true;
+        throw Failure(fault);
+    }
+}
+
+void serve_as_tester(const protocol::Suite& suite, const Child::Line& line) {
+    Kit kit(suite, line);
+    for (Order order; line.receive(order);) {
+        if (order.task) {
+            line.emit(protocol::Result{*order.task, run_task(kit, *order.task)});
+        } else {
+            line.emit(survey_cuda());
+        }
+    }
+}
+
+} // namespace gpuvm::probe

@@ -1,0 +1,143 @@
+#include "gpuvm/probe/workload.hpp"
+
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/probe/measure.hpp"
+#include "gpuvm/probe/streams.hpp"
+
+#include <fmt/core.h>
+
+namespace gpuvm::probe {
+namespace {
+
+using kernels::Index;
+using kernels::Word;
+
+std::set<unsigned> marked(std::span<const Word> marks) {
+    std::set<unsigned> sms;
+    for (unsigned sm = 0; sm < marks.size(); ++sm) {
+        if (marks[sm] != 0) {
+            sms.insert(sm);
+        }
+    }
+    return sms;
+}
+
+std::string sm_list(const std::set<unsigned>& sms) {
+    constexpr std::size_t most_named = 8;
+    if (sms.size() > most_named) {
+        return fmt::format("{} SMs", sms.size());
+    }
+    std::vector<std::string> numbers;
+    numbers.reserve(sms.size());
+    for (const unsigned sm : sms) {
+        numbers.push_back(std::to_string(sm));
+    }
+    return "SM " + join(numbers);
+}
+
+} // namespace
+
+Workload::Workload(Gpu& gpu, const Arithmetic& arithmetic, unsigned blocks, double seconds, CuStream stream)
+    : gpu_(gpu), arithmetic_(arithmetic), grid_{blocks, kernels::compute_threads, stream},
+      problem_(arithmetic.pose(fresh_seed())),
+      expected_(problem_.solve(steps_)), slots_{0, static_cast<Word>(expected_.size())},
+      inputs_(gpu, problem_.inputs.size() * sizeof(Word)), answers_(gpu, expected_.size() * sizeof(Word)),
+      results_(gpu, answers_.bytes() * kernels::compute_warps * blocks), sm_of_slot_(gpu, blocks * sizeof(Word)),
+      tally_(gpu) {
+    inputs_.upload(problem_.inputs.data());
+    answers_.upload(expected_.data());
+    queue();
+
+    // The shorter of two, since a stall of the CPU between an event and its launch counts too.
+    const Event start(gpu);
+    const Event end(gpu);
+    const auto duration = [&] {
+        start.record(stream);
+        launch();
+        end.record(stream);
+        return end.seconds_since(start);
+    };
+    while (steps_ < most_steps && std::min(duration(), duration()) < seconds) {
+        steps_ *= 2;
+    }
+    expected_ = problem_.solve(steps_);
+    answers_.upload(expected_.data());
+}
+
+double Workload::operations() const {
+    return arithmetic_.operations * static_cast<double>(steps_) * kernels::compute_warps * grid_.blocks;
+}
+
+void Workload::launch() {
+    ++slots_.rotation;
+    gpu_.launch(arithmetic_.module(), arithmetic_.kernel, grid_, inputs_.pointer(), results_.pointer(),
+                sm_of_slot_.pointer(), slots_, steps_);
+}
+
+void Workload::check() {
+    const Index count = results_.bytes() / sizeof(Word);
+    gpu_.launch(modules::compute(), "check_slots", gpu_.filling_grid().on(grid_.stream), results_.pointer(),
+                sm_of_slot_.pointer(), answers_.pointer(), slots_, count, tally_.pointer());
+    words_checked_ += count;
+}
+
+void Workload::queue() {
+    results_.fill(poison, grid_.stream);
+    launch();
+    check();
+}
+
+double Workload::run_timed() {
+    const Event start(gpu_);
+    const Event end(gpu_);
+    results_.fill(poison, grid_.stream);
+    start.record(grid_.stream);
+    launch();
+    end.record(grid_.stream);
+    check();
+    return end.seconds_since(start);
+}
+
+/// Each launch gives an SM other slots. If the same few SMs keep erring, the fault is theirs and not the memory's.
+std::set<unsigned> Workload::repeat_offenders(std::set<unsigned> suspects) {
+    constexpr int retrials = 8;
+    std::set<unsigned> repeated;
+    for (int trial = 0; trial < retrials; ++trial) {
+        tally_.reset();
+        queue();
+        const kernels::SmTally again = tally_.read();
+        for (const unsigned sm : marked(again.erred)) {
+            if (!suspects.insert(sm).second) {
+                repeated.insert(sm);
+            }
+        }
+    }
+    const bool is_confined = repeated == suspects && 2 * repeated.size() <= gpu_.facts().multiprocessors;
+    return is_confined ? repeated : std::set<unsigned>();
+}
+
+std::set<unsigned> Workload::require_exact(protocol::Metrics& metrics) {
+    const std::string what = fmt::format("{} results", arithmetic_.name);
+    const kernels::SmTally sms = tally_.read();
+    require_covered(sms.tally.checked, words_checked_, what);
+    if (sms.tally.wrong != 0) {
+        const std::set<unsigned> erred = marked(sms.erred);
+        const std::string count = fmt::format("wrong {}: {} of {}", what, sms.tally.wrong, words_checked_);
+        const std::set<unsigned> faulty = repeat_offenders(erred);
+        if (faulty.empty()) {
+            throw Failure(protocol::FaultKind::wrong_result, fmt::format("{}, from {}", count, sm_list(erred)));
+        }
+        metrics["faulty_sms"] = protocol::Numbers(faulty.begin(), faulty.end());
+        throw Failure(protocol::FaultKind::sm_faulty,
+                      fmt::format("{}, again and again from {}, and from no other", count, sm_list(faulty)));
+    }
+    // The checking kernel ran on the thing under test, so the CPU looks at one warp's results as well.
+    Words seen(expected_.size());
+    results_.download(seen.data(), results_.bytes() - answers_.bytes(), answers_.bytes());
+    kernels::Tally sample;
+    tally_range(sample, 0, seen.size(), [&](Index index) { return seen[index] == expected_[index]; });
+    require_clean(sample, seen.size(), protocol::FaultKind::wrong_result, what + " copied to the CPU");
+    return marked(sms.ran);
+}
+
+} // namespace gpuvm::probe

@@ -1,0 +1,106 @@
+#include "gpuvm/verify/baseline.hpp"
+
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/verify/rates.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace gpuvm {
+namespace {
+
+using protocol::Check;
+
+// Healthy machines differ by 40% in their copies, so another card's are only a rough guide.
+constexpr double tolerance_for_other_copies = 45;
+
+std::vector<Baseline::Card> cards_of(const Verdict& verdict, const CheckResult& check) {
+    std::vector<const TestedGpu*> gpus{verdict.find(check.gpu), verdict.find(check.peer)};
+    for (const TestedGpu& gpu : verdict.gpus) {
+        gpus.push_back(check.gpu ? nullptr : &gpu);
+    }
+    std::vector<Baseline::Card> cards;
+    for (const TestedGpu* gpu : gpus) {
+        if (gpu != nullptr) {
+            cards.push_back({gpu->device.name, gpu->device.uuid});
+        }
+    }
+    return cards;
+}
+
+struct Reference {
+    double rate;
+    bool same_cards;
+};
+
+/// That rate of the same cards, or else the lowest of cards of the same models.
+std::optional<Reference> reference_for(const Baseline& baseline, const CheckResult& check,
+                                       const std::vector<Baseline::Card>& cards, const Rate& rate) {
+    const auto way = protocol::value<std::string>(check.metrics, rate.check == Check::p2p ? "link" : "transport");
+    std::optional<Reference> lowest;
+    for (const Baseline::Row& row : baseline.rows) {
+        const auto found = row.rates.find(rate.metric);
+        const auto same_model = [](const auto& a, const auto& b) { return a.model == b.model; };
+        if (row.check != rate.check || row.loopback != check.loopback || found == row.rates.end() ||
+            !std::is_permutation(cards.begin(), cards.end(), row.cards.begin(), row.cards.end(), same_model)) {
+            continue;
+        }
+        if (row.cards == cards) {
+            return Reference{found->second, true};
+        }
+        if (row.way.value_or(way) == way && (!lowest || found->second < lowest->rate)) {
+            lowest = {found->second, false};
+        }
+    }
+    return lowest;
+}
+
+/// Returns how many rates it compared.
+std::int64_t compare(const Baseline& baseline, const Verdict& verdict, CheckResult& check) {
+    const std::vector<Baseline::Card> cards = cards_of(verdict, check);
+    std::int64_t compared = 0;
+    std::vector<std::string> slower;
+    for (const Rate& rate : all_rates()) {
+        const auto figure = check.is(rate.check) ? protocol::number(check.metrics, rate.metric) : std::nullopt;
+        const auto reference = figure ? reference_for(baseline, check, cards, rate) : std::nullopt;
+        if (!reference) {
+            continue;
+        }
+        ++compared;
+        const bool is_rough = rate.check == Check::host_transfer && !reference->same_cards;
+        const double loss = 100 - protocol::percent(*figure, reference->rate);
+        if (loss > std::max(baseline.tolerance, is_rough ? tolerance_for_other_copies : 0)) {
+            slower.push_back(fmt::format("{} is {}, {:.0f}% below {}", rate.metric, *figure, loss, reference->rate));
+        }
+    }
+    if (!slower.empty()) {
+        check.fail({codes::slower_than_baseline, check.label() + " is slower than the baseline", join(slower, "; "),
+                    "look for throttling or a slower link; if this is expected, make a new baseline or raise "
+                    "--tolerance"});
+    }
+    return compared;
+}
+
+} // namespace
+
+void judge_against(const Baseline& baseline, Verdict& verdict) {
+    std::int64_t compared = 0;
+    for (CheckResult& check : verdict.checks) {
+        compared += has_sound_rates(verdict, check) ? compare(baseline, verdict, check) : 0;
+    }
+    CheckResult row{.name = baseline_row, .metrics = {{"rates", compared}, {"tolerance", baseline.tolerance}}};
+    const auto is_in_use = [](const TestedGpu& gpu) { return gpu.in_use; };
+    const auto has_failed = [](const CheckResult& check) { return check.failure.has_value(); };
+    if (compared == 0 && std::any_of(verdict.gpus.begin(), verdict.gpus.end(), is_in_use)) {
+        row.skipped = "rates are not judged while another process uses the GPU";
+    } else if (compared == 0 && std::any_of(verdict.checks.begin(), verdict.checks.end(), has_failed)) {
+        row.skipped = "no check passed with a rate to compare";
+    } else if (compared == 0) {
+        row.fail({codes::baseline_mismatch, "the baseline has no rate to compare with",
+                  "it is of other GPU models, or of other checks", "make a baseline on this model of card"});
+    }
+    verdict.checks.push_back(row);
+}
+
+} // namespace gpuvm

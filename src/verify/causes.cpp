@@ -1,0 +1,87 @@
+#include "gpuvm/verify/causes.hpp"
+
+#include "gpuvm/base/ranges.hpp"
+
+#include <array>
+
+namespace gpuvm {
+namespace {
+
+/// These are about the machine, whichever GPU shows them.
+constexpr std::array machine_wide{codes::driver_missing,  codes::nouveau,        codes::secure_boot,
+                                  codes::uvm_failed,      codes::driver_too_old, codes::driver_mismatch,
+                                  codes::fabric_not_ready};
+/// Faults of a card, each of which can show as any later one, or as a symptom.
+constexpr std::array deep_causes{codes::gpu_lost,  codes::ecc_error, codes::memory_corrupt,
+                                 codes::sm_faulty, codes::xid_error, codes::transfer_corrupt};
+constexpr std::array bad_data{codes::wrong_result, codes::p2p_corrupt, codes::transfer_corrupt};
+constexpr std::array no_result{codes::cuda_error, codes::worker_crashed, codes::check_timeout, codes::sharing_failed};
+
+/// Causes come before their effects in this order.
+std::pair<std::ptrdiff_t, int> depth_of(const CheckResult& check) {
+    const Code code = check.failure->code;
+    const int reach = check.is(protocol::Check::multi_gpu) ? 2 : (check.peer ? 1 : 0);
+    if (has(machine_wide, code) && !check.gpu) {
+        return {-1, reach};
+    }
+    return {std::find(deep_causes.begin(), deep_causes.end(), code) - deep_causes.begin(), reach};
+}
+
+bool shares_a_gpu(const CheckResult& cause, const CheckResult& effect) {
+    const auto took_part = [&](const GpuName& gpu) { return gpu && (gpu == effect.gpu || gpu == effect.peer); };
+    return took_part(cause.gpu) || took_part(cause.peer) || (effect.is(protocol::Check::multi_gpu) && !effect.loopback);
+}
+
+bool explains(const CheckResult& cause, const CheckResult& effect) {
+    const Code root = cause.failure->code;
+    const Code symptom = effect.failure->code;
+    if (cause.failure == effect.failure ||
+        (root == symptom && (has(machine_wide, root) || root == codes::p2p_corrupt))) {
+        return true;
+    }
+    if (!shares_a_gpu(cause, effect)) {
+        return false;
+    }
+    const bool is_wrong_data = has(bad_data, symptom);
+    const bool is_breakdown = has(no_result, symptom);
+    if (root == symptom) {
+        return is_wrong_data || is_breakdown || has(deep_causes, symptom);
+    }
+    if (root == codes::gpu_lost || root == codes::ecc_error) {
+        return is_wrong_data || is_breakdown || has(deep_causes, symptom);
+    }
+    if (root == codes::xid_error) {
+        return is_wrong_data || is_breakdown;
+    }
+    if (root == codes::sharing_failed) {
+        return symptom == codes::cuda_error && effect.is(protocol::Check::p2p);
+    }
+    // A GPU that errs on its own errs with its peers too, and what fails between two fails among all.
+    const bool spreads = root == codes::wrong_result ? !cause.peer : effect.is(protocol::Check::multi_gpu);
+    return is_wrong_data && (has(deep_causes, root) || (has(bad_data, root) && spreads));
+}
+
+} // namespace
+
+void trace_causes(std::vector<CheckResult>& checks) {
+    std::vector<std::size_t> failed;
+    for (std::size_t index = 0; index < checks.size(); ++index) {
+        if (checks[index].failure) {
+            failed.push_back(index);
+        }
+    }
+    std::stable_sort(failed.begin(), failed.end(),
+                     [&](std::size_t a, std::size_t b) { return depth_of(checks[a]) < depth_of(checks[b]); });
+    std::vector<std::size_t> roots;
+    for (const std::size_t index : failed) {
+        const auto root = std::find_if(roots.begin(), roots.end(),
+                                       [&](std::size_t cause) { return explains(checks[cause], checks[index]); });
+        if (root != roots.end()) {
+            checks[index].explained_by = *root;
+        } else {
+            roots.push_back(index);
+        }
+    }
+}
+
+} // namespace gpuvm

@@ -1,0 +1,137 @@
+#include "gpuvm/verify/guest_pci.hpp"
+
+#include "gpuvm/base/sysfs.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace gpuvm {
+namespace {
+
+using protocol::GuestDevice;
+
+bool same_kind(const PciIdentity& a, const PciIdentity& b) {
+    return a.id == b.id && a.pci_class == b.pci_class;
+}
+
+PciRoute route_of(const GuestDevice& device) {
+    std::vector<PciAddress> path = device.bridges;
+    path.push_back(device.identity.address);
+    PciRoute route{path.front().bus, {}};
+    for (const PciAddress hop : path) {
+        route.hops.emplace_back(hop.slot, hop.function);
+    }
+    return route;
+}
+
+/// Takes out the first device of that kind, and with a route only the one that it leads to.
+std::optional<GuestDevice> take_match(std::vector<GuestDevice>& unmatched, const PciIdentity& wanted,
+                                      const std::optional<PciRoute>& route = std::nullopt) {
+    const auto found = std::find_if(unmatched.begin(), unmatched.end(), [&](const GuestDevice& one) {
+        return same_kind(one.identity, wanted) && (!route || route_of(one) == *route);
+    });
+    if (found == unmatched.end()) {
+        return std::nullopt;
+    }
+    GuestDevice device = std::move(*found);
+    unmatched.erase(found);
+    return device;
+}
+
+Finding absent(const std::string& what) {
+    return {codes::gpu_missing, "the guest lacks " + what,
+            "the domain was given it, and the guest's PCI bus does not show it",
+            "see the guest's dmesg, and the domain's log in /var/log/libvirt/qemu"};
+}
+
+void check_driver(const Survey& survey, const GuestDevice& found, CheckResult& check) {
+    if (found.driver) {
+        check.metrics["driver"] = *found.driver;
+    }
+    if (found.identity.is_nvidia_gpu() && !survey.cuda_sees(found.identity.address)) {
+        if (const auto finding = diagnose_binding(survey, found, check.gpu.str())) {
+            check.fail(*finding);
+        }
+    }
+}
+
+void check_card(const GivenGpu& given, const GuestDevice& found, std::vector<GuestDevice>& unmatched,
+                CheckResult& check) {
+    const PciDevice& gpu = given.gpu;
+    check.gpu.guest = found.identity.address;
+    check.metrics = {{"id", gpu.id.str()},
+                     {"functions", static_cast<std::int64_t>(given.functions.size() + 1)},
+                     {"bars", static_cast<std::int64_t>(gpu.bars.size())}};
+    for (const Bar& bar : gpu.bars) {
+        const auto is_there = [&](const Bar& seen) { return seen.index == bar.index && seen.assigned; };
+        if (bar.assigned && std::none_of(found.bars.begin(), found.bars.end(), is_there)) {
+            check.fail(unassigned_bar(check.gpu.str(), bar));
+        }
+    }
+    for (const PciIdentity& function : given.functions) {
+        if (!take_match(unmatched, function)) {
+            check.fail(absent(
+                fmt::format("function {} ({}) of {}", function.address.function, function.id.str(), gpu.label())));
+        }
+    }
+}
+
+} // namespace
+
+std::vector<CheckResult> check_given_gpus(const Expectation& expectation, const Survey& survey) {
+    std::vector<GuestDevice> unmatched = survey.system.pci;
+    std::vector<std::optional<GuestDevice>> routed;
+    for (const GivenGpu& given : expectation) {
+        routed.push_back(given.route ? take_match(unmatched, given.gpu, given.route) : std::nullopt);
+    }
+    std::vector<CheckResult> checks;
+    for (const GivenGpu& given : expectation) {
+        // Those that are not where the definition put them can be told apart only by their kind.
+        std::size_t look_alikes = 0;
+        for (std::size_t other = 0; other < expectation.size(); ++other) {
+            const bool is_placed = routed[other] || expectation[other].awaits_restart;
+            look_alikes += !is_placed && same_kind(expectation[other].gpu, given.gpu) ? 1U : 0U;
+        }
+        const std::optional<GuestDevice>& placed = routed[checks.size()];
+        const bool is_known = placed || given.awaits_restart || look_alikes == 1;
+        CheckResult& check = checks.emplace_back(CheckResult{name_of(protocol::Check::guest_pci)});
+        check.gpu.host = is_known ? std::optional(given.gpu.address) : std::nullopt;
+        if (given.awaits_restart) {
+            check.fail({codes::gpu_missing, "the guest lacks " + given.gpu.label(),
+                        "it was attached after the domain started",
+                        "shut the domain down, and start it again; a reboot from inside is not enough"});
+        } else if (const auto found = placed ? placed : take_match(unmatched, given.gpu)) {
+            check_card(given, *found, unmatched, check);
+            check_driver(survey, *found, check);
+        } else {
+            const std::string model = given.gpu.model.value_or(given.gpu.id.str());
+            check.fail(absent(is_known ? given.gpu.label() : "one of its " + model + " cards"));
+        }
+    }
+    return checks;
+}
+
+std::vector<GuestDevice> gpus_for_cuda(const Survey& survey, bool is_domain) {
+    std::vector<GuestDevice> gpus = survey.system.pci;
+    std::erase_if(gpus, [&](const GuestDevice& one) {
+        return !one.identity.is_nvidia_gpu() || (!is_domain && sysfs::is_vfio_driver(one.driver.value_or("")));
+    });
+    return gpus;
+}
+
+std::vector<CheckResult> check_own_gpus(const Survey& survey) {
+    const std::string_view name = name_of(protocol::Check::guest_pci);
+    std::vector<CheckResult> checks;
+    for (const GuestDevice& gpu : gpus_for_cuda(survey, false)) {
+        CheckResult& check = checks.emplace_back(CheckResult{name, {gpu.identity.address}});
+        check.metrics = {{"id", gpu.identity.id.str()}, {"bars", static_cast<std::int64_t>(gpu.bars.size())}};
+        check_driver(survey, gpu, check);
+    }
+    if (checks.empty()) {
+        checks.push_back({.name = name, .skipped = "the PCI bus shows no NVIDIA GPU for this machine's own use"});
+    }
+    return checks;
+}
+
+} // namespace gpuvm

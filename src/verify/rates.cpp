@@ -1,0 +1,106 @@
+#include "gpuvm/verify/rates.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+namespace gpuvm {
+namespace {
+
+using protocol::Check;
+using protocol::number;
+
+// Healthy cards reach 80 to 95% of their peak, and old ones with ECC in their data path about 65%.
+constexpr double lowest_percent_of_peak = 50;
+// Twins differ by a few percent in their clocks. Their copies also depend on which NUMA node is near.
+constexpr double lowest_percent_of_twins = 80;
+constexpr double lowest_percent_of_twins_copies = 55;
+
+constexpr std::array<Rate, 15> rates{{{Check::vector_add, "bandwidth_gb_s"},
+                                      {Check::p2p, "copy_gb_s"},
+                                      {Check::p2p, "store_gb_s"},
+                                      {Check::memory, "bandwidth_gb_s"},
+                                      {Check::host_transfer, "to_gpu_gb_s"},
+                                      {Check::host_transfer, "from_gpu_gb_s"},
+                                      {Check::compute, "fp32_gflops"},
+                                      {Check::compute, "fp64_gflops"},
+                                      {Check::compute, "int8_gops"},
+                                      {Check::compute, "tensor_fp16_gflops"},
+                                      {Check::compute, "tensor_bf16_gflops"},
+                                      {Check::compute, "tensor_tf32_gflops"},
+                                      {Check::compute, "tensor_int8_gops"},
+                                      {Check::multi_gpu, "all_reduce_gb_s"},
+                                      {Check::burn, "gflops"}}};
+
+constexpr const char* see_throttling = "see 'nvidia-smi -q -d PERFORMANCE' there for throttling";
+
+/// The median of that rate on the other GPUs of its model, or the higher of the middle two.
+std::optional<double> rate_of_twins(const Verdict& verdict, const CheckResult& check, const Rate& rate) {
+    const protocol::CudaDevice& own = verdict.find(check.gpu)->device;
+    std::vector<double> others;
+    for (const CheckResult& other : verdict.checks) {
+        if (&other == &check || other.name != check.name || !other.gpu || !has_sound_rates(verdict, other)) {
+            continue;
+        }
+        const protocol::CudaDevice& twin = verdict.find(other.gpu)->device;
+        const auto figure = number(other.metrics, rate.metric);
+        // Copies are compared only between links that carry as much.
+        if (figure && twin.name == own.name && twin.multiprocessors == own.multiprocessors &&
+            number(other.metrics, "link_gb_s") == number(check.metrics, "link_gb_s")) {
+            others.push_back(*figure);
+        }
+    }
+    std::sort(others.begin(), others.end());
+    return others.empty() ? std::nullopt : std::optional(others[others.size() / 2]);
+}
+
+std::optional<Finding> shortfall(const Verdict& verdict, const CheckResult& check) {
+    if (const auto percent = number(check.metrics, "percent_of_peak"); percent && percent < lowest_percent_of_peak) {
+        return Finding{codes::bandwidth_low, "the memory of " + check.gpu.str() + " is slow",
+                       fmt::format("{} reached {:.0f}% of its peak", check.name, *percent), see_throttling};
+    }
+    for (const Rate& rate : rates) {
+        const auto own = check.is(rate.check) ? number(check.metrics, rate.metric) : std::nullopt;
+        const auto twins = own ? rate_of_twins(verdict, check, rate) : std::nullopt;
+        const bool is_copy = rate.check == Check::host_transfer;
+        if (twins > 0 &&
+            protocol::percent(*own, *twins) < (is_copy ? lowest_percent_of_twins_copies : lowest_percent_of_twins)) {
+            return Finding{codes::behind_twins, check.gpu.str() + " is far behind its twins",
+                           fmt::format("{} of {} is {}, and theirs is {}", rate.metric, check.name, *own, *twins),
+                           is_copy ? "see which NUMA node it is on, with 'gpuvm topology'" : see_throttling};
+        }
+    }
+    return std::nullopt;
+}
+
+} // namespace
+
+std::span<const Rate> all_rates() {
+    return rates;
+}
+
+bool has_sound_rates(const Verdict& verdict, const CheckResult& check) {
+    const auto disturbs = [&](const TestedGpu& gpu) {
+        return gpu.in_use && (!check.gpu || gpu.name == check.gpu || gpu.name == check.peer);
+    };
+    return check.status() == Status::pass && (!check.gpu || verdict.find(check.gpu) != nullptr) &&
+           std::none_of(verdict.gpus.begin(), verdict.gpus.end(), disturbs);
+}
+
+void judge_rates(Verdict& verdict) {
+    // One slow card is slow in several checks, and is named once.
+    std::vector<GpuName> named;
+    for (CheckResult& check : verdict.checks) {
+        if (!check.gpu || check.peer || !check.warnings.empty() || !has_sound_rates(verdict, check) ||
+            std::find(named.begin(), named.end(), check.gpu) != named.end()) {
+            continue;
+        }
+        if (const auto finding = shortfall(verdict, check)) {
+            check.warn(*finding);
+            named.push_back(check.gpu);
+        }
+    }
+}
+
+} // namespace gpuvm

@@ -1,0 +1,138 @@
+#include "gpuvm/verify/requirements.hpp"
+
+#include "gpuvm/base/overloaded.hpp"
+#include "gpuvm/base/text.hpp"
+
+#include <fmt/core.h>
+
+#include <functional>
+
+namespace gpuvm {
+namespace {
+
+using Need = decltype(Requirement::need);
+
+std::vector<std::string> names_of_features() {
+    std::vector<std::string> names;
+    for (const protocol::Feature feature : protocol::all_features()) {
+        names.emplace_back(name_of(feature));
+    }
+    return names;
+}
+
+/// `key` is "check", "feature", or empty for either.
+std::optional<Need> named_need(std::string_view key, std::string_view name) {
+    if (const auto check = protocol::check_named(name); check && key != "feature") {
+        return *check;
+    }
+    for (const protocol::Feature feature : protocol::all_features()) {
+        if (name_of(feature) == name && key != "check") {
+            return feature;
+        }
+    }
+    return std::nullopt;
+}
+
+std::optional<Need> need_of(std::string_view key, std::string_view value) {
+    const auto count = parse_number<std::size_t>(value);
+    const auto bytes = parse_bytes(value);
+    const auto version = protocol::Version::parse(value);
+    if (key == "gpus" && count) {
+        return Requirement::Count{*count};
+    }
+    if (key == "memory" && bytes) {
+        return Requirement::Memory{static_cast<std::int64_t>(*bytes)};
+    }
+    if (key == "capability" && version) {
+        return Requirement::Capability{*version};
+    }
+    if (key == "cuda" && version) {
+        return Requirement::Cuda{*version};
+    }
+    return key.empty() || key == "check" || key == "feature" ? named_need(key, value) : std::nullopt;
+}
+
+/// Why the requirement is not met; empty if it is.
+std::string first_lack(const Verdict& verdict, CheckResult& row,
+                       const std::function<std::string(const protocol::CudaDevice&)>& lack_of) {
+    for (const TestedGpu& gpu : verdict.gpus) {
+        if (const std::string lack = lack_of(gpu.device); !lack.empty()) {
+            row.gpu = gpu.name;
+            return fmt::format("{} ({}) {}", gpu.name.str(), gpu.device.name, lack);
+        }
+    }
+    return "";
+}
+
+std::string first_skip(const Verdict& verdict, protocol::Check required, CheckResult& row) {
+    for (const CheckResult& check : verdict.checks) {
+        if (check.is(required) && check.status() == Status::skip) {
+            row.gpu = check.gpu;
+            return fmt::format("{} was skipped: {}", check.label(), check.skipped.value_or(""));
+        }
+    }
+    return "";
+}
+
+} // namespace
+
+Requirement parse_requirement(std::string_view text) {
+    const std::string plain = lower(trim_pasted(text));
+    const std::size_t equals = plain.find('=');
+    const std::string_view whole = plain;
+    const std::string_view key = equals == std::string::npos ? "" : trim(whole.substr(0, whole.find_first_of(">=")));
+    const auto need = need_of(key, trim(whole.substr(equals + 1)));
+    if (!need) {
+        throw Error(codes::usage, fmt::format("--require: '{}' is no requirement", text), "",
+                    "write gpus=2, memory=80G, capability=8.0, cuda=12.4, check=NAME (see --list-checks), or "
+                    "feature=NAME with one of " +
+                        join(names_of_features()));
+    }
+    return {std::string(trim_pasted(text)), *need};
+}
+
+CheckResult judge_requirement(const Requirement& requirement, const Survey& survey, const Verdict& verdict) {
+    CheckResult row{.name = require_row, .metrics = {{"requirement", requirement.text}}};
+    if (verdict.gpus.empty()) {
+        row.skipped = "there is no GPU to hold it against";
+        return row;
+    }
+    const std::string asked = "--require " + requirement.text;
+    const Overloaded lack{
+        [&](Requirement::Count count) {
+            return verdict.gpus.size() < count.gpus ? fmt::format("CUDA sees {}", verdict.gpus.size()) : "";
+        },
+        [&](Requirement::Memory memory) {
+            return first_lack(verdict, row, [&](const protocol::CudaDevice& device) {
+                return device.memory_bytes < memory.bytes
+                           ? fmt::format("has {}, which is {:.1f} GB",
+                                         format_bytes(static_cast<std::uint64_t>(device.memory_bytes)),
+                                         static_cast<double>(device.memory_bytes) / 1e9)
+                           : "";
+            });
+        },
+        [&](Requirement::Capability capability) {
+            return first_lack(verdict, row, [&](const protocol::CudaDevice& device) {
+                return device.capability < capability.version ? "has capability " + device.capability.str() : "";
+            });
+        },
+        [&](Requirement::Cuda cuda) {
+            if (survey.cuda.version < cuda.version) {
+                row.fail(driver_too_old(survey, asked, "the driver decides which CUDA runtimes can run"));
+            }
+            return std::string();
+        },
+        [&](protocol::Feature feature) {
+            return first_lack(verdict, row, [&](const protocol::CudaDevice& device) {
+                return has_feature(device, feature) ? "" : fmt::format("lacks {}", name_of(feature));
+            });
+        },
+        [&](protocol::Check check) { return first_skip(verdict, check, row); }};
+    if (const std::string cause = std::visit(lack, requirement.need); !cause.empty()) {
+        row.fail({codes::requirement_unmet, asked + " is not met", cause,
+                  "give the job a machine that meets it, or drop the requirement"});
+    }
+    return row;
+}
+
+} // namespace gpuvm

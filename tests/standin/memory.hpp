@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <vector>
+
+namespace standin {
+
+inline constexpr std::size_t memory_bytes = std::size_t{6} << 20U;
+
+/// One GPU's memory: a file in RAM, so that another process can map it, and a page can be mapped twice.
+/// It lasts as long as the process.
+class Memory {
+public:
+    explicit Memory(int gpu);
+
+    /// The lowest place that fits. Null when there is none.
+    char* allocate(std::size_t bytes);
+    bool free(char* pointer) { return allocations_.erase(pointer) == 1; }
+    [[nodiscard]] std::size_t free_bytes() const;
+    /// The bytes from `pointer` to the end of its allocation; 0 if it is in none.
+    [[nodiscard]] std::size_t room_at(const char* pointer) const;
+
+    /// Lets stuck bits undo what was written.
+    void settle() const;
+    /// Where accesses to `pointer` land when a link is broken.
+    [[nodiscard]] char* dead_end(const char* pointer);
+
+    [[nodiscard]] int file() const { return file_; }
+    [[nodiscard]] std::size_t offset_of(const char* pointer) const { return static_cast<std::size_t>(pointer - base_); }
+
+private:
+    int file_;
+    char* base_;
+    std::size_t largest_;
+    bool stuck_bit_;
+    bool stuck_byte_;
+    std::map<const char*, std::size_t> allocations_;
+    std::vector<char> dead_end_;
+};
+
+} // namespace standin

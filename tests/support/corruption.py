@@ -1,0 +1,39 @@
+"""One wrong bit in device memory, planted by tests/faults/corrupting_cuda.cpp, for each way that data is compared."""
+
+from support.outcome import BUILD
+
+# (check, what CORRUPT says, code). `unified-memory` is apart, since not every machine may take managed memory.
+CASES = [
+    ("vector-add", "vector_add:2:70001", "wrong-result"),
+    ("vector-add", "fill_addends:0:70001:1:22", "wrong-result"),
+    ("p2p", "peer:0:7001", "p2p-corrupt"),
+    ("p2p", "store_to_peer:1:7001", "p2p-corrupt"),
+    ("p2p", "chase_in_peer:3:0", "p2p-corrupt"),
+    *[("memory", f"write_cells:0:700001:{time}", "memory-corrupt") for time in range(1, 6)],
+    *[("memory", f"invert_cells:0:700001:{time}", "memory-corrupt") for time in (1, 2)],
+    ("host-transfer", "upload:0:70001", "transfer-corrupt"),
+    ("host-transfer", "download:0:70001", "transfer-corrupt"),
+    *[("compute", f"run_{kind}:1:3001", "wrong-result")
+      for kind in ("fp32", "fp64", "int8", "tensor_fp16", "tensor_bf16", "tensor_tf32", "tensor_int8")],
+    ("concurrency", "fill_pattern:0:7001", "wrong-result"),
+    ("concurrency", "meet:0:0:8", "wrong-result"),
+    ("multi-gpu", "count_hits:0:0:2", "wrong-result"),
+    ("multi-gpu", "add_parts:0:1001", "p2p-corrupt"),
+    ("multi-gpu", "peer:0:1001", "p2p-corrupt"),
+    # Between two gates, many amplitudes are zero, where only the exponent matters.
+    ("multi-gpu", "gates_within:0:1001:1:30", "wrong-result"),
+    ("multi-gpu", "gates_across:0:1001:1:30", "wrong-result"),
+    ("burn", "run_tensor_fp16:1:3001:40", "wrong-result"),
+    ("burn", "invert_cells:0:70001:20", "memory-corrupt"),
+]
+MANAGED_CASE = ("unified-memory", "add_in_place:1:70001", "wrong-result")
+
+
+def options(check):
+    return ["--check", check, "--loopback", *(["--duration", "20s"] if check == "burn" else [])]
+
+
+def wrapping(driver, folder, rule):
+    """The environment that puts the wrapper in front of that libcuda.so.1."""
+    (folder / "libcuda-real.so.1").symlink_to(driver)
+    return {"LD_LIBRARY_PATH": f"{BUILD / 'tests/faults'}:{folder}:{driver.parent}", "CORRUPT": rule}

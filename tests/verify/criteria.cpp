@@ -1,0 +1,100 @@
+#include "gpuvm/verify/link.hpp"
+#include "support/reports.hpp"
+
+namespace gpuvm::test {
+namespace {
+
+/// The codes of `host-transfer` at these rates, on a card with 16 lanes of the fifth generation.
+Strings link_codes(double up, double down, std::int64_t lanes, const LinkFacts& facts = {}) {
+    CheckResult check{.name = "host-transfer",
+                      .metrics = {{"to_gpu_gb_s", up},
+                                  {"from_gpu_gb_s", down},
+                                  {"link_width", lanes},
+                                  {"link_max_width", 16},
+                                  {"link_max_generation", 5}}};
+    judge_link(check, facts, true);
+    return codes_of(Verdict{.checks = {check}}.findings());
+}
+
+Strings against(const Baseline& baseline, Check check, const char* metric, double rate) {
+    Records records = report_of({"81:00"}, 1);
+    outcome_of(records, check).metrics[metric] = rate;
+    return codes_of(verdict_on(records, hostdev_xml(0x81), {.baseline = baseline}).findings());
+}
+
+} // namespace
+
+TEST_CASE("healthy machines' copies differ, and only lost lanes fail") {
+    CHECK(link_codes(51, 54, 16).empty());
+    CHECK(link_codes(38, 32, 16).empty());
+    CHECK(link_codes(20, 54, 16) == Strings{"link-degraded?"});
+    CHECK(link_codes(27, 27, 8, {.slot_width = 16}) == Strings{"link-degraded"});
+    CHECK(link_codes(27, 27, 8, {.slot_width = 8}).empty());
+    CHECK(link_codes(27, 27, 8) == Strings{"link-degraded?"});
+    CHECK(link_codes(400, 300, 1, {.slot_width = 16}).empty()); // Grace's own link
+}
+
+TEST_CASE("a baseline holds a card to its own rate, or else to the slowest of its model") {
+    const auto row = [](const char* uuid, double rate) {
+        return Baseline::Row{Check::memory, {{"made up", uuid}}, false, {}, {{"bandwidth_gb_s", rate}}};
+    };
+    Baseline baseline{{row("one", 100), row("two", 80)}};
+    CHECK(against(baseline, Check::memory, "bandwidth_gb_s", 72).empty());
+    CHECK(against(baseline, Check::memory, "bandwidth_gb_s", 71.9) == Strings{"slower-than-baseline"});
+    baseline.rows.push_back(row("uuid of 81:00", 200));
+    CHECK(against(baseline, Check::memory, "bandwidth_gb_s", 170) == Strings{"slower-than-baseline"});
+    CHECK(against(baseline, Check::vector_add, "bandwidth_gb_s", 500) == Strings{"baseline-mismatch"});
+}
+
+TEST_CASE("another machine's copies are only a rough baseline") {
+    Baseline baseline{{{Check::host_transfer, {{"made up", "other"}}, false, {}, {{"from_gpu_gb_s", 54}}}}};
+    CHECK(against(baseline, Check::host_transfer, "from_gpu_gb_s", 32).empty());
+    baseline.rows[0].cards[0].uuid = "uuid of 81:00";
+    CHECK(against(baseline, Check::host_transfer, "from_gpu_gb_s", 32) == Strings{"slower-than-baseline"});
+}
+
+TEST_CASE("sizes are as on a card's label, unless they say otherwise") {
+    CHECK(parse_bytes("80G") == 80'000'000'000U);
+    CHECK(parse_bytes("1.5 tb") == 1'500'000'000'000U);
+    CHECK(parse_bytes("24GiB") == std::uint64_t{24} << 30U);
+    for (const char* text : {"80", "G", "-1G", "1.G", "1e3G", "80Gx", "4000000000T"}) {
+        CHECK_FALSE(parse_bytes(text));
+    }
+}
+
+TEST_CASE("what each architecture can do") {
+    const auto can = [](const char* name, protocol::Version capability, Feature feature) {
+        return has_feature({.address = {}, .name = name, .capability = capability}, feature);
+    };
+    CHECK_FALSE(can("Tesla P100", {6, 0}, Feature::int8));
+    CHECK(can("Tesla P4", {6, 1}, Feature::int8));
+    CHECK(can("Tesla V100", {7, 0}, Feature::tensor));
+    CHECK_FALSE(can("Tesla V100", {7, 0}, Feature::tensor_int8));
+    CHECK(can("Tesla T4", {7, 5}, Feature::tensor_int8));
+    CHECK_FALSE(can("Tesla T4", {7, 5}, Feature::tensor_bf16));
+    CHECK_FALSE(can("NVIDIA GeForce GTX 1660", {7, 5}, Feature::tensor));
+    CHECK_FALSE(can("NVIDIA T400 4GB", {7, 5}, Feature::tensor));
+    CHECK(can("NVIDIA B200", {10, 0}, Feature::tensor_tf32));
+}
+
+TEST_CASE("an old driver refuses new PTX in either of two ways") {
+    for (const auto& [result, version, code] :
+         {std::tuple(222, 12, "driver-too-old"), {218, 10, "driver-too-old"}, {218, 12, "cuda-error"}}) {
+        Records records = report_of({"81:00"}, 1);
+        record<Cuda>(records).version = {version, 0};
+        outcome_of(records, Check::compute).fault = {FaultKind::cuda_error, "refused", result};
+        CHECK(codes_of(verdict_on(records, hostdev_xml(0x81)).findings()) == Strings{code});
+    }
+}
+
+TEST_CASE("a fault of one GPU explains nothing on another") {
+    Records records = report_of({"82:00", "c1:00"}, 2);
+    outcome_of(records, Check::vector_add, 0).fault = {FaultKind::wrong_result, "sums"};
+    outcome_of(records, Check::vector_add, 1).fault = {FaultKind::wrong_result, "sums"};
+    outcome_of(records, Check::compute, 1).fault = {FaultKind::timed_out, "silence"};
+    outcome_of(records, Check::health, 1).metrics["ecc_uncorrected"] = 3;
+    CHECK(codes_of(verdict_on(records, hostdev_xml(0x82) + hostdev_xml(0xc1)).findings()) ==
+          Strings{"wrong-result", "ecc-error"});
+}
+
+} // namespace gpuvm::test
