@@ -11,16 +11,15 @@ namespace gpuvm {
 constexpr int dump_version = 1;
 
 void to_json(Json& json, const Link& link) {
-    json = {{"speed_gt_s", link.speed_gt_s},
-            {"width", link.width},
-            {"max_speed_gt_s", link.max_speed_gt_s},
-            {"max_width", link.max_width},
-            {"slot_width", or_null(link.slot_width)}};
+    json = {{"speed_gt_s", link.speed_gt_s},          {"width", link.width},
+            {"max_speed_gt_s", link.max_speed_gt_s},  {"max_width", link.max_width},
+            {"slot_width", or_null(link.slot_width)}, {"slot_speed_gt_s", or_null(link.slot_speed_gt_s)}};
 }
 
 void from_json(const Json& json, Link& link) {
-    link = {field<double>(json, "speed_gt_s"), field<int>(json, "width"), field<double>(json, "max_speed_gt_s"),
-            field<int>(json, "max_width"), optional_field<int>(json, "slot_width")};
+    link = {field<double>(json, "speed_gt_s"),       field<int>(json, "width"),
+            field<double>(json, "max_speed_gt_s"),   field<int>(json, "max_width"),
+            optional_field<int>(json, "slot_width"), optional_field<double>(json, "slot_speed_gt_s")};
 }
 
 void to_json(Json& json, const Holder& holder) {

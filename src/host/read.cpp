@@ -28,9 +28,12 @@ std::optional<Link> read_link(const Path& folder) {
     if (sysfs::text(folder / "power_state") == "D3cold") {
         return std::nullopt;
     }
-    const Link link{read_speed(folder / "current_link_speed"), read_number(folder / "current_link_width").value_or(0),
-                    read_speed(folder / "max_link_speed"), read_number(folder / "max_link_width").value_or(0),
-                    sysfs::slot_width(folder)};
+    Link link{read_speed(folder / "current_link_speed"), read_number(folder / "current_link_width").value_or(0),
+              read_speed(folder / "max_link_speed"), read_number(folder / "max_link_width").value_or(0),
+              sysfs::slot_width(folder)};
+    if (const double speed = link.slot_width ? read_speed(folder / "../max_link_speed") : 0; speed > 0) {
+        link.slot_speed_gt_s = speed;
+    }
     return link.speed_gt_s > 0 && link.width > 0 ? std::optional(link) : std::nullopt;
 }
 

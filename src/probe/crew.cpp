@@ -18,13 +18,19 @@ void Crew::confine(Member member, const std::string& uuid) {
 
 void Crew::give(Member member, const Order& order) {
     const auto job = [&](const Child::Line& line) {
-        if (is_confined(member)) {
+        if (confinement_.contains(member)) {
             setenv("CUDA_VISIBLE_DEVICES", confinement_[member].c_str(), 1);
         }
-        (member == monitor ? serve_as_monitor : serve_as_tester)(suite_, line);
+        if (member < surveyor) {
+            serve_as_tester(suite_, addresses_, line);
+        } else if (member == surveyor) {
+            serve_as_surveyor(line);
+        } else {
+            serve_as_watcher(addresses_.at(member - watcher(0)), line);
+        }
     };
     children_.try_emplace(member, job, Child::Role::leader).first->second.send(order);
-    deadlines_[member] = {order.task ? suite_.patience(order.task->check) : suite_.check_timeout, Clock::now()};
+    deadlines_[member] = {order ? suite_.patience(order->check) : suite_.check_timeout, Clock::now()};
 }
 
 void Crew::dismiss(const std::vector<Member>& members) {

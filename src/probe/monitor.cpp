@@ -1,4 +1,3 @@
-#include "gpuvm/base/ranges.hpp"
 #include "gpuvm/probe/nvml.hpp"
 #include "gpuvm/probe/survey.hpp"
 #include "gpuvm/probe/workers.hpp"
@@ -51,25 +50,20 @@ Metrics read_changing(const nvml::Card& card) {
 
 class Watch {
 public:
-    explicit Watch(const protocol::Management& management) : logged_(xids_in(read_kernel_log())) {
+    explicit Watch(PciAddress address)
+        : address_(address), card_(address), logged_(xids_in(read_kernel_log())[address.with_function(0)]),
+          before_(read_changing(card_)) {
         constexpr unsigned long long xid_events = 8;
-        nvml::call("nvmlEventSetCreate", &events_);
-        for (const protocol::ManagedGpu& gpu : management.gpus) {
-            const nvml::Card card(gpu.address);
-            before_[card.handle()] = read_changing(card);
-            if (events_ != nullptr &&
-                nvml::call("nvmlDeviceRegisterEvents", card.handle(), xid_events, events_) == nvml::success) {
-                xids_[card.handle()] = {};
-            }
-        }
+        hears_xids_ = card_ && nvml::call("nvmlEventSetCreate", &events_) == nvml::success &&
+                      nvml::call("nvmlDeviceRegisterEvents", card_.handle(), xid_events, events_) == nvml::success;
     }
     Watch(const Watch&) = delete;
     Watch& operator=(const Watch&) = delete;
     ~Watch() { nvml::call("nvmlEventSetFree", events_); }
 
-    protocol::Outcome health(PciAddress address) {
+    [[nodiscard]] protocol::Outcome health() const {
         constexpr int slowdown = 1;
-        const nvml::Card card(address);
+        const nvml::Card& card = card_;
         protocol::Outcome outcome{read_changing(card)};
         Metrics& metrics = outcome.metrics;
         if (card.is_lost()) {
@@ -77,12 +71,12 @@ public:
         } else if (metrics.empty()) {
             return {.skipped = card ? "NVML answers no query for this GPU" : "NVML is not there, or lacks this GPU"};
         }
-        for (const auto& [name, reading] : before_[card.handle()]) {
+        for (const auto& [name, reading] : before_) {
             metrics[name + "_before"] = reading;
         }
         nvml::put(metrics, "slowdown_c", card.query("nvmlDeviceGetTemperatureThreshold", slowdown));
         nvml::put(metrics, "power_limit_w", card.power_limit_w());
-        add_xids(card, address, metrics);
+        add_xids(metrics);
         protocol::Names skipped;
         for (const char* name :
              {"ecc_uncorrected", "remap_pending", "throttling", "temperature_c", "power_w", "pcie_replays", "xids"}) {
@@ -96,24 +90,21 @@ public:
 
 private:
     /// NVML tells of those during the run. Earlier ones are only in the kernel's log.
-    void add_xids(const nvml::Card& card, PciAddress address, Metrics& metrics) {
-        constexpr int most_events = 1000;
-        XidEvent event{};
-        for (int count = 0; count < most_events && events_ != nullptr &&
-                            nvml::call("nvmlEventSetWait", events_, &event, 0U) == nvml::success;
-             ++count) {
-            xids_[event.device].push_back(static_cast<std::int64_t>(event.xid));
+    void add_xids(Metrics& metrics) const {
+        constexpr std::size_t most_events = 1000;
+        Numbers during;
+        for (XidEvent event{}; hears_xids_ && during.size() < most_events &&
+                               nvml::call("nvmlEventSetWait", events_, &event, 0U) == nvml::success;) {
+            during.push_back(static_cast<std::int64_t>(event.xid));
         }
         const std::string log = read_kernel_log();
-        const Numbers& earlier = logged_[address.with_function(0)];
-        const Numbers now = xids_in(log)[address.with_function(0)];
+        const Numbers now = xids_in(log)[address_.with_function(0)];
+        during.insert(during.end(), now.begin() + std::min(std::ssize(logged_), std::ssize(now)), now.end());
         if (!log.empty()) {
-            metrics["xids_before"] = distinct(earlier);
-            Numbers& during = xids_[card.handle()];
-            during.insert(during.end(), now.begin() + std::min(std::ssize(earlier), std::ssize(now)), now.end());
+            metrics["xids_before"] = distinct(logged_);
         }
-        if (xids_.contains(card.handle())) {
-            metrics["xids"] = distinct(xids_[card.handle()]);
+        if (hears_xids_ || !log.empty()) {
+            metrics["xids"] = distinct(during);
         }
     }
 
@@ -122,27 +113,26 @@ private:
         return {each.begin(), each.end()};
     }
 
-    std::map<PciAddress, Numbers> logged_;
+    PciAddress address_;
+    nvml::Card card_;
+    Numbers logged_;
+    Metrics before_;
     void* events_ = nullptr;
-    /// By NVML's handle.
-    std::map<void*, Metrics> before_;
-    std::map<void*, Numbers> xids_;
+    bool hears_xids_ = false;
 };
 
 } // namespace
 
-void serve_as_monitor(const protocol::Suite& suite, const Child::Line& line) {
-    const protocol::Management management = nvml::survey();
-    std::optional<Watch> watch;
-    if (suite.checks.contains(protocol::Check::health)) {
-        watch.emplace(management);
-    }
+void serve_as_surveyor(const Child::Line& line) {
     for (Order order; line.receive(order);) {
-        if (order.task) {
-            line.emit(protocol::Result{*order.task, watch.value().health(order.address)});
-        } else {
-            line.emit(management);
-        }
+        line.emit(nvml::survey());
+    }
+}
+
+void serve_as_watcher(PciAddress gpu, const Child::Line& line) {
+    const Watch watch(gpu);
+    for (Order order; line.receive(order);) {
+        line.emit(protocol::Result{{}, order ? watch.health() : protocol::Outcome{}});
     }
 }
 

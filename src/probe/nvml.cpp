@@ -40,16 +40,17 @@ unsigned count_processes(void* device) {
     return total;
 }
 
-std::optional<std::string> first_instance(void* device) {
+/// Null if it has none.
+void* first_instance(void* device) {
     unsigned places = 0;
     call("nvmlDeviceGetMaxMigDeviceCount", device, &places);
     for (unsigned place = 0; place < places; ++place) {
         void* instance = nullptr;
         if (call("nvmlDeviceGetMigDeviceHandleByIndex", device, place, &instance) == success) {
-            return text_from("nvmlDeviceGetUUID", instance);
+            return instance;
         }
     }
-    return std::nullopt;
+    return nullptr;
 }
 
 std::optional<protocol::ManagedGpu> describe(unsigned index) {
@@ -66,8 +67,11 @@ std::optional<protocol::ManagedGpu> describe(unsigned index) {
     unsigned mig = 0;
     unsigned pending = 0;
     call("nvmlDeviceGetMigMode", device, &mig, &pending);
-    return protocol::ManagedGpu{*address, text_from("nvmlDeviceGetUUID", device).value_or(""), count_processes(device),
-                                mig != 0, mig != 0 ? first_instance(device) : std::nullopt};
+    // Only the instance is tested, and only root may count the processes of the whole card.
+    void* instance = mig != 0 ? first_instance(device) : nullptr;
+    return protocol::ManagedGpu{*address, text_from("nvmlDeviceGetUUID", device).value_or(""),
+                                count_processes(instance != nullptr ? instance : device), mig != 0,
+                                instance != nullptr ? text_from("nvmlDeviceGetUUID", instance) : std::nullopt};
 }
 
 } // namespace

@@ -22,7 +22,8 @@ struct Request {
 
 bool means_no_ipc(int result) {
     using namespace cuda_results;
-    return has(std::array{not_supported, not_permitted, peer_access_unsupported, too_many_peers}, result);
+    return has(std::array{out_of_memory, not_supported, not_permitted, peer_access_unsupported, too_many_peers},
+               result);
 }
 
 /// Another process's memory.

@@ -77,7 +77,7 @@ double Ranks::time(const std::function<void()>& work) const {
 }
 
 void Ranks::blame(std::size_t rank, const Failure& failure) const {
-    throw failure.of(gpu(rank).device().ordinal());
+    throw failure.of(access_.empty() ? 0 : rank);
 }
 
 } // namespace gpuvm::probe

@@ -17,7 +17,7 @@ using protocol::Check;
 using protocol::FaultKind;
 using protocol::Task;
 
-// A GPU, or the links between them, that hangs this often would only add a deadline for each further task.
+// A GPU that hangs this often, alone or with a peer, would only add a deadline for each further task.
 constexpr int most_hangs = 3;
 
 void report(const protocol::Record& record) {
@@ -31,8 +31,11 @@ public:
     Run(const protocol::Suite& suite, bool watch_input) : suite_(suite), crew_(suite, watch_input) {}
 
     void survey() {
-        crew_.give(Crew::monitor, {});
+        crew_.give(Crew::surveyor, {});
         cuda_ = survey_through(0);
+        for (const protocol::CudaDevice& device : cuda_.devices) {
+            crew_.add_gpu(device.address);
+        }
         const protocol::System system = survey_system();
         if (!system.visible_devices) {
             find_hidden_by_mig();
@@ -43,6 +46,7 @@ public:
     }
 
     void test() {
+        start_watching();
         // `memory` comes before `concurrency`, whose second process takes some of it.
         side_by_side({Check::device_query, Check::vector_add, Check::memory, Check::compute, Check::unified_memory,
                       Check::concurrency});
@@ -50,7 +54,7 @@ public:
         one_by_one({Check::host_transfer});
         jointly({Check::p2p, Check::multi_gpu});
         side_by_side({Check::burn});
-        one_by_one({Check::health});
+        side_by_side({Check::health});
         report(protocol::End{});
     }
 
@@ -61,7 +65,7 @@ private:
         std::optional<Clock::time_point> start = {};
     };
 
-    /// Also takes the monitor's survey, which must be over before there is a context for it to count.
+    /// Also takes NVML's survey, which must be over before there is a context for it to count.
     protocol::Cuda survey_through(Crew::Member tester) {
         protocol::Cuda cuda;
         crew_.give(tester, {});
@@ -73,6 +77,8 @@ private:
                     cuda = *found;
                 } else if (member == tester) {
                     cuda.fault = std::get<protocol::Result>(record).outcome.fault;
+                } else {
+                    management_.broke_down = true;
                 }
             }
         }
@@ -95,6 +101,21 @@ private:
             if (const protocol::Cuda alone = survey_through(tester); !alone.devices.empty()) {
                 cuda_.devices.push_back(alone.devices.front());
                 cuda_.fault.reset();
+                crew_.add_gpu(alone.devices.front().address);
+            }
+        }
+    }
+
+    /// A watcher that is lost stays lost, since a new one would take what the run did for how things were before.
+    void start_watching() {
+        for (const Task& task : tasks_of({Check::health})) {
+            crew_.give(Crew::watcher(task.device), {});
+        }
+        while (crew_.is_busy()) {
+            for (const auto& [member, record] : crew_.wait()) {
+                if (const auto& fault = std::get<protocol::Result>(record).outcome.fault) {
+                    lost_watchers_[member] = *fault;
+                }
             }
         }
     }
@@ -138,35 +159,44 @@ private:
 
     static Crew::Member member_for(const Task& task) {
         if (task.check == Check::health) {
-            return Crew::monitor;
+            return Crew::watcher(task.device);
         }
         return task.is_joint() ? 0 : task.device;
     }
 
-    int& hangs_of(const Task& task) { return task.is_joint() ? joint_hangs_ : hangs_[member_for(task)]; }
+    [[nodiscard]] std::set<std::size_t> gpus_of(const Task& task) const {
+        std::set<std::size_t> gpus{task.device, task.peer.value_or(task.device)};
+        for (std::size_t gpu = 0; task.check == Check::multi_gpu && !task.peer && gpu < cuda_.devices.size(); ++gpu) {
+            gpus.insert(gpu);
+        }
+        return gpus;
+    }
 
     /// Why a task is not worth starting.
     std::optional<std::string> excuse(const Task& task) {
-        const bool takes_all = task.check == Check::multi_gpu && !task.is_loopback();
         if (task.is_joint() && !task.is_loopback()) {
             if (cuda_.devices.size() == 1) {
                 return "there is only one GPU";
             }
-            if (crew_.is_confined(cuda_.devices.size() - 1)) {
+            if (crew_.has_confined()) {
                 return "under MIG, no process sees several GPUs";
             }
         }
-        if (hangs_of(task) >= most_hangs) {
-            return "three checks before it hung";
+        for (const std::size_t gpu : task.check != Check::health ? gpus_of(task) : std::set<std::size_t>()) {
+            if (unusable_.contains(gpu)) {
+                return "an earlier check could not set the GPU up";
+            }
+            if (hangs_[gpu] >= most_hangs) {
+                return "the GPU has hung in three checks";
+            }
         }
-        const bool lacks_gpu = unusable_.contains(task.device) || (task.peer && unusable_.contains(*task.peer)) ||
-                               (takes_all && !unusable_.empty());
-        if (lacks_gpu && task.check != Check::health) {
-            return "an earlier check could not set the GPU up";
-        }
-        const bool needs_it_alone = task.check == Check::memory || task.check == Check::burn;
-        if (needs_it_alone && !suite_.despite_use && management_.of(cuda_.devices[task.device].address).processes > 0) {
-            return "another process is using the GPU";
+        if ((task.check == Check::memory || task.check == Check::burn) && !suite_.despite_use) {
+            if (management_.broke_down) {
+                return "NVML did not say whether another process is using the GPU";
+            }
+            if (management_.of(cuda_.devices[task.device].address).processes > 0) {
+                return "another process is using the GPU";
+            }
         }
         return std::nullopt;
     }
@@ -180,10 +210,12 @@ private:
                 continue;
             }
             report(protocol::Begun{task});
-            Order order{task, cuda_.devices[task.device].address};
-            order.task->device = crew_.is_confined(member_for(task)) ? 0 : task.device;
-            crew_.give(member_for(task), order);
             lane.start = Clock::now();
+            if (const auto lost = lost_watchers_.find(member_for(task)); lost != lost_watchers_.end()) {
+                take(lane, protocol::Result{task, {.fault = lost->second}});
+            } else {
+                crew_.give(member_for(task), task);
+            }
         }
     }
 
@@ -193,7 +225,9 @@ private:
         if (fault.in_setup) {
             unusable_.insert(fault.device.value_or(task.device));
         }
-        hangs_of(task) += fault.kind == FaultKind::timed_out ? 1 : 0;
+        for (const std::size_t gpu : gpus_of(task)) {
+            hangs_[gpu] += fault.kind == FaultKind::timed_out ? 1 : 0;
+        }
         // Many CUDA errors stick to the process, and a crash may have been its partner's.
         if (fault.kind == FaultKind::cuda_error || fault.kind == FaultKind::crashed) {
             crew_.dismiss({member_for(task)});
@@ -237,8 +271,8 @@ private:
     protocol::Management management_;
     protocol::Cuda cuda_;
     std::set<std::size_t> unusable_;
-    std::map<Crew::Member, int> hangs_;
-    int joint_hangs_ = 0;
+    std::map<std::size_t, int> hangs_;
+    std::map<Crew::Member, protocol::Fault> lost_watchers_;
 };
 
 } // namespace

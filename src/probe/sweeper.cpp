@@ -35,7 +35,7 @@ std::string_view name_of(kernels::Pattern pattern) {
 
 } // namespace
 
-Sweeper::Sweeper(Gpu& gpu, std::size_t wanted, CuStream stream) : gpu_(gpu), stream_(stream), damage_(gpu) {
+Sweeper::Sweeper(Gpu& gpu, std::size_t wanted) : gpu_(gpu), damage_(gpu) {
     // Kernels need memory too.
     for (const char* kernel : {"write_cells", "check_cells", "invert_cells"}) {
         gpu.load(modules::memory(), kernel);
@@ -63,7 +63,7 @@ template <typename... Extra>
 void Sweeper::sweep(const char* kernel, Extra... extra) {
     Index first = 0;
     for (const Buffer& piece : pieces_) {
-        const Grid grid{static_cast<unsigned>(piece.bytes() / block_bytes), kernels::sweep_threads, stream_};
+        const Grid grid{static_cast<unsigned>(piece.bytes() / block_bytes), kernels::sweep_threads};
         gpu_.launch(modules::memory(), kernel, grid, piece.pointer(), first, contents_, extra...);
         first += piece.bytes() / sizeof(kernels::Cell);
     }

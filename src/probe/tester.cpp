@@ -55,31 +55,55 @@ protocol::Outcome run_task(Kit& kit, const protocol::Task& task) {
 
 } // namespace
 
-Kit::Kit(const protocol::Suite& suite, const Child::Line& line) : suite_(suite), line_(line) {
+Kit::Kit(const protocol::Suite& suite, std::vector<PciAddress> addresses, const Child::Line& line)
+    : suite_(suite), addresses_(std::move(addresses)), line_(line) {
     if (suite.checks.contains(Check::p2p) || suite.checks.contains(Check::concurrency)) {
         partner_.emplace();
     }
 }
 
-Gpu& Kit::gpu(std::size_t ordinal) {
+void Kit::learn(const protocol::Cuda& cuda) {
+    for (const protocol::CudaDevice& device : cuda.devices) {
+        addresses_.push_back(device.address);
+    }
+}
+
+/// CUDA numbers the GPUs anew in each process, so one that has gone would pass its number on to the next.
+std::size_t Kit::ordinal_of(std::size_t device) const {
+    int count = 0;
+    cu::init(0);
+    cu::device_count(&count);
+    for (std::size_t step = 0; step < static_cast<std::size_t>(count); ++step) {
+        const std::size_t ordinal = (device + step) % static_cast<std::size_t>(count);
+        if (Device(ordinal).describe().address == addresses_.at(device)) {
+            return ordinal;
+        }
+    }
+    throw Failure(protocol::FaultKind::gpu_lost, "CUDA no longer lists it");
+}
+
+Gpu& Kit::gpu(std::size_t device) {
     try {
-        Gpu& found = gpus_.try_emplace(ordinal, ordinal).first->second;
+        Gpu& found =
+            gpus_.contains(device) ? gpus_.at(device) : gpus_.try_emplace(device, ordinal_of(device)).first->second;
         found.load(modules::vector_add(), "vector_add");
         return found;
     } catch (const Failure& failure) {
-        protocol::Fault fault = failure.of(ordinal).fault();
+        protocol::Fault fault = failure.of(device).fault();
         fault.in_setup = true;
         throw Failure(fault);
     }
 }
 
-void serve_as_tester(const protocol::Suite& suite, const Child::Line& line) {
-    Kit kit(suite, line);
+void serve_as_tester(const protocol::Suite& suite, const std::vector<PciAddress>& addresses, const Child::Line& line) {
+    Kit kit(suite, addresses, line);
     for (Order order; line.receive(order);) {
-        if (order.task) {
-            line.emit(protocol::Result{*order.task, run_task(kit, *order.task)});
+        if (order) {
+            line.emit(protocol::Result{*order, run_task(kit, *order)});
         } else {
-            line.emit(survey_cuda());
+            const protocol::Cuda cuda = survey_cuda();
+            kit.learn(cuda);
+            line.emit(cuda);
         }
     }
 }

@@ -142,11 +142,14 @@ void read_record(const Json& json, System& system) {
 }
 
 Json record_json(const Management& management) {
-    return {{"driver_version", or_null(management.driver_version)}, {"gpus", management.gpus}};
+    return {{"driver_version", or_null(management.driver_version)},
+            {"gpus", management.gpus},
+            {"broke_down", management.broke_down}};
 }
 
 void read_record(const Json& json, Management& management) {
-    management = {optional_field<std::string>(json, "driver_version"), field<std::vector<ManagedGpu>>(json, "gpus")};
+    management = {optional_field<std::string>(json, "driver_version"), field<std::vector<ManagedGpu>>(json, "gpus"),
+                  field(json, "broke_down", false)};
 }
 
 Json record_json(const Cuda& cuda) {

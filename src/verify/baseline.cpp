@@ -37,7 +37,7 @@ struct Reference {
 /// That rate of the same cards, or else the lowest of cards of the same models.
 std::optional<Reference> reference_for(const Baseline& baseline, const CheckResult& check,
                                        const std::vector<Baseline::Card>& cards, const Rate& rate) {
-    const auto way = protocol::value<std::string>(check.metrics, rate.check == Check::p2p ? "link" : "transport");
+    const auto way = protocol::value<std::string>(check.metrics, Baseline::way_metric(rate.check));
     std::optional<Reference> lowest;
     for (const Baseline::Row& row : baseline.rows) {
         const auto found = row.rates.find(rate.metric);
@@ -88,13 +88,20 @@ void judge_against(const Baseline& baseline, Verdict& verdict) {
     std::int64_t compared = 0;
     for (CheckResult& check : verdict.checks) {
         compared += has_sound_rates(verdict, check) ? compare(baseline, verdict, check) : 0;
+        const auto is_its = [&](const Baseline::Row& row) {
+            return row.check == Check::p2p && row.cards == cards_of(verdict, check);
+        };
+        if (check.is(Check::p2p) && check.skipped && check.peer && !verdict.has_failure() &&
+            std::any_of(baseline.rows.begin(), baseline.rows.end(), is_its)) {
+            check.fail({codes::slower_than_baseline, check.label() + " worked in the baseline", *check.skipped,
+                        "see whether the domain still has its cliques, from 'gpuvm attach --p2p'"});
+        }
     }
     CheckResult row{.name = baseline_row, .metrics = {{"rates", compared}, {"tolerance", baseline.tolerance}}};
     const auto is_in_use = [](const TestedGpu& gpu) { return gpu.in_use; };
-    const auto has_failed = [](const CheckResult& check) { return check.failure.has_value(); };
     if (compared == 0 && std::any_of(verdict.gpus.begin(), verdict.gpus.end(), is_in_use)) {
         row.skipped = "rates are not judged while another process uses the GPU";
-    } else if (compared == 0 && std::any_of(verdict.checks.begin(), verdict.checks.end(), has_failed)) {
+    } else if (compared == 0 && verdict.has_failure()) {
         row.skipped = "no check passed with a rate to compare";
     } else if (compared == 0) {
         row.fail({codes::baseline_mismatch, "the baseline has no rate to compare with",

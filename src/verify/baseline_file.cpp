@@ -20,6 +20,9 @@ Baseline::Card read_card(const Json& json) {
 Cards read_cards(const Json& report, const std::vector<Json>& checks) {
     Cards cards;
     for (const Json& device : field<std::vector<Json>>(report, "devices", {})) {
+        if (field(device, "in_use", false)) {
+            throw JsonError("another process was using a GPU, so its rates say nothing");
+        }
         cards[field<PciAddress>(device, "gpu")] = read_card(device);
     }
     for (const Json& check : checks) {
@@ -37,7 +40,7 @@ std::optional<Baseline::Row> read_row(const Json& json, const Cards& cards) {
         return std::nullopt;
     }
     const Json metrics = field(json, "metrics", Json::object());
-    const char* way = check == protocol::Check::p2p ? "link" : "transport";
+    const char* way = Baseline::way_metric(*check);
     Baseline::Row row{*check, {}, field(json, "loopback", false), optional_field<std::string>(metrics, way)};
     for (const Rate& rate : all_rates()) {
         if (const double figure = rate.check == check ? field(metrics, rate.metric, 0.0) : 0; figure > 0) {

@@ -162,9 +162,14 @@ Finding diagnose_unseen(const Survey& survey, const protocol::GuestDevice& gpu, 
 Finding diagnose_no_cuda(const Survey& survey, const std::map<PciAddress, GpuName>& names) {
     const auto& pci = survey.system.pci;
     const auto& fault = survey.cuda.fault;
-    const auto gpu = std::find_if(pci.begin(), pci.end(), [](const auto& one) { return one.identity.is_nvidia_gpu(); });
+    // A GPU on VFIO is some guest's, and explains nothing while there is another.
+    const auto rank = [](const protocol::GuestDevice& one) {
+        return std::pair(!one.identity.is_nvidia_gpu(), sysfs::is_vfio_driver(one.driver.value_or("")));
+    };
+    const auto gpu =
+        std::min_element(pci.begin(), pci.end(), [&](const auto& a, const auto& b) { return rank(a) < rank(b); });
     std::optional<Finding> unseen;
-    if (gpu != pci.end()) {
+    if (gpu != pci.end() && gpu->identity.is_nvidia_gpu()) {
         const auto name = names.find(gpu->identity.address);
         unseen = diagnose_unseen(survey, *gpu, name != names.end() ? name->second.str() : gpu->identity.address.str());
     }
@@ -176,16 +181,18 @@ Finding diagnose_no_cuda(const Survey& survey, const std::map<PciAddress, GpuNam
                 fault->message + (unseen ? "" : "; there is no NVIDIA GPU on the PCI bus either"),
                 unseen ? install_driver : fmt::format("{}; then {}", give_gpu, install_driver)};
     }
-    if (fault && fault->cuda_result != results::no_device) {
-        // Without the kernel module, drivers give one of several errors.
-        const Finding finding = diagnose_fault(survey, "starting CUDA", *fault);
-        const bool is_vague = finding.code == codes::cuda_error;
-        return is_vague && unseen && gpu->driver != "nvidia" ? *unseen : diagnose_uvm(survey, *fault).value_or(finding);
+    const auto& managed = survey.management.gpus;
+    const auto is_empty = [](const protocol::ManagedGpu& one) { return one.mig && !one.instance; };
+    if (!managed.empty() && std::all_of(managed.begin(), managed.end(), is_empty) &&
+        (!unseen || unseen->code != codes::mig_no_instance)) {
+        unseen = no_instance(managed.front().address.str());
     }
-    for (const protocol::ManagedGpu& managed : survey.management.gpus) {
-        if (!unseen && managed.mig && !managed.instance) {
-            return no_instance(managed.address.str());
-        }
+    if (fault && fault->cuda_result != results::no_device) {
+        // Without the kernel module or a MIG instance, drivers give one of several errors.
+        const Finding finding = diagnose_fault(survey, "starting CUDA", *fault);
+        const bool is_explained = unseen && (unseen->code == codes::mig_no_instance || gpu->driver != "nvidia");
+        return finding.code == codes::cuda_error && is_explained ? *unseen
+                                                                 : diagnose_uvm(survey, *fault).value_or(finding);
     }
     return unseen.value_or(
         Finding{codes::gpu_missing, "CUDA finds no GPU", "there is no NVIDIA GPU on the PCI bus", give_gpu});

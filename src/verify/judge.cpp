@@ -17,6 +17,9 @@ namespace {
 
 using protocol::Check;
 
+// A context takes up to a fifth of a small card.
+constexpr double least_percent_of_memory = 75;
+
 protocol::Metrics facts_of(const Survey& survey, const protocol::CudaDevice& device) {
     constexpr std::array<const char*, 3> modes{"default", "exclusive", "prohibited"};
     protocol::Names features;
@@ -200,6 +203,10 @@ private:
             check.warn({codes::unchecked, "not every SM of " + gpu.name.str() + " was tested",
                         fmt::format("the kernels ran on {:.0f} of {}", *tested, gpu.device.multiprocessors),
                         "verify again without MPS, when the GPU is idle"});
+        } else if (const auto share = protocol::number(check.metrics, "percent_of_memory");
+                   share && share < least_percent_of_memory) {
+            check.warn({codes::unchecked, "much of the memory of " + gpu.name.str() + " was not tested",
+                        fmt::format("only {:.0f}% of it could be had", *share), "verify again when the GPU is idle"});
         }
     }
 
@@ -261,8 +268,7 @@ private:
         for (const Requirement& requirement : criteria_.requirements) {
             verdict_.checks.push_back(judge_requirement(requirement, survey_, verdict_));
         }
-        const auto has_failed = [](const CheckResult& check) { return check.failure.has_value(); };
-        if (!verdict_.passed() && std::none_of(verdict_.checks.begin(), verdict_.checks.end(), has_failed)) {
+        if (!verdict_.passed() && !verdict_.has_failure()) {
             verdict_.checks.push_back(
                 {.name = require_row,
                  .failure = Finding{codes::nothing_proved, "no CUDA check passed", "each was skipped, or not asked for",

@@ -32,6 +32,15 @@ std::optional<double> least(std::optional<double> a, std::optional<double> b) {
     return std::max(a, b) > 0 ? std::max(a, b) : std::nullopt;
 }
 
+/// The speed that the link should have under load.
+std::optional<double> due_speed(const protocol::Metrics& metrics, const Link& host) {
+    const auto loaded = speed_of(number(metrics, "link_generation"));
+    const auto card = host.max_speed_gt_s > 0 ? host.max_speed_gt_s : speed_of(number(metrics, "link_max_generation"));
+    // A slot that is not known may be older than the card, but hardly older than the third generation.
+    constexpr double third_generation = 8;
+    return std::max(loaded, least(card, host.slot_speed_gt_s || !loaded ? host.slot_speed_gt_s : third_generation));
+}
+
 } // namespace
 
 void judge_link(CheckResult& check, const LinkFacts& facts, bool judge_rates) {
@@ -39,17 +48,17 @@ void judge_link(CheckResult& check, const LinkFacts& facts, bool judge_rates) {
     const Link host = facts.host.value_or(Link{});
     const auto up = number(metrics, "to_gpu_gb_s");
     const auto down = number(metrics, "from_gpu_gb_s");
-    // An idle link drops its speed, so the speed that counts is its highest.
-    const auto speed = least(speed_of(number(metrics, "link_max_generation")), host.max_speed_gt_s);
+    const auto speed = due_speed(metrics, host);
     if (!up || !down || !speed) {
         return;
     }
-    // Some drop lanes too. A width that could not have carried the copies is not the one that they had.
+    // Some idle links drop lanes. A width that could not have carried the copies is not the one that they had.
     const auto plausible = [&](std::optional<double> width) {
         return width && capacity(*speed, *width) >= std::max(*up, *down) ? width : std::nullopt;
     };
     const auto card_width = least(number(metrics, "link_max_width"), host.max_width);
-    const auto trained = least(plausible(number(metrics, "link_width")), plausible(host.width));
+    const auto loaded = plausible(number(metrics, "link_width"));
+    const auto trained = loaded ? loaded : plausible(host.width);
     const auto width = trained ? trained : plausible(card_width);
     if (!width) {
         return; // Such as Grace's own link to its GPU, which is far faster than their PCIe.

@@ -71,7 +71,8 @@ std::string first_skip(const Verdict& verdict, protocol::Check required, CheckRe
             return fmt::format("{} was skipped: {}", check.label(), check.skipped.value_or(""));
         }
     }
-    return "";
+    const auto is_real = [&](const CheckResult& check) { return check.is(required) && !check.loopback; };
+    return std::any_of(verdict.checks.begin(), verdict.checks.end(), is_real) ? "" : "it ran only in loopback";
 }
 
 } // namespace

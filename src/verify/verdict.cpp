@@ -73,16 +73,16 @@ void CheckResult::fail(Finding finding) {
     }
 }
 
+bool Verdict::has_failure() const {
+    return std::any_of(checks.begin(), checks.end(),
+                       [](const CheckResult& check) { return check.failure.has_value(); });
+}
+
 bool Verdict::passed() const {
-    bool cuda_worked = false;
-    for (const CheckResult& check : checks) {
-        if (check.status() == Status::fail) {
-            return false;
-        }
+    return !has_failure() && std::any_of(checks.begin(), checks.end(), [](const CheckResult& check) {
         const auto kind = protocol::check_named(check.name);
-        cuda_worked = cuda_worked || (check.status() == Status::pass && kind && info_of(*kind).needs_cuda);
-    }
-    return cuda_worked;
+        return check.status() == Status::pass && kind && info_of(*kind).needs_cuda;
+    });
 }
 
 std::vector<Finding> Verdict::findings() const {

@@ -8,6 +8,7 @@
 
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 #include <numeric>
 
 namespace standin {
@@ -19,7 +20,11 @@ pid_t started_in = 0;
 std::vector<int> visible_gpus() {
     std::vector<int> all(static_cast<std::size_t>(gpu_count()));
     std::iota(all.begin(), all.end(), 0);
-    std::erase_if(all, [](int gpu) { return has_fault("mig-empty", gpu); });
+    std::erase_if(all, [](int gpu) {
+        std::error_code ignored;
+        return has_fault("mig-empty", gpu) ||
+               (has_fault("falls-off", gpu) && std::filesystem::is_symlink(fall_mark(), ignored));
+    });
     if (const char* uuid = std::getenv("CUDA_VISIBLE_DEVICES")) {
         const int wanted = std::strlen(uuid) > 6 ? std::stoi(std::string(uuid + 4, 2), nullptr, 16) : 0;
         std::erase_if(all, [&](int gpu) { return gpu != wanted - first_uuid_byte; });

@@ -30,7 +30,10 @@ std::function<void()> spoil_addition(std::function<void()> work, const Gpu& gpu,
             *middle += 1;
         };
     }
-    if (gpu.has("launch-error")) {
+    if (gpu.has("falls-off")) {
+        (void)symlink("fallen", fall_mark().c_str());
+    }
+    if (gpu.has("launch-error") || gpu.has("falls-off")) {
         driver().sticky_error = launch_failed;
     }
     if (gpu.has("idle-add")) {

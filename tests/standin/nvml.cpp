@@ -61,6 +61,9 @@ std::deque<Event> events;
 extern "C" {
 
 int nvmlInit_v2() {
+    if (has_fault("dead-nvml", 0)) {
+        pause();
+    }
     return has_fault("no-nvml", 0) ? driver_not_loaded : ok;
 }
 

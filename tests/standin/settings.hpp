@@ -18,6 +18,7 @@
 ///     launch-error     vector_add fails, and every later call in that process
 ///     crash, hang      vector_add takes its process down, or never ends
 ///     dead             no kernel ever ends
+///     falls-off        vector_add fails, and later processes do not see the GPU; it leaves a mark in $HOME
 ///     kill-parent      vector_add kills the process above its own
 ///     bad-sm           one lane of SM 2 gets the last bit of its FP32 results wrong
 ///     bad-tensor       the tensor cores of SM 1 get one sum wrong
@@ -53,6 +54,7 @@
 ///     no-nvml          it does not start
 ///     bare-nvml        it supports no query of ECC, rows, replays or events
 ///     hung-nvml        reading the temperature never ends
+///     dead-nvml        its start never ends
 ///     ecc-error, ecc-corrected, replays, xid, program-xid, lost   these arise during the run
 ///     remap-failed, remap-pending, hot, thermal, power-brake
 namespace standin {
@@ -71,6 +73,10 @@ inline bool has_fault(const std::string& name, int gpu) {
     const std::string faults = " " + std::string(value != nullptr ? value : "") + " ";
     return faults.find(" " + name + " ") != std::string::npos ||
            faults.find(" " + name + "@" + std::to_string(gpu) + " ") != std::string::npos;
+}
+
+inline std::string fall_mark() {
+    return std::string(std::getenv("HOME")) + "/stand-in-fell-off";
 }
 
 /// Every byte of a GPU's UUID.

@@ -125,9 +125,27 @@ def test_a_gpu_that_keeps_hanging_is_given_up(box):
     assert (outcome.check("concurrency")["status"], outcome.check("health")["status"]) == ("skip", "pass")
 
 
-def test_a_hung_nvml_costs_only_health(box):
-    outcome = box.verify("--check", "device-query,health", "--check-timeout", "2s", faults="hung-nvml")
-    assert outcome.causes == [("health", A, "check-timeout")]
+def test_a_hung_nvml_costs_only_that_gpus_health(box):
+    outcome = box.verify("--check", "device-query,memory,health", "--check-timeout", "3s", gpus=2,
+                         faults="hung-nvml@1 in-use@1 ecc-corrected@0")
+    assert (outcome.causes, outcome.warnings) == ([("health", B, "check-timeout")], [("health", A, "ecc-corrected")])
+    assert outcome.check("memory", B)["status"] == "skip"
+
+
+def test_without_nvmls_word_the_memory_is_left_alone(box):
+    outcome = box.verify("--check", "device-query,memory", "--check-timeout", "2s", faults="dead-nvml").ok()
+    assert "NVML did not say" in outcome.check("memory")["reason"]
+
+
+def test_a_lost_gpus_number_is_not_passed_on(box):
+    outcome = box.verify(gpus=3, faults="falls-off@1")
+    assert outcome.causes == [("memory", B, "gpu-lost")]
+    assert [(gpu, peer) for name, gpu, peer, _ in outcome.checks("pass") if name == "p2p"] == [(A, C), (C, A)]
+
+
+def test_a_gpu_that_hangs_does_not_hold_up_other_pairs(box):
+    outcome = box.verify("--check", "p2p", "--check-timeout", "2s", gpus=3, faults="dead@0")
+    assert [(gpu, peer) for _, gpu, peer, _ in outcome.checks("pass")] == [(B, C), (C, B)]
 
 
 @pytest.mark.parametrize("fault, way", [("lost-copy", "peer copy"), ("lost-store", "kernel stores"), ("lost-ipc", "IPC")])
@@ -259,7 +277,7 @@ def test_a_probe_that_dies_mid_report(box):
 def test_an_interrupt_leaves_nothing_behind(box, arguments, faults):
     process = box.start("verify", "--local", "-v", *arguments, env=stand_in(faults=faults))
     assert any(line.endswith(("] vector-add\n", "] burn\n")) for line in process.stderr)
-    assert len(probes_under(box.folder)) == 4  # With a monitor, a tester and its partner.
+    assert len(probes_under(box.folder)) >= 4  # With NVML's surveyor, a tester and its partner.
     process.send_signal(signal.SIGINT)
     finish(process).fails(5, "interrupted")
     wait_until(lambda: not probes_under(box.folder) and not list((box.folder / "tmp").iterdir()))

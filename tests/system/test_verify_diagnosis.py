@@ -31,8 +31,10 @@ SECURE_BOOT = {"sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e0
     ("nvidia", MODULE | {"sys/module/nvidia_uvm/refcnt": ""}, {"init": 3}, "uvm-failed", "uvm_disable_hmm=1"),
     ("nvidia", MODULE, {"init": 999, "faults": "no-nvml"}, "cuda-error", "error 999"),
     ("nvidia", MODULE, {"faults": "mig-empty"}, "mig-no-instance", "-mig 0"),
+    ("nvidia", MODULE, {"faults": "mig-empty", "init": 3}, "mig-no-instance", "-mig 0"),
 ])
 def test_cuda_does_not_start(box, driver, files, settings, code, words):
+    box.add_device("0000:00:09.0", driver="vfio-pci")
     for address in (A, B):
         box.add_device(address, driver=driver)
     for path, text in files.items():

@@ -78,6 +78,10 @@ def test_requirements_add_nothing_to_a_missing_driver(box):
     assert box.verify("--require", "gpus=2,cuda=13", init=803).codes == ["driver-mismatch"]
 
 
+def test_loopback_meets_no_requirement(box):
+    assert box.verify("--check", "p2p", "--loopback", "--require", "check=p2p").codes == ["requirement-unmet"]
+
+
 def test_only_skips_are_no_pass(box):
     assert box.verify("--check", "p2p").codes == ["nothing-proved"]
 
@@ -98,6 +102,11 @@ def test_a_slowdown_past_the_tolerance(box, baseline):
     assert box.verify(*arguments, faults="slow-compute in-use").ok().check("baseline")["status"] == "skip"
 
 
+def test_lost_peer_access_is_a_slowdown(box, baseline):
+    assert box.verify(*baseline, "--level", "quick", gpus=2, faults="no-peers@1").causes == [
+        ("p2p", B, "slower-than-baseline")]
+
+
 def test_a_baseline_that_compares_nothing_fails(box, baseline):
     box.write("baseline.json", (box.folder / "baseline.json").read_text().replace("CPU stand-in", "Other card"))
     assert box.verify(*baseline).codes == ["baseline-mismatch"]
@@ -112,6 +121,7 @@ def test_a_baseline_of_the_first_release(box):
     ("PASS: 3 passed", 2, "bad-baseline"),
     (json.dumps({"schema": 1, "error": {}}), 2, "bad-baseline"),
     (json.dumps({"schema": 1, "checks": []}), 2, "bad-baseline"),
+    (json.dumps({"schema": 1, "checks": [], "devices": [{"in_use": True}]}), 2, "bad-baseline"),
     (json.dumps({"schema": 2, "checks": []}), 3, "format-newer"),
 ])
 def test_a_file_that_is_no_baseline(box, text, status, code):

@@ -79,7 +79,7 @@ def test_strict_host_key_checking_is_not_weakened(box, sshd):
 def test_a_lost_connection_leaves_nothing_running(box, sshd):
     sshd.start()
     process = box.start(*by_ssh(sshd, "-o", "SetEnv=STANDIN_FAULTS=hang"))
-    wait_until(lambda: len(probes_under(box.folder)) == 4)  # With a monitor, a tester and its partner.
+    wait_until(lambda: len(probes_under(box.folder)) == 5)  # With two for NVML, a tester and its partner.
     process.kill()
     finish(process)
     wait_until(lambda: not probes_under(box.folder) and not list((box.folder / "tmp").iterdir()))

@@ -5,11 +5,13 @@ namespace gpuvm::test {
 namespace {
 
 /// The codes of `host-transfer` at these rates, on a card with 16 lanes of the fifth generation.
-Strings link_codes(double up, double down, std::int64_t lanes, const LinkFacts& facts = {}) {
+Strings link_codes(double up, double down, std::int64_t lanes, const LinkFacts& facts = {},
+                   std::int64_t generation = 5) {
     CheckResult check{.name = "host-transfer",
                       .metrics = {{"to_gpu_gb_s", up},
                                   {"from_gpu_gb_s", down},
                                   {"link_width", lanes},
+                                  {"link_generation", generation},
                                   {"link_max_width", 16},
                                   {"link_max_generation", 5}}};
     judge_link(check, facts, true);
@@ -32,6 +34,14 @@ TEST_CASE("healthy machines' copies differ, and only lost lanes fail") {
     CHECK(link_codes(27, 27, 8, {.slot_width = 8}).empty());
     CHECK(link_codes(27, 27, 8) == Strings{"link-degraded?"});
     CHECK(link_codes(400, 300, 1, {.slot_width = 16}).empty()); // Grace's own link
+}
+
+TEST_CASE("a link is held to the speed of its slot") {
+    CHECK(link_codes(12, 12, 16, {}, 3).empty());
+    CHECK(link_codes(3, 3, 16, {}, 1) == Strings{"link-degraded?"});
+    CHECK(link_codes(12, 12, 16, {Link{2.5, 16, 32, 16, 16, 8}, 16}, 3).empty());
+    CHECK(link_codes(12, 12, 16, {Link{2.5, 16, 32, 16, 16, 32}, 16}, 3) == Strings{"link-degraded?"});
+    CHECK(link_codes(30, 30, 16, {Link{2.5, 8, 32, 16, 16, 32}, 16}).empty()); // The host saw it resting.
 }
 
 TEST_CASE("a baseline holds a card to its own rate, or else to the slowest of its model") {

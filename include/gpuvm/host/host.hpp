@@ -12,8 +12,9 @@ struct Link {
     int width = 0;
     double max_speed_gt_s = 0;
     int max_width = 0;
-    /// The most lanes that the port above it has.
+    /// The most that the port above it can do.
     std::optional<int> slot_width = {};
+    std::optional<double> slot_speed_gt_s = {};
 
     bool operator==(const Link&) const = default;
 };

@@ -8,23 +8,28 @@ namespace gpuvm::probe {
 class Kit {
 public:
     /// Before the driver is loaded.
-    Kit(const protocol::Suite& suite, const Child::Line& line);
+    Kit(const protocol::Suite& suite, std::vector<PciAddress> addresses, const Child::Line& line);
 
+    /// For the tester that surveys.
+    void learn(const protocol::Cuda& cuda);
+    [[nodiscard]] std::size_t gpu_count() const { return addresses_.size(); }
     /// Makes its context on first use. A failure to do so is `in_setup`.
-    [[nodiscard]] Gpu& gpu(std::size_t ordinal);
+    [[nodiscard]] Gpu& gpu(std::size_t device);
     [[nodiscard]] Partner& partner() { return partner_.value(); }
     [[nodiscard]] const protocol::Suite& suite() const { return suite_; }
     void emit(const protocol::Sample& sample) const { line_.emit(sample); }
 
 private:
+    [[nodiscard]] std::size_t ordinal_of(std::size_t device) const;
+
     const protocol::Suite& suite_;
+    std::vector<PciAddress> addresses_;
     const Child::Line& line_;
     std::optional<Partner> partner_;
     std::map<std::size_t, Gpu> gpus_;
 };
 
 // A file in checks/ for each. A check throws Failure, and adds its figures to `outcome` as it goes.
-// Here a task names its GPUs by their CUDA ordinals.
 
 void vector_add(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome);
 void p2p(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome);

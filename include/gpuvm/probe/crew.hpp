@@ -10,7 +10,8 @@ class Crew {
 public:
     /// A tester has the number of its GPU.
     using Member = std::size_t;
-    static constexpr Member monitor = protocol::most_devices;
+    static constexpr Member surveyor = protocol::most_devices;
+    [[nodiscard]] static Member watcher(std::size_t device) { return surveyor + 1 + device; }
 
     /// With `watch_input`, `wait` throws when standard input ends.
     Crew(const protocol::Suite& suite, bool watch_input) : suite_(suite), watch_input_(watch_input) {}
@@ -18,9 +19,11 @@ public:
     Crew& operator=(const Crew&) = delete;
     ~Crew();
 
+    /// Children that start from now on know the next GPU by this address.
+    void add_gpu(PciAddress address) { addresses_.push_back(address); }
     /// From its next start, that tester sees only the GPU or MIG instance with this UUID.
     void confine(Member member, const std::string& uuid);
-    [[nodiscard]] bool is_confined(Member member) const { return confinement_.contains(member); }
+    [[nodiscard]] bool has_confined() const { return !confinement_.empty(); }
 
     void give(Member member, const Order& order);
     [[nodiscard]] bool is_busy() const { return !deadlines_.empty(); }
@@ -46,6 +49,7 @@ private:
 
     const protocol::Suite& suite_;
     bool watch_input_;
+    std::vector<PciAddress> addresses_;
     std::map<Member, Child> children_;
     std::map<Member, Deadline> deadlines_;
     std::map<Member, std::string> confinement_;

@@ -11,7 +11,7 @@ namespace gpuvm::probe {
 class Sweeper {
 public:
     /// Takes as much of `wanted` as it can get, in pieces if need be. Throws if that is nothing.
-    Sweeper(Gpu& gpu, std::size_t wanted, CuStream stream = nullptr);
+    Sweeper(Gpu& gpu, std::size_t wanted);
 
     [[nodiscard]] std::size_t bytes() const { return bytes_; }
     /// All that the sweeps so far have read and written.
@@ -31,7 +31,6 @@ private:
     void sweep(const char* kernel, Extra... extra);
 
     Gpu& gpu_;
-    CuStream stream_;
     Variable<kernels::Damage> damage_;
     std::deque<Buffer> pieces_;
     std::size_t bytes_ = 0;

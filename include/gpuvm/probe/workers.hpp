@@ -2,20 +2,20 @@
 
 #include "gpuvm/probe/child.hpp"
 
-/// The jobs of the probe's two kinds of child.
+/// The jobs of the probe's children.
 namespace gpuvm::probe {
 
-struct Order {
-    /// With none, the child surveys what it has, and answers with that.
-    std::optional<protocol::Task> task = {};
-    /// Of the task's GPU.
-    PciAddress address = {};
-};
+/// With no task, the child answers with what it has found so far.
+using Order = std::optional<protocol::Task>;
 
-/// Loads CUDA. Its survey is a Cuda, and it runs every task but `health`.
-void serve_as_tester(const protocol::Suite& suite, const Child::Line& line);
+/// Loads CUDA, and runs every task but `health`. It finds a Cuda. Tasks name GPUs by their place in `addresses`, or in
+/// its own findings if there are none.
+void serve_as_tester(const protocol::Suite& suite, const std::vector<PciAddress>& addresses, const Child::Line& line);
 
-/// Loads only NVML. Its survey is a Management, and it watches the GPUs from its start until their `health` tasks.
-void serve_as_monitor(const protocol::Suite& suite, const Child::Line& line);
+/// Loads only NVML, and finds a Management.
+void serve_as_surveyor(const Child::Line& line);
+
+/// Loads only NVML, and watches one GPU from its start until that GPU's `health` task.
+void serve_as_watcher(PciAddress gpu, const Child::Line& line);
 
 } // namespace gpuvm::probe

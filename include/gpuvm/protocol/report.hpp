@@ -63,6 +63,8 @@ struct ManagedGpu {
 struct Management {
     std::optional<std::string> driver_version = {};
     std::vector<ManagedGpu> gpus = {};
+    /// It hung or crashed.
+    bool broke_down = false;
 
     /// Blank for a GPU that NVML does not list.
     [[nodiscard]] ManagedGpu of(PciAddress address) const;

@@ -24,6 +24,11 @@ struct Baseline {
         std::map<std::string, double> rates = {};
     };
 
+    /// The metric that names a check's way.
+    [[nodiscard]] static const char* way_metric(protocol::Check check) {
+        return check == protocol::Check::p2p ? "link" : "transport";
+    }
+
     std::vector<Row> rows;
     /// How many percent slower a rate may be.
     double tolerance = 10;

@@ -69,6 +69,7 @@ struct Verdict {
     /// Those that belong to no one check.
     std::vector<Finding> warnings = {};
 
+    [[nodiscard]] bool has_failure() const;
     /// No failure, and at least one CUDA check that passed.
     [[nodiscard]] bool passed() const;
     /// The failures that no other explains, then the warnings.

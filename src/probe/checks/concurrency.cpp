@@ -48,6 +48,9 @@ std::string share(Gpu& gpu, Partner& partner) {
         if (is_exclusive && (result == cuda_results::device_unavailable || result == cuda_results::invalid_device)) {
             return "refused, as exclusive mode demands";
         }
+        if (result == cuda_results::out_of_memory) {
+            return "was not tested, for want of memory";
+        }
         throw Failure(FaultKind::sharing_failed, "a second process got no context: " + refusal->message);
     }
     // MPS is there to let several processes into an exclusive GPU.

@@ -4,12 +4,8 @@
 namespace gpuvm::probe {
 
 void multi_gpu(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome) {
-    constexpr int loopback_ranks = 4;
-    int count = loopback_ranks;
-    if (!task.is_loopback()) {
-        cu::init(0);
-        cu::device_count(&count);
-    }
+    constexpr std::int64_t loopback_ranks = 4;
+    const auto count = task.is_loopback() ? loopback_ranks : static_cast<std::int64_t>(kit.gpu_count());
     std::vector<Gpu*> gpus;
     while (std::ssize(gpus) < count) {
         gpus.push_back(&kit.gpu(task.is_loopback() ? task.device : gpus.size()));

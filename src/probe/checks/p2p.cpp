@@ -128,7 +128,8 @@ void p2p(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome) {
     if (!admits_two(sender) || !admits_two(receiver)) {
         metrics["ipc"] = "skipped: exclusive mode";
     } else {
-        metrics["ipc"] = crossing.cross_processes(kit.partner()) ? "checked" : "skipped: the driver does not offer it";
+        metrics["ipc"] =
+            crossing.cross_processes(kit.partner()) ? "checked" : "skipped: not offered, or short of memory";
     }
 }
 

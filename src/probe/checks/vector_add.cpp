@@ -22,12 +22,9 @@ kernels::Tally check_on_cpu(const Buffer& sums, Index count, Seeds seeds) {
     kernels::Tally tally;
     for (const Index start : {Index{0}, count - sample.size()}) {
         sums.download(sample.data(), start * sizeof(float), sample.size() * sizeof(float));
-        for (Index index = start; index < start + sample.size(); ++index) {
-            ++tally.checked;
-            if (sample[index - start] != kernels::expected_sum(seeds.a, seeds.b, index) && tally.wrong++ == 0) {
-                tally.first_wrong = index;
-            }
-        }
+        tally_range(tally, start, sample.size(), [&](Index index) {
+            return sample[index - start] == kernels::expected_sum(seeds.a, seeds.b, index);
+        });
     }
     return tally;
 }
