@@ -1,0 +1,142 @@
+# shellcheck shell=sh disable=SC2154 # the variables are those of prepare.sh
+# The recipe for Debian and Ubuntu. prepare.sh says what each recipe provides.
+
+apt_install() {
+    change "install $*" apt-get install --yes --quiet --no-install-recommends --allow-downgrades \
+        -o Dpkg::Options::=--force-confdef -o Dpkg::Options::=--force-confold "$@"
+}
+
+apt_update() {
+    change "update the package lists" apt-get update --quiet -o APT::Update::Error-Mode=any
+}
+
+apt_installed() {
+    dpkg-query --show --showformat '${db:Status-Status} ${Package}\n' "$1" 2>/dev/null | sed -n 's/^installed //p'
+}
+
+apt_exists() {
+    [ -n "$(apt-cache madison "$1" 2>/dev/null)" ]
+}
+
+# Prints "NAME VERSION" for each package in $origin whose name matches.
+apt_list() {
+    apt-cache pkgnames | grep -xE "$1" | xargs -r apt-cache madison | awk -v origin="$origin" '
+        / Packages$/ && (index($0, "/compute/cuda/repos/") > 0) == (origin == "nvidia") { print $1, $3 }'
+}
+
+# Only the distribution's own entries are edited, and apt knows which those are, whatever the mirror.
+apt_enable_components() {
+    case $ID in
+    debian) wanted="contrib non-free non-free-firmware" publisher=Debian ;;
+    ubuntu) wanted="restricted universe multiverse" publisher=Ubuntu ;;
+    esac
+    # shellcheck disable=SC2016 # apt expands these
+    entries=$(apt-get indextargets --format '$(COMPONENT) $(SOURCESENTRY)' "Origin: $publisher" "Identifier: Packages")
+    missing=
+    for component in $wanted; do
+        echo "$entries" | grep -q "^$component " || missing="$missing $component"
+    done
+    [ -n "$missing" ] || return 0
+    for entry in $(echo "$entries" | sed -n '/^main /{s///; s/\.sources:[0-9]*$/.sources/; p}' | sort -u); do
+        case $entry in
+        *.sources) where='/^[Cc]omponents:/' ;;
+        *) where=${entry##*:} ;;
+        esac
+        change "enable$missing in $entry" \
+            sed -i -E "${where}s/([[:space:]]main)([[:space:]#]|\$)/\\1$missing\\2/" "${entry%:*}"
+    done
+    apt_update
+}
+
+apt_begin() {
+    [ -z "$(as_root dpkg --audit)" ] || change "finish an interrupted installation" dpkg --configure --pending
+    apt_update
+    apt_enable_components
+}
+
+apt_add_nvidia() {
+    [ -z "$(apt_installed cuda-keyring)" ] || return 0
+    has curl && [ -n "$(apt_installed ca-certificates)" ] || apt_install ca-certificates curl
+    keyring=$nvidia_url/$ID$(echo "$VERSION_ID" | tr -d .)/$architecture/cuda-keyring_1.1-1_all.deb
+    change "fetch $keyring" curl --fail --silent --show-error --location --retry 3 -o "$scratch/keyring.deb" "$keyring"
+    # NVIDIA's packages have the same names as the distribution's, and an upgrade would mix the two.
+    [ -z "$driver" ] || write /etc/apt/preferences.d/gpuvm-keep-driver "Package: /nvidia|cuda|libnv|dkms/" \
+        "Pin: origin developer.download.nvidia.com" "Pin-Priority: 50"
+    change "add NVIDIA's repository" dpkg --install "$scratch/keyring.deb"
+    apt_update
+}
+
+apt_drivers() {
+    "apt_${origin}_drivers"
+}
+
+apt_distribution_drivers() {
+    apt_list 'nvidia-((open-|tesla-[0-9]+-)?kernel-dkms|dkms-[0-9]+-server(-open)?)' | while read -r name version; do
+        # A retired branch lives on as an empty package that depends on a newer one, and not on dkms.
+        candidate=$(apt-cache show --no-all-versions "$name" 2>/dev/null)
+        echo "$candidate" | grep -qxF "Version: $version" || continue
+        echo "$candidate" | grep -qE '^Depends:(.*,)? dkms\b' || continue
+        branch=${version%%.*}
+        case $name in
+        nvidia-tesla-*) packages="$name libnvidia-tesla-$branch-cuda1 nvidia-tesla-$branch-smi" ;;
+        *-kernel-dkms) packages="$name libcuda1 nvidia-smi" ;;
+        *) packages="nvidia-headless-${name#nvidia-dkms-} nvidia-utils-$branch-server" ;;
+        esac
+        echo "${version%%-*} $(flavour_of "$name") $packages"
+    done
+}
+
+# Branches before 580 are left out, since their packages are split and named in other ways.
+apt_nvidia_drivers() {
+    pins=$(apt_list 'nvidia-driver-pinning-.*')
+    apt_list 'nvidia-(kernel(-open)?-dkms|dkms(-580)?(-open)?)' | while read -r name version; do
+        version=${version%%-*}
+        [ "${version%%.*}" -ge 580 ] || continue
+        echo "$pins" | grep -q "^nvidia-driver-pinning-$(held_at "$version") " || continue
+        case $name in
+        nvidia-kernel-*) packages="nvidia-driver-cuda" ;;
+        nvidia-dkms-580*) packages="libnvidia-compute-580 nvidia-utils-580 nvidia-modprobe" ;;
+        *) packages="libnvidia-compute nvidia-modprobe" ;;
+        esac
+        echo "$version $(flavour_of "$name") $name $packages"
+    done
+}
+
+apt_fabric_managers() {
+    apt_list 'nvidia-fabricmanager(-[0-9]+)?' | while read -r name version; do
+        case $name in
+        nvidia-fabricmanager | *-"${version%%.*}") echo "${version%%-*} $name=$version" ;;
+        esac
+    done
+}
+
+apt_toolkits() {
+    apt_list 'nvidia-cuda-toolkit|cuda-toolkit-[0-9]+-[0-9]+' | sed -E 's/(.*) ([0-9]+\.[0-9]+).*/\2 \1/'
+}
+
+# The metapackage of the headers lets DKMS build the module for later kernels too.
+apt_install_headers() {
+    images='' headers=''
+    for variant in $(apt_installed 'linux-image-[a-z]*' | sed 's/^linux-image-//' | grep . ||
+        echo "$running" | sed -E 's/^[^-]*(-[0-9]+)?-//'); do
+        apt_exists "linux-headers-$variant" || continue
+        images="$images linux-image-$variant" headers="$headers linux-headers-$variant"
+    done
+    # shellcheck disable=SC2086 # lists of words
+    if apt_exists "linux-headers-$running"; then
+        apt_install "linux-headers-$running" $headers
+    elif [ ! -e "/lib/modules/$running/build" ]; then
+        [ -n "$headers" ] || fail_without_headers
+        apt_install $images $headers
+    fi
+}
+
+apt_hold() {
+    [ -z "$newest_branch" ] || write /etc/apt/preferences.d/gpuvm-newest-branch \
+        "Package: nvidia*dkms* libcuda1 libnvidia-compute* libnvidia-ml1" \
+        "Pin: version /^($(seq -s '|' $((newest_branch / 10 + 1)) 99))[0-9]\\./" "Pin-Priority: -1"
+    [ "$origin" = nvidia ] || return 0
+    as_root rm -f /etc/apt/preferences.d/gpuvm-keep-driver
+    # apt reads pins when it starts, so this cannot be installed together with the driver.
+    apt_install "nvidia-driver-pinning-$(held_at "$1")"
+}
