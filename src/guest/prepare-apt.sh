@@ -49,15 +49,18 @@ apt_enable_components() {
 }
 
 apt_begin() {
-    [ -z "$(as_root dpkg --audit)" ] || change "finish an interrupted installation" dpkg --configure --pending
+    [ -z "$(as_root dpkg --audit)" ] || change "finish an interrupted installation" \
+        dpkg --configure --pending --force-confdef --force-confold
     apt_update
     apt_enable_components
 }
 
 apt_add_nvidia() {
     [ -z "$(apt_installed cuda-keyring)" ] || return 0
-    has curl && [ -n "$(apt_installed ca-certificates)" ] || apt_install ca-certificates curl
-    keyring=$nvidia_url/$ID$(echo "$VERSION_ID" | tr -d .)/$architecture/cuda-keyring_1.1-1_all.deb
+    if ! has curl || [ -z "$(apt_installed ca-certificates)" ]; then
+        apt_install ca-certificates curl
+    fi
+    keyring=$(nvidia_url "$ID$(echo "$VERSION_ID" | tr -d .)")/cuda-keyring_1.1-1_all.deb
     change "fetch $keyring" curl --fail --silent --show-error --location --retry 3 -o "$scratch/keyring.deb" "$keyring"
     # NVIDIA's packages have the same names as the distribution's, and an upgrade would mix the two.
     [ -z "$driver" ] || write /etc/apt/preferences.d/gpuvm-keep-driver "Package: /nvidia|cuda|libnv|dkms/" \
@@ -124,6 +127,8 @@ apt_install_headers() {
     done
     # shellcheck disable=SC2086 # lists of words
     if apt_exists "linux-headers-$running"; then
+        next=$(newest_kernel)
+        [ "$next" = "$running" ] || ! apt_exists "linux-headers-$next" || headers="$headers linux-headers-$next"
         apt_install "linux-headers-$running" $headers
     elif [ ! -e "/lib/modules/$running/build" ]; then
         [ -n "$headers" ] || fail_without_headers

@@ -23,7 +23,7 @@ dnf_add_nvidia() {
     rpm --quiet --query epel-release || dnf_install "$epel"
     ! has crb || change "enable the CRB repository" crb enable
     [ -e "/etc/yum.repos.d/cuda-rhel$release.repo" ] || change "add NVIDIA's repository" \
-        dnf config-manager --add-repo "$nvidia_url/rhel$release/$architecture/cuda-rhel$release.repo"
+        dnf config-manager --add-repo "$(nvidia_url "rhel$release")/cuda-rhel$release.repo"
     change "update the package lists" dnf makecache --assumeyes --refresh
 }
 
@@ -47,6 +47,8 @@ dnf_install_headers() {
     if echo "$kernels" | grep -qxF "$running"; then
         wanted=$running
         set -- "kernel-devel-$wanted"
+        next=$(newest_kernel)
+        [ "$next" = "$running" ] || ! echo "$kernels" | grep -qxF "$next" || set -- "$@" "kernel-devel-$next"
     elif [ -e "/lib/modules/$running/build" ]; then
         return 0
     else

@@ -15,7 +15,6 @@
 #   drivers                    prints "VERSION FLAVOUR PACKAGE..." for each one in $origin
 #   fabric_managers, toolkits  print "VERSION PACKAGE" likewise
 
-nvidia_url=https://developer.download.nvidia.com/compute/cuda/repos
 reboot_note=/var/lib/gpuvm-prepare.reboot
 nouveau_rule=/etc/modprobe.d/gpuvm-nouveau.conf
 
@@ -75,14 +74,18 @@ write() {
     file=$1
     shift
     printf '%s\n' "# Written by gpuvm prepare." "$@" >"$scratch/file"
-    cmp -s "$scratch/file" "$file" || change "write $file" install -D -m 644 "$scratch/file" "$file"
+    [ "$(cat "$file" 2>/dev/null)" = "$(cat "$scratch/file")" ] ||
+        change "write $file" install -D -m 644 "$scratch/file" "$file"
+}
+
+nvidia_url() {
+    echo "https://developer.download.nvidia.com/compute/cuda/repos/$1/$(uname -m | sed s/aarch64/sbsa/)"
 }
 
 identify_guest() {
     # shellcheck source=/dev/null
     [ ! -r /etc/os-release ] || . /etc/os-release
     release=${VERSION_ID%%.*} running=$(uname -r)
-    architecture=$(uname -m | sed s/aarch64/sbsa/)
     case $ID:$release in
     debian:1[2-9] | ubuntu:2[2-9]) recipe=apt origins="distribution nvidia" ;;
     rhel:[89] | rhel:10 | rocky:[89] | rocky:10 | almalinux:[89] | almalinux:10 | centos:[89] | centos:10)
@@ -144,6 +147,7 @@ driver_for() {
     ! has nvidia-smi || echo "$found"
 }
 
+# Also the one that the next boot will most likely run.
 newest_kernel() {
     printf '%s\n' /lib/modules/*/modules.order | cut -d / -f 4 | sort -V | tail -n 1
 }
@@ -207,7 +211,8 @@ choose_origin() {
             companions "$driver" >/dev/null && return
         else
             offer=$(best_driver) && return
-            seen="$seen${seen:+; }$origin has $(cut -d . -f 1 "$scratch/drivers" | uniq | xargs | grep . || echo none)"
+            branches=$(cut -d . -f 1 "$scratch/drivers" | uniq | paste -sd ' ')
+            seen="$seen${seen:+; }$origin has ${branches:-none}"
         fi
     done
     needs=
@@ -217,9 +222,10 @@ choose_origin() {
     [ "$repository" = auto ] || fix="leave out --repository, or $fix"
     [ -z "$driver" ] || fail prepare-failed "found no packages that suit the installed driver, $driver" \
         "the guest needs $needs" "remove that driver, and repeat the command"
-    fail prepare-failed \
-        "found no driver from branch $oldest_branch to ${newest_branch:-the newest}${needs:+ with $needs}" \
-        "the cards take $(echo "the $flavour" | sed 's/the any/either/') module; of the branches, $seen" "$fix"
+    range="from $oldest_branch${newest_branch:+ to $newest_branch}"
+    [ "$oldest_branch" -ne 0 ] || range="up to ${newest_branch:-the newest}"
+    fail prepare-failed "found no driver that suits the cards${needs:+, with $needs}" \
+        "they need a branch $range (module: $flavour); $seen" "$fix"
 }
 
 # shellcheck disable=SC2046 # lists of words
@@ -287,6 +293,7 @@ ask_for_reboot() {
 
 is_locked_down() {
     grep -qsE '\[(integrity|confidentiality)\]' /sys/kernel/security/lockdown ||
+        grep -qs Y /sys/module/module/parameters/sig_enforce ||
         od -An -tu1 -j4 /sys/firmware/efi/efivars/SecureBoot-* 2>/dev/null | grep -qw 1
 }
 
@@ -341,7 +348,9 @@ prepare() {
         disable_nouveau
     else
         install_companions
-        ! nouveau_is_loaded && modprobe --showconfig | grep -qx 'blacklist nouveau' || disable_nouveau
+        if nouveau_is_loaded || ! modprobe --showconfig | grep -qx 'blacklist nouveau'; then
+            disable_nouveau
+        fi
     fi
     [ "$fabric" != yes ] || systemctl --quiet is-enabled nvidia-fabricmanager ||
         change "enable the fabric manager" systemctl enable nvidia-fabricmanager

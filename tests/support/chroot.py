@@ -1,0 +1,36 @@
+"""Runs a command as root in another root folder, from which it cannot reach this machine's kernel or devices."""
+
+import subprocess
+
+# The folder's own sys/ stands for /sys, and its boot_id for the kernel's. The PID namespace ends whatever is left.
+ENTER = """
+set -e
+root=$1
+shift
+mount --bind "$root" "$root"
+mount --bind -o ro "$root/sys" "$root/sys"
+mount -t proc -o ro proc "$root/proc"
+mount --bind "$root/boot_id" "$root/proc/sys/kernel/random/boot_id"
+mount -t tmpfs -o mode=755 dev "$root/dev"
+for name in null zero random urandom; do
+    touch "$root/dev/$name"
+    mount --bind "/dev/$name" "$root/dev/$name"
+done
+ln -s /proc/self/fd "$root/dev/fd"
+ln -s fd/0 "$root/dev/stdin"
+ln -s fd/1 "$root/dev/stdout"
+ln -s fd/2 "$root/dev/stderr"
+for folder in $BORROWED; do
+    mount --bind -o ro "$folder" "$root/host$folder"
+done
+exec setpriv --inh-caps=-all --bounding-set=-all,+chown,+dac_override,+fowner,+fsetid,+setuid,+setgid,+sys_chroot \\
+    chroot "$root" /usr/bin/env -i HOME=/root PATH=/usr/local/bin:/usr/bin:/bin "$@"
+"""
+
+
+def run_in(root, *command, borrowed="", offline=False, timeout=120, **options):
+    """The borrowed folders of this machine appear read-only under /host."""
+    namespaces = ["--mount", "--pid", "--ipc", "--uts", *(["--net"] if offline else [])]
+    return subprocess.run(["unshare", *namespaces, "--kill-child", "sh", "-c", ENTER, "sh", root, *map(str, command)],
+                          env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "BORROWED": borrowed}, capture_output=True,
+                          text=True, errors="replace", timeout=timeout, **options)
