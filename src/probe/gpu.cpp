@@ -80,6 +80,19 @@ protocol::CudaDevice Device::describe() const {
             knows_mps ? std::optional(mps != 0) : std::nullopt};
 }
 
+std::size_t ordinal_at(PciAddress address, std::size_t earlier) {
+    int count = 0;
+    cu::init(0);
+    cu::device_count(&count);
+    for (std::size_t step = 0; step < static_cast<std::size_t>(count); ++step) {
+        const std::size_t ordinal = (earlier + step) % static_cast<std::size_t>(count);
+        if (Device(ordinal).describe().address == address) {
+            return ordinal;
+        }
+    }
+    throw Failure(protocol::FaultKind::gpu_lost, "CUDA no longer lists it");
+}
+
 Gpu::Gpu(std::size_t ordinal) : device_(ordinal), facts_(device_.describe()), filling_grid_(grid_that_fills(device_)) {
     cu::context_retain(&context_, device_.handle());
 }

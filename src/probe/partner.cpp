@@ -15,6 +15,7 @@ struct Request {
 
     Job job = Job::join;
     std::size_t ordinal = 0;
+    PciAddress address = {};
     CuIpcHandle handle = {};
     kernels::Index words = 0;
     kernels::Word seed = 0;
@@ -60,7 +61,10 @@ void serve_worker(const Child::Line& line) {
     for (Request request; line.receive(request);) {
         protocol::Outcome outcome;
         try {
-            Gpu& gpu = gpus.try_emplace(request.ordinal, request.ordinal).first->second;
+            if (!gpus.contains(request.ordinal)) {
+                gpus.try_emplace(request.ordinal, ordinal_at(request.address, request.ordinal));
+            }
+            Gpu& gpu = gpus.at(request.ordinal);
             gpu.load(modules::transfer(), "fill_pattern");
             if (request.job == Request::Job::work) {
                 work_alone(gpu);
@@ -101,12 +105,12 @@ protocol::Outcome Partner::answer() {
 }
 
 std::optional<protocol::Fault> Partner::join(const Gpu& gpu) {
-    child_.send(Request{Request::Job::join, gpu.device().ordinal()});
+    child_.send(Request{Request::Job::join, gpu.device().ordinal(), gpu.facts().address});
     return answer().fault;
 }
 
 void Partner::work_beside(Gpu& gpu) {
-    child_.send(Request{Request::Job::work, gpu.device().ordinal()});
+    child_.send(Request{Request::Job::work, gpu.device().ordinal(), gpu.facts().address});
     try {
         work_alone(gpu);
     } catch (const Failure&) {
@@ -119,7 +123,8 @@ void Partner::work_beside(Gpu& gpu) {
 }
 
 bool Partner::write_into(const Gpu& sender, const Gpu& receiver, const Buffer& target, kernels::Word seed) {
-    Request request{Request::Job::write, sender.device().ordinal(), {}, target.bytes() / sizeof seed, seed};
+    Request request{
+        Request::Job::write, sender.device().ordinal(), sender.facts().address, {}, target.bytes() / sizeof seed, seed};
     receiver.synchronize();
     const int result = cu::ipc_export.attempt(&request.handle, target.pointer());
     if (means_no_ipc(result)) {

@@ -69,23 +69,12 @@ void Kit::learn(const protocol::Cuda& cuda) {
 }
 
 /// CUDA numbers the GPUs anew in each process, so one that has gone would pass its number on to the next.
-std::size_t Kit::ordinal_of(std::size_t device) const {
-    int count = 0;
-    cu::init(0);
-    cu::device_count(&count);
-    for (std::size_t step = 0; step < static_cast<std::size_t>(count); ++step) {
-        const std::size_t ordinal = (device + step) % static_cast<std::size_t>(count);
-        if (Device(ordinal).describe().address == addresses_.at(device)) {
-            return ordinal;
-        }
-    }
-    throw Failure(protocol::FaultKind::gpu_lost, "CUDA no longer lists it");
-}
-
 Gpu& Kit::gpu(std::size_t device) {
     try {
-        Gpu& found =
-            gpus_.contains(device) ? gpus_.at(device) : gpus_.try_emplace(device, ordinal_of(device)).first->second;
+        if (!gpus_.contains(device)) {
+            gpus_.try_emplace(device, ordinal_at(addresses_.at(device), device));
+        }
+        Gpu& found = gpus_.at(device);
         found.load(modules::vector_add(), "vector_add");
         return found;
     } catch (const Failure& failure) {

@@ -20,8 +20,6 @@ public:
     void emit(const protocol::Sample& sample) const { line_.emit(sample); }
 
 private:
-    [[nodiscard]] std::size_t ordinal_of(std::size_t device) const;
-
     const protocol::Suite& suite_;
     std::vector<PciAddress> addresses_;
     const Child::Line& line_;

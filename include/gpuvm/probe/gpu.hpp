@@ -23,6 +23,10 @@ private:
     CuDevice handle_ = 0;
 };
 
+/// A process that starts after a GPU has been lost numbers the others differently. `earlier` is the number that the
+/// device had in another process. Throws `gpu_lost`.
+[[nodiscard]] std::size_t ordinal_at(PciAddress address, std::size_t earlier);
+
 struct Grid {
     unsigned blocks;
     unsigned threads;
