@@ -48,11 +48,23 @@ apt_enable_components() {
     apt_update
 }
 
+# This comes before the choice of a driver, which a limit from earlier cards would narrow.
+apt_limit_branch() {
+    limit=/etc/apt/preferences.d/gpuvm-newest-branch
+    if [ -n "$newest_branch" ]; then
+        write "$limit" "Package: nvidia*dkms* libcuda1 libnvidia-compute* libnvidia-ml1" \
+            "Pin: version /^($(seq -s '|' $((newest_branch / 10 + 1)) 99))[0-9]\\./" "Pin-Priority: -1"
+    elif [ -e "$limit" ]; then
+        change "remove $limit" rm "$limit"
+    fi
+}
+
 apt_begin() {
     [ -z "$(as_root dpkg --audit)" ] || change "finish an interrupted installation" \
         dpkg --configure --pending --force-confdef --force-confold
     apt_update
     apt_enable_components
+    [ -n "$driver" ] || apt_limit_branch
 }
 
 apt_add_nvidia() {
@@ -137,9 +149,6 @@ apt_install_headers() {
 }
 
 apt_hold() {
-    [ -z "$newest_branch" ] || write /etc/apt/preferences.d/gpuvm-newest-branch \
-        "Package: nvidia*dkms* libcuda1 libnvidia-compute* libnvidia-ml1" \
-        "Pin: version /^($(seq -s '|' $((newest_branch / 10 + 1)) 99))[0-9]\\./" "Pin-Priority: -1"
     [ "$origin" = nvidia ] || return 0
     as_root rm -f /etc/apt/preferences.d/gpuvm-keep-driver
     # apt reads pins when it starts, so this cannot be installed together with the driver.

@@ -91,9 +91,12 @@ def test_enables_components_in_the_distributions_entries_only(debian):
     assert debian.read("etc/apt/sources.list.d/own.sources").endswith("Components: main non-free non-free-firmware\n")
 
 
-def test_apt_keeps_upgrades_within_the_last_branch(debian):
+def test_apt_keeps_upgrades_within_the_last_branch_until_the_cards_change(debian):
+    limit = debian.root / "etc/apt/preferences.d/gpuvm-newest-branch"
     debian.prepare(PASCAL).ok()
-    assert "Pin: version /^(59|60|" in debian.read("etc/apt/preferences.d/gpuvm-newest-branch")
+    assert "Pin: version /^(59|60|" in limit.read_text()
+    debian.prepare(BLACKWELL).ok()
+    assert not limit.exists()
 
 
 @pytest.mark.parametrize("release, cards, fabric, commands", [
