@@ -3,13 +3,17 @@
 import subprocess
 
 # The folder's own sys/ stands for /sys, and its boot_id for the kernel's. The PID namespace ends whatever is left.
+# Only the kernel's parts of /proc are read-only: cuInit fails with 304 if libcuda 550 cannot name its threads there.
 ENTER = """
 set -e
 root=$1
 shift
 mount --bind "$root" "$root"
 mount --bind -o ro "$root/sys" "$root/sys"
-mount -t proc -o ro proc "$root/proc"
+mount -t proc proc "$root/proc"
+for name in sys sysrq-trigger bus irq fs driver acpi scsi mtrr; do
+    [ ! -e "/proc/$name" ] || mount --bind -o ro "$root/proc/$name" "$root/proc/$name"
+done
 mount --bind "$root/boot_id" "$root/proc/sys/kernel/random/boot_id"
 mount -t tmpfs -o mode=755 dev "$root/dev"
 for name in null zero random urandom; do
