@@ -25,6 +25,7 @@ find_package(fmt REQUIRED)
 find_package(LibXml2 REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(spdlog REQUIRED)
+pkg_check_modules(libarchive REQUIRED libarchive)
 pkg_check_modules(libvirt REQUIRED IMPORTED_TARGET libvirt)
 pkg_check_modules(pciaccess REQUIRED IMPORTED_TARGET pciaccess)
 

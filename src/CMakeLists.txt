@@ -27,27 +27,34 @@ set_source_files_properties(probe/problems.cpp probe/checks/host_transfer.cpp PR
 add_library(gpuvm-payload STATIC guest/payload.cpp)
 add_dependencies(gpuvm-payload gpuvm-probe)
 set(probe ${PROJECT_BINARY_DIR}/gpuvm-probe)
-set(bootstrap ${CMAKE_CURRENT_SOURCE_DIR}/guest/bootstrap.sh)
-target_compile_definitions(gpuvm-payload PRIVATE GPUVM_PROBE_FILE="${probe}" GPUVM_BOOTSTRAP_FILE="${bootstrap}")
-set_source_files_properties(guest/payload.cpp PROPERTIES OBJECT_DEPENDS "${probe};${bootstrap}")
+set(guest ${CMAKE_CURRENT_SOURCE_DIR}/guest)
+set(scripts ${guest}/bootstrap.sh ${guest}/prepare.sh ${guest}/prepare-apt.sh ${guest}/prepare-dnf.sh)
+target_compile_definitions(gpuvm-payload PRIVATE GPUVM_PROBE_FILE="${probe}" GPUVM_SCRIPT_FOLDER="${guest}")
+set_source_files_properties(guest/payload.cpp PROPERTIES OBJECT_DEPENDS "${probe};${scripts}")
 
 add_library(gpuvm-core STATIC ${common}
-    base/atomic_file.cpp base/deputy.cpp base/diff.cpp base/log.cpp base/number_set.cpp base/process.cpp
-    base/stored_file.cpp base/user_file.cpp base/user_json.cpp base/watchdog.cpp
+    base/atomic_file.cpp base/deputy.cpp base/diff.cpp base/job_id.cpp base/log.cpp base/number_set.cpp
+    base/process.cpp base/stored_file.cpp base/time.cpp base/user_file.cpp base/user_json.cpp base/watchdog.cpp
     host/condition.cpp host/dump.cpp host/holders.cpp host/hooks.cpp host/host.cpp host/initramfs.cpp host/modules.cpp
     host/nodes.cpp host/offspring.cpp host/persistence.cpp host/platform.cpp host/read.cpp host/rom.cpp
     host/topology.cpp host/usage.cpp
-    domain/buses.cpp domain/definition.cpp domain/edit.cpp domain/guest_slots.cpp domain/machine.cpp domain/memory.cpp
-    domain/own_buses.cpp domain/ownership.cpp domain/pinning.cpp domain/settings.cpp domain/xml.cpp
-    plan/address_space.cpp plan/advice.cpp plan/attach.cpp plan/bar_demand.cpp plan/bind.cpp plan/boards.cpp
-    plan/checks.cpp plan/cliques.cpp plan/detach.cpp plan/doctor.cpp plan/drivers.cpp plan/fitness.cpp plan/guard.cpp
-    plan/guest_cpu.cpp plan/hot_plug.cpp plan/isolation.cpp plan/journal.cpp plan/memory.cpp plan/numa.cpp plan/plan.cpp
-    plan/recover.cpp plan/render.cpp plan/selection.cpp plan/shaping.cpp
-    virt/connection.cpp virt/daemon.cpp virt/domain.cpp virt/failure.cpp
-    apply/boot_checks.cpp apply/boot_rules.cpp apply/change.cpp apply/doctor.cpp apply/driver_moves.cpp
-    apply/execute.cpp apply/guard.cpp apply/hook.cpp apply/live.cpp apply/lock.cpp apply/observe.cpp
-    apply/redefinition.cpp apply/settle.cpp apply/state.cpp apply/steps.cpp apply/survey.cpp apply/transaction.cpp
-    guest/addresses.cpp guest/login.cpp guest/memory.cpp guest/session.cpp guest/ssh.cpp guest/visit.cpp
+    domain/buses.cpp domain/clone.cpp domain/definition.cpp domain/edit.cpp domain/guest_slots.cpp domain/machine.cpp
+    domain/memory.cpp domain/own_buses.cpp domain/ownership.cpp domain/pinning.cpp domain/settings.cpp domain/xml.cpp
+    plan/abilities.cpp plan/address_space.cpp plan/advice.cpp plan/attach.cpp plan/bar_demand.cpp plan/bind.cpp
+    plan/boards.cpp plan/checks.cpp plan/choice.cpp plan/cliques.cpp plan/detach.cpp plan/doctor.cpp plan/drivers.cpp
+    plan/fitness.cpp plan/guard.cpp plan/guest_cpu.cpp plan/hot_plug.cpp plan/isolation.cpp plan/journal.cpp
+    plan/memory.cpp plan/numa.cpp plan/plan.cpp plan/ranking.cpp plan/recover.cpp plan/render.cpp plan/selection.cpp
+    plan/shaping.cpp plan/wanted.cpp
+    virt/connection.cpp virt/daemon.cpp virt/domain.cpp virt/failure.cpp virt/storage.cpp
+    apply/boot_checks.cpp apply/boot_rules.cpp apply/card_records.cpp apply/change.cpp apply/doctor.cpp
+    apply/driver_moves.cpp apply/execute.cpp apply/guard.cpp apply/hook.cpp apply/leases.cpp apply/live.cpp
+    apply/lock.cpp apply/observe.cpp apply/quarantine.cpp apply/queue.cpp apply/reclaim.cpp apply/redefinition.cpp
+    apply/settle.cpp apply/state.cpp apply/steps.cpp apply/survey.cpp apply/transaction.cpp
+    guest/addresses.cpp guest/approach.cpp guest/login.cpp guest/memory.cpp guest/script.cpp guest/session.cpp
+    guest/ssh.cpp guest/visit.cpp
+    job/archive.cpp job/command.cpp job/copy.cpp job/copy_in.cpp job/copy_out.cpp job/faults.cpp job/job.cpp
+    job/link.cpp job/measurements.cpp job/report.cpp job/seed.cpp job/template.cpp job/unpack.cpp
+    prepare/prepare.cpp prepare/recipe.cpp prepare/script.cpp
     verify/baseline.cpp verify/baseline_file.cpp verify/causes.cpp verify/diagnosis.cpp verify/expectation.cpp
     verify/guest_pci.cpp verify/health.cpp verify/judge.cpp verify/link.cpp verify/rates.cpp verify/report.cpp
     verify/requirements.cpp verify/verdict.cpp verify/verify.cpp
@@ -56,17 +63,18 @@ target_link_libraries(gpuvm-core
     PUBLIC fmt::fmt nlohmann_json::nlohmann_json
     PRIVATE spdlog::spdlog_header_only LibXml2::LibXml2 PkgConfig::libvirt PkgConfig::pciaccess Threads::Threads
             ${CMAKE_DL_LIBS})
+target_include_directories(gpuvm-core SYSTEM PUBLIC ${libarchive_INCLUDE_DIRS})
 if(GPUVM_SANITIZE)
     target_compile_options(gpuvm-core PUBLIC -fsanitize=address,undefined -fno-sanitize-recover=all)
     target_link_options(gpuvm-core PUBLIC -fsanitize=address,undefined)
 endif()
 
 add_executable(gpuvm
-    cli/arguments.cpp cli/card_text.cpp cli/check_arguments.cpp cli/console.cpp cli/json_output.cpp cli/junit.cpp
-    cli/main.cpp cli/parser.cpp cli/result.cpp cli/table.cpp cli/text_output.cpp cli/topology_text.cpp
-    cli/verdict_text.cpp
+    cli/arguments.cpp cli/card_text.cpp cli/check_arguments.cpp cli/choice_arguments.cpp cli/console.cpp
+    cli/job_text.cpp cli/json_output.cpp cli/junit.cpp cli/login_arguments.cpp cli/main.cpp cli/parser.cpp
+    cli/result.cpp cli/result_file.cpp cli/table.cpp cli/text_output.cpp cli/topology_text.cpp cli/verdict_text.cpp
     cli/commands/attach.cpp cli/commands/bind.cpp cli/commands/detach.cpp cli/commands/doctor.cpp
-    cli/commands/dump_host.cpp cli/commands/guard.cpp cli/commands/list.cpp cli/commands/recover.cpp
-    cli/commands/render.cpp cli/commands/show.cpp cli/commands/topology.cpp cli/commands/unbind.cpp
-    cli/commands/verify.cpp)
+    cli/commands/dump_host.cpp cli/commands/guard.cpp cli/commands/list.cpp cli/commands/prepare.cpp
+    cli/commands/quarantine.cpp cli/commands/recover.cpp cli/commands/render.cpp cli/commands/run.cpp
+    cli/commands/show.cpp cli/commands/topology.cpp cli/commands/unbind.cpp cli/commands/verify.cpp)
 target_link_libraries(gpuvm PRIVATE gpuvm-core gpuvm-payload CLI11::CLI11)

@@ -29,11 +29,16 @@ target_link_libraries(corrupting-cuda PRIVATE cuda-real ${CMAKE_DL_LIBS})
 add_executable(bare-context bench/bare_context.cpp)
 target_link_libraries(bare-context PRIVATE ${CMAKE_DL_LIBS})
 
+add_executable(bench-choice EXCLUDE_FROM_ALL bench/choice.cpp)
+target_include_directories(bench-choice PRIVATE .)
+target_link_libraries(bench-choice PRIVATE gpuvm-core)
+
 find_package(Catch2 REQUIRED)
 add_executable(gpuvm-tests
     base/parsing.cpp base/files.cpp base/properties.cpp base/user_json.cpp
     host/reading.cpp host/usage.cpp domain/xml.cpp domain/edit.cpp plan/checks.cpp
     plan/fitness.cpp plan/journal.cpp plan/ownership.cpp plan/address_space.cpp plan/golden.cpp plan/hot_plug.cpp
+    plan/choice.cpp plan/ranking.cpp domain/clone.cpp guest/script.cpp job/faults.cpp job/unpack.cpp prepare/recipe.cpp
     plan/locality.cpp apply/boot.cpp verify/judge.cpp verify/criteria.cpp probe/survey.cpp stored/formats.cpp
     ../src/probe/survey.cpp)
 target_include_directories(gpuvm-tests PRIVATE .)

@@ -1,10 +1,14 @@
 #include "gpuvm/apply/change.hpp"
 
-#include "gpuvm/apply/transaction.hpp"
+#include "gpuvm/apply/queue.hpp"
+#include "gpuvm/apply/reclaim.hpp"
+#include "gpuvm/apply/state.hpp"
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/watchdog.hpp"
 #include "gpuvm/plan/guard.hpp"
+
+#include <algorithm>
 
 namespace gpuvm {
 namespace {
@@ -48,9 +52,21 @@ ChangeReport run(const ChangeOptions& options, const std::function<ChangeReport(
             throw;
         }
         Findings findings = settled->findings;
-        append(findings, error.findings().empty() ? Findings{error.finding()} : error.findings());
+        append(findings, error.all_findings());
         throw Error(error.finding(), error.exit(), findings);
     }
+}
+
+ChangeReport finish_attach(Transaction& change, const AttachOptions& options) {
+    const std::vector<PciAddress> functions = change.selection().functions();
+    if (options.start) {
+        auto others = functions_taken_at_start(change.world().host, Definition(change.domain().stored_xml));
+        std::erase_if(others, [&](PciAddress address) { return has(functions, address); });
+        change.inspect(others);
+    }
+    return change.finish(
+        change.plan([&] { return plan_attach(change.world(), change.domain(), change.selection(), options); }),
+        functions);
 }
 
 } // namespace
@@ -59,17 +75,61 @@ ChangeReport attach(const ChangeOptions& options, const std::string& domain, con
                     const AttachOptions& attach_options) {
     return run(options, [&](Settled& settled) {
         Transaction change(options, settled, domain, &selectors);
-        const std::vector<PciAddress> functions = change.selection().functions();
-        if (attach_options.start) {
-            auto others = functions_taken_at_start(change.world().host, Definition(change.domain().stored_xml));
-            std::erase_if(others, [&](PciAddress address) { return has(functions, address); });
-            change.inspect(others);
-        }
-        return change.finish(change.plan([&] {
-            return plan_attach(change.world(), change.domain(), change.selection(), attach_options);
-        }),
-                             functions);
+        return finish_attach(change, attach_options);
     });
+}
+
+ChangeReport attach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors,
+                    const AttachOptions& attach_options, const Wanted& wanted) {
+    Applicant applicant(options, wanted, domain);
+    return run(options, [&](Settled& settled) {
+        applicant.require_turn();
+        Transaction change(options, settled, domain, &selectors);
+        const Choice choice = applicant.choose(
+            change, change.selection().together_with(Definition(change.domain().stored_xml).host_addresses()));
+        Selectors chosen = selectors;
+        chosen.gpus.assign(choice.gpus.begin(), choice.gpus.end());
+        change.reselect(chosen);
+        AttachOptions completed = attach_options;
+        completed.guest.wishes.p2p = completed.guest.wishes.p2p || wants_cliques(wanted, change.selection());
+        ChangeReport report = finish_attach(change, completed);
+        report.reasons.insert(report.reasons.begin(), choice.reasons.begin(), choice.reasons.end());
+        return report;
+    });
+}
+
+ChangeReport admit(const ChangeOptions& options, Applicant& job) {
+    return run(options, [&](Settled& settled) {
+        job.require_turn();
+        Transaction change(options, settled, std::nullopt);
+        const Choice choice = job.choose(change, {});
+        const Selection selection = select(change.world().host, {{choice.gpus.begin(), choice.gpus.end()}});
+        if (!options.is_dry_run()) {
+            job.hold(change, selection);
+        }
+        Plan plan = empty_plan(change.world());
+        plan.gpus = selection.gpus();
+        plan.reasons = choice.reasons;
+        return change.finish(plan, selection.functions());
+    });
+}
+
+ChangeReport dismiss(const ChangeOptions& options, Applicant& job, bool requeues) {
+    {
+        const HostLock lock;
+        Lease lease = job.lease().get();
+        give_up_cards(options.sources.state_dir.value(), lease);
+        // Until it has chosen again, the cards that it had are left to it, and not to those who came later.
+        lease.awaited = std::exchange(lease.functions, {});
+        if (requeues) {
+            job.lease().store(lease);
+        } else {
+            remove_lease(options.sources.state_dir.value(), lease.id);
+        }
+    }
+    const bool has_work = std::ranges::any_of(load_bindings(options.sources.state_dir.value()),
+                                              [](const auto& entry) { return entry.second.release_pending; });
+    return has_work ? recover(options, false) : ChangeReport{};
 }
 
 ChangeReport detach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors, When when) {

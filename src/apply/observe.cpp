@@ -1,7 +1,9 @@
 #include "gpuvm/apply/observe.hpp"
 
 #include "gpuvm/apply/boot_rules.hpp"
+#include "gpuvm/apply/card_records.hpp"
 #include "gpuvm/apply/hook.hpp"
+#include "gpuvm/apply/leases.hpp"
 #include "gpuvm/apply/state.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
@@ -57,8 +59,13 @@ void for_each_definition(const virt::Connection& connection,
     }
 }
 
-Bindings observe_bindings(const Sources& sources) {
-    return sources.state_dir ? load_bindings(*sources.state_dir) : Bindings();
+void observe_state(const Sources& sources, World& world) {
+    if (sources.state_dir) {
+        world.bindings = load_bindings(*sources.state_dir);
+        world.quarantines = load_quarantines(*sources.state_dir);
+        world.leases = load_leases(*sources.state_dir);
+        world.claim_leased_cards();
+    }
 }
 
 } // namespace
@@ -117,7 +124,7 @@ void observe_records(const Sources& sources, World& world) {
         world.boot_rules = read_boot_rules();
         world.hook_installed = is_hook_installed();
     }
-    world.bindings = observe_bindings(sources);
+    observe_state(sources, world);
 }
 
 Claims observe_claims(const virt::Connection& connection) {
@@ -173,6 +180,10 @@ Binding Inventory::binding(const Card& card) const {
     return found != world.bindings.end() ? found->second : Binding{};
 }
 
+bool Inventory::is_free(const Card& card) const {
+    return owners(card).empty() && record_of(world.quarantines, world.host.at(card.gpu)) == nullptr;
+}
+
 Inventory take_inventory(const Sources& sources, Owners owners) {
     virt::require_local(sources.uri);
     // Most of libvirt's time is the daemon's, so the host is read meanwhile.
@@ -193,7 +204,8 @@ Inventory take_inventory(const Sources& sources, Owners owners) {
             as_warning({codes::owner_unknown, "the cards' owners are unknown", error.what(), error.finding().fix}));
     }
     try {
-        inventory.world.bindings = observe_bindings(sources);
+        inventory.world.measurements = sources.state_dir ? load_measurements(*sources.state_dir) : Measurements();
+        observe_state(sources, inventory.world);
     } catch (const Error& error) {
         inventory.findings.push_back(as_warning(error.finding()));
     }

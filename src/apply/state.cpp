@@ -1,8 +1,7 @@
 #include "gpuvm/apply/state.hpp"
 
+#include "gpuvm/apply/record_file.hpp"
 #include "gpuvm/base/atomic_file.hpp"
-#include "gpuvm/base/json.hpp"
-#include "gpuvm/base/stored_file.hpp"
 
 namespace gpuvm {
 
@@ -59,37 +58,8 @@ void from_json(const Json& json, Journal::Target& target) {
 
 namespace {
 
-struct Format {
-    const char* file;
-    int version;
-    /// What follows from moving a damaged file away.
-    const char* without_it;
-};
-
-constexpr Format state_format{"state.json", 1, "'gpuvm unbind' then gives cards back"};
-constexpr Format journal_format{"journal.json", 1, "'gpuvm doctor' then shows what the interrupted command left"};
-
-template <typename Reader>
-auto load(const Path& state_dir, const Format& format, Reader read) -> std::optional<decltype(read(Json()))> {
-    const Path path = state_dir / format.file;
-    const auto text = read_stored_file(path);
-    if (!text) {
-        return std::nullopt;
-    }
-    try {
-        const Json json = parse_json_object(*text);
-        require_known_version(path, field<int>(json, "version"), format.version);
-        return read(json);
-    } catch (const JsonError& error) {
-        throw Error(codes::state_damaged, path.string() + " is damaged", error.what(),
-                    std::string("restore it from a backup, or move it away; ") + format.without_it);
-    }
-}
-
-void store(const Path& state_dir, const Format& format, Json json) {
-    json["version"] = format.version;
-    write_stored_file(state_dir / format.file, dump_json(json) + "\n");
-}
+constexpr RecordFormat state_format{"state.json", 1, "'gpuvm unbind' then gives cards back"};
+constexpr RecordFormat journal_format{"journal.json", 1, "'gpuvm doctor' then shows what the interrupted command left"};
 
 Json bindings_json(const Bindings& bindings) {
     Json list = Json::array();
@@ -110,36 +80,37 @@ Bindings bindings_field(const Json& json, const char* key) {
 } // namespace
 
 Bindings load_bindings(const Path& state_dir) {
-    return load(state_dir, state_format, [](const Json& json) { return bindings_field(json, "bindings"); })
+    return load_record(state_dir / state_format.name, state_format,
+                       [](const Json& json) { return bindings_field(json, "bindings"); })
         .value_or(Bindings());
 }
 
 void store_bindings(const Path& state_dir, const Bindings& bindings) {
-    store(state_dir, state_format, {{"bindings", bindings_json(bindings)}});
+    store_record(state_dir / state_format.name, state_format, {{"bindings", bindings_json(bindings)}});
 }
 
 std::optional<Journal> load_journal(const Path& state_dir) {
-    return load(state_dir, journal_format, [](const Json& json) {
+    return load_record(state_dir / journal_format.name, journal_format, [](const Json& json) {
         return Journal{optional_field<Journal::Target>(json, "target"), field<std::vector<Step>>(json, "steps"),
                        bindings_field(json, "before"), bindings_field(json, "after")};
     });
 }
 
 void store_journal(const Path& state_dir, const Journal& journal) {
-    store(state_dir, journal_format,
-          {{"target", or_null(journal.target)},
-           {"steps", journal.steps},
-           {"before", bindings_json(journal.before)},
-           {"after", bindings_json(journal.after)}});
+    store_record(state_dir / journal_format.name, journal_format,
+                 {{"target", or_null(journal.target)},
+                  {"steps", journal.steps},
+                  {"before", bindings_json(journal.before)},
+                  {"after", bindings_json(journal.after)}});
 }
 
 void remove_journal(const Path& state_dir) {
-    remove_file(state_dir / journal_format.file);
+    remove_file(state_dir / journal_format.name);
 }
 
 void remove_state_drafts(const Path& state_dir) {
-    remove_drafts(state_dir, state_format.file);
-    remove_drafts(state_dir, journal_format.file);
+    remove_drafts(state_dir, state_format.name);
+    remove_drafts(state_dir, journal_format.name);
 }
 
 } // namespace gpuvm

@@ -60,6 +60,8 @@ void StepRunner::perform(const Step& step) {
         return plug_in(step, address);
     case Action::start:
         return target_.domain->start();
+    case Action::reclaim:
+        break;
     }
 }
 

@@ -1,8 +1,11 @@
 #include "gpuvm/apply/transaction.hpp"
 
 #include "gpuvm/apply/boot_checks.hpp"
+#include "gpuvm/apply/card_records.hpp"
 #include "gpuvm/apply/driver_moves.hpp"
 #include "gpuvm/apply/execute.hpp"
+#include "gpuvm/apply/leases.hpp"
+#include "gpuvm/apply/reclaim.hpp"
 #include "gpuvm/apply/settle.hpp"
 #include "gpuvm/apply/state.hpp"
 #include "gpuvm/base/diff.hpp"
@@ -15,7 +18,7 @@ namespace gpuvm {
 
 Transaction::Transaction(const ChangeOptions& options, std::optional<Plan>& settled,
                          const std::optional<std::string>& domain_name, const Selectors* selectors)
-    : options_(options), report_{.dry_run = options.is_dry_run()} {
+    : options_(options), report_{.dry_run = options.is_dry_run()}, connection_(options.connection) {
     virt::require_local(options_.sources.uri);
     if (!report_.dry_run) {
         lock_.emplace();
@@ -23,16 +26,40 @@ Transaction::Transaction(const ChangeOptions& options, std::optional<Plan>& sett
     if (auto plan = settle_interrupted_work(); plan || report_.dry_run) {
         settled = std::move(plan);
     }
+    const std::optional<Plan> as_settled = report_.dry_run ? settled : std::nullopt;
+    reclaim_ended_jobs(settled);
     observe(domain_name, selectors);
     if (settled) {
-        report_.changed = true;
         report_.steps = settled->steps;
         report_.findings = settled->findings;
-        if (report_.dry_run) {
-            world_.bindings = settled->bindings;
-            world_.boot_rules = settled->boot_rules;
-        }
+        report_.changed = !settled->steps.empty() || std::ranges::any_of(settled->findings, [](const Finding& one) {
+            return one.code == codes::work_settled;
+        });
     }
+    if (as_settled) {
+        world_.bindings = as_settled->bindings;
+        world_.boot_rules = as_settled->boot_rules;
+    }
+}
+
+const virt::Connection& Transaction::connect() {
+    return connection_ ? *connection_ : connection_.emplace(options_.sources.uri, virt::Access::read_write);
+}
+
+void Transaction::reclaim_ended_jobs(std::optional<Plan>& settled) {
+    const Sources& sources = options_.sources;
+    const Leases leases = sources.host_file || !sources.state_dir ? Leases() : load_leases(*sources.state_dir);
+    if (std::ranges::all_of(leases, &Lease::alive)) {
+        return;
+    }
+    const Plan done = reclaim_jobs(sources.state_dir.value(), leases, connect(), report_.dry_run);
+    if (!settled && done.steps.empty() && done.findings.empty()) {
+        return;
+    }
+    Plan& all = settled ? *settled : settled.emplace();
+    all.steps.insert(all.steps.end(), done.steps.begin(), done.steps.end());
+    std::ranges::copy_if(done.findings, std::back_inserter(all.findings),
+                         [&](const Finding& finding) { return !has(all.findings, finding); });
 }
 
 std::optional<Plan> Transaction::settle_interrupted_work() {
@@ -51,8 +78,7 @@ std::optional<Plan> Transaction::settle_interrupted_work() {
     if (!journal) {
         return std::nullopt;
     }
-    connection_.emplace(sources.uri, virt::Access::read_write);
-    return settle(*journal, sources, *connection_, lock_);
+    return settle(*journal, sources, connect(), lock_);
 }
 
 void Transaction::observe(const std::optional<std::string>& domain_name, const Selectors* selectors) {
@@ -68,15 +94,12 @@ void Transaction::observe(const std::optional<std::string>& domain_name, const S
         return host;
     });
     if (sources.use_libvirt || domain_name) {
-        if (!connection_) {
-            connection_.emplace(sources.uri, virt::Access::read_write);
-        }
         if (domain_name) {
-            domain_.emplace(connection_->find(*domain_name));
+            domain_.emplace(connect().find(*domain_name));
             domain_state_ = observe_domain(*domain_, virt::Access::read_write);
             report_.domain = domain_state_.name;
         }
-        world_.claims = observe_claims(*connection_);
+        world_.claims = observe_claims(connect());
     }
     observe_records(sources, world_);
     observe_models(sources, world_.host);
@@ -129,6 +152,21 @@ std::string Transaction::diff_of(const Edit& edit) const {
 
 void Transaction::inspect(const std::vector<PciAddress>& functions) {
     observe_usage(options_.sources, world_.host, functions, usage_);
+}
+
+void Transaction::examine(const std::vector<PciAddress>& functions) {
+    if (!domain_) {
+        observe_platform(options_.sources, world_.host);
+        observe_layout(options_.sources, world_.host, {});
+    }
+    observe_condition(options_.sources, world_.host, functions);
+    inspect(functions);
+}
+
+void Transaction::recall_measurements() {
+    if (options_.sources.state_dir) {
+        world_.measurements = load_measurements(*options_.sources.state_dir);
+    }
 }
 
 ChangeReport Transaction::finish(Plan plan, const std::vector<PciAddress>& handled) {
@@ -188,6 +226,8 @@ void Transaction::give_back_pending(const std::vector<PciAddress>& handled) {
     try {
         if (connection_ && !report_.dry_run) {
             world_.claims = observe_claims(*connection_);
+            world_.leases = load_leases(options_.sources.state_dir.value());
+            world_.claim_leased_cards();
         }
         inspect(pending);
         carry_out(plan_recover(world_, pending));

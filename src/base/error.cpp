@@ -21,6 +21,10 @@ Error::Error(Finding finding, Exit exit, std::vector<Finding> findings)
     : std::runtime_error(finding.summary()), finding_(std::move(finding)), exit_(exit), findings_(std::move(findings)) {
 }
 
+std::vector<Finding> Error::all_findings() const {
+    return findings_.empty() ? std::vector{finding_} : findings_;
+}
+
 Error to_error(const std::exception& exception) {
     if (const auto* error = dynamic_cast<const Error*>(&exception)) {
         return *error;
@@ -40,14 +44,18 @@ Error errno_error(const std::string& action) {
     return {codes::system_error, "could not " + action, std::generic_category().message(number), fix};
 }
 
-void refuse_on_errors(const std::vector<Finding>& findings) {
+const Finding* worst_error(const std::vector<Finding>& findings) {
     const Finding* worst = nullptr;
     for (const Finding& finding : findings) {
         if (finding.severity == Severity::error && (worst == nullptr || finding.code.exit < worst->code.exit)) {
             worst = &finding;
         }
     }
-    if (worst != nullptr) {
+    return worst;
+}
+
+void refuse_on_errors(const std::vector<Finding>& findings) {
+    if (const Finding* worst = worst_error(findings)) {
         throw Error(*worst, worst->code.exit, findings);
     }
 }

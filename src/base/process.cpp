@@ -123,6 +123,12 @@ Process::~Process() {
     }
 }
 
+void Process::terminate() const {
+    if (!status_) {
+        kill(pid_, SIGTERM);
+    }
+}
+
 void Process::reap(int options) {
     int status = 0;
     if (waitpid(pid_, &status, options) == pid_) {
@@ -132,6 +138,9 @@ void Process::reap(int options) {
 
 /// True if any output arrived.
 bool Process::transfer(Duration slice) {
+    if (errors_.size() > errors_kept) {
+        errors_.erase(0, errors_.size() - errors_kept);
+    }
     std::array<pollfd, 3> polled{
         {{unsent_.empty() ? -1 : in_.get(), POLLOUT, 0}, {out_.get(), POLLIN, 0}, {err_.get(), POLLIN, 0}}};
     poll(polled.data(), polled.size(), static_cast<int>(slice.count()));
@@ -148,9 +157,6 @@ bool Process::transfer(Duration slice) {
     }
     if (polled[2].revents != 0 && read_some(err_.get(), errors_) <= 0) {
         err_.close();
-    }
-    if (errors_.size() > errors_kept) {
-        errors_.erase(0, errors_.size() - errors_kept);
     }
     return polled[1].revents != 0 || polled[2].revents != 0;
 }

@@ -14,7 +14,6 @@
 #include <cerrno>
 
 namespace gpuvm {
-namespace {
 
 void make_state_folder(const Path& folder) {
     std::error_code error;
@@ -26,8 +25,6 @@ void make_state_folder(const Path& folder) {
         throw errno_error("create " + folder.string());
     }
 }
-
-} // namespace
 
 void share_with_libvirt_group(const Fd& file, unsigned mode) {
     const group* libvirt = getgrnam("libvirt");

@@ -4,6 +4,7 @@
 
 #include <poll.h>
 #include <sys/signalfd.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -26,6 +27,15 @@ constexpr Moment never = Moment::max() - 1h;
 enum class Stop { none, signal, timeout };
 
 std::atomic<Stop> requested{Stop::none};
+
+/// What leads to a request. Its mutex keeps one that is withdrawn from being made again for the old reason.
+struct Triggers {
+    std::mutex mutex;
+    Moment deadline = never;
+    Signals signals = Signals::heeded;
+    /// When the watchdog first saw the present request.
+    Moment stopped = never;
+} triggers;
 
 void request(Stop reason) {
     Stop none = Stop::none;
@@ -59,6 +69,25 @@ struct Activity {
         since = Clock::now();
     }
 } activity;
+
+/// Returns when the stop was requested.
+Moment look_at_triggers(bool is_signalled) {
+    const std::lock_guard lock(triggers.mutex);
+    if (is_signalled && triggers.signals == Signals::heeded) {
+        request(Stop::signal);
+    }
+    if (Clock::now() >= triggers.deadline) {
+        request(Stop::timeout);
+    }
+    triggers.stopped = requested == Stop::none ? never : std::min(triggers.stopped, Clock::now());
+    return triggers.stopped;
+}
+
+Duration time_to_next_look() {
+    const std::lock_guard lock(triggers.mutex);
+    const Duration left = std::chrono::ceil<Duration>(triggers.deadline - Clock::now());
+    return triggers.stopped == never ? std::clamp<Duration>(left, 0s, 1s) : 100ms;
+}
 
 void look_at_activity(const Watchdog::Options& options, Moment stopped, bool awaited) {
     const std::lock_guard lock(activity.mutex);
@@ -100,8 +129,10 @@ Fd take_stop_signals() {
     return Fd(signalfd(-1, &set, SFD_CLOEXEC));
 }
 
-Watchdog::Watchdog(Options options)
-    : options_(std::move(options)), signals_(take_stop_signals()), thread_([this] { watch(); }) {}
+Watchdog::Watchdog(Options options) : options_(std::move(options)), signals_(take_stop_signals()) {
+    triggers.deadline = options_.timeout ? Clock::now() + *options_.timeout : never;
+    thread_ = std::thread([this] { watch(); });
+}
 
 Watchdog::~Watchdog() {
     finished_.write.close();
@@ -112,29 +143,18 @@ void Watchdog::watch() const {
     std::array<pollfd, 3> polled{
         {{finished_.read.get(), POLLIN, 0}, {signals_.get(), POLLIN, 0}, {options_.parent, POLLIN, 0}}};
     auto& [finished, signal, parent] = polled;
-    const Moment deadline = options_.timeout ? Clock::now() + *options_.timeout : never;
-    Moment stopped = never;
-    bool awaited = true;
     while (true) {
-        const Duration left = stopped == never ? std::chrono::ceil<Duration>(deadline - Clock::now()) : 100ms;
-        poll(polled.data(), polled.size(), static_cast<int>(std::clamp<Duration>(left, 0s, 1s).count()));
+        poll(polled.data(), polled.size(), static_cast<int>(time_to_next_look().count()));
         if (finished.revents != 0) {
             return;
         }
-        awaited = awaited && parent.revents == 0;
-        for (pollfd* source : {&signal, &parent}) {
-            if (source->revents != 0) {
-                request(Stop::signal);
-                source->fd = -1;
-            }
+        if (signalfd_siginfo taken{}; signal.revents != 0 && read(signal.fd, &taken, sizeof taken) < 0) {
+            signal.fd = -1;
         }
-        if (Clock::now() >= deadline) {
-            request(Stop::timeout);
-        }
-        if (requested != Stop::none) {
-            stopped = std::min(stopped, Clock::now());
-        }
-        look_at_activity(options_, stopped, awaited);
+        const bool was_awaited = parent.fd >= 0 || options_.parent < 0;
+        parent.fd = parent.revents != 0 ? -1 : parent.fd;
+        look_at_activity(options_, look_at_triggers(signal.revents != 0 || parent.revents != 0),
+                         was_awaited && parent.revents == 0);
     }
 }
 
@@ -156,6 +176,14 @@ void check_stop() {
     if (requested != Stop::none) {
         throw stop_error();
     }
+}
+
+void carry_on(Duration limit, Signals signals) {
+    const std::lock_guard lock(triggers.mutex);
+    triggers.deadline = Clock::now() + limit;
+    triggers.signals = signals;
+    triggers.stopped = never;
+    requested = Stop::none;
 }
 
 void pause_for(Duration duration) {

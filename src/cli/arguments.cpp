@@ -77,7 +77,7 @@ void GuestArguments::declare(Syntax& syntax) {
          {"--hide-kvm", &options_.wishes.hide_kvm, "", "hide the hypervisor, for GeForce drivers before 465"}});
 }
 
-GuestOptions GuestArguments::options(const Selectors& selectors) const {
+GuestOptions GuestArguments::options(const Selectors& selectors, bool chooses_gpus) const {
     constexpr std::uint32_t most_ports = 32;
     GuestOptions options = options_;
     options.spare_ports = parse_number<std::uint32_t>(ports_.value_or(""));
@@ -95,7 +95,7 @@ GuestOptions GuestArguments::options(const Selectors& selectors) const {
     if (rom_) {
         options.rom.file = std::filesystem::absolute(*rom_).lexically_normal();
     }
-    if (selectors.gpus.empty() &&
+    if (selectors.gpus.empty() && !chooses_gpus &&
         (!ports_ || !selectors.empty() || options.wishes != Wishes{} || options.rom != Rom{})) {
         throw Error(codes::usage, "gpu is required", "", fmt::format("see 'gpuvm {} --help'", command_));
     }
@@ -111,7 +111,7 @@ Option ChangeArguments::force_option() {
 }
 
 Option ChangeArguments::wait_option() {
-    return {"--wait", &wait_, "DURATION", "wait this long for a card that is held or taken, such as 90s or 2h"};
+    return {"--wait", &wait_, "DURATION", "wait this long for cards that are held or taken, such as 90s or 2h"};
 }
 
 ChangeOptions ChangeArguments::options(const Context& context) const {
@@ -134,7 +134,7 @@ std::vector<Option> GlobalArguments::options() {
 }
 
 Context GlobalArguments::context() const {
-    Context context{load_config(config), {}, connect.has_value()};
+    Context context{load_config(config), {}, connect.has_value(), json};
     if (state_dir) {
         context.config.state_dir = std::filesystem::absolute(*state_dir);
     }

@@ -47,6 +47,8 @@ std::string owner_text(const Inventory& inventory, const Card& card) {
     const Binding binding = inventory.binding(card);
     std::string text = inventory.owners_known ? join(inventory.owners(card)) : "unknown";
     text = text.empty() ? "-" : text;
+    const World& world = inventory.world;
+    text += record_of(world.quarantines, world.host.at(card.gpu)) != nullptr ? " (quarantined)" : "";
     return text + (binding.pinned ? " (pinned)" : "") + (binding.release_pending ? " (release pending)" : "");
 }
 
@@ -60,7 +62,7 @@ std::string listing_text(const Listing& listing) {
                    gpu.link ? link_text(gpu.link->speed_gt_s, gpu.link->width) : "-",
                    owner_text(listing.inventory, card)});
     }
-    return table.str();
+    return table.str() + queue_text(listing.inventory.world.leases);
 }
 
 std::string details_text(const CardDetails& details) {
@@ -70,6 +72,13 @@ std::string details_text(const CardDetails& details) {
     table.add({"address", gpu.address.str()});
     table.add({"model", gpu.model.value_or("not in pci.ids")});
     table.add({"owner", owner_text(details.inventory, details.card)});
+    if (const Quarantine* quarantine = record_of(details.inventory.world.quarantines, gpu)) {
+        table.add({"quarantine", fmt::format("since {}: {}", format_time(quarantine->since), quarantine->reason)});
+    }
+    if (const Measurement* last = record_of(details.inventory.world.measurements, gpu)) {
+        table.add(
+            {"last verify", fmt::format("{} at {}", last->passed ? "passed" : "failed", format_time(last->time))});
+    }
     table.add({"NUMA node", or_dash(gpu.numa_node)});
     table.add({"link", gpu.link ? fmt::format("{}, of {} at most", link_text(gpu.link->speed_gt_s, gpu.link->width),
                                               link_text(gpu.link->max_speed_gt_s, gpu.link->max_width))

@@ -5,6 +5,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 namespace gpuvm::cli {
 namespace {
 
@@ -60,10 +62,11 @@ double tolerance_of(std::string_view text) {
 
 } // namespace
 
-void CheckArguments::declare(Syntax& syntax) {
+void CheckArguments::declare(Syntax& syntax, Level default_level) {
+    default_level_ = default_level;
     syntax.options.insert(
         syntax.options.end(),
-        {{"--level", &level_, "LEVEL", "quick, standard (the default) or stress"},
+        {{"--level", &level_, "LEVEL", fmt::format("quick, standard or stress ({})", name_of(default_level))},
          {"--check", &checks_, "NAME,...", "run only these checks; with --level, these as well"},
          {"--skip", &skipped_, "NAME,...", "leave these checks out"},
          {"--loopback", &loopback_, "", "also run p2p and multi-gpu as several ranks on one GPU"},
@@ -72,15 +75,23 @@ void CheckArguments::declare(Syntax& syntax) {
          {"--require", &requirements_, "NEED,...",
           "fail with less than gpus=2, memory=80G, capability=8.0, cuda=12.4, feature=tensor or check=p2p"},
          {"--baseline", &baseline_, "REPORT", "fail if slower than this earlier output of 'verify --json'"},
-         {"--tolerance", &tolerance_, "PERCENT", "how much slower than the baseline is fine (10)"},
-         {"--force", &forced_, "CODE", "go ahead despite gpu-in-use, or pass despite link-degraded"}});
+         {"--tolerance", &tolerance_, "PERCENT", "how much slower than the baseline is fine (10)"}});
+}
+
+Option CheckArguments::force_option() {
+    return {"--force", &forced_, "CODE", "go ahead despite gpu-in-use, or pass despite link-degraded"};
+}
+
+bool CheckArguments::are_given() const {
+    return level_ || !checks_.empty() || !skipped_.empty() || loopback_ || duration_ || !requirements_.empty() ||
+           baseline_ || tolerance_;
 }
 
 void CheckArguments::choose_checks(Criteria& criteria) const {
     std::set<Check>& checks = criteria.suite.checks;
     checks = named_checks(checks_, "--check");
     if (level_ || checks.empty()) {
-        checks.merge(checks_of(level_ ? named_level(*level_) : Level::standard));
+        checks.merge(checks_of(level_ ? named_level(*level_) : default_level_));
     }
     const std::set<Check> skipped = named_checks(skipped_, "--skip");
     for (const Requirement& requirement : criteria.requirements) {
@@ -103,12 +114,13 @@ void CheckArguments::choose_checks(Criteria& criteria) const {
     }
 }
 
-Criteria CheckArguments::criteria(const Config& config) const {
+Criteria CheckArguments::criteria(const Config& config, const std::vector<std::string>& needs) const {
     Criteria criteria;
     protocol::Suite& suite = criteria.suite;
     for (const std::string_view text : items(requirements_)) {
         criteria.requirements.push_back(parse_requirement(text));
     }
+    std::ranges::transform(needs, std::back_inserter(criteria.requirements), parse_requirement);
     choose_checks(criteria);
     suite.loopback = loopback_;
     suite.check_timeout = duration_argument(check_timeout_, "--check-timeout").value_or(config.check_timeout);

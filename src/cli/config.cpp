@@ -53,13 +53,29 @@ std::optional<std::string> path_field(const Json& json, const char* key) {
     return written.starts_with(*path) ? written : *path;
 }
 
+std::map<std::string, std::vector<PciAddress>> pools_field(const Json& json) {
+    std::map<std::string, std::vector<PciAddress>> pools;
+    for (const auto& [name, texts] : field(json, "pools", std::map<std::string, std::vector<std::string>>())) {
+        std::vector<PciAddress>& cards = pools[std::string(trim_pasted(name))];
+        for (const std::string& text : texts) {
+            const auto address = PciAddress::parse(text);
+            if (!address || PciId::parse(text)) {
+                throw JsonError(fmt::format("'{}' in pool \"{}\" is no PCI address such as 81:00.0", text.substr(0, 80),
+                                            name.substr(0, 80)));
+            }
+            cards.push_back(*address);
+        }
+    }
+    return pools;
+}
+
 } // namespace
 
 Config parse_config(std::string_view text, const std::string& name) {
     try {
         const Json json = parse_user_json(text);
         require_known_version(name, field(json, "version", config_version), config_version);
-        require_known_keys(json, {"version", "state_dir", "boot_timeout", "check_timeout", "ssh"}, name);
+        require_known_keys(json, {"version", "state_dir", "boot_timeout", "check_timeout", "ssh", "pools"}, name);
         const Json ssh = field(json, "ssh", Json::object());
         require_known_keys(ssh, {"user", "port", "identity", "jump"}, name);
 
@@ -70,7 +86,8 @@ Config parse_config(std::string_view text, const std::string& name) {
                       {.user = optional_field<std::string>(ssh, "user"),
                        .port = optional_field<std::uint16_t>(ssh, "port"),
                        .identity = path_field(ssh, "identity"),
-                       .jump = optional_field<std::string>(ssh, "jump")}};
+                       .jump = optional_field<std::string>(ssh, "jump")},
+                      pools_field(json)};
         if (const auto problem = config.login.problem()) {
             throw JsonError(*problem);
         }

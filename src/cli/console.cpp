@@ -1,6 +1,7 @@
 #include "gpuvm/cli/console.hpp"
 
 #include "gpuvm/base/log.hpp"
+#include "gpuvm/cli/text_output.hpp"
 
 #include <unistd.h>
 
@@ -20,32 +21,46 @@ void tell(const Finding& finding) {
     (void)write_all(STDERR_FILENO, to_text(finding, wants_colour(STDERR_FILENO)));
 }
 
+Exit last_word(const std::function<Exit()>& speak) {
+    static std::mutex speaking;
+    static std::optional<Exit> said;
+    const std::lock_guard lock(speaking);
+    said = said ? *said : speak();
+    return *said;
+}
+
 } // namespace
 
 // No destructors of statics: a libvirt call that has hung, or its event loop, may still be running.
 void Console::finish(const Result& result) const {
-    _exit(static_cast<int>(
-        conclude(json_ ? to_json_text(result) : to_text(result, wants_colour(STDOUT_FILENO)),
-                 std::holds_alternative<Checkup>(result) ? std::vector<Finding>() : findings_of(result),
-                 exit_of(result), !std::holds_alternative<ChangeReport>(result))));
+    _exit(static_cast<int>(last_word([&] { return say(result); })));
 }
 
 void Console::finish(const Error& error) const {
-    _exit(static_cast<int>(conclude(json_ ? to_json_text(error) : "", findings_of(error), error.exit(), false)));
+    _exit(static_cast<int>(report(error)));
 }
 
-void Console::report(const Error& error) const {
-    (void)conclude(json_ ? to_json_text(error) : "", findings_of(error), error.exit(), false);
+Exit Console::report(const Error& error) const {
+    return last_word([&] {
+        const auto result = command_ != nullptr ? command_->account_for(error) : std::nullopt;
+        return result ? say(*result)
+                      : conclude(json_ ? to_json_text(error) : "", error.all_findings(), error.exit(), false);
+    });
+}
+
+Exit Console::say(const Result& result) const {
+    const auto* job = std::get_if<JobReport>(&result);
+    const Exit exit = conclude(json_ ? to_json_text(result) : to_text(result, wants_colour(STDOUT_FILENO)),
+                               std::holds_alternative<Checkup>(result) ? std::vector<Finding>() : findings_of(result),
+                               exit_of(result), job == nullptr && !std::holds_alternative<ChangeReport>(result));
+    if (job != nullptr && !json_) {
+        (void)write_all(STDERR_FILENO, kept_text(*job));
+    }
+    return exit;
 }
 
 Exit Console::conclude(const std::string& output, const std::vector<Finding>& findings, Exit exit,
                        bool output_is_the_point) const {
-    static std::mutex speaking;
-    static std::optional<Exit> last_word;
-    const std::lock_guard lock(speaking);
-    if (last_word) {
-        return *last_word;
-    }
     log::status("");
     // A reader that has seen enough, such as head, is no failure. A full disk under `render > file` is.
     if (!write_all(STDOUT_FILENO, output) && errno != EPIPE) {
@@ -58,7 +73,6 @@ Exit Console::conclude(const std::string& output, const std::vector<Finding>& fi
             tell(finding);
         }
     }
-    last_word = exit;
     return exit;
 }
 

@@ -1,5 +1,5 @@
 #include "gpuvm/base/json.hpp"
-#include "gpuvm/cli/result.hpp"
+#include "gpuvm/cli/text_output.hpp"
 #include "gpuvm/host/dump.hpp"
 #include "gpuvm/host/topology.hpp"
 
@@ -35,6 +35,38 @@ Json card_json(const Host& host, const Card& card) {
     return json;
 }
 
+Json lease_json(const Lease& lease) {
+    return {{"name", lease.id.name()},
+            {"state", state_of(lease)},
+            {"for", lease.domain},
+            {"user", lease.user},
+            {"pid", lease.pid},
+            {"count", lease.count},
+            {"since", format_time(lease.since)},
+            {"kept_until", lease.kept_until ? Json(format_time(*lease.kept_until)) : Json()}};
+}
+
+Json quarantine_json(const Quarantine& quarantine) {
+    Json json = quarantine.device;
+    json.update({{"since", format_time(quarantine.since)},
+                 {"reason", quarantine.reason},
+                 {"code", or_null(quarantine.code)},
+                 {"job", or_null(quarantine.job)},
+                 {"evidence", quarantine.evidence}});
+    return json;
+}
+
+Json records_json(const World& world, const PciDevice& gpu) {
+    const Lease* lease = world.lease_on(gpu.address);
+    const Quarantine* quarantine = record_of(world.quarantines, gpu);
+    const Measurement* last = record_of(world.measurements, gpu);
+    return {{"job", lease != nullptr ? lease_json(*lease) : Json()},
+            {"quarantine", quarantine != nullptr ? quarantine_json(*quarantine) : Json()},
+            {"last_verify",
+             last != nullptr ? Json{{"time", format_time(last->time)}, {"passed", last->passed}, {"rates", last->rates}}
+                             : Json()}};
+}
+
 Json listed_json(const Inventory& inventory, const Card& card) {
     const std::vector<std::string> owners = inventory.owners(card);
     const Binding binding = inventory.binding(card);
@@ -45,6 +77,7 @@ Json listed_json(const Inventory& inventory, const Card& card) {
                  {"owner_known", inventory.owners_known},
                  {"pinned", binding.pinned},
                  {"release_pending", binding.release_pending}});
+    json.update(records_json(inventory.world, inventory.world.host.at(card.gpu)));
     return json;
 }
 
@@ -53,7 +86,13 @@ Json body(const Listing& listing) {
     for (const Card& card : listing.cards) {
         gpus.push_back(listed_json(listing.inventory, card));
     }
-    return {{"gpus", gpus}};
+    Json waiting = Json::array();
+    for (const Lease& lease : listing.inventory.world.leases) {
+        if (lease.waits()) {
+            waiting.push_back(lease_json(lease));
+        }
+    }
+    return {{"gpus", gpus}, {"waiting", waiting}};
 }
 
 Json body(const CardDetails& details) {
@@ -200,6 +239,59 @@ Json body(const CheckList& list) {
     return {{"checks", checks}};
 }
 
+Json body(const JobReport& report) {
+    Json json{{"status", report.status()},        {"job_status", or_null(report.job_status)},
+              {"phase", name_of(report.phase)},   {"error", report.error ? error_json(*report.error) : Json()},
+              {"dry_run", report.dry_run},        {"template", or_null(report.template_name)},
+              {"domain", or_null(report.domain)}, {"gpus", cards_json(report.host, report.gpus)},
+              {"reasons", report.reasons},        {"verify", nullptr},
+              {"quarantined", Json::array()},     {"kept", nullptr},
+              {"seconds", Json::object()}};
+    if (report.verdict) {
+        json["verify"] = body(*report.verdict);
+    }
+    for (const Quarantine& quarantine : report.quarantined) {
+        json["quarantined"].push_back(quarantine_json(quarantine));
+    }
+    if (report.kept) {
+        json["kept"] = {{"until", format_time(report.kept->until)}, {"login", or_null(report.kept->login)}};
+    }
+    for (const auto& [phase, time] : report.times) {
+        json["seconds"][std::string(name_of(phase))] = std::chrono::duration<double>(time).count();
+    }
+    return json;
+}
+
+Json body(const QuarantineReport& report) {
+    Json gpus = Json::array();
+    for (const auto& [address, quarantine] : report.quarantines) {
+        gpus.push_back(quarantine_json(quarantine));
+    }
+    return {{"changed", report.changed}, {"gpus", gpus}};
+}
+
+Json body(const Preparation& preparation) {
+    const Recipe& recipe = preparation.recipe;
+    Json steps = Json::array();
+    for (const std::string& step : preparation.steps) {
+        steps.push_back({{"description", step}});
+    }
+    return {{"changed", !preparation.steps.empty()},
+            {"dry_run", preparation.dry_run},
+            {"domain", preparation.domain},
+            {"recipe",
+             {{"flavour", name_of(recipe.flavour)},
+              {"oldest_branch", recipe.oldest_branch},
+              {"newest_branch", or_null(recipe.newest_branch)},
+              {"fabric_manager", recipe.fabric},
+              {"toolkit", recipe.toolkit}}},
+            {"script", preparation.dry_run ? Json(recipe.script()) : Json()},
+            {"steps", steps},
+            {"driver", or_null(preparation.driver)},
+            {"rebooted", preparation.rebooted},
+            {"pending_reboot", preparation.pending_reboot}};
+}
+
 } // namespace
 
 std::string to_json_text(const Result& result) {
@@ -213,7 +305,7 @@ std::string to_json_text(const Result& result) {
 std::string to_json_text(const Error& error) {
     Json json{{"schema", schema}, {"error", error_json(error.finding())}};
     if (!error.findings().empty() || error.exit() == Exit::refused || error.exit() == Exit::busy) {
-        json["findings"] = findings_json(findings_of(error));
+        json["findings"] = findings_json(error.all_findings());
     }
     return dump_json(json) + "\n";
 }

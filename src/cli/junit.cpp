@@ -1,13 +1,11 @@
 #include "gpuvm/cli/junit.hpp"
 
-#include "gpuvm/base/atomic_file.hpp"
 #include "gpuvm/base/text.hpp"
+#include "gpuvm/cli/result_file.hpp"
 #include "gpuvm/cli/text_output.hpp"
 #include "gpuvm/domain/xml.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/stat.h>
 
 namespace gpuvm::cli {
 namespace {
@@ -110,43 +108,21 @@ std::string junit_of(const Finding& error) {
     return suite.str();
 }
 
-/// A pipe or a device takes one document, and must not be replaced.
-bool is_stream(const Path& path) {
-    std::error_code error;
-    return is_present(path) && !std::filesystem::is_regular_file(path, error) &&
-           !std::filesystem::is_directory(path, error);
-}
-
-void write_junit(const Path& path, const std::string& text) {
-    try {
-        if (!is_stream(path)) {
-            const mode_t mask = umask(0);
-            umask(mask);
-            replace_file(std::filesystem::weakly_canonical(std::filesystem::absolute(path)), text, 0666U & ~mask);
-        } else if (const Fd stream = Fd::open(path, O_WRONLY); !stream || !write_all(stream.get(), text)) {
-            throw errno_error("write " + path.string());
-        }
-    } catch (const std::exception& exception) {
-        throw Error(codes::unwritable_file, "could not write " + path.string(), to_error(exception).finding().cause,
-                    "name a file in a folder that exists, and that you may write");
-    }
-}
-
 } // namespace
 
 Verdict with_junit(const Path& path, const std::function<Verdict()>& verify) {
     if (!is_stream(path)) {
-        write_junit(path, junit_of({codes::interrupted, "gpuvm verify did not finish",
-                                    "it was interrupted, timed out or is still running", "run it again"}));
+        write_result_file(path, junit_of({codes::interrupted, "gpuvm verify did not finish",
+                                          "it was interrupted, timed out or is still running", "run it again"}));
     }
     std::optional<Verdict> verdict;
     try {
         verdict = verify();
     } catch (const std::exception& exception) {
-        write_junit(path, junit_of(to_error(exception).finding()));
+        write_result_file(path, junit_of(to_error(exception).finding()));
         throw;
     }
-    write_junit(path, junit_of(*verdict));
+    write_result_file(path, junit_of(*verdict));
     return *verdict;
 }
 

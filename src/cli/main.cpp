@@ -1,6 +1,5 @@
 #include "gpuvm/base/deputy.hpp"
 #include "gpuvm/base/log.hpp"
-#include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/watchdog.hpp"
 #include "gpuvm/cli/console.hpp"
 #include "gpuvm/cli/parser.hpp"
@@ -8,6 +7,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 namespace gpuvm::cli {
@@ -15,9 +15,9 @@ namespace {
 
 std::vector<CommandPtr> all_commands() {
     std::vector<CommandPtr> commands;
-    for (auto* make :
-         {list_command, show_command, topology_command, doctor_command, attach_command, detach_command, verify_command,
-          bind_command, unbind_command, render_command, recover_command, dump_host_command, guard_command}) {
+    for (auto* make : {list_command, show_command, topology_command, doctor_command, attach_command, detach_command,
+                       verify_command, prepare_command, run_command, bind_command, unbind_command, render_command,
+                       recover_command, quarantine_command, dump_host_command, guard_command}) {
         commands.push_back(make());
     }
     return commands;
@@ -42,31 +42,28 @@ log::Level log_level(const GlobalArguments& globals) {
 int run(const std::vector<std::string>& arguments) {
     GlobalArguments globals;
     std::optional<Deputy> deputy;
+    const std::vector<CommandPtr> commands = all_commands();
+    const Command* command = named_command(arguments, commands);
     try {
-        const std::vector<CommandPtr> commands = all_commands();
-        const Request request = parse_command_line(arguments, globals, commands);
-        if (const auto* text = std::get_if<std::string>(&request)) {
+        if (const auto text = parse_command_line(arguments, globals, commands)) {
             return write_all(STDOUT_FILENO, *text) ? 0 : static_cast<int>(Exit::refused);
         }
         log::set_level(log_level(globals));
-        const Console console(globals.json, globals.quiet);
-        const Command* command = std::get<const Command*>(request);
+        const Console console(globals.json, globals.quiet, command);
         const auto timeout = duration_argument(globals.timeout, "--timeout");
         if (dynamic_cast<const ChangingCommand*>(command) != nullptr) {
             deputy.emplace();
         }
-        const Watchdog watchdog({.timeout = timeout,
-                                 .parent = deputy ? deputy->parent() : -1,
-                                 .give_up = [&](const Error& error) { console.finish(error); },
-                                 .report_stuck =
-                                     [&](const Error& error) {
-                                         console.report(error);
-                                         deputy.value().dismiss_parent(error.exit());
-                                     }});
+        const Watchdog watchdog(
+            {.timeout = timeout,
+             .parent = deputy ? deputy->parent() : -1,
+             .give_up = [&](const Error& error) { console.finish(error); },
+             .report_stuck = [&](const Error& error) { deputy.value().dismiss_parent(console.report(error)); }});
         console.finish(command->run(globals.context()));
     } catch (const std::exception& exception) {
         // The parser may have stopped before it got to --json.
-        Console(globals.json || has(arguments, "--json"), globals.quiet).finish(to_error(exception));
+        const bool json = globals.json || std::ranges::find(arguments, "--json") < std::ranges::find(arguments, "--");
+        Console(json, globals.quiet, command).finish(to_error(exception));
     }
 }
 

@@ -7,6 +7,9 @@
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <span>
+
 namespace gpuvm::cli {
 namespace {
 
@@ -66,25 +69,46 @@ Error usage_error(const CLI::App& app, const CLI::ParseError& error) {
 
 } // namespace
 
-Request parse_command_line(const std::vector<std::string>& arguments, GlobalArguments& globals,
-                           const std::vector<CommandPtr>& commands) {
+Command* named_command(const std::vector<std::string>& arguments, const std::vector<CommandPtr>& commands) {
+    const std::vector<Option> globals = GlobalArguments().options();
+    for (std::size_t at = 0; at < arguments.size(); ++at) {
+        const std::string& word = arguments[at];
+        const auto takes_value = [&](const Option& option) {
+            return !option.value_name.empty() && has(split(option.names, ','), word);
+        };
+        at += std::ranges::any_of(globals, takes_value) ? 1U : 0U;
+        for (const CommandPtr& command : word.starts_with('-') ? std::span<const CommandPtr>() : commands) {
+            if (command->syntax().name == word) {
+                return command.get();
+            }
+        }
+    }
+    return nullptr;
+}
+
+std::optional<std::string> parse_command_line(std::vector<std::string> arguments, GlobalArguments& globals,
+                                              const std::vector<CommandPtr>& commands) {
     CLI::App app("Gives NVIDIA GPUs to libvirt domains, and proves that they work there.", "gpuvm");
     app.require_subcommand(1)->fallthrough();
     app.set_version_flag("--version", "gpuvm " GPUVM_VERSION);
     for (const Option& option : globals.options()) {
         declare(app, option);
     }
-    std::map<const CLI::App*, const Command*> by_parser;
+    Command* named = named_command(arguments, commands);
     for (const CommandPtr& command : commands) {
         const Syntax syntax = command->syntax();
         CLI::App* parser = app.add_subcommand(syntax.name, syntax.summary);
         parser->footer("'gpuvm --help' lists the options that every command takes.");
-        if (has(arguments, syntax.name)) { // The other commands' options would only delay the start.
-            for (const Option& option : syntax.options) {
-                declare(*parser, option);
-            }
+        if (command.get() != named) { // The other commands' options would only delay the start.
+            continue;
         }
-        by_parser[parser] = command.get();
+        for (const Option& option : syntax.options) {
+            declare(*parser, option);
+        }
+        if (const auto end = std::ranges::find(arguments, "--"); syntax.rest != nullptr && end != arguments.end()) {
+            syntax.rest->assign(end + 1, arguments.end());
+            arguments.erase(end, arguments.end());
+        }
     }
     try {
         app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
@@ -95,7 +119,10 @@ Request parse_command_line(const std::vector<std::string>& arguments, GlobalArgu
     } catch (const CLI::ParseError& error) {
         throw usage_error(app, error);
     }
-    return by_parser.at(app.get_subcommands().front());
+    if (named == nullptr || named->syntax().name != app.get_subcommands().front()->get_name()) {
+        throw Error(codes::usage, "the command is not clear", "", "put it before the options");
+    }
+    return std::nullopt;
 }
 
 } // namespace gpuvm::cli

@@ -1,10 +1,11 @@
 #include "gpuvm/cli/result.hpp"
 
-#include "gpuvm/base/overloaded.hpp"
-
 namespace gpuvm::cli {
 
 Exit exit_of(const Result& result) {
+    if (const auto* job = std::get_if<JobReport>(&result)) {
+        return static_cast<Exit>(job->status());
+    }
     const auto* verdict = std::get_if<Verdict>(&result);
     const auto* checkup = std::get_if<Checkup>(&result);
     return (verdict != nullptr && !verdict->passed()) || (checkup != nullptr && !checkup->passed()) ? Exit::fault
@@ -12,20 +13,19 @@ Exit exit_of(const Result& result) {
 }
 
 std::vector<Finding> findings_of(const Result& result) {
-    return std::visit(Overloaded{[](const Listing& listing) { return listing.inventory.findings; },
-                                 [](const CardDetails& details) { return details.inventory.findings; },
-                                 [](const Topology& topology) { return topology.inventory.findings; },
-                                 [](const Host& /*dump*/) { return std::vector<Finding>(); },
-                                 [](const Checkup& checkup) { return checkup.findings; },
-                                 [](const ChangeReport& report) { return report.findings; },
-                                 [](const Rendered& rendered) { return rendered.findings; },
-                                 [](const CheckList& /*list*/) { return std::vector<Finding>(); },
-                                 [](const Verdict& verdict) { return verdict.findings(); }},
-                      result);
-}
-
-std::vector<Finding> findings_of(const Error& error) {
-    return error.findings().empty() ? std::vector{error.finding()} : error.findings();
+    return std::visit(
+        []<typename Kind>(const Kind& value) -> std::vector<Finding> {
+            if constexpr (requires { value.inventory; }) {
+                return value.inventory.findings;
+            } else if constexpr (std::is_same_v<Kind, Verdict>) {
+                return value.findings();
+            } else if constexpr (requires { value.findings; }) {
+                return value.findings;
+            } else {
+                return {};
+            }
+        },
+        result);
 }
 
 } // namespace gpuvm::cli

@@ -66,6 +66,9 @@ std::string to_text(const Result& result, bool colour) {
                                  [&](const ChangeReport& report) { return change_text(report, colour); },
                                  [](const Rendered& rendered) { return rendered.xml; },
                                  [](const CheckList& list) { return check_list_text(list); },
+                                 [](const JobReport& report) { return job_text(report); },
+                                 [](const QuarantineReport& report) { return quarantine_text(report); },
+                                 [](const Preparation& preparation) { return preparation_text(preparation); },
                                  [&](const Verdict& verdict) { return verdict_text(verdict, colour); }},
                       result);
 }

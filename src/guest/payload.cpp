@@ -13,7 +13,10 @@
 namespace gpuvm {
 
 GPUVM_EMBED(embedded_probe, GPUVM_PROBE_FILE)
-GPUVM_EMBED(embedded_bootstrap, GPUVM_BOOTSTRAP_FILE)
+GPUVM_EMBED(embedded_bootstrap, GPUVM_SCRIPT_FOLDER "/bootstrap.sh")
+GPUVM_EMBED(embedded_prepare_apt, GPUVM_SCRIPT_FOLDER "/prepare-apt.sh")
+GPUVM_EMBED(embedded_prepare_dnf, GPUVM_SCRIPT_FOLDER "/prepare-dnf.sh")
+GPUVM_EMBED(embedded_prepare, GPUVM_SCRIPT_FOLDER "/prepare.sh")
 
 namespace {
 
@@ -43,6 +46,12 @@ std::string bootstrap_script(const std::vector<std::string>& probe_arguments) {
         script += " " + shell_quote(argument);
     }
     return script + "\n";
+}
+
+std::string prepare_functions() {
+    return join(
+        {std::string(embedded_prepare_apt()), std::string(embedded_prepare_dnf()), std::string(embedded_prepare())},
+        "\n");
 }
 
 std::optional<std::string> payload_file(std::string_view name) {

@@ -41,8 +41,8 @@ Program ssh(const SshSettings& settings, std::vector<std::string> options, const
 
 } // namespace
 
-KnownHosts::KnownHosts(const std::string& uuid, std::string_view keys)
-    : alias_("gpuvm-" + uuid), file_(mkostemp(path_.data(), O_CLOEXEC)) {
+KnownHosts::KnownHosts(std::string uuid, std::string_view keys)
+    : uuid_(std::move(uuid)), file_(mkostemp(path_.data(), O_CLOEXEC)) {
     const auto caller = sudo_caller();
     if (!file_ || !write_all(file_.get(), keys) || (caller && fchown(file_.get(), caller->uid, caller->gid) != 0)) {
         const int cause = errno;
@@ -56,11 +56,19 @@ KnownHosts::~KnownHosts() {
     unlink(path_.c_str());
 }
 
+std::vector<std::string> known_hosts_options(const std::string& uuid, const Path& file) {
+    return {"HostKeyAlias=gpuvm-" + uuid,
+            "UserKnownHostsFile=" + file.string(),
+            "StrictHostKeyChecking=accept-new",
+            "CheckHostIP=no",
+            "HashKnownHosts=no",
+            "UpdateHostKeys=no"};
+}
+
 std::vector<std::string> KnownHosts::options() const {
-    // A shared connection is keyed by address, and would skip the check.
-    return {"HostKeyAlias=" + alias_, "UserKnownHostsFile=" + path_, "StrictHostKeyChecking=accept-new",
-            "CheckHostIP=no",         "HashKnownHosts=no",           "UpdateHostKeys=no",
-            "ControlPath=none"};
+    std::vector<std::string> options = known_hosts_options(uuid_, path_);
+    options.emplace_back("ControlPath=none"); // A shared connection is keyed by address, and would skip the check.
+    return options;
 }
 
 std::string KnownHosts::keys() const {
@@ -78,8 +86,8 @@ std::vector<std::string> host_key_options(const SshSettings& settings, const std
 }
 
 Program ssh_shell(const SshSettings& settings, const std::string& host,
-                  const std::vector<std::string>& host_key_options) {
-    return ssh(settings, host_key_options, {"--", host, "sh -s"});
+                  const std::vector<std::string>& host_key_options, const std::string& command) {
+    return ssh(settings, host_key_options, {"--", host, command});
 }
 
 SshFailure classify_ssh_failure(std::string_view errors) {

@@ -1,120 +1,13 @@
 #include "gpuvm/guest/visit.hpp"
 
-#include "gpuvm/base/log.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/base/watchdog.hpp"
 #include "gpuvm/guest/memory.hpp"
+
+#include <fmt/core.h>
 
 #include <algorithm>
 
 namespace gpuvm {
-namespace {
-
-using namespace std::chrono_literals;
-
-constexpr int not_found = 127;
-// cloud-init may install the user's key a little after sshd starts.
-constexpr Duration key_grace = 30s;
-
-struct Route {
-    std::function<std::vector<GuestAddress>()> addresses;
-    std::function<Program(const std::string& host)> shell;
-    std::string host_key_fix;
-};
-
-/// ssh's last words, without those that only say that it is leaving.
-std::string reason_of(const Session& session) {
-    const auto lines = split(trim(session.errors), '\n');
-    const auto telling = std::find_if(lines.rbegin(), lines.rend(), [](std::string_view line) {
-        return !line.starts_with("Connection closed by UNKNOWN") && !line.starts_with("kex_exchange_identification") &&
-               !line.starts_with("stdio forwarding failed") && !line.starts_with("Disconnected from");
-    });
-    return std::string(trim(telling != lines.rend() ? *telling : lines.front()));
-}
-
-/// Tries a machine's addresses, round after round, until one answers.
-class Approach {
-public:
-    Approach(const Route& route, Duration boot_timeout, const ProbeOptions& probe)
-        : route_(route), probe_(probe), boot_timeout_(boot_timeout), deadline_(Clock::now() + boot_timeout) {}
-
-    Visit run() {
-        for (bool first = true;; first = false) {
-            std::optional<Error> refusal;
-            for (const GuestAddress& address : route_.addresses()) {
-                const auto left = std::chrono::ceil<std::chrono::seconds>(deadline_ - Clock::now());
-                const Session session = run_session(route_.shell(address.host), std::max<Duration>(left, 30s), probe_);
-                if (session.stage != Session::Stage::connecting || session.flooded) {
-                    return {session, address};
-                }
-                if (auto final = judge(session, address.host, first); final && !refusal) {
-                    refusal = std::move(final);
-                }
-            }
-            if (refusal) {
-                throw Error(*refusal);
-            }
-            if (Clock::now() >= deadline_) {
-                throw Error(last_.value_or(no_address()));
-            }
-            if (first) {
-                log::progress("waiting up to {} for the guest's sshd", format_duration(boot_timeout_));
-            }
-            pause_for(denied_since_ ? 5s : 500ms); // sshd and fail2ban punish quick failures
-        }
-    }
-
-private:
-    [[nodiscard]] Error no_address() const {
-        return {codes::guest_no_address, "found no address for the guest within " + format_duration(boot_timeout_),
-                "it has no DHCP lease from libvirt, no guest agent and no ARP entry",
-                "pass --address, install qemu-guest-agent, or see 'virsh console' for how far it has booted"};
-    }
-
-    /// An error if waiting will not help.
-    std::optional<Error> judge(const Session& session, const std::string& host, bool first_round) {
-        const std::string reason = reason_of(session);
-        log::debug("{}: {}", host, reason);
-        if (session.status == not_found && reason.starts_with("ssh: ")) {
-            return Error(codes::guest_unreachable, "could not run ssh", reason, "install the OpenSSH client");
-        }
-        if (session.status && session.status != ssh_failed) {
-            return Error(codes::guest_unsupported, host + " did not run a POSIX shell",
-                         reason.empty() ? fmt::format("the login ended with status {}", session.status.value_or(0))
-                                        : reason,
-                         "verify needs Linux, and an account that may run commands (see --user)");
-        }
-        switch (session.status ? classify_ssh_failure(session.errors) : SshFailure::not_up_yet) {
-        case SshFailure::not_up_yet:
-            last_.emplace(codes::guest_unreachable,
-                          fmt::format("could not reach {} within {}", host, format_duration(boot_timeout_)), reason,
-                          "check that the guest boots and runs sshd, or raise --boot-timeout");
-            return std::nullopt;
-        case SshFailure::denied:
-            last_.emplace(codes::ssh_denied, host + " refused the login", reason,
-                          "name the account with --user and its key with --identity");
-            denied_since_ = denied_since_.value_or(Clock::now());
-            return first_round || Clock::now() > *denied_since_ + key_grace ? last_ : std::nullopt;
-        case SshFailure::host_key:
-            return Error(codes::host_key_changed,
-                         fmt::format("the host key of {}, or of a jump host, is not the known one", host),
-                         "it was reinstalled, or another machine answers at that address", route_.host_key_fix);
-        case SshFailure::other:
-            break;
-        }
-        return Error(codes::guest_unreachable, "could not connect to " + host, reason,
-                     "run with -v to see the ssh command");
-    }
-
-    const Route& route_;
-    const ProbeOptions& probe_;
-    Duration boot_timeout_;
-    Clock::time_point deadline_;
-    std::optional<Error> last_;
-    std::optional<Clock::time_point> denied_since_;
-};
-
-} // namespace
 
 void require_running(const virt::Domain& domain) {
     if (!domain.is_running()) {
@@ -123,11 +16,11 @@ void require_running(const virt::Domain& domain) {
     }
 }
 
-Visit visit_this_machine(const ProbeOptions& probe) {
-    return {run_session({{"/bin/sh", "-s"}}, 30s, probe)};
+Visit visit_this_machine(const Errand& errand) {
+    return {errand({{"/bin/sh", "-s"}}, std::chrono::seconds(30))};
 }
 
-Visit visit_host(const VisitOptions& options, const ProbeOptions& probe) {
+Visit visit_host(const VisitOptions& options, const Errand& errand) {
     SshSettings ssh = options.ssh;
     ssh.login = ssh.login.over(options.defaults);
     const std::string host = ssh.login.address.value_or("");
@@ -137,10 +30,10 @@ Visit visit_host(const VisitOptions& options, const ProbeOptions& probe) {
                       },
                       [&](const std::string& address) { return ssh_shell(ssh, address, key_options); },
                       "log in once with ssh itself, which says how to correct known_hosts"};
-    return Approach(route, options.boot_timeout, probe).run();
+    return approach(route, options.boot_timeout, errand);
 }
 
-Visit visit_domain(const virt::Domain& domain, const VisitOptions& options, const ProbeOptions& probe) {
+Visit visit_domain(const virt::Domain& domain, const VisitOptions& options, const Errand& errand) {
     const GuestMemory remembered = load_guest_memory(options.state_dir, domain.uuid());
     const KnownHosts known_hosts(domain.uuid(), options.reset_host_key ? "" : remembered.host_keys);
     GuestMemory memory{options.ssh.login.over(remembered.login), ""};
@@ -161,7 +54,7 @@ Visit visit_domain(const virt::Domain& domain, const VisitOptions& options, cons
     };
     const Route route{addresses, [&](const std::string& host) { return ssh_shell(ssh, host, known_hosts.options()); },
                       "if you know why the guest's key changed, pass --reset-host-key"};
-    Visit visit = Approach(route, options.boot_timeout, probe).run();
+    Visit visit = approach(route, options.boot_timeout, errand);
 
     if (!visit.address || visit.address->host != memory.login.address) {
         memory.login.address.reset();

@@ -49,6 +49,11 @@ std::optional<std::uint32_t> node_of(const Host& host, const PciDevice& device) 
     return nodes.size() == 1 ? std::optional(nodes.begin()->first) : std::nullopt;
 }
 
+CliquePlace clique_place(const Host& host, const PciDevice& gpu) {
+    const auto node = node_of(host, gpu);
+    return {node, node ? PciAddress{} : root_complex_of(gpu)};
+}
+
 std::vector<Board> boards_of(const Host& host) {
     constexpr std::size_t gpus_per_board = 8;
     std::vector<PciAddress> switches;

@@ -22,6 +22,9 @@ Findings check_entitled(const World& world, const DomainState& domain, const Def
             append(findings, check_unmoved(world.host, owned.identity, detach_command_for(domain.name, address)));
         }
     }
+    std::vector<PciAddress> arriving = functions;
+    std::erase_if(arriving, [&](PciAddress address) { return definition.hostdev(address).has_value(); });
+    append(findings, check_quarantine(world, arriving));
     if (!options.shared) {
         append(findings, check_claims(world, functions, domain.uuid, Obstacle::any_claim,
                                       "detach it there first, or pass --shared if the two domains take turns"));

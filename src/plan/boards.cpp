@@ -11,6 +11,7 @@ namespace gpuvm {
 namespace {
 
 constexpr std::uint16_t first_hopper_switch = 0x22a3;
+constexpr std::size_t whole_board = 8;
 constexpr PciId b200{0x10de, 0x2901};
 
 std::size_t count_among(const std::vector<PciAddress>& some, const std::vector<PciAddress>& functions) {
@@ -64,6 +65,44 @@ std::vector<PciAddress> switches_for(const Host& host, const std::vector<PciAddr
         }
     }
     return switches;
+}
+
+std::vector<std::size_t> board_sizes(const Host& host, const std::vector<PciAddress>& gpus) {
+    const std::vector<Board> boards = boards_of(host);
+    if (std::ranges::none_of(boards, [&](const Board& board) { return count_among(board.gpus, gpus) > 0; })) {
+        return {};
+    }
+    if (host.at(boards.front().switches.front()).id.device >= first_hopper_switch) {
+        return {1, whole_board};
+    }
+    return boards.size() > 1 ? std::vector<std::size_t>{1, 2, 4, whole_board, 2 * whole_board}
+                             : std::vector<std::size_t>{1, 2, 4, whole_board};
+}
+
+std::vector<std::vector<PciAddress>> families_among(const Host& host, const std::vector<PciAddress>& gpus,
+                                                    std::size_t count, bool p2p) {
+    const std::vector<Board> boards = boards_of(host);
+    const bool fits_boards = has(board_sizes(host, gpus), count);
+    std::map<std::tuple<std::ptrdiff_t, PciId, CliquePlace>, std::vector<PciAddress>> by_kind;
+    for (const PciAddress gpu : gpus) {
+        const auto board = std::ranges::find_if(boards, [&](const Board& one) { return has(one.gpus, gpu); });
+        const bool is_on_board = board != boards.end();
+        if (is_on_board && !fits_boards) {
+            continue;
+        }
+        const std::ptrdiff_t place = is_on_board && count > whole_board ? 0 : board - boards.begin();
+        // Only whole boards bring their NVSwitches.
+        const bool needs_clique = p2p && !(is_on_board && count >= whole_board);
+        const PciDevice& device = host.at(gpu);
+        by_kind[{place, p2p ? device.id : PciId{}, needs_clique ? clique_place(host, device) : CliquePlace{}}]
+            .push_back(gpu);
+    }
+    std::vector<std::vector<PciAddress>> families;
+    families.reserve(by_kind.size());
+    for (auto& [kind, family] : by_kind) {
+        families.push_back(std::move(family));
+    }
+    return families;
 }
 
 Findings check_boards(const Host& host, const std::vector<PciAddress>& functions) {

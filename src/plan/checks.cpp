@@ -105,6 +105,20 @@ Findings check_claims(const World& world, const std::vector<PciAddress>& functio
     return findings;
 }
 
+Findings check_quarantine(const World& world, const std::vector<PciAddress>& functions) {
+    Findings findings;
+    for (const PciAddress address : functions) {
+        const PciDevice& device = world.host.at(address);
+        if (const Quarantine* quarantine = record_of(world.quarantines, device)) {
+            findings.push_back(
+                {codes::quarantined, device.label() + " is in quarantine",
+                 fmt::format("since {}: {}", format_time(quarantine->since), quarantine->reason),
+                 fmt::format("run 'gpuvm quarantine clear {}', or test it with --force quarantined", address.str())});
+        }
+    }
+    return findings;
+}
+
 Findings check_unmoved(const Host& host, const PciIdentity& recorded, const std::string& undo) {
     const PciDevice* device = host.find(recorded.address);
     if (device != nullptr && recorded == *device) {
@@ -141,8 +155,8 @@ Findings check_editable(const DomainState& domain) {
 }
 
 std::vector<Code> forceable_codes() {
-    return {codes::address_width, codes::boot_display,           codes::memory_short,
-            codes::mmio_window,   codes::no_interrupt_remapping, codes::reserved_region};
+    return {codes::address_width,          codes::boot_display, codes::memory_short,   codes::mmio_window,
+            codes::no_interrupt_remapping, codes::quarantined,  codes::reserved_region};
 }
 
 void apply_force(Findings& findings, const std::vector<Code>& forced) {

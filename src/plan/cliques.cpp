@@ -38,8 +38,7 @@ Findings check_room(const PciDevice& gpu, Version qemu) {
 
 Advice plan_cliques(const World& world, const Definition& definition) {
     Advice advice{.findings = check_overrides(world.hypervisor, "--p2p"), .depends_on_versions = true};
-    // Peer traffic passes the root complex, and is slow or lost between two sockets.
-    std::map<std::pair<std::optional<std::uint32_t>, PciAddress>, std::vector<PciAddress>> cliques;
+    std::map<CliquePlace, std::vector<PciAddress>> cliques;
     for (const auto& [address, owned] : read_ownership(definition).devices) {
         const PciDevice* gpu = world.host.find(address);
         if (gpu == nullptr || !gpu->pci_class.is_display() || !definition.hostdev(address)) {
@@ -51,8 +50,7 @@ Advice plan_cliques(const World& world, const Definition& definition) {
             continue;
         }
         append(advice.findings, check_room(*gpu, world.hypervisor.qemu));
-        const auto node = node_of(world.host, *gpu);
-        cliques[{node, node ? PciAddress{} : root_complex_of(*gpu)}].push_back(address);
+        cliques[clique_place(world.host, *gpu)].push_back(address);
     }
     if (cliques.size() > most_cliques) {
         advice.findings.push_back({codes::p2p_unsupported, fmt::format("these GPUs form {} cliques", cliques.size()),

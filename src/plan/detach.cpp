@@ -83,7 +83,7 @@ void plan_edit(const World& world, const DomainState& domain, Definition& defini
         refuse_on_errors(shaped.findings);
         definition = std::move(result);
     } catch (const Error& error) {
-        shaped.findings = as_warnings(error.findings().empty() ? Findings{error.finding()} : error.findings());
+        shaped.findings = as_warnings(error.all_findings());
         shaped.edit = bare;
         shaped.reasons.clear();
         apply_edit(definition, bare);

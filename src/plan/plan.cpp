@@ -1,15 +1,16 @@
 #include "gpuvm/plan/plan.hpp"
 
+#include "gpuvm/base/ranges.hpp"
+
 #include <algorithm>
 #include <array>
 
 namespace gpuvm {
 namespace {
 
-constexpr std::array<std::string_view, 11> action_names{
-    "unplug", "persistence-off",  "bind",    "write-boot-rule", "install-hook",
-    "define", "remove-boot-rule", "release", "persistence-on",  "plug",
-    "start"};
+constexpr std::array<std::string_view, 12> action_names{
+    "unplug",  "persistence-off", "bind", "write-boot-rule", "install-hook", "define", "remove-boot-rule",
+    "release", "persistence-on",  "plug", "start",           "reclaim"};
 
 } // namespace
 
@@ -19,6 +20,19 @@ std::vector<Claim> World::claims_on(PciAddress address) const {
         found.push_back(entry->second);
     }
     return found;
+}
+
+const Lease* World::lease_on(PciAddress address) const {
+    const auto found = std::ranges::find_if(leases, [&](const Lease& lease) { return has(lease.functions, address); });
+    return found != leases.end() ? &*found : nullptr;
+}
+
+void World::claim_leased_cards() {
+    for (const Lease& lease : leases) {
+        for (const PciAddress function : lease.functions) {
+            claims.emplace(function, Claim{lease.id.name(), lease.id.uuid()});
+        }
+    }
 }
 
 std::string_view name_of(Action action) {

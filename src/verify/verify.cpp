@@ -4,10 +4,8 @@
 #include "gpuvm/verify/judge.hpp"
 
 namespace gpuvm {
-namespace {
 
-Verdict verify(const std::function<Visit(const ProbeOptions&)>& visitor, const Criteria& criteria,
-               const std::optional<Expectation>& expectation = std::nullopt) {
+Verdict verify(const Visitor& visitor, const Criteria& criteria, const std::optional<Expectation>& expectation) {
     const protocol::Suite& suite = criteria.suite;
     ReportReader reader(suite);
     const auto take = [&](std::string_view line) {
@@ -16,8 +14,10 @@ Verdict verify(const std::function<Visit(const ProbeOptions&)>& visitor, const C
         return is_sound;
     };
     const bool burns = suite.checks.contains(protocol::Check::burn);
+    const ProbeOptions probe{suite.arguments(), burns ? suite.patience(protocol::Check::burn) : suite.check_timeout,
+                             take};
     const Visit visit =
-        visitor({suite.arguments(), burns ? suite.patience(protocol::Check::burn) : suite.check_timeout, take});
+        visitor([&](const Program& shell, Duration answer_within) { return run_session(shell, answer_within, probe); });
     log::status("");
     Verdict verdict = judge(reader.finish(visit.session), criteria, expectation);
     verdict.address = visit.address;
@@ -25,14 +25,12 @@ Verdict verify(const std::function<Visit(const ProbeOptions&)>& visitor, const C
     return verdict;
 }
 
-} // namespace
-
 Verdict verify_this_machine(const Criteria& criteria) {
     return verify(visit_this_machine, criteria);
 }
 
 Verdict verify_host(const VisitOptions& options, const Criteria& criteria) {
-    return verify([&](const ProbeOptions& probe) { return visit_host(options, probe); }, criteria);
+    return verify([&](const Errand& errand) { return visit_host(options, errand); }, criteria);
 }
 
 Verdict verify_domain(const Host& host, const virt::Domain& domain, VisitOptions options, const Criteria& criteria) {
@@ -45,7 +43,7 @@ Verdict verify_domain(const Host& host, const virt::Domain& domain, VisitOptions
     const Expectation expectation = expect(host, live, Definition(domain.stored_xml_without_secrets()));
     options.boot_timeout += options.waits_for_bars ? time_to_map(expectation) : Duration();
     Verdict verdict =
-        verify([&](const ProbeOptions& probe) { return visit_domain(domain, options, probe); }, criteria, expectation);
+        verify([&](const Errand& errand) { return visit_domain(domain, options, errand); }, criteria, expectation);
     verdict.domain = domain.name();
     return verdict;
 }

@@ -62,9 +62,10 @@ void require_local(const std::string& uri) {
     }
 }
 
-Connection::Connection(const std::string& uri, Access access)
-    : handle_(open_connection(uri, access), virConnectClose), uri_(uri) {
-    if (!handle_) {
+Connection::Connection(const std::string& uri, Access access) : uri_(uri) {
+    if (virConnectPtr opened = open_connection(uri, access)) {
+        handle_.reset(opened, virConnectClose);
+    } else {
         throw failure(codes::libvirt_unreachable, "could not connect to " + uri,
                       "start libvirtd, and run gpuvm as root or as a member of the libvirt group");
     }

@@ -112,9 +112,37 @@ std::vector<InterfaceAddress> Domain::addresses(AddressSource source) const {
 
 void Domain::start() const {
     if (virDomainCreate(handle_.get()) != 0) {
-        throw failure(codes::start_failed, fmt::format("domain '{}' did not start", name()),
-                      fmt::format("see /var/log/libvirt/qemu/{}.log; without --start the cards stay attached", name()));
+        throw failure(
+            codes::start_failed, fmt::format("domain '{}' did not start", name()),
+            fmt::format("see /var/log/libvirt/qemu/{}.log; 'attach' without --start keeps the cards", name()));
     }
+}
+
+void Domain::discard() const {
+    const std::string message = fmt::format("could not remove domain '{}'", name());
+    constexpr const char* fix = "correct what libvirt names, then run 'gpuvm recover'";
+    // It may have stopped by itself since the handle was made.
+    if (was_running() && virDomainDestroy(handle_.get()) != 0 && virGetLastErrorCode() != VIR_ERR_OPERATION_INVALID &&
+        virGetLastErrorCode() != VIR_ERR_NO_DOMAIN) {
+        throw failure(codes::cleanup_failed, message, fix);
+    }
+    constexpr unsigned leftovers = VIR_DOMAIN_UNDEFINE_MANAGED_SAVE | VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA;
+    // Only drivers that have NVRAM take the flag for it.
+    if (virDomainUndefineFlags(handle_.get(), leftovers | VIR_DOMAIN_UNDEFINE_NVRAM) != 0 &&
+        virGetLastErrorCode() != VIR_ERR_NO_DOMAIN &&
+        (virGetLastErrorCode() != VIR_ERR_INVALID_ARG || virDomainUndefineFlags(handle_.get(), leftovers) != 0)) {
+        throw failure(codes::cleanup_failed, message, fix);
+    }
+}
+
+bool Domain::authorize(const std::string& user, const std::string& key) const {
+    const char* keys = key.c_str();
+    if (virDomainAuthorizedSSHKeysSet(handle_.get(), user.c_str(), &keys, 1,
+                                      VIR_DOMAIN_AUTHORIZED_SSH_KEYS_SET_APPEND) != 0) {
+        log::debug("libvirt: {}", virGetLastErrorMessage());
+        return false;
+    }
+    return true;
 }
 
 void Domain::plug(const std::string& xml) const {

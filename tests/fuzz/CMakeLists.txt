@@ -22,9 +22,9 @@ function(add_parsers name)
     add_library(${name} STATIC ${ARGN})
 endfunction()
 add_parsers(base-parsers
-    base/atomic_file.cpp base/duration.cpp base/error.cpp base/file.cpp base/number_set.cpp base/pci.cpp
-    base/stored_file.cpp base/sysfs.cpp base/text.cpp base/user_file.cpp guest/login.cpp host/hooks.cpp host/host.cpp
-    host/topology.cpp plan/boards.cpp plan/selection.cpp)
+    base/atomic_file.cpp base/duration.cpp base/error.cpp base/file.cpp base/job_id.cpp base/number_set.cpp
+    base/pci.cpp base/stored_file.cpp base/sysfs.cpp base/text.cpp base/time.cpp base/user_file.cpp guest/login.cpp
+    host/hooks.cpp host/host.cpp host/topology.cpp plan/boards.cpp plan/selection.cpp)
 link_libraries(base-parsers)
 add_parsers(json-parsers base/json.cpp)
 add_parsers(user-parsers base/user_json.cpp cli/config.cpp host/dump.cpp)

@@ -13,7 +13,7 @@ from support.outcome import TOP, Outcome
 # Puts the lab back as it booted, without gpuvm's help.
 RESET = r"""
 rm -rf /var/lib/gpuvm/*.json /etc/udev/rules.d/10-gpuvm* /etc/systemd/system/systemd-modules-load.service.d \
-    /etc/libvirt/hooks/*
+    /etc/libvirt/hooks/* /etc/gpuvm
 virsh -q "destroy vm; destroy other; undefine other; define /root/vm.xml" 2>/dev/null
 for device in /sys/bus/pci/devices/0000:0[123]:*; do
     grep -q vfio "$device/driver_override" || continue

@@ -1,5 +1,7 @@
 // The files in the folders here are what users may have stored. They never change; a new format gets a new folder.
 
+#include "gpuvm/apply/card_records.hpp"
+#include "gpuvm/apply/leases.hpp"
 #include "gpuvm/apply/state.hpp"
 #include "gpuvm/base/json.hpp"
 #include "gpuvm/cli/config.hpp"
@@ -30,6 +32,47 @@ TEST_CASE("state, version 1") {
     const Tree tree;
     store_bindings(tree.root() / "new/folder", bindings);
     CHECK(load_bindings(tree.root() / "new/folder") == bindings);
+}
+
+TEST_CASE("a lease, version 1") {
+    const Time since(std::chrono::seconds(1750000000));
+    CHECK(load_leases(fixtures() / "jobs-1") == Leases{{JobId::parse("11111111-2222-4333-8444-555555555555").value(),
+                                                        7,
+                                                        "ubuntu-cuda",
+                                                        "qemu:///system",
+                                                        "ci",
+                                                        4121,
+                                                        since,
+                                                        1,
+                                                        {},
+                                                        {at("01:00.0"), at("01:00.1")},
+                                                        "default",
+                                                        since + std::chrono::hours(1)}});
+}
+
+TEST_CASE("a card's quarantine and its last verify, version 1") {
+    const PciIdentity card{at("81:00"), {0x10de, 0x1bb3}, {0x030200}};
+    const Time since(std::chrono::seconds(1750000000));
+    const Quarantine quarantine{card, since, "bad memory", "memory-corrupt", "gpuvm-job-1", {{"check", "memory"}}};
+    const Measurement measurement{card,
+                                  since,
+                                  true,
+                                  protocol::CudaDevice{.address = card.address,
+                                                       .name = "Tesla P4",
+                                                       .capability = {6, 1},
+                                                       .memory_bytes = 7975862272,
+                                                       .concurrent_kernels = true,
+                                                       .managed_memory = true,
+                                                       .ecc = true},
+                                  true,
+                                  {{"vector-add.bandwidth_gb_s", 150.5}}};
+    const Tree tree;
+    store_quarantine(tree.root(), quarantine);
+    store_measurement(tree.root(), measurement);
+    for (const Path& folder : {fixtures() / "jobs-1", tree.root()}) {
+        CHECK(load_quarantines(folder) == Quarantines{{card.address, quarantine}});
+        CHECK(load_measurements(folder) == Measurements{{card.address, measurement}});
+    }
 }
 
 TEST_CASE("a guest's login, version 1") {

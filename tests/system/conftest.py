@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from support.jobs import Fleet
 from support.libvirt import Embedded
 from support.sandbox import Sandbox
 from support.sshd import Sshd
@@ -41,3 +42,8 @@ def capabilities(tmp_path_factory):
 @pytest.fixture
 def qemu(box, capabilities):
     return Embedded(box, capabilities)
+
+
+@pytest.fixture
+def fleet(box, sshd):
+    return Fleet(box, sshd)

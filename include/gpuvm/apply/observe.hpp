@@ -27,7 +27,7 @@ void observe_condition(const Sources& sources, Host& host, const std::vector<Pci
 /// Also that of every GPU, since a port may be reserved for any.
 void observe_layout(const Sources& sources, Host& host, const std::vector<PciAddress>& addresses);
 
-/// Fills in all of a World but its host and its claims.
+/// Fills in all of a World but its host, and adds to the domains' claims those of the jobs.
 void observe_records(const Sources& sources, World& world);
 /// From every definition, stored and live.
 [[nodiscard]] Claims observe_claims(const virt::Connection& connection);
@@ -47,6 +47,8 @@ struct Inventory {
     [[nodiscard]] std::vector<std::string> owners(const Card& card) const;
     /// Blank if gpuvm has no record of the card.
     [[nodiscard]] Binding binding(const Card& card) const;
+    /// No domain or job has it, and it is not in quarantine.
+    [[nodiscard]] bool is_free(const Card& card) const;
 };
 
 enum class Owners { required, if_known };

@@ -7,7 +7,8 @@
 
 namespace gpuvm {
 
-/// One changing command, under the lock: settle interrupted work, observe, and then refuse or execute a plan.
+/// One changing command, under the lock: settle interrupted work, reclaim ended jobs, observe, and then refuse or
+/// execute a plan.
 class Transaction {
 public:
     /// With `selectors`, the devices that they name are inspected for a move. Interrupted work that gets settled is put
@@ -20,6 +21,11 @@ public:
     [[nodiscard]] const Selection& selection() const { return selection_; }
     /// Reads the usage of further devices.
     void inspect(const std::vector<PciAddress>& functions);
+    /// That, their condition, and the layout of every GPU.
+    void examine(const std::vector<PciAddress>& functions);
+    void recall_measurements();
+    /// Puts other devices in place of those that were named.
+    void reselect(const Selectors& selectors) { observe(domain_state_.uuid, &selectors); }
 
     /// Runs the planner, and once more if the plan depends on facts that were not worth asking for until then.
     [[nodiscard]] Plan plan(const std::function<Plan()>& planner);
@@ -28,6 +34,8 @@ public:
 
 private:
     std::optional<Plan> settle_interrupted_work();
+    void reclaim_ended_jobs(std::optional<Plan>& settled);
+    const virt::Connection& connect();
     void observe(const std::optional<std::string>& domain_name, const Selectors* selectors);
     [[nodiscard]] std::string diff_of(const Edit& edit) const;
     void carry_out(const Plan& plan);

@@ -61,6 +61,7 @@ inline constexpr Code check_timeout{"check-timeout", Exit::fault};
 inline constexpr Code probe_died{"probe-died", Exit::fault};
 inline constexpr Code probe_not_started{"probe-not-started", Exit::fault};
 inline constexpr Code report_invalid{"report-invalid", Exit::fault};
+inline constexpr Code prepare_failed{"prepare-failed", Exit::fault};
 
 inline constexpr Code usage{"usage", Exit::bad_input};
 inline constexpr Code bad_address{"bad-address", Exit::bad_input};
@@ -105,12 +106,18 @@ inline constexpr Code not_hotpluggable{"not-hotpluggable", Exit::refused};
 inline constexpr Code unmanaged_gpus{"unmanaged-gpus", Exit::refused};
 inline constexpr Code restart_needed{"restart-needed", Exit::refused};
 inline constexpr Code guest_unsupported{"guest-unsupported", Exit::refused};
+inline constexpr Code too_few_gpus{"too-few-gpus", Exit::refused};
+inline constexpr Code size_unsupported{"size-unsupported", Exit::refused};
+inline constexpr Code quarantined{"quarantined", Exit::refused};
+inline constexpr Code template_unfit{"template-unfit", Exit::refused};
+inline constexpr Code no_storage_pool{"no-storage-pool", Exit::refused};
 inline constexpr Code state_damaged{"state-damaged", Exit::refused};
 inline constexpr Code format_newer{"format-newer", Exit::refused};
 inline constexpr Code system_error{"system-error", Exit::refused};
 
 inline constexpr Code gpu_busy{"gpu-busy", Exit::busy};
 inline constexpr Code gpu_taken{"gpu-taken", Exit::busy};
+inline constexpr Code none_free{"none-free", Exit::busy};
 inline constexpr Code lock_busy{"lock-busy", Exit::busy};
 inline constexpr Code unplug_refused{"unplug-refused", Exit::busy};
 
@@ -119,11 +126,14 @@ inline constexpr Code release_failed{"release-failed", Exit::rolled_back};
 inline constexpr Code define_failed{"define-failed", Exit::rolled_back};
 inline constexpr Code start_failed{"start-failed", Exit::rolled_back};
 inline constexpr Code plug_failed{"plug-failed", Exit::rolled_back};
+inline constexpr Code clone_failed{"clone-failed", Exit::rolled_back};
+inline constexpr Code copy_failed{"copy-failed", Exit::rolled_back};
 inline constexpr Code interrupted{"interrupted", Exit::rolled_back};
 
 inline constexpr Code rollback_failed{"rollback-failed", Exit::not_rolled_back};
 inline constexpr Code work_interrupted{"work-interrupted", Exit::not_rolled_back};
 inline constexpr Code unbind_stuck{"unbind-stuck", Exit::not_rolled_back};
+inline constexpr Code cleanup_failed{"cleanup-failed", Exit::not_rolled_back};
 
 inline constexpr Code libvirt_unreachable{"libvirt-unreachable", Exit::unreachable};
 inline constexpr Code domain_not_running{"domain-not-running", Exit::unreachable};
@@ -158,6 +168,8 @@ inline constexpr Code ecc_corrected{"ecc-corrected"};
 inline constexpr Code remap_pending{"remap-pending"};
 inline constexpr Code pcie_replays{"pcie-replays"};
 inline constexpr Code login_not_saved{"login-not-saved"};
+inline constexpr Code not_copied{"not-copied"};
+inline constexpr Code reboot_needed{"reboot-needed"};
 
 } // namespace codes
 } // namespace gpuvm

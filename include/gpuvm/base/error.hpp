@@ -35,6 +35,8 @@ public:
 
     [[nodiscard]] const Finding& finding() const { return finding_; }
     [[nodiscard]] const std::vector<Finding>& findings() const { return findings_; }
+    /// Those, or else the one that it is about.
+    [[nodiscard]] std::vector<Finding> all_findings() const;
     [[nodiscard]] Exit exit() const { return exit_; }
 
 private:
@@ -49,7 +51,10 @@ private:
 /// The failure of a system call, from errno. `action` completes "could not ...".
 [[nodiscard]] Error errno_error(const std::string& action);
 
-/// Throws if any finding is an error. One that waiting cannot cure comes first, so that exit 4 is worth a retry.
+/// Null if none is an error. One that waiting cannot cure comes first, so that exit 4 is worth a retry.
+[[nodiscard]] const Finding* worst_error(const std::vector<Finding>& findings);
+
+/// Throws that one, if there is one.
 void refuse_on_errors(const std::vector<Finding>& findings);
 
 } // namespace gpuvm

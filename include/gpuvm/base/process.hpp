@@ -39,14 +39,19 @@ public:
 
     /// Queues bytes for the child's input.
     void send(std::string_view bytes) { unsent_ += bytes; }
+    /// Whether queued bytes still wait for a child that can take them.
+    [[nodiscard]] bool is_sending() const { return in_ && !unsent_.empty(); }
+    void close_input() { in_.close(); }
+    /// Asks the child to end now.
+    void terminate() const;
 
     /// Moves data in both directions for at most `slice`. False once the child has ended and all its output is read.
     bool pump(Duration slice = Duration(100));
 
     /// Output so far, which the caller may consume.
     [[nodiscard]] std::string& output() { return output_; }
-    /// The end of the child's standard error.
-    [[nodiscard]] const std::string& errors() const { return errors_; }
+    /// The end of the child's standard error. A caller that consumes it after each `pump` misses nothing.
+    [[nodiscard]] std::string& errors() { return errors_; }
     /// As a shell reports it: 128 plus the number for a signal. Set once `pump` has returned false.
     [[nodiscard]] std::optional<int> status() const { return status_; }
 

@@ -9,6 +9,9 @@ namespace gpuvm {
 /// Gives a new file or folder to the libvirt group, with `mode`. Does nothing where that group cannot have it.
 void share_with_libvirt_group(const Fd& file, unsigned mode);
 
+/// Does nothing if it is there.
+void make_state_folder(const Path& folder);
+
 /// Empty if there is no such file. Throws `state-damaged` for a link, a pipe or a file past the JSON limit.
 [[nodiscard]] std::optional<std::string> read_stored_file(const Path& path);
 

@@ -59,6 +59,12 @@ public:
 
 /// Throws `interrupted` or `timeout` once a stop has been requested.
 void check_stop();
+enum class Signals { heeded, ignored };
+
+/// For a command that has something left to do whatever has stopped it: withdraws any request to stop, and puts `limit`
+/// in place of --timeout.
+void carry_on(Duration limit, Signals signals);
+
 /// Sleeps, with `check_stop` along the way.
 void pause_for(Duration duration);
 

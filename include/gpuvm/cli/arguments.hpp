@@ -28,7 +28,7 @@ class GuestArguments {
 public:
     void declare(Syntax& syntax);
     /// Throws `usage`, also if there is neither a GPU nor a port to add.
-    [[nodiscard]] GuestOptions options(const Selectors& selectors) const;
+    [[nodiscard]] GuestOptions options(const Selectors& selectors, bool chooses_gpus = false) const;
 
 private:
     std::string command_;

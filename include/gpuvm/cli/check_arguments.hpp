@@ -8,13 +8,16 @@ namespace gpuvm::cli {
 /// The options that choose checks, and what to hold their results against.
 class CheckArguments {
 public:
-    void declare(Syntax& syntax);
-    /// Reads the baseline. Throws `usage`.
-    [[nodiscard]] Criteria criteria(const Config& config) const;
+    void declare(Syntax& syntax, protocol::Level default_level);
+    [[nodiscard]] Option force_option();
+    [[nodiscard]] bool are_given() const;
+    /// `needs` are further values for --require. Reads the baseline. Throws `usage`.
+    [[nodiscard]] Criteria criteria(const Config& config, const std::vector<std::string>& needs = {}) const;
 
 private:
     void choose_checks(Criteria& criteria) const;
 
+    protocol::Level default_level_ = protocol::Level::standard;
     std::optional<std::string> level_;
     std::vector<std::string> checks_;
     std::vector<std::string> skipped_;

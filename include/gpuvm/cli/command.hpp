@@ -20,6 +20,8 @@ struct Syntax {
     std::string name;
     std::string summary;
     std::vector<Option> options;
+    /// Where the words after "--" go, for a command that passes them on.
+    std::vector<std::string>* rest = nullptr;
 };
 
 /// What the global options and the configuration come to.
@@ -28,6 +30,7 @@ struct Context {
     Sources sources;
     /// By --connect.
     bool names_connection = false;
+    bool json = false;
 };
 
 /// A command describes its options as data, which keeps the parser's heavy header in one file.
@@ -40,6 +43,9 @@ public:
 
     [[nodiscard]] virtual Syntax syntax() = 0;
     [[nodiscard]] virtual Result run(const Context& context) const = 0;
+    /// For a command whose failures are results too. It may be called from another thread, and before the options are
+    /// all there.
+    [[nodiscard]] virtual std::optional<Result> account_for(const Error& /*error*/) const { return std::nullopt; }
 };
 
 /// One that may change the host. It runs in a Deputy.
@@ -57,7 +63,10 @@ using CommandPtr = std::unique_ptr<Command>;
 [[nodiscard]] CommandPtr unbind_command();
 [[nodiscard]] CommandPtr render_command();
 [[nodiscard]] CommandPtr verify_command();
+[[nodiscard]] CommandPtr prepare_command();
+[[nodiscard]] CommandPtr run_command();
 [[nodiscard]] CommandPtr recover_command();
+[[nodiscard]] CommandPtr quarantine_command();
 [[nodiscard]] CommandPtr dump_host_command();
 [[nodiscard]] CommandPtr guard_command();
 

@@ -1,7 +1,10 @@
 #pragma once
 
 #include "gpuvm/base/duration.hpp"
+#include "gpuvm/base/pci.hpp"
 #include "gpuvm/guest/login.hpp"
+
+#include <map>
 
 namespace gpuvm::cli {
 
@@ -10,6 +13,7 @@ struct Config {
     Duration boot_timeout = std::chrono::minutes(5);
     Duration check_timeout = std::chrono::minutes(2);
     Login login = {};
+    std::map<std::string, std::vector<PciAddress>> pools = {};
 };
 
 /// `name` is for messages. Throws `bad-config` or `format-newer`.

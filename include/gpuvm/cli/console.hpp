@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/cli/result.hpp"
+#include "gpuvm/cli/command.hpp"
 
 namespace gpuvm::cli {
 
@@ -8,21 +8,23 @@ namespace gpuvm::cli {
 /// process ends there.
 class Console {
 public:
-    Console(bool json, bool quiet) : json_(json), quiet_(quiet) {}
+    /// `command` is null while it is not known.
+    Console(bool json, bool quiet, const Command* command) : json_(json), quiet_(quiet), command_(command) {}
 
     [[noreturn]] void finish(const Result& result) const;
     [[noreturn]] void finish(const Error& error) const;
-
-    /// Has the last word without ending the process.
-    void report(const Error& error) const;
+    /// Has the last word without ending the process. Returns the exit status of the last word, whether or not this was
+    /// it.
+    [[nodiscard]] Exit report(const Error& error) const;
 
 private:
-    /// Returns the exit status of the last word, whether or not this was it.
+    [[nodiscard]] Exit say(const Result& result) const;
     [[nodiscard]] Exit conclude(const std::string& output, const std::vector<Finding>& findings, Exit exit,
                                 bool output_is_the_point) const;
 
     bool json_;
     bool quiet_;
+    const Command* command_;
 };
 
 } // namespace gpuvm::cli

@@ -2,7 +2,10 @@
 
 #include "gpuvm/apply/change.hpp"
 #include "gpuvm/apply/doctor.hpp"
+#include "gpuvm/apply/quarantine.hpp"
 #include "gpuvm/apply/survey.hpp"
+#include "gpuvm/job/report.hpp"
+#include "gpuvm/prepare/prepare.hpp"
 #include "gpuvm/verify/verdict.hpp"
 
 #include <variant>
@@ -24,12 +27,12 @@ struct CheckList {
 };
 
 /// What a command has to say. A Host is the output of `dump-host`.
-using Result = std::variant<Listing, CardDetails, Topology, Host, Checkup, ChangeReport, Rendered, Verdict, CheckList>;
+using Result = std::variant<Listing, CardDetails, Topology, Host, Checkup, ChangeReport, Rendered, Verdict, CheckList,
+                            JobReport, QuarantineReport, Preparation>;
 
-/// 1 if it is a fault that was found.
+/// 1 if it is a fault that was found. A job's may be any status.
 [[nodiscard]] Exit exit_of(const Result& result);
 [[nodiscard]] std::vector<Finding> findings_of(const Result& result);
-[[nodiscard]] std::vector<Finding> findings_of(const Error& error);
 
 /// One object and a newline.
 [[nodiscard]] std::string to_json_text(const Result& result);

@@ -10,6 +10,15 @@ namespace gpuvm::cli {
 [[nodiscard]] std::string topology_text(const Topology& topology);
 [[nodiscard]] std::string verdict_text(const Verdict& verdict, bool colour);
 [[nodiscard]] std::string check_list_text(const CheckList& list);
+/// Nothing unless it is a dry run, since standard output is the job's.
+[[nodiscard]] std::string job_text(const JobReport& report);
+/// For standard error.
+[[nodiscard]] std::string kept_text(const JobReport& report);
+[[nodiscard]] std::string queue_text(const Leases& leases);
+/// "waiting", "running", "kept" or "ended".
+[[nodiscard]] std::string_view state_of(const Lease& lease);
+[[nodiscard]] std::string quarantine_text(const QuarantineReport& report);
+[[nodiscard]] std::string preparation_text(const Preparation& preparation);
 [[nodiscard]] std::string metric_text(const std::string& name, const protocol::Metric& metric);
 
 /// "Gen4 x16"

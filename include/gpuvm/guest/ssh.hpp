@@ -13,20 +13,22 @@ struct SshSettings {
     std::vector<std::string> options = {};
 };
 
+/// ssh options that make it keep a domain's host key in this file, and look in no other.
+[[nodiscard]] std::vector<std::string> known_hosts_options(const std::string& uuid, const Path& file);
+
 /// A domain's host keys, in a temporary file where ssh can read them and add to them whoever it runs as.
 class KnownHosts {
 public:
-    KnownHosts(const std::string& uuid, std::string_view keys);
+    KnownHosts(std::string uuid, std::string_view keys);
     KnownHosts(const KnownHosts&) = delete;
     KnownHosts& operator=(const KnownHosts&) = delete;
     ~KnownHosts();
 
-    /// ssh options that make it use this file and no other.
     [[nodiscard]] std::vector<std::string> options() const;
     [[nodiscard]] std::string keys() const;
 
 private:
-    std::string alias_;
+    std::string uuid_;
     std::string path_ = "/tmp/gpuvm-known-hosts.XXXXXX";
     Fd file_;
 };
@@ -35,9 +37,9 @@ private:
 /// have asked.
 [[nodiscard]] std::vector<std::string> host_key_options(const SshSettings& settings, const std::string& host);
 
-/// Runs `sh -s` on the host. Under sudo, ssh runs as the caller. The user's options win over `host_key_options`.
+/// Runs the command on the host. Under sudo, ssh runs as the caller. The user's options win over `host_key_options`.
 [[nodiscard]] Program ssh_shell(const SshSettings& settings, const std::string& host,
-                                const std::vector<std::string>& host_key_options);
+                                const std::vector<std::string>& host_key_options, const std::string& command = "sh -s");
 
 enum class SshFailure { not_up_yet, denied, host_key, other };
 

@@ -1,11 +1,9 @@
 #pragma once
 
-#include "gpuvm/base/error.hpp"
-#include "gpuvm/guest/addresses.hpp"
-#include "gpuvm/guest/session.hpp"
+#include "gpuvm/guest/approach.hpp"
 #include "gpuvm/guest/ssh.hpp"
 
-/// Reaches a machine, waiting for it to boot, and runs the probe there. A machine that is never reached is an Error.
+/// Reaches a machine, waiting for it to boot, and runs an errand there. A machine that is never reached is an Error.
 namespace gpuvm {
 
 struct VisitOptions {
@@ -20,16 +18,10 @@ struct VisitOptions {
     bool waits_for_bars = false;
 };
 
-struct Visit {
-    Session session;
-    std::optional<GuestAddress> address = {};
-    std::vector<Finding> warnings = {};
-};
-
-[[nodiscard]] Visit visit_this_machine(const ProbeOptions& probe);
+[[nodiscard]] Visit visit_this_machine(const Errand& errand);
 /// The host is `options.ssh.login.address`.
-[[nodiscard]] Visit visit_host(const VisitOptions& options, const ProbeOptions& probe);
-[[nodiscard]] Visit visit_domain(const virt::Domain& domain, const VisitOptions& options, const ProbeOptions& probe);
+[[nodiscard]] Visit visit_host(const VisitOptions& options, const Errand& errand);
+[[nodiscard]] Visit visit_domain(const virt::Domain& domain, const VisitOptions& options, const Errand& errand);
 
 /// Throws `domain-not-running`.
 void require_running(const virt::Domain& domain);

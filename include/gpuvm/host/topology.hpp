@@ -22,6 +22,11 @@ enum class Distance { same, one_switch, switches, root_complex, node, system };
 /// On a host with one node, the kernel names none for a device.
 [[nodiscard]] std::optional<std::uint32_t> node_of(const Host& host, const PciDevice& device);
 
+/// A GPU's NUMA node, or else its root complex. Peer traffic passes the root complex, and is slow or lost between two
+/// sockets.
+using CliquePlace = std::pair<std::optional<std::uint32_t>, PciAddress>;
+[[nodiscard]] CliquePlace clique_place(const Host& host, const PciDevice& gpu);
+
 /// An HGX or DGX baseboard.
 struct Board {
     std::vector<PciAddress> gpus;

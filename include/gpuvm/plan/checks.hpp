@@ -35,6 +35,9 @@ enum class Obstacle {
 [[nodiscard]] Findings check_claims(const World& world, const std::vector<PciAddress>& functions,
                                     const std::string& own_uuid, Obstacle obstacle, const std::string& fix);
 
+/// `quarantined`, for each of these functions that is.
+[[nodiscard]] Findings check_quarantine(const World& world, const std::vector<PciAddress>& functions);
+
 /// `device-moved`, unless the recorded device is still at its address. `undo` is the command that forgets the record.
 [[nodiscard]] Findings check_unmoved(const Host& host, const PciIdentity& recorded, const std::string& undo);
 /// The command that takes an address out of a domain.

@@ -4,6 +4,7 @@
 #include "gpuvm/domain/edit.hpp"
 #include "gpuvm/host/host.hpp"
 #include "gpuvm/plan/hypervisor.hpp"
+#include "gpuvm/plan/records.hpp"
 
 namespace gpuvm {
 
@@ -48,6 +49,8 @@ struct World {
     Claims claims = {};
     Bindings bindings = {};
     BootRules boot_rules = {};
+    Leases leases = {};
+    Quarantines quarantines = {};
     bool hook_installed = false;
     bool is_root = true;
     /// The connection is to a user's own libvirt.
@@ -56,8 +59,13 @@ struct World {
     Hypervisor hypervisor = {};
     /// By other domains.
     NumberSet pinned_cpus = {};
+    Measurements measurements = {};
 
     [[nodiscard]] std::vector<Claim> claims_on(PciAddress address) const;
+    /// Null if no job has the function.
+    [[nodiscard]] const Lease* lease_on(PciAddress address) const;
+    /// A job claims its cards before its domain exists. This adds those claims.
+    void claim_leased_cards();
 };
 
 struct DomainState {
@@ -85,6 +93,8 @@ enum class Action {
     persistence_on,
     plug,
     start,
+    /// Before any plan, and never a part of one.
+    reclaim,
 };
 
 [[nodiscard]] std::string_view name_of(Action action);

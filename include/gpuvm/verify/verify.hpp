@@ -3,8 +3,15 @@
 #include "gpuvm/guest/visit.hpp"
 #include "gpuvm/host/host.hpp"
 #include "gpuvm/verify/criteria.hpp"
+#include "gpuvm/verify/expectation.hpp"
 
 namespace gpuvm {
+
+/// Takes an errand to some machine.
+using Visitor = std::function<Visit(const Errand&)>;
+
+[[nodiscard]] Verdict verify(const Visitor& visitor, const Criteria& criteria,
+                             const std::optional<Expectation>& expectation = std::nullopt);
 
 [[nodiscard]] Verdict verify_this_machine(const Criteria& criteria);
 [[nodiscard]] Verdict verify_host(const VisitOptions& options, const Criteria& criteria);

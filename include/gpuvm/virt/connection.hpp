@@ -42,6 +42,10 @@ public:
     [[nodiscard]] std::vector<InterfaceAddress> addresses(AddressSource source) const;
 
     void start() const;
+    /// Stops it at once and undefines it, with its NVRAM and saved state. Throws `cleanup-failed`.
+    void discard() const;
+    /// Through the guest agent, beside the account's other keys. False if that fails.
+    [[nodiscard]] bool authorize(const std::string& user, const std::string& key) const;
     /// These two change the running guest only. `xml` is the device's.
     void plug(const std::string& xml) const;
     /// Success says only that the guest was asked.
@@ -63,6 +67,7 @@ struct Versions {
 
 enum class Access { read_only, read_write };
 
+/// Copies share one connection.
 class Connection {
 public:
     /// Throws `remote-unsupported` or `libvirt-unreachable`.
@@ -70,6 +75,8 @@ public:
 
     /// As it was given.
     [[nodiscard]] const std::string& uri() const { return uri_; }
+    /// For the other classes of this folder.
+    [[nodiscard]] _virConnect* handle() const { return handle_.get(); }
     [[nodiscard]] bool is_to_system_daemon() const;
     /// Empty if the driver is not QEMU's, or cannot say.
     [[nodiscard]] std::optional<Versions> versions() const;
@@ -87,7 +94,7 @@ public:
     void return_to_host(PciAddress address) const;
 
 private:
-    std::unique_ptr<_virConnect, int (*)(_virConnect*)> handle_;
+    std::shared_ptr<_virConnect> handle_;
     std::string uri_;
 };
 

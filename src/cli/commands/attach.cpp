@@ -1,5 +1,6 @@
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/cli/arguments.hpp"
+#include "gpuvm/cli/choice_arguments.hpp"
 #include "gpuvm/host/rom.hpp"
 #include "gpuvm/plan/guard.hpp"
 
@@ -23,6 +24,7 @@ public:
                        change_.wait_option(),
                        change_.force_option(),
                        change_.dry_run_option()}};
+        choice_.declare(syntax);
         guest_.declare(syntax);
         return syntax;
     }
@@ -36,8 +38,9 @@ public:
             throw Error(codes::usage, "--bind: '" + *bind_ + "' is neither now nor on-start", "",
                         suggest(*bind_, {"now", "on-start"}, "see 'gpuvm attach --help'"));
         }
+        const auto wanted = choice_.wanted(context.config);
         const Selectors selectors = devices_.selectors();
-        options.guest = guest_.options(selectors);
+        options.guest = guest_.options(selectors, wanted.has_value());
         options.when = live_ ? When::live : When::next_start;
         if (live_ && options.guard) {
             throw Error(codes::usage, "--live and --bind on-start contradict each other", "", "leave one out");
@@ -45,13 +48,16 @@ public:
         if (options.guest.rom.file && !context.sources.host_file) {
             require_option_rom(*options.guest.rom.file);
         }
-        return attach(change, domain_.value_or(""), selectors, options);
+        const std::string domain = domain_.value_or("");
+        return wanted ? attach(change, domain, selectors, options, *wanted)
+                      : attach(change, domain, selectors, options);
     }
 
 private:
     std::optional<std::string> domain_;
     std::optional<std::string> bind_;
     DeviceArguments devices_;
+    ChoiceArguments choice_;
     GuestArguments guest_;
     ChangeArguments change_;
     bool live_ = false;

@@ -10,7 +10,7 @@ public:
         return {"list",
                 "List the host's GPUs and their owners",
                 {{"--all-vendors", &all_vendors_, "", "not only NVIDIA's"},
-                 {"--free", &free_, "", "only those that no domain names"}}};
+                 {"--free", &free_, "", "only those that no domain or job has, and that are not in quarantine"}}};
     }
 
     [[nodiscard]] Result run(const Context& context) const override {
@@ -23,7 +23,7 @@ public:
         if (listing.cards.empty() && others > 0) {
             log::progress("this host has no NVIDIA GPU; --all-vendors lists the others");
         }
-        std::erase_if(listing.cards, [&](const Card& card) { return free_ && !inventory.owners(card).empty(); });
+        std::erase_if(listing.cards, [&](const Card& card) { return free_ && !inventory.is_free(card); });
         return listing;
     }
 

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "gpuvm/host/host.hpp"
+#include "gpuvm/plan/records.hpp"
+#include "gpuvm/verify/verdict.hpp"
+
+/// Faults that are a card's own, and that no other guest, link or peer would cure.
+namespace gpuvm {
+
+/// One for each card that the verdict finds such a fault in. Their time and job are blank.
+[[nodiscard]] std::vector<Quarantine> own_faults(const Host& host, const Verdict& verdict);
+
+/// The same for those of these cards that no longer answer the host. Needs their condition.
+[[nodiscard]] std::vector<Quarantine> dead_cards(const Host& host, const std::vector<PciAddress>& gpus);
+
+} // namespace gpuvm

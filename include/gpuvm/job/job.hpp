@@ -1,0 +1,33 @@
+#pragma once
+
+#include "gpuvm/apply/change.hpp"
+#include "gpuvm/job/command.hpp"
+#include "gpuvm/job/copy.hpp"
+#include "gpuvm/job/report.hpp"
+#include "gpuvm/verify/criteria.hpp"
+
+#include <atomic>
+
+namespace gpuvm {
+
+struct JobRequest {
+    std::string template_name;
+    Wanted wanted;
+    ChangeOptions change;
+    GuestOptions guest;
+    VisitOptions visit;
+    /// Empty for --no-verify.
+    std::optional<Criteria> criteria;
+    JobCommand command;
+    std::vector<Copy> copy_in;
+    std::vector<Copy> copy_out;
+    std::optional<std::string> storage_pool;
+    /// How long the guest of a failed job stays.
+    Duration keep_for;
+};
+
+/// Waits for cards, boots a copy of the template with them, verifies it, runs the command there, and cleans up.
+/// Failures are in the report. `phase` is kept up to date, for a thread that has to give up on this one.
+[[nodiscard]] JobReport run_job(const JobRequest& request, std::atomic<Phase>& phase);
+
+} // namespace gpuvm

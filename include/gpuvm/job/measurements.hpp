@@ -1,0 +1,16 @@
+#pragma once
+
+#include "gpuvm/host/host.hpp"
+#include "gpuvm/plan/records.hpp"
+#include "gpuvm/verify/verdict.hpp"
+
+namespace gpuvm {
+
+/// Adds what a domain's verdict says about each of the host's cards. Returns the cards that it says anything about.
+std::vector<PciAddress> update_measurements(Measurements& measurements, const Host& host, const Verdict& verdict,
+                                            Time time);
+
+/// The same in the state folder. Trouble with that is only logged, since the verdict stands without it.
+void record_measurements(const Path& state_dir, const Host& host, const Verdict& verdict);
+
+} // namespace gpuvm

@@ -1,0 +1,82 @@
+#pragma once
+
+#include "gpuvm/base/job_id.hpp"
+#include "gpuvm/base/time.hpp"
+#include "gpuvm/protocol/device.hpp"
+
+#include <map>
+
+/// What gpuvm knows about cards beyond their drivers: who has or awaits them, and how they did.
+namespace gpuvm {
+
+/// A command's place in the queue, and then a job's hold on its cards.
+struct Lease {
+    JobId id;
+    /// Counts up in the order of arrival.
+    std::uint64_t ticket = 0;
+    /// The template of a job, or the domain of an `attach`.
+    std::string domain = {};
+    std::string connection = {};
+    std::string user = {};
+    int pid = 0;
+    /// When it arrived, or when it got its cards.
+    Time since = {};
+    /// How many cards it has or awaits.
+    std::size_t count = 0;
+    /// While it waits: the cards that later ones must leave to it. None if no end of a job would give it enough.
+    std::vector<PciAddress> awaited = {};
+    /// All functions of its cards. None while it waits.
+    std::vector<PciAddress> functions = {};
+    std::optional<std::string> storage_pool = {};
+    /// By --keep-for.
+    std::optional<Time> kept_until = {};
+    /// Its process runs. This is observed, and not stored.
+    bool alive = false;
+
+    [[nodiscard]] bool waits() const { return alive && functions.empty(); }
+    bool operator==(const Lease&) const = default;
+};
+
+/// By ticket.
+using Leases = std::vector<Lease>;
+
+/// A card is kept out of use.
+struct Quarantine {
+    PciIdentity device;
+    Time since = {};
+    std::string reason = {};
+    /// The finding's, if a job set it aside.
+    std::optional<std::string> code = {};
+    std::optional<std::string> job = {};
+    /// The figures of the check that failed.
+    std::map<std::string, std::string> evidence = {};
+
+    bool operator==(const Quarantine&) const = default;
+};
+
+using Quarantines = std::map<PciAddress, Quarantine>;
+
+/// A card's last `verify`.
+struct Measurement {
+    PciIdentity device;
+    Time time = {};
+    bool passed = false;
+    /// The rest is from the last one that got so far.
+    std::optional<protocol::CudaDevice> cuda = {};
+    std::optional<bool> p2p = {};
+    /// By check and metric, such as "memory.bandwidth_gb_s".
+    std::map<std::string, double> rates = {};
+
+    bool operator==(const Measurement&) const = default;
+};
+
+using Measurements = std::map<PciAddress, Measurement>;
+
+/// Null if there is none, or if another device has taken that address.
+template <typename Record>
+[[nodiscard]] const Record* record_of(const std::map<PciAddress, Record>& records, const PciIdentity& device) {
+    const auto found = records.find(device.address);
+    return found != records.end() && found->second.device == device ? &found->second : nullptr;
+}
+
+} // namespace gpuvm

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "gpuvm/base/pci.hpp"
+
+namespace gpuvm {
+
+enum class Flavour { any, open, closed };
+enum class Repository { automatic, distribution, nvidia };
+
+[[nodiscard]] std::string_view name_of(Flavour flavour);
+[[nodiscard]] std::string_view name_of(Repository repository);
+
+/// The driver that some cards need. The guest's script finds the packages for it.
+struct Recipe {
+    Flavour flavour = Flavour::any;
+    int oldest_branch = 0;
+    std::optional<int> newest_branch = {};
+    /// The guest has NVSwitches.
+    bool fabric = false;
+    bool toolkit = false;
+    Repository repository = Repository::automatic;
+
+    /// All that the guest runs.
+    [[nodiscard]] std::string script() const;
+};
+
+/// Throws `guest-unsupported` if no one driver serves all of NVIDIA's GPUs among them.
+[[nodiscard]] Recipe recipe_for(const std::vector<PciIdentity>& devices);
+
+} // namespace gpuvm

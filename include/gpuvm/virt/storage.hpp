@@ -1,0 +1,34 @@
+#pragma once
+
+#include "gpuvm/base/file.hpp"
+#include "gpuvm/virt/connection.hpp"
+
+struct _virStoragePool; // NOLINT(bugprone-reserved-identifier,readability-identifier-naming): libvirt's name
+
+namespace gpuvm::virt {
+
+/// The daemon makes and removes its volumes, so the caller needs no right to its folder.
+class StoragePool {
+public:
+    [[nodiscard]] static std::optional<StoragePool> named(const Connection& connection, const std::string& name);
+    /// The running pool whose folder this is.
+    [[nodiscard]] static std::optional<StoragePool> at(const Connection& connection, const Path& folder);
+
+    [[nodiscard]] std::string name() const;
+    [[nodiscard]] std::string xml() const;
+    [[nodiscard]] bool is_running() const;
+
+    /// These two return the volume's path, and throw `clone-failed`.
+    [[nodiscard]] Path path_of(const std::string& volume) const;
+    [[nodiscard]] Path create(const std::string& xml, std::string_view contents = {}) const;
+
+    /// Throws `cleanup-failed`.
+    void remove_volumes(const std::string& prefix) const;
+
+private:
+    explicit StoragePool(_virStoragePool* handle);
+
+    std::unique_ptr<_virStoragePool, int (*)(_virStoragePool*)> handle_;
+};
+
+} // namespace gpuvm::virt

@@ -1,0 +1,38 @@
+# shellcheck shell=bash
+# A job that does nothing, against virsh and ssh with the same guest and card. Fails if a ratio misses its target.
+
+/opt/lab/make-template 01:00.0
+virsh dumpxml --inactive --security-info agent | sed '/<uuid>/d; s,<name>agent<,<name>bare<,' | virsh define /dev/stdin
+gpuvm attach bare 02:00.0
+
+bare() {
+    local address=
+    virsh start bare
+    until [[ -n $address ]]; do
+        sleep 0.5
+        address=$(awk -F '"' -v mac="$mac" '$2 == "ip-address" { ip = $4 } $4 == mac { print ip }' "$leases")
+    done
+    until ssh -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null "$address" true 2>/dev/null
+    do
+        sleep 0.5
+    done
+    virsh destroy bare
+}
+
+# The bare side reads dnsmasq's file, since a virsh for each look would take the guest's CPU, and flatter gpuvm.
+leases=/var/lib/libvirt/dnsmasq/virbr0.status
+mac=$(virsh domiflist bare | grep -o '52:54:[0-9a-f:]*')
+for _ in 1 2 3; do
+    timed run.theirs bare
+    timed run.ours gpuvm -q run agent --pool lab --no-verify --result run.json -- true
+    timed checked.ours gpuvm -q run agent --pool lab --result checked.json -- true
+done
+cp run.theirs checked.theirs
+for name in run checked; do
+    echo "$name, seconds in its last round: $(sed -n '/^  "seconds"/,/}/p' $name.json | tr -d ' \n"')" >&3
+done
+
+missed=0
+report run 'start, ssh, destroy' 1.1 || missed=1
+report checked 'start, ssh, destroy' 1.1 || missed=1
+exit $missed

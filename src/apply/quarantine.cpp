@@ -1,0 +1,53 @@
+#include "gpuvm/apply/quarantine.hpp"
+
+#include "gpuvm/apply/card_records.hpp"
+#include "gpuvm/apply/lock.hpp"
+
+namespace gpuvm {
+namespace {
+
+HostLock lock_for_change(const Sources& sources) {
+    if (sources.host_file) {
+        throw Error(codes::usage, "with --host-file nothing is changed", "", "leave it out");
+    }
+    return {};
+}
+
+} // namespace
+
+QuarantineReport list_quarantines(const Sources& sources) {
+    virt::require_local(sources.uri);
+    return {observe_host(sources), sources.state_dir ? load_quarantines(*sources.state_dir) : Quarantines()};
+}
+
+QuarantineReport add_quarantines(const Sources& sources, const std::vector<Selector>& gpus, const std::string& reason) {
+    const HostLock lock = lock_for_change(sources);
+    QuarantineReport report = list_quarantines(sources);
+    for (const PciAddress gpu : select(report.host, {gpus}).gpus()) {
+        if (const PciDevice& device = report.host.at(gpu); record_of(report.quarantines, device) == nullptr) {
+            store_quarantine(sources.state_dir.value(), report.quarantines[gpu] = {device, current_time(), reason});
+            report.changed = true;
+        }
+    }
+    return report;
+}
+
+QuarantineReport clear_quarantines(const Sources& sources, const std::vector<Selector>& gpus) {
+    const HostLock lock = lock_for_change(sources);
+    QuarantineReport report = list_quarantines(sources);
+    std::vector<PciAddress> cleared;
+    for (const Selector& selector : gpus) {
+        const auto* address = std::get_if<PciAddress>(&selector);
+        const bool is_recorded = address != nullptr && report.quarantines.contains(*address);
+        cleared.push_back(is_recorded ? *address : select_card(report.host, selector).gpu);
+    }
+    for (const PciAddress gpu : cleared) {
+        if (report.quarantines.erase(gpu) != 0) {
+            remove_quarantine(sources.state_dir.value(), gpu);
+            report.changed = true;
+        }
+    }
+    return report;
+}
+
+} // namespace gpuvm

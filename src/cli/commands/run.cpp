@@ -1,0 +1,155 @@
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/cli/arguments.hpp"
+#include "gpuvm/cli/check_arguments.hpp"
+#include "gpuvm/cli/choice_arguments.hpp"
+#include "gpuvm/cli/login_arguments.hpp"
+#include "gpuvm/cli/result_file.hpp"
+#include "gpuvm/job/job.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace gpuvm::cli {
+namespace {
+
+/// A bare name passes on gpuvm's own value, if it has one.
+void add_variable(std::map<std::string, std::string>& environment, const std::string& text) {
+    const std::string name = text.substr(0, text.find('='));
+    const auto is_plain = [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; };
+    if (name.empty() || std::isdigit(static_cast<unsigned char>(name.front())) != 0 ||
+        !std::ranges::all_of(name, is_plain)) {
+        throw Error(codes::usage, fmt::format("--env: '{}' is no name of a variable", name), "",
+                    "write NAME=VALUE, or NAME to pass on its present value");
+    }
+    if (name.size() < text.size()) {
+        environment[name] = text.substr(name.size() + 1);
+    } else if (const char* value = std::getenv(name.c_str())) {
+        environment[name] = value;
+    }
+}
+
+class Run : public ChangingCommand {
+public:
+    Syntax syntax() override {
+        Syntax syntax{
+            "run",
+            "Run one job, given after --, in a throw-away copy of a domain with GPUs",
+            {{"domain", &domain_, "", "the template: a shut-off domain without GPUs", true},
+             {"--copy-in", &copy_in_, "PATH", "copy this into the job's folder first; . is the working folder"},
+             {"--copy-out", &copy_out_, "PATH", "copy this back afterwards, even if the job fails"},
+             {"-e,--env", &environment_, "NAME[=VALUE]", "set a variable for the job, or pass one on"},
+             {"--result", &result_, "FILE", "write the outcome there as JSON"},
+             {"--keep-for", &keep_for_, "DURATION", "keep the guest of a failed job this long, to look at it"},
+             {"--storage-pool", &storage_pool_, "NAME", "for the copy's disks (that of the template's, else default)"},
+             {"--numa", &numa_, "", "put the guest's memory and vCPUs on its GPUs' NUMA nodes"},
+             {"--no-verify", &no_verify_, "", "run the job without checking the GPUs first"},
+             change_.wait_option(),
+             change_.force_option(),
+             change_.dry_run_option()},
+            &command_};
+        choice_.declare(syntax);
+        checks_.declare(syntax, protocol::Level::quick);
+        login_.declare(syntax);
+        return syntax;
+    }
+
+    [[nodiscard]] Result run(const Context& context) const override {
+        const JobRequest job = request(context);
+        // No kill may leave an earlier run's outcome there.
+        if (result_ && !is_stream(*result_)) {
+            JobReport unfinished;
+            unfinished.fail({codes::interrupted, "gpuvm run did not finish", "it was killed, or is still running",
+                             "run 'gpuvm recover' once it has ended"},
+                            Phase::setup);
+            write_result_file(*result_, to_json_text(unfinished));
+        }
+        return published(run_job(job, phase_));
+    }
+
+    [[nodiscard]] std::optional<Result> account_for(const Error& error) const override {
+        JobReport report{.template_name = domain_};
+        report.fail(error, phase_);
+        return published(std::move(report));
+    }
+
+private:
+    [[nodiscard]] JobReport published(JobReport report) const {
+        try {
+            if (result_) {
+                write_result_file(*result_, to_json_text(report));
+            }
+        } catch (const Error& error) {
+            if (report.error != error.finding()) {
+                report.fail(error, phase_);
+            }
+        }
+        return report;
+    }
+
+    [[nodiscard]] std::optional<Criteria> criteria(const Config& config, const Wanted& wanted) const {
+        if (no_verify_ && checks_.are_given()) {
+            throw Error(codes::usage, "--no-verify contradicts the options that choose checks", "", "leave one out");
+        }
+        const bool needs_peers = wanted.p2p && wanted.count > 1;
+        std::vector<std::string> needs =
+            needs_peers ? std::vector<std::string>{"check=p2p"} : std::vector<std::string>();
+        for (const protocol::Feature feature : wanted.features) {
+            needs.push_back(fmt::format("feature={}", name_of(feature)));
+        }
+        return no_verify_ ? std::nullopt : std::optional(checks_.criteria(config, needs));
+    }
+
+    [[nodiscard]] JobRequest request(const Context& context) const {
+        const Wanted wanted = choice_.wanted(context.config).value_or(Wanted{});
+        JobRequest job{.template_name = domain_.value_or(""),
+                       .wanted = wanted,
+                       .change = change_.options(context),
+                       .guest = {.wishes = {.numa = numa_}},
+                       .visit = login_.options(context.config),
+                       .criteria = criteria(context.config, wanted),
+                       .command = {command_, {}, context.json ? STDERR_FILENO : STDOUT_FILENO},
+                       .copy_in = {},
+                       .copy_out = {},
+                       .storage_pool = storage_pool_,
+                       .keep_for = duration_argument(keep_for_, "--keep-for").value_or(Duration())};
+        if (command_.empty() && !job.change.is_dry_run()) {
+            throw Error(codes::usage, "run needs a command", "", "put it after --, as in 'gpuvm run vm -- make test'");
+        }
+        for (const std::string& text : environment_) {
+            add_variable(job.command.environment, text);
+        }
+        for (const std::string& path : copy_in_) {
+            if (job.copy_in.push_back(Copy::of(path)); !is_present(path)) {
+                throw Error(codes::unreadable_file, "--copy-in: there is no " + path, "", "check the path");
+            }
+        }
+        std::ranges::transform(copy_out_, std::back_inserter(job.copy_out), Copy::of);
+        return job;
+    }
+
+    std::optional<std::string> domain_;
+    std::vector<std::string> command_;
+    std::vector<std::string> copy_in_;
+    std::vector<std::string> copy_out_;
+    std::vector<std::string> environment_;
+    std::optional<std::string> result_;
+    std::optional<std::string> keep_for_;
+    std::optional<std::string> storage_pool_;
+    bool numa_ = false;
+    bool no_verify_ = false;
+    ChangeArguments change_;
+    ChoiceArguments choice_;
+    CheckArguments checks_;
+    LoginArguments login_;
+    mutable std::atomic<Phase> phase_ = Phase::setup;
+};
+
+} // namespace
+
+CommandPtr run_command() {
+    return std::make_unique<Run>();
+}
+
+} // namespace gpuvm::cli

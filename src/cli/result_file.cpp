@@ -1,0 +1,32 @@
+#include "gpuvm/cli/result_file.hpp"
+
+#include "gpuvm/base/atomic_file.hpp"
+#include "gpuvm/base/error.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+namespace gpuvm::cli {
+
+bool is_stream(const Path& path) {
+    std::error_code error;
+    return is_present(path) && !std::filesystem::is_regular_file(path, error) &&
+           !std::filesystem::is_directory(path, error);
+}
+
+void write_result_file(const Path& path, const std::string& text) {
+    try {
+        if (!is_stream(path)) {
+            const mode_t mask = umask(0);
+            umask(mask);
+            replace_file(std::filesystem::weakly_canonical(std::filesystem::absolute(path)), text, 0666U & ~mask);
+        } else if (const Fd stream = Fd::open(path, O_WRONLY); !stream || !write_all(stream.get(), text)) {
+            throw errno_error("write " + path.string());
+        }
+    } catch (const std::exception& exception) {
+        throw Error(codes::unwritable_file, "could not write " + path.string(), to_error(exception).finding().cause,
+                    "name a file in a folder that exists, and that you may write");
+    }
+}
+
+} // namespace gpuvm::cli

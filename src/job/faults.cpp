@@ -1,0 +1,47 @@
+#include "gpuvm/job/faults.hpp"
+
+#include "gpuvm/base/json.hpp"
+#include "gpuvm/base/ranges.hpp"
+
+#include <algorithm>
+
+namespace gpuvm {
+
+std::vector<Quarantine> own_faults(const Host& host, const Verdict& verdict) {
+    constexpr std::array own{codes::wrong_result, codes::memory_corrupt, codes::sm_faulty,
+                             codes::ecc_error,    codes::remap_failed,   codes::gpu_lost};
+    std::vector<Quarantine> faults;
+    for (const CheckResult& check : verdict.checks) {
+        const PciDevice* gpu = check.gpu.host ? host.find(*check.gpu.host) : nullptr;
+        const bool is_shared = check.is(protocol::Check::p2p) || check.is(protocol::Check::multi_gpu);
+        if (gpu == nullptr || is_shared || !check.failure || check.explained_by || !has(own, check.failure->code) ||
+            std::ranges::any_of(faults, [&](const Quarantine& one) { return one.device == *gpu; })) {
+            continue;
+        }
+        Quarantine& fault = faults.emplace_back(Quarantine{.device = *gpu,
+                                                           .reason = check.failure->summary(),
+                                                           .code = std::string(check.failure->code.name),
+                                                           .evidence = {{"check", std::string(check.name)}}});
+        const Json metrics = protocol::metrics_json(check.metrics);
+        for (const auto& metric : metrics.items()) {
+            fault.evidence.emplace(metric.key(), metric.value().is_string() ? metric.value().get<std::string>()
+                                                                            : dump_json(metric.value(), -1));
+        }
+    }
+    return faults;
+}
+
+std::vector<Quarantine> dead_cards(const Host& host, const std::vector<PciAddress>& gpus) {
+    std::vector<Quarantine> faults;
+    for (const PciAddress address : gpus) {
+        if (const PciDevice& gpu = host.at(address); gpu.condition.answers == false) {
+            faults.push_back({.device = gpu,
+                              .reason = gpu.label() + " does not answer after its reset",
+                              .code = std::string(codes::gpu_dead.name),
+                              .evidence = {{"configuration space", "all ones"}}});
+        }
+    }
+    return faults;
+}
+
+} // namespace gpuvm

@@ -1,0 +1,279 @@
+#include "gpuvm/job/job.hpp"
+
+#include "gpuvm/apply/card_records.hpp"
+#include "gpuvm/apply/queue.hpp"
+#include "gpuvm/apply/reclaim.hpp"
+#include "gpuvm/base/log.hpp"
+#include "gpuvm/base/watchdog.hpp"
+#include "gpuvm/job/faults.hpp"
+#include "gpuvm/job/measurements.hpp"
+#include "gpuvm/job/template.hpp"
+#include "gpuvm/verify/verify.hpp"
+
+#include <algorithm>
+
+namespace gpuvm {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration late_copy_limit = 1min;
+// It may have to wait for the host's lock while other guests pin their memory.
+constexpr Duration cleanup_limit = 10min;
+
+bool is_stop(const Finding& finding) {
+    return finding.code == codes::interrupted || finding.code == codes::timeout || finding.code == codes::lock_busy;
+}
+
+class Job {
+public:
+    Job(const JobRequest& request, std::atomic<Phase>& phase)
+        : request_(request), phase_(phase), change_(request.change),
+          applicant_(change_, request.wanted, request.template_name), report_{.dry_run = change_.is_dry_run(),
+                                                                              .template_name = request.template_name} {}
+
+    JobReport run() {
+        attempt([&] { work(); });
+        if (report_.error && report_.phase == Phase::run && report_.error->code == codes::timeout) {
+            carry_on(late_copy_limit, Signals::heeded);
+            fetch_results();
+        }
+        carry_on(cleanup_limit, Signals::ignored);
+        enter(Phase::cleanup);
+        clean_up();
+        enter(Phase::done);
+        report_.phase = report_.error ? report_.phase : Phase::done;
+        return std::move(report_);
+    }
+
+private:
+    [[nodiscard]] const Lease& lease() { return applicant_.lease().get(); }
+    [[nodiscard]] const virt::Connection& connection() const { return change_.connection.value(); }
+    [[nodiscard]] const Path& state_dir() const { return change_.sources.state_dir.value(); }
+
+    void enter(Phase next) {
+        const auto now = Clock::now();
+        report_.times[phase_.exchange(next)] += std::chrono::round<Duration>(now - std::exchange(entered_, now));
+        log::debug("phase {}", name_of(next));
+    }
+
+    void attempt(const std::function<void()>& step) {
+        try {
+            step();
+        } catch (const std::exception& exception) {
+            report_.fail(to_error(exception), phase_);
+        }
+    }
+
+    Template read_template() const {
+        return {connection(), request_.template_name, request_.storage_pool, !request_.visit.ssh.login.identity};
+    }
+
+    void work() {
+        change_.connection.emplace(change_.sources.uri, virt::Access::read_write);
+        report_.template_name = read_template().name();
+        do {
+            take_cards();
+        } while (!report_.dry_run && !bring_up());
+        if (report_.dry_run) {
+            return;
+        }
+        if (!request_.copy_in.empty()) {
+            enter(Phase::copy_in);
+            copy_in(link_.value(), request_.copy_in);
+        }
+        enter(Phase::run);
+        report_.job_status = run_in_guest(link_.value(), request_.command);
+        fetch_results();
+    }
+
+    void take_cards() {
+        enter(Phase::wait);
+        change_.wait = std::max(request_.change.wait - report_.times[Phase::wait], Duration());
+        ChangeReport admitted;
+        try {
+            admitted = admit(change_, applicant_);
+        } catch (const Error&) {
+            check_stop(); // For other commands, a time-out in the queue is the refusal that kept them there.
+            throw;
+        }
+        report_.host = admitted.host;
+        report_.gpus = admitted.gpus;
+        report_.reasons = admitted.reasons;
+        report_.note(admitted.findings);
+    }
+
+    /// False if a card has been set aside, and the job needs others.
+    bool bring_up() {
+        try {
+            boot();
+            verify_guest();
+            return true;
+        } catch (const Error& error) {
+            if (is_stop(error.finding()) || phase_ == Phase::clone || !set_aside(error)) {
+                throw;
+            }
+        }
+        take_down(true);
+        return false;
+    }
+
+    void boot() {
+        enter(Phase::clone);
+        report_.verdict.reset();
+        const Template source = read_template(); // It may have changed while the job waited.
+        Lease with_pool = lease();
+        with_pool.storage_pool = source.pool();
+        applicant_.lease().store(with_pool);
+        const JobId id = lease().id;
+        const GuestLink& link = link_.emplace(id, request_.visit);
+        const auto& key = link.public_key();
+        domain_.emplace(source.clone(id, key ? std::optional(Seed{id, link.user(), *key, {}}) : std::nullopt));
+        report_.domain = id.name();
+        log::progress("{} has {}", id.name(), join(report_.gpus));
+
+        enter(Phase::boot);
+        start();
+        expectation_ = expect(report_.host, Definition(domain_->live_xml()), Definition(domain_->stored_xml()));
+        link_->open(*domain_, request_.visit.boot_timeout +
+                                  (request_.visit.waits_for_bars ? time_to_map(expectation_) : Duration()));
+    }
+
+    /// Memory that other jobs have pinned comes free as cards do, so --wait covers it too.
+    void start() {
+        const Selectors selectors{{report_.gpus.begin(), report_.gpus.end()}};
+        AttachOptions options{.start = true, .guest = request_.guest};
+        options.guest.wishes.p2p = wants_cliques(request_.wanted, select(report_.host, selectors));
+        const auto end = Clock::now() + request_.change.wait - report_.times[Phase::wait];
+        change_.wait = {};
+        while (true) {
+            try {
+                const ChangeReport attached = attach(change_, lease().id.uuid(), selectors, options);
+                report_.host = attached.host;
+                report_.note(attached.findings);
+                return;
+            } catch (const Error& error) {
+                if (error.finding().code != codes::memory_short || Clock::now() >= end || !others_run()) {
+                    throw;
+                }
+            }
+            pause_for(5s);
+        }
+    }
+
+    [[nodiscard]] bool others_run() {
+        return std::ranges::any_of(load_leases(state_dir()), [&](const Lease& other) {
+            const auto domain = connection().find_by_uuid(other.id.uuid());
+            return domain && domain->was_running();
+        });
+    }
+
+    void verify_guest() {
+        if (!request_.criteria) {
+            return;
+        }
+        enter(Phase::verify);
+        const auto visitor = [&](const Errand& errand) {
+            return Visit{errand(link_.value().shell(), request_.visit.boot_timeout), link_->address()};
+        };
+        Verdict& verdict = report_.verdict.emplace(verify(visitor, *request_.criteria, expectation_));
+        verdict.domain = report_.domain;
+        record_measurements(state_dir(), report_.host, verdict);
+        refuse_on_errors(verdict.findings());
+        report_.note(verdict.findings());
+    }
+
+    /// False if no card is to blame. A fault that two cards share is more likely the template's or the host's, and a
+    /// bad template must not take the cards out of use one after another.
+    bool set_aside(const Error& error) {
+        observe_condition(change_.sources, report_.host, report_.gpus);
+        std::vector<Quarantine> faults = dead_cards(report_.host, report_.gpus);
+        if (faults.empty() && report_.verdict) {
+            faults = own_faults(report_.host, *report_.verdict);
+        }
+        if (faults.empty()) {
+            return false;
+        }
+        if (faults.size() + report_.quarantined.size() > 1) {
+            Finding finding = error.finding();
+            finding.fix =
+                "two cards have failed, and a job sets aside at most one: check the template's driver and the "
+                "host; 'gpuvm quarantine list' shows what is set aside";
+            throw Error(finding, error.exit());
+        }
+        Quarantine& fault = faults.front();
+        fault.since = current_time();
+        fault.job = report_.domain;
+        store_quarantine(state_dir(), fault);
+        report_.quarantined.push_back(fault);
+        report_.note({as_warning(
+            {codes::quarantined, fault.device.address.str() + " is set aside", fault.reason,
+             "repair or replace it, then run 'gpuvm quarantine clear " + fault.device.address.str() + "'"})});
+        return true;
+    }
+
+    void fetch_results() {
+        for (const Copy& copy : request_.copy_out) {
+            enter(Phase::copy_out);
+            try {
+                report_.note(copy_out(link_.value(), copy));
+            } catch (const std::exception& exception) {
+                // A job that has failed keeps its own status.
+                const Error error = to_error(exception);
+                if (report_.job_status.value_or(0) != 0 && !is_stop(error.finding())) {
+                    report_.note({as_warning(error.finding())});
+                } else {
+                    report_.fail(error, phase_);
+                }
+            }
+        }
+    }
+
+    void take_down(bool requeues) {
+        link_.reset();
+        domain_.reset();
+        dismantle(connection(), lease());
+        report_.note(dismiss(change_, applicant_, requeues).findings);
+    }
+
+    [[nodiscard]] bool is_worth_keeping() const {
+        const bool was_cancelled = report_.error && report_.error->code == codes::interrupted;
+        return request_.keep_for > Duration() && report_.status() != 0 && !was_cancelled && domain_ &&
+               domain_->is_running();
+    }
+
+    /// What is left goes with the next command or the timer, so trouble here does not change the job's status.
+    void clean_up() {
+        try {
+            if (is_worth_keeping()) {
+                Lease kept = lease();
+                kept.kept_until = current_time() + std::chrono::ceil<std::chrono::seconds>(request_.keep_for);
+                applicant_.lease().store(kept);
+                report_.kept = {*kept.kept_until,
+                                link_.value().address() ? std::optional(link_->login_command()) : std::nullopt};
+            } else if (!lease().functions.empty()) {
+                take_down(false);
+            }
+        } catch (const std::exception& exception) {
+            report_.note({as_warning(to_error(exception).finding())});
+        }
+    }
+
+    const JobRequest& request_;
+    std::atomic<Phase>& phase_;
+    Clock::time_point entered_ = Clock::now();
+    ChangeOptions change_;
+    Applicant applicant_;
+    JobReport report_;
+    std::optional<GuestLink> link_;
+    std::optional<virt::Domain> domain_;
+    Expectation expectation_;
+};
+
+} // namespace
+
+JobReport run_job(const JobRequest& request, std::atomic<Phase>& phase) {
+    return Job(request, phase).run();
+}
+
+} // namespace gpuvm

@@ -1,0 +1,96 @@
+#include "gpuvm/job/link.hpp"
+
+#include "gpuvm/base/stored_file.hpp"
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/domain/definition.hpp"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+namespace gpuvm {
+
+GuestLink::GuestLink(JobId id, const VisitOptions& options) : id_(std::move(id)), ssh_(options.ssh) {
+    const auto caller = sudo_caller();
+    if (mkdir(id_.folder().c_str(), 0700) != 0 ||
+        (caller && lchown(id_.folder().c_str(), caller->uid, caller->gid) != 0)) {
+        throw errno_error("create " + id_.folder().string());
+    }
+    if (!ssh_.login.identity) {
+        make_key();
+        // A template with neither cloud-init nor an agent may know the configuration's key.
+        if (options.defaults.identity) {
+            ssh_.options.push_back(fmt::format("IdentityFile=\"{}\"", *options.defaults.identity));
+        }
+        ssh_.options.emplace_back("IdentitiesOnly=yes");
+    }
+    ssh_.login = ssh_.login.over(options.defaults).over({.user = "root"});
+    user_ = ssh_.login.user.value_or("");
+}
+
+void GuestLink::make_key() {
+    const Path key = id_.folder() / "key";
+    const Completed made =
+        run_program({{"ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", id_.name(), "-f", key}, {}, sudo_caller()},
+                    std::chrono::minutes(1));
+    const auto text = made.status == 0 ? read_stored_file(key.string() + ".pub") : std::nullopt;
+    if (!text) {
+        throw Error(codes::system_error, "could not make a key for the job", std::string(last_line(made.errors)),
+                    "install the OpenSSH client, and check the space in /tmp");
+    }
+    public_key_ = trim(*text);
+    ssh_.login.identity = key;
+}
+
+Program GuestLink::ssh_to(const std::string& host, const char* role, const std::string& command) const {
+    std::vector<std::string> options = known_hosts_options(id_.uuid(), id_.folder() / "known_hosts");
+    options.insert(options.end(), {fmt::format("ControlMaster={}", role), "ControlPersist=no",
+                                   "ControlPath=" + (id_.folder() / "ssh").string()});
+    return ssh_shell(ssh_, host, options, command);
+}
+
+void GuestLink::open(const virt::Domain& domain, Duration boot_timeout) {
+    bool agent_has_key = !public_key_;
+    const auto addresses = [&]() -> std::vector<GuestAddress> {
+        if (!domain.is_running()) {
+            throw Error(codes::domain_not_running, "the job's guest stopped while it was booting", "",
+                        fmt::format("see /var/log/libvirt/qemu/{}.log, and check that the template boots", id_.name()));
+        }
+        std::vector<GuestAddress> found =
+            ssh_.login.address ? std::vector<GuestAddress>{{*ssh_.login.address, "given"}} : find_addresses(domain);
+        if (!agent_has_key && !found.empty() && Definition(domain.live_xml()).agent_is_connected()) {
+            agent_has_key = domain.authorize(user_, public_key_.value_or(""));
+        }
+        return found;
+    };
+    const Route route{addresses, [&](const std::string& host) { return ssh_to(host, "yes", "sh -s"); },
+                      "run the job again",
+                      "install cloud-init or qemu-guest-agent in the template, or name a key with --identity", true};
+    const auto log_in = [&](const Program& shell, Duration answer_within) {
+        master_.reset();
+        return master_.emplace(shell, fmt::format("mkdir -p {}", work_folder)).begin(answer_within);
+    };
+    address_ = approach(route, boot_timeout, log_in).address;
+    while (master_.value().pump()) {
+        master_->output().clear();
+        master_->errors().resize(std::min<std::size_t>(master_->errors().size(), 1024));
+    }
+    if (master_->status() != 0) {
+        throw Error(codes::guest_unsupported, "could not make the job's folder in the guest",
+                    std::string(last_line(master_->errors())), "name an account with a home folder, by --user");
+    }
+}
+
+Program GuestLink::shell(const std::string& command) const {
+    return ssh_to(address_.value().host, "no", command);
+}
+
+std::string GuestLink::login_command() const {
+    const Login& login = ssh_.login;
+    return fmt::format("ssh -i {} -o UserKnownHostsFile={} -o HostKeyAlias=gpuvm-{}{}{} {}@{}",
+                       shell_quote(login.identity.value_or("")), (id_.folder() / "known_hosts").string(), id_.uuid(),
+                       login.port ? fmt::format(" -p {}", *login.port) : "", login.jump ? " -J " + *login.jump : "",
+                       user_, address_.value().host);
+}
+
+} // namespace gpuvm

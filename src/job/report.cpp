@@ -1,0 +1,43 @@
+#include "gpuvm/job/report.hpp"
+
+#include "gpuvm/base/ranges.hpp"
+
+#include <array>
+
+namespace gpuvm {
+
+std::string_view name_of(Phase phase) {
+    constexpr std::array<std::string_view, 10> names{"setup",   "wait", "clone",    "boot",    "verify",
+                                                     "copy-in", "run",  "copy-out", "cleanup", "done"};
+    return names.at(static_cast<std::size_t>(phase));
+}
+
+void JobReport::note(const std::vector<Finding>& more) {
+    for (const Finding& finding : more) {
+        if (!has(findings, finding)) {
+            findings.push_back(finding);
+        }
+    }
+}
+
+void JobReport::fail(const Error& failure, Phase when) {
+    if (error) {
+        note({as_warning(failure.finding())});
+        return;
+    }
+    error = failure.finding();
+    phase = when;
+    note(failure.all_findings());
+}
+
+int JobReport::status() const {
+    // As those of timeout(1) and env(1).
+    constexpr int timed_out = 124;
+    constexpr int failed = 125;
+    if (!error) {
+        return job_status.value_or(0);
+    }
+    return error->code == codes::timeout || error->code == codes::lock_busy ? timed_out : failed;
+}
+
+} // namespace gpuvm

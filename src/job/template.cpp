@@ -1,0 +1,107 @@
+#include "gpuvm/job/template.hpp"
+
+#include "gpuvm/base/ranges.hpp"
+#include "gpuvm/base/text.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <random>
+
+namespace gpuvm {
+namespace {
+
+/// Pools of other kinds have no qcow2 files.
+bool is_usable(const std::optional<virt::StoragePool>& pool) {
+    return pool && pool->is_running() &&
+           has(std::array<std::string_view, 3>{"dir", "fs", "netfs"},
+               XmlDocument(pool->xml(), "a storage pool").root().attribute("type").value_or(""));
+}
+
+/// With QEMU's prefix.
+std::string random_mac() {
+    std::random_device source;
+    return fmt::format("52:54:00:{:02x}:{:02x}:{:02x}", source() % 256, source() % 256, source() % 256);
+}
+
+/// A template that has never booted has no such file yet. Only root can tell.
+std::optional<Path> variables_to_copy(const Definition& definition) {
+    auto path = nvram_of(definition);
+    return path && (access(path->c_str(), F_OK) == 0 || errno != ENOENT) ? path : std::nullopt;
+}
+
+} // namespace
+
+Template::Template(virt::Connection connection, const virt::Domain& domain)
+    : connection_(std::move(connection)), name_(domain.name()), definition_(domain.stored_xml()) {
+    std::vector<Finding> findings = check_template(definition_);
+    if (domain.was_running() || domain.has_managed_save()) {
+        findings.insert(findings.begin(), {codes::template_unfit, fmt::format("domain '{}' is not shut off", name_),
+                                           "the disks of a running or saved guest are in the middle of its work",
+                                           fmt::format("shut it down with 'virsh shutdown {}'", shell_quote(name_))});
+    }
+    refuse_on_errors(findings);
+}
+
+Template::Template(virt::Connection connection, const std::string& name, const std::optional<std::string>& pool,
+                   bool needs_seed)
+    : Template(connection, connection.find(name)) {
+    if (needs_seed || !writable_disks(definition_).empty()) {
+        choose_pool(pool);
+    }
+}
+
+Path Template::path_of(const WritableDisk& disk) const {
+    if (!disk.pool) {
+        return disk.source;
+    }
+    const auto pool = virt::StoragePool::named(connection_, *disk.pool);
+    if (!pool) {
+        throw Error(codes::no_storage_pool, fmt::format("there is no storage pool '{}'", *disk.pool),
+                    fmt::format("disk {} of domain '{}' is in it", disk.target, name_), "correct the template");
+    }
+    return pool->path_of(disk.source);
+}
+
+void Template::choose_pool(const std::optional<std::string>& named) {
+    if (const auto disks = writable_disks(definition_); !named && !disks.empty()) {
+        pool_ = virt::StoragePool::at(connection_, path_of(disks.front()).parent_path());
+        if (is_usable(pool_)) {
+            return;
+        }
+    }
+    const std::string name = named.value_or("default");
+    pool_ = virt::StoragePool::named(connection_, name);
+    if (!is_usable(pool_)) {
+        throw Error(codes::no_storage_pool, fmt::format("there is no running storage pool '{}' of files", name),
+                    "a job's disks are made in one",
+                    fmt::format("name one with --storage-pool, or make one: virsh 'pool-define-as {0} dir --target "
+                                "/var/lib/libvirt/images; pool-start {0}; pool-autostart {0}'",
+                                named ? "NAME" : name));
+    }
+}
+
+std::optional<std::string> Template::pool() const {
+    return pool_ ? std::optional(pool_->name()) : std::nullopt;
+}
+
+virt::Domain Template::clone(const JobId& id, std::optional<Seed> seed) const {
+    CloneParts parts{.id = id, .nvram = variables_to_copy(definition_)};
+    parts.macs.resize(definition_.devices().children("interface").size());
+    std::ranges::generate(parts.macs, random_mac);
+    for (const WritableDisk& disk : writable_disks(definition_)) {
+        const std::string name = fmt::format("{}-{}.qcow2", id.name(), disk.target);
+        parts.overlays[disk.target] = pool_.value().create(overlay_xml(name, path_of(disk), disk.format));
+    }
+    if (seed) {
+        seed->macs = parts.macs;
+        const std::string image = seed_image(*seed);
+        parts.seed = pool_.value().create(raw_volume_xml(id.name() + "-seed.iso", image.size()), image);
+    }
+    connection_.define(clone_of(definition_, parts).str());
+    return connection_.find_by_uuid(id.uuid()).value();
+}
+
+} // namespace gpuvm

@@ -1,0 +1,117 @@
+#include "gpuvm/virt/storage.hpp"
+
+#include "gpuvm/virt/failure.hpp"
+
+#include <fmt/core.h>
+#include <libvirt/libvirt.h>
+#include <libvirt/virterror.h>
+
+#include <span>
+
+namespace gpuvm::virt {
+namespace {
+
+using Volume = std::unique_ptr<virStorageVol, int (*)(virStorageVolPtr)>;
+using Stream = std::unique_ptr<virStream, int (*)(virStreamPtr)>;
+
+constexpr const char* see_pool = "check the pool with 'virsh pool-info', or name another with --storage-pool";
+
+Path path_of_volume(const Volume& volume) {
+    const std::unique_ptr<char, void (*)(void*)> path(virStorageVolGetPath(volume.get()), std::free);
+    if (!path) {
+        throw failure(codes::clone_failed, "could not read the path of a volume", see_pool);
+    }
+    return path.get();
+}
+
+bool upload(const Volume& volume, std::string_view contents) {
+    const Stream stream(virStreamNew(virStorageVolGetConnect(volume.get()), 0), virStreamFree);
+    if (!stream || virStorageVolUpload(volume.get(), stream.get(), 0, contents.size(), 0) != 0) {
+        return false;
+    }
+    while (!contents.empty()) {
+        constexpr std::size_t largest_message = 65536;
+        const int sent = virStreamSend(stream.get(), contents.data(), std::min(contents.size(), largest_message));
+        if (sent < 0) {
+            return false;
+        }
+        contents.remove_prefix(static_cast<std::size_t>(sent));
+    }
+    return virStreamFinish(stream.get()) == 0;
+}
+
+} // namespace
+
+StoragePool::StoragePool(_virStoragePool* handle) : handle_(handle, virStoragePoolFree) {}
+
+std::optional<StoragePool> StoragePool::named(const Connection& connection, const std::string& name) {
+    if (virStoragePoolPtr found = virStoragePoolLookupByName(connection.handle(), name.c_str())) {
+        return StoragePool(found);
+    }
+    if (virGetLastErrorCode() != VIR_ERR_NO_STORAGE_POOL) {
+        throw read_failure(fmt::format("storage pool '{}'", name));
+    }
+    return std::nullopt;
+}
+
+std::optional<StoragePool> StoragePool::at(const Connection& connection, const Path& folder) {
+    virStoragePoolPtr found = virStoragePoolLookupByTargetPath(connection.handle(), folder.c_str());
+    return found != nullptr ? std::optional(StoragePool(found)) : std::nullopt;
+}
+
+std::string StoragePool::name() const {
+    return virStoragePoolGetName(handle_.get());
+}
+
+std::string StoragePool::xml() const {
+    const std::unique_ptr<char, void (*)(void*)> text(virStoragePoolGetXMLDesc(handle_.get(), 0), std::free);
+    if (!text) {
+        throw read_failure("the definition of a storage pool");
+    }
+    return text.get();
+}
+
+bool StoragePool::is_running() const {
+    return virStoragePoolIsActive(handle_.get()) == 1;
+}
+
+Path StoragePool::path_of(const std::string& volume) const {
+    const std::string message = fmt::format("storage pool '{}' has no volume '{}'", name(), volume);
+    const Volume found(virStorageVolLookupByName(handle_.get(), volume.c_str()), virStorageVolFree);
+    if (!found) {
+        throw failure(codes::clone_failed, message, "start or refresh that pool, or correct the template");
+    }
+    return path_of_volume(found);
+}
+
+Path StoragePool::create(const std::string& xml, std::string_view contents) const {
+    const std::string message = fmt::format("could not make a volume in storage pool '{}'", name());
+    const Volume volume(virStorageVolCreateXML(handle_.get(), xml.c_str(), 0), virStorageVolFree);
+    if (!volume || (!contents.empty() && !upload(volume, contents))) {
+        throw failure(codes::clone_failed, message, see_pool);
+    }
+    return path_of_volume(volume);
+}
+
+void StoragePool::remove_volumes(const std::string& prefix) const {
+    const std::string message = fmt::format("could not remove the volumes of {} from pool '{}'", prefix, name());
+    constexpr const char* fix = "start that pool, or correct what libvirt names; then run 'gpuvm recover'";
+    virStorageVolPtr* list = nullptr;
+    const int count = virStoragePoolListAllVolumes(handle_.get(), &list, 0);
+    if (count < 0) {
+        throw failure(codes::cleanup_failed, message, fix);
+    }
+    const std::unique_ptr<virStorageVolPtr, void (*)(void*)> owner(list, std::free);
+    std::vector<Volume> volumes;
+    for (virStorageVolPtr handle : std::span(list, static_cast<std::size_t>(count))) {
+        volumes.emplace_back(handle, virStorageVolFree);
+    }
+    for (const Volume& volume : volumes) {
+        if (std::string_view(virStorageVolGetName(volume.get())).starts_with(prefix) &&
+            virStorageVolDelete(volume.get(), 0) != 0 && virGetLastErrorCode() != VIR_ERR_NO_STORAGE_VOL) {
+            throw failure(codes::cleanup_failed, message, fix);
+        }
+    }
+}
+
+} // namespace gpuvm::virt

@@ -1,0 +1,25 @@
+"""Jobs that contend for four cards."""
+
+from itertools import combinations
+
+TIMED = "date +%s.%N; sleep 0.3; date +%s.%N"
+
+
+def mixed_sizes(count, chance):
+    """The one job that needs every card comes early, with small ones on its heels."""
+    sizes = [chance.choice([1, 1, 1, 2, 2, 3]) for _ in range(count)]
+    sizes[3] = 4
+    return sizes
+
+
+def check_contention(outcomes, sizes):
+    """Returns the jobs' sizes in the order in which they ran."""
+    spans = []
+    for outcome, size in zip(outcomes, sizes, strict=True):
+        cards = {gpu["address"] for gpu in outcome.ok().json["gpus"]}
+        assert len(cards) == size
+        spans.append((*map(float, outcome.err.split()), cards))
+    spans.sort(key=lambda span: span[0])
+    side_by_side = [(first, second) for first, second in combinations(spans, 2) if second[0] < first[1]]
+    assert [first[2] & second[2] for first, second in side_by_side] == [set()] * len(side_by_side)
+    return [len(cards) for _, _, cards in spans]
