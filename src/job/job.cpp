@@ -148,7 +148,9 @@ private:
         change_.wait = {};
         while (true) {
             try {
-                const ChangeReport attached = attach(change_, lease().id.uuid(), selectors, options);
+                ChangeReport attached = attach(change_, lease().id.uuid(), selectors, options);
+                // Without root that is every job's lot, and the start has shown that nobody held the cards.
+                std::erase_if(attached.findings, [](const Finding& one) { return one.code == codes::holders_unknown; });
                 report_.host = attached.host;
                 report_.note(attached.findings);
                 return;

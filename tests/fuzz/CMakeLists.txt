@@ -41,8 +41,10 @@ add_parsers(report-parsers
     verify/health.cpp verify/judge.cpp verify/link.cpp verify/rates.cpp verify/report.cpp verify/requirements.cpp
     verify/verdict.cpp)
 target_link_libraries(report-parsers PRIVATE user-parsers xml-parsers)
-add_parsers(stored-parsers apply/state.cpp guest/memory.cpp plan/plan.cpp)
-target_link_libraries(stored-parsers PRIVATE json-parsers)
+add_parsers(stored-parsers
+    apply/card_records.cpp apply/leases.cpp apply/state.cpp base/log.cpp base/process.cpp guest/memory.cpp plan/plan.cpp
+    protocol/device.cpp)
+target_link_libraries(stored-parsers PRIVATE json-parsers spdlog::spdlog_header_only)
 add_parsers(kernel-parsers
     apply/boot_rules.cpp host/condition.cpp host/holders.cpp host/initramfs.cpp host/modules.cpp host/nodes.cpp
     host/offspring.cpp host/platform.cpp host/read.cpp host/usage.cpp)

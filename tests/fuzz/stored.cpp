@@ -1,5 +1,7 @@
 // The files in the state folder. Every input is tried as each of them.
 
+#include "gpuvm/apply/card_records.hpp"
+#include "gpuvm/apply/leases.hpp"
 #include "gpuvm/apply/state.hpp"
 #include "gpuvm/guest/memory.hpp"
 #include "scratch.hpp"
@@ -22,6 +24,16 @@ void test_input(std::string_view input) {
         store_journal(folder, journal->value());
         require(load_journal(folder) == *journal, "a journal round-trips");
     }
+
+    scratch.write("lease-any.json", input);
+    for (const Lease& lease : unless_refused(refusals, [&] { return load_leases(folder); }).value_or(Leases())) {
+        require(lease.id.folder().parent_path() == "/tmp" && !lease.alive, "a lease names only its own things");
+    }
+
+    scratch.write("quarantine-any.json", input);
+    scratch.write("verified-any.json", input);
+    (void)unless_refused(refusals, [&] { return load_quarantines(folder); });
+    require(load_measurements(folder).size() <= 1, "a file holds one measurement");
 
     scratch.write("guest-uuid.json", input);
     if (const auto memory = unless_refused(refusals, [&] { return load_guest_memory(folder, "uuid"); })) {
