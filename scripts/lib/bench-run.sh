@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# A job that does nothing, against virsh and ssh with the same guest and card. Fails if a ratio misses its target.
+# A job that does nothing, against virsh and ssh with the same guest and card. Fails if the ratio misses its target.
 
 /opt/lab/make-template 01:00.0
 virsh dumpxml --inactive --security-info agent | sed '/<uuid>/d; s,<name>agent<,<name>bare<,' | virsh define /dev/stdin
@@ -32,7 +32,6 @@ for name in run checked; do
     echo "$name, seconds in its last round: $(sed -n '/^  "seconds"/,/}/p' $name.json | tr -d ' \n"')" >&3
 done
 
-missed=0
-report run 'start, ssh, destroy' 1.1 || missed=1
-report checked 'start, ssh, destroy' 1.1 || missed=1
-exit $missed
+# The checks have no target here: most of their time is the stand-in's, on a CPU under two emulators.
+report checked 'start, ssh, destroy' none
+report run 'start, ssh, destroy' 1.1

@@ -18,7 +18,6 @@ namespace {
 using namespace std::chrono_literals;
 using Moment = Clock::time_point;
 
-constexpr Duration grace = 3s;
 // A step may reset a card, wait for its driver to start, or pin all of a guest's memory.
 constexpr Duration grace_per_step = 1min;
 constexpr Duration step_limit = 2min;
@@ -56,6 +55,8 @@ struct Activity {
     std::optional<std::string> step;
     Patience patience = Patience::until_stopped;
     Moment since = {};
+    /// Outside a change.
+    Duration grace = 3s;
     bool stuck = false;
     std::function<void(bool)> mark_stuck;
 
@@ -94,7 +95,7 @@ void look_at_activity(const Watchdog::Options& options, Moment stopped, bool awa
     const Moment now = Clock::now();
     const Moment counted_from = std::max(stopped, activity.since);
     if (!activity.step) {
-        if (now > counted_from + grace) {
+        if (now > counted_from + activity.grace) {
             options.give_up(stop_error());
         }
         return;
@@ -176,6 +177,11 @@ void check_stop() {
     if (requested != Stop::none) {
         throw stop_error();
     }
+}
+
+void extend_grace(Duration grace) {
+    const std::lock_guard lock(activity.mutex);
+    activity.grace = grace;
 }
 
 void carry_on(Duration limit, Signals signals) {

@@ -50,9 +50,23 @@ void put_on_overlay(XmlElement disk, const Path& overlay) {
     disk.add("source", {{"file", overlay}});
 }
 
-/// As the last virtio disk, so that the others keep their names.
-void add_seed(XmlElement devices, const Path& seed) {
+/// A guest names its disks in the order of their ports, and libvirt would take the first free one.
+void add_seed(const Definition& definition, const Path& seed) {
+    XmlElement devices = definition.devices();
+    std::uint32_t last_bus = 0;
+    bool has_root_ports = false;
+    for (const XmlElement controller : devices.children("controller")) {
+        if (controller.attribute("type") == "pci") {
+            last_bus = std::max(last_bus, definition.number(controller, "index", 10).value_or(0));
+            has_root_ports = has_root_ports || controller.attribute("model") == "pcie-root-port";
+        }
+    }
     XmlElement disk = devices.add("disk", {{"type", "file"}, {"device", "disk"}});
+    if (has_root_ports) {
+        const std::string bus = std::to_string(last_bus + 1);
+        devices.add("controller", {{"type", "pci"}, {"index", bus}, {"model", "pcie-root-port"}});
+        disk.add("address", {{"type", "pci"}, {"bus", bus}});
+    }
     disk.add("driver", {{"name", "qemu"}, {"type", "raw"}});
     disk.add("source", {{"file", seed}});
     disk.add("target", {{"dev", "vdzz"}, {"bus", "virtio"}});
@@ -181,7 +195,7 @@ Definition clone_of(Definition definition, const CloneParts& parts) {
         }
     }
     if (parts.seed) {
-        add_seed(definition.devices(), *parts.seed);
+        add_seed(definition, *parts.seed);
     }
     return definition;
 }

@@ -52,10 +52,12 @@ RemoteScript::RemoteScript(const Program& shell, std::string_view script)
 
 RemoteScript::RemoteScript(const Program& shell, std::string_view script, const std::string& nonce)
     : process_(shell), output_('\1' + nonce), errors_('\1' + nonce) {
-    // One compound command, which the shell reads whole before it runs any of it.
-    process_.send(fmt::format("{{ printf '\\001{0}<' >&2; printf '\\001{0}<'; (\n{1}\n) </dev/null; status=$?\n"
-                              "printf '\\001{0}>000' >&2; printf '\\001{0}>%03d' $status; }}\n",
-                              nonce, script));
+    // One compound command, which the shell reads whole before it runs any of it. The trap is for a script that
+    // signals its own process group.
+    process_.send(fmt::format(
+        "{{ trap : HUP INT TERM; printf '\\001{0}<' >&2; printf '\\001{0}<'; (\n{1}\n) </dev/null; status=$?\n"
+        "printf '\\001{0}>000' >&2; printf '\\001{0}>%03d' $status; }}\n",
+        nonce, script));
 }
 
 bool RemoteScript::pump() {

@@ -8,6 +8,7 @@
 #include "gpuvm/job/faults.hpp"
 #include "gpuvm/job/measurements.hpp"
 #include "gpuvm/job/template.hpp"
+#include "gpuvm/plan/boards.hpp"
 #include "gpuvm/verify/verify.hpp"
 
 #include <algorithm>
@@ -18,6 +19,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration late_copy_limit = 1min;
+// For a guest agent that does not answer, or a volume on slow storage.
+constexpr Duration slow_call_limit = 1min;
 // It may have to wait for the host's lock while other guests pin their memory.
 constexpr Duration cleanup_limit = 10min;
 
@@ -34,7 +37,7 @@ public:
 
     JobReport run() {
         attempt([&] { work(); });
-        if (report_.error && report_.phase == Phase::run && report_.error->code == codes::timeout) {
+        if (report_.error && report_.phase == Phase::run && report_.error->code != codes::interrupted) {
             carry_on(late_copy_limit, Signals::heeded);
             fetch_results();
         }
@@ -87,16 +90,62 @@ private:
         fetch_results();
     }
 
+    /// A job may outlast the daemon.
+    void reconnect_if_lost() {
+        try {
+            (void)connection().running_domains();
+        } catch (const Error&) {
+            change_.connection = virt::Connection(change_.sources.uri, virt::Access::read_write);
+            domain_ = domain_ ? connection().find_by_uuid(lease().id.uuid()) : std::nullopt;
+        }
+    }
+
+    [[nodiscard]] Duration wait_left() {
+        const auto in_this_phase = std::chrono::round<Duration>(Clock::now() - entered_);
+        return std::max(request_.change.wait - report_.times[Phase::wait] - in_this_phase, Duration());
+    }
+
+    /// Repeats a change, for as long as --wait allows, if what stops it passes by itself: a restart of libvirt, another
+    /// job's slow start, or memory that other jobs have pinned.
+    ChangeReport patiently(const std::function<ChangeReport()>& change) {
+        for (bool is_first = true;; is_first = false) {
+            try {
+                if (!is_first) {
+                    reconnect_if_lost();
+                }
+                return change();
+            } catch (const Error& error) {
+                check_stop(); // For other commands, a time-out in the queue is the refusal that kept them there.
+                const Code code = error.finding().code;
+                const bool lacks_memory = code == codes::memory_short && others_run();
+                if (wait_left() == Duration() ||
+                    !(lacks_memory || code == codes::unbind_stuck || code == codes::libvirt_unreachable)) {
+                    throw;
+                }
+                hold_back_later_jobs(lacks_memory);
+            }
+            pause_for(2s);
+        }
+    }
+
+    /// Or small ones would take the memory for ever.
+    void hold_back_later_jobs(bool holds_back) {
+        if (Lease own = lease(); !own.functions.empty()) {
+            own.awaited.clear();
+            for (const Card& card : holds_back ? report_.host.cards() : std::vector<Card>()) {
+                own.awaited.push_back(card.gpu);
+            }
+            applicant_.lease().store(own);
+        }
+    }
+
     void take_cards() {
         enter(Phase::wait);
-        change_.wait = std::max(request_.change.wait - report_.times[Phase::wait], Duration());
-        ChangeReport admitted;
-        try {
-            admitted = admit(change_, applicant_);
-        } catch (const Error&) {
-            check_stop(); // For other commands, a time-out in the queue is the refusal that kept them there.
-            throw;
-        }
+        const ChangeReport admitted = patiently([&] {
+            change_.wait = wait_left();
+            return admit(change_, applicant_);
+        });
+        extend_grace(slow_call_limit);
         report_.host = admitted.host;
         report_.gpus = admitted.gpus;
         report_.reasons = admitted.reasons;
@@ -127,8 +176,7 @@ private:
         applicant_.lease().store(with_pool);
         const JobId id = lease().id;
         const GuestLink& link = link_.emplace(id, request_.visit);
-        const auto& key = link.public_key();
-        domain_.emplace(source.clone(id, key ? std::optional(Seed{id, link.user(), *key, {}}) : std::nullopt));
+        domain_.emplace(source.clone({id, link.user(), link.public_key(), {}}, report_.gpus.at(0)));
         report_.domain = id.name();
         log::progress("{} has {}", id.name(), join(report_.gpus));
 
@@ -139,28 +187,17 @@ private:
                                   (request_.visit.waits_for_bars ? time_to_map(expectation_) : Duration()));
     }
 
-    /// Memory that other jobs have pinned comes free as cards do, so --wait covers it too.
     void start() {
         const Selectors selectors{{report_.gpus.begin(), report_.gpus.end()}};
         AttachOptions options{.start = true, .guest = request_.guest};
         options.guest.wishes.p2p = wants_cliques(request_.wanted, select(report_.host, selectors));
-        const auto end = Clock::now() + request_.change.wait - report_.times[Phase::wait];
         change_.wait = {};
-        while (true) {
-            try {
-                ChangeReport attached = attach(change_, lease().id.uuid(), selectors, options);
-                // Without root that is every job's lot, and the start has shown that nobody held the cards.
-                std::erase_if(attached.findings, [](const Finding& one) { return one.code == codes::holders_unknown; });
-                report_.host = attached.host;
-                report_.note(attached.findings);
-                return;
-            } catch (const Error& error) {
-                if (error.finding().code != codes::memory_short || Clock::now() >= end || !others_run()) {
-                    throw;
-                }
-            }
-            pause_for(5s);
-        }
+        ChangeReport attached = patiently([&] { return attach(change_, lease().id.uuid(), selectors, options); });
+        hold_back_later_jobs(false);
+        // Without root that is every job's lot, and the start has shown that nobody held the cards.
+        std::erase_if(attached.findings, [](const Finding& one) { return one.code == codes::holders_unknown; });
+        report_.host = attached.host;
+        report_.note(attached.findings);
     }
 
     [[nodiscard]] bool others_run() {
@@ -179,6 +216,14 @@ private:
             return Visit{errand(link_.value().shell(), request_.visit.boot_timeout), link_->address()};
         };
         Verdict& verdict = report_.verdict.emplace(verify(visitor, *request_.criteria, expectation_));
+        // A fabric manager is still training the links when sshd answers.
+        const bool has_fabric = !switches_for(report_.host, report_.gpus).empty();
+        for (const auto end = Clock::now() + request_.visit.boot_timeout;
+             has_fabric && Clock::now() < end &&
+             std::ranges::count(verdict.findings(), codes::fabric_not_ready, &Finding::code) > 0;) {
+            pause_for(2s);
+            verdict = verify(visitor, *request_.criteria, expectation_);
+        }
         verdict.domain = report_.domain;
         record_measurements(state_dir(), report_.host, verdict);
         refuse_on_errors(verdict.findings());
@@ -197,10 +242,15 @@ private:
             return false;
         }
         if (faults.size() + report_.quarantined.size() > 1) {
+            if (!report_.quarantined.empty() && report_.quarantined.front().code == faults.front().code &&
+                faults.front().code != codes::gpu_dead.name) {
+                remove_quarantine(state_dir(), report_.quarantined.front().device.address);
+                report_.quarantined.clear();
+                std::erase_if(report_.findings, [](const Finding& one) { return one.code == codes::quarantined; });
+            }
             Finding finding = error.finding();
-            finding.fix =
-                "two cards have failed, and a job sets aside at most one: check the template's driver and the "
-                "host; 'gpuvm quarantine list' shows what is set aside";
+            finding.fix = "two cards have failed, and a job sets aside at most one: check the template's driver and "
+                          "the host, or test each card in another guest";
             throw Error(finding, error.exit());
         }
         Quarantine& fault = faults.front();
@@ -247,13 +297,17 @@ private:
     /// What is left goes with the next command or the timer, so trouble here does not change the job's status.
     void clean_up() {
         try {
+            if (lease().functions.empty()) {
+                return;
+            }
+            reconnect_if_lost();
             if (is_worth_keeping()) {
                 Lease kept = lease();
                 kept.kept_until = current_time() + std::chrono::ceil<std::chrono::seconds>(request_.keep_for);
                 applicant_.lease().store(kept);
                 report_.kept = {*kept.kept_until,
                                 link_.value().address() ? std::optional(link_->login_command()) : std::nullopt};
-            } else if (!lease().functions.empty()) {
+            } else {
                 take_down(false);
             }
         } catch (const std::exception& exception) {

@@ -9,6 +9,15 @@
 #include <unistd.h>
 
 namespace gpuvm {
+namespace {
+
+// sshd answers before cloud-init has written apt's sources, among other things.
+constexpr std::string_view wait_for_cloud_init = R"(left=600
+while [ -e /run/cloud-init/status.json ] && [ ! -e /run/cloud-init/result.json ] && [ $((left -= 1)) -gt 0 ]; do
+    sleep 0.5
+done)";
+
+} // namespace
 
 GuestLink::GuestLink(JobId id, const VisitOptions& options) : id_(std::move(id)), ssh_(options.ssh) {
     const auto caller = sudo_caller();
@@ -68,7 +77,8 @@ void GuestLink::open(const virt::Domain& domain, Duration boot_timeout) {
                       "install cloud-init or qemu-guest-agent in the template, or name a key with --identity", true};
     const auto log_in = [&](const Program& shell, Duration answer_within) {
         master_.reset();
-        return master_.emplace(shell, fmt::format("mkdir -p {}", work_folder)).begin(answer_within);
+        return master_.emplace(shell, fmt::format("{}\nmkdir -p {}", wait_for_cloud_init, work_folder))
+            .begin(answer_within);
     };
     address_ = approach(route, boot_timeout, log_in).address;
     while (master_.value().pump()) {

@@ -8,11 +8,11 @@ namespace {
 
 /// In JSON, which is YAML too.
 std::map<std::string, std::string> seed_files(const Seed& seed) {
-    const Json keys = Json::array({seed.public_key});
+    const Json keys = Json::array({seed.public_key.value_or("")});
     Json user_data{{"ssh_genkeytypes", Json::array({"ed25519"})}};
-    if (seed.user == "root") {
+    if (seed.public_key && seed.user == "root") {
         user_data.update({{"disable_root", false}, {"ssh_authorized_keys", keys}});
-    } else {
+    } else if (seed.public_key) {
         user_data["users"] = Json::array({{{"name", seed.user}, {"ssh_authorized_keys", keys}}});
     }
 

@@ -8,7 +8,6 @@
 
 #include <algorithm>
 #include <array>
-#include <random>
 
 namespace gpuvm {
 namespace {
@@ -20,10 +19,17 @@ bool is_usable(const std::optional<virt::StoragePool>& pool) {
                XmlDocument(pool->xml(), "a storage pool").root().attribute("type").value_or(""));
 }
 
-/// With QEMU's prefix.
-std::string random_mac() {
-    std::random_device source;
-    return fmt::format("52:54:00:{:02x}:{:02x}:{:02x}", source() % 256, source() % 256, source() % 256);
+/// A destroyed guest keeps its DHCP lease, so new addresses for every job would use up the network's. A card has one
+/// job at a time, and so each has addresses of its own, which differ from host to host.
+std::string mac_for(PciAddress card, std::size_t interface) {
+    const std::string host =
+        read_file("/etc/machine-id").value_or("") + read_file("/proc/sys/kernel/hostname").value_or("");
+    std::size_t bits = std::hash<std::string>()(fmt::format("{} {} {}", host, card.str(), interface));
+    std::string mac = "52:54";
+    for (int octet = 0; octet < 4; ++octet, bits >>= 8U) {
+        mac += fmt::format(":{:02x}", bits & 0xffU);
+    }
+    return mac;
 }
 
 /// A template that has never booted has no such file yet. Only root can tell.
@@ -46,11 +52,9 @@ Template::Template(virt::Connection connection, const virt::Domain& domain)
 }
 
 Template::Template(virt::Connection connection, const std::string& name, const std::optional<std::string>& pool,
-                   bool needs_seed)
+                   bool needs_key)
     : Template(connection, connection.find(name)) {
-    if (needs_seed || !writable_disks(definition_).empty()) {
-        choose_pool(pool);
-    }
+    choose_pool(pool, pool || needs_key || !writable_disks(definition_).empty());
 }
 
 Path Template::path_of(const WritableDisk& disk) const {
@@ -65,7 +69,7 @@ Path Template::path_of(const WritableDisk& disk) const {
     return pool->path_of(disk.source);
 }
 
-void Template::choose_pool(const std::optional<std::string>& named) {
+void Template::choose_pool(const std::optional<std::string>& named, bool is_needed) {
     if (const auto disks = writable_disks(definition_); !named && !disks.empty()) {
         pool_ = virt::StoragePool::at(connection_, path_of(disks.front()).parent_path());
         if (is_usable(pool_)) {
@@ -75,6 +79,9 @@ void Template::choose_pool(const std::optional<std::string>& named) {
     const std::string name = named.value_or("default");
     pool_ = virt::StoragePool::named(connection_, name);
     if (!is_usable(pool_)) {
+        pool_.reset();
+    }
+    if (!pool_ && is_needed) {
         throw Error(codes::no_storage_pool, fmt::format("there is no running storage pool '{}' of files", name),
                     "a job's disks are made in one",
                     fmt::format("name one with --storage-pool, or make one: virsh 'pool-define-as {0} dir --target "
@@ -87,17 +94,19 @@ std::optional<std::string> Template::pool() const {
     return pool_ ? std::optional(pool_->name()) : std::nullopt;
 }
 
-virt::Domain Template::clone(const JobId& id, std::optional<Seed> seed) const {
+virt::Domain Template::clone(Seed seed, PciAddress card) const {
+    const JobId& id = seed.id;
     CloneParts parts{.id = id, .nvram = variables_to_copy(definition_)};
-    parts.macs.resize(definition_.devices().children("interface").size());
-    std::ranges::generate(parts.macs, random_mac);
+    while (parts.macs.size() < definition_.devices().children("interface").size()) {
+        parts.macs.push_back(mac_for(card, parts.macs.size()));
+    }
     for (const WritableDisk& disk : writable_disks(definition_)) {
         const std::string name = fmt::format("{}-{}.qcow2", id.name(), disk.target);
         parts.overlays[disk.target] = pool_.value().create(overlay_xml(name, path_of(disk), disk.format));
     }
-    if (seed) {
-        seed->macs = parts.macs;
-        const std::string image = seed_image(*seed);
+    if (pool_) {
+        seed.macs = parts.macs;
+        const std::string image = seed_image(seed);
         parts.seed = pool_.value().create(raw_volume_xml(id.name() + "-seed.iso", image.size()), image);
     }
     connection_.define(clone_of(definition_, parts).str());

@@ -17,6 +17,8 @@ namespace {
 /// From the best to the worst.
 enum class Standing {
     free,
+    /// Free, but it failed its last `verify`, and would likely fail the next job too.
+    doubtful,
     /// A job has it, or one that came earlier waits for it.
     queued,
     /// A domain or a process has it.
@@ -35,7 +37,7 @@ using Gpus = std::vector<PciAddress>;
 
 const Lease* earlier_waiter(const Leases& leases, std::optional<std::uint64_t> ticket, PciAddress gpu) {
     const auto found = std::ranges::find_if(leases, [&](const Lease& lease) {
-        return lease.waits() && (!ticket || lease.ticket < *ticket) && has(lease.awaited, gpu);
+        return lease.alive && (!ticket || lease.ticket < *ticket) && has(lease.awaited, gpu);
     });
     return found != leases.end() ? &*found : nullptr;
 }
@@ -76,6 +78,10 @@ Assessment by_checks(const World& world, const Chooser& chooser, const Card& car
     }
     if (const Lease* waiter = earlier_waiter(world.leases, chooser.ticket, card.gpu)) {
         return {Standing::queued, fmt::format("is left to {}, which came first", waiter->id.name())};
+    }
+    if (const Measurement* last = record_of(world.measurements, world.host.at(card.gpu));
+        last != nullptr && !last->passed) {
+        return {Standing::doubtful, "failed its last verify, and is chosen only when no others will do"};
     }
     return {};
 }
@@ -136,7 +142,8 @@ public:
 
     [[nodiscard]] Choice run() const {
         std::optional<RankedSet> best;
-        for (const Gpus& family : families_at(Standing::free)) {
+        const std::vector<Gpus> sound = families_at(Standing::free);
+        for (const Gpus& family : sound.empty() ? families_at(Standing::doubtful) : sound) {
             RankedSet set = best_set(world_.host, occupancy_, candidates_of(family), missing_);
             best = !best || set.beats(*best) ? std::move(set) : best;
         }
@@ -223,7 +230,7 @@ private:
     [[nodiscard]] std::string explain(const RankedSet& set) const {
         const Score& score = set.score;
         std::string text =
-            fmt::format("of {} free, the choice is {}", gpus_text(gpus_at(Standing::free).size()), join(set.gpus));
+            fmt::format("of {} free, the choice is {}", gpus_text(gpus_at(Standing::doubtful).size()), join(set.gpus));
         if (score.farthest != Distance::same) {
             text += fmt::format("; the {} {} ({}), and no others are closer", wanted_.count, closeness(score.farthest),
                                 name_of(score.farthest));

@@ -64,7 +64,10 @@ GUESTS = ["blank", pytest.param("agent", marks=pytest.mark.slow)]
 
 @pytest.mark.parametrize("template", GUESTS)
 def test_sigterm(jobs, template):
-    jobs.sh(f"kill $(ps -o ppid= {start_and_reach(jobs, template)})")
+    worker = start_and_reach(jobs, template, "--keep-for 1h")
+    if template == "agent":
+        jobs.sh("systemctl restart libvirtd; virsh list")
+    jobs.sh(f"kill $(ps -o ppid= {worker})")
     assert (status_of(jobs), result_of(jobs)["error"]["code"]) == (125, "interrupted")
 
 

@@ -155,6 +155,14 @@ TEST_CASE("waiting helps against a holder, and not against a fault") {
     CHECK(chosen(world, 1) == "11");
 }
 
+TEST_CASE("a card that failed its last verify is the last resort") {
+    World world{server_with(two_sockets(4))};
+    world.measurements[at("10:00")] = {.device = world.host.at(at("10:00")), .passed = false};
+    CHECK(chosen(world, 1) == "11");
+    CHECK(chosen(world, 2) == "12 13");
+    CHECK(chosen(world, 4) == "10 11 12 13");
+}
+
 TEST_CASE("those who wait come first, for the cards that they could use") {
     World world = with_models(two_sockets(4), {a100, a100, p4, p4});
     world.leases = {{.id = JobId::random(), .ticket = 1, .functions = {at("10:00")}, .alive = true}};

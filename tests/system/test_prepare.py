@@ -15,7 +15,7 @@ case $third in
 :) answer=true ;;
 *) echo >>runs; answer=$(cat answer-$boot) ;;
 esac
-mark=$(printf %s "$first" | cut -c 15- | grep -o '[0-9a-f-]\{36\}' | head -n 1)
+mark=$(printf %s "$first" | cut -d "<" -f 1 | tail -c 37 | grep -o '[0-9a-f-]\{36\}' | head -n 1)
 printf '\001%s<' $mark | tee /dev/stderr
 echo gpuvm:boot $boot; (eval "$answer")
 printf '\001%s>000' $mark | tee /dev/stderr

@@ -30,12 +30,19 @@ def test_a_card_that_does_not_survive_its_reset(fleet):
     assert [(gpu["address"], gpu["code"]) for gpu in outcome.json["quarantined"]] == [(CARDS[0], "gpu-dead")]
 
 
-def test_a_fault_that_follows_the_job_costs_one_card(fleet):
+def test_a_fault_that_follows_the_job_costs_no_card(fleet):
     for card in CARDS:
         fleet.box.write(f"faults/{card}", "wrong-sum")
     outcome = fleet.run(script="touch ran")
     assert "at most one" in outcome.fails(125, "wrong-result")["fix"]
     assert outcome.json["phase"] == "verify" and not (fleet.guest / "ran").exists()
+    assert quarantined(fleet) == outcome.json["quarantined"] == []
+
+
+def test_a_job_sets_aside_at_most_one_card(fleet):
+    fleet.box.write(f"faults/{CARDS[0]}", "stuck-bit")
+    fleet.box.write(f"faults/{CARDS[1]}", "ecc-error")
+    fleet.run("--level", "standard").fails(125, "ecc-error")
     assert quarantined(fleet) == [CARDS[0]]
 
 
@@ -45,6 +52,7 @@ def test_links_and_broken_guests_cost_no_card(fleet, fault, code):
     fleet.box.write(f"faults/{CARDS[0]}", fault)
     fleet.run("--level", "standard").fails(125, code)
     assert quarantined(fleet) == []
+    assert fleet.run().ok().json["gpus"][0]["address"] == CARDS[1]
 
 
 def test_a_card_is_added_and_cleared_by_hand(fleet):

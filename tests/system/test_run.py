@@ -39,7 +39,7 @@ def test_output_files_and_status_pass_through(fleet):
 
 
 @pytest.mark.parametrize("script, status", [("exit 255", 255), ("kill -9 $$", 137), ("exec absent", 127), ("cat", 0),
-                                            ("sleep 20 & exit 3", 3)])
+                                            ("sleep 20 & exit 3", 3), ("trap '' TERM; kill 0", 0)])
 def test_the_status_is_the_jobs_own(fleet, script, status):
     outcome = fleet.run("--no-verify", script=f"echo out; {script}")
     assert (outcome.status, outcome.json["error"]) == (status, None)
@@ -59,8 +59,9 @@ def test_the_words_after_the_dashes_are_not_gpuvms(fleet):
 
 
 def test_a_lost_connection_is_gpuvms_failure(fleet):
-    outcome = fleet.run("--no-verify", script="kill -9 $PPID")
+    outcome = fleet.run("--no-verify", "--copy-out", "log", script="touch log; kill -9 $PPID")
     outcome.fails(125, "guest-unreachable")
+    assert (fleet.work / "log").exists()
     assert outcome.json["phase"] == "run" and left_nothing(fleet, outcome)
 
 

@@ -59,6 +59,10 @@ public:
 
 /// Throws `interrupted` or `timeout` once a stop has been requested.
 void check_stop();
+/// For a command that has things to remove: from here on the watchdog lets a call take this long after a stop, before
+/// it gives up on the command.
+void extend_grace(Duration grace);
+
 enum class Signals { heeded, ignored };
 
 /// For a command that has something left to do whatever has stopped it: withdraws any request to stop, and puts `limit`

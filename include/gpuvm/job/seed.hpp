@@ -8,7 +8,8 @@ namespace gpuvm {
 struct Seed {
     JobId id;
     std::string user;
-    std::string public_key;
+    /// Without one, the guest's accounts stay as they are.
+    std::optional<std::string> public_key;
     std::vector<std::string> macs;
 };
 

@@ -12,19 +12,20 @@ public:
     /// `pool` is for the copies' volumes; without it, that is the pool of the first disk, or else "default".
     /// Throws `template-unfit` or `no-storage-pool`.
     Template(virt::Connection connection, const std::string& name, const std::optional<std::string>& pool,
-             bool needs_seed);
+             bool needs_key);
 
     [[nodiscard]] const std::string& name() const { return name_; }
     /// Empty if a copy has no volume.
     [[nodiscard]] std::optional<std::string> pool() const;
 
-    /// Makes the volumes, and defines the copy. With a seed, whose MAC addresses this fills in, that is a further disk.
-    [[nodiscard]] virt::Domain clone(const JobId& id, std::optional<Seed> seed) const;
+    /// Makes the volumes, and defines the copy that is to have this card. If there is a pool, the seed is a further
+    /// disk, with the MAC addresses filled in.
+    [[nodiscard]] virt::Domain clone(Seed seed, PciAddress card) const;
 
 private:
     Template(virt::Connection connection, const virt::Domain& domain);
     [[nodiscard]] Path path_of(const WritableDisk& disk) const;
-    void choose_pool(const std::optional<std::string>& named);
+    void choose_pool(const std::optional<std::string>& named, bool is_needed);
 
     virt::Connection connection_;
     std::string name_;

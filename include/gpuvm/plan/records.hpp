@@ -23,7 +23,8 @@ struct Lease {
     Time since = {};
     /// How many cards it has or awaits.
     std::size_t count = 0;
-    /// While it waits: the cards that later ones must leave to it. None if no end of a job would give it enough.
+    /// The cards that later ones must leave alone. While it waits for cards, those that it could use, unless no end of
+    /// a job would give it enough; while it waits for memory, all.
     std::vector<PciAddress> awaited = {};
     /// All functions of its cards. None while it waits.
     std::vector<PciAddress> functions = {};
