@@ -40,7 +40,8 @@ def test_cloud_init_takes_the_jobs_key_name_and_network(lab, debian, tmp_path, u
     port = free_port()
     qemu = subprocess.Popen([
         "qemu-system-x86_64", "-M", "q35", "-cpu", "max", "-m", "1G", "-nodefaults", "-display", "none",
-        "-serial", f"file:{tmp_path}/console", "-kernel", debian / "root/vmlinuz", "-initrd", debian / "root/initrd.img",
+        "-serial", f"file:{tmp_path}/console",
+        "-kernel", debian / "root/vmlinuz", "-initrd", debian / "root/initrd.img",
         "-append", "root=/dev/vda rw console=ttyS0 norandmaps",
         "-drive", f"file={debian}/disk,format=raw,if=virtio,snapshot=on",
         "-drive", f"file={tmp_path}/seed,format=raw,if=virtio,readonly=on",

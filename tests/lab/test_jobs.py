@@ -14,12 +14,14 @@ find /tmp /var/lib/gpuvm /var/lib/libvirt/{images,qemu/nvram} -name '*gpuvm-job*
 sha256sum /var/lib/libvirt/images/template.qcow2 /var/lib/libvirt/qemu/nvram/*
 pgrep -u ci -l ssh; readlink /sys/bus/pci/devices/0000:0[12]:*/driver
 """
-JOB = "cat in/note; echo to stderr >&2; head -c 4 /dev/vda; echo scribble >/dev/vda; sync; mkdir out; ls /dev/vd* >out/disks"
+JOB = """cat in/note; echo to stderr >&2
+head -c 4 /dev/vda; echo scribble >/dev/vda; sync; mkdir out; ls /dev/vd* >out/disks"""
 
 
 @pytest.fixture
 def jobs(lab):
-    lab.sh("/opt/lab/make-template 01:00.0 02:00.0; cd /home/ci; rm -rf in out *.log *.json; mkdir in; echo hello >in/note")
+    lab.sh("/opt/lab/make-template 01:00.0 02:00.0")
+    lab.sh("cd /home/ci; rm -rf in out *.log *.json; mkdir in; echo hello >in/note")
     before = lab.sh(TRACES)
     yield lab
     assert lab.sh(TRACES) == before
@@ -30,7 +32,8 @@ def as_operator(command):
 
 
 def run_line(template, options, script):
-    return f"gpuvm run {template} --pool lab --boot-timeout 15m --result r.json {options} -- sh -c {shlex.quote(script)}"
+    command = f"sh -c {shlex.quote(script)}"
+    return f"gpuvm run {template} --pool lab --boot-timeout 15m --result r.json {options} -- {command}"
 
 
 def result_of(lab):

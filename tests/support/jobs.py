@@ -28,7 +28,7 @@ class Fleet:
             box.add_device(card, driver="vfio-pci", group=number, node=number // 2)
         (box.folder / "guest").mkdir()
         Sandbox(box.folder / "guest").add_device("0000:01:00.0")
-        box.write("login", f"""
+        box.write("login", """
             cd; echo chatter; echo chatter >&2
             for card in $(ls faults 2>/dev/null); do
                 ! grep -qs $card /var/lib/gpuvm/lease-* || export STANDIN_FAULTS="$(cat faults/$card)"

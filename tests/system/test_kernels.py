@@ -23,7 +23,8 @@ def test_every_architecture_from_the_modules_own(ptxas, module):
     known = {int(number) for number in re.findall(r"'sm_(\d+)'", usage)}
     assert max(known) >= oldest
     for number in sorted(number for number in known if number >= oldest):
-        done = subprocess.run([ptxas, "-v", f"-arch=sm_{number}", ptx, "-o", os.devnull], capture_output=True, text=True)
+        done = subprocess.run([ptxas, "-v", f"-arch=sm_{number}", ptx, "-o", os.devnull],
+                              capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         # Local memory would be traffic that the rates do not count.
         assert set(re.findall(r"(\d+) bytes stack frame", done.stderr)) == {"0"}, done.stderr

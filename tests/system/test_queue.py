@@ -14,7 +14,8 @@ def test_jobs_start_in_the_order_of_their_arrival(fleet):
     for name, count in [("first", 1), ("large", 4), ("small", 1)]:
         jobs.append(fleet.start("--count", count, "--wait", "1m", script=HOLD.format(name)))
         wait_until(lambda: len(fleet.leases()) == len(jobs))
-    assert [(job["count"], job["user"]) for job in fleet.box.gpuvm("list").json["waiting"]] == [(4, "root"), (1, "root")]
+    waiting = fleet.box.gpuvm("list").json["waiting"]
+    assert [(job["count"], job["user"]) for job in waiting] == [(4, "root"), (1, "root")]
     assert fleet.box.text("list").out.count(" waiting ") == 2
     # Three cards are idle, and left to the large job.
     assert "came first" in fleet.box.gpuvm("attach", "base", "--count", "1").fails(4, "none-free")["message"]

@@ -54,7 +54,8 @@ def test_output_comes_as_it_is_written(fleet):
 
 
 def test_the_words_after_the_dashes_are_not_gpuvms(fleet):
-    outcome = fleet.box.text("run", "base", *fleet.login, "--no-verify", "--", "printf", "[%s]", "--json", "", "--", "-q")
+    command = ["printf", "[%s]", "--json", "", "--", "-q"]
+    outcome = fleet.box.text("run", "base", *fleet.login, "--no-verify", "--", *command)
     assert outcome.ok().out == "[--json][][--][-q]"
 
 

@@ -148,7 +148,8 @@ def test_a_gpu_that_hangs_does_not_hold_up_other_pairs(box):
     assert [(gpu, peer) for _, gpu, peer, _ in outcome.checks("pass")] == [(B, C), (C, B)]
 
 
-@pytest.mark.parametrize("fault, way", [("lost-copy", "peer copy"), ("lost-store", "kernel stores"), ("lost-ipc", "IPC")])
+@pytest.mark.parametrize("fault, way", [("lost-copy", "peer copy"), ("lost-store", "kernel stores"),
+                                        ("lost-ipc", "IPC")])
 def test_a_peer_write_that_never_arrives(box, fault, way):
     outcome = box.verify("--level", "quick", gpus=3, faults=f"{fault}@1")
     assert outcome.checks("fail") == [("p2p", A, B, "p2p-corrupt"), ("p2p", C, B, "p2p-corrupt")]
@@ -194,7 +195,8 @@ def test_exclusive_mode(box):
 def test_an_instance_of_each_gpu_under_mig(box):
     add_gpus(box, 3)
     outcome = box.verify(gpus=3, faults="mig@1 mig@2 wrong-sum@2")
-    assert {gpu: outcome.check("device-query", gpu)["metrics"]["mig"] for gpu in (A, B, C)} == {A: False, B: True, C: True}
+    assert {gpu: outcome.check("device-query", gpu)["metrics"]["mig"] for gpu in (A, B, C)} == {
+        A: False, B: True, C: True}
     assert outcome.checks("fail") == [("vector-add", C, None, "wrong-result")]
     assert {name for name, *_ in outcome.checks("skip")} == {"p2p", "multi-gpu"}
 
@@ -228,7 +230,8 @@ def test_a_narrow_slot_and_a_forced_link(box):
 
 def test_what_a_machine_lacks_is_a_skip(box):
     outcome = box.verify(faults="no-nvml no-managed fragmented").ok()
-    assert [name for name, *_ in outcome.checks("skip")] == ["p2p", "health", "unified-memory", "multi-gpu", "guest-pci"]
+    assert [name for name, *_ in outcome.checks("skip")] == [
+        "p2p", "health", "unified-memory", "multi-gpu", "guest-pci"]
     assert outcome.check("memory")["metrics"]["percent_of_memory"] > 99
     bare = box.verify("--check", "device-query,health", faults="bare-nvml").ok().check("health")
     assert bare["metrics"]["skipped"] == ["ecc_uncorrected", "remap_pending", "pcie_replays", "xids"]

@@ -75,7 +75,8 @@ def test_a_bar_without_an_address(box):
     box.add_device(A)
     (box.add_device(B, driver=None) / "resource").write_text("0x0 0xffffff 0x20040200\n")
     outcome = box.verify("--level", "quick")
-    assert outcome.checks("fail") == [("device-query", B, None, "bar-unassigned"), ("guest-pci", B, None, "bar-unassigned")]
+    assert outcome.checks("fail") == [("device-query", B, None, "bar-unassigned"),
+                                      ("guest-pci", B, None, "bar-unassigned")]
     assert outcome.codes == ["bar-unassigned"]
 
 
