@@ -1,0 +1,64 @@
+from __future__ import annotations
+
+
+class ModuleDocFragment:
+    DOCUMENTATION = """
+options:
+  executable:
+    description: The gpuvm program on the host.
+    type: path
+    default: gpuvm
+  connect:
+    description: The libvirt connection, as the host sees it. Else C(LIBVIRT_DEFAULT_URI), else C(qemu:///system).
+    type: str
+  config:
+    description: The configuration file on the host, in place of C(/etc/gpuvm/config.json).
+    type: path
+  state_dir:
+    description: Where gpuvm keeps its records, in place of C(/var/lib/gpuvm).
+    type: path
+  timeout:
+    description: A bound on each run of gpuvm, such as C(90s) or C(2h). A change that is under way is then undone.
+    type: str
+requirements:
+  - gpuvm
+  - Python 3.7 or later
+notes:
+  - A failure returns C(error) with C(code), C(message) and C(fix), and gpuvm's exit status as C(rc) if it ran.
+  - The warnings among gpuvm's findings become Ansible's warnings.
+"""
+
+    LOGIN = """
+options:
+  address:
+    description: The guest's address, if libvirt cannot find it.
+    type: str
+  user:
+    description: The account in the guest.
+    type: str
+  identity:
+    description: Its private key, as a file on the host.
+    type: path
+  port:
+    description: The port of the guest's sshd.
+    type: int
+  jump:
+    description: A jump host between the host and the guest, or C(none).
+    type: str
+  ssh_config:
+    description: An ssh_config file on the host.
+    type: path
+  ssh_option:
+    description: Other options of ssh, each as C(KEY=VALUE).
+    type: list
+    elements: str
+  boot_timeout:
+    description: How long to wait for the guest's sshd, such as C(15m).
+    type: str
+  reset_host_key:
+    description: Forget the domain's host key, and learn it anew.
+    type: bool
+    default: false
+notes:
+  - The host logs in to the guest. When Ansible becomes root through sudo, it does so with the remote user's keys.
+"""
