@@ -1,8 +1,10 @@
 """What a command did, with the checks that hold for every gpuvm command."""
 
-import json
 import os
+from functools import cached_property
 from pathlib import Path
+
+from support.schemas import validated
 
 TOP = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("GPUVM_BUILD", TOP / "build"))
@@ -17,11 +19,9 @@ class Outcome:
     def __repr__(self):
         return f"exit {self.status}\n{self.out}\n{self.err}"
 
-    @property
+    @cached_property
     def json(self):
-        parsed = json.loads(self.out)
-        assert parsed["schema"] == 1
-        return parsed
+        return validated(self.out)
 
     def ok(self):
         assert self.status == 0, self

@@ -1,0 +1,104 @@
+"""Holds gpuvm's JSON to the schemas in schemas/, and allows no field that they do not name."""
+
+import functools
+import json
+from pathlib import Path
+
+try:
+    import jsonschema
+except ImportError:  # The gpu suite also runs on machines that have only pytest.
+    jsonschema = None
+
+FOLDER = Path(__file__).resolve().parents[2] / "schemas"
+
+# An output's schema is that of the first of these fields that it has. Its command is not always known: the lab's tests
+# read files that a shell line has left.
+TELLTALES = {
+    "phase": "run",
+    "error": "error",
+    "architecture": "dump-host",
+    "distances": "topology",
+    "waiting": "list",
+    "recipe": "prepare",
+    "file_steps": "change",
+    "xml": "render",
+    "words": "complete",
+    "address_source": "verify",
+    "checks": "check-list",
+    "passed": "doctor",
+    "changed": "quarantine",
+    "gpus": "show",
+}
+
+
+def kind_of(output):
+    kinds = [kind for field, kind in TELLTALES.items() if field in output]
+    assert kinds, f"no schema is for an output with {sorted(output)}"
+    return kinds[0]
+
+
+@functools.cache
+def published(file):
+    return json.loads((FOLDER / file).read_text())
+
+
+def flattened(schema, file):
+    """One object's own keywords together with those that it has through $ref and allOf, each with its file."""
+    parts = [(schema, file)]
+    if "$ref" in schema:
+        other, _, pointer = schema["$ref"].partition("#")
+        target = functools.reduce(dict.__getitem__, pointer.split("/")[1:], published(other or file))
+        parts += flattened(target, other or file)
+    for part in schema.get("allOf", []):
+        parts += flattened(part, file)
+    return parts
+
+
+def closed(schema, file):
+    """The schema without references, in which objects have only the fields that it names, and `examples` are binding.
+
+    unevaluatedProperties would do without the merging, but is slow, and unreliable before jsonschema 4.18.
+    """
+    merged = {}
+    for part, home in flattened(schema, file):
+        if "if" in part:
+            merged.setdefault("allOf", []).append(part)
+            continue
+        for keyword, value in part.items():
+            if keyword == "properties":
+                merged.setdefault(keyword, {}).update({name: closed(field, home) for name, field in value.items()})
+            elif keyword == "required":
+                merged.setdefault(keyword, []).extend(value)
+            elif keyword in ("items", "additionalProperties"):
+                merged[keyword] = closed(value, home)
+            elif keyword == "anyOf":
+                merged[keyword] = [closed(choice, home) for choice in value]
+            elif keyword == "examples":
+                merged["enum"] = value
+            elif keyword not in ("$schema", "$defs", "$ref", "allOf", "title", "description"):
+                merged[keyword] = value
+    return {"additionalProperties": False, **merged} if "properties" in merged else merged
+
+
+@functools.cache
+def validator(kind):
+    return jsonschema.Draft202012Validator(closed(published(f"{kind}.json"), f"{kind}.json"))
+
+
+def complaints(errors):
+    for error in errors:
+        if error.context:
+            yield from complaints(error.context)
+        else:
+            yield f"/{'/'.join(map(str, error.absolute_path))}: {error.message[:200]}"
+
+
+def validated(text):
+    """Parses what gpuvm printed under --json."""
+    output = json.loads(text)
+    assert output["schema"] == 1
+    if jsonschema:
+        kind = kind_of(output)
+        wrong = list(complaints(validator(kind).iter_errors(output)))
+        assert not wrong, "\n".join([f"the output does not fit schemas/{kind}.json", *wrong])
+    return output
