@@ -1,5 +1,5 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-set_source_files_properties(probe/main.cpp cli/parser.cpp
+set_source_files_properties(probe/main.cpp cli/forward.cpp cli/parser.cpp cli/reference.cpp
     PROPERTIES COMPILE_DEFINITIONS GPUVM_VERSION="${PROJECT_VERSION}")
 
 # Compiled for each program, since the probe is never sanitized and links no shared library but the C library.
@@ -33,7 +33,7 @@ target_compile_definitions(gpuvm-payload PRIVATE GPUVM_PROBE_FILE="${probe}" GPU
 set_source_files_properties(guest/payload.cpp PROPERTIES OBJECT_DEPENDS "${probe};${scripts}")
 
 add_library(gpuvm-core STATIC ${common}
-    base/atomic_file.cpp base/deputy.cpp base/diff.cpp base/job_id.cpp base/log.cpp base/number_set.cpp
+    base/atomic_file.cpp base/audit.cpp base/deputy.cpp base/diff.cpp base/job_id.cpp base/log.cpp base/number_set.cpp
     base/process.cpp base/stored_file.cpp base/time.cpp base/user_file.cpp base/user_json.cpp base/watchdog.cpp
     host/condition.cpp host/dump.cpp host/holders.cpp host/hooks.cpp host/host.cpp host/initramfs.cpp host/modules.cpp
     host/nodes.cpp host/offspring.cpp host/persistence.cpp host/platform.cpp host/read.cpp host/rom.cpp
@@ -55,6 +55,7 @@ add_library(gpuvm-core STATIC ${common}
     job/archive.cpp job/command.cpp job/copy.cpp job/copy_in.cpp job/copy_out.cpp job/faults.cpp job/job.cpp
     job/link.cpp job/measurements.cpp job/report.cpp job/seed.cpp job/template.cpp job/unpack.cpp
     prepare/prepare.cpp prepare/recipe.cpp prepare/script.cpp
+    remote/remote_host.cpp remote/uri.cpp
     verify/baseline.cpp verify/baseline_file.cpp verify/causes.cpp verify/diagnosis.cpp verify/expectation.cpp
     verify/guest_pci.cpp verify/health.cpp verify/judge.cpp verify/link.cpp verify/rates.cpp verify/report.cpp
     verify/requirements.cpp verify/verdict.cpp verify/verify.cpp
@@ -69,12 +70,21 @@ if(GPUVM_SANITIZE)
     target_link_options(gpuvm-core PUBLIC -fsanitize=address,undefined)
 endif()
 
-add_executable(gpuvm
-    cli/arguments.cpp cli/card_text.cpp cli/check_arguments.cpp cli/choice_arguments.cpp cli/console.cpp
-    cli/job_text.cpp cli/json_output.cpp cli/junit.cpp cli/login_arguments.cpp cli/main.cpp cli/parser.cpp
-    cli/result.cpp cli/result_file.cpp cli/table.cpp cli/text_output.cpp cli/topology_text.cpp cli/verdict_text.cpp
-    cli/commands/attach.cpp cli/commands/bind.cpp cli/commands/detach.cpp cli/commands/doctor.cpp
-    cli/commands/dump_host.cpp cli/commands/guard.cpp cli/commands/list.cpp cli/commands/prepare.cpp
-    cli/commands/quarantine.cpp cli/commands/recover.cpp cli/commands/render.cpp cli/commands/run.cpp
-    cli/commands/show.cpp cli/commands/topology.cpp cli/commands/unbind.cpp cli/commands/verify.cpp)
-target_link_libraries(gpuvm PRIVATE gpuvm-core gpuvm-payload CLI11::CLI11)
+add_library(gpuvm-cli OBJECT
+    cli/arguments.cpp cli/card_text.cpp cli/check_arguments.cpp cli/choice_arguments.cpp cli/command.cpp cli/console.cpp
+    cli/forward.cpp cli/job_text.cpp cli/json_output.cpp cli/junit.cpp cli/login_arguments.cpp cli/parser.cpp
+    cli/prometheus.cpp cli/result.cpp cli/result_file.cpp cli/table.cpp cli/text_output.cpp cli/topology_text.cpp
+    cli/verdict_text.cpp
+    cli/commands/attach.cpp cli/commands/bind.cpp cli/commands/complete.cpp cli/commands/detach.cpp
+    cli/commands/doctor.cpp cli/commands/dump_host.cpp cli/commands/guard.cpp cli/commands/list.cpp
+    cli/commands/prepare.cpp cli/commands/quarantine.cpp cli/commands/recover.cpp cli/commands/render.cpp
+    cli/commands/run.cpp cli/commands/show.cpp cli/commands/topology.cpp cli/commands/unbind.cpp
+    cli/commands/verify.cpp)
+target_link_libraries(gpuvm-cli PUBLIC gpuvm-core gpuvm-payload PRIVATE CLI11::CLI11)
+
+add_executable(gpuvm cli/main.cpp)
+target_link_libraries(gpuvm PRIVATE gpuvm-cli)
+
+add_executable(gpuvm-reference cli/reference.cpp)
+target_link_libraries(gpuvm-reference PRIVATE gpuvm-cli)
+add_custom_command(TARGET gpuvm-reference POST_BUILD COMMAND gpuvm-reference ${PROJECT_BINARY_DIR}/reference)

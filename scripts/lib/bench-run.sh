@@ -24,9 +24,9 @@ leases=/var/lib/libvirt/dnsmasq/virbr0.status
 mac=$(virsh domiflist bare | grep -o '52:54:[0-9a-f:]*')
 for _ in 1 2 3; do
     timed run.theirs bare
-    timed run.ours gpuvm -q run agent --pool lab --no-verify --result run.json -- true
-    timed checked.ours gpuvm -q run agent --pool lab --result checked.json -- true
+    timed run.ours gpuvm -q run agent --pool lab -o ConnectTimeout=180 --no-verify --result run.json -- true
 done
+timed checked.ours gpuvm -q run agent --pool lab -o ConnectTimeout=180 --result checked.json -- true
 cp run.theirs checked.theirs
 for name in run checked; do
     echo "$name, seconds in its last round: $(sed -n '/^  "seconds"/,/}/p' $name.json | tr -d ' \n"')" >&3

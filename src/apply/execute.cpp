@@ -1,6 +1,7 @@
 #include "gpuvm/apply/execute.hpp"
 
 #include "gpuvm/apply/state.hpp"
+#include "gpuvm/base/audit.hpp"
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/watchdog.hpp"
 
@@ -28,6 +29,7 @@ public:
                 }
                 runner_.perform(step);
                 ++done_;
+                audit({name_of(step.action), step.description, step.device, domain_name()});
                 if (!gives) {
                     check_stop();
                 }
@@ -41,6 +43,10 @@ public:
     }
 
 private:
+    [[nodiscard]] std::optional<std::string> domain_name() const {
+        return target_.domain != nullptr ? std::optional(target_.domain->name()) : std::nullopt;
+    }
+
     void store(const Bindings& bindings) {
         if (bindings != stored_) {
             store_bindings(target_.state_dir, bindings);
@@ -61,6 +67,7 @@ private:
     }
 
     [[noreturn]] void roll_back(const Finding& failure) {
+        audit({"roll-back", "undo the change: " + failure.summary(), {}, domain_name()});
         try {
             runner_.undo_all();
         } catch (const Error& error) {

@@ -5,7 +5,6 @@
 #include "gpuvm/base/process.hpp"
 
 #include <fcntl.h>
-#include <pwd.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -43,14 +42,6 @@ Lease read_lease(const Json& json) {
                                                                    : std::nullopt};
 }
 
-std::string user_name() {
-    if (const auto caller = sudo_caller()) {
-        return caller->name;
-    }
-    const passwd* entry = getpwuid(geteuid());
-    return entry != nullptr ? entry->pw_name : std::to_string(geteuid());
-}
-
 } // namespace
 
 Leases load_leases(const Path& state_dir) {
@@ -79,7 +70,7 @@ OwnLease::OwnLease(Path state_dir, std::string domain, std::string connection)
     : state_dir_(std::move(state_dir)), lease_{.id = JobId::random(),
                                                .domain = std::move(domain),
                                                .connection = std::move(connection),
-                                               .user = user_name(),
+                                               .user = caller_name(),
                                                .pid = getpid(),
                                                .since = current_time(),
                                                .alive = true} {}

@@ -2,6 +2,7 @@
 
 #include "gpuvm/apply/card_records.hpp"
 #include "gpuvm/apply/lock.hpp"
+#include "gpuvm/base/audit.hpp"
 
 namespace gpuvm {
 namespace {
@@ -15,6 +16,17 @@ HostLock lock_for_change(const Sources& sources) {
 
 } // namespace
 
+void impose_quarantine(const Path& state_dir, const Quarantine& quarantine) {
+    const PciAddress gpu = quarantine.device.address;
+    store_quarantine(state_dir, quarantine);
+    audit({"quarantine", "set " + gpu.str() + " aside: " + quarantine.reason, gpu, quarantine.job});
+}
+
+void lift_quarantine(const Path& state_dir, PciAddress gpu) {
+    remove_quarantine(state_dir, gpu);
+    audit({"clear-quarantine", "take " + gpu.str() + " out of quarantine", gpu});
+}
+
 QuarantineReport list_quarantines(const Sources& sources) {
     virt::require_local(sources.uri);
     return {observe_host(sources), sources.state_dir ? load_quarantines(*sources.state_dir) : Quarantines()};
@@ -25,7 +37,8 @@ QuarantineReport add_quarantines(const Sources& sources, const std::vector<Selec
     QuarantineReport report = list_quarantines(sources);
     for (const PciAddress gpu : select(report.host, {gpus}).gpus()) {
         if (const PciDevice& device = report.host.at(gpu); record_of(report.quarantines, device) == nullptr) {
-            store_quarantine(sources.state_dir.value(), report.quarantines[gpu] = {device, current_time(), reason});
+            impose_quarantine(sources.state_dir.value(),
+                              report.quarantines[gpu] = {device.identity(), current_time(), reason});
             report.changed = true;
         }
     }
@@ -43,7 +56,7 @@ QuarantineReport clear_quarantines(const Sources& sources, const std::vector<Sel
     }
     for (const PciAddress gpu : cleared) {
         if (report.quarantines.erase(gpu) != 0) {
-            remove_quarantine(sources.state_dir.value(), gpu);
+            lift_quarantine(sources.state_dir.value(), gpu);
             report.changed = true;
         }
     }

@@ -2,6 +2,7 @@
 
 #include "gpuvm/apply/leases.hpp"
 #include "gpuvm/apply/state.hpp"
+#include "gpuvm/base/audit.hpp"
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/virt/daemon.hpp"
 #include "gpuvm/virt/storage.hpp"
@@ -50,6 +51,7 @@ void reclaim(const Path& state_dir, const Lease& lease, const virt::Connection& 
         }
         dismantle(connection, lease);
         give_up_cards(state_dir, lease);
+        audit({name_of(Action::reclaim), "reclaim " + lease.id.name(), {}, lease.id.name()});
     }
     remove_lease(state_dir, lease.id);
 }
@@ -59,6 +61,7 @@ void reclaim(const Path& state_dir, const Lease& lease, const virt::Connection& 
 void dismantle(const virt::Connection& connection, const Lease& lease) {
     if (const auto domain = domain_of(connection, lease.id)) {
         domain->discard();
+        audit({"discard", "remove domain " + domain->name(), {}, domain->name()});
     }
     if (lease.storage_pool) {
         if (const auto pool = virt::StoragePool::named(connection, *lease.storage_pool)) {

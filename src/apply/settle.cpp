@@ -4,6 +4,7 @@
 #include "gpuvm/apply/driver_moves.hpp"
 #include "gpuvm/apply/state.hpp"
 #include "gpuvm/apply/steps.hpp"
+#include "gpuvm/base/audit.hpp"
 #include "gpuvm/base/sysfs.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/base/watchdog.hpp"
@@ -95,7 +96,9 @@ void carry_out(Settlement& settlement, const World& world, const Journal& journa
     std::size_t done = 0;
     try {
         for (; done < plan.steps.size(); ++done) {
-            runner.perform(plan.steps[done]);
+            const Step& step = plan.steps[done];
+            runner.perform(step);
+            audit({name_of(step.action), step.description, step.device});
         }
         if (world.is_root) {
             remove_partial_rules();

@@ -88,6 +88,14 @@ std::optional<Account> sudo_caller() {
     return account;
 }
 
+std::string caller_name() {
+    if (const auto caller = sudo_caller()) {
+        return caller->name;
+    }
+    const passwd* entry = getpwuid(geteuid());
+    return entry != nullptr ? entry->pw_name : std::to_string(geteuid());
+}
+
 Process::Process(const Program& program) {
     log::debug("running {}", join(program.arguments, " "));
     std::vector<std::string> arguments = program.arguments;

@@ -44,12 +44,27 @@ std::optional<Duration> duration_argument(const std::optional<std::string>& text
     return duration;
 }
 
+void add_variable(std::map<std::string, std::string>& environment, const std::string& text) {
+    const std::string name = text.substr(0, text.find('='));
+    const auto is_plain = [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; };
+    if (name.empty() || std::isdigit(static_cast<unsigned char>(name.front())) != 0 ||
+        !std::ranges::all_of(name, is_plain)) {
+        throw Error(codes::usage, fmt::format("--env: '{}' is no name of a variable", name), "",
+                    "write NAME=VALUE, or NAME to pass on its present value");
+    }
+    if (name.size() < text.size()) {
+        environment[name] = text.substr(name.size() + 1);
+    } else if (const char* value = std::getenv(name.c_str())) {
+        environment[name] = value;
+    }
+}
+
 Option domain_option(std::optional<std::string>& target, bool required) {
-    return {"domain", &target, "", "a libvirt domain's name, UUID or ID", required};
+    return {"domain", &target, "", "a libvirt domain's name, UUID or ID", required, Meaning::domain};
 }
 
 Option DeviceArguments::gpus_option(bool required) {
-    return {"gpu", &gpus_, "", "a PCI address such as 81:00.0, or an ID such as 10de:1bb3", required};
+    return {"gpu", &gpus_, "", "a PCI address such as 81:00.0, or an ID such as 10de:1bb3", required, Meaning::gpu};
 }
 
 Option DeviceArguments::with_option() {
@@ -125,12 +140,18 @@ ChangeOptions ChangeArguments::options(const Context& context) const {
 std::vector<Option> GlobalArguments::options() {
     return {{"-c,--connect", &connect, "URI", "libvirt connection (LIBVIRT_DEFAULT_URI, else qemu:///system)"},
             {"--json", &json, "", "print exactly one JSON object, on failure too"},
-            {"--config", &config, "FILE", "configuration (/etc/gpuvm/config.json)"},
+            {"--config", &config, "FILE", "configuration (/etc/gpuvm/config.json)", false, Meaning::input},
             {"--state-dir", &state_dir, "DIR", "where gpuvm keeps its records (/var/lib/gpuvm)"},
-            {"--host-file", &host_file, "FILE", "plan against the output of dump-host, and change nothing"},
+            {"--host-file", &host_file, "FILE", "plan against the output of dump-host, and change nothing", false,
+             Meaning::input},
             {"--timeout", &timeout, "DURATION", "bound the whole command, such as 90s or 2h"},
             {"-v,--verbose", &verbose, "", "log each step to standard error"},
             {"-q,--quiet", &quiet, "", "no progress and no warnings"}};
+}
+
+std::string GlobalArguments::uri() const {
+    const char* inherited = std::getenv("LIBVIRT_DEFAULT_URI");
+    return connect.value_or(inherited != nullptr && *inherited != '\0' ? inherited : "qemu:///system");
 }
 
 Context GlobalArguments::context() const {
@@ -138,9 +159,7 @@ Context GlobalArguments::context() const {
     if (state_dir) {
         context.config.state_dir = std::filesystem::absolute(*state_dir);
     }
-    const char* inherited = std::getenv("LIBVIRT_DEFAULT_URI");
-    context.sources = {.uri =
-                           connect.value_or(inherited != nullptr && *inherited != '\0' ? inherited : "qemu:///system"),
+    context.sources = {.uri = uri(),
                        .use_libvirt = !host_file || connect,
                        .state_dir = !host_file || state_dir ? std::optional(context.config.state_dir) : std::nullopt,
                        .host_file = host_file};

@@ -66,7 +66,13 @@ void CheckArguments::declare(Syntax& syntax, Level default_level) {
     default_level_ = default_level;
     syntax.options.insert(
         syntax.options.end(),
-        {{"--level", &level_, "LEVEL", fmt::format("quick, standard or stress ({})", name_of(default_level))},
+        {{"--level",
+          &level_,
+          "LEVEL",
+          fmt::format("quick, standard or stress ({})", name_of(default_level)),
+          false,
+          Meaning::plain,
+          {"quick", "standard", "stress"}},
          {"--check", &checks_, "NAME,...", "run only these checks; with --level, these as well"},
          {"--skip", &skipped_, "NAME,...", "leave these checks out"},
          {"--loopback", &loopback_, "", "also run p2p and multi-gpu as several ranks on one GPU"},
@@ -74,7 +80,8 @@ void CheckArguments::declare(Syntax& syntax, Level default_level) {
          {"--check-timeout", &check_timeout_, "DURATION", "how long one check may take (2m)"},
          {"--require", &requirements_, "NEED,...",
           "fail with less than gpus=2, memory=80G, capability=8.0, cuda=12.4, feature=tensor or check=p2p"},
-         {"--baseline", &baseline_, "REPORT", "fail if slower than this earlier output of 'verify --json'"},
+         {"--baseline", &baseline_, "REPORT", "fail if slower than this earlier output of 'verify --json'", false,
+          Meaning::input},
          {"--tolerance", &tolerance_, "PERCENT", "how much slower than the baseline is fine (10)"}});
 }
 

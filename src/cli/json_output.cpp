@@ -239,6 +239,10 @@ Json body(const CheckList& list) {
     return {{"checks", checks}};
 }
 
+Json body(const Completions& completions) {
+    return {{"words", completions.words}};
+}
+
 Json body(const JobReport& report) {
     Json json{{"status", report.status()},        {"job_status", or_null(report.job_status)},
               {"phase", name_of(report.phase)},   {"error", report.error ? error_json(*report.error) : Json()},

@@ -6,16 +6,17 @@ namespace gpuvm::cli {
 
 void LoginArguments::declare(Syntax& syntax) {
     command_ = syntax.name;
-    syntax.options.insert(syntax.options.end(),
-                          {{"--address", &ssh_.login.address, "HOST", "the guest's address, if libvirt cannot find it"},
-                           {"-l,--user", &ssh_.login.user, "USER", "the account to log in to"},
-                           {"-i,--identity,--key", &ssh_.login.identity, "FILE", "its private key"},
-                           {"-p,--port", &port_, "PORT", "sshd's port"},
-                           {"-J,--jump", &ssh_.login.jump, "DEST", "a jump host, or none"},
-                           {"-F,--ssh-config", &ssh_.config_file, "FILE", "an ssh_config file"},
-                           {"-o,--ssh-option", &ssh_.options, "KEY=VALUE", "any other option of ssh"},
-                           {"--boot-timeout", &boot_timeout_, "DURATION",
-                            "how long to wait for sshd (5m, and 30s for each 128 GiB of BARs)"}});
+    syntax.options.insert(
+        syntax.options.end(),
+        {{"--address", &ssh_.login.address, "HOST", "the guest's address, if libvirt cannot find it"},
+         {"-l,--user", &ssh_.login.user, "USER", "the account to log in to"},
+         {"-i,--identity,--key", &ssh_.login.identity, "FILE", "its private key", false, Meaning::input},
+         {"-p,--port", &port_, "PORT", "sshd's port"},
+         {"-J,--jump", &ssh_.login.jump, "DEST", "a jump host, or none"},
+         {"-F,--ssh-config", &ssh_.config_file, "FILE", "an ssh_config file", false, Meaning::input},
+         {"-o,--ssh-option", &ssh_.options, "KEY=VALUE", "any other option of ssh"},
+         {"--boot-timeout", &boot_timeout_, "DURATION",
+          "how long to wait for sshd (5m, and 30s for each 128 GiB of BARs)"}});
 }
 
 Option LoginArguments::reset_option() {

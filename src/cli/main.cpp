@@ -2,6 +2,7 @@
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/watchdog.hpp"
 #include "gpuvm/cli/console.hpp"
+#include "gpuvm/cli/forward.hpp"
 #include "gpuvm/cli/parser.hpp"
 
 #include <fcntl.h>
@@ -12,16 +13,6 @@
 
 namespace gpuvm::cli {
 namespace {
-
-std::vector<CommandPtr> all_commands() {
-    std::vector<CommandPtr> commands;
-    for (auto* make : {list_command, show_command, topology_command, doctor_command, attach_command, detach_command,
-                       verify_command, prepare_command, run_command, bind_command, unbind_command, render_command,
-                       recover_command, quarantine_command, dump_host_command, guard_command}) {
-        commands.push_back(make());
-    }
-    return commands;
-}
 
 /// If a standard stream is closed, the next file would get its number, and with it the output.
 void fill_standard_streams() {
@@ -43,7 +34,7 @@ int run(const std::vector<std::string>& arguments) {
     GlobalArguments globals;
     std::optional<Deputy> deputy;
     const std::vector<CommandPtr> commands = all_commands();
-    const Command* command = named_command(arguments, commands);
+    Command* command = named_command(arguments, commands);
     try {
         if (const auto text = parse_command_line(arguments, globals, commands)) {
             return write_all(STDOUT_FILENO, *text) ? 0 : static_cast<int>(Exit::refused);
@@ -51,6 +42,13 @@ int run(const std::vector<std::string>& arguments) {
         log::set_level(log_level(globals));
         const Console console(globals.json, globals.quiet, command);
         const auto timeout = duration_argument(globals.timeout, "--timeout");
+        if (const auto remote = RemoteUri::parse(globals.uri());
+            remote && (globals.connect || !command->is_for_this_machine())) {
+            // Its gpuvm keeps the time.
+            const Watchdog signals(
+                {.timeout = {}, .give_up = [&](const Error& error) { console.finish(error); }, .report_stuck = {}});
+            return forward(*remote, globals, command->syntax());
+        }
         if (dynamic_cast<const ChangingCommand*>(command) != nullptr) {
             deputy.emplace();
         }

@@ -110,6 +110,12 @@ std::optional<std::string> parse_command_line(std::vector<std::string> arguments
             arguments.erase(end, arguments.end());
         }
     }
+    // CLI11 would take the next word for its value, and that may be --dry-run.
+    for (auto word = arguments.begin(); word != arguments.end() && *word != "--"; ++word) {
+        if (word->starts_with("--") && word->find('=') + 1 == word->size()) {
+            require_value({word->substr(0, word->size() - 1), {}, "", ""}, "");
+        }
+    }
     try {
         app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
     } catch (const CLI::CallForHelp&) {

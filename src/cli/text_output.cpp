@@ -40,6 +40,14 @@ std::string change_text(const ChangeReport& report, bool colour) {
     return text + (report.diff ? "\n" + diff_text(*report.diff, colour) : "");
 }
 
+std::string lines_text(const std::vector<std::string>& lines) {
+    std::string text;
+    for (const std::string& line : lines) {
+        text += printable(line) + "\n";
+    }
+    return text;
+}
+
 std::string counted(std::size_t count, const char* noun) {
     return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
@@ -58,7 +66,10 @@ std::string checkup_text(const Checkup& checkup, bool colour) {
 } // namespace
 
 std::string to_text(const Result& result, bool colour) {
-    return std::visit(Overloaded{[](const Listing& listing) { return listing_text(listing); },
+    return std::visit(Overloaded{[](const Listing& listing) {
+                                     return listing.for_prometheus ? prometheus_text(listing) : listing_text(listing);
+                                 },
+                                 [](const Completions& completions) { return lines_text(completions.words); },
                                  [](const CardDetails& details) { return details_text(details); },
                                  [](const Topology& topology) { return topology_text(topology); },
                                  [&](const Host& /*dump*/) { return to_json_text(result); },

@@ -6,6 +6,10 @@
 #include "gpuvm/base/watchdog.hpp"
 
 #include <fmt/core.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <climits>
 
 namespace gpuvm {
 namespace {
@@ -17,7 +21,49 @@ void keep_tail(std::string& text) {
     text.erase(0, text.size() - std::min(text.size(), tail_kept));
 }
 
+/// In pieces that a pipe takes at once, so that a reader who has stalled cannot keep a stop from being met. Output that
+/// nobody takes any more is dropped.
+void pass_on(std::string& text, int stream) {
+    const std::string taken = std::exchange(text, {});
+    for (std::string_view rest = taken; !rest.empty(); check_stop()) {
+        pollfd polled{stream, POLLOUT, 0};
+        if (poll(&polled, 1, 100) <= 0) {
+            continue;
+        }
+        const long count = write(stream, rest.data(), std::min<std::size_t>(rest.size(), PIPE_BUF));
+        if (count < 0 && errno != EAGAIN && errno != EINTR) {
+            break;
+        }
+        rest.remove_prefix(static_cast<std::size_t>(std::max(count, 0L)));
+    }
+}
+
 } // namespace
+
+std::string shell_command(const std::map<std::string, std::string>& environment, const std::string& program,
+                          const std::vector<std::string>& arguments) {
+    std::string text = "{ ";
+    for (const auto& [name, value] : environment) {
+        text += fmt::format("export {}={}; ", name, shell_quote(value));
+    }
+    text += "exec " + shell_quote(program);
+    for (const std::string& argument : arguments) {
+        text += " " + shell_quote(argument);
+    }
+    return text + "; }";
+}
+
+int finish_sending(Process& receiver, std::string_view rest) {
+    receiver.send(rest);
+    while (receiver.pump()) {
+        check_stop();
+        receiver.output().clear();
+        if (!receiver.is_sending()) {
+            receiver.close_input();
+        }
+    }
+    return receiver.status().value_or(ssh_failed);
+}
 
 void Passage::feed(std::string& arrived) {
     pending_ += ending_ ? "" : arrived;
@@ -55,7 +101,7 @@ RemoteScript::RemoteScript(const Program& shell, std::string_view script, const 
     // One compound command, which the shell reads whole before it runs any of it. The trap is for a script that
     // signals its own process group.
     process_.send(fmt::format(
-        "{{ trap : HUP INT TERM; printf '\\001{0}<' >&2; printf '\\001{0}<'; (\n{1}\n) </dev/null; status=$?\n"
+        "{{ trap : HUP INT TERM; printf '\\001{0}<' >&2; printf '\\001{0}<'; (\n{1}\n) 3<&0 </dev/null; status=$?\n"
         "printf '\\001{0}>000' >&2; printf '\\001{0}>%03d' $status; }}\n",
         nonce, script));
 }
@@ -84,6 +130,15 @@ Session RemoteScript::begin(Duration within) {
         }
     }
     return {Session::Stage::reporting};
+}
+
+int RemoteScript::relay(int stream) {
+    for (bool goes_on = true; goes_on;) {
+        goes_on = pump();
+        pass_on(output(), stream);
+        pass_on(errors(), STDERR_FILENO);
+    }
+    return status();
 }
 
 int RemoteScript::status() {

@@ -85,6 +85,12 @@ std::vector<std::string> host_key_options(const SshSettings& settings, const std
     return {};
 }
 
+std::vector<std::string> sharing_options(std::vector<std::string> options, Sharing role, const Path& socket) {
+    options.insert(options.end(), {role == Sharing::master ? "ControlMaster=yes" : "ControlMaster=no",
+                                   "ControlPersist=no", "ControlPath=" + socket.string()});
+    return options;
+}
+
 Program ssh_shell(const SshSettings& settings, const std::string& host,
                   const std::vector<std::string>& host_key_options, const std::string& command) {
     return ssh(settings, host_key_options, {"--", host, command});

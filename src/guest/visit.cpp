@@ -59,6 +59,9 @@ Visit visit_domain(const virt::Domain& domain, const VisitOptions& options, cons
     if (!visit.address || visit.address->host != memory.login.address) {
         memory.login.address.reset();
     }
+    if (memory.login.identity.value_or("").starts_with(forwarded_prefix)) {
+        memory.login.identity = remembered.login.identity;
+    }
     memory.host_keys = known_hosts.keys();
     try {
         if (memory != remembered) {

@@ -17,6 +17,14 @@ Copy Copy::of(const std::string& given) {
     return is_below ? Copy{".", path} : Copy{path.parent_path(), path.filename()};
 }
 
+Copy Copy::of_present(const std::string& given) {
+    Copy copy = of(given);
+    if (!is_present(given)) {
+        throw Error(codes::unreadable_file, "--copy-in: there is no " + given, "", "check the path");
+    }
+    return copy;
+}
+
 std::string complaint_of_tar(std::string_view errors) {
     for (const std::string_view line : split(errors, '\n')) {
         if (line.starts_with("tar: ")) {

@@ -1,8 +1,7 @@
+#include "gpuvm/base/text.hpp"
 #include "gpuvm/base/watchdog.hpp"
 #include "gpuvm/job/archive.hpp"
 #include "gpuvm/job/copy.hpp"
-
-#include <fmt/core.h>
 
 namespace gpuvm {
 namespace {
@@ -63,8 +62,8 @@ void send_all(Process& tar, const std::vector<Copy>& copies) {
 
 } // namespace
 
-void copy_in(const GuestLink& link, const std::vector<Copy>& copies) {
-    Process tar(link.shell(fmt::format("tar -x -f - -C {}", work_folder)));
+void copy_in(const FarFolder& far, const std::vector<Copy>& copies) {
+    Process tar(far.shell("tar -x -f - -C " + shell_quote(far.path)));
     try {
         send_all(tar, copies);
     } catch (const Error&) {
@@ -73,12 +72,7 @@ void copy_in(const GuestLink& link, const std::vector<Copy>& copies) {
             throw;
         }
     }
-    tar.close_input();
-    while (tar.pump()) {
-        check_stop();
-        tar.output().clear();
-    }
-    if (tar.status() != 0) {
+    if (finish_sending(tar) != 0) {
         throw Error(codes::copy_failed, "the guest could not unpack the files of --copy-in",
                     complaint_of_tar(tar.errors()), "check that the template has tar, and room on its disk");
     }

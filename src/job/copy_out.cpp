@@ -6,14 +6,15 @@
 
 namespace gpuvm {
 
-std::vector<Finding> copy_out(const GuestLink& link, const Copy& copy) {
+std::vector<Finding> copy_out(const FarFolder& far, const Copy& copy) {
     constexpr int missing = 66;
     constexpr std::size_t errors_kept = 1024;
     const std::string name = shell_quote("./" + copy.name.string());
     // With the last dot, tar follows a link to a folder.
-    RemoteScript tar(link.shell(), fmt::format("cd {0} && cd {1} && [ -e {2} ] || exit {3}\n"
-                                               "if [ -d {2} ]; then tar -c -f - {2}/.; else tar -c -h -f - {2}; fi",
-                                               work_folder, shell_quote(copy.base.string()), name, missing));
+    RemoteScript tar(far.shell("sh -s"),
+                     fmt::format("cd {0} && cd {1} && [ -e {2} ] || exit {3}\n"
+                                 "if [ -d {2} ]; then tar -c -f - {2}/.; else tar -c -h -f - {2}; fi",
+                                 shell_quote(far.path), shell_quote(copy.base.string()), name, missing));
     std::string block;
     const auto next_block = [&]() -> std::string_view {
         while (tar.output().empty() && tar.pump()) {

@@ -18,7 +18,7 @@ std::vector<Quarantine> own_faults(const Host& host, const Verdict& verdict) {
             std::ranges::any_of(faults, [&](const Quarantine& one) { return one.device == *gpu; })) {
             continue;
         }
-        Quarantine& fault = faults.emplace_back(Quarantine{.device = *gpu,
+        Quarantine& fault = faults.emplace_back(Quarantine{.device = gpu->identity(),
                                                            .reason = check.failure->summary(),
                                                            .code = std::string(check.failure->code.name),
                                                            .evidence = {{"check", std::string(check.name)}}});
@@ -35,7 +35,7 @@ std::vector<Quarantine> dead_cards(const Host& host, const std::vector<PciAddres
     std::vector<Quarantine> faults;
     for (const PciAddress address : gpus) {
         if (const PciDevice& gpu = host.at(address); gpu.condition.answers == false) {
-            faults.push_back({.device = gpu,
+            faults.push_back({.device = gpu.identity(),
                               .reason = gpu.label() + " does not answer after its reset",
                               .code = std::string(codes::gpu_dead.name),
                               .evidence = {{"configuration space", "all ones"}}});

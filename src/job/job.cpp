@@ -1,6 +1,6 @@
 #include "gpuvm/job/job.hpp"
 
-#include "gpuvm/apply/card_records.hpp"
+#include "gpuvm/apply/quarantine.hpp"
 #include "gpuvm/apply/queue.hpp"
 #include "gpuvm/apply/reclaim.hpp"
 #include "gpuvm/base/log.hpp"
@@ -83,7 +83,7 @@ private:
         }
         if (!request_.copy_in.empty()) {
             enter(Phase::copy_in);
-            copy_in(link_.value(), request_.copy_in);
+            copy_in(link_.value().work(), request_.copy_in);
         }
         enter(Phase::run);
         report_.job_status = run_in_guest(link_.value(), request_.command);
@@ -244,7 +244,7 @@ private:
         if (faults.size() + report_.quarantined.size() > 1) {
             if (!report_.quarantined.empty() && report_.quarantined.front().code == faults.front().code &&
                 faults.front().code != codes::gpu_dead.name) {
-                remove_quarantine(state_dir(), report_.quarantined.front().device.address);
+                lift_quarantine(state_dir(), report_.quarantined.front().device.address);
                 report_.quarantined.clear();
                 std::erase_if(report_.findings, [](const Finding& one) { return one.code == codes::quarantined; });
             }
@@ -256,7 +256,7 @@ private:
         Quarantine& fault = faults.front();
         fault.since = current_time();
         fault.job = report_.domain;
-        store_quarantine(state_dir(), fault);
+        impose_quarantine(state_dir(), fault);
         report_.quarantined.push_back(fault);
         report_.note({as_warning(
             {codes::quarantined, fault.device.address.str() + " is set aside", fault.reason,
@@ -268,7 +268,7 @@ private:
         for (const Copy& copy : request_.copy_out) {
             enter(Phase::copy_out);
             try {
-                report_.note(copy_out(link_.value(), copy));
+                report_.note(copy_out(link_.value().work(), copy));
             } catch (const std::exception& exception) {
                 // A job that has failed keeps its own status.
                 const Error error = to_error(exception);

@@ -51,11 +51,9 @@ void GuestLink::make_key() {
     ssh_.login.identity = key;
 }
 
-Program GuestLink::ssh_to(const std::string& host, const char* role, const std::string& command) const {
-    std::vector<std::string> options = known_hosts_options(id_.uuid(), id_.folder() / "known_hosts");
-    options.insert(options.end(), {fmt::format("ControlMaster={}", role), "ControlPersist=no",
-                                   "ControlPath=" + (id_.folder() / "ssh").string()});
-    return ssh_shell(ssh_, host, options, command);
+Program GuestLink::ssh_to(const std::string& host, Sharing role, const std::string& command) const {
+    const std::vector<std::string> options = known_hosts_options(id_.uuid(), id_.folder() / "known_hosts");
+    return ssh_shell(ssh_, host, sharing_options(options, role, id_.folder() / "ssh"), command);
 }
 
 void GuestLink::open(const virt::Domain& domain, Duration boot_timeout) {
@@ -72,7 +70,7 @@ void GuestLink::open(const virt::Domain& domain, Duration boot_timeout) {
         }
         return found;
     };
-    const Route route{addresses, [&](const std::string& host) { return ssh_to(host, "yes", "sh -s"); },
+    const Route route{addresses, [&](const std::string& host) { return ssh_to(host, Sharing::master, "sh -s"); },
                       "run the job again",
                       "install cloud-init or qemu-guest-agent in the template, or name a key with --identity", true};
     const auto log_in = [&](const Program& shell, Duration answer_within) {
@@ -92,7 +90,11 @@ void GuestLink::open(const virt::Domain& domain, Duration boot_timeout) {
 }
 
 Program GuestLink::shell(const std::string& command) const {
-    return ssh_to(address_.value().host, "no", command);
+    return ssh_to(address_.value().host, Sharing::client, command);
+}
+
+FarFolder GuestLink::work() const {
+    return {[this](const std::string& command) { return shell(command); }, std::string(work_folder)};
 }
 
 std::string GuestLink::login_command() const {

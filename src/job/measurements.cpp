@@ -37,7 +37,7 @@ std::vector<PciAddress> update_measurements(Measurements& measurements, const Ho
         }
         const PciDevice& device = host.at(card.gpu);
         const Measurement* earlier = record_of(measurements, device);
-        Measurement measurement = earlier != nullptr ? *earlier : Measurement{device};
+        Measurement measurement = earlier != nullptr ? *earlier : Measurement{device.identity()};
         measurement.time = time;
         measurement.passed = verdict.passed() || verdict.has_failure();
         for (const CheckResult& check : verdict.checks) {

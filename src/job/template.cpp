@@ -1,5 +1,6 @@
 #include "gpuvm/job/template.hpp"
 
+#include "gpuvm/base/audit.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
 
@@ -51,7 +52,7 @@ Template::Template(virt::Connection connection, const virt::Domain& domain)
     refuse_on_errors(findings);
 }
 
-Template::Template(virt::Connection connection, const std::string& name, const std::optional<std::string>& pool,
+Template::Template(const virt::Connection& connection, const std::string& name, const std::optional<std::string>& pool,
                    bool needs_key)
     : Template(connection, connection.find(name)) {
     choose_pool(pool, pool || needs_key || !writable_disks(definition_).empty());
@@ -110,6 +111,7 @@ virt::Domain Template::clone(Seed seed, PciAddress card) const {
         parts.seed = pool_.value().create(raw_volume_xml(id.name() + "-seed.iso", image.size()), image);
     }
     connection_.define(clone_of(definition_, parts).str());
+    audit({"clone", fmt::format("copy domain '{}' as {}", name_, id.name()), {}, id.name()});
     return connection_.find_by_uuid(id.uuid()).value();
 }
 

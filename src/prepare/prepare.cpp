@@ -1,5 +1,6 @@
 #include "gpuvm/prepare/prepare.hpp"
 
+#include "gpuvm/base/audit.hpp"
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
@@ -78,6 +79,9 @@ public:
     Remarks install() {
         Remarks remarks = run(report_.recipe.script());
         report_.steps.insert(report_.steps.end(), remarks.steps.begin(), remarks.steps.end());
+        for (const std::string& step : remarks.steps) {
+            audit({"prepare", fmt::format("in domain '{}', {}", report_.domain, step), {}, report_.domain});
+        }
         report_.driver = remarks.driver;
         refuse_on_errors(remarks.findings);
         if (!remarks.is_done) {

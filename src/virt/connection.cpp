@@ -58,7 +58,7 @@ void require_local(const std::string& uri) {
     if (scheme_end != std::string::npos && uri.size() > scheme_end + 3 && uri[scheme_end + 3] != '/') {
         throw Error(codes::remote_unsupported, uri + " names a host",
                     "gpuvm would check this machine's devices and change those of another",
-                    "run gpuvm on that host, with a URI such as qemu:///system");
+                    "name it as qemu+ssh://HOST/system, which runs the gpuvm that is installed there");
     }
 }
 

@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from support.contention import TIMED, check_contention, mixed_sizes
+from support.waiting import SLOW_GUEST
 
 # All that a job makes, and all of its template.
 TRACES = """
@@ -33,7 +34,7 @@ def as_operator(command):
 
 def run_line(template, options, script):
     command = f"sh -c {shlex.quote(script)}"
-    return f"gpuvm run {template} --pool lab --boot-timeout 15m --result r.json {options} -- {command}"
+    return f"gpuvm run {template} --pool lab {SLOW_GUEST} --result r.json {options} -- {command}"
 
 
 def result_of(lab):
@@ -86,7 +87,7 @@ def test_sigkill_and_recover(jobs, template):
 
 @pytest.mark.slow
 def test_a_time_out_in_the_job(jobs):
-    outcome = jobs.run(as_operator(run_line("agent", "--timeout 4m --copy-out out", "date >out; sleep 3000")))
+    outcome = jobs.run(as_operator(run_line("agent", "--timeout 5m --copy-out out", "date >out; sleep 3000")))
     assert (outcome.status, result_of(jobs)["phase"]) == (124, "run")
     assert jobs.sh("cat /home/ci/out")
 

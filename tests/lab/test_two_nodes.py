@@ -22,7 +22,7 @@ def guest(two_nodes):
     plan = lab.gpuvm("attach vm 41:00.0 81:00.0 --numa --hotpluggable --reserve-ports 1 --start").ok()
     assert plan.codes == []
     assert "vCPUs 0 on CPUs 1" in plan.json["reasons"][0] and "vCPUs 1 on CPUs 3" in plan.json["reasons"][1]
-    verdict = lab.gpuvm("verify vm --level quick --boot-timeout 18m").ok()
+    verdict = lab.gpuvm("verify vm --level quick --boot-timeout 18m -o ConnectTimeout=180").ok()
     return lambda command: lab.sh(f"{SSH} {verdict.json['address']} '{command}'")
 
 

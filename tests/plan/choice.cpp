@@ -97,7 +97,7 @@ TEST_CASE("cards are chosen by what they are") {
         const Chooser with_ecc{{.features = {Feature::ecc}}};
         CHECK(chosen(world, with_ecc) == "too-few-gpus");
         const protocol::CudaDevice measured{.address = {}, .name = "NVIDIA A10", .capability = {8, 6}, .ecc = true};
-        world.measurements[at("11:00")] = {.device = world.host.at(at("11:00")), .cuda = measured};
+        world.measurements[at("11:00")] = {.device = world.host.at(at("11:00")).identity(), .cuda = measured};
         CHECK(chosen(world, with_ecc) == "11");
         world.host.devices.at(at("11:00")).id.device = p4;
         CHECK(chosen(world, with_ecc) == "too-few-gpus");
@@ -144,7 +144,7 @@ TEST_CASE("waiting helps against a holder, and not against a fault") {
         CHECK(chosen(world, 2) == "too-few-gpus");
     }
     SECTION("quarantine") {
-        world.quarantines[first.address] = {first};
+        world.quarantines[first.address] = {first.identity()};
         CHECK(chosen(world, 2) == "too-few-gpus");
     }
     SECTION("a host driver, without root") {
@@ -157,7 +157,7 @@ TEST_CASE("waiting helps against a holder, and not against a fault") {
 
 TEST_CASE("a card that failed its last verify is the last resort") {
     World world{server_with(two_sockets(4))};
-    world.measurements[at("10:00")] = {.device = world.host.at(at("10:00")), .passed = false};
+    world.measurements[at("10:00")] = {.device = world.host.at(at("10:00")).identity(), .passed = false};
     CHECK(chosen(world, 1) == "11");
     CHECK(chosen(world, 2) == "12 13");
     CHECK(chosen(world, 4) == "10 11 12 13");

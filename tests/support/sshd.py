@@ -19,9 +19,10 @@ def make_key(path):
 
 
 class Sshd:
-    def __init__(self, sandbox):
+    def __init__(self, sandbox, subfolder=""):
         self.sandbox = sandbox
-        self.folder = sandbox.folder
+        self.folder = sandbox.folder / subfolder
+        self.folder.mkdir(exist_ok=True)
         self.port = free_port()
         self.key = self.folder / "id"
         self.process = None
@@ -47,7 +48,7 @@ class Sshd:
             KbdInteractiveAuthentication no
             UsePAM yes
             AcceptEnv STANDIN_*
-            SetEnv LD_LIBRARY_PATH={STAND_IN} TMPDIR={self.folder}/tmp HOME={self.folder}
+            SetEnv LD_LIBRARY_PATH={STAND_IN} TMPDIR={self.sandbox.folder}/tmp HOME={self.sandbox.folder}
         """)
         log = self.folder / "sshd.log"
         with log.open("w") as errors:

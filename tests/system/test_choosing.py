@@ -40,7 +40,7 @@ def test_a_dry_run_explains_its_choice(host, options, expected):
 
 @pytest.mark.parametrize("options, hint", [
     (["--count", "0"], "from 1"), (["--count", "-1"], "from 1"), (["--min-memory", "40"], "unit"),
-    (["--needs", "tenser"], "'tensor'"), (["--pool", "amb"], "'amd'")])
+    (["--needs", "tenser"], "'tensor'"), (["--model=", "--dry-run"], "a value"), (["--pool", "amb"], "'amd'")])
 def test_a_bad_wish_is_explained(host, options, hint):
     assert hint in host.gpuvm("attach", "vm", *options).fails(2, "usage")["fix"]
 

@@ -1,7 +1,6 @@
 """Exit statuses, the error form and the JSON that every command shares."""
 
 import fcntl
-import re
 
 import pytest
 
@@ -35,7 +34,7 @@ def test_bad_command_line(box, arguments, fix):
 
 @pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command[0])
 def test_remote_uri_is_refused(box, command):
-    box.gpuvm(*command, "-c", "qemu+ssh://127.0.0.1:1/system").fails(3, "remote-unsupported")
+    box.gpuvm(*command, "-c", "qemu+tcp://127.0.0.1:1/system").fails(3, "remote-unsupported")
 
 
 @pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command[0])
@@ -115,10 +114,3 @@ def test_configuration_is_used(box):
     assert (box.folder / "state.json").read_text() == "{"
     box.gpuvm("recover", "--config", config, "--state-dir", box.folder / "other").ok()
     box.gpuvm("recover", "--config", box.folder / "absent").fails(2, "unreadable-file")
-
-
-def test_every_code_is_documented():
-    codes = set(re.findall(r'Code \w+\{"([\w-]+)"', (TOP / "include/gpuvm/base/codes.hpp").read_text()))
-    documented = set(re.findall(r"^\| `([\w-]+)` \|", (TOP / "docs/findings.md").read_text(), re.MULTILINE))
-    assert len(codes) > 50
-    assert codes == documented

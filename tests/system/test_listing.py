@@ -37,6 +37,7 @@ def test_list(server):
         "address": "0000:81:00.0", "vendor_id": "10de", "device_id": "1bb3", "class": "030200", "model": "Tesla P4",
         "driver": "nvidia", "iommu_group": 42, "numa_node": 1, "functions": ["0000:81:00.0"], "domain": None,
         "domains": [], "owner_known": True, "pinned": False, "release_pending": False,
+        "job": None, "quarantine": None, "last_verify": None,
         "link": {"speed_gt_s": 8, "width": 8, "max_speed_gt_s": 16, "max_width": 16, "slot_width": None,
                  "slot_speed_gt_s": None}}
     assert addresses(server.gpuvm("list", "--all-vendors")) == ["0000:02:00.0", "0000:03:00.0", "0000:81:00.0"]

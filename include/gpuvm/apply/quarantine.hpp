@@ -3,7 +3,7 @@
 #include "gpuvm/apply/observe.hpp"
 #include "gpuvm/plan/selection.hpp"
 
-/// The `quarantine` command.
+/// Setting cards aside, by a job or by the `quarantine` command.
 namespace gpuvm {
 
 struct QuarantineReport {
@@ -12,6 +12,10 @@ struct QuarantineReport {
     Quarantines quarantines;
     bool changed = false;
 };
+
+/// These two store the change, and tell the system journal.
+void impose_quarantine(const Path& state_dir, const Quarantine& quarantine);
+void lift_quarantine(const Path& state_dir, PciAddress gpu);
 
 [[nodiscard]] QuarantineReport list_quarantines(const Sources& sources);
 /// A card that is there already keeps its reason and its evidence.

@@ -92,6 +92,7 @@ inline constexpr Code hook_missing{"hook-missing", Exit::refused};
 inline constexpr Code holders_unknown{"holders-unknown", Exit::refused};
 inline constexpr Code needs_root{"needs-root", Exit::refused};
 inline constexpr Code remote_unsupported{"remote-unsupported", Exit::refused};
+inline constexpr Code remote_outdated{"remote-outdated", Exit::refused};
 inline constexpr Code managed_save{"managed-save", Exit::refused};
 inline constexpr Code domain_transient{"domain-transient", Exit::refused};
 inline constexpr Code machine_unsupported{"machine-unsupported", Exit::refused};

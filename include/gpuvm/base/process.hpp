@@ -20,6 +20,9 @@ struct Account {
 /// The user who called sudo, if this process is root through sudo.
 [[nodiscard]] std::optional<Account> sudo_caller();
 
+/// That user's name, or else that of this process's.
+[[nodiscard]] std::string caller_name();
+
 struct Program {
     std::vector<std::string> arguments;
     /// Added to this process's environment.

@@ -8,6 +8,9 @@ namespace gpuvm::cli {
 /// Throws `usage`. `name` is the option's.
 [[nodiscard]] std::optional<Duration> duration_argument(const std::optional<std::string>& text, std::string_view name);
 
+/// Takes a value of --env. A bare name passes on gpuvm's own value, if it has one. Throws `usage`.
+void add_variable(std::map<std::string, std::string>& environment, const std::string& text);
+
 [[nodiscard]] Option domain_option(std::optional<std::string>& target, bool required = true);
 
 class DeviceArguments {
@@ -62,6 +65,7 @@ struct GlobalArguments {
     bool quiet = false;
 
     [[nodiscard]] std::vector<Option> options();
+    [[nodiscard]] std::string uri() const;
     /// Reads the configuration.
     [[nodiscard]] Context context() const;
 };

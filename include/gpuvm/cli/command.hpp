@@ -5,6 +5,20 @@
 
 namespace gpuvm::cli {
 
+/// What a value stands for, where that matters to completion or to a command for another host.
+enum class Meaning {
+    plain,
+    domain,
+    gpu,
+    /// Files of this machine.
+    input,
+    output,
+    copy_in,
+    copy_out,
+    /// NAME=VALUE, or the NAME of one of gpuvm's own.
+    variable,
+};
+
 /// A flag, an option or a positional argument, and where its value goes.
 struct Option {
     /// "-c,--connect", or a bare word for a positional argument.
@@ -14,6 +28,9 @@ struct Option {
     std::string value_name;
     std::string help;
     bool required = false;
+    Meaning meaning = Meaning::plain;
+    /// For completion.
+    std::vector<std::string> choices = {};
 };
 
 struct Syntax {
@@ -43,6 +60,8 @@ public:
 
     [[nodiscard]] virtual Syntax syntax() = 0;
     [[nodiscard]] virtual Result run(const Context& context) const = 0;
+    /// LIBVIRT_DEFAULT_URI does not send it to another host.
+    [[nodiscard]] virtual bool is_for_this_machine() const { return false; }
     /// For a command whose failures are results too. It may be called from another thread, and before the options are
     /// all there.
     [[nodiscard]] virtual std::optional<Result> account_for(const Error& /*error*/) const { return std::nullopt; }
@@ -69,5 +88,9 @@ using CommandPtr = std::unique_ptr<Command>;
 [[nodiscard]] CommandPtr quarantine_command();
 [[nodiscard]] CommandPtr dump_host_command();
 [[nodiscard]] CommandPtr guard_command();
+[[nodiscard]] CommandPtr complete_command();
+
+/// In the order of --help.
+[[nodiscard]] std::vector<CommandPtr> all_commands();
 
 } // namespace gpuvm::cli

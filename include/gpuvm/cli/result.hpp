@@ -15,11 +15,16 @@ namespace gpuvm::cli {
 struct Listing {
     Inventory inventory;
     std::vector<Card> cards;
+    bool for_prometheus = false;
 };
 
 struct CardDetails {
     Inventory inventory;
     Card card;
+};
+
+struct Completions {
+    std::vector<std::string> words;
 };
 
 struct CheckList {
@@ -28,7 +33,7 @@ struct CheckList {
 
 /// What a command has to say. A Host is the output of `dump-host`.
 using Result = std::variant<Listing, CardDetails, Topology, Host, Checkup, ChangeReport, Rendered, Verdict, CheckList,
-                            JobReport, QuarantineReport, Preparation>;
+                            JobReport, QuarantineReport, Preparation, Completions>;
 
 /// 1 if it is a fault that was found. A job's may be any status.
 [[nodiscard]] Exit exit_of(const Result& result);

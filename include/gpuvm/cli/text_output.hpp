@@ -6,6 +6,7 @@
 namespace gpuvm::cli {
 
 [[nodiscard]] std::string listing_text(const Listing& listing);
+[[nodiscard]] std::string prometheus_text(const Listing& listing);
 [[nodiscard]] std::string details_text(const CardDetails& details);
 [[nodiscard]] std::string topology_text(const Topology& topology);
 [[nodiscard]] std::string verdict_text(const Verdict& verdict, bool colour);

@@ -37,6 +37,12 @@ private:
 /// have asked.
 [[nodiscard]] std::vector<std::string> host_key_options(const SshSettings& settings, const std::string& host);
 
+enum class Sharing { master, client };
+
+/// Those options, and what makes several logins share the connection of the first, through this socket.
+[[nodiscard]] std::vector<std::string> sharing_options(std::vector<std::string> options, Sharing role,
+                                                       const Path& socket);
+
 /// Runs the command on the host. Under sudo, ssh runs as the caller. The user's options win over `host_key_options`.
 [[nodiscard]] Program ssh_shell(const SshSettings& settings, const std::string& host,
                                 const std::vector<std::string>& host_key_options, const std::string& command = "sh -s");

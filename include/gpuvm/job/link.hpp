@@ -1,8 +1,8 @@
 #pragma once
 
 #include "gpuvm/base/job_id.hpp"
-#include "gpuvm/guest/script.hpp"
 #include "gpuvm/guest/visit.hpp"
+#include "gpuvm/job/copy.hpp"
 
 namespace gpuvm {
 
@@ -24,11 +24,12 @@ public:
 
     [[nodiscard]] const std::optional<GuestAddress>& address() const { return address_; }
     [[nodiscard]] Program shell(const std::string& command = "sh -s") const;
+    [[nodiscard]] FarFolder work() const;
     /// For a person to type.
     [[nodiscard]] std::string login_command() const;
 
 private:
-    [[nodiscard]] Program ssh_to(const std::string& host, const char* role, const std::string& command) const;
+    [[nodiscard]] Program ssh_to(const std::string& host, Sharing role, const std::string& command) const;
     void make_key();
 
     JobId id_;

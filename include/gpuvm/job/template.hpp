@@ -11,7 +11,7 @@ class Template {
 public:
     /// `pool` is for the copies' volumes; without it, that is the pool of the first disk, or else "default".
     /// Throws `template-unfit` or `no-storage-pool`.
-    Template(virt::Connection connection, const std::string& name, const std::optional<std::string>& pool,
+    Template(const virt::Connection& connection, const std::string& name, const std::optional<std::string>& pool,
              bool needs_key);
 
     [[nodiscard]] const std::string& name() const { return name_; }

@@ -41,7 +41,7 @@ public:
 
 private:
     struct Deadline {
-        Duration patience;
+        Duration patience = {};
         Clock::time_point last_heard;
     };
 

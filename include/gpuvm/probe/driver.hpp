@@ -60,7 +60,7 @@ enum class CuAttribute : int {
 /// A function of the CUDA driver API, looked up when it is first called.
 template <typename... Args>
 struct DriverCall {
-    const char* name;
+    const char* name = nullptr;
     mutable void* address = nullptr;
 
     /// Returns the CUresult.

@@ -15,6 +15,8 @@ public:
                 {{"operation", &operation_, "", "libvirt's: prepare or release; the XML is on standard input", true}}};
     }
 
+    [[nodiscard]] bool is_for_this_machine() const override { return true; }
+
     [[nodiscard]] Result run(const Context& context) const override {
         if (context.sources.host_file) {
             throw Error(codes::usage, "guard acts on this host", "", "leave out --host-file, or use doctor");

@@ -10,11 +10,23 @@ public:
         return {"list",
                 "List the host's GPUs and their owners",
                 {{"--all-vendors", &all_vendors_, "", "not only NVIDIA's"},
-                 {"--free", &free_, "", "only those that no domain or job has, and that are not in quarantine"}}};
+                 {"--free", &free_, "", "only those that no domain or job has, and that are not in quarantine"},
+                 {"--format",
+                  &format_,
+                  "FORMAT",
+                  "text (the default), or prometheus for its textfile collector",
+                  false,
+                  Meaning::plain,
+                  {"text", "prometheus"}}}};
     }
 
     [[nodiscard]] Result run(const Context& context) const override {
-        Listing listing{take_inventory(context.sources, free_ ? Owners::required : Owners::if_known), {}};
+        if (format_ && (context.json || (format_ != "text" && format_ != "prometheus"))) {
+            throw Error(codes::usage, "--format is text or prometheus, and does not go with --json", "",
+                        "see 'gpuvm list --help'");
+        }
+        Listing listing{
+            take_inventory(context.sources, free_ ? Owners::required : Owners::if_known), {}, format_ == "prometheus"};
         const Inventory& inventory = listing.inventory;
         listing.cards = inventory.world.host.cards();
         const auto others = std::erase_if(listing.cards, [&](const Card& card) {
@@ -30,6 +42,7 @@ public:
 private:
     bool all_vendors_ = false;
     bool free_ = false;
+    std::optional<std::string> format_;
 };
 
 } // namespace

@@ -9,15 +9,22 @@ namespace {
 class Prepare : public Command {
 public:
     Syntax syntax() override {
-        Syntax syntax{"prepare",
-                      "Install the NVIDIA driver in a running guest",
-                      {domain_option(domain_),
-                       {"--gpu", &gpus_, "GPU", "a card that the guest will get, beside those that it has"},
-                       {"--toolkit", &toolkit_, "", "also install the CUDA toolkit"},
-                       {"--repository", &repository_, "WHOSE", "auto (the default), distribution or nvidia"},
-                       {"--no-reboot", &no_reboot_, "", "leave a reboot that is needed to you"},
-                       {"--dry-run", &dry_run_, "", "print the script, and run nothing"},
-                       login_.reset_option()}};
+        Syntax syntax{
+            "prepare",
+            "Install the NVIDIA driver in a running guest",
+            {domain_option(domain_),
+             {"--gpu", &gpus_, "GPU", "a card that the guest will get, beside those that it has", false, Meaning::gpu},
+             {"--toolkit", &toolkit_, "", "also install the CUDA toolkit"},
+             {"--repository",
+              &repository_,
+              "WHOSE",
+              "auto (the default), distribution or nvidia",
+              false,
+              Meaning::plain,
+              {"auto", "distribution", "nvidia"}},
+             {"--no-reboot", &no_reboot_, "", "leave a reboot that is needed to you"},
+             {"--dry-run", &dry_run_, "", "print the script, and run nothing"},
+             login_.reset_option()}};
         login_.declare(syntax);
         return syntax;
     }

@@ -9,7 +9,7 @@ public:
     Syntax syntax() override {
         return {"quarantine",
                 "List the GPUs that are kept out of use, add one, or clear one",
-                {{"action", &action_, "", "list, add or clear"},
+                {{"action", &action_, "", "list, add or clear", false, Meaning::plain, {"list", "add", "clear"}},
                  devices_.gpus_option(false),
                  {"--reason", &reason_, "TEXT", "with add: why, for whoever lists it later"}}};
     }

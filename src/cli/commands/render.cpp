@@ -10,7 +10,7 @@ public:
     Syntax syntax() override {
         Syntax syntax{"render",
                       "Print a domain's XML with GPUs added; needs neither libvirt nor root",
-                      {{"file", &file_, "", "the domain's XML, or - for standard input", true},
+                      {{"file", &file_, "", "the domain's XML, or - for standard input", true, Meaning::input},
                        devices_.gpus_option(false),
                        devices_.with_option(),
                        devices_.no_switches_option(),

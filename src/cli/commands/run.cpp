@@ -14,33 +14,20 @@
 namespace gpuvm::cli {
 namespace {
 
-/// A bare name passes on gpuvm's own value, if it has one.
-void add_variable(std::map<std::string, std::string>& environment, const std::string& text) {
-    const std::string name = text.substr(0, text.find('='));
-    const auto is_plain = [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; };
-    if (name.empty() || std::isdigit(static_cast<unsigned char>(name.front())) != 0 ||
-        !std::ranges::all_of(name, is_plain)) {
-        throw Error(codes::usage, fmt::format("--env: '{}' is no name of a variable", name), "",
-                    "write NAME=VALUE, or NAME to pass on its present value");
-    }
-    if (name.size() < text.size()) {
-        environment[name] = text.substr(name.size() + 1);
-    } else if (const char* value = std::getenv(name.c_str())) {
-        environment[name] = value;
-    }
-}
-
 class Run : public ChangingCommand {
 public:
     Syntax syntax() override {
         Syntax syntax{
             "run",
             "Run one job, given after --, in a throw-away copy of a domain with GPUs",
-            {{"domain", &domain_, "", "the template: a shut-off domain without GPUs", true},
-             {"--copy-in", &copy_in_, "PATH", "copy this into the job's folder first; . is the working folder"},
-             {"--copy-out", &copy_out_, "PATH", "copy this back afterwards, even if the job fails"},
-             {"-e,--env", &environment_, "NAME[=VALUE]", "set a variable for the job, or pass one on"},
-             {"--result", &result_, "FILE", "write the outcome there as JSON"},
+            {{"domain", &domain_, "", "the template: a shut-off domain without GPUs", true, Meaning::domain},
+             {"--copy-in", &copy_in_, "PATH", "copy this into the job's folder first; . is the working folder", false,
+              Meaning::copy_in},
+             {"--copy-out", &copy_out_, "PATH", "copy this back afterwards, even if the job fails", false,
+              Meaning::copy_out},
+             {"-e,--env", &environment_, "NAME[=VALUE]", "set a variable for the job, or pass one on", false,
+              Meaning::variable},
+             {"--result", &result_, "FILE", "write the outcome there as JSON", false, Meaning::output},
              {"--keep-for", &keep_for_, "DURATION", "keep the guest of a failed job this long, to look at it"},
              {"--storage-pool", &storage_pool_, "NAME", "for the copy's disks (that of the template's, else default)"},
              {"--numa", &numa_, "", "put the guest's memory and vCPUs on its GPUs' NUMA nodes"},
@@ -120,11 +107,7 @@ private:
         for (const std::string& text : environment_) {
             add_variable(job.command.environment, text);
         }
-        for (const std::string& path : copy_in_) {
-            if (job.copy_in.push_back(Copy::of(path)); !is_present(path)) {
-                throw Error(codes::unreadable_file, "--copy-in: there is no " + path, "", "check the path");
-            }
-        }
+        std::ranges::transform(copy_in_, std::back_inserter(job.copy_in), Copy::of_present);
         std::ranges::transform(copy_out_, std::back_inserter(job.copy_out), Copy::of);
         return job;
     }

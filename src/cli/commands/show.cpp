@@ -6,7 +6,7 @@ namespace {
 class Show : public Command {
 public:
     Syntax syntax() override {
-        return {"show", "Show one card in full", {{"gpu", &gpu_, "", "a PCI address or ID", true}}};
+        return {"show", "Show one card in full", {{"gpu", &gpu_, "", "a PCI address or ID", true, Meaning::gpu}}};
     }
 
     [[nodiscard]] Result run(const Context& context) const override {

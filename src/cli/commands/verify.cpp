@@ -18,13 +18,15 @@ public:
                        {"--ssh", &destination_, "DEST", "test [user@]host[:port] instead of a domain"},
                        {"--local", &local_, "", "test this machine instead of a domain"},
                        login_.reset_option(),
-                       {"--junit", &junit_, "FILE", "also write the result as JUnit XML"},
+                       {"--junit", &junit_, "FILE", "also write the result as JUnit XML", false, Meaning::output},
                        {"--list-checks", &list_checks_, "", "list the checks, and run none"}}};
         login_.declare(syntax);
         checks_.declare(syntax, protocol::Level::standard);
         syntax.options.push_back(checks_.force_option());
         return syntax;
     }
+
+    [[nodiscard]] bool is_for_this_machine() const override { return !domain_; }
 
     [[nodiscard]] Result run(const Context& context) const override {
         if (list_checks_) {

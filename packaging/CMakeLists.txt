@@ -1,0 +1,45 @@
+include(GNUInstallDirs)
+
+install(TARGETS gpuvm)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/reference/ DESTINATION ${CMAKE_INSTALL_MANDIR}/man1 FILES_MATCHING PATTERN *.1)
+install(FILES completion/gpuvm.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME gpuvm)
+install(FILES completion/gpuvm.fish DESTINATION ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d)
+# Debian's zsh looks in site-functions only below /usr/local.
+foreach(folder site-functions vendor-completions)
+    install(FILES completion/gpuvm.zsh DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/${folder} RENAME _gpuvm)
+endforeach()
+install(FILES ../README.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(FILES ../LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright)
+install(DIRECTORY ../docs ../configs ../schemas DESTINATION ${CMAKE_INSTALL_DOCDIR})
+
+# The service names the program by its path, which `cmake --install --prefix` may choose.
+install(CODE "
+    cmake_path(APPEND CMAKE_INSTALL_PREFIX \"${CMAKE_INSTALL_BINDIR}\" gpuvm OUTPUT_VARIABLE program)
+    if(DEFINED ENV{GPUVM_PACKAGE_PREFIX})
+        set(program \"\$ENV{GPUVM_PACKAGE_PREFIX}/bin/gpuvm\")
+    endif()
+    file(READ \"${PROJECT_SOURCE_DIR}/configs/systemd/gpuvm-recover.service\" unit)
+    string(REPLACE \"ExecStart=gpuvm \" \"ExecStart=\\\"\${program}\\\" \" unit \"\${unit}\")
+    file(WRITE \"${CMAKE_CURRENT_BINARY_DIR}/gpuvm-recover.service\" \"\${unit}\")")
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/gpuvm-recover.service ../configs/systemd/gpuvm-recover.timer
+        DESTINATION lib/systemd/system)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The gpuvm maintainers" CACHE STRING "The Maintainer field of the .deb")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "NVIDIA GPUs for libvirt virtual machines")
+set(CPACK_PACKAGE_DESCRIPTION "Checks the host, binds GPUs to VFIO, edits the domain, and runs CUDA checks in
+the guest. It also runs CI jobs in throw-away copies of a domain.")
+set(CPACK_PROJECT_CONFIG_FILE ${CMAKE_CURRENT_SOURCE_DIR}/debian/prefix.cmake)
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION admin)
+# dpkg-shlibdeps finds the libraries that are linked. These are loaded, run or read.
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libarchive13t64 | libarchive13, openssh-client, pci.ids")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libvirt-daemon-system")
+set(scripts postinst prerm postrm)
+list(TRANSFORM scripts PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/debian/)
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${scripts})
+set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+set(CPACK_OUTPUT_CONFIG_FILE ${PROJECT_BINARY_DIR}/CPackConfig.cmake)
+include(CPack)

@@ -1,0 +1,33 @@
+#include "gpuvm/base/audit.hpp"
+
+#include "gpuvm/base/process.hpp"
+#include "gpuvm/base/text.hpp"
+
+#include <fmt/core.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+namespace gpuvm {
+
+// By the journal's native protocol, a line for each field. Loading libsystemd would take longer than a whole change.
+void audit(const AuditEntry& entry) {
+    static const std::string user = caller_name();
+    std::string datagram;
+    const auto add = [&](const char* name, const std::optional<std::string>& value) {
+        datagram += value ? fmt::format("{}={}\n", name, printable(*value)) : "";
+    };
+    add("SYSLOG_IDENTIFIER", "gpuvm");
+    add("PRIORITY", "5");
+    add("MESSAGE", fmt::format("{}: {}", user, entry.description));
+    add("GPUVM_USER", user);
+    add("GPUVM_ACTION", std::string(entry.action));
+    add("GPUVM_DEVICE", entry.device ? std::optional(entry.device->str()) : std::nullopt);
+    add("GPUVM_DOMAIN", entry.domain);
+
+    const sockaddr_un journal{AF_UNIX, "/run/systemd/journal/socket"};
+    const Fd line(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    sendto(line.get(), datagram.data(), datagram.size(), 0, reinterpret_cast<const sockaddr*>(&journal),
+           sizeof journal);
+}
+
+} // namespace gpuvm

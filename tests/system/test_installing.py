@@ -1,0 +1,59 @@
+import subprocess
+
+import pytest
+
+from support.libvirt import domain_xml, mock_uri
+from support.outcome import BUILD, TOP
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("destdir")
+    subprocess.run(["env", f"DESTDIR={folder}", "cmake", "--install", BUILD, "--prefix", "/opt/gpu vm"], check=True,
+                   stdout=subprocess.DEVNULL)
+    return folder / "opt/gpu vm"
+
+
+def test_any_prefix_gets_a_program_that_its_service_names(installed):
+    assert subprocess.check_output([installed / "bin/gpuvm", "--version"]).startswith(b"gpuvm ")
+    assert '\nExecStart="/opt/gpu vm/bin/gpuvm" recover' in (
+        installed / "lib/systemd/system/gpuvm-recover.service").read_text()
+    assert (installed / "share/doc/gpuvm/configs/config.json").exists()
+
+
+def test_the_reference_is_what_help_says(installed):
+    assert (TOP / "docs/reference.md").read_text() == (BUILD / "reference/reference.md").read_text(), \
+        "copy the build's reference/reference.md to docs/"
+    for page in (installed / "share/man/man1").iterdir():
+        shown = subprocess.run(["groff", "-man", "-ww", "-Tascii", "-P-cbou", page], capture_output=True, text=True)
+        assert (shown.returncode, shown.stderr) == (0, "")
+        said = subprocess.check_output([BUILD / "gpuvm", *page.stem.split("-", 1)[1:], "--help"], text=True)
+        options = [word.split(",")[-1] for line in said.splitlines() for word in line.split()[:1] if "--" in word]
+        assert [one for one in options if one not in shown.stdout and one not in ("--help", "--version")] == []
+
+
+COMPLETERS = {
+    "bash": ["bash", "-c", 'source "$0/bash-completion/completions/gpuvm"; COMP_LINE=$1; COMP_POINT=${#1}; '
+                           '_gpuvm gpuvm; printf "%s\\n" "${COMPREPLY[@]}"'],
+    "fish": ["fish", "--no-config", "-c", 'source $argv[1]/fish/vendor_completions.d/gpuvm.fish; complete -C $argv[2]'],
+    "zsh": ["zsh", "-fc", 'fpath=($0/zsh/site-functions); autoload _gpuvm; compadd() { print -l -- ${(P)2} }; '
+                          'words=("${(@s: :)1}"); CURRENT=$#words; _gpuvm'],
+}
+
+
+@pytest.mark.parametrize("shell", COMPLETERS)
+def test_shells_complete_commands_options_domains_and_gpus(box, installed, shell):
+    box.add_device("0000:81:00.0")
+    box.add_device("0000:c1:00.0")
+    uri = mock_uri(box.folder, domain_xml("trainer", kind="test"), domain_xml("other", kind="test"))
+    box.env["PATH"] += f":{installed}/bin"
+
+    def complete(line):
+        return box.run(*COMPLETERS[shell], installed / "share", f"gpuvm {line}").ok().out.split()
+
+    assert complete("-v de") == ["detach"]
+    assert complete("attach --sta") == ["--start", "--state-dir"]
+    assert complete(f"-c {uri} attach tr") == ["trainer"]
+    assert complete("attach vm --wait 1m ") == ["81:00.0", "c1:00.0"]
+    assert complete("attach vm 81:00.0 c1:") == ["00.0" if shell == "bash" else "c1:00.0"]
+    assert complete("verify --level st") == ["standard", "stress"]

@@ -1,0 +1,68 @@
+import socket
+import subprocess
+
+import pytest
+
+from support.jobs import CARDS
+from support.libvirt import domain_xml, hostdev
+from support.sandbox import faults
+
+
+def test_metrics_pass_promtool_and_say_what_list_does(fleet):
+    fleet.run("--level", "standard").ok()
+    fleet.box.gpuvm("quarantine", "add", CARDS[1]).ok()
+    text = fleet.box.text("list", "--format", "prometheus").ok().out
+    subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
+    samples = {name: float(value) for name, value in
+               (line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#"))}
+    first, second = (f'address="{card}"' for card in CARDS[:2])
+    assert [samples[f"gpuvm_gpu_{name}{{{card}}}"] for card in (first, second) for name in ("free", "quarantined")] == [
+        1, 0, 0, 1]
+    assert samples[f"gpuvm_gpu_verify_passed{{{first}}}"] == 1
+    assert 0 <= samples[f"gpuvm_gpu_verify_age_seconds{{{first}}}"] < 600
+    rates = fleet.box.gpuvm("list").json["gpus"][0]["last_verify"]["rates"]
+    assert samples[f'gpuvm_gpu_rate_bytes_per_second{{{first},rate="memory.bandwidth_gb_s"}}'] == pytest.approx(
+        rates["memory.bandwidth_gb_s"] * 1e9)
+    assert f"gpuvm_gpu_verify_passed{{{second}}}" not in samples
+
+
+def test_a_domains_name_cannot_break_the_metrics(box, qemu):
+    box.add_device("0000:01:00.0")
+    qemu.define(domain_xml('a"b\\c', devices=hostdev(1)))
+    text = box.text("list", "--format", "prometheus").ok().out
+    subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
+    assert 'gpuvm_gpu_owner{address="0000:01:00.0",domain="a\\"b\\\\c"} 1' in text
+    box.gpuvm("list", "--format", "prometheus").fails(2, "usage")
+
+
+@pytest.fixture
+def journal(box):
+    """Returns the entries since it was last called."""
+    (box.folder / "run/systemd/journal").mkdir(parents=True)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as server:
+        server.bind(str(box.folder / "run/systemd/journal/socket"))
+
+        def entries():
+            try:
+                while True:
+                    yield dict(line.split("=", 1) for line in server.recv(65536).decode().splitlines())
+            except BlockingIOError:
+                pass
+
+        yield lambda: [(entry["GPUVM_ACTION"], entry["GPUVM_USER"], entry.get("GPUVM_DOMAIN")) for entry in entries()]
+
+
+def test_each_change_is_logged_with_who_asked(fleet, journal):
+    box = fleet.box
+    box.gpuvm("attach", "base", "41:00", "--dry-run").ok()
+    box.gpuvm("list").ok()
+    assert journal() == []
+    box.gpuvm("attach", "base", "41:00", "--start", env={"SUDO_UID": "65534"}).ok()
+    assert journal() == [("define", "nobody", "base"), ("start", "nobody", "base")]
+    box.gpuvm("attach", "base", "41:00", "--start", env=faults("start:1:fail")).fails(5, "start-failed")
+    assert [action for action, _, _ in journal()] == ["define", "roll-back"]
+    box.gpuvm("quarantine", "add", "42:00", "--reason", "one\nGPUVM_USER=other").ok()
+    box.gpuvm("quarantine", "clear", "42:00").ok()
+    assert journal() == [("quarantine", "root", None), ("clear-quarantine", "root", None)]
+    name = fleet.run("--no-verify").ok().json["domain"]
+    assert journal() == [(action, "root", name) for action in ("clone", "define", "start", "discard")]
