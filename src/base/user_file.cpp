@@ -78,7 +78,7 @@ std::string user_file_name(const Path& path) {
     return path == "-" ? "standard input" : path.string();
 }
 
-std::string read_user_file(const Path& path, std::size_t limit, Code invalid) {
+std::string read_user_bytes(const Path& path, std::size_t limit, Code invalid) {
     const std::string name = user_file_name(path);
     const Fd file = path == "-" ? Fd(dup(STDIN_FILENO)) : Fd::open(path, O_RDONLY);
     auto bytes = file ? read_all(file.get(), limit) : std::nullopt;
@@ -90,9 +90,14 @@ std::string read_user_file(const Path& path, std::size_t limit, Code invalid) {
         throw Error(invalid, name + " is too large", "the limit is " + format_bytes(limit),
                     "check that it is the right file");
     }
-    auto text = decode_text(std::move(*bytes));
+    return std::move(*bytes);
+}
+
+std::string read_user_file(const Path& path, std::size_t limit, Code invalid) {
+    auto text = decode_text(read_user_bytes(path, limit, invalid));
     if (!text) {
-        throw Error(invalid, name + " is not text", "it starts as UTF-16, and does not go on so", "save it as UTF-8");
+        throw Error(invalid, user_file_name(path) + " is not text", "it starts as UTF-16, and does not go on so",
+                    "save it as UTF-8");
     }
     return without_fence(std::move(*text));
 }

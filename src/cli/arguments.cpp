@@ -1,6 +1,7 @@
 #include "gpuvm/cli/arguments.hpp"
 
 #include "gpuvm/base/text.hpp"
+#include "gpuvm/cli/forward.hpp"
 #include "gpuvm/plan/checks.hpp"
 
 #include <fmt/core.h>
@@ -54,6 +55,8 @@ void add_variable(std::map<std::string, std::string>& environment, const std::st
     }
     if (name.size() < text.size()) {
         environment[name] = text.substr(name.size() + 1);
+    } else if (const char* carried = std::getenv(carried_name(name).c_str())) {
+        environment[name] = carried;
     } else if (const char* value = std::getenv(name.c_str())) {
         environment[name] = value;
     }

@@ -3,18 +3,20 @@
 #include "gpuvm/base/limits.hpp"
 #include "gpuvm/base/overloaded.hpp"
 #include "gpuvm/base/text.hpp"
+#include "gpuvm/base/user_file.hpp"
 #include "gpuvm/base/watchdog.hpp"
+#include "gpuvm/cli/junit.hpp"
 #include "gpuvm/cli/result_file.hpp"
 #include "gpuvm/remote/remote_host.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <unistd.h>
 
 namespace gpuvm::cli {
 namespace {
 
 using Values = std::vector<std::string>;
+
+constexpr Duration no_limit = std::chrono::years(1);
 
 /// A flag that is set has one value, which is empty.
 Values values_of(const Option& option) {
@@ -25,13 +27,9 @@ Values values_of(const Option& option) {
 }
 
 std::string read_input(const std::string& path) {
-    const Fd file = path == "-" ? Fd(dup(STDIN_FILENO)) : Fd::open(path, O_RDONLY);
-    auto contents = file ? read_all(file.get(), limits::json_bytes) : std::nullopt;
-    if (!contents) {
-        throw Error(codes::unreadable_file, "could not read " + path, std::generic_category().message(errno),
-                    "check the path; the file is one of this machine's");
-    }
-    return std::move(*contents);
+    const char* home = std::getenv("HOME");
+    const bool is_at_home = path.starts_with("~/") && home != nullptr;
+    return read_user_bytes(is_at_home ? home + path.substr(1) : path, limits::json_bytes, codes::unreadable_file);
 }
 
 /// A command line for the other host, and what has to travel with it.
@@ -46,6 +44,9 @@ public:
             for (const std::string& value : values_of(option)) {
                 add(option, value, option.names.starts_with('-') ? arguments_ : positional);
             }
+        }
+        if (!copies_out_.empty() && outputs_.empty()) {
+            arguments_.push_back({"--result=", result_name_});
         }
         // What follows "--" is positional too, unless the command passes it on.
         arguments_.insert(arguments_.end(), positional.begin(), positional.end());
@@ -70,10 +71,13 @@ public:
         for (const Argument& argument : arguments_) {
             words.push_back(argument.text + (argument.file ? host.path_of(*argument.file) : ""));
         }
+        carry_on(no_limit, Signals::heeded); // From here on that gpuvm keeps the time.
         const int status = host.run(words, environment_);
 
-        carry_on(std::chrono::hours(24), Signals::heeded);
-        for (const Copy& copy : copies_out_) {
+        carry_on(no_limit, Signals::heeded);
+        // Until a job has copied out, the folder there holds only what was sent.
+        const auto result = copies_out_.empty() ? std::nullopt : host.get(result_name_);
+        for (const Copy& copy : result&& contains(*result, "\"copy-out\": ") ? copies_out_ : std::vector<Copy>()) {
             (void)copy_out(host.work(), {".", copy.name}); // That gpuvm has warned of what is missing.
         }
         for (const auto& [name, path] : outputs_) {
@@ -98,14 +102,19 @@ private:
         }
         const std::string name =
             fmt::format("{}-{}", inputs_.size() + outputs_.size(), Path(value).filename().string());
-        if (option.meaning == Meaning::input && !value.starts_with('~')) {
+        if ((start == "--state-dir=" || start == "--rom=") && !value.starts_with('/')) {
+            throw Error(codes::usage, start + value + " is not an absolute path", "it is a path on the other host",
+                        "write it from the root");
+        }
+        if (option.meaning == Meaning::input) {
             inputs_[name] = read_input(value);
             arguments.push_back({start, name});
         } else if (option.meaning == Meaning::output) {
             if (!is_stream(value)) { // No failure may leave an earlier run's outcome there.
-                write_result_file(value, "");
+                write_result_file(value, start == "--junit=" ? unfinished_junit() : unfinished_job_json());
             }
             outputs_[name] = value;
+            result_name_ = name;
             arguments.push_back({start, name});
         } else if (const auto plain = plain_value(option.meaning, value)) {
             arguments.push_back({start + *plain});
@@ -120,8 +129,12 @@ private:
         if (meaning == Meaning::copy_out) {
             copies_out_.push_back(Copy::of(value));
         } else if (meaning == Meaning::variable && !contains(value, "=")) {
-            add_variable(environment_, value);
-            return environment_.contains(value) ? std::optional(value) : std::nullopt;
+            std::map<std::string, std::string> found;
+            add_variable(found, value);
+            if (found.empty()) {
+                return std::nullopt;
+            }
+            environment_[carried_name(value)] = found.at(value);
         }
         return value;
     }
@@ -130,6 +143,7 @@ private:
     /// These two by their names over there.
     std::map<std::string, std::string> inputs_;
     std::map<std::string, Path> outputs_;
+    std::string result_name_ = "result";
     std::vector<Copy> copies_in_;
     std::vector<Copy> copies_out_;
     std::map<std::string, std::string> environment_;

@@ -110,10 +110,14 @@ std::string junit_of(const Finding& error) {
 
 } // namespace
 
+std::string unfinished_junit() {
+    return junit_of({codes::interrupted, "gpuvm verify did not finish",
+                     "it was interrupted, timed out or is still running", "run it again"});
+}
+
 Verdict with_junit(const Path& path, const std::function<Verdict()>& verify) {
     if (!is_stream(path)) {
-        write_result_file(path, junit_of({codes::interrupted, "gpuvm verify did not finish",
-                                          "it was interrupted, timed out or is still running", "run it again"}));
+        write_result_file(path, unfinished_junit());
     }
     std::optional<Verdict> verdict;
     try {

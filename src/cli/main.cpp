@@ -4,6 +4,7 @@
 #include "gpuvm/cli/console.hpp"
 #include "gpuvm/cli/forward.hpp"
 #include "gpuvm/cli/parser.hpp"
+#include "gpuvm/virt/daemon.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -42,11 +43,11 @@ int run(const std::vector<std::string>& arguments) {
         log::set_level(log_level(globals));
         const Console console(globals.json, globals.quiet, command);
         const auto timeout = duration_argument(globals.timeout, "--timeout");
-        if (const auto remote = RemoteUri::parse(globals.uri());
-            remote && (globals.connect || !command->is_for_this_machine())) {
-            // Its gpuvm keeps the time.
-            const Watchdog signals(
-                {.timeout = {}, .give_up = [&](const Error& error) { console.finish(error); }, .report_stuck = {}});
+        const bool follows_uri = globals.connect || (!command->is_for_this_machine() && !globals.host_file);
+        if (const auto remote = follows_uri ? RemoteUri::parse(globals.uri()) : std::nullopt) {
+            const Watchdog watchdog({.timeout = timeout,
+                                     .give_up = [&](const Error& error) { console.finish(error); },
+                                     .report_stuck = {}});
             return forward(*remote, globals, command->syntax());
         }
         if (dynamic_cast<const ChangingCommand*>(command) != nullptr) {
@@ -57,6 +58,9 @@ int run(const std::vector<std::string>& arguments) {
              .parent = deputy ? deputy->parent() : -1,
              .give_up = [&](const Error& error) { console.finish(error); },
              .report_stuck = [&](const Error& error) { deputy.value().dismiss_parent(console.report(error)); }});
+        if (follows_uri && !globals.host_file) {
+            virt::require_local_even_by_alias(globals.uri());
+        }
         console.finish(command->run(globals.context()));
     } catch (const std::exception& exception) {
         // The parser may have stopped before it got to --json.

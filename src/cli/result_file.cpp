@@ -1,12 +1,20 @@
 #include "gpuvm/cli/result_file.hpp"
 
 #include "gpuvm/base/atomic_file.hpp"
-#include "gpuvm/base/error.hpp"
+#include "gpuvm/cli/result.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>
 
 namespace gpuvm::cli {
+
+std::string unfinished_job_json() {
+    JobReport unfinished;
+    unfinished.fail({codes::interrupted, "gpuvm run did not finish", "it was killed, or is still running",
+                     "run 'gpuvm recover' once it has ended"},
+                    Phase::setup);
+    return to_json_text(unfinished);
+}
 
 bool is_stream(const Path& path) {
     std::error_code error;

@@ -73,8 +73,8 @@ void copy_in(const FarFolder& far, const std::vector<Copy>& copies) {
         }
     }
     if (finish_sending(tar) != 0) {
-        throw Error(codes::copy_failed, "the guest could not unpack the files of --copy-in",
-                    complaint_of_tar(tar.errors()), "check that the template has tar, and room on its disk");
+        throw Error(codes::copy_failed, "the files of --copy-in could not be unpacked", complaint_of_tar(tar.errors()),
+                    "check that the other side has tar, and room on its disk");
     }
 }
 

@@ -130,10 +130,10 @@ int RemoteHost::run(const std::vector<std::string>& arguments,
         gpuvm.nudge();
         return gpuvm.relay(STDOUT_FILENO);
     } catch (const Error& error) {
-        if (error.finding().code != codes::guest_unreachable) {
+        if (error.finding().code != codes::guest_unreachable && error.finding().code != codes::interrupted) {
             throw;
         }
-        throw Error(codes::libvirt_unreachable, "the connection to " + host() + " was lost",
+        throw Error(codes::libvirt_unreachable, "the connection to " + host() + " ended before its gpuvm did",
                     "gpuvm there stops as after a signal", "run the command again");
     }
 }

@@ -51,6 +51,9 @@ std::optional<RemoteUri> RemoteUri::parse(const std::string& uri) {
     const std::string_view rest = std::string_view(uri).substr(driver_end + transport.size());
     const std::string_view place = rest.substr(0, rest.find('?'));
     const std::string_view destination = place.substr(0, place.find('/'));
+    if (destination.empty()) {
+        return std::nullopt;
+    }
     RemoteUri remote{{parse_destination(unescaped(destination))},
                      fmt::format("{}://{}", uri.substr(0, driver_end), place.substr(destination.size()))};
     std::vector<std::string> kept;

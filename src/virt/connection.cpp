@@ -2,6 +2,7 @@
 
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/text.hpp"
+#include "gpuvm/virt/daemon.hpp"
 #include "gpuvm/virt/failure.hpp"
 
 #include <libvirt/libvirt.h>
@@ -59,6 +60,13 @@ void require_local(const std::string& uri) {
         throw Error(codes::remote_unsupported, uri + " names a host",
                     "gpuvm would check this machine's devices and change those of another",
                     "name it as qemu+ssh://HOST/system, which runs the gpuvm that is installed there");
+    }
+}
+
+void require_local_even_by_alias(const std::string& uri) {
+    require_local(uri);
+    if (!contains(uri, "://")) {
+        (void)Connection(uri, Access::read_only);
     }
 }
 

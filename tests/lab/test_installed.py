@@ -48,7 +48,7 @@ def test_the_package_works_and_goes_without_a_trace(bare_lab):
     lab.gpuvm("bind 01:00.0").ok()
     lab.gpuvm("attach other 02:00.0 --bind on-start").ok()
     before = lab.snapshot()
-    lab.sh("dpkg --remove gpuvm; virsh start other && virsh destroy other")
+    lab.sh("dpkg --remove gpuvm; systemctl restart libvirtd; virsh start other && virsh destroy other")
     lab.sh("dpkg --install /root/gpuvm.deb")
     assert "hook-missing" not in lab.gpuvm("doctor other").codes
     lab.sh("dpkg --purge gpuvm; udevadm settle")

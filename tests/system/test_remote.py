@@ -9,7 +9,7 @@ import pytest
 
 from support.jobs import CARDS
 from support.libvirt import domain_xml
-from support.outcome import BUILD
+from support.outcome import BUILD, TOP
 from support.sandbox import Sandbox, finish
 from support.sshd import Sshd
 from support.waiting import wait_until
@@ -64,6 +64,7 @@ def test_local_files_travel(desk, fleet):
     chosen = desk.gpuvm("--config", "pools.json", "attach", "base", "--pool", "last").ok()
     assert chosen.json["gpus"][0]["address"] == CARDS[3]
     assert "<hostdev" in desk.gpuvm("render", "-", "41:00", input=domain_xml()).ok().json["xml"]
+    desk.gpuvm("list", "--state-dir", "state").fails(2, "usage")
     desk.gpuvm("render", "absent.xml", "41:00").fails(2, "unreadable-file")
 
     desk.gpuvm("verify", "busy", *fleet.login, "--level", "quick", "--junit", "junit.xml").ok()
@@ -74,6 +75,10 @@ def test_local_files_travel(desk, fleet):
 def test_a_job_gets_and_gives_local_files(desk, fleet):
     desk.box.write("in/note", "hello")
     options = ["--copy-in", "in", "--copy-out", "out", "--result", "result.json", "-e", "SECRET", "-e", "UNSET"]
+    desk.box.write("out/note", "older")
+    desk.gpuvm(*fleet.arguments(["--copy-in", "out", "--copy-out", "out", "--count", "9"], "true")).fails(
+        125, "too-few-gpus")
+    assert (desk.box.folder / "out/note").stat().st_mtime_ns % 10**9 != 0
     outcome = desk.gpuvm(*fleet.arguments(options, 'echo $SECRET; cp -r in out; exit 9'), env={"SECRET": "mine"})
     assert (outcome.status, outcome.err) == (9, "mine\n")
     assert (desk.box.folder / "out/note").read_text() == "hello"
@@ -111,5 +116,10 @@ def test_a_host_that_is_out_of_reach(desk):
     assert "refused" in desk.gpuvm("list").fails(7, "libvirt-unreachable")["message"]
     desk.gpuvm("run", "base", "--result", "result.json", "--", "true").fails(125, "libvirt-unreachable")
     assert json.loads((desk.box.folder / "result.json").read_text())["status"] == 125
+    desk.gpuvm("verify", "busy", "--junit", "junit.xml").fails(7, "libvirt-unreachable")
+    assert "did not finish" in (desk.box.folder / "junit.xml").read_text()
+    desk.gpuvm("list", "--host-file", TOP / "configs/host.json").fails(3, "remote-unsupported")
+    desk.gpuvm("render", "-", "81:00", "--host-file", TOP / "configs/host.json", input=domain_xml()).ok()
+    desk.gpuvm("verify", "--local", "-c", "qemu+tcp://127.0.0.1:1/system").fails(3, "remote-unsupported")
     desk.gpuvm("list", "-c", "qemu+ssh://-oProxyCommand=x/system").fails(2, "usage")
     desk.gpuvm("list", "-c", desk.uri + "&command=x").fails(3, "remote-unsupported")

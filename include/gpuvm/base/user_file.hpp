@@ -11,7 +11,9 @@ namespace gpuvm {
 /// Blanks a Markdown code fence around the whole text. Every line keeps its number.
 [[nodiscard]] std::string without_fence(std::string text);
 
-/// Reads, decodes and unfences a file that a person saved; "-" is standard input. Throws `invalid` past `limit` bytes.
+/// Reads a file that a person named; "-" is standard input. Throws `invalid` past `limit` bytes.
+[[nodiscard]] std::string read_user_bytes(const Path& path, std::size_t limit, Code invalid);
+/// Also decodes and unfences it.
 [[nodiscard]] std::string read_user_file(const Path& path, std::size_t limit, Code invalid);
 
 /// The path, or "standard input".

@@ -7,6 +7,9 @@
 
 namespace gpuvm::cli {
 
+/// An error case, for a `verify` that has not finished.
+[[nodiscard]] std::string unfinished_junit();
+
 /// Runs `verify`, and leaves its verdict or its error in that file as JUnit XML. Until then the file says that it has
 /// not finished, so that no kill can leave an earlier run's passes there. Throws `unwritable-file` before it starts.
 [[nodiscard]] Verdict with_junit(const Path& path, const std::function<Verdict()>& verify);

@@ -5,6 +5,9 @@
 /// A file that an option names for a command's result.
 namespace gpuvm::cli {
 
+/// What --result holds until its job has ended.
+[[nodiscard]] std::string unfinished_job_json();
+
 /// A pipe or a device takes one document, and must not be replaced.
 [[nodiscard]] bool is_stream(const Path& path);
 

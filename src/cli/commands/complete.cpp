@@ -45,7 +45,9 @@ const Option* option_after(const Words& before, const std::vector<Option>& optio
 
 Words values_of(const Option& option, const Sources& sources) {
     Words values = option.choices;
-    virt::require_local(sources.uri); // A key press must not open a connection to another host.
+    if (option.meaning == Meaning::domain || option.meaning == Meaning::gpu) {
+        virt::require_local(sources.uri); // A key press must not open a connection to another host.
+    }
     if (option.meaning == Meaning::domain) {
         for (const virt::Domain& domain : virt::Connection(sources.uri, virt::Access::read_only).domains()) {
             values.push_back(domain.name());

@@ -46,11 +46,7 @@ public:
         const JobRequest job = request(context);
         // No kill may leave an earlier run's outcome there.
         if (result_ && !is_stream(*result_)) {
-            JobReport unfinished;
-            unfinished.fail({codes::interrupted, "gpuvm run did not finish", "it was killed, or is still running",
-                             "run 'gpuvm recover' once it has ended"},
-                            Phase::setup);
-            write_result_file(*result_, to_json_text(unfinished));
+            write_result_file(*result_, unfinished_job_json());
         }
         return published(run_job(job, phase_));
     }
