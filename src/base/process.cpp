@@ -8,6 +8,7 @@
 #include <grp.h>
 #include <poll.h>
 #include <pwd.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -62,6 +63,7 @@ std::vector<char*> c_strings(std::vector<std::string>& strings) {
     }
     if (!account || (setgroups(account->groups.size(), account->groups.data()) == 0 && setgid(account->gid) == 0 &&
                      setuid(account->uid) == 0)) {
+        prctl(PR_SET_PDEATHSIG, SIGTERM); // An ssh would otherwise wait for a guest that is gone.
         execvpe(arguments[0], arguments, environment);
     }
     const char* cause = strerrordesc_np(errno);
