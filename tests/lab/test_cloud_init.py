@@ -11,7 +11,7 @@ import pytest
 from support.sshd import free_port
 from support.waiting import wait_until
 
-PACKAGES = "linux-image-cloud-amd64 systemd-sysv udev dbus openssh-server cloud-init netplan.io iproute2 sudo"
+PACKAGES = "linux-image-cloud-amd64 systemd-sysv udev dbus openssh-server cloud-init netplan.io iproute2 e2fsprogs"
 # As in a template that has booted before.
 BOOTED = 'echo 0123456789abcdef0123456789abcdef >"$1/etc/machine-id"; echo "/dev/vda / ext4 defaults" >"$1/etc/fstab"'
 

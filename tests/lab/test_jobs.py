@@ -10,10 +10,10 @@ from support.waiting import SLOW_GUEST
 
 # All that a job makes, and all of its template.
 TRACES = """
-virsh -q 'list --all --name; vol-list default; dumpxml agent; dumpxml blank' | sort
+virsh -q 'list --all --name; vol-list default; dumpxml agent; dumpxml blank'
 find /tmp /var/lib/gpuvm /var/lib/libvirt/{images,qemu/nvram} -name '*gpuvm-job*' -o -name 'lease-*'
 sha256sum /var/lib/libvirt/images/template.qcow2 /var/lib/libvirt/qemu/nvram/*
-pgrep -u ci -l ssh; readlink /sys/bus/pci/devices/0000:0[12]:*/driver
+pgrep -u ci -l ssh; ls -d /sys/bus/pci/drivers/*/0000:0[12]:*
 """
 JOB = """cat in/note; echo to stderr >&2
 head -c 4 /dev/vda; echo scribble >/dev/vda; sync; mkdir out; ls /dev/vd* >out/disks"""
@@ -23,9 +23,9 @@ head -c 4 /dev/vda; echo scribble >/dev/vda; sync; mkdir out; ls /dev/vd* >out/d
 def jobs(lab):
     lab.sh("/opt/lab/make-template 01:00.0 02:00.0")
     lab.sh("cd /home/ci; rm -rf in out *.log *.json; mkdir in; echo hello >in/note")
-    before = lab.sh(TRACES)
+    before = set(lab.sh(TRACES).splitlines())
     yield lab
-    assert lab.sh(TRACES) == before
+    assert set(lab.sh(TRACES).splitlines()) ^ before == set()
 
 
 def as_operator(command):
@@ -122,7 +122,7 @@ def test_twenty_jobs_contend_for_four_cards(two_nodes, chance):
     sizes = mixed_sizes(20, chance)
     for number, size in enumerate(sizes):
         line = (f"gpuvm run tiny --json --pool lab --count {size} --wait 1h --no-verify --address 127.0.0.1 -l ci "
-                f"-i key -- sh -c {shlex.quote(TIMED.replace('0.3', '10'))} >{number}.json 2>{number}.log")
+                f"-i key -- sh -c {shlex.quote(TIMED.replace('0.3', '3'))} >{number}.json 2>{number}.log")
         lab.sh(as_operator(f"sh -c {shlex.quote(line)} >/dev/null 2>&1 </dev/null & "
                            f"until [ -s {number}.json ] || grep -qs \"$(pgrep -nu ci gpuvm),\" /var/lib/gpuvm/lease-*; "
                            "do sleep 0.5; done"))
