@@ -4,6 +4,7 @@ project(gpuvm VERSION 0.2.0 LANGUAGES CXX)
 option(GPUVM_WERROR "Treat compiler warnings as errors" OFF)
 option(GPUVM_SANITIZE "Build everything but the probe and the stand-ins with ASan and UBSan" OFF)
 option(GPUVM_FUZZ "Build only the fuzz targets; needs clang++" OFF)
+option(GPUVM_UNITY "Compile each folder as one file, which halves a full build" ON)
 option(BUILD_TESTING "Build the tests and their stand-ins" ON)
 
 # A command's time goes into starting, and a smaller program starts sooner.
@@ -33,6 +34,17 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion $<$<BOOL:${GP
                     -fstack-protector-strong)
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
 include_directories(include ${PROJECT_SOURCE_DIR})
+
+# Most of a file's time goes into its headers. The price is that two files of a folder cannot share a private name.
+function(compile_by_folder target)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ${GPUVM_UNITY} UNITY_BUILD_MODE GROUP)
+    get_target_property(sources ${target} SOURCES)
+    foreach(source IN LISTS sources)
+        cmake_path(GET source PARENT_PATH folder)
+        string(MAKE_C_IDENTIFIER "${folder}" group)
+        set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+    endforeach()
+endfunction()
 
 if(GPUVM_FUZZ)
     add_subdirectory(tests/fuzz)

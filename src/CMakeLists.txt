@@ -88,3 +88,7 @@ target_link_libraries(gpuvm PRIVATE gpuvm-cli)
 add_executable(gpuvm-reference cli/reference.cpp)
 target_link_libraries(gpuvm-reference PRIVATE gpuvm-cli)
 add_custom_command(TARGET gpuvm-reference POST_BUILD COMMAND gpuvm-reference ${PROJECT_BINARY_DIR}/reference)
+
+foreach(target gpuvm-probe gpuvm-core gpuvm-cli)
+    compile_by_folder(${target})
+endforeach()

@@ -31,7 +31,7 @@ target_link_libraries(bare-context PRIVATE ${CMAKE_DL_LIBS})
 
 add_executable(bench-choice EXCLUDE_FROM_ALL bench/choice.cpp)
 target_include_directories(bench-choice PRIVATE .)
-target_link_libraries(bench-choice PRIVATE gpuvm-core)
+target_link_libraries(bench-choice PRIVATE gpuvm-core gpuvm-payload)
 
 find_package(Catch2 REQUIRED)
 add_executable(gpuvm-tests
@@ -44,12 +44,13 @@ add_executable(gpuvm-tests
 target_include_directories(gpuvm-tests PRIVATE .)
 target_compile_definitions(gpuvm-tests PRIVATE GPUVM_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 target_compile_options(gpuvm-tests PRIVATE -O0)
-target_link_libraries(gpuvm-tests PRIVATE gpuvm-core)
+target_link_libraries(gpuvm-tests PRIVATE gpuvm-core gpuvm-payload)
 if(Catch2_VERSION VERSION_LESS 3)
     target_sources(gpuvm-tests PRIVATE support/catch_main.cpp)
     target_link_libraries(gpuvm-tests PRIVATE Catch2::Catch2)
 else()
     target_link_libraries(gpuvm-tests PRIVATE Catch2::Catch2WithMain)
 endif()
+compile_by_folder(gpuvm-tests)
 include(Catch)
 catch_discover_tests(gpuvm-tests)

@@ -105,7 +105,7 @@ ChangeReport admit(const ChangeOptions& options, Applicant& job) {
         const Choice choice = job.choose(change, {});
         const Selection selection = select(change.world().host, {{choice.gpus.begin(), choice.gpus.end()}});
         if (!options.is_dry_run()) {
-            job.hold(change, selection);
+            job.hold(selection);
         }
         Plan plan = empty_plan(change.world());
         plan.gpus = selection.gpus();

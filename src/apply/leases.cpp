@@ -42,6 +42,11 @@ Lease read_lease(const Json& json) {
                                                                    : std::nullopt};
 }
 
+std::uint64_t ticket_for_now() {
+    const auto now = std::chrono::system_clock::now().time_since_epoch();
+    return static_cast<std::uint64_t>(std::chrono::floor<std::chrono::microseconds>(now).count());
+}
+
 } // namespace
 
 Leases load_leases(const Path& state_dir) {
@@ -68,6 +73,7 @@ void remove_lease(const Path& state_dir, const JobId& id) {
 
 OwnLease::OwnLease(Path state_dir, std::string domain, std::string connection)
     : state_dir_(std::move(state_dir)), lease_{.id = JobId::random(),
+                                               .ticket = ticket_for_now(),
                                                .domain = std::move(domain),
                                                .connection = std::move(connection),
                                                .user = caller_name(),
@@ -79,10 +85,6 @@ OwnLease::~OwnLease() {
     if (sign_of_life_ && lease_.functions.empty()) {
         unlink(record_path(state_dir_, lease_format, lease_.id.uuid()).c_str());
     }
-}
-
-std::optional<std::uint64_t> OwnLease::ticket() const {
-    return sign_of_life_ ? std::optional(lease_.ticket) : std::nullopt;
 }
 
 void OwnLease::store(const Lease& lease) {

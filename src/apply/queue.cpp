@@ -11,20 +11,14 @@ Applicant::Applicant(const ChangeOptions& options, Wanted wanted, const std::str
 void Applicant::require_turn() {
     // Other things change too: a domain lets go of a card, or one goes into quarantine.
     constexpr std::chrono::seconds longest_trust{30};
-    if (refusal_ && lease_.ticket() && Clock::now() < refused_at_ + longest_trust &&
+    if (refusal_ && Clock::now() < refused_at_ + longest_trust &&
         must_wait(lease_.get(), load_leases(options_.sources.state_dir.value()))) {
         throw Error(*refusal_, Exit::busy);
     }
 }
 
-Lease Applicant::with_ticket(const Leases& leases) const {
-    Lease lease = lease_.get();
-    lease.ticket = lease_.ticket().value_or(leases.empty() ? 1 : leases.back().ticket + 1);
-    return lease;
-}
-
 Choice Applicant::choose(Transaction& change, const std::vector<PciAddress>& present) {
-    const Chooser chooser{wanted_, present, options_.forced, lease_.ticket()};
+    const Chooser chooser{wanted_, present, options_.forced, lease_.get().ticket};
     change.recall_measurements();
     change.examine(functions_to_examine(change.world(), chooser));
     Choice choice = gpuvm::choose(change.world(), chooser);
@@ -34,7 +28,7 @@ Choice Applicant::choose(Transaction& change, const std::vector<PciAddress>& pre
     }
     refused_at_ = Clock::now();
     if (refusal_->code == codes::none_free && options_.wait > Duration() && !options_.is_dry_run()) {
-        Lease waiting = with_ticket(change.world().leases);
+        Lease waiting = lease_.get();
         waiting.awaited = choice.awaited;
         waiting.count = wanted_.count;
         for (const Card& card : change.world().host.cards()) {
@@ -45,8 +39,8 @@ Choice Applicant::choose(Transaction& change, const std::vector<PciAddress>& pre
     throw Error(*refusal_, refusal_->code.exit);
 }
 
-void Applicant::hold(const Transaction& change, const Selection& selection) {
-    Lease holding = with_ticket(change.world().leases);
+void Applicant::hold(const Selection& selection) {
+    Lease holding = lease_.get();
     holding.since = current_time();
     holding.count = selection.cards.size();
     holding.awaited.clear();

@@ -7,7 +7,7 @@
 namespace gpuvm {
 namespace {
 
-constexpr std::size_t none = std::string_view::npos;
+constexpr std::size_t nowhere = std::string_view::npos;
 
 /// The length of the string or comment that `text` starts with, else 1. An unclosed one takes all the rest.
 std::size_t token_length(std::string_view text) {
@@ -21,7 +21,7 @@ std::size_t token_length(std::string_view text) {
         length = text.find_first_of("\r\n");
     } else if (text.starts_with("/*")) {
         const std::size_t end = text.find("*/", 2);
-        length = end == none ? none : end + 2;
+        length = end == nowhere ? nowhere : end + 2;
     }
     return std::min(length, text.size());
 }
@@ -30,7 +30,7 @@ std::size_t token_length(std::string_view text) {
 std::string mend_syntax(std::string_view text) {
     std::string mended(text);
     char previous = '[';
-    std::size_t comma = none; // one that follows a value, and has nothing after it yet
+    std::size_t comma = nowhere; // one that follows a value, and has nothing after it yet
     for (std::size_t at = 0; at < text.size(); at += token_length(text.substr(at))) {
         const char letter = text[at];
         if (letter == '\0' || letter == '/') { // A NUL between values or in a comment is a space.
@@ -42,10 +42,10 @@ std::string mend_syntax(std::string_view text) {
         } else if (letter == '\r' && !text.substr(at).starts_with("\r\n")) {
             mended[at] = '\n';
         } else if (!contains(" \t\r\n", text.substr(at, 1))) {
-            if (comma != none && (letter == '}' || letter == ']')) {
+            if (comma != nowhere && (letter == '}' || letter == ']')) {
                 mended[comma] = ' ';
             }
-            comma = letter == ',' && !contains("{[,:", {&previous, 1}) ? at : none;
+            comma = letter == ',' && !contains("{[,:", {&previous, 1}) ? at : nowhere;
             previous = letter;
         }
     }
@@ -67,7 +67,7 @@ Json literal_of(std::string_view text) {
     if (const std::string word = lower(text); word == "true" || word == "false") {
         return word == "true";
     }
-    if (text.find_first_not_of("0123456789+-.eE") != none) {
+    if (text.find_first_not_of("0123456789+-.eE") != nowhere) {
         return {};
     }
     Json number = Json::parse(text, nullptr, false);

@@ -41,7 +41,8 @@ def result_of(lab):
     return json.loads(lab.sh("cat /home/ci/r.json"))
 
 
-@pytest.mark.parametrize("template, status", [("seeded", 3), pytest.param("agent", 0, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("template, status", [("seeded", 3), ("agent", 0)])
 def test_output_files_and_status_pass_through_a_guest(jobs, template, status):
     outcome = jobs.run(as_operator(run_line(template, "-q --copy-in in --copy-out out", f"{JOB}; exit {status}")))
     assert (outcome.status, outcome.out, outcome.err) == (status, "hello\nTTTT", "to stderr\n")

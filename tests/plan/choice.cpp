@@ -26,9 +26,9 @@ std::string chosen(const World& world, std::size_t count) {
     return chosen(world, {{count}});
 }
 
-World taken(World world, const Strings& buses, bool live = false) {
+World taken(World world, const Strings& buses, bool is_running = false) {
     for (const std::string& bus : buses) {
-        world.claims.emplace(at(bus + ":00"), Claim{"other", "other", live});
+        world.claims.emplace(at(bus + ":00"), Claim{"other", "other", is_running});
     }
     return world;
 }

@@ -20,7 +20,6 @@ public:
     ~OwnLease();
 
     [[nodiscard]] const Lease& get() const { return lease_; }
-    [[nodiscard]] std::optional<std::uint64_t> ticket() const;
 
     /// Writes nothing if nothing has changed.
     void store(const Lease& lease);

@@ -20,13 +20,11 @@ public:
     [[nodiscard]] Choice choose(Transaction& change, const std::vector<PciAddress>& present);
 
     /// Makes its lease one on these devices.
-    void hold(const Transaction& change, const Selection& selection);
+    void hold(const Selection& selection);
 
     [[nodiscard]] OwnLease& lease() { return lease_; }
 
 private:
-    [[nodiscard]] Lease with_ticket(const Leases& leases) const;
-
     const ChangeOptions& options_;
     Wanted wanted_;
     OwnLease lease_;

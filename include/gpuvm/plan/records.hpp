@@ -12,7 +12,7 @@ namespace gpuvm {
 /// A command's place in the queue, and then a job's hold on its cards.
 struct Lease {
     JobId id;
-    /// Counts up in the order of arrival.
+    /// The microsecond in which its command arrived, which may be long before that got the host's lock.
     std::uint64_t ticket = 0;
     /// The template of a job, or the domain of an `attach`.
     std::string domain = {};
