@@ -47,15 +47,16 @@ add_library(gpuvm-core STATIC ${common}
     plan/shaping.cpp plan/wanted.cpp
     virt/connection.cpp virt/daemon.cpp virt/domain.cpp virt/failure.cpp virt/storage.cpp
     apply/boot_checks.cpp apply/boot_rules.cpp apply/card_records.cpp apply/change.cpp apply/doctor.cpp
-    apply/driver_moves.cpp apply/execute.cpp apply/guard.cpp apply/hook.cpp apply/leases.cpp apply/live.cpp
-    apply/lock.cpp apply/observe.cpp apply/quarantine.cpp apply/queue.cpp apply/reclaim.cpp apply/redefinition.cpp
-    apply/settle.cpp apply/state.cpp apply/steps.cpp apply/survey.cpp apply/transaction.cpp
-    guest/addresses.cpp guest/approach.cpp guest/login.cpp guest/memory.cpp guest/script.cpp guest/session.cpp
-    guest/ssh.cpp guest/visit.cpp
-    job/archive.cpp job/command.cpp job/copy.cpp job/copy_in.cpp job/copy_out.cpp job/faults.cpp job/job.cpp
-    job/link.cpp job/measurements.cpp job/report.cpp job/seed.cpp job/template.cpp job/unpack.cpp
+    apply/driver_moves.cpp apply/execute.cpp apply/guard.cpp apply/hook.cpp apply/inventory.cpp apply/leases.cpp
+    apply/live.cpp apply/lock.cpp apply/observe.cpp apply/quarantine.cpp apply/queue.cpp apply/reclaim.cpp
+    apply/redefinition.cpp apply/settle.cpp apply/state.cpp apply/steps.cpp apply/survey.cpp apply/transaction.cpp
+    guest/addresses.cpp guest/approach.cpp guest/login.cpp guest/memory.cpp guest/passage.cpp guest/script.cpp
+    guest/session.cpp guest/ssh.cpp guest/visit.cpp
+    transfer/archive.cpp transfer/copy.cpp transfer/copy_in.cpp transfer/copy_out.cpp transfer/unpack.cpp
+    job/command.cpp job/faults.cpp job/job.cpp job/link.cpp job/measurements.cpp job/report.cpp job/seed.cpp
+    job/set_aside.cpp job/template.cpp
     prepare/prepare.cpp prepare/recipe.cpp prepare/script.cpp
-    remote/remote_host.cpp remote/uri.cpp
+    remote/remote_host.cpp remote/shipment.cpp remote/uri.cpp
     verify/baseline.cpp verify/baseline_file.cpp verify/causes.cpp verify/diagnosis.cpp verify/expectation.cpp
     verify/guest_pci.cpp verify/health.cpp verify/judge.cpp verify/link.cpp verify/rates.cpp verify/report.cpp
     verify/requirements.cpp verify/verdict.cpp verify/verify.cpp

@@ -15,7 +15,8 @@ namespace {
 
 /// Repeats a command for as long as --wait allows, if all that stops it is something busy. It holds no lock meanwhile.
 ChangeReport when_free(const ChangeOptions& options, const std::function<ChangeReport()>& attempt) {
-    const auto end = Clock::now() + options.wait;
+    // A dump never changes, and may be one that can be read only once.
+    const auto end = Clock::now() + (options.sources.host_file ? Duration() : options.wait);
     std::optional<Error> busy;
     while (true) {
         try {

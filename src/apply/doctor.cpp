@@ -1,6 +1,7 @@
 #include "gpuvm/apply/doctor.hpp"
 
 #include "gpuvm/apply/boot_checks.hpp"
+#include "gpuvm/apply/inventory.hpp"
 #include "gpuvm/apply/settle.hpp"
 #include "gpuvm/apply/state.hpp"
 #include "gpuvm/plan/doctor.hpp"
@@ -54,6 +55,7 @@ Checkup doctor(const Sources& sources, const DoctorRequest& request) {
         checkup.domain = question.domain->name;
         inventory.world = {observe_host(sources), observe_claims(connection)};
         inventory.world.hypervisor = observe_hypervisor(connection);
+        inventory.world.is_session = connection.is_to_session_daemon();
     } else {
         Sources without_state = sources;
         without_state.state_dir.reset();

@@ -1,7 +1,7 @@
 #include "gpuvm/apply/driver_moves.hpp"
 
 #include "gpuvm/base/sysfs.hpp"
-#include "gpuvm/host/modules.hpp"
+#include "gpuvm/base/text.hpp"
 #include "gpuvm/host/persistence.hpp"
 #include "gpuvm/host/read.hpp"
 #include "gpuvm/plan/checks.hpp"
@@ -10,6 +10,16 @@
 #include <fmt/core.h>
 
 namespace gpuvm {
+namespace {
+
+/// As udev does at boot. A failure shows in the driver that the device then has.
+void load_modules_for(PciAddress address) {
+    if (const auto alias = sysfs::text(device_folder(address) / "modalias")) {
+        (void)run_program({{"/sbin/modprobe", "--use-blacklist", "--", *alias}}, std::chrono::minutes(1));
+    }
+}
+
+} // namespace
 
 void require_no_holders(UsageReader& usage, PciDevice device) {
     device.usage = {.holders = usage.holders(device)};
@@ -23,6 +33,16 @@ void clear_stray_override(PciAddress address) {
         if (const Fd file = Fd::open(path, O_WRONLY); !file || !write_all(file.get(), "\n")) {
             throw errno_error("clear " + path.string());
         }
+    }
+}
+
+void set_persistence(PciAddress gpu, bool on) {
+    const Completed change = nvidia_smi(gpu, "-pm", on ? "1" : "0");
+    if (change.status != 0) {
+        throw Error(codes::bind_failed,
+                    fmt::format("could not turn persistence mode {} for {}", on ? "on" : "off", gpu.str()),
+                    change.status ? std::string(last_line(change.output + change.errors)) : "nvidia-smi did not answer",
+                    fmt::format("try 'nvidia-smi -i {} -pm {}' by hand", gpu.str(), on ? 1 : 0));
     }
 }
 

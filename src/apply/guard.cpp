@@ -3,7 +3,6 @@
 #include "gpuvm/apply/driver_moves.hpp"
 #include "gpuvm/apply/observe.hpp"
 #include "gpuvm/base/atomic_file.hpp"
-#include "gpuvm/host/persistence.hpp"
 #include "gpuvm/plan/guard.hpp"
 
 #include <algorithm>

@@ -74,18 +74,14 @@ void dismantle(const virt::Connection& connection, const Lease& lease) {
 void give_up_cards(const Path& state_dir, const Lease& lease) {
     const Bindings before = load_bindings(state_dir);
     Bindings after = before;
-    for (const PciAddress function : lease.functions) {
-        if (const auto binding = after.find(function); binding != after.end() && !binding->second.pinned) {
-            binding->second.release_pending = true;
-        }
-    }
+    give_up(after, lease.functions);
     if (after != before) {
         store_bindings(state_dir, after);
     }
 }
 
-Plan reclaim_jobs(const Path& state_dir, const Leases& leases, const virt::Connection& connection, bool dry_run) {
-    Plan done;
+Reclaimed reclaim_jobs(const Path& state_dir, const Leases& leases, const virt::Connection& connection, bool dry_run) {
+    Reclaimed done;
     for (const Lease& lease : leases) {
         try {
             if (!has_ended(lease, connection)) {
@@ -94,6 +90,7 @@ Plan reclaim_jobs(const Path& state_dir, const Leases& leases, const virt::Conne
             if (!dry_run) {
                 reclaim(state_dir, lease, connection);
             }
+            done.leases.push_back(lease);
             if (!lease.functions.empty()) {
                 done.steps.push_back(
                     {Action::reclaim, {}, "remove the domain, volumes, key and lease of " + lease.id.name()});

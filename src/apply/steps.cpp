@@ -111,7 +111,7 @@ void StepRunner::release(const Step& step, const PciDevice& device) {
 
 /// On a host whose /etc is read-only, a card should still work until the next boot.
 void StepRunner::write_rule(const Step& step, PciAddress address) {
-    undos_.push_back({step, [address] { remove_boot_rule(address); }});
+    undos_.push_back({step, [this, address] { restore_rule(address); }});
     try {
         write_rule_for(plan_.boot_rules.at(address));
     } catch (const Error& error) {
@@ -124,12 +124,17 @@ void StepRunner::write_rule(const Step& step, PciAddress address) {
 }
 
 void StepRunner::remove_rule(const Step& step, PciAddress address) {
-    undos_.push_back({step, [this, address] {
-                          if (!read_boot_rules().contains(address)) {
-                              write_rule_for(world_.boot_rules.at(address));
-                          }
-                      }});
+    undos_.push_back({step, [this, address] { restore_rule(address); }});
     remove_boot_rule(address);
+}
+
+void StepRunner::restore_rule(PciAddress address) const {
+    const auto before = world_.boot_rules.find(address);
+    if (before == world_.boot_rules.end()) {
+        remove_boot_rule(address);
+    } else if (const BootRules now = read_boot_rules(); !now.contains(address) || now.at(address) != before->second) {
+        write_rule_for(before->second);
+    }
 }
 
 void StepRunner::set_up_hook(const Step& step) {

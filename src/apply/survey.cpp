@@ -7,6 +7,14 @@
 
 namespace gpuvm {
 
+CardDetails observe_card(const Sources& sources, const Selector& selector) {
+    Inventory inventory = take_inventory(sources, Owners::if_known);
+    const Card card = select_card(inventory.world.host, selector);
+    UsageReader reader;
+    observe_usage(sources, inventory.world.host, card.functions, reader);
+    return {std::move(inventory), card};
+}
+
 std::vector<PciAddress> Topology::gpus() const {
     std::vector<PciAddress> found = devices;
     std::erase_if(found, [&](PciAddress address) { return !inventory.world.host.at(address).pci_class.is_display(); });
@@ -62,7 +70,8 @@ Rendered render(const Sources& sources, const Definition& definition, const Rend
             world.hypervisor = observe_hypervisor(connection);
             world.pinned_cpus = observe_pins(connection, definition.root().child("name").text());
         }
-    } catch (const Error& error) { // The plan says so, if the versions that it assumes matter.
+    } catch (const Error& error) { // The plan says so, if that matters to it.
+        world.pins_unknown = true;
         log::debug("{}", error.what());
     }
     return render(world, definition, selection, request.options, request.forced);

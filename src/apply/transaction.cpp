@@ -26,8 +26,9 @@ Transaction::Transaction(const ChangeOptions& options, std::optional<Plan>& sett
     if (auto plan = settle_interrupted_work(); plan || report_.dry_run) {
         settled = std::move(plan);
     }
-    const std::optional<Plan> as_settled = report_.dry_run ? settled : std::nullopt;
+    as_settled_ = report_.dry_run ? settled : std::nullopt;
     reclaim_ended_jobs(settled);
+    world_.host = observe_devices(options_.sources);
     observe(domain_name, selectors);
     if (settled) {
         report_.steps = settled->steps;
@@ -36,9 +37,27 @@ Transaction::Transaction(const ChangeOptions& options, std::optional<Plan>& sett
             return one.code == codes::work_settled;
         });
     }
-    if (as_settled) {
-        world_.bindings = as_settled->bindings;
-        world_.boot_rules = as_settled->boot_rules;
+}
+
+void Transaction::assume_groundwork() {
+    if (as_settled_) {
+        world_.bindings = as_settled_->bindings;
+        world_.boot_rules = as_settled_->boot_rules;
+    }
+    for (const Lease& lease : as_reclaimed_) {
+        world_.forget_job(lease);
+    }
+    assume_jobs_have_let_go();
+}
+
+/// The QEMU of a killed job still holds its cards.
+void Transaction::assume_jobs_have_let_go() {
+    for (const Lease& lease : as_reclaimed_) {
+        for (auto& [address, device] : world_.host.devices) {
+            if (device.on_vfio() && has(lease.functions, address)) {
+                device.usage.holders.emplace();
+            }
+        }
     }
 }
 
@@ -52,7 +71,8 @@ void Transaction::reclaim_ended_jobs(std::optional<Plan>& settled) {
     if (std::ranges::all_of(leases, &Lease::alive)) {
         return;
     }
-    const Plan done = reclaim_jobs(sources.state_dir.value(), leases, connect(), report_.dry_run);
+    const Reclaimed done = reclaim_jobs(sources.state_dir.value(), leases, connect(), report_.dry_run);
+    as_reclaimed_ = report_.dry_run ? done.leases : Leases();
     if (!settled && done.steps.empty() && done.findings.empty()) {
         return;
     }
@@ -83,7 +103,6 @@ std::optional<Plan> Transaction::settle_interrupted_work() {
 
 void Transaction::observe(const std::optional<std::string>& domain_name, const Selectors* selectors) {
     const Sources& sources = options_.sources;
-    world_.host = observe_devices(sources);
     if (selectors != nullptr) {
         selection_ = select(world_.host, *selectors);
     }
@@ -100,6 +119,7 @@ void Transaction::observe(const std::optional<std::string>& domain_name, const S
             report_.domain = domain_state_.name;
         }
         world_.claims = observe_claims(connect());
+        world_.is_session = connect().is_to_session_daemon();
     }
     observe_records(sources, world_);
     observe_models(sources, world_.host);
@@ -125,6 +145,7 @@ void Transaction::observe(const std::optional<std::string>& domain_name, const S
     if (selection_.functions() != functions) {
         inspect(selection_.switches);
     }
+    assume_groundwork();
 }
 
 Plan Transaction::plan(const std::function<Plan()>& planner) {
@@ -152,6 +173,7 @@ std::string Transaction::diff_of(const Edit& edit) const {
 
 void Transaction::inspect(const std::vector<PciAddress>& functions) {
     observe_usage(options_.sources, world_.host, functions, usage_);
+    assume_jobs_have_let_go();
 }
 
 void Transaction::examine(const std::vector<PciAddress>& functions) {

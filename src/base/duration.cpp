@@ -38,13 +38,12 @@ std::optional<Duration> parse_duration(std::string_view text) {
         const std::string_view name = rest.substr(0, rest.find_first_of(digits));
         rest.remove_prefix(name.size());
 
-        double value = 0;
-        const auto [end, error] = std::from_chars(number.data(), number.data() + number.size(), value);
+        const auto value = parse_decimal(number);
         const auto* unit = std::find_if(units.begin(), units.end(), [&](Unit one) { return one.name == trim(name); });
-        if (error != std::errc{} || end != number.data() + number.size() || unit == units.end()) {
+        if (!value || unit == units.end()) {
             return std::nullopt;
         }
-        total += value * static_cast<double>(unit->length.count());
+        total += *value * static_cast<double>(unit->length.count());
     }
     if (total > static_cast<double>(Duration(std::chrono::years(1)).count())) {
         return std::nullopt;

@@ -9,6 +9,15 @@ std::string Finding::summary() const {
     return cause.empty() ? message : message + "; " + cause;
 }
 
+void append(Findings& findings, const Findings& more) {
+    findings.insert(findings.end(), more.begin(), more.end());
+}
+
+Findings as_warnings(Findings findings) {
+    std::transform(findings.begin(), findings.end(), findings.begin(), as_warning);
+    return findings;
+}
+
 Finding as_warning(Finding finding) {
     finding.severity = Severity::warning;
     return finding;

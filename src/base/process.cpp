@@ -90,6 +90,12 @@ std::optional<Account> sudo_caller() {
     return account;
 }
 
+void give_to_sudo_caller(const Path& path) {
+    if (const auto caller = sudo_caller(); caller && lchown(path.c_str(), caller->uid, caller->gid) != 0) {
+        throw errno_error("give " + path.string() + " to " + caller->name);
+    }
+}
+
 std::string caller_name() {
     if (const auto caller = sudo_caller()) {
         return caller->name;

@@ -24,8 +24,8 @@ Path pci_devices(const Path& sys) {
 
 std::optional<PciIdentity> identity(const Path& device) {
     const auto address = PciAddress::parse(device.filename().string());
-    const auto vendor = parse_number<std::uint16_t>(text(device / "vendor").value_or(""), 16);
-    const auto product = parse_number<std::uint16_t>(text(device / "device").value_or(""), 16);
+    const auto vendor = number<std::uint16_t>(device / "vendor", 16);
+    const auto product = number<std::uint16_t>(device / "device", 16);
     const auto pci_class = PciClass::parse(text(device / "class").value_or(""));
     if (!address || !vendor || !product || !pci_class) {
         return std::nullopt;
@@ -86,13 +86,13 @@ std::vector<PciAddress> bridges(const Path& device) {
 
 std::optional<int> slot_width(const Path& device) {
     constexpr int widest = 32; // The kernel says 255 for a port without a link.
-    const auto width = parse_number<int>(text(device / "../max_link_width").value_or(""));
+    const auto width = number<int>(device / "../max_link_width");
     if (width <= 0 || width > widest) {
         return std::nullopt;
     }
     // QEMU, VMware, Amazon, Google and Microsoft
     constexpr std::array<std::uint16_t, 5> hypervisors{0x1b36, 0x15ad, 0x1d0f, 0x1ae0, 0x1414};
-    const auto vendor = parse_number<std::uint16_t>(text(device / "../vendor").value_or(""), 16);
+    const auto vendor = number<std::uint16_t>(device / "../vendor", 16);
     return has(hypervisors, vendor) ? std::nullopt : width;
 }
 

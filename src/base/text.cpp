@@ -131,14 +131,10 @@ std::string_view last_line(std::string_view text) {
 }
 
 std::optional<double> parse_decimal(std::string_view text) {
-    const std::size_t point = std::min(text.find('.'), text.size());
-    const std::string_view fraction = point < text.size() ? text.substr(point + 1) : "0";
-    const auto whole = parse_number<std::uint32_t>(text.substr(0, point));
-    const auto parts = parse_number<std::uint32_t>(fraction);
-    if (!whole || !parts) {
-        return std::nullopt;
-    }
-    return *whole + *parts / std::pow(10, fraction.size());
+    double value = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    const bool is_plain = text.find_first_not_of("0123456789.") == std::string_view::npos;
+    return is_plain && error == std::errc{} && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
 }
 
 std::optional<std::uint64_t> parse_bytes(std::string_view text) {

@@ -41,14 +41,13 @@ std::set<Check> named_checks(const std::vector<std::string>& values, std::string
     return checks;
 }
 
-Level named_level(const std::string& name) {
+Level named_level(const std::optional<std::string>& name, Level otherwise) {
     for (const Level level : {Level::quick, Level::standard, Level::stress}) {
-        if (name_of(level) == lower(trim_pasted(name))) {
+        if (name == name_of(level)) {
             return level;
         }
     }
-    throw Error(codes::usage, fmt::format("--level: there is no level '{}'", name), "",
-                "name quick, standard or stress");
+    return otherwise;
 }
 
 double tolerance_of(std::string_view text) {
@@ -98,7 +97,7 @@ void CheckArguments::choose_checks(Criteria& criteria) const {
     std::set<Check>& checks = criteria.suite.checks;
     checks = named_checks(checks_, "--check");
     if (level_ || checks.empty()) {
-        checks.merge(checks_of(level_ ? named_level(*level_) : default_level_));
+        checks.merge(checks_of(named_level(level_, default_level_)));
     }
     const std::set<Check> skipped = named_checks(skipped_, "--skip");
     for (const Requirement& requirement : criteria.requirements) {
@@ -121,13 +120,13 @@ void CheckArguments::choose_checks(Criteria& criteria) const {
     }
 }
 
-Criteria CheckArguments::criteria(const Config& config, const std::vector<std::string>& needs) const {
+Criteria CheckArguments::criteria(const Config& config, const std::vector<Requirement>& needs) const {
     Criteria criteria;
     protocol::Suite& suite = criteria.suite;
     for (const std::string_view text : items(requirements_)) {
         criteria.requirements.push_back(parse_requirement(text));
     }
-    std::ranges::transform(needs, std::back_inserter(criteria.requirements), parse_requirement);
+    criteria.requirements.insert(criteria.requirements.end(), needs.begin(), needs.end());
     choose_checks(criteria);
     suite.loopback = loopback_;
     suite.check_timeout = duration_argument(check_timeout_, "--check-timeout").value_or(config.check_timeout);

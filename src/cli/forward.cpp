@@ -4,10 +4,9 @@
 #include "gpuvm/base/overloaded.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/base/user_file.hpp"
-#include "gpuvm/base/watchdog.hpp"
 #include "gpuvm/cli/junit.hpp"
 #include "gpuvm/cli/result_file.hpp"
-#include "gpuvm/remote/remote_host.hpp"
+#include "gpuvm/remote/shipment.hpp"
 
 #include <fmt/core.h>
 
@@ -15,8 +14,6 @@ namespace gpuvm::cli {
 namespace {
 
 using Values = std::vector<std::string>;
-
-constexpr Duration no_limit = std::chrono::years(1);
 
 /// A flag that is set has one value, which is empty.
 Values values_of(const Option& option) {
@@ -32,68 +29,40 @@ std::string read_input(const std::string& path) {
     return read_user_bytes(is_at_home ? home + path.substr(1) : path, limits::json_bytes, codes::unreadable_file);
 }
 
-/// A command line for the other host, and what has to travel with it.
-class Shipment {
+/// Turns parsed options back into a command line for the other host, and gathers what has to travel with it.
+class Packer {
 public:
     /// Nothing is sent until all that is local has been read or found writable.
-    Shipment(GlobalArguments& globals, const Syntax& syntax) : arguments_{{syntax.name}} {
+    Packer(GlobalArguments& globals, const Syntax& syntax) {
+        std::vector<Argument>& arguments = shipment_.arguments;
+        arguments.push_back({syntax.name});
         std::vector<Option> options = globals.options();
         options.insert(options.end(), syntax.options.begin(), syntax.options.end());
         std::vector<Argument> positional;
         for (const Option& option : options) {
             for (const std::string& value : values_of(option)) {
-                add(option, value, option.names.starts_with('-') ? arguments_ : positional);
+                add(option, value, option.names.starts_with('-') ? arguments : positional);
             }
         }
-        if (!copies_out_.empty() && outputs_.empty()) {
-            arguments_.push_back({"--result=", result_name_});
+        if (!shipment_.copies_out.empty() && shipment_.outputs.empty()) {
+            arguments.push_back({"--result=", shipment_.result_name});
         }
         // What follows "--" is positional too, unless the command passes it on.
-        arguments_.insert(arguments_.end(), positional.begin(), positional.end());
+        arguments.insert(arguments.end(), positional.begin(), positional.end());
         if (syntax.rest != nullptr) {
-            arguments_.push_back({"--"});
+            arguments.push_back({"--"});
             for (const std::string& word : *syntax.rest) {
-                arguments_.push_back({word});
+                arguments.push_back({word});
             }
         } else if (!positional.empty()) {
-            arguments_.insert(arguments_.end() - std::ssize(positional), {"--"});
+            arguments.insert(arguments.end() - std::ssize(positional), {"--"});
         }
     }
 
-    int run(const RemoteHost& host) const {
-        for (const auto& [name, contents] : inputs_) {
-            host.put(name, contents);
-        }
-        if (!copies_in_.empty()) {
-            copy_in(host.work(), copies_in_);
-        }
-        Values words;
-        for (const Argument& argument : arguments_) {
-            words.push_back(argument.text + (argument.file ? host.path_of(*argument.file) : ""));
-        }
-        carry_on(no_limit, Signals::heeded); // From here on that gpuvm keeps the time.
-        const int status = host.run(words, environment_);
-
-        carry_on(no_limit, Signals::heeded);
-        // Until a job has copied out, the folder there holds only what was sent.
-        const auto result = copies_out_.empty() ? std::nullopt : host.get(result_name_);
-        for (const Copy& copy : result&& contains(*result, "\"copy-out\": ") ? copies_out_ : std::vector<Copy>()) {
-            (void)copy_out(host.work(), {".", copy.name}); // That gpuvm has warned of what is missing.
-        }
-        for (const auto& [name, path] : outputs_) {
-            if (const auto contents = host.get(name)) {
-                write_result_file(path, *contents);
-            }
-        }
-        return status;
-    }
+    [[nodiscard]] const Shipment& shipment() const { return shipment_; }
 
 private:
-    struct Argument {
-        std::string text;
-        /// Its path over there follows the text.
-        std::optional<std::string> file = {};
-    };
+    using Argument = Shipment::Argument;
 
     void add(const Option& option, const std::string& value, std::vector<Argument>& arguments) {
         std::string start;
@@ -101,20 +70,20 @@ private:
             start = fmt::format("{}{}", split(option.names, ',').back(), option.value_name.empty() ? "" : "=");
         }
         const std::string name =
-            fmt::format("{}-{}", inputs_.size() + outputs_.size(), Path(value).filename().string());
+            fmt::format("{}-{}", shipment_.inputs.size() + shipment_.outputs.size(), Path(value).filename().string());
         if ((start == "--state-dir=" || start == "--rom=") && !value.starts_with('/')) {
             throw Error(codes::usage, start + value + " is not an absolute path", "it is a path on the other host",
                         "write it from the root");
         }
         if (option.meaning == Meaning::input) {
-            inputs_[name] = read_input(value);
+            shipment_.inputs[name] = read_input(value);
             arguments.push_back({start, name});
         } else if (option.meaning == Meaning::output) {
             if (!is_stream(value)) { // No failure may leave an earlier run's outcome there.
                 write_result_file(value, start == "--junit=" ? unfinished_junit() : unfinished_job_json());
             }
-            outputs_[name] = value;
-            result_name_ = name;
+            shipment_.outputs[name] = value;
+            shipment_.result_name = name;
             arguments.push_back({start, name});
         } else if (const auto plain = plain_value(option.meaning, value)) {
             arguments.push_back({start + *plain});
@@ -124,37 +93,30 @@ private:
     /// Empty to leave the option out.
     std::optional<std::string> plain_value(Meaning meaning, const std::string& value) {
         if (meaning == Meaning::copy_in) {
-            return copies_in_.emplace_back(Copy::of_present(value)).name.string();
+            return shipment_.copies_in.emplace_back(Copy::of_present(value)).name.string();
         }
         if (meaning == Meaning::copy_out) {
-            copies_out_.push_back(Copy::of(value));
+            shipment_.copies_out.push_back(Copy::of(value));
         } else if (meaning == Meaning::variable && !contains(value, "=")) {
             std::map<std::string, std::string> found;
             add_variable(found, value);
             if (found.empty()) {
                 return std::nullopt;
             }
-            environment_[carried_name(value)] = found.at(value);
+            shipment_.environment[carried_name(value)] = found.at(value);
         }
         return value;
     }
 
-    std::vector<Argument> arguments_;
-    /// These two by their names over there.
-    std::map<std::string, std::string> inputs_;
-    std::map<std::string, Path> outputs_;
-    std::string result_name_ = "result";
-    std::vector<Copy> copies_in_;
-    std::vector<Copy> copies_out_;
-    std::map<std::string, std::string> environment_;
+    Shipment shipment_;
 };
 
 } // namespace
 
 int forward(const RemoteUri& remote, GlobalArguments globals, const Syntax& syntax) {
     globals.connect = remote.uri_there;
-    const Shipment shipment(globals, syntax);
-    return shipment.run(RemoteHost(remote.ssh, GPUVM_VERSION));
+    const Packer packer(globals, syntax);
+    return packer.shipment().deliver(RemoteHost(remote.ssh, GPUVM_VERSION), write_result_file);
 }
 
 } // namespace gpuvm::cli

@@ -32,17 +32,10 @@ std::string queue_text(const Leases& leases) {
     Table table;
     table.add({"JOB", "STATE", "SINCE", "GPUS", "USER", "PID", "FOR"});
     for (const Lease& lease : leases) {
-        table.add({lease.id.name(), std::string(state_of(lease)), format_time(lease.since), std::to_string(lease.count),
+        table.add({lease.id.name(), std::string(lease.state()), format_time(lease.since), std::to_string(lease.count),
                    lease.user, std::to_string(lease.pid), lease.domain});
     }
     return leases.empty() ? "" : "\n" + table.str();
-}
-
-std::string_view state_of(const Lease& lease) {
-    if (lease.alive) {
-        return lease.waits() ? "waiting" : "running";
-    }
-    return lease.kept_until ? "kept" : "ended";
 }
 
 std::string quarantine_text(const QuarantineReport& report) {

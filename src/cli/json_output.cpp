@@ -37,7 +37,7 @@ Json card_json(const Host& host, const Card& card) {
 
 Json lease_json(const Lease& lease) {
     return {{"name", lease.id.name()},
-            {"state", state_of(lease)},
+            {"state", lease.state()},
             {"for", lease.domain},
             {"user", lease.user},
             {"pid", lease.pid},

@@ -4,7 +4,7 @@
 #include "gpuvm/cli/console.hpp"
 #include "gpuvm/cli/forward.hpp"
 #include "gpuvm/cli/parser.hpp"
-#include "gpuvm/virt/daemon.hpp"
+#include "gpuvm/virt/connection.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>

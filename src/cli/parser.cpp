@@ -20,13 +20,22 @@ void require_value(const Option& option, const std::string& value) {
     }
 }
 
+std::string one_of_choices(const Option& option, const std::string& value) {
+    std::string word = lower(trim_pasted(value));
+    if (!has(option.choices, word)) {
+        throw Error(codes::usage, fmt::format("{} cannot be '{}'", split(option.names, ',').back(), value), "",
+                    suggest(word, option.choices, "name one of " + join(option.choices)));
+    }
+    return word;
+}
+
 void declare(CLI::App& app, const Option& option) {
     const Overloaded add{
         [&](bool* flag) { return app.add_flag(option.names, *flag, option.help); },
         [&](std::optional<std::string>* value) {
             const auto store = [option, value](const std::string& text) {
                 require_value(option, text);
-                *value = text;
+                *value = option.choices.empty() ? text : one_of_choices(option, text);
             };
             CLI::Option* added = app.add_option_function<std::string>(option.names, store, option.help);
             return option.names.starts_with('-') ? added->take_last() : added;

@@ -95,7 +95,7 @@ std::string prometheus_text(const Listing& listing) {
     }
     std::map<std::string_view, int> jobs{{"waiting", 0}, {"running", 0}, {"kept", 0}, {"ended", 0}};
     for (const Lease& lease : listing.inventory.world.leases) {
-        ++jobs[state_of(lease)];
+        ++jobs[lease.state()];
     }
     for (const auto& [state, count] : jobs) {
         out.add("jobs", "How many jobs are in each state.", {{"state", std::string(state)}}, count);

@@ -14,12 +14,7 @@
 namespace gpuvm {
 namespace {
 
-constexpr std::size_t ending_digits = 3;
-constexpr std::size_t tail_kept = 4096;
-
-void keep_tail(std::string& text) {
-    text.erase(0, text.size() - std::min(text.size(), tail_kept));
-}
+constexpr std::size_t errors_remembered = 4096;
 
 /// In pieces that a pipe takes at once, so that a reader who has stalled cannot keep a stop from being met. Output that
 /// nobody takes any more is dropped.
@@ -39,59 +34,6 @@ void pass_on(std::string& text, int stream) {
 }
 
 } // namespace
-
-std::string shell_command(const std::map<std::string, std::string>& environment, const std::string& program,
-                          const std::vector<std::string>& arguments) {
-    std::string text = "{ ";
-    for (const auto& [name, value] : environment) {
-        text += fmt::format("export {}={}; ", name, shell_quote(value));
-    }
-    text += "exec " + shell_quote(program);
-    for (const std::string& argument : arguments) {
-        text += " " + shell_quote(argument);
-    }
-    return text + "; }";
-}
-
-int finish_sending(Process& receiver, std::string_view rest) {
-    receiver.send(rest);
-    while (receiver.pump()) {
-        check_stop();
-        receiver.output().clear();
-        if (!receiver.is_sending()) {
-            receiver.close_input();
-        }
-    }
-    return receiver.status().value_or(ssh_failed);
-}
-
-void Passage::feed(std::string& arrived) {
-    pending_ += ending_ ? "" : arrived;
-    arrived.clear();
-    if (!has_begun_) {
-        const std::size_t begin = pending_.find(mark_ + '<');
-        if (begin == std::string::npos) {
-            return keep_tail(pending_);
-        }
-        pending_.erase(0, begin + mark_.size() + 1);
-        has_begun_ = true;
-    }
-    const std::string end_mark = mark_ + '>';
-    std::size_t end = pending_.find(end_mark);
-    if (end == std::string::npos) {
-        // Only what may be the start of the mark is held back, and its first byte is rare.
-        const std::size_t last = pending_.rfind(mark_.front());
-        end = last != std::string::npos && end_mark.starts_with(std::string_view(pending_).substr(last))
-                  ? last
-                  : pending_.size();
-    }
-    text_.append(pending_, 0, end);
-    pending_.erase(0, end);
-    if (pending_.size() >= end_mark.size() + ending_digits) {
-        ending_ = parse_number<std::uint8_t>(pending_.substr(end_mark.size(), ending_digits)).value_or(ssh_failed);
-        pending_.clear();
-    }
-}
 
 RemoteScript::RemoteScript(const Program& shell, std::string_view script)
     : RemoteScript(shell, script, JobId::random().uuid()) {}
@@ -113,7 +55,7 @@ bool RemoteScript::pump() {
     }
     const bool is_logged_in = process_.pump();
     last_errors_ += process_.errors();
-    keep_tail(last_errors_);
+    last_errors_.erase(0, last_errors_.size() - std::min(last_errors_.size(), errors_remembered));
     output_.feed(process_.output());
     errors_.feed(process_.errors());
     return is_logged_in;

@@ -3,8 +3,11 @@
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/base/limits.hpp"
 #include "gpuvm/base/text.hpp"
+#include "gpuvm/base/watchdog.hpp"
+#include "gpuvm/guest/session.hpp"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -94,6 +97,31 @@ std::vector<std::string> sharing_options(std::vector<std::string> options, Shari
 Program ssh_shell(const SshSettings& settings, const std::string& host,
                   const std::vector<std::string>& host_key_options, const std::string& command) {
     return ssh(settings, host_key_options, {"--", host, command});
+}
+
+std::string shell_command(const std::map<std::string, std::string>& environment, const std::string& program,
+                          const std::vector<std::string>& arguments) {
+    std::string text = "{ ";
+    for (const auto& [name, value] : environment) {
+        text += fmt::format("export {}={}; ", name, shell_quote(value));
+    }
+    text += "exec " + shell_quote(program);
+    for (const std::string& argument : arguments) {
+        text += " " + shell_quote(argument);
+    }
+    return text + "; }";
+}
+
+int finish_sending(Process& receiver, std::string_view rest) {
+    receiver.send(rest);
+    while (receiver.pump()) {
+        check_stop();
+        receiver.output().clear();
+        if (!receiver.is_sending()) {
+            receiver.close_input();
+        }
+    }
+    return receiver.status().value_or(ssh_failed);
 }
 
 SshFailure classify_ssh_failure(std::string_view errors) {

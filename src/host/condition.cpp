@@ -70,7 +70,7 @@ Condition read_condition(const PciDevice& device, const Path& root) {
             .resettable = methods ? !methods->empty() : is_present(folder / "reset"),
             .behind_bridge = is_present(folder / "../class"),
             .reserved_regions = reserved_regions(folder),
-            .virtual_functions = parse_number<int>(sysfs::text(folder / "sriov_numvfs").value_or("")).value_or(0),
+            .virtual_functions = sysfs::number<int>(folder / "sriov_numvfs").value_or(0),
             .mediated_devices = mediated_devices(folder),
             // Reading that file blocks while an unbind hangs, but by then the device shows no driver.
             .overridden =

@@ -20,7 +20,9 @@ constexpr int deepest_folder = 5;
 
 bool calls_libvirt(std::string line) {
     constexpr std::array clients{"virsh", "virt-xml", "virt-install", "libvirt.open", "libvirt.openReadOnly"};
-    constexpr std::array own_commands{"attach", "detach", "bind", "unbind", "recover", "list", "show", "doctor"};
+    // All that connect. A mere mention of gpuvm, as in a test for its file, is no call.
+    constexpr std::array own_commands{"attach",  "bind", "detach", "doctor",   "list",   "prepare",
+                                      "recover", "run",  "show",   "topology", "unbind", "verify"};
     std::replace_if(
         line.begin(), line.end(),
         [](char letter) {

@@ -1,6 +1,5 @@
 #include "gpuvm/host/modules.hpp"
 
-#include "gpuvm/base/process.hpp"
 #include "gpuvm/base/sysfs.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/host/read.hpp"
@@ -41,12 +40,6 @@ std::string vfio_driver_for(PciAddress address, const Path& root) {
         }
     }
     return "vfio-pci";
-}
-
-void load_modules_for(PciAddress address) {
-    if (const auto alias = sysfs::text(device_folder(address) / "modalias")) {
-        (void)run_program({{"/sbin/modprobe", "--use-blacklist", "--", *alias}}, std::chrono::minutes(1));
-    }
 }
 
 } // namespace gpuvm

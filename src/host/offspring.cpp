@@ -113,7 +113,7 @@ std::optional<std::string> interface_service(const Path& folder) {
     if (const auto master = sysfs::link_name(folder / "master")) {
         return fmt::format("{} belongs to {}", name, *master);
     }
-    const unsigned flags = parse_number<unsigned>(sysfs::text(folder / "flags").value_or(""), 16).value_or(0);
+    const unsigned flags = sysfs::number<unsigned>(folder / "flags", 16).value_or(0);
     return (flags & IFF_UP) != 0 ? std::optional(name + " is up") : std::nullopt;
 }
 

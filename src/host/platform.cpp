@@ -75,7 +75,7 @@ std::optional<Memory> read_memory(const Path& root) {
     const Path pools = root / "sys/kernel/mm/hugepages";
     for (const std::string& name : list_folder(pools)) {
         const auto count = [&](const char* file) {
-            return parse_number<std::uint64_t>(sysfs::text(pools / name / file).value_or("")).value_or(0);
+            return sysfs::number<std::uint64_t>(pools / name / file).value_or(0);
         };
         // "hugepages-2048kB"
         if (const auto size = parse_number<std::uint64_t>(split(split(name, '-').back(), 'k').front())) {

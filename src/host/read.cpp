@@ -11,10 +11,6 @@
 namespace gpuvm {
 namespace {
 
-std::optional<int> read_number(const Path& path) {
-    return parse_number<int>(sysfs::text(path).value_or(""));
-}
-
 /// From "16.0 GT/s PCIe"; 0 for "Unknown".
 double read_speed(const Path& path) {
     const std::string text = sysfs::text(path).value_or("");
@@ -28,8 +24,8 @@ std::optional<Link> read_link(const Path& folder) {
     if (sysfs::text(folder / "power_state") == "D3cold") {
         return std::nullopt;
     }
-    Link link{read_speed(folder / "current_link_speed"), read_number(folder / "current_link_width").value_or(0),
-              read_speed(folder / "max_link_speed"), read_number(folder / "max_link_width").value_or(0),
+    Link link{read_speed(folder / "current_link_speed"), sysfs::number<int>(folder / "current_link_width").value_or(0),
+              read_speed(folder / "max_link_speed"), sysfs::number<int>(folder / "max_link_width").value_or(0),
               sysfs::slot_width(folder)};
     if (const double speed = link.slot_width ? read_speed(folder / "../max_link_speed") : 0; speed > 0) {
         link.slot_speed_gt_s = speed;
@@ -47,7 +43,7 @@ std::optional<std::string> look_up_model(PciId id) {
 }
 
 void read_resources(PciDevice& device, const Path& folder) {
-    const auto node = read_number(folder / "numa_node");
+    const auto node = sysfs::number<int>(folder / "numa_node");
     device.numa_node = node >= 0 ? node : std::nullopt;
     device.bars = sysfs::bars(folder);
     if (device.pci_class.is_display() || device.pci_class.is_network() || device.is_nvswitch()) {
@@ -87,7 +83,7 @@ void read_layout(PciDevice& device, const Path& root) {
         read_resources(device, folder);
     }
     device.bridges = sysfs::bridges(folder);
-    if (const auto bits = parse_number<std::uint64_t>(sysfs::text(folder / "iommu/intel-iommu/cap").value_or(""), 16)) {
+    if (const auto bits = sysfs::number<std::uint64_t>(folder / "iommu/intel-iommu/cap", 16)) {
         device.iommu_bits = static_cast<std::uint32_t>((*bits >> 16U & 0x3fU) + 1);
     }
 }

@@ -13,7 +13,7 @@ namespace gpuvm {
 void require_option_rom(const Path& path) {
     constexpr std::size_t largest = std::size_t{16} << 20U;
     constexpr std::size_t block = 512;
-    const Fd file = Fd::open(path, O_RDONLY | O_NONBLOCK);
+    const Fd file = Fd::open(path, O_RDONLY | O_NONBLOCK); // QEMU opens it again, so a pipe is not waited for.
     const auto bytes = file ? read_all(file.get(), largest) : std::nullopt;
     if (!bytes) {
         throw Error(codes::unreadable_file, "could not read " + path.string(), std::strerror(errno), "check the path");

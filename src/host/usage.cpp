@@ -64,15 +64,15 @@ std::optional<std::vector<Holder>> holders_of(const std::set<Node>& nodes, const
             by_pid.emplace(holder.pid, holder);
         }
     }
-    if (by_pid.empty() && !nodes.empty() && !scan.complete) {
-        return std::nullopt;
-    }
     std::vector<Holder> holders;
     holders.reserve(by_pid.size());
     for (const auto& [pid, holder] : by_pid) {
         holders.push_back(holder);
     }
-    return holders;
+    // One holder settles that the device is in use, unless it is the daemon, which may be excused.
+    const bool is_certain =
+        scan.complete || nodes.empty() || !std::ranges::all_of(holders, &Holder::is_persistence_daemon);
+    return is_certain ? std::optional(holders) : std::nullopt;
 }
 
 /// Returns the nodes through which a process would hold the device.

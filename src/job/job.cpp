@@ -1,12 +1,11 @@
 #include "gpuvm/job/job.hpp"
 
-#include "gpuvm/apply/quarantine.hpp"
 #include "gpuvm/apply/queue.hpp"
 #include "gpuvm/apply/reclaim.hpp"
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/watchdog.hpp"
-#include "gpuvm/job/faults.hpp"
 #include "gpuvm/job/measurements.hpp"
+#include "gpuvm/job/set_aside.hpp"
 #include "gpuvm/job/template.hpp"
 #include "gpuvm/plan/boards.hpp"
 #include "gpuvm/verify/verify.hpp"
@@ -159,7 +158,7 @@ private:
             verify_guest();
             return true;
         } catch (const Error& error) {
-            if (is_stop(error.finding()) || phase_ == Phase::clone || !set_aside(error)) {
+            if (is_stop(error.finding()) || phase_ == Phase::clone || !set_aside(change_.sources, error, report_)) {
                 throw;
             }
         }
@@ -230,40 +229,6 @@ private:
         report_.note(verdict.findings());
     }
 
-    /// False if no card is to blame. A fault that two cards share is more likely the template's or the host's, and a
-    /// bad template must not take the cards out of use one after another.
-    bool set_aside(const Error& error) {
-        observe_condition(change_.sources, report_.host, report_.gpus);
-        std::vector<Quarantine> faults = dead_cards(report_.host, report_.gpus);
-        if (faults.empty() && report_.verdict) {
-            faults = own_faults(report_.host, *report_.verdict);
-        }
-        if (faults.empty()) {
-            return false;
-        }
-        if (faults.size() + report_.quarantined.size() > 1) {
-            if (!report_.quarantined.empty() && report_.quarantined.front().code == faults.front().code &&
-                faults.front().code != codes::gpu_dead.name) {
-                lift_quarantine(state_dir(), report_.quarantined.front().device.address);
-                report_.quarantined.clear();
-                std::erase_if(report_.findings, [](const Finding& one) { return one.code == codes::quarantined; });
-            }
-            Finding finding = error.finding();
-            finding.fix = "two cards have failed, and a job sets aside at most one: check the template's driver and "
-                          "the host, or test each card in another guest";
-            throw Error(finding, error.exit());
-        }
-        Quarantine& fault = faults.front();
-        fault.since = current_time();
-        fault.job = report_.domain;
-        impose_quarantine(state_dir(), fault);
-        report_.quarantined.push_back(fault);
-        report_.note({as_warning(
-            {codes::quarantined, fault.device.address.str() + " is set aside", fault.reason,
-             "repair or replace it, then run 'gpuvm quarantine clear " + fault.device.address.str() + "'"})});
-        return true;
-    }
-
     void fetch_results() {
         for (const Copy& copy : request_.copy_out) {
             enter(Phase::copy_out);
@@ -327,6 +292,17 @@ private:
 };
 
 } // namespace
+
+std::vector<Requirement> requirements_of(const Wanted& wanted) {
+    std::vector<Requirement> requirements;
+    if (wanted.p2p && wanted.count > 1) {
+        requirements.push_back({"check=p2p", protocol::Check::p2p});
+    }
+    for (const protocol::Feature feature : wanted.features) {
+        requirements.push_back({fmt::format("feature={}", name_of(feature)), feature});
+    }
+    return requirements;
+}
 
 JobReport run_job(const JobRequest& request, std::atomic<Phase>& phase) {
     return Job(request, phase).run();

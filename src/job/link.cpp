@@ -20,11 +20,10 @@ done)";
 } // namespace
 
 GuestLink::GuestLink(JobId id, const VisitOptions& options) : id_(std::move(id)), ssh_(options.ssh) {
-    const auto caller = sudo_caller();
-    if (mkdir(id_.folder().c_str(), 0700) != 0 ||
-        (caller && lchown(id_.folder().c_str(), caller->uid, caller->gid) != 0)) {
+    if (mkdir(id_.folder().c_str(), 0700) != 0) {
         throw errno_error("create " + id_.folder().string());
     }
+    give_to_sudo_caller(id_.folder());
     if (!ssh_.login.identity) {
         make_key();
         // A template with neither cloud-init nor an agent may know the configuration's key.
@@ -94,7 +93,7 @@ Program GuestLink::shell(const std::string& command) const {
 }
 
 FarFolder GuestLink::work() const {
-    return {[this](const std::string& command) { return shell(command); }, std::string(work_folder)};
+    return {[this](const std::string& command) { return shell(command); }, std::string(work_folder), "the guest"};
 }
 
 std::string GuestLink::login_command() const {

@@ -71,4 +71,16 @@ void record_measurements(const Path& state_dir, const Host& host, const Verdict&
     }
 }
 
+Verdict verify_and_record(const Sources& sources, const std::string& domain, const VisitOptions& options,
+                          const Criteria& criteria) {
+    // Read-write, since libvirt asks the guest agent on no other kind of connection.
+    const virt::Connection connection(sources.uri, virt::Access::read_write);
+    const Host host = observe_host(sources);
+    Verdict verdict = verify_domain(host, connection.find(domain), options, criteria);
+    if (!sources.host_file) {
+        record_measurements(sources.state_dir.value(), host, verdict);
+    }
+    return verdict;
+}
+
 } // namespace gpuvm

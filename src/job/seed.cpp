@@ -1,7 +1,7 @@
 #include "gpuvm/job/seed.hpp"
 
 #include "gpuvm/base/json.hpp"
-#include "gpuvm/job/archive.hpp"
+#include "gpuvm/transfer/archive.hpp"
 
 namespace gpuvm {
 namespace {

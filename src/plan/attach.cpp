@@ -126,7 +126,9 @@ void plan_edit(const World& world, const DomainState& domain, const Selection& s
         choose_live_slots(world, domain, selection, plan);
     }
     const std::string before = definition.str();
-    definition = shape(world, definition, plan);
+    Shaped shaped = shape(world, definition, plan.edit);
+    shaped.add_to(plan);
+    definition = std::move(shaped.definition);
     if (const std::vector<PciAddress> functions = selection.functions(); definition.str() != before) {
         plan.steps.push_back({Action::define,
                               {},

@@ -9,15 +9,6 @@
 
 namespace gpuvm {
 
-void append(Findings& findings, const Findings& more) {
-    findings.insert(findings.end(), more.begin(), more.end());
-}
-
-Findings as_warnings(Findings findings) {
-    std::transform(findings.begin(), findings.end(), findings.begin(), as_warning);
-    return findings;
-}
-
 Finding unchecked(const std::string& what) {
     return as_warning({codes::unchecked, "could not check " + what, "",
                        "run the command, or 'gpuvm dump-host', as root on the host itself"});
@@ -31,8 +22,7 @@ Findings check_holders(const PciDevice& device) {
     }
     std::vector<Holder> holders = *device.usage.holders;
     if (device.usage.persistence == Persistence::on) {
-        // The kernel cuts a process name at 15 characters.
-        std::erase_if(holders, [](const Holder& holder) { return holder.name == "nvidia-persiste"; });
+        std::erase_if(holders, [](const Holder& holder) { return holder.is_persistence_daemon(); });
     }
     if (holders.empty()) {
         return {};

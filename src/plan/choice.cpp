@@ -7,7 +7,7 @@
 #include "gpuvm/plan/fitness.hpp"
 #include "gpuvm/plan/ranking.hpp"
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -252,10 +252,9 @@ private:
         const Gpus suitable = gpus_at(Standing::busy);
         if (const auto sizes = board_sizes(world_.host, suitable);
             suitable.size() >= missing_ && !sizes.empty() && !has(sizes, wanted_.count)) {
-            std::vector<std::string> texts;
-            std::ranges::transform(sizes, std::back_inserter(texts), [](auto size) { return std::to_string(size); });
             return {codes::size_unsupported, fmt::format("an NVSwitch board cannot give {}", asked),
-                    "NVIDIA passes through these numbers of its GPUs: " + join(texts), "ask for one of those"};
+                    fmt::format("NVIDIA passes through these numbers of its GPUs: {}", fmt::join(sizes, ", ")),
+                    "ask for one of those"};
         }
         const bool is_apart = suitable.size() >= missing_;
         return {codes::too_few_gpus,

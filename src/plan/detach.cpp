@@ -77,22 +77,18 @@ Findings check_none_unmanaged(const Host& host, const DomainState& domain, const
 void plan_edit(const World& world, const DomainState& domain, Definition& definition, Plan& plan) {
     const std::string before = definition.str();
     const Edit bare = plan.edit;
-    Plan shaped{.edit = bare};
     try {
-        Definition result = shape(world, definition, shaped);
+        Shaped shaped = shape(world, definition, bare);
+        // A refusal may be for want of those facts.
+        plan.depends_on_versions = shaped.depends_on_versions;
+        plan.depends_on_pins = shaped.depends_on_pins;
         refuse_on_errors(shaped.findings);
-        definition = std::move(result);
+        shaped.add_to(plan);
+        definition = std::move(shaped.definition);
     } catch (const Error& error) {
-        shaped.findings = as_warnings(error.all_findings());
-        shaped.edit = bare;
-        shaped.reasons.clear();
+        append(plan.findings, as_warnings(error.all_findings()));
         apply_edit(definition, bare);
     }
-    append(plan.findings, shaped.findings);
-    plan.edit = shaped.edit;
-    plan.reasons = shaped.reasons;
-    plan.depends_on_versions = shaped.depends_on_versions;
-    plan.depends_on_pins = shaped.depends_on_pins;
     if (definition.str() != before) {
         const std::vector<PciAddress> functions(bare.remove.begin(), bare.remove.end());
         append(plan.findings, check_editable(domain));

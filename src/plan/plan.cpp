@@ -35,6 +35,20 @@ void World::claim_leased_cards() {
     }
 }
 
+void World::forget_job(const Lease& lease) {
+    std::erase_if(leases, [&](const Lease& one) { return one.id == lease.id; });
+    std::erase_if(claims, [&](const auto& entry) { return entry.second.uuid == lease.id.uuid(); });
+    give_up(bindings, lease.functions);
+}
+
+void give_up(Bindings& bindings, const std::vector<PciAddress>& functions) {
+    for (const PciAddress function : functions) {
+        if (const auto binding = bindings.find(function); binding != bindings.end() && !binding->second.pinned) {
+            binding->second.release_pending = true;
+        }
+    }
+}
+
 std::string_view name_of(Action action) {
     return action_names.at(static_cast<std::size_t>(action));
 }

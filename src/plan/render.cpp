@@ -7,12 +7,13 @@ namespace gpuvm {
 
 Rendered render(const World& world, const Definition& definition, const Selection& selection,
                 const GuestOptions& options, const std::vector<Code>& forced) {
-    Plan plan{.findings = as_warnings(check_isolation(world.host, selection.functions(), definition.host_addresses())),
-              .edit = edit_adding(world.host, definition, selection, options)};
-    const std::string xml = shape(world, definition, plan).str();
-    apply_force(plan.findings, forced);
-    refuse_on_errors(plan.findings);
-    return {xml, xml != definition.str(), plan.reasons, plan.findings};
+    Findings findings = as_warnings(check_isolation(world.host, selection.functions(), definition.host_addresses()));
+    const Shaped shaped = shape(world, definition, edit_adding(world.host, definition, selection, options));
+    append(findings, shaped.findings);
+    apply_force(findings, forced);
+    refuse_on_errors(findings);
+    const std::string xml = shaped.definition.str();
+    return {xml, xml != definition.str(), shaped.reasons, findings};
 }
 
 } // namespace gpuvm

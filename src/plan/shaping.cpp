@@ -113,7 +113,7 @@ NumaPlan shape_numa(const World& world, const Definition& stored, Definition dra
     return numa;
 }
 
-void explain_moves(const Definition& before, const Definition& after, Plan& plan) {
+void explain_moves(const Definition& before, const Definition& after, Advice& advice) {
     std::map<PciAddress, std::optional<PciAddress>> places;
     for (const Hostdev& hostdev : before.hostdevs()) {
         places.emplace(hostdev.source, before.guest_address(hostdev.element));
@@ -126,8 +126,8 @@ void explain_moves(const Definition& before, const Definition& after, Plan& plan
         }
     }
     if (!moved.empty()) {
-        plan.reasons.push_back("the guest's buses are laid out anew, which gives a new guest address to " +
-                               join(moved));
+        advice.reasons.push_back("the guest's buses are laid out anew, which gives a new guest address to " +
+                                 join(moved));
     }
 }
 
@@ -162,17 +162,23 @@ void add_address_space(const World& world, Definition& draft, Advice& advice) {
 
 } // namespace
 
-Definition shape(const World& world, const Definition& stored, Plan& plan) {
+void Shaped::add_to(Plan& plan) const {
+    plan.edit = edit;
+    append(plan.findings, findings);
+    plan.reasons.insert(plan.reasons.end(), reasons.begin(), reasons.end());
+    plan.depends_on_versions = plan.depends_on_versions || depends_on_versions;
+    plan.depends_on_pins = plan.depends_on_pins || depends_on_pins;
+}
+
+Shaped shape(const World& world, const Definition& stored, Edit edit) {
     // The draft has the new devices and none of gpuvm's settings, so that all of those are worked out afresh.
-    Edit& edit = plan.edit;
     edit.sites.emplace();
     edit.tuning.emplace();
     Definition draft = edited(stored, edit);
     const Ownership ownership = read_ownership(draft);
     if (ownership.is_idle()) {
-        return draft;
+        return {std::move(draft), std::move(edit)};
     }
-    plan.depends_on_pins = ownership.wishes.numa;
     const NumaPlan numa = ownership.wishes.numa ? shape_numa(world, stored, draft) : NumaPlan{};
     Advice advice = numa.advice;
     edit.sites = find_sites(world.host, draft, ownership, numa, advice);
@@ -189,20 +195,23 @@ Definition shape(const World& world, const Definition& stored, Plan& plan) {
     add_address_space(world, draft, advice);
 
     edit.tuning = advice.tuning;
-    plan.reasons = advice.reasons;
-    plan.depends_on_versions = plan.depends_on_versions || advice.depends_on_versions;
-    append(plan.findings, advice.findings);
+    if (ownership.wishes.numa && world.pins_unknown) {
+        advice.findings.push_back(as_warning({codes::unchecked, "could not check which CPUs other domains pin",
+                                              "libvirt did not answer, so the same ones may have been chosen",
+                                              "pass --connect with the connection that will run the domain"}));
+    }
     if (advice.depends_on_versions && world.hypervisor.is_assumed) {
-        plan.findings.push_back(as_warning(
+        advice.findings.push_back(as_warning(
             {codes::unchecked, "could not check the versions of libvirt and QEMU",
              fmt::format("the plan is for {} and {}", world.hypervisor.libvirt.str(), world.hypervisor.qemu.str()),
              "pass --connect with the QEMU connection that will run the domain"}));
     }
     const bool is_plain = advice.tuning == Tuning{} && read_ownership(stored).tuning == AppliedTuning{};
     Definition result = is_plain ? std::move(draft) : edited(stored, edit);
-    append(plan.findings, check_whole(world.host, result));
-    explain_moves(stored, result, plan);
-    return result;
+    append(advice.findings, check_whole(world.host, result));
+    explain_moves(stored, result, advice);
+    return {std::move(result),          std::move(edit),      advice.findings, advice.reasons,
+            advice.depends_on_versions, ownership.wishes.numa};
 }
 
 Findings check_shape(const World& world, const DomainState& domain) {

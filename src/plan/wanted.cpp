@@ -39,14 +39,13 @@ bool is_model(const std::string& model, const PciDevice& gpu, const Abilities& a
 
 void Wanted::need(std::string_view name) {
     const std::string plain = lower(trim_pasted(name));
-    std::vector<std::string> known{"p2p"};
-    p2p = p2p || plain == known.front();
-    for (const protocol::Feature feature : protocol::all_features()) {
-        if (known.emplace_back(name_of(feature)) == plain) {
-            features.insert(feature);
-        }
-    }
-    if (!has(known, plain)) {
+    if (plain == "p2p") {
+        p2p = true;
+    } else if (const auto feature = protocol::feature_named(plain)) {
+        features.insert(*feature);
+    } else {
+        std::vector<std::string> known = protocol::names_of_features();
+        known.insert(known.begin(), "p2p");
         throw Error(codes::usage, fmt::format("--needs: there is no feature '{}'", name), "",
                     suggest(plain, known, "name one of " + join(known)));
     }

@@ -29,7 +29,7 @@ std::string likely_cause(const kernels::Damage& damage, const kernels::Contents&
 }
 
 std::string_view name_of(kernels::Pattern pattern) {
-    constexpr std::array<std::string_view, 3> names{"address", "inversion", "random"};
+    constexpr std::array<std::string_view, 3> names{"address", "walking-bit", "random"};
     return names.at(static_cast<std::size_t>(pattern));
 }
 

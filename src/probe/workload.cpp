@@ -4,7 +4,7 @@
 #include "gpuvm/probe/measure.hpp"
 #include "gpuvm/probe/streams.hpp"
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 namespace gpuvm::probe {
 namespace {
@@ -27,12 +27,7 @@ std::string sm_list(const std::set<unsigned>& sms) {
     if (sms.size() > most_named) {
         return fmt::format("{} SMs", sms.size());
     }
-    std::vector<std::string> numbers;
-    numbers.reserve(sms.size());
-    for (const unsigned sm : sms) {
-        numbers.push_back(std::to_string(sm));
-    }
-    return "SM " + join(numbers);
+    return fmt::format("SM {}", fmt::join(sms, ", "));
 }
 
 } // namespace

@@ -50,6 +50,16 @@ std::string_view name_of(Feature feature) {
     return feature_names.at(static_cast<std::size_t>(feature));
 }
 
+std::vector<std::string> names_of_features() {
+    return {feature_names.begin(), feature_names.end()};
+}
+
+std::optional<Feature> feature_named(std::string_view name) {
+    const auto* found = std::find(feature_names.begin(), feature_names.end(), name);
+    return found != feature_names.end() ? std::optional(static_cast<Feature>(found - feature_names.begin()))
+                                        : std::nullopt;
+}
+
 bool has_feature(const CudaDevice& device, Feature feature) {
     const auto since = [&](int major, int minor) { return device.capability >= Version{major, minor}; };
     switch (feature) {

@@ -47,10 +47,10 @@ std::string output_of(RemoteScript& script) {
 } // namespace
 
 RemoteHost::LocalFolder::LocalFolder() {
-    const auto caller = sudo_caller();
-    if (mkdtemp(path_.data()) == nullptr || (caller && lchown(path_.c_str(), caller->uid, caller->gid) != 0)) {
+    if (mkdtemp(path_.data()) == nullptr) {
         throw errno_error("create " + path_);
     }
+    give_to_sudo_caller(path_);
 }
 
 RemoteHost::LocalFolder::~LocalFolder() {
@@ -109,7 +109,7 @@ std::optional<std::string> RemoteHost::get(const std::string& name) const {
 }
 
 FarFolder RemoteHost::work() const {
-    return {[this](const std::string& command) { return shell(Sharing::client, command); }, path_of("work")};
+    return {[this](const std::string& command) { return shell(Sharing::client, command); }, path_of("work"), host()};
 }
 
 int RemoteHost::run(const std::vector<std::string>& arguments,

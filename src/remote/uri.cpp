@@ -13,6 +13,10 @@
 namespace gpuvm {
 namespace {
 
+std::string_view or_empty(const char* text) {
+    return text != nullptr ? text : "";
+}
+
 std::string unescaped(std::string_view text) {
     const std::unique_ptr<char, void (*)(void*)> plain(xmlURIUnescapeString(std::string(text).c_str(), 0, nullptr),
                                                        xmlFree);
@@ -43,28 +47,37 @@ bool take_parameter(SshSettings& ssh, std::string_view parameter) {
 } // namespace
 
 std::optional<RemoteUri> RemoteUri::parse(const std::string& uri) {
-    constexpr std::string_view transport = "+ssh://";
-    const std::size_t driver_end = uri.find_first_of("+:");
-    if (driver_end == std::string::npos || uri.compare(driver_end, transport.size(), transport) != 0) {
+    const std::size_t driver_end = uri.find("+ssh://");
+    if (driver_end == std::string::npos || driver_end != uri.find_first_of("+:")) {
         return std::nullopt;
     }
-    const std::string_view rest = std::string_view(uri).substr(driver_end + transport.size());
-    const std::string_view place = rest.substr(0, rest.find('?'));
-    const std::string_view destination = place.substr(0, place.find('/'));
-    if (destination.empty()) {
+    const auto refusal = [](const std::string& problem) {
+        return Error(codes::usage, "--connect: " + problem, "", "write it like qemu+ssh://root@host/system");
+    };
+    const std::unique_ptr<xmlURI, void (*)(xmlURI*)> parts(xmlParseURIRaw(uri.c_str(), 1), xmlFreeURI);
+    if (!parts) {
+        throw refusal(fmt::format("'{}' is no URI", uri));
+    }
+    if (parts->server == nullptr) {
         return std::nullopt;
     }
-    RemoteUri remote{{parse_destination(unescaped(destination))},
-                     fmt::format("{}://{}", uri.substr(0, driver_end), place.substr(destination.size()))};
+    RemoteUri remote{{parse_destination(unescaped(parts->server))},
+                     fmt::format("{}://{}", uri.substr(0, driver_end), or_empty(parts->path))};
+    if (parts->user != nullptr) {
+        remote.ssh.login.user = unescaped(parts->user);
+    }
+    if (parts->port > 0) {
+        remote.ssh.login.port = parse_port(std::to_string(parts->port));
+    }
     std::vector<std::string> kept;
-    for (const std::string_view parameter : split(rest.substr(std::min(rest.size(), place.size() + 1)), '&')) {
+    for (const std::string_view parameter : split(or_empty(parts->query_raw), '&')) {
         if (!take_parameter(remote.ssh, parameter)) {
             kept.emplace_back(parameter);
         }
     }
     remote.uri_there += kept.empty() ? "" : "?" + join(kept, "&");
     if (const auto problem = remote.ssh.login.problem()) {
-        throw Error(codes::usage, "--connect: " + *problem, "", "write it like qemu+ssh://root@host/system");
+        throw refusal(*problem);
     }
     return remote;
 }

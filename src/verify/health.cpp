@@ -5,7 +5,7 @@
 #include "gpuvm/protocol/throttling.hpp"
 #include "gpuvm/verify/diagnosis.hpp"
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <array>
 
@@ -44,11 +44,7 @@ protocol::Names harmful_throttling(const Metrics& metrics) {
 
 std::string xid_list(protocol::Numbers xids, bool with_programs) {
     std::erase_if(xids, [&](std::int64_t xid) { return !with_programs && has(program_xids, xid); });
-    std::vector<std::string> numbers;
-    for (const std::int64_t xid : xids) {
-        numbers.push_back(std::to_string(xid));
-    }
-    return join(numbers);
+    return fmt::format("{}", fmt::join(xids, ", "));
 }
 
 void judge_memory(CheckResult& check) {

@@ -12,23 +12,13 @@ namespace {
 
 using Need = decltype(Requirement::need);
 
-std::vector<std::string> names_of_features() {
-    std::vector<std::string> names;
-    for (const protocol::Feature feature : protocol::all_features()) {
-        names.emplace_back(name_of(feature));
-    }
-    return names;
-}
-
 /// `key` is "check", "feature", or empty for either.
 std::optional<Need> named_need(std::string_view key, std::string_view name) {
     if (const auto check = protocol::check_named(name); check && key != "feature") {
         return *check;
     }
-    for (const protocol::Feature feature : protocol::all_features()) {
-        if (name_of(feature) == name && key != "check") {
-            return feature;
-        }
+    if (const auto feature = protocol::feature_named(name); feature && key != "check") {
+        return *feature;
     }
     return std::nullopt;
 }
@@ -87,7 +77,7 @@ Requirement parse_requirement(std::string_view text) {
         throw Error(codes::usage, fmt::format("--require: '{}' is no requirement", text), "",
                     "write gpus=2, memory=80G, capability=8.0, cuda=12.4, check=NAME (see --list-checks), or "
                     "feature=NAME with one of " +
-                        join(names_of_features()));
+                        join(protocol::names_of_features()));
     }
     return {std::string(trim_pasted(text)), *need};
 }

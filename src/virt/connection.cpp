@@ -2,7 +2,6 @@
 
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/virt/daemon.hpp"
 #include "gpuvm/virt/failure.hpp"
 
 #include <libvirt/libvirt.h>
@@ -85,6 +84,11 @@ Connection::Connection(const std::string& uri, Access access) : uri_(uri) {
 bool Connection::is_to_system_daemon() const {
     const std::string resolved = resolved_uri(handle_.get());
     return resolved.starts_with("qemu") && split(resolved, '?').front().ends_with(":///system");
+}
+
+bool Connection::is_to_session_daemon() const {
+    const std::string resolved = resolved_uri(handle_.get());
+    return split(resolved, '?').front().ends_with(":///session");
 }
 
 std::optional<Versions> Connection::versions() const {

@@ -72,6 +72,19 @@ TEST_CASE("a holder has its name and unit, and hidden processes make the answer 
     CHECK(usage_in(tree).holders == std::vector<Holder>{{7, "odd) name", "trainer.service"}});
 }
 
+TEST_CASE("the persistence daemon alone does not settle who holds a card, while processes are hidden") {
+    const Tree tree;
+    tree.write(tree.add_device("0000:01:00.0", "0x030000", "amdgpu") / "drm/card0/dev", "1:3\n");
+    const std::string rest = " S 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0\n";
+    tree.write("proc/5/stat", "5 (nvidia-persiste)" + rest);
+    tree.link("proc/5/fd/3", "/dev/null");
+    CHECK_FALSE(usage_in(tree).holders);
+
+    tree.write("proc/7/stat", "7 (trainer)" + rest);
+    tree.link("proc/7/fd/3", "/dev/null");
+    CHECK(usage_in(tree).holders.value().size() == 2);
+}
+
 TEST_CASE("NVIDIA's driver: its node, modesetting and persistence mode") {
     const Tree tree;
     const Path gpu = tree.add_device("0000:01:00.0", "0x030200", "nvidia");

@@ -38,6 +38,12 @@ def test_a_dry_run_explains_its_choice(host, options, expected):
     assert "the choice is" in outcome.json["reasons"][0]
 
 
+def test_cards_are_chosen_from_a_dump_on_standard_input(host):
+    dump = host.text("dump-host").ok().out
+    assert buses(host.gpuvm("attach", "vm", "--model", "t4", "--host-file", "-", "-c", host.env["LIBVIRT_DEFAULT_URI"],
+                            input=dump)) == ["41"]
+
+
 @pytest.mark.parametrize("options, hint", [
     (["--count", "0"], "from 1"), (["--count", "-1"], "from 1"), (["--min-memory", "40"], "unit"),
     (["--needs", "tenser"], "'tensor'"), (["--model=", "--dry-run"], "a value"), (["--pool", "amb"], "'amd'")])

@@ -53,6 +53,7 @@ def write(box, files):
     ({f"{GPU}/boot_vga": "0\n"}, [], 0),
     ({f"{GPU}/iommu_group": None}, ["iommu-off"], 1),
     ({HOOK: "#!/bin/sh\nx=$(/usr/bin/virsh list)\n"}, ["hook-calls-libvirt"], 0),
+    ({HOOK: "#!/bin/sh\ngpuvm verify $1\n"}, ["hook-calls-libvirt"], 0),
     ({f"{HOOK}.d/win/prepare/begin/start.sh": "gpuvm -q bind 81:00\n"}, ["hook-calls-libvirt"], 0),
     ({HOOK: "#!/bin/sh\n# virsh would hang\nlogger virsh_like # virsh\n", f"{HOOK}.d/old.off": "virsh\n"}, [], 0),
     ({"var/lib/gpuvm/journal.json": "{"}, ["state-damaged"], 1),

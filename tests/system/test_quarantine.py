@@ -55,6 +55,13 @@ def test_links_and_broken_guests_cost_no_card(fleet, fault, code):
     assert fleet.run().ok().json["gpus"][0]["address"] == CARDS[1]
 
 
+def test_no_card_is_called_free_while_a_record_is_unreadable(fleet):
+    fleet.box.gpuvm("quarantine", "add", "41:00").ok()
+    fleet.box.write("var/lib/gpuvm/state.json", "{")
+    (code,) = fleet.box.gpuvm("list").ok().codes
+    assert fleet.box.gpuvm("list", "--free").json["error"]["code"] == code
+
+
 def test_a_card_is_added_and_cleared_by_hand(fleet):
     box = fleet.box
     assert box.gpuvm("quarantine", "add", "41:00", "--reason", "fan noise").ok().json["changed"]

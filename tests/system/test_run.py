@@ -124,6 +124,8 @@ def test_a_job_that_was_killed_outright_is_reclaimed(fleet):
     assert fleet.box.gpuvm("list").json["gpus"][0]["job"]["state"] == "ended"
     assert fleet.box.gpuvm("recover", "-c", "test:///default").ok().codes == ["cleanup-failed"]
     assert fleet.box.gpuvm("recover", "--dry-run").ok().actions == ["reclaim"] and len(fleet.leases()) == 1
+    for choice in (CARDS, ["--count", "4"]):
+        assert fleet.box.gpuvm("attach", "base", *choice, "--dry-run").ok().actions[0] == "reclaim"
     assert fleet.box.gpuvm("recover").ok().actions == ["reclaim"]
     assert fleet.leases() == [] and not Path("/tmp", held["domain"]).exists()
 

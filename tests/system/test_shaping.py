@@ -126,6 +126,8 @@ def test_guest_nodes_follow_a_larger_number_of_vcpus(box, qemu):
 def test_render_does_without_a_connection_that_fails(box):
     unreachable = f"qemu+unix:///system?socket={box.folder}/absent"
     assert box.gpuvm("render", "-", "a3:00", "-c", unreachable, input=guest()).ok().codes == ["unchecked"]
+    pinned = box.gpuvm("render", "-", "a3:00", "--numa", "-c", unreachable, input=guest()).ok()
+    assert any("other domains pin" in finding["message"] for finding in pinned.json["findings"])
 
 
 def test_more_ports_than_the_root_bus_has_slots(box, qemu):

@@ -67,7 +67,7 @@ TEST_CASE("sizes are as on a card's label, unless they say otherwise") {
     CHECK(parse_bytes("80G") == 80'000'000'000U);
     CHECK(parse_bytes("1.5 tb") == 1'500'000'000'000U);
     CHECK(parse_bytes("24GiB") == std::uint64_t{24} << 30U);
-    for (const char* text : {"80", "G", "-1G", "1.G", "1e3G", "80Gx", "4000000000T"}) {
+    for (const char* text : {"80", "G", "-1G", ".G", "1.2.3G", "1e3G", "80Gx", "4000000000T"}) {
         CHECK_FALSE(parse_bytes(text));
     }
 }

@@ -21,6 +21,8 @@ void clear_stray_override(PciAddress address);
 
 /// An unbind waits for ever for a holder, and cannot be called off, so the last look is as late as it can be.
 void require_no_holders(UsageReader& usage, PciDevice device);
+/// Throws `bind-failed`.
+void set_persistence(PciAddress gpu, bool on);
 /// A failure is a warning, since the card is the host's again either way.
 [[nodiscard]] std::vector<Finding> restore_persistence(PciAddress gpu);
 

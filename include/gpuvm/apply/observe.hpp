@@ -27,6 +27,8 @@ void observe_condition(const Sources& sources, Host& host, const std::vector<Pci
 /// Also that of every GPU, since a port may be reserved for any.
 void observe_layout(const Sources& sources, Host& host, const std::vector<PciAddress>& addresses);
 
+/// The bindings, quarantines and leases, and the claims of those jobs.
+void observe_state(const Sources& sources, World& world);
 /// Fills in all of a World but its host, and adds to the domains' claims those of the jobs.
 void observe_records(const Sources& sources, World& world);
 /// From every definition, stored and live.
@@ -36,24 +38,5 @@ void observe_records(const Sources& sources, World& world);
 [[nodiscard]] NumberSet observe_pins(const virt::Connection& connection, const std::string& own_name);
 /// The definition has its passwords only with read-write access.
 [[nodiscard]] DomainState observe_domain(const virt::Domain& domain, virt::Access access);
-
-/// What `list` and `show` print.
-struct Inventory {
-    World world;
-    bool owners_known = false;
-    std::vector<Finding> findings = {};
-
-    /// The domains that name any function of the card, a running one first.
-    [[nodiscard]] std::vector<std::string> owners(const Card& card) const;
-    /// Blank if gpuvm has no record of the card.
-    [[nodiscard]] Binding binding(const Card& card) const;
-    /// No domain or job has it, and it is not in quarantine.
-    [[nodiscard]] bool is_free(const Card& card) const;
-};
-
-enum class Owners { required, if_known };
-
-/// Trouble with libvirt or the stored state is a warning here, unless the owners are required.
-[[nodiscard]] Inventory take_inventory(const Sources& sources, Owners owners);
 
 } // namespace gpuvm

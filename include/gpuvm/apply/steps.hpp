@@ -47,6 +47,7 @@ private:
     void turn_off_persistence(const Step& step, PciAddress address);
     void write_rule(const Step& step, PciAddress address);
     void remove_rule(const Step& step, PciAddress address);
+    void restore_rule(PciAddress address) const;
     void set_up_hook(const Step& step);
     void define(const Step& step);
     void plug_in(const Step& step, PciAddress address);

@@ -1,10 +1,17 @@
 #pragma once
 
-#include "gpuvm/apply/observe.hpp"
+#include "gpuvm/apply/inventory.hpp"
 #include "gpuvm/plan/render.hpp"
 
 /// Commands that only look, from end to end.
 namespace gpuvm {
+
+struct CardDetails {
+    Inventory inventory;
+    Card card;
+};
+
+[[nodiscard]] CardDetails observe_card(const Sources& sources, const Selector& selector);
 
 struct Topology {
     Inventory inventory;

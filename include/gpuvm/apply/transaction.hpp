@@ -37,6 +37,8 @@ private:
     void reclaim_ended_jobs(std::optional<Plan>& settled);
     const virt::Connection& connect();
     void observe(const std::optional<std::string>& domain_name, const Selectors* selectors);
+    void assume_groundwork();
+    void assume_jobs_have_let_go();
     [[nodiscard]] std::string diff_of(const Edit& edit) const;
     void carry_out(const Plan& plan);
     void give_back_pending(const std::vector<PciAddress>& handled);
@@ -50,6 +52,9 @@ private:
     Selection selection_;
     UsageReader usage_;
     World world_;
+    // What a dry run has only said that it would settle and reclaim. It plans as if that had happened.
+    std::optional<Plan> as_settled_;
+    Leases as_reclaimed_;
 };
 
 } // namespace gpuvm

@@ -24,7 +24,11 @@ struct Finding {
     bool operator==(const Finding&) const = default;
 };
 
+using Findings = std::vector<Finding>;
+
+void append(Findings& findings, const Findings& more);
 [[nodiscard]] Finding as_warning(Finding finding);
+[[nodiscard]] Findings as_warnings(Findings findings);
 
 /// The one exception that gpuvm throws.
 class Error : public std::runtime_error {

@@ -1,6 +1,6 @@
 #pragma once
 
-// This header is heavy. Source files include it; other headers never do.
+// This header is heavy. Only source files include it, and the headers that wrap it.
 
 #include "gpuvm/base/pci.hpp"
 

@@ -20,6 +20,9 @@ struct Account {
 /// The user who called sudo, if this process is root through sudo.
 [[nodiscard]] std::optional<Account> sudo_caller();
 
+/// Makes that user the owner of a file or folder, so that the ssh which runs as them can use it.
+void give_to_sudo_caller(const Path& path);
+
 /// That user's name, or else that of this process's.
 [[nodiscard]] std::string caller_name();
 

@@ -2,12 +2,17 @@
 
 #include "gpuvm/base/file.hpp"
 #include "gpuvm/base/pci.hpp"
+#include "gpuvm/base/text.hpp"
 
 /// Readers for the kernel's files, shared by gpuvm and the probe. What cannot be read is empty.
 namespace gpuvm::sysfs {
 
 /// A file's contents, trimmed.
 [[nodiscard]] std::optional<std::string> text(const Path& path);
+template <typename T>
+[[nodiscard]] std::optional<T> number(const Path& path, int base = 10) {
+    return parse_number<T>(text(path).value_or(""), base);
+}
 /// The last part of a link's target.
 [[nodiscard]] std::optional<std::string> link_name(const Path& path);
 

@@ -11,8 +11,8 @@ public:
     void declare(Syntax& syntax, protocol::Level default_level);
     [[nodiscard]] Option force_option();
     [[nodiscard]] bool are_given() const;
-    /// `needs` are further values for --require. Reads the baseline. Throws `usage`.
-    [[nodiscard]] Criteria criteria(const Config& config, const std::vector<std::string>& needs = {}) const;
+    /// `needs` count beside those of --require. Reads the baseline. Throws `usage`.
+    [[nodiscard]] Criteria criteria(const Config& config, const std::vector<Requirement>& needs = {}) const;
 
 private:
     void choose_checks(Criteria& criteria) const;

@@ -29,7 +29,7 @@ struct Option {
     std::string help;
     bool required = false;
     Meaning meaning = Meaning::plain;
-    /// For completion.
+    /// If there are any, the parser takes no other value.
     std::vector<std::string> choices = {};
 };
 

@@ -18,11 +18,6 @@ struct Listing {
     bool for_prometheus = false;
 };
 
-struct CardDetails {
-    Inventory inventory;
-    Card card;
-};
-
 struct Completions {
     std::vector<std::string> words;
 };

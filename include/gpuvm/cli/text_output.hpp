@@ -16,8 +16,6 @@ namespace gpuvm::cli {
 /// For standard error.
 [[nodiscard]] std::string kept_text(const JobReport& report);
 [[nodiscard]] std::string queue_text(const Leases& leases);
-/// "waiting", "running", "kept" or "ended".
-[[nodiscard]] std::string_view state_of(const Lease& lease);
 [[nodiscard]] std::string quarantine_text(const QuarantineReport& report);
 [[nodiscard]] std::string preparation_text(const Preparation& preparation);
 [[nodiscard]] std::string metric_text(const std::string& name, const protocol::Metric& metric);

@@ -48,7 +48,7 @@ public:
     /// The first such child, which is added if there is none.
     XmlElement ensure(const char* tag) { return child(tag) ? child(tag) : add(tag); }
     void declare_name_space(const char* prefix, const char* uri);
-    /// The same, but by the root's declaration, which is added if need be.
+    /// Puts this element in a namespace that the root declares. The declaration is added if need be.
     void use_root_name_space(const char* prefix, const char* uri);
     /// Every XmlElement for this element or one inside it becomes invalid.
     void remove();

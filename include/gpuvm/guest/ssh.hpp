@@ -47,6 +47,13 @@ enum class Sharing { master, client };
 [[nodiscard]] Program ssh_shell(const SshSettings& settings, const std::string& host,
                                 const std::vector<std::string>& host_key_options, const std::string& command = "sh -s");
 
+/// A command that becomes the program. Sent as part of a script, it shows no variable's value in a list of processes.
+[[nodiscard]] std::string shell_command(const std::map<std::string, std::string>& environment,
+                                        const std::string& program, const std::vector<std::string>& arguments);
+
+/// Sends the last of a process's input, and returns its status.
+[[nodiscard]] int finish_sending(Process& receiver, std::string_view rest = {});
+
 enum class SshFailure { not_up_yet, denied, host_key, other };
 
 /// From what ssh printed before it exited with 255.

@@ -25,6 +25,8 @@ struct Holder {
     std::string name;
     std::optional<std::string> unit = {};
 
+    /// The kernel cuts a process name at 15 characters.
+    [[nodiscard]] bool is_persistence_daemon() const { return name == "nvidia-persiste"; }
     bool operator==(const Holder&) const = default;
 };
 

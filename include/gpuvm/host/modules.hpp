@@ -12,7 +12,5 @@ namespace gpuvm {
 [[nodiscard]] std::optional<std::string> module_of(const std::string& driver, const Path& root = "/");
 /// The VFIO driver that libvirt would choose: a variant for this very device if the kernel has one, else vfio-pci.
 [[nodiscard]] std::string vfio_driver_for(PciAddress address, const Path& root = "/");
-/// Loads the modules for a device, as udev does at boot. A failure shows in the driver that the device then has.
-void load_modules_for(PciAddress address);
 
 } // namespace gpuvm

@@ -1,14 +1,14 @@
 #pragma once
 
+#include "gpuvm/base/process.hpp"
 #include "gpuvm/host/host.hpp"
 
 /// Persistence mode keeps NVIDIA's driver attached to an idle GPU, and so blocks an unbind like any holder.
-/// Both functions run nvidia-smi: NVML in this process would make it a holder itself.
 namespace gpuvm {
 
-[[nodiscard]] Persistence read_persistence(PciAddress gpu);
+/// With two arguments, for one GPU. NVML in this process would make it a holder itself.
+[[nodiscard]] Completed nvidia_smi(PciAddress gpu, const std::string& first, const std::string& second);
 
-/// Throws `bind-failed`.
-void set_persistence(PciAddress gpu, bool on);
+[[nodiscard]] Persistence read_persistence(PciAddress gpu);
 
 } // namespace gpuvm

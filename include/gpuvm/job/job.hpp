@@ -2,8 +2,8 @@
 
 #include "gpuvm/apply/change.hpp"
 #include "gpuvm/job/command.hpp"
-#include "gpuvm/job/copy.hpp"
 #include "gpuvm/job/report.hpp"
+#include "gpuvm/transfer/copy.hpp"
 #include "gpuvm/verify/criteria.hpp"
 
 #include <atomic>
@@ -25,6 +25,9 @@ struct JobRequest {
     /// How long the guest of a failed job stays.
     Duration keep_for;
 };
+
+/// What the guest has to show, for the cards to be those that were wanted.
+[[nodiscard]] std::vector<Requirement> requirements_of(const Wanted& wanted);
 
 /// Waits for cards, boots a copy of the template with them, verifies it, runs the command there, and cleans up.
 /// Failures are in the report. `phase` is kept up to date, for a thread that has to give up on this one.

@@ -2,7 +2,7 @@
 
 #include "gpuvm/base/job_id.hpp"
 #include "gpuvm/guest/visit.hpp"
-#include "gpuvm/job/copy.hpp"
+#include "gpuvm/transfer/copy.hpp"
 
 namespace gpuvm {
 

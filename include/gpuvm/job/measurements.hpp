@@ -1,8 +1,7 @@
 #pragma once
 
-#include "gpuvm/host/host.hpp"
-#include "gpuvm/plan/records.hpp"
-#include "gpuvm/verify/verdict.hpp"
+#include "gpuvm/apply/observe.hpp"
+#include "gpuvm/verify/verify.hpp"
 
 namespace gpuvm {
 
@@ -12,5 +11,9 @@ std::vector<PciAddress> update_measurements(Measurements& measurements, const Ho
 
 /// The same in the state folder. Trouble with that is only logged, since the verdict stands without it.
 void record_measurements(const Path& state_dir, const Host& host, const Verdict& verdict);
+
+/// Verifies a running domain, and records that, unless the host is a dump.
+[[nodiscard]] Verdict verify_and_record(const Sources& sources, const std::string& domain, const VisitOptions& options,
+                                        const Criteria& criteria);
 
 } // namespace gpuvm

@@ -5,10 +5,6 @@
 /// Whether devices are free to move. Each check returns everything that it finds.
 namespace gpuvm {
 
-using Findings = std::vector<Finding>;
-
-void append(Findings& findings, const Findings& more);
-[[nodiscard]] Findings as_warnings(Findings findings);
 /// `what` completes "could not check ...".
 [[nodiscard]] Finding unchecked(const std::string& what);
 

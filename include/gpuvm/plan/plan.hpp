@@ -40,6 +40,9 @@ struct Binding {
 
 using Bindings = std::map<PciAddress, Binding>;
 
+/// Makes these functions release pending, unless they are pinned.
+void give_up(Bindings& bindings, const std::vector<PciAddress>& functions);
+
 /// The devices that gpuvm's rules put on VFIO at boot.
 using BootRules = std::map<PciAddress, PciIdentity>;
 
@@ -59,6 +62,8 @@ struct World {
     Hypervisor hypervisor = {};
     /// By other domains.
     NumberSet pinned_cpus = {};
+    /// libvirt was asked for those, and did not answer.
+    bool pins_unknown = false;
     Measurements measurements = {};
 
     [[nodiscard]] std::vector<Claim> claims_on(PciAddress address) const;
@@ -66,6 +71,8 @@ struct World {
     [[nodiscard]] const Lease* lease_on(PciAddress address) const;
     /// A job claims its cards before its domain exists. This adds those claims.
     void claim_leased_cards();
+    /// Leaves the records as reclaiming that job would.
+    void forget_job(const Lease& lease);
 };
 
 struct DomainState {

@@ -35,6 +35,12 @@ struct Lease {
     bool alive = false;
 
     [[nodiscard]] bool waits() const { return alive && functions.empty(); }
+    [[nodiscard]] std::string_view state() const {
+        if (alive) {
+            return waits() ? "waiting" : "running";
+        }
+        return kept_until ? "kept" : "ended";
+    }
     bool operator==(const Lease&) const = default;
 };
 

@@ -4,10 +4,22 @@
 
 namespace gpuvm {
 
-/// Completes `plan.edit`, which says what comes and goes, with all that follows for the rest of the definition: the
-/// guest's buses, NUMA, cliques and its address space. Adds the reasons and findings to `plan`, and returns the
-/// definition as the edit leaves it. Throws what `apply_edit` does.
-[[nodiscard]] Definition shape(const World& world, const Definition& stored, Plan& plan);
+struct Shaped {
+    /// As the edit leaves it.
+    Definition definition;
+    Edit edit;
+    Findings findings = {};
+    std::vector<std::string> reasons = {};
+    bool depends_on_versions = false;
+    bool depends_on_pins = false;
+
+    /// Makes the edit that of the plan, and adds the rest.
+    void add_to(Plan& plan) const;
+};
+
+/// Completes an edit, which says what comes and goes, with all that follows for the rest of the definition: the guest's
+/// buses, NUMA, cliques and its address space. Throws what `apply_edit` does.
+[[nodiscard]] Shaped shape(const World& world, const Definition& stored, Edit edit);
 
 /// What would go wrong at the first boot of a definition as it stands.
 [[nodiscard]] Findings check_shape(const World& world, const DomainState& domain);

@@ -54,6 +54,8 @@ enum class Feature {
 
 [[nodiscard]] std::vector<Feature> all_features();
 [[nodiscard]] std::string_view name_of(Feature feature);
+[[nodiscard]] std::vector<std::string> names_of_features();
+[[nodiscard]] std::optional<Feature> feature_named(std::string_view name);
 [[nodiscard]] bool has_feature(const CudaDevice& device, Feature feature);
 
 /// Empty for an architecture that is newer than the table.

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "gpuvm/job/copy.hpp"
 #include "gpuvm/remote/uri.hpp"
+#include "gpuvm/transfer/copy.hpp"
 
 namespace gpuvm {
 

@@ -19,7 +19,7 @@ struct Baseline {
         /// Those of the check: one, two, or all.
         std::vector<Card> cards;
         bool loopback = false;
-        /// "NVLink" or "staged", say. Rates are compared only over the same way.
+        /// The value of the check's `way_metric`. Rates are compared only over the same way.
         std::optional<std::string> way = {};
         std::map<std::string, double> rates = {};
     };

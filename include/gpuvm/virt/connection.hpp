@@ -78,6 +78,8 @@ public:
     /// For the other classes of this folder.
     [[nodiscard]] _virConnect* handle() const { return handle_.get(); }
     [[nodiscard]] bool is_to_system_daemon() const;
+    /// A user's own.
+    [[nodiscard]] bool is_to_session_daemon() const;
     /// Empty if the driver is not QEMU's, or cannot say.
     [[nodiscard]] std::optional<Versions> versions() const;
 
@@ -100,5 +102,7 @@ private:
 
 /// Throws `remote-unsupported` if the URI names a host.
 void require_local(const std::string& uri);
+/// The same, for a command that may open no connection. Only libvirt knows what an alias stands for.
+void require_local_even_by_alias(const std::string& uri);
 
 } // namespace gpuvm::virt

@@ -1,14 +1,9 @@
 #pragma once
 
-#include <string>
-
 namespace gpuvm::virt {
 
 /// Makes the system's libvirtd or virtqemud look for hooks again, and returns once it has. Throws `hook-missing`.
 void reload_daemon();
-
-/// As `require_local`, for a command that may open no connection. Only libvirt knows what an alias stands for.
-void require_local_even_by_alias(const std::string& uri);
 
 /// Whether AppArmor enforces a profile on it.
 [[nodiscard]] bool is_daemon_confined();

@@ -1,4 +1,3 @@
-#include "gpuvm/base/text.hpp"
 #include "gpuvm/cli/arguments.hpp"
 #include "gpuvm/cli/choice_arguments.hpp"
 #include "gpuvm/host/rom.hpp"
@@ -39,9 +38,6 @@ public:
         AttachOptions options = options_;
         if (bind_ == "on-start") {
             options.guard = guard_forcing(change.forced);
-        } else if (bind_ && bind_ != "now") {
-            throw Error(codes::usage, "--bind: '" + *bind_ + "' is neither now nor on-start", "",
-                        suggest(*bind_, {"now", "on-start"}, "see 'gpuvm attach --help'"));
         }
         const auto wanted = choice_.wanted(context.config);
         const Selectors selectors = devices_.selectors();

@@ -12,7 +12,13 @@ public:
     Syntax syntax() override {
         return {"guard",
                 "Check a start, for the hook of 'attach --bind on-start'",
-                {{"operation", &operation_, "", "libvirt's: prepare or release; the XML is on standard input", true}}};
+                {{"operation",
+                  &operation_,
+                  "",
+                  "libvirt's: prepare or release; the XML is on standard input",
+                  true,
+                  Meaning::plain,
+                  {"prepare", "release"}}}};
     }
 
     [[nodiscard]] bool is_for_this_machine() const override { return true; }
@@ -20,10 +26,6 @@ public:
     [[nodiscard]] Result run(const Context& context) const override {
         if (context.sources.host_file) {
             throw Error(codes::usage, "guard acts on this host", "", "leave out --host-file, or use doctor");
-        }
-        if (operation_ != "prepare" && operation_ != "release") {
-            throw Error(codes::usage, "unknown operation '" + operation_.value_or("") + "'", "",
-                        "it is prepare or release");
         }
         const Definition definition(read_user_file("-", limits::xml_bytes, codes::bad_xml));
         return Checkup{.findings = operation_ == "prepare" ? guard_start(definition) : guard_stop(definition)};

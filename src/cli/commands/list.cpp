@@ -21,9 +21,8 @@ public:
     }
 
     [[nodiscard]] Result run(const Context& context) const override {
-        if (format_ && (context.json || (format_ != "text" && format_ != "prometheus"))) {
-            throw Error(codes::usage, "--format is text or prometheus, and does not go with --json", "",
-                        "see 'gpuvm list --help'");
+        if (format_ && context.json) {
+            throw Error(codes::usage, "--format and --json contradict each other", "", "leave one out");
         }
         Listing listing{
             take_inventory(context.sources, free_ ? Owners::required : Owners::if_known), {}, format_ == "prometheus"};

@@ -37,13 +37,12 @@ public:
 
 private:
     [[nodiscard]] Repository repository() const {
-        for (const Repository one : {Repository::automatic, Repository::distribution, Repository::nvidia}) {
-            if (name_of(one) == repository_.value_or("auto")) {
+        for (const Repository one : {Repository::distribution, Repository::nvidia}) {
+            if (repository_ == name_of(one)) {
                 return one;
             }
         }
-        throw Error(codes::usage, "--repository: there is none called '" + repository_.value_or("") + "'", "",
-                    "name auto, distribution or nvidia");
+        return Repository::automatic;
     }
 
     std::optional<std::string> domain_;

@@ -1,4 +1,3 @@
-#include "gpuvm/base/text.hpp"
 #include "gpuvm/cli/arguments.hpp"
 
 namespace gpuvm::cli {
@@ -17,10 +16,6 @@ public:
     [[nodiscard]] Result run(const Context& context) const override {
         const std::string action = action_.value_or("list");
         const std::vector<Selector> gpus = devices_.selectors().gpus;
-        if (action != "list" && action != "add" && action != "clear") {
-            throw Error(codes::usage, "quarantine has no action '" + action + "'", "",
-                        suggest(action, {"list", "add", "clear"}, "name list, add or clear"));
-        }
         if (gpus.empty() != (action == "list") || (reason_ && action != "add")) {
             throw Error(codes::usage, "these arguments do not fit 'quarantine " + action + "'", "",
                         "write 'list', 'add GPU... [--reason TEXT]' or 'clear GPU...'");

@@ -6,7 +6,6 @@
 #include "gpuvm/cli/result_file.hpp"
 #include "gpuvm/job/job.hpp"
 
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -75,13 +74,7 @@ private:
         if (no_verify_ && checks_.are_given()) {
             throw Error(codes::usage, "--no-verify contradicts the options that choose checks", "", "leave one out");
         }
-        const bool needs_peers = wanted.p2p && wanted.count > 1;
-        std::vector<std::string> needs =
-            needs_peers ? std::vector<std::string>{"check=p2p"} : std::vector<std::string>();
-        for (const protocol::Feature feature : wanted.features) {
-            needs.push_back(fmt::format("feature={}", name_of(feature)));
-        }
-        return no_verify_ ? std::nullopt : std::optional(checks_.criteria(config, needs));
+        return no_verify_ ? std::nullopt : std::optional(checks_.criteria(config, requirements_of(wanted)));
     }
 
     [[nodiscard]] JobRequest request(const Context& context) const {

@@ -10,12 +10,7 @@ public:
     }
 
     [[nodiscard]] Result run(const Context& context) const override {
-        const Selector selector = parse_selector(gpu_.value_or(""));
-        Inventory inventory = take_inventory(context.sources, Owners::if_known);
-        const Card card = select_card(inventory.world.host, selector);
-        UsageReader reader;
-        observe_usage(context.sources, inventory.world.host, card.functions, reader);
-        return CardDetails{std::move(inventory), card};
+        return observe_card(context.sources, parse_selector(gpu_.value_or("")));
     }
 
 private:

@@ -47,14 +47,7 @@ private:
         if (!domain_) {
             return verify_host(options, criteria);
         }
-        // Read-write, since libvirt asks the guest agent on no other kind of connection.
-        const virt::Connection connection(context.sources.uri, virt::Access::read_write);
-        const Host host = observe_host(context.sources);
-        Verdict verdict = verify_domain(host, connection.find(*domain_), options, criteria);
-        if (!context.sources.host_file) {
-            record_measurements(context.config.state_dir, host, verdict);
-        }
-        return verdict;
+        return verify_and_record(context.sources, *domain_, options, criteria);
     }
 
     void require_one_target(const Context& context) const {

@@ -1,4 +1,4 @@
-#include "gpuvm/job/copy.hpp"
+#include "gpuvm/transfer/copy.hpp"
 
 #include "gpuvm/base/text.hpp"
 

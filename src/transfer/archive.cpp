@@ -1,4 +1,4 @@
-#include "gpuvm/job/archive.hpp"
+#include "gpuvm/transfer/archive.hpp"
 
 #include "gpuvm/base/library.hpp"
 #include "gpuvm/base/watchdog.hpp"

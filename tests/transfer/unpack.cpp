@@ -1,6 +1,6 @@
-#include "gpuvm/job/unpack.hpp"
+#include "gpuvm/transfer/unpack.hpp"
 
-#include "gpuvm/job/archive.hpp"
+#include "gpuvm/transfer/archive.hpp"
 #include "support/test.hpp"
 
 namespace gpuvm::test {

@@ -11,6 +11,8 @@ struct FarFolder {
     /// The program that runs a command there.
     std::function<Program(const std::string& command)> shell;
     std::string path;
+    /// For messages, such as "the guest".
+    std::string machine;
 };
 
 /// A file or a folder. One below the working folder has the same place on the other side; any other lands in the
@@ -27,7 +29,7 @@ struct Copy {
     [[nodiscard]] Path path() const { return (base / name).lexically_normal(); }
 };
 
-/// The first complaint of the guest's tar, which is the cause of the others.
+/// The first complaint of the other side's tar, which is the cause of the others.
 [[nodiscard]] std::string complaint_of_tar(std::string_view errors);
 
 /// Throws `copy-failed`.

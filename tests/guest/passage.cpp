@@ -1,4 +1,4 @@
-#include "gpuvm/guest/script.hpp"
+#include "gpuvm/guest/passage.hpp"
 
 #include "support/seeded.hpp"
 

@@ -1,6 +1,6 @@
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/job/copy.hpp"
-#include "gpuvm/job/unpack.hpp"
+#include "gpuvm/transfer/copy.hpp"
+#include "gpuvm/transfer/unpack.hpp"
 
 #include <fmt/core.h>
 
@@ -30,14 +30,14 @@ std::vector<Finding> copy_out(const FarFolder& far, const Copy& copy) {
     const std::string path = copy.path().string();
     std::vector<Finding> warnings;
     if (tar.status() == missing) {
-        warnings.push_back(as_warning({codes::not_copied, fmt::format("the guest has no {} to copy out", path), "",
-                                       "check that the job makes it; a relative path starts at the job's folder"}));
+        warnings.push_back(as_warning({codes::not_copied, fmt::format("{} has no {} to copy out", far.machine, path),
+                                       "", "check that the job makes it; a relative path starts at the job's folder"}));
     } else if (const std::string cause = complaint_of_tar(tar.errors()); tar.status() == 1) {
         warnings.push_back(as_warning({codes::not_copied, path + " may not have been copied whole", cause,
                                        "have the job end its processes, and leave its files readable"}));
     } else if (tar.status() != 0) {
-        throw Error(codes::copy_failed, "the guest could not pack " + path, cause,
-                    "check that the template has tar, and that the job's account may read the files");
+        throw Error(codes::copy_failed, far.machine + " could not pack " + path, cause,
+                    "check that it has tar, and that the account there may read the files");
     }
     if (!left_out.empty()) {
         warnings.push_back(as_warning({codes::not_copied, fmt::format("parts of {} were left out", path),

@@ -1,7 +1,8 @@
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/base/watchdog.hpp"
-#include "gpuvm/job/archive.hpp"
-#include "gpuvm/job/copy.hpp"
+#include "gpuvm/guest/ssh.hpp"
+#include "gpuvm/transfer/archive.hpp"
+#include "gpuvm/transfer/copy.hpp"
 
 namespace gpuvm {
 namespace {
@@ -38,7 +39,8 @@ void pack(const Copy& copy, const Archive& writer) {
         }
         const std::string name = copy.name.string() + (GPUVM_ARCHIVE(entry_pathname)(entry.get()) + top.size());
         GPUVM_ARCHIVE(entry_copy_pathname)(entry.get(), name.c_str());
-        // The guest's tar would give the files to these numbers if it is root's, and git refuses another's checkout.
+        // The other side's tar would give the files to these numbers if it is root's, and git refuses another's
+        // checkout.
         GPUVM_ARCHIVE(entry_set_uid)(entry.get(), 0);
         GPUVM_ARCHIVE(entry_set_gid)(entry.get(), 0);
         writer.check(GPUVM_ARCHIVE(write_header)(writer.get(), entry.get()));
@@ -48,8 +50,8 @@ void pack(const Copy& copy, const Archive& writer) {
     }
 }
 
-void send_all(Process& tar, const std::vector<Copy>& copies) {
-    const Archive writer(GPUVM_ARCHIVE(write_new)(), codes::copy_failed, "send files to the guest");
+void send_all(Process& tar, const std::string& machine, const std::vector<Copy>& copies) {
+    const Archive writer(GPUVM_ARCHIVE(write_new)(), codes::copy_failed, "send files to " + machine);
     writer.check(GPUVM_ARCHIVE(write_set_format_gnutar)(writer.get()));
     writer.check(GPUVM_ARCHIVE(write_set_bytes_per_block)(writer.get(), 1 << 16));
     writer.check(GPUVM_ARCHIVE(write_set_bytes_in_last_block)(writer.get(), 512));
@@ -65,16 +67,16 @@ void send_all(Process& tar, const std::vector<Copy>& copies) {
 void copy_in(const FarFolder& far, const std::vector<Copy>& copies) {
     Process tar(far.shell("tar -x -f - -C " + shell_quote(far.path)));
     try {
-        send_all(tar, copies);
+        send_all(tar, far.machine, copies);
     } catch (const Error&) {
         check_stop();
-        if (!tar.status()) { // Otherwise the guest's tar knows the cause.
+        if (!tar.status()) { // Otherwise that tar knows the cause.
             throw;
         }
     }
     if (finish_sending(tar) != 0) {
         throw Error(codes::copy_failed, "the files of --copy-in could not be unpacked", complaint_of_tar(tar.errors()),
-                    "check that the other side has tar, and room on its disk");
+                    "check that " + far.machine + " has tar, and room on its disk");
     }
 }
 

@@ -1,6 +1,6 @@
-#include "gpuvm/job/unpack.hpp"
+#include "gpuvm/transfer/unpack.hpp"
 
-#include "gpuvm/job/archive.hpp"
+#include "gpuvm/transfer/archive.hpp"
 
 #include <algorithm>
 #include <set>
@@ -116,7 +116,7 @@ private:
 std::vector<std::string> unpack(const ByteSource& source, const Path& folder, const Path& name) {
     constexpr std::size_t most_named = 20;
     Unpacker unpacker(folder, name);
-    const Archive reader(GPUVM_ARCHIVE(read_new)(), codes::copy_failed, "read " + name.string() + " from the guest");
+    const Archive reader(GPUVM_ARCHIVE(read_new)(), codes::copy_failed, "receive " + name.string());
     reader.check(GPUVM_ARCHIVE(read_support_format_tar)(reader.get()));
     reader.check(GPUVM_ARCHIVE(read_support_format_empty)(reader.get()));
     ByteSource own = source;
