@@ -46,7 +46,11 @@ void queue_copy(Gpu& gpu, Stream* stream, char* target, const char* source, std:
     const double rate = host_rate / (gpu.has("half-link") ? 2 : 1) / (gpu.has("slow-copies") ? 3 : 1);
     const auto copy = [=] {
         std::memcpy(target, source, bytes);
-        target[bytes / 2] = static_cast<char>(target[bytes / 2] ^ (spoils ? 1 : 0));
+        if (spoils) {
+            // A high bit of its word: a float's lowest may be rounded away, depending on the random input.
+            char& byte = target[bytes / 2 + 3];
+            byte = static_cast<char>(byte ^ 0x40);
+        }
     };
     gpu.enqueue(stream, copy, static_cast<double>(bytes) / rate);
 }

@@ -41,7 +41,7 @@ def test_a_check_that_is_left_out_says_so(box):
 
 
 @pytest.mark.parametrize("arguments, fix", [
-    (["--level", "fast"], "quick, standard or stress"),
+    (["--level", "fast"], "quick, standard, stress"),
     (["--check", "memroy"], "did you mean 'memory'"),
     (["--skip", "p2p,"], "--list-checks"),
     (["--check", "p2p", "--skip", "p2p"], "--list-checks"),
