@@ -22,15 +22,26 @@ bare() {
 # The bare side reads dnsmasq's file, since a virsh for each look would take the guest's CPU, and flatter gpuvm.
 leases=/var/lib/libvirt/dnsmasq/virbr0.status
 mac=$(virsh domiflist bare | grep -o '52:54:[0-9a-f:]*')
-for _ in 1 2 3; do
+
+# job NAME [OPTION...]
+job() {
+    timed "$1.ours" gpuvm -q run agent --pool lab --boot-timeout 15m -o ConnectTimeout=180 --result job.json "${@:2}" \
+        -- true
+    echo "$1: $(tail -n 1 "$1.ours" | seconds) s; $(sed -n '/^  "seconds"/,/}/p' job.json | tr -d ' \n"')" >&3
+}
+
+seconds() {
+    awk '{ printf "%.0f", $1 / 1e6 }'
+}
+
+# A boot takes minutes and varies by tens of seconds, so each one is shown.
+for _ in 1 2 3 4 5; do
     timed run.theirs bare
-    timed run.ours gpuvm -q run agent --pool lab -o ConnectTimeout=180 --no-verify --result run.json -- true
+    echo "bare: $(tail -n 1 run.theirs | seconds) s" >&3
+    job run --no-verify
 done
-timed checked.ours gpuvm -q run agent --pool lab -o ConnectTimeout=180 --result checked.json -- true
+job checked
 cp run.theirs checked.theirs
-for name in run checked; do
-    echo "$name, seconds in its last round: $(sed -n '/^  "seconds"/,/}/p' $name.json | tr -d ' \n"')" >&3
-done
 
 # The checks have no target here: most of their time is the stand-in's, on a CPU under two emulators.
 report checked 'start, ssh, destroy' none
