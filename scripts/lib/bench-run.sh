@@ -27,17 +27,17 @@ mac=$(virsh domiflist bare | grep -o '52:54:[0-9a-f:]*')
 job() {
     timed "$1.ours" gpuvm -q run agent --pool lab --boot-timeout 15m -o ConnectTimeout=180 --result job.json "${@:2}" \
         -- true
-    echo "$1: $(tail -n 1 "$1.ours" | seconds) s; $(sed -n '/^  "seconds"/,/}/p' job.json | tr -d ' \n"')" >&3
+    echo "$1: $(last_seconds "$1.ours") s; $(sed -n '/^  "seconds"/,/}/p' job.json | tr -d ' \n"')" >&3
 }
 
-seconds() {
-    awk '{ printf "%.0f", $1 / 1e6 }'
+last_seconds() {
+    awk '{ last = $1 } END { printf "%.0f", last / 1e6 }' "$1"
 }
 
 # A boot takes minutes and varies by tens of seconds, so each one is shown.
 for _ in 1 2 3 4 5; do
     timed run.theirs bare
-    echo "bare: $(tail -n 1 run.theirs | seconds) s" >&3
+    echo "bare: $(last_seconds run.theirs) s" >&3
     job run --no-verify
 done
 job checked
