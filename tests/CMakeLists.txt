@@ -39,7 +39,7 @@ add_executable(gpuvm-tests
     host/reading.cpp host/usage.cpp domain/xml.cpp domain/edit.cpp plan/checks.cpp
     plan/fitness.cpp plan/journal.cpp plan/ownership.cpp plan/address_space.cpp plan/golden.cpp plan/hot_plug.cpp
     plan/choice.cpp plan/ranking.cpp domain/clone.cpp guest/passage.cpp job/faults.cpp transfer/unpack.cpp
-    prepare/recipe.cpp remote/uri.cpp
+    guest/approach.cpp prepare/recipe.cpp remote/uri.cpp
     plan/locality.cpp apply/boot.cpp verify/judge.cpp verify/criteria.cpp probe/survey.cpp stored/formats.cpp
     ../src/probe/survey.cpp)
 target_include_directories(gpuvm-tests PRIVATE .)

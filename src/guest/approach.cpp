@@ -13,6 +13,9 @@ using namespace std::chrono_literals;
 constexpr int not_found = 127;
 // cloud-init may install the user's key a little after sshd starts.
 constexpr Duration key_grace = 30s;
+// sshd and fail2ban punish quick failures.
+constexpr Duration refusal_pause = 5s;
+constexpr Duration offer_interval = 250ms;
 
 /// ssh's last words, without those that only say that it is leaving.
 std::string reason_of(const Session& session) {
@@ -34,6 +37,7 @@ public:
         for (bool first = true;; first = false) {
             std::optional<Error> refusal;
             for (const GuestAddress& address : route_.addresses()) {
+                route_.offer_key();
                 const auto left = std::chrono::ceil<std::chrono::seconds>(deadline_ - Clock::now());
                 const Session session = errand_(route_.shell(address.host), std::max<Duration>(left, 30s));
                 if (session.stage != Session::Stage::connecting || session.flooded) {
@@ -52,11 +56,21 @@ public:
             if (first) {
                 log::progress("waiting up to {} for the guest's sshd", format_duration(boot_timeout_));
             }
-            pause_for(denied_since_ ? 5s : 500ms); // sshd and fail2ban punish quick failures
+            pause();
         }
     }
 
 private:
+    void pause() const {
+        if (!denied_since_) {
+            pause_for(500ms);
+            return;
+        }
+        for (const auto end = Clock::now() + refusal_pause; Clock::now() < end && !route_.offer_key();) {
+            pause_for(offer_interval);
+        }
+    }
+
     [[nodiscard]] Error no_address() const {
         return {codes::guest_no_address, "found no address for the guest within " + format_duration(boot_timeout_),
                 "it has no DHCP lease from libvirt, no guest agent and no ARP entry",

@@ -56,22 +56,29 @@ Program GuestLink::ssh_to(const std::string& host, Sharing role, const std::stri
 }
 
 void GuestLink::open(const virt::Domain& domain, Duration boot_timeout) {
-    bool agent_has_key = !public_key_;
     const auto addresses = [&]() -> std::vector<GuestAddress> {
         if (!domain.is_running()) {
             throw Error(codes::domain_not_running, "the job's guest stopped while it was booting", "",
                         fmt::format("see /var/log/libvirt/qemu/{}.log, and check that the template boots", id_.name()));
         }
-        std::vector<GuestAddress> found =
-            ssh_.login.address ? std::vector<GuestAddress>{{*ssh_.login.address, "given"}} : find_addresses(domain);
-        if (!agent_has_key && !found.empty() && Definition(domain.live_xml()).agent_is_connected()) {
-            agent_has_key = domain.authorize(user_, public_key_.value_or(""));
-        }
-        return found;
+        return ssh_.login.address ? std::vector<GuestAddress>{{*ssh_.login.address, "given"}} : find_addresses(domain);
     };
-    const Route route{addresses, [&](const std::string& host) { return ssh_to(host, Sharing::master, "sh -s"); },
-                      "run the job again",
-                      "install cloud-init or qemu-guest-agent in the template, or name a key with --identity", true};
+    std::optional<std::string> undelivered = public_key_;
+    const auto offer_key = [&] {
+        const bool is_taken =
+            undelivered && Definition(domain.live_xml()).agent_is_connected() && domain.authorize(user_, *undelivered);
+        if (is_taken) {
+            undelivered.reset();
+        }
+        return is_taken;
+    };
+    const Route route{.addresses = addresses,
+                      .shell = [&](const std::string& host) { return ssh_to(host, Sharing::master, "sh -s"); },
+                      .host_key_fix = "run the job again",
+                      .login_fix =
+                          "install cloud-init or qemu-guest-agent in the template, or name a key with --identity",
+                      .is_first_boot = true,
+                      .offer_key = offer_key};
     const auto log_in = [&](const Program& shell, Duration answer_within) {
         master_.reset();
         return master_.emplace(shell, fmt::format("{}\nmkdir -p {}", wait_for_cloud_init, work_folder))

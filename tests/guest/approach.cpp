@@ -1,0 +1,30 @@
+#include "gpuvm/guest/approach.hpp"
+
+#include "support/test.hpp"
+
+namespace gpuvm::test {
+
+TEST_CASE("a refused login is tried again when the guest has taken its key, and not before") {
+    constexpr int offers_until_taken = 3;
+    int offers = 0;
+    std::vector<int> offers_at_login;
+    const Route route{.addresses =
+                          [] {
+                              return std::vector<GuestAddress>{{"192.0.2.1", "given"}};
+                          },
+                      .shell = [](const std::string&) { return Program{}; },
+                      .host_key_fix = "",
+                      .is_first_boot = true,
+                      .offer_key = [&] { return ++offers == offers_until_taken; }};
+    const auto log_in = [&](const Program&, Duration) {
+        offers_at_login.push_back(offers);
+        return offers < offers_until_taken
+                   ? Session{Session::Stage::connecting, ssh_failed, "root@192.0.2.1: Permission denied (publickey).\n"}
+                   : Session{Session::Stage::reporting};
+    };
+
+    CHECK(approach(route, std::chrono::minutes(1), log_in).session.stage == Session::Stage::reporting);
+    CHECK(offers_at_login == std::vector{1, offers_until_taken + 1});
+}
+
+} // namespace gpuvm::test
