@@ -1,48 +1,81 @@
 # shellcheck shell=bash
-# A job that does nothing, against virsh and ssh with the same guest and card. Fails if the ratio misses its target.
+# A job that does nothing, with its quick checks, against virsh and ssh with the same guest and a card of the same kind.
+# Fails if a ratio misses its target.
 
 /opt/lab/make-template 01:00.0
-virsh dumpxml --inactive --security-info agent | sed '/<uuid>/d; s,<name>agent<,<name>bare<,' | virsh define /dev/stdin
-gpuvm attach bare 02:00.0
+images=/var/lib/libvirt/images
 
-bare() {
-    local address=
-    virsh start bare
-    until [[ -n $address ]]; do
-        sleep 0.5
-        address=$(awk -F '"' -v mac="$mac" '$2 == "ip-address" { ip = $4 } $4 == mac { print ip }' "$leases")
-    done
-    until ssh -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null "$address" true 2>/dev/null
-    do
-        sleep 0.5
-    done
-    virsh destroy bare
+# twin TEMPLATE defines the domain "bare" as a job's copy is, but with the other card. It has that job's cloud-init disk.
+twin() {
+    local job
+    gpuvm -q run "$1" --pool lab --boot-timeout 1s --keep-for 1h --result job.json -- true 2>/dev/null || true
+    job=$(virsh -q list --name)
+    cp "$images/$job-seed.iso" $images/bare-seed.iso
+    mac=$(virsh domiflist "$job" | grep -o '52:54:[0-9a-f:]*')
+    backing=$(virsh -q domblklist "$1" | awk '{ print $2 }')
+    virsh destroy "$job"
+    gpuvm -q recover
+
+    local seed="<disk type='file'><source file='$images/bare-seed.iso'/><target dev='vdb'/><readonly/></disk>"
+    virsh dumpxml --inactive --security-info "$1" |
+        sed "/<uuid>/d; s,<name>$1<,<name>bare<,; s,$backing,$images/bare.qcow2,; s,<mac address='[^']*,<mac address='$mac,
+             s,</devices>,$seed&," | virsh define /dev/stdin
+    gpuvm -q attach bare 02:00.0
 }
 
-# The bare side reads dnsmasq's file, since a virsh for each look would take the guest's CPU, and flatter gpuvm.
-leases=/var/lib/libvirt/dnsmasq/virbr0.status
-mac=$(virsh domiflist bare | grep -o '52:54:[0-9a-f:]*')
+guest() {
+    ssh -o BatchMode=yes -o ControlMaster=auto -o ControlPath=ssh -o ControlPersist=yes \
+        -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null "$address" "$@" 2>/dev/null
+}
 
-# job NAME [OPTION...]
-job() {
-    timed "$1.ours" gpuvm -q run agent --pool lab --boot-timeout 15m -o ConnectTimeout=180 --result job.json "${@:2}" \
-        -- true
-    echo "$1: $(last_seconds "$1.ours") s; $(sed -n '/^  "seconds"/,/}/p' job.json | tr -d ' \n"')" >&3
+# It reads dnsmasq's file, since a virsh for each look would take the guest's CPU, and flatter gpuvm.
+start_and_log_in() {
+    virsh start bare
+    until address=$(awk -F '"' -v mac="$mac" '$2 == "ip-address" { ip = $4 } $4 == mac { print ip }' \
+        /var/lib/libvirt/dnsmasq/virbr0.status) && [[ -n $address ]] && guest true; do
+        sleep 0.5
+    done
+}
+
+# bare TEMPLATE times one boot for two baselines: with the wait for cloud-init, and without it.
+bare() {
+    qemu-img create -q -f qcow2 -F qcow2 -b "$backing" $images/bare.qcow2
+    rm -f boot tail end ssh
+    timed boot start_and_log_in
+    timed tail guest 'cd /run/cloud-init || exit 0; while [ -e status.json ] && [ ! -e result.json ]; do sleep 0.5; done'
+    timed end virsh destroy bare
+    echo $(($(<boot) + $(<end))) >>"$1.theirs"
+    echo $(($(<boot) + $(<tail) + $(<end))) >>"$1-ready.theirs"
 }
 
 last_seconds() {
-    awk '{ last = $1 } END { printf "%.0f", last / 1e6 }' "$1"
+    awk '{ last = $1 } END { printf "%.1f s", last / 1e6 }' "$1"
 }
 
-# A boot takes minutes and varies by tens of seconds, so each one is shown.
-for _ in 1 2 3 4 5; do
-    timed run.theirs bare
-    echo "bare: $(last_seconds run.theirs) s" >&3
-    job run --no-verify
-done
-job checked
-cp run.theirs checked.theirs
+# compare TEMPLATE ROUNDS shows each round, since boots vary.
+compare() {
+    local round
+    twin "$1"
+    for ((round = 0; round < $2; round++)); do
+        bare "$1"
+        timed "$1.ours" gpuvm -q run "$1" --pool lab --result job.json -- true
+        echo "$1: bare $(last_seconds "$1.theirs"), run $(last_seconds "$1.ours");" \
+            "$(sed -n '/^  "seconds"/,/}/p' job.json | tr -d ' \n"')" >&3
+    done
+    gpuvm -q detach bare
+    virsh undefine bare
+}
 
-# The checks have no target here: most of their time is the stand-in's, on a CPU under two emulators.
-report checked 'start, ssh, destroy' none
-report run 'start, ssh, destroy' 1.1
+compare debian 7
+compare agent 7
+compare cloud 3
+
+status=0
+report debian 'start, ssh, destroy' 1.1 || status=1
+# That guest has no distribution to start, so a job's fixed cost shows most there.
+report agent 'start, ssh, destroy' none
+# A job waits for cloud-init, which goes on after sshd has answered.
+report cloud 'start, ssh, destroy' none
+cp cloud.ours cloud-ready.ours
+report cloud-ready 'also cloud-init' 1.1 || status=1
+exit $status

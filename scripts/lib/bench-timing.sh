@@ -20,7 +20,7 @@ report() {
     awk -v name="$1" -v other="$2" -v target="$3" -v ours="$(median "$1.ours")" -v theirs="$(median "$1.theirs")" \
         -v runs="$(wc -l <"$1.ours")" 'BEGIN {
         ratio = ours / theirs
-        printf "%-7s %5.0f ms   %-22s %5.0f ms   ratio %.2f (target %s, medians of %d)\n",
+        printf "%-11s %6.0f ms   %-22s %6.0f ms   ratio %.2f (target %s, medians of %d)\n",
             name, ours / 1000, other, theirs / 1000, ratio, target, runs
         exit target != "none" && ratio > target
     }' >&3
