@@ -2,12 +2,19 @@
 # A job that does nothing, with its quick checks, against virsh and ssh with the same guest and a card of the same kind.
 # Fails if a ratio misses its target.
 
-/opt/lab/make-template 01:00.0
 images=/var/lib/libvirt/images
 
-# twin TEMPLATE defines the domain "bare" as a job's copy is, but with the other card. It has that job's cloud-init disk.
+# With small pages, mapping a guest in the emulated IOMMU takes from 13 to 30 s, as memory happens to be fragmented.
+echo 520 >/proc/sys/vm/nr_hugepages
+for template in debian cloud; do
+    virsh dumpxml --inactive --security-info $template | sed 's,<vcpu,<memoryBacking><hugepages/></memoryBacking>&,' |
+        virsh define /dev/stdin
+done
+
+# twin TEMPLATE defines the domain "bare" like a job's copy on the second card, with that job's MAC and seed.
 twin() {
     local job
+    /opt/lab/make-template 02:00.0
     gpuvm -q run "$1" --pool lab --boot-timeout 1s --keep-for 1h --result job.json -- true 2>/dev/null || true
     job=$(virsh -q list --name)
     cp "$images/$job-seed.iso" $images/bare-seed.iso
@@ -18,8 +25,8 @@ twin() {
 
     local seed="<disk type='file'><source file='$images/bare-seed.iso'/><target dev='vdb'/><readonly/></disk>"
     virsh dumpxml --inactive --security-info "$1" |
-        sed "/<uuid>/d; s,<name>$1<,<name>bare<,; s,$backing,$images/bare.qcow2,; s,<mac address='[^']*,<mac address='$mac,
-             s,</devices>,$seed&," | virsh define /dev/stdin
+        sed "/<uuid>/d; s,<name>$1<,<name>bare<,; s,$backing,$images/bare.qcow2,
+             s,<mac address='[^']*,<mac address='$mac,; s,</devices>,$seed&," | virsh define /dev/stdin
     gpuvm -q attach bare 02:00.0
 }
 
@@ -39,26 +46,29 @@ start_and_log_in() {
 
 # bare TEMPLATE times one boot for two baselines: with the wait for cloud-init, and without it.
 bare() {
-    qemu-img create -q -f qcow2 -F qcow2 -b "$backing" $images/bare.qcow2
-    rm -f boot tail end ssh
+    rm -f boot init end ssh
     timed boot start_and_log_in
-    timed tail guest 'cd /run/cloud-init || exit 0; while [ -e status.json ] && [ ! -e result.json ]; do sleep 0.5; done'
+    timed init guest 'cd /run/cloud-init; while [ -e status.json ] && [ ! -e result.json ]; do sleep 0.5; done'
     timed end virsh destroy bare
     echo $(($(<boot) + $(<end))) >>"$1.theirs"
-    echo $(($(<boot) + $(<tail) + $(<end))) >>"$1-ready.theirs"
+    echo $(($(<boot) + $(<init) + $(<end))) >>"$1-ready.theirs"
 }
 
 last_seconds() {
     awk '{ last = $1 } END { printf "%.1f s", last / 1e6 }' "$1"
 }
 
-# compare TEMPLATE ROUNDS shows each round, since boots vary.
+# compare TEMPLATE ROUNDS. One boot differs from the next by more than the target allows, so the two sides boot at once:
+# the lab has a CPU for each.
 compare() {
     local round
     twin "$1"
+    /opt/lab/make-template 01:00.0
     for ((round = 0; round < $2; round++)); do
-        bare "$1"
+        qemu-img create -q -f qcow2 -F qcow2 -b "$backing" $images/bare.qcow2
+        bare "$1" &
         timed "$1.ours" gpuvm -q run "$1" --pool lab --result job.json -- true
+        wait $!
         echo "$1: bare $(last_seconds "$1.theirs"), run $(last_seconds "$1.ours");" \
             "$(sed -n '/^  "seconds"/,/}/p' job.json | tr -d ' \n"')" >&3
     done
@@ -66,16 +76,13 @@ compare() {
     virsh undefine bare
 }
 
-compare debian 7
-compare agent 7
-compare cloud 3
-
 status=0
+compare debian 7
 report debian 'start, ssh, destroy' 1.1 || status=1
-# That guest has no distribution to start, so a job's fixed cost shows most there.
-report agent 'start, ssh, destroy' none
+
 # A job waits for cloud-init, which goes on after sshd has answered.
+compare cloud 3
 report cloud 'start, ssh, destroy' none
 cp cloud.ours cloud-ready.ours
 report cloud-ready 'also cloud-init' 1.1 || status=1
-exit $status
+[[ $status -eq 0 ]]

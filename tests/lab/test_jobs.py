@@ -106,6 +106,8 @@ def test_a_time_out_and_a_guest_that_is_kept(jobs):
 
 def test_cards_that_root_took_for_a_job_go_back(lab):
     lab.sh("/opt/lab/make-template 01:00.0; gpuvm unbind 01:00.0")
+    # Earlier jobs on this card had the same MAC address.
+    lab.sh("echo [] >/var/lib/libvirt/dnsmasq/virbr0.status; ip neighbour flush dev virbr0")
     before = lab.snapshot()
     lab.gpuvm("run blank --pool lab --boot-timeout 1s -- true").fails(125, "guest-no-address")
     assert lab.snapshot() == before
