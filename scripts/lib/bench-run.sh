@@ -2,19 +2,12 @@
 # A job that does nothing, with its quick checks, against virsh and ssh with the same guest and a card of the same kind.
 # Fails if a ratio misses its target.
 
+/opt/lab/make-template 01:00.0
 images=/var/lib/libvirt/images
 
-# With small pages, mapping a guest in the emulated IOMMU takes from 13 to 30 s, as memory happens to be fragmented.
-echo 520 >/proc/sys/vm/nr_hugepages
-for template in debian cloud; do
-    virsh dumpxml --inactive --security-info $template | sed 's,<vcpu,<memoryBacking><hugepages/></memoryBacking>&,' |
-        virsh define /dev/stdin
-done
-
-# twin TEMPLATE defines the domain "bare" like a job's copy on the second card, with that job's MAC and seed.
+# twin TEMPLATE defines the domain "bare" like a job's copy, with that job's MAC and seed, but with the other card.
 twin() {
     local job
-    /opt/lab/make-template 02:00.0
     gpuvm -q run "$1" --pool lab --boot-timeout 1s --keep-for 1h --result job.json -- true 2>/dev/null || true
     job=$(virsh -q list --name)
     cp "$images/$job-seed.iso" $images/bare-seed.iso
@@ -46,6 +39,7 @@ start_and_log_in() {
 
 # bare TEMPLATE times one boot for two baselines: with the wait for cloud-init, and without it.
 bare() {
+    qemu-img create -q -f qcow2 -F qcow2 -b "$backing" $images/bare.qcow2
     rm -f boot init end ssh
     timed boot start_and_log_in
     timed init guest 'cd /run/cloud-init; while [ -e status.json ] && [ ! -e result.json ]; do sleep 0.5; done'
@@ -58,17 +52,13 @@ last_seconds() {
     awk '{ last = $1 } END { printf "%.1f s", last / 1e6 }' "$1"
 }
 
-# compare TEMPLATE ROUNDS. One boot differs from the next by more than the target allows, so the two sides boot at once:
-# the lab has a CPU for each.
+# compare TEMPLATE ROUNDS shows each round, since boots vary. Two guests at once can crash the lab.
 compare() {
     local round
     twin "$1"
-    /opt/lab/make-template 01:00.0
     for ((round = 0; round < $2; round++)); do
-        qemu-img create -q -f qcow2 -F qcow2 -b "$backing" $images/bare.qcow2
-        bare "$1" &
+        bare "$1"
         timed "$1.ours" gpuvm -q run "$1" --pool lab --result job.json -- true
-        wait $!
         echo "$1: bare $(last_seconds "$1.theirs"), run $(last_seconds "$1.ours");" \
             "$(sed -n '/^  "seconds"/,/}/p' job.json | tr -d ' \n"')" >&3
     done

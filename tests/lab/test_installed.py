@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.outcome import BUILD, TOP, Outcome
+from support.waiting import SLOW_GUEST
 
 pytestmark = pytest.mark.slow
 HOST_DRIVERS = ["bochs-drm", "snd_hda_intel"]
@@ -29,7 +30,7 @@ def go_through_the_main_job(lab, gpuvm):
     assert len(gpuvm("list --all-vendors").ok().json["gpus"]) == 3
     gpuvm("attach vm 01:00.0 --start").ok()
     assert lab.drivers() == ["vfio-pci", "vfio-pci"]
-    assert gpuvm("verify vm --level quick").ok().json["passed"]
+    assert gpuvm(f"verify vm --level quick {SLOW_GUEST}").ok().json["passed"]
     lab.sh("virsh destroy vm")
     gpuvm("detach vm").ok()
     assert lab.drivers() == HOST_DRIVERS

@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from support.contention import TIMED, check_contention, mixed_sizes
+from support.waiting import SLOW_GUEST
 
 # All that a job makes, and all of its template.
 TRACES = """
@@ -33,13 +34,14 @@ def as_operator(command):
 
 def run_line(template, options, script):
     command = f"sh -c {shlex.quote(script)}"
-    return f"gpuvm run {template} --pool lab --result r.json {options} -- {command}"
+    return f"gpuvm run {template} --pool lab {SLOW_GUEST} --result r.json {options} -- {command}"
 
 
 def result_of(lab):
     return json.loads(lab.sh("cat /home/ci/r.json"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("template, status", [("seeded", 3), ("agent", 0)])
 def test_output_files_and_status_pass_through_a_guest(jobs, template, status):
     outcome = jobs.run(as_operator(run_line(template, "-q --copy-in in --copy-out out", f"{JOB}; exit {status}")))
@@ -86,7 +88,7 @@ def test_sigkill_and_recover(jobs, template):
 
 @pytest.mark.slow
 def test_a_time_out_in_the_job(jobs):
-    outcome = jobs.run(as_operator(run_line("agent", "--timeout 2m --copy-out out", "date >out; sleep 3000")))
+    outcome = jobs.run(as_operator(run_line("agent", "--timeout 5m --copy-out out", "date >out; sleep 3000")))
     assert (outcome.status, result_of(jobs)["phase"]) == (124, "run")
     assert jobs.sh("cat /home/ci/out")
 

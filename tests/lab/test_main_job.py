@@ -1,4 +1,6 @@
-"""The whole job with a nested Linux guest."""
+"""The whole job with a nested Linux guest. It boots once, since that takes minutes."""
+
+from support.waiting import SLOW_GUEST
 
 HOST_DRIVERS = ["bochs-drm", "snd_hda_intel"]
 GUEST = "ssh -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null"
@@ -15,7 +17,7 @@ def test_attach_verify_detach(lab):
     assert not lab.gpuvm("attach vm 01:00.0 --start").ok().json["changed"]
     assert [gpu["domain"] for gpu in lab.gpuvm("list --all-vendors").json["gpus"]] == ["vm", None, None]
 
-    verdict = lab.gpuvm("verify vm").ok()
+    verdict = lab.gpuvm(f"verify vm {SLOW_GUEST}").ok()
     assert [name for name, _, _, _ in verdict.checks("pass")] == [
         "guest-pci", "device-query", "vector-add", "health", "memory", "host-transfer", "compute", "concurrency",
         "unified-memory"]
@@ -31,10 +33,10 @@ def test_attach_verify_detach(lab):
 
     # Without a lease the agent is asked, and without an agent the ARP table.
     lab.sh("echo [] >/var/lib/libvirt/dnsmasq/virbr0.status")
-    assert lab.gpuvm("verify vm --level quick").ok().json["address_source"] == "agent"
+    assert lab.gpuvm(f"verify vm --level quick {SLOW_GUEST}").ok().json["address_source"] == "agent"
     lab.sh(f"{guest} 'kill $(cat /run/qemu-ga.pid)'")
     lab.gpuvm("attach vm 02:00.0").ok()
-    late = lab.gpuvm("verify vm --level quick")
+    late = lab.gpuvm(f"verify vm --level quick {SLOW_GUEST}")
     assert late.json["address_source"] == "arp"
     assert (late.status, late.checks("fail")) == (1, [("guest-pci", None, None, "gpu-missing")])
 

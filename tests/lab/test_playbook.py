@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 
 HOST_DRIVERS = ["bochs-drm", "snd_hda_intel"]
 VARIABLES = {"gpuvm_domain": "vm", "gpuvm_gpus": ["01:00.0"], "gpuvm_prepare": False,
-             "gpuvm_login": {"boot_timeout": "10m", "ssh_option": ["ConnectTimeout=60"]}}
+             "gpuvm_login": {"boot_timeout": "15m", "ssh_option": ["ConnectTimeout=180"]}}
 
 
 def run(*command, env):

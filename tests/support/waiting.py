@@ -1,6 +1,9 @@
 import time
 from pathlib import Path
 
+# Under two emulators a key exchange takes about as long as gpuvm waits for one.
+SLOW_GUEST = "--boot-timeout 15m -o ConnectTimeout=180 -o ServerAliveInterval=60"
+
 
 def wait_until(condition, seconds=30):
     deadline = time.monotonic() + seconds
