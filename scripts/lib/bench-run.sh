@@ -8,7 +8,7 @@ images=/var/lib/libvirt/images
 # twin TEMPLATE defines the domain "bare" like a job's copy, with that job's MAC and seed, but with the other card.
 twin() {
     local job
-    gpuvm -q run "$1" --pool lab --boot-timeout 1s --keep-for 1h --result job.json -- true 2>/dev/null || true
+    gpuvm -q run "$1" --pool lab --boot-timeout 1s --keep-for 1h -- true 2>/dev/null || true
     job=$(virsh -q list --name)
     cp "$images/$job-seed.iso" $images/bare-seed.iso
     mac=$(virsh domiflist "$job" | grep -o '52:54:[0-9a-f:]*')
