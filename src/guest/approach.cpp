@@ -36,8 +36,11 @@ public:
     Visit run() {
         for (bool first = true;; first = false) {
             std::optional<Error> refusal;
-            for (const GuestAddress& address : route_.addresses()) {
+            const std::vector<GuestAddress> addresses = route_.addresses();
+            if (!addresses.empty()) {
                 route_.offer_key();
+            }
+            for (const GuestAddress& address : addresses) {
                 const auto left = std::chrono::ceil<std::chrono::seconds>(deadline_ - Clock::now());
                 const Session session = errand_(route_.shell(address.host), std::max<Duration>(left, 30s));
                 if (session.stage != Session::Stage::connecting || session.flooded) {

@@ -27,4 +27,25 @@ TEST_CASE("a refused login is tried again when the guest has taken its key, and 
     CHECK(offers_at_login == std::vector{1, offers_until_taken + 1});
 }
 
+TEST_CASE("the key is offered once for all addresses, and only when there is one") {
+    int rounds = 0;
+    int offers = 0;
+    const auto addresses = [&] {
+        return ++rounds == 1 ? std::vector<GuestAddress>{}
+                             : std::vector<GuestAddress>{{"192.0.2.1", "lease"}, {"192.0.2.2", "lease"}};
+    };
+    const Route route{.addresses = addresses,
+                      .shell = [](const std::string& host) { return Program{{host}}; },
+                      .host_key_fix = "",
+                      .offer_key = [&] { return ++offers == 1; }};
+    const auto log_in = [](const Program& shell, Duration) {
+        return shell.arguments.at(0) == "192.0.2.1"
+                   ? Session{Session::Stage::connecting, ssh_failed, "ssh: connect to host: No route to host\n"}
+                   : Session{Session::Stage::reporting};
+    };
+
+    CHECK(approach(route, std::chrono::minutes(1), log_in).address.value().host == "192.0.2.2");
+    CHECK(offers == 1);
+}
+
 } // namespace gpuvm::test

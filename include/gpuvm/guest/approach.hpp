@@ -18,7 +18,7 @@ struct Route {
     std::string login_fix = "name the account with --user and its key with --identity";
     /// The key may be yet to arrive, however soon sshd answers.
     bool is_first_boot = false;
-    /// Called before each login, and often after a refused login. True if the guest has taken its key just now.
+    /// Called before each round of logins, and often after a refused one. True if the guest has taken its key just now.
     std::function<bool()> offer_key = [] { return false; };
 };
 
