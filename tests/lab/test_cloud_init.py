@@ -1,13 +1,15 @@
 """A job in a guest with Debian's real systemd and cloud-init, and no agent."""
 
 import json
-import shlex
 
 import pytest
 
+from support.lab_jobs import as_operator, result_of, run_line
+
 pytestmark = pytest.mark.slow
 
-JOB = "id -un; cat /proc/sys/kernel/hostname /run/cloud-init/result.json"
+JOB = """id -un; cat /proc/sys/kernel/hostname; sed -n 's/^NETWORK_FILE=//p' /run/systemd/netif/links/2
+cat /run/cloud-init/result.json"""
 CHECKSUM = "md5sum /var/lib/libvirt/images/cloud.qcow2"
 
 
@@ -23,14 +25,15 @@ def cloud(booted_lab):
 @pytest.mark.parametrize("user", ["root", "builder"])
 def test_cloud_init_takes_the_jobs_key_name_and_network(lab, cloud, user):
     lab.sh("/opt/lab/make-template 01:00.0")
-    outcome = lab.run(f"cd /home/ci; runuser -u ci -- gpuvm -q run {cloud} --pool lab -l {user} --boot-timeout 10m "
-                      f"--result cloud.json -- sh -c {shlex.quote(JOB)}").ok()
-    result = json.loads(lab.sh("cat /home/ci/cloud.json"))
+    outcome = lab.run(as_operator(run_line(cloud, f"-q -l {user}", JOB))).ok()
+    result = result_of(lab)
     assert result["verify"]["passed"]
-    account, host_name, cloud_init = outcome.out.split("\n", 2)
+    account, host_name, network_file, cloud_init = outcome.out.split("\n", 3)
     assert (account, host_name, json.loads(cloud_init)["v1"]["errors"]) == (user, result["domain"], [])
 
-    # By default the guest would ask by its machine ID, which all copies share.
+    # By default the guest would ask by its machine ID, which all copies share. The image's own fallback file asks by
+    # MAC too, so the seed's must be the one in force.
+    assert network_file == "/run/systemd/network/10-netplan-nic0.network"
     lease = next(lease for lease in json.loads(lab.sh("cat /var/lib/libvirt/dnsmasq/virbr0.status"))
                  if lease.get("hostname") == host_name)
     assert lease["client-id"] == "01:" + lease["mac-address"]

@@ -1,12 +1,11 @@
 """`run`, by an operator without root."""
 
-import json
 import shlex
 
 import pytest
 
 from support.contention import TIMED, check_contention, mixed_sizes
-from support.waiting import SLOW_GUEST
+from support.lab_jobs import as_operator, result_of, run_line
 
 # All that a job makes, and all of its template.
 TRACES = """
@@ -26,19 +25,6 @@ def jobs(lab):
     before = set(lab.sh(TRACES).splitlines())
     yield lab
     assert set(lab.sh(TRACES).splitlines()) ^ before == set()
-
-
-def as_operator(command):
-    return f"cd /home/ci; runuser -u ci -- {command}"
-
-
-def run_line(template, options, script):
-    command = f"sh -c {shlex.quote(script)}"
-    return f"gpuvm run {template} --pool lab {SLOW_GUEST} --result r.json {options} -- {command}"
-
-
-def result_of(lab):
-    return json.loads(lab.sh("cat /home/ci/r.json"))
 
 
 @pytest.mark.slow
@@ -108,8 +94,6 @@ def test_a_time_out_and_a_guest_that_is_kept(jobs):
 
 def test_cards_that_root_took_for_a_job_go_back(lab):
     lab.sh("/opt/lab/make-template 01:00.0; gpuvm unbind 01:00.0")
-    # Earlier jobs on this card had the same MAC address.
-    lab.sh("echo [] >/var/lib/libvirt/dnsmasq/virbr0.status; ip neighbour flush dev virbr0")
     before = lab.snapshot()
     lab.gpuvm("run blank --pool lab --boot-timeout 1s -- true").fails(125, "guest-no-address")
     assert lab.snapshot() == before
