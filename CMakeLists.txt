@@ -3,7 +3,7 @@ project(gpuvm VERSION 0.3.0 LANGUAGES CXX)
 
 option(GPUVM_WERROR "Treat compiler warnings as errors" OFF)
 option(GPUVM_SANITIZE "Build everything but the probe and the stand-ins with ASan and UBSan" OFF)
-option(GPUVM_FUZZ "Build only the fuzz targets; needs clang++" OFF)
+option(GPUVM_FUZZ "Build the fuzz targets, and instrument the libraries for them; needs clang++" OFF)
 option(GPUVM_UNITY "Compile each folder as one file, which halves a full build" ON)
 option(BUILD_TESTING "Build the tests and their stand-ins" ON)
 
@@ -33,7 +33,9 @@ pkg_check_modules(pciaccess REQUIRED IMPORTED_TARGET pciaccess)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion $<$<BOOL:${GPUVM_WERROR}>:-Werror>
                     -fstack-protector-strong)
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
-include_directories(include ${PROJECT_SOURCE_DIR})
+include_directories(include src ${PROJECT_SOURCE_DIR})
+# A static library then does not wait for the programs and generated files that its dependencies need.
+set(CMAKE_OPTIMIZE_DEPENDENCIES ON)
 
 # Most of a file's time goes into its headers. The price is that two files of a folder cannot share a private name.
 function(compile_by_folder target)
@@ -46,10 +48,6 @@ function(compile_by_folder target)
     endforeach()
 endfunction()
 
-if(GPUVM_FUZZ)
-    add_subdirectory(tests/fuzz)
-    return()
-endif()
 add_subdirectory(kernels)
 add_subdirectory(src)
 add_subdirectory(packaging)

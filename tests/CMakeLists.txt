@@ -30,29 +30,19 @@ add_executable(bare-context bench/bare_context.cpp)
 target_link_libraries(bare-context PRIVATE ${CMAKE_DL_LIBS})
 
 add_executable(bench-choice EXCLUDE_FROM_ALL bench/choice.cpp)
-target_include_directories(bench-choice PRIVATE .)
-target_link_libraries(bench-choice PRIVATE gpuvm-core gpuvm-payload)
+target_include_directories(bench-choice PRIVATE unit)
+target_link_libraries(bench-choice PRIVATE gpuvm-plan)
 
 find_package(Catch2 REQUIRED)
-add_executable(gpuvm-tests
-    base/parsing.cpp base/files.cpp base/properties.cpp base/user_json.cpp
-    host/reading.cpp host/usage.cpp domain/xml.cpp domain/edit.cpp plan/checks.cpp
-    plan/fitness.cpp plan/journal.cpp plan/ownership.cpp plan/address_space.cpp plan/golden.cpp plan/hot_plug.cpp
-    plan/choice.cpp plan/ranking.cpp domain/clone.cpp guest/passage.cpp job/faults.cpp transfer/unpack.cpp
-    guest/approach.cpp prepare/recipe.cpp remote/uri.cpp
-    plan/locality.cpp apply/boot.cpp verify/judge.cpp verify/criteria.cpp verify/fabric.cpp verify/health.cpp
-    verify/link.cpp probe/survey.cpp job/measurements.cpp job/seed.cpp stored/formats.cpp
-    domain/job_mark.cpp job/boot_signs.cpp job/credential.cpp
-    nvidia/cards.cpp nvidia/kernel_log.cpp nvidia/start_failures.cpp nvidia/xids.cpp
-    job/console_tail.cpp job/free_space.cpp
-    domain/sharing.cpp job/template_disks.cpp job/template_files.cpp
-    ../src/probe/survey.cpp)
-target_include_directories(gpuvm-tests PRIVATE .)
+file(GLOB_RECURSE unit_tests RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS unit/*.cpp)
+list(REMOVE_ITEM unit_tests unit/support/catch_main.cpp)
+add_executable(gpuvm-tests ${unit_tests} ../src/probe/system_facts.cpp)
+target_include_directories(gpuvm-tests PRIVATE unit)
 target_compile_definitions(gpuvm-tests PRIVATE GPUVM_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 target_compile_options(gpuvm-tests PRIVATE -O0)
-target_link_libraries(gpuvm-tests PRIVATE gpuvm-core gpuvm-payload)
+target_link_libraries(gpuvm-tests PRIVATE gpuvm-cli)
 if(Catch2_VERSION VERSION_LESS 3)
-    target_sources(gpuvm-tests PRIVATE support/catch_main.cpp)
+    target_sources(gpuvm-tests PRIVATE unit/support/catch_main.cpp)
     target_link_libraries(gpuvm-tests PRIVATE Catch2::Catch2)
 else()
     target_link_libraries(gpuvm-tests PRIVATE Catch2::Catch2WithMain)

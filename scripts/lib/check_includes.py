@@ -1,45 +1,35 @@
 """check_includes.py TOP
 
-Checks the includes of TOP/src and TOP/include against the design in TOP/docs/development.md. A folder includes only the
-folders that the table there lets it use, and those that they may use. Only src/virt includes libvirt. A header includes
-a heavy one only if it says that it is heavy itself.
+Checks the includes of TOP/src and TOP/include. A folder includes only the folders that TOP/src/CMakeLists.txt lets it
+use, and those that they may use. A header in src/ belongs to its folder alone. Only src/virt includes libvirt. A header
+includes a heavy one only if it says that it is heavy itself.
 """
 
-import graphlib
 import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-DESIGN = "docs/development.md"
+TARGETS = "src/CMakeLists.txt"
 HEAVY_LIBRARY = re.compile(r"CLI/|spdlog/|nlohmann/json\.hpp|archive(_entry)?\.h")
 SAYS_HEAVY = "// This header is heavy."
 
 
-def allowed_uses(design: str) -> dict[str, set[str]]:
-    """The folders that each may include, itself among them."""
-    table = design.partition("| Holds | Uses |\n")[2].partition("\n\n")[0]
-    direct: dict[str, set[str]] = {}
-    for folder, cell in re.findall(r"^\| `(\w+)`.*\|([^|]*)\|$", table, re.MULTILINE):
-        direct[folder] = set(direct) if cell.strip() == "all of those" else set(re.findall(r"\w+", cell))
-    if not direct:
-        sys.exit(f"{DESIGN} has no table of folders and their uses")
-    if unknown := {name for names in direct.values() for name in names} - set(direct):
-        sys.exit(f"the table in {DESIGN} has no row for {', '.join(sorted(unknown))}")
-
+def allowed_uses(targets: str) -> dict[str, set[str]]:
+    """The folders that each folder may include, itself among them. A folder comes after the folders that it uses."""
     uses: dict[str, set[str]] = {}
-    try:
-        for folder in graphlib.TopologicalSorter(direct).static_order():
-            uses[folder] = {folder}.union(*(uses[name] for name in direct[folder]))
-    except graphlib.CycleError as cycle:
-        sys.exit(f"the table in {DESIGN} has a cycle: {', '.join(cycle.args[1])}")
+    for folder, direct in re.findall(r"^add_folder\((\w+)(?: USES ([a-z ]+))?", targets, re.MULTILINE):
+        if unknown := set(direct.split()) - set(uses):
+            sys.exit(f"{TARGETS}: {folder} uses {', '.join(sorted(unknown))}, which must come before it")
+        uses[folder] = {folder}.union(*(uses[name] for name in direct.split()))
+    uses["probe"] = {"probe"} | uses["nvidia"]
     return uses
 
 
 def faults(top: Path, file: Path, folder: str, uses: dict[str, set[str]]) -> Iterator[str]:
     name = file.relative_to(top)
     if folder not in uses:
-        yield f"{name}: {folder} has no row in the table of {DESIGN}"
+        yield f"{name}: {folder} has no add_folder in {TARGETS}"
         return
     text = file.read_text()
     must_be_light = file.suffix == ".hpp" and SAYS_HEAVY not in text
@@ -48,11 +38,13 @@ def faults(top: Path, file: Path, folder: str, uses: dict[str, set[str]]) -> Ite
             continue
         header = match[1]
         parts = Path(header).parts
-        ours = top / "include" / header
+        ours = top / ("include" if parts[0] == "gpuvm" else "src") / header
         if ".." in parts:
-            yield f"{name}:{number}: name {header} from include/, as gpuvm/FOLDER/FILE"
+            yield f"{name}:{number}: name {header} by its path from include/ or src/"
         if parts[0] == "gpuvm" and parts[1] not in uses[folder]:
-            yield f"{name}:{number}: {folder} may not use {parts[1]}; see the table in {DESIGN}"
+            yield f"{name}:{number}: {folder} may not use {parts[1]}; see {TARGETS}"
+        if parts[0] in uses and parts[0] != folder:
+            yield f"{name}:{number}: {header} is private to {parts[0]}; move it to include/gpuvm/ to share it"
         if parts[0] == "libvirt" and not name.is_relative_to("src/virt"):
             yield f"{name}:{number}: only src/virt may include {header}"
         if must_be_light and (HEAVY_LIBRARY.match(header) or ours.is_file() and SAYS_HEAVY in ours.read_text()):
@@ -60,7 +52,7 @@ def faults(top: Path, file: Path, folder: str, uses: dict[str, set[str]]) -> Ite
 
 
 def main(top: Path) -> None:
-    uses = allowed_uses((top / DESIGN).read_text())
+    uses = allowed_uses((top / TARGETS).read_text())
     found = [fault
              for root in (top / "include/gpuvm", top / "src")
              for file in sorted(root.rglob("*.[ch]pp"))

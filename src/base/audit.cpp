@@ -1,6 +1,6 @@
 #include "gpuvm/base/audit.hpp"
 
-#include "gpuvm/base/process.hpp"
+#include "gpuvm/base/process/process.hpp"
 #include "gpuvm/base/text.hpp"
 
 #include <fmt/core.h>

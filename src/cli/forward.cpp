@@ -1,13 +1,13 @@
-#include "gpuvm/cli/forward.hpp"
+#include "cli/forward.hpp"
 
+#include "cli/forwarded_job.hpp"
+#include "cli/output/junit.hpp"
+#include "cli/output/result_file.hpp"
 #include "gpuvm/base/limits.hpp"
 #include "gpuvm/base/overloaded.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/base/user_file.hpp"
-#include "gpuvm/cli/forwarded_job.hpp"
-#include "gpuvm/cli/junit.hpp"
-#include "gpuvm/cli/result_file.hpp"
-#include "gpuvm/remote/remote_command.hpp"
+#include "gpuvm/guest/remote/remote_command.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>

@@ -1,11 +1,11 @@
-#include "gpuvm/cli/forwarded_job.hpp"
+#include "cli/forwarded_job.hpp"
 
+#include "cli/output/result.hpp"
+#include "cli/output/result_file.hpp"
 #include "gpuvm/base/json.hpp"
 #include "gpuvm/base/log.hpp"
-#include "gpuvm/base/watchdog.hpp"
-#include "gpuvm/cli/result.hpp"
-#include "gpuvm/cli/result_file.hpp"
-#include "gpuvm/remote/remote_command.hpp"
+#include "gpuvm/base/process/watchdog.hpp"
+#include "gpuvm/guest/remote/remote_command.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>

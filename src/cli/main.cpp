@@ -1,9 +1,9 @@
-#include "gpuvm/base/deputy.hpp"
+#include "cli/forward.hpp"
+#include "cli/options/parser.hpp"
+#include "cli/output/console.hpp"
 #include "gpuvm/base/log.hpp"
-#include "gpuvm/base/watchdog.hpp"
-#include "gpuvm/cli/console.hpp"
-#include "gpuvm/cli/forward.hpp"
-#include "gpuvm/cli/parser.hpp"
+#include "gpuvm/base/process/detached_worker.hpp"
+#include "gpuvm/base/process/watchdog.hpp"
 #include "gpuvm/virt/connection.hpp"
 
 #include <fcntl.h>

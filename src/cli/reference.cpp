@@ -1,9 +1,9 @@
 // Writes the reference from the commands' own descriptions, which --help prints too.
 // usage: gpuvm-reference FOLDER, for reference.md and the man pages
 
+#include "cli/options/arguments.hpp"
 #include "gpuvm/base/atomic_file.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/cli/arguments.hpp"
 
 #include <fmt/core.h>
 

@@ -1,8 +1,8 @@
 #include "gpuvm/domain/edit.hpp"
 
+#include "domain/guest_slots.hpp"
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/domain/guest_slots.hpp"
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
-#include "gpuvm/domain/guest_slots.hpp"
+#include "domain/guest_slots.hpp"
 
-#include "gpuvm/domain/own_buses.hpp"
+#include "domain/own_buses.hpp"
 
 #include <algorithm>
 

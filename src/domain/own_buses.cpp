@@ -1,4 +1,4 @@
-#include "gpuvm/domain/own_buses.hpp"
+#include "domain/own_buses.hpp"
 
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/base/ranges.hpp"

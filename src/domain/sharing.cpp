@@ -1,9 +1,9 @@
 #include "gpuvm/domain/sharing.hpp"
 
+#include "domain/qemu_arguments.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/domain/clone.hpp"
-#include "gpuvm/domain/qemu_arguments.hpp"
 #include "gpuvm/domain/settings.hpp"
 
 #include <fmt/core.h>

@@ -1,4 +1,4 @@
-#include "gpuvm/guest/payload.hpp"
+#include "guest/payload.hpp"
 
 #include "gpuvm/base/embedded.hpp"
 #include "gpuvm/base/error.hpp"
@@ -14,13 +14,6 @@ namespace gpuvm {
 
 GPUVM_EMBED(embedded_probe, GPUVM_PROBE_FILE)
 GPUVM_EMBED(embedded_bootstrap, GPUVM_SCRIPT_FOLDER "/bootstrap.sh")
-GPUVM_EMBED(embedded_prepare_apt, GPUVM_SCRIPT_FOLDER "/prepare-apt.sh")
-GPUVM_EMBED(embedded_prepare_dnf, GPUVM_SCRIPT_FOLDER "/prepare-dnf.sh")
-GPUVM_EMBED(embedded_prepare_choice, GPUVM_SCRIPT_FOLDER "/prepare-choice.sh")
-GPUVM_EMBED(embedded_prepare_login, GPUVM_SCRIPT_FOLDER "/prepare-login.sh")
-GPUVM_EMBED(embedded_prepare_start, GPUVM_SCRIPT_FOLDER "/prepare-start.sh")
-GPUVM_EMBED(embedded_prepare, GPUVM_SCRIPT_FOLDER "/prepare.sh")
-GPUVM_EMBED(embedded_unload_driver, GPUVM_SCRIPT_FOLDER "/unload-driver.sh")
 
 namespace {
 
@@ -50,21 +43,6 @@ std::string bootstrap_script(const std::vector<std::string>& probe_arguments) {
         script += " " + shell_quote(argument);
     }
     return script + "\n";
-}
-
-std::string prepare_functions() {
-    return join({std::string(embedded_prepare_apt()), std::string(embedded_prepare_dnf()),
-                 std::string(embedded_prepare_choice()), std::string(embedded_prepare_login()),
-                 std::string(embedded_prepare_start()), std::string(embedded_prepare())},
-                "\n");
-}
-
-std::string unload_driver_script(Duration limit) {
-    const std::string seconds = std::to_string(std::chrono::ceil<std::chrono::seconds>(limit).count());
-    return "functions=" + shell_quote(embedded_unload_driver()) + R"sh(
-eval "$functions"
-[ -z "$(bound_cards)" ] || $([ "$(id -u)" = 0 ] || echo sudo -n) sh -c "$functions"'unload_driver "$1"' sh )sh" +
-           seconds;
 }
 
 std::optional<std::string> payload_file(std::string_view name) {

@@ -1,4 +1,4 @@
-#include "gpuvm/host/hooks.hpp"
+#include "host/hooks.hpp"
 
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"

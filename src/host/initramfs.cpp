@@ -1,6 +1,6 @@
 #include "gpuvm/host/initramfs.hpp"
 
-#include "gpuvm/base/process.hpp"
+#include "gpuvm/base/process/process.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/host/modules.hpp"
 

@@ -1,4 +1,4 @@
-#include "gpuvm/host/nodes.hpp"
+#include "host/nodes.hpp"
 
 #include "gpuvm/base/sysfs.hpp"
 #include "gpuvm/base/text.hpp"

@@ -3,8 +3,8 @@
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/sysfs.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/host/hooks.hpp"
-#include "gpuvm/host/nodes.hpp"
+#include "host/hooks.hpp"
+#include "host/nodes.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>

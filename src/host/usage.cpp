@@ -2,9 +2,9 @@
 
 #include "gpuvm/base/sysfs.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/host/offspring.hpp"
 #include "gpuvm/host/persistence.hpp"
 #include "gpuvm/host/read.hpp"
+#include "host/kernel_devices.hpp"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
-#include "gpuvm/job/admission.hpp"
+#include "job/admission.hpp"
 
 #include "gpuvm/base/log.hpp"
-#include "gpuvm/base/watchdog.hpp"
+#include "gpuvm/base/process/watchdog.hpp"
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "gpuvm/job/files.hpp"
 
-#include "gpuvm/base/watchdog.hpp"
+#include "gpuvm/base/process/watchdog.hpp"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "gpuvm/job/free_space.hpp"
+#include "job/free_space.hpp"
 
 #include "gpuvm/base/text.hpp"
 

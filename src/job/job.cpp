@@ -1,16 +1,16 @@
 #include "gpuvm/job/job.hpp"
 
-#include "gpuvm/apply/reclaim.hpp"
 #include "gpuvm/base/log.hpp"
-#include "gpuvm/base/watchdog.hpp"
-#include "gpuvm/job/admission.hpp"
-#include "gpuvm/job/faults.hpp"
-#include "gpuvm/job/free_space.hpp"
-#include "gpuvm/job/measurements.hpp"
-#include "gpuvm/job/set_aside.hpp"
-#include "gpuvm/job/template.hpp"
-#include "gpuvm/job/watch.hpp"
+#include "gpuvm/base/process/watchdog.hpp"
+#include "gpuvm/engine/queue/reclaim.hpp"
+#include "gpuvm/job/records/measurements.hpp"
 #include "gpuvm/verify/verify.hpp"
+#include "job/admission.hpp"
+#include "job/free_space.hpp"
+#include "job/records/faults.hpp"
+#include "job/records/quarantine.hpp"
+#include "job/template/template.hpp"
+#include "job/watch.hpp"
 
 #include <algorithm>
 

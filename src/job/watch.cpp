@@ -1,7 +1,7 @@
-#include "gpuvm/job/watch.hpp"
+#include "job/watch.hpp"
 
 #include "gpuvm/base/log.hpp"
-#include "gpuvm/base/watchdog.hpp"
+#include "gpuvm/base/process/watchdog.hpp"
 
 #include <condition_variable>
 

@@ -1,11 +1,11 @@
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/plan/drivers.hpp"
-#include "gpuvm/plan/fitness.hpp"
 #include "gpuvm/plan/guard.hpp"
-#include "gpuvm/plan/hot_plug.hpp"
 #include "gpuvm/plan/planners.hpp"
-#include "gpuvm/plan/shaping.hpp"
+#include "plan/checks/fitness.hpp"
+#include "plan/drivers.hpp"
+#include "plan/layout/guest_layout.hpp"
+#include "plan/layout/hot_plug.hpp"
 
 #include <fmt/core.h>
 

@@ -1,6 +1,6 @@
-#include "gpuvm/plan/drivers.hpp"
-#include "gpuvm/plan/fitness.hpp"
 #include "gpuvm/plan/planners.hpp"
+#include "plan/checks/fitness.hpp"
+#include "plan/drivers.hpp"
 
 namespace gpuvm {
 

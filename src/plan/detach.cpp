@@ -1,11 +1,11 @@
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/plan/boards.hpp"
-#include "gpuvm/plan/checks.hpp"
-#include "gpuvm/plan/drivers.hpp"
-#include "gpuvm/plan/hot_plug.hpp"
+#include "gpuvm/plan/checks/devices.hpp"
 #include "gpuvm/plan/planners.hpp"
-#include "gpuvm/plan/shaping.hpp"
+#include "plan/drivers.hpp"
+#include "plan/layout/guest_layout.hpp"
+#include "plan/layout/hot_plug.hpp"
+#include "plan/select/boards.hpp"
 
 #include <fmt/core.h>
 

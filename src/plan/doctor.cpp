@@ -2,9 +2,9 @@
 
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/plan/drivers.hpp"
-#include "gpuvm/plan/fitness.hpp"
-#include "gpuvm/plan/shaping.hpp"
+#include "plan/checks/fitness.hpp"
+#include "plan/drivers.hpp"
+#include "plan/layout/guest_layout.hpp"
 
 #include <fmt/core.h>
 

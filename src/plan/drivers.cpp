@@ -1,7 +1,7 @@
-#include "gpuvm/plan/drivers.hpp"
+#include "plan/drivers.hpp"
 
 #include "gpuvm/base/ranges.hpp"
-#include "gpuvm/plan/checks.hpp"
+#include "gpuvm/plan/checks/devices.hpp"
 
 #include <fmt/core.h>
 

@@ -1,7 +1,7 @@
 #include "gpuvm/plan/guard.hpp"
 
 #include "gpuvm/base/ranges.hpp"
-#include "gpuvm/plan/fitness.hpp"
+#include "plan/checks/fitness.hpp"
 
 namespace gpuvm {
 

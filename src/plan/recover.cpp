@@ -1,5 +1,5 @@
-#include "gpuvm/plan/drivers.hpp"
 #include "gpuvm/plan/planners.hpp"
+#include "plan/drivers.hpp"
 
 namespace gpuvm {
 

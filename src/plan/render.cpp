@@ -1,7 +1,7 @@
 #include "gpuvm/plan/render.hpp"
 
-#include "gpuvm/plan/fitness.hpp"
-#include "gpuvm/plan/shaping.hpp"
+#include "plan/checks/fitness.hpp"
+#include "plan/layout/guest_layout.hpp"
 
 namespace gpuvm {
 

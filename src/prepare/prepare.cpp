@@ -2,10 +2,10 @@
 
 #include "gpuvm/base/audit.hpp"
 #include "gpuvm/base/log.hpp"
+#include "gpuvm/base/process/watchdog.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/base/watchdog.hpp"
-#include "gpuvm/guest/script.hpp"
-#include "gpuvm/prepare/remarks.hpp"
+#include "gpuvm/guest/ssh/script.hpp"
+#include "prepare/remarks.hpp"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "gpuvm/prepare/remarks.hpp"
+#include "prepare/remarks.hpp"
 
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/ranges.hpp"

@@ -1,10 +1,27 @@
-#include "gpuvm/guest/payload.hpp"
+#include "gpuvm/base/embedded.hpp"
+#include "gpuvm/base/text.hpp"
 #include "gpuvm/prepare/recipe.hpp"
 
 #include <fmt/core.h>
 
 namespace gpuvm {
+
+GPUVM_EMBED(embedded_prepare_apt, GPUVM_SCRIPT_FOLDER "/prepare-apt.sh")
+GPUVM_EMBED(embedded_prepare_dnf, GPUVM_SCRIPT_FOLDER "/prepare-dnf.sh")
+GPUVM_EMBED(embedded_prepare_choice, GPUVM_SCRIPT_FOLDER "/prepare-choice.sh")
+GPUVM_EMBED(embedded_prepare_login, GPUVM_SCRIPT_FOLDER "/prepare-login.sh")
+GPUVM_EMBED(embedded_prepare_start, GPUVM_SCRIPT_FOLDER "/prepare-start.sh")
+GPUVM_EMBED(embedded_prepare, GPUVM_SCRIPT_FOLDER "/prepare.sh")
+
 namespace {
+
+/// The shell functions of `prepare`, without their variables and their call.
+std::string prepare_functions() {
+    return join({std::string(embedded_prepare_apt()), std::string(embedded_prepare_dnf()),
+                 std::string(embedded_prepare_choice()), std::string(embedded_prepare_login()),
+                 std::string(embedded_prepare_start()), std::string(embedded_prepare())},
+                "\n");
+}
 
 std::string script_calling(std::string_view function, const Recipe& recipe) {
     const auto word = [](bool is_wanted) { return is_wanted ? "yes" : "no"; };

@@ -1,4 +1,4 @@
-#include "gpuvm/probe/buffer.hpp"
+#include "probe/buffer.hpp"
 
 namespace gpuvm::probe {
 

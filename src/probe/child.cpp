@@ -1,4 +1,4 @@
-#include "gpuvm/probe/child.hpp"
+#include "probe/child.hpp"
 
 #include "gpuvm/base/error.hpp"
 

@@ -1,4 +1,4 @@
-#include "gpuvm/probe/driver.hpp"
+#include "probe/driver.hpp"
 
 #include <link.h>
 

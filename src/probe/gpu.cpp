@@ -1,7 +1,7 @@
-#include "gpuvm/probe/gpu.hpp"
+#include "probe/gpu.hpp"
 
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/probe/streams.hpp"
+#include "probe/streams.hpp"
 
 #include <fmt/core.h>
 

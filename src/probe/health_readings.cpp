@@ -1,4 +1,4 @@
-#include "gpuvm/probe/health_readings.hpp"
+#include "probe/health_readings.hpp"
 
 #include <algorithm>
 

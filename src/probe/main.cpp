@@ -1,5 +1,5 @@
 #include "gpuvm/base/ranges.hpp"
-#include "gpuvm/probe/suite.hpp"
+#include "probe/suite.hpp"
 
 #include <csignal>
 #include <cstdio>

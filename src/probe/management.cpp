@@ -1,8 +1,8 @@
-#include "gpuvm/probe/management.hpp"
+#include "probe/management.hpp"
 
 #include "gpuvm/base/file.hpp"
-#include "gpuvm/probe/nvml.hpp"
-#include "gpuvm/probe/survey.hpp"
+#include "probe/nvml.hpp"
+#include "probe/system_facts.hpp"
 
 #include <algorithm>
 

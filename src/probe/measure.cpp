@@ -1,4 +1,4 @@
-#include "gpuvm/probe/measure.hpp"
+#include "probe/measure.hpp"
 
 #include <fmt/core.h>
 

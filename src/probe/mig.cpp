@@ -1,4 +1,4 @@
-#include "gpuvm/probe/mig.hpp"
+#include "probe/mig.hpp"
 
 #include <algorithm>
 

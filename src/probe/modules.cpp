@@ -1,4 +1,4 @@
-#include "gpuvm/probe/modules.hpp"
+#include "probe/modules.hpp"
 
 #include "gpuvm/base/embedded.hpp"
 

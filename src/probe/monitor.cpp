@@ -1,6 +1,6 @@
-#include "gpuvm/probe/health_readings.hpp"
-#include "gpuvm/probe/management.hpp"
-#include "gpuvm/probe/workers.hpp"
+#include "probe/health_readings.hpp"
+#include "probe/management.hpp"
+#include "probe/workers.hpp"
 
 namespace gpuvm::probe {
 namespace {

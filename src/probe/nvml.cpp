@@ -1,4 +1,4 @@
-#include "gpuvm/probe/nvml.hpp"
+#include "probe/nvml.hpp"
 
 #include "gpuvm/base/library.hpp"
 #include "gpuvm/base/ranges.hpp"

@@ -1,6 +1,6 @@
-#include "gpuvm/probe/ranks.hpp"
+#include "probe/ranks.hpp"
 
-#include "gpuvm/probe/measure.hpp"
+#include "probe/measure.hpp"
 
 #include <algorithm>
 #include <bit>

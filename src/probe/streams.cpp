@@ -1,4 +1,4 @@
-#include "gpuvm/probe/streams.hpp"
+#include "probe/streams.hpp"
 
 namespace gpuvm::probe {
 

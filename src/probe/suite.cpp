@@ -1,12 +1,12 @@
-#include "gpuvm/probe/suite.hpp"
+#include "probe/suite.hpp"
 
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/probe/crew.hpp"
-#include "gpuvm/probe/log_reader.hpp"
-#include "gpuvm/probe/mig.hpp"
-#include "gpuvm/probe/survey.hpp"
+#include "probe/log_reader.hpp"
+#include "probe/mig.hpp"
+#include "probe/system_facts.hpp"
+#include "probe/worker_supervisor.hpp"
 
 #include <unistd.h>
 

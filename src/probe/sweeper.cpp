@@ -1,6 +1,6 @@
-#include "gpuvm/probe/sweeper.hpp"
+#include "probe/sweeper.hpp"
 
-#include "gpuvm/probe/measure.hpp"
+#include "probe/measure.hpp"
 
 #include <fmt/core.h>
 

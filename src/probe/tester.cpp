@@ -1,5 +1,5 @@
-#include "gpuvm/probe/checks.hpp"
-#include "gpuvm/probe/workers.hpp"
+#include "probe/checks.hpp"
+#include "probe/workers.hpp"
 
 namespace gpuvm::probe {
 namespace {

@@ -1,8 +1,8 @@
-#include "gpuvm/probe/workload.hpp"
+#include "probe/workload.hpp"
 
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/probe/measure.hpp"
-#include "gpuvm/probe/streams.hpp"
+#include "probe/measure.hpp"
+#include "probe/streams.hpp"
 
 #include <fmt/ranges.h>
 

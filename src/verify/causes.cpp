@@ -1,4 +1,4 @@
-#include "gpuvm/verify/causes.hpp"
+#include "verify/causes.hpp"
 
 #include "gpuvm/base/ranges.hpp"
 

@@ -1,4 +1,4 @@
-#include "gpuvm/verify/device_facts.hpp"
+#include "verify/device_facts.hpp"
 
 #include "gpuvm/nvidia/cards.hpp"
 

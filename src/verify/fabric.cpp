@@ -1,4 +1,4 @@
-#include "gpuvm/verify/fabric.hpp"
+#include "verify/fabric.hpp"
 
 #include <fmt/core.h>
 

@@ -1,7 +1,7 @@
-#include "gpuvm/verify/guest_pci.hpp"
+#include "verify/guest_pci.hpp"
 
-#include "gpuvm/verify/hidden.hpp"
-#include "gpuvm/verify/unseen.hpp"
+#include "verify/hidden.hpp"
+#include "verify/unseen.hpp"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "gpuvm/verify/hidden.hpp"
+#include "verify/hidden.hpp"
 
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"

@@ -1,15 +1,15 @@
-#include "gpuvm/verify/judge.hpp"
+#include "verify/judge.hpp"
 
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/verify/causes.hpp"
-#include "gpuvm/verify/device_facts.hpp"
-#include "gpuvm/verify/guest_pci.hpp"
-#include "gpuvm/verify/health.hpp"
-#include "gpuvm/verify/hidden.hpp"
-#include "gpuvm/verify/link.hpp"
 #include "gpuvm/verify/rates.hpp"
-#include "gpuvm/verify/unseen.hpp"
-#include "gpuvm/verify/untested.hpp"
+#include "verify/causes.hpp"
+#include "verify/device_facts.hpp"
+#include "verify/guest_pci.hpp"
+#include "verify/health.hpp"
+#include "verify/hidden.hpp"
+#include "verify/link.hpp"
+#include "verify/unseen.hpp"
+#include "verify/untested.hpp"
 
 #include <fmt/core.h>
 

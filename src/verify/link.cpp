@@ -1,4 +1,4 @@
-#include "gpuvm/verify/link.hpp"
+#include "verify/link.hpp"
 
 #include "gpuvm/nvidia/cards.hpp"
 

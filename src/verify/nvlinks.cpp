@@ -1,5 +1,5 @@
-#include "gpuvm/verify/fabric.hpp"
-#include "gpuvm/verify/health.hpp"
+#include "verify/fabric.hpp"
+#include "verify/health.hpp"
 
 #include <fmt/ranges.h>
 

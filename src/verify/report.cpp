@@ -1,4 +1,4 @@
-#include "gpuvm/verify/report.hpp"
+#include "verify/report.hpp"
 
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"

@@ -1,14 +1,14 @@
-#include "gpuvm/verify/unseen.hpp"
+#include "verify/unseen.hpp"
 
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/nvidia/module_fit.hpp"
 #include "gpuvm/nvidia/start_failures.hpp"
 #include "gpuvm/protocol/cuda_results.hpp"
-#include "gpuvm/verify/causes.hpp"
 #include "gpuvm/verify/diagnosis.hpp"
-#include "gpuvm/verify/health.hpp"
-#include "gpuvm/verify/hidden.hpp"
+#include "verify/causes.hpp"
+#include "verify/health.hpp"
+#include "verify/hidden.hpp"
 
 #include <fmt/core.h>
 

@@ -1,9 +1,9 @@
-#include "gpuvm/verify/untested.hpp"
+#include "verify/untested.hpp"
 
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/verify/device_facts.hpp"
-#include "gpuvm/verify/hidden.hpp"
+#include "verify/device_facts.hpp"
+#include "verify/hidden.hpp"
 
 #include <fmt/core.h>
 

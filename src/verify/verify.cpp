@@ -1,9 +1,9 @@
 #include "gpuvm/verify/verify.hpp"
 
 #include "gpuvm/base/log.hpp"
-#include "gpuvm/base/watchdog.hpp"
-#include "gpuvm/verify/fabric.hpp"
-#include "gpuvm/verify/judge.hpp"
+#include "gpuvm/base/process/watchdog.hpp"
+#include "verify/fabric.hpp"
+#include "verify/judge.hpp"
 
 namespace gpuvm {
 namespace {

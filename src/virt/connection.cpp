@@ -2,7 +2,7 @@
 
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/virt/failure.hpp"
+#include "virt/failure.hpp"
 
 #include <libvirt/libvirt.h>
 #include <libvirt/virterror.h>

@@ -1,8 +1,8 @@
 #include "gpuvm/virt/daemon.hpp"
 
+#include "gpuvm/base/process/watchdog.hpp"
 #include "gpuvm/base/sysfs.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/base/watchdog.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>

@@ -1,7 +1,7 @@
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/virt/connection.hpp"
-#include "gpuvm/virt/failure.hpp"
+#include "virt/failure.hpp"
 
 #include <libvirt/libvirt.h>
 #include <libvirt/virterror.h>

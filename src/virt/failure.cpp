@@ -1,4 +1,4 @@
-#include "gpuvm/virt/failure.hpp"
+#include "virt/failure.hpp"
 
 #include "gpuvm/base/text.hpp"
 

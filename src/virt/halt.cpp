@@ -1,5 +1,5 @@
 #include "gpuvm/virt/connection.hpp"
-#include "gpuvm/virt/failure.hpp"
+#include "virt/failure.hpp"
 
 #include <fmt/core.h>
 #include <libvirt/libvirt.h>

@@ -1,6 +1,6 @@
 #include "gpuvm/virt/inquiry.hpp"
 
-#include "gpuvm/virt/failure.hpp"
+#include "virt/failure.hpp"
 
 #include <libvirt/libvirt.h>
 #include <libvirt/virterror.h>

@@ -1,6 +1,6 @@
 #include "gpuvm/virt/storage.hpp"
 
-#include "gpuvm/virt/failure.hpp"
+#include "virt/failure.hpp"
 
 #include <fmt/core.h>
 #include <libvirt/libvirt.h>

@@ -1,7 +1,7 @@
 // How good the choice of cards is, and how long it takes. Fails if a figure misses its target.
 // usage: bench-choice FOLDER, with a made-up /sys of sixteen GPUs in it
 
-#include "gpuvm/plan/choice.hpp"
+#include "gpuvm/plan/select/choice.hpp"
 
 #include "gpuvm/base/duration.hpp"
 #include "gpuvm/host/read.hpp"

@@ -3,8 +3,8 @@
 #include "fuzz.hpp"
 #include "gpuvm/domain/edit.hpp"
 #include "gpuvm/domain/memory.hpp"
-#include "gpuvm/plan/selection.hpp"
-#include "gpuvm/plan/shaping.hpp"
+#include "gpuvm/plan/select/selection.hpp"
+#include "plan/layout/guest_layout.hpp"
 
 namespace gpuvm::fuzz {
 namespace {

@@ -1,6 +1,6 @@
-// In place of base/process.cpp, so that no input can start a program.
+// Replaces gpuvm's run_program in the fuzz targets, so that no input can start a program.
 
-#include "gpuvm/base/process.hpp"
+#include "gpuvm/base/process/process.hpp"
 
 #include <cstdlib>
 

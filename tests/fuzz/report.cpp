@@ -4,7 +4,7 @@
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/nvidia/kernel_log.hpp"
 #include "gpuvm/nvidia/start_failures.hpp"
-#include "gpuvm/verify/judge.hpp"
+#include "verify/judge.hpp"
 
 namespace gpuvm::fuzz {
 namespace {

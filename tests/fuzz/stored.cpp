@@ -1,9 +1,9 @@
 // The files in the state folder. Every input is tried as each of them.
 
-#include "gpuvm/apply/card_records.hpp"
-#include "gpuvm/apply/leases.hpp"
-#include "gpuvm/apply/state.hpp"
-#include "gpuvm/guest/memory.hpp"
+#include "engine/store/state.hpp"
+#include "gpuvm/engine/store/card_records.hpp"
+#include "gpuvm/engine/store/leases.hpp"
+#include "guest/saved_login.hpp"
 #include "scratch.hpp"
 
 namespace gpuvm::fuzz {

@@ -2,10 +2,10 @@
 
 #include "gpuvm/base/user_json.hpp"
 
+#include "cli/options/config.hpp"
 #include "fuzz.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/base/user_file.hpp"
-#include "gpuvm/cli/config.hpp"
 #include "gpuvm/host/dump.hpp"
 #include "gpuvm/verify/baseline.hpp"
 

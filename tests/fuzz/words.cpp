@@ -1,13 +1,13 @@
 // The parsers of single words and of lines of them, and the functions that make any text safe to pass on.
 
+#include "engine/steps/boot_rules.hpp"
 #include "fuzz.hpp"
-#include "gpuvm/apply/boot_rules.hpp"
 #include "gpuvm/base/duration.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/base/user_file.hpp"
-#include "gpuvm/host/hooks.hpp"
 #include "gpuvm/host/initramfs.hpp"
-#include "gpuvm/plan/selection.hpp"
+#include "gpuvm/plan/select/selection.hpp"
+#include "host/hooks.hpp"
 
 namespace gpuvm::fuzz {
 namespace {

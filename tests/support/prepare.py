@@ -10,7 +10,7 @@ BLACKWELL = {"flavour": "open", "oldest_branch": 570, "newest_branch": ""}
 
 def script(cards, call="prepare", **settings):
     variables = {**cards, "fabric": "no", "toolkit": "no", "repository": "auto", "subnet_manager": "no", **settings}
-    files = [*sorted((TOP / "src/guest").glob("prepare-*.sh")), TOP / "src/guest/prepare.sh"]
+    files = [*sorted((TOP / "src/prepare/scripts").glob("prepare-*.sh")), TOP / "src/prepare/scripts/prepare.sh"]
     return "".join([*(f"{name}={value}\n" for name, value in variables.items()),
                     *(file.read_text() for file in files), f"{call} </dev/null\n"])
 

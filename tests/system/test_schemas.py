@@ -39,7 +39,7 @@ def test_each_command_fits_its_schema(box, fleet):
         ("quarantine", box.gpuvm("quarantine", "add", CARDS[3], "--reason", "noise")),
         ("list", box.gpuvm("list")),
         ("show", box.gpuvm("show", "81:00", *HOST)),
-        ("topology", box.gpuvm("topology", "--host-file", TOP / "tests/plan/golden/hgx.json")),
+        ("topology", box.gpuvm("topology", "--host-file", TOP / "tests/unit/plan/golden/hgx.json")),
         ("dump-host", box.gpuvm("dump-host", *HOST)),
         ("doctor", box.gpuvm("doctor", *HOST)),
         ("doctor", box.gpuvm("guard", "release", input=domain_xml())),

@@ -221,5 +221,5 @@ def test_topology(box, qemu):
 
 
 def test_topology_as_text(box):
-    text = box.text("topology", "--host-file", TOP / "tests/plan/golden/two-socket.json").ok().out
-    assert text == (TOP / "tests/plan/golden/two-socket-topology.txt").read_text()
+    text = box.text("topology", "--host-file", TOP / "tests/unit/plan/golden/two-socket.json").ok().out
+    assert text == (TOP / "tests/unit/plan/golden/two-socket-topology.txt").read_text()

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/base/process.hpp"
+#include "gpuvm/base/process/process.hpp"
 #include "gpuvm/host/host.hpp"
 
 /// Persistence mode keeps NVIDIA's driver attached to an idle GPU, and so blocks an unbind like any holder.

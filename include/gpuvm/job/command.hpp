@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/job/link.hpp"
+#include "gpuvm/job/login/link.hpp"
 
 namespace gpuvm {
 

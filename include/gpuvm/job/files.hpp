@@ -1,7 +1,7 @@
 #pragma once
 
+#include "gpuvm/guest/transfer/copy_out.hpp"
 #include "gpuvm/job/report.hpp"
-#include "gpuvm/transfer/copy_out.hpp"
 
 namespace gpuvm {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "gpuvm/apply/change.hpp"
 #include "gpuvm/domain/sharing.hpp"
+#include "gpuvm/engine/change.hpp"
 #include "gpuvm/job/command.hpp"
 #include "gpuvm/job/files.hpp"
 #include "gpuvm/job/report.hpp"

@@ -2,7 +2,7 @@
 
 #include "gpuvm/base/duration.hpp"
 #include "gpuvm/host/host.hpp"
-#include "gpuvm/plan/records.hpp"
+#include "gpuvm/model/records.hpp"
 #include "gpuvm/verify/verdict.hpp"
 
 namespace gpuvm {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/plan/checks.hpp"
+#include "gpuvm/plan/checks/devices.hpp"
 #include "gpuvm/plan/planners.hpp"
 
 namespace gpuvm {

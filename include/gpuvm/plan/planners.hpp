@@ -1,7 +1,7 @@
 #pragma once
 
-#include "gpuvm/plan/plan.hpp"
-#include "gpuvm/plan/selection.hpp"
+#include "gpuvm/model/plan.hpp"
+#include "gpuvm/plan/select/selection.hpp"
 
 /// A plan for each changing command. None does any I/O. A refusal is a finding in the plan; bad input is thrown.
 namespace gpuvm {

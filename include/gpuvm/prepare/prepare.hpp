@@ -1,8 +1,8 @@
 #pragma once
 
-#include "gpuvm/apply/observe.hpp"
-#include "gpuvm/guest/visit.hpp"
-#include "gpuvm/plan/selection.hpp"
+#include "gpuvm/engine/observe/observe.hpp"
+#include "gpuvm/guest/connect.hpp"
+#include "gpuvm/plan/select/selection.hpp"
 #include "gpuvm/prepare/recipe.hpp"
 
 /// Installs NVIDIA's driver in a guest.

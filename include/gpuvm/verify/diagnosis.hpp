@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/verify/survey.hpp"
+#include "gpuvm/verify/guest_facts.hpp"
 #include "gpuvm/verify/verdict.hpp"
 
 /// From a fault that the probe met to a cause and a fix.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/guest/visit.hpp"
+#include "gpuvm/guest/connect.hpp"
 #include "gpuvm/host/host.hpp"
 #include "gpuvm/verify/criteria.hpp"
 #include "gpuvm/verify/expectation.hpp"

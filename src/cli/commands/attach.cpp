@@ -1,5 +1,5 @@
-#include "gpuvm/cli/arguments.hpp"
-#include "gpuvm/cli/choice_arguments.hpp"
+#include "cli/options/arguments.hpp"
+#include "cli/options/choice_arguments.hpp"
 #include "gpuvm/host/rom.hpp"
 #include "gpuvm/plan/guard.hpp"
 

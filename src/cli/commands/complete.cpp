@@ -1,6 +1,6 @@
+#include "cli/options/parser.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/cli/parser.hpp"
 
 #include <algorithm>
 

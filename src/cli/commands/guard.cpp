@@ -1,8 +1,8 @@
-#include "gpuvm/apply/guard.hpp"
+#include "gpuvm/engine/guard.hpp"
 
+#include "cli/command.hpp"
 #include "gpuvm/base/limits.hpp"
 #include "gpuvm/base/user_file.hpp"
-#include "gpuvm/cli/command.hpp"
 
 namespace gpuvm::cli {
 namespace {

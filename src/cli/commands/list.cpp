@@ -1,5 +1,5 @@
+#include "cli/command.hpp"
 #include "gpuvm/base/log.hpp"
-#include "gpuvm/cli/command.hpp"
 
 namespace gpuvm::cli {
 namespace {

@@ -1,5 +1,5 @@
-#include "gpuvm/cli/arguments.hpp"
-#include "gpuvm/cli/login_arguments.hpp"
+#include "cli/options/arguments.hpp"
+#include "cli/options/login_arguments.hpp"
 
 #include <algorithm>
 

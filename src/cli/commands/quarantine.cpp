@@ -1,4 +1,4 @@
-#include "gpuvm/cli/arguments.hpp"
+#include "cli/options/arguments.hpp"
 
 namespace gpuvm::cli {
 namespace {

@@ -1,6 +1,6 @@
+#include "cli/options/arguments.hpp"
 #include "gpuvm/base/limits.hpp"
 #include "gpuvm/base/user_file.hpp"
-#include "gpuvm/cli/arguments.hpp"
 
 namespace gpuvm::cli {
 namespace {

@@ -1,10 +1,10 @@
+#include "cli/options/arguments.hpp"
+#include "cli/options/check_arguments.hpp"
+#include "cli/options/choice_arguments.hpp"
+#include "cli/options/login_arguments.hpp"
+#include "cli/output/result_file.hpp"
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/cli/arguments.hpp"
-#include "gpuvm/cli/check_arguments.hpp"
-#include "gpuvm/cli/choice_arguments.hpp"
-#include "gpuvm/cli/login_arguments.hpp"
-#include "gpuvm/cli/result_file.hpp"
 #include "gpuvm/job/job.hpp"
 
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "gpuvm/cli/command.hpp"
+#include "cli/command.hpp"
 
 namespace gpuvm::cli {
 namespace {

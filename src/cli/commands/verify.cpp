@@ -1,10 +1,10 @@
 #include "gpuvm/verify/verify.hpp"
 
-#include "gpuvm/cli/arguments.hpp"
-#include "gpuvm/cli/check_arguments.hpp"
-#include "gpuvm/cli/junit.hpp"
-#include "gpuvm/cli/login_arguments.hpp"
-#include "gpuvm/job/measurements.hpp"
+#include "cli/options/arguments.hpp"
+#include "cli/options/check_arguments.hpp"
+#include "cli/options/login_arguments.hpp"
+#include "cli/output/junit.hpp"
+#include "gpuvm/job/records/measurements.hpp"
 
 namespace gpuvm::cli {
 namespace {

@@ -1,5 +1,5 @@
-#include "gpuvm/probe/measure.hpp"
-#include "gpuvm/probe/ranks.hpp"
+#include "probe/measure.hpp"
+#include "probe/ranks.hpp"
 
 namespace gpuvm::probe {
 namespace {

@@ -1,10 +1,10 @@
-#include "gpuvm/probe/checks.hpp"
-#include "gpuvm/probe/measure.hpp"
-#include "gpuvm/probe/nvml.hpp"
-#include "gpuvm/probe/streams.hpp"
-#include "gpuvm/probe/sweeper.hpp"
-#include "gpuvm/probe/workload.hpp"
 #include "gpuvm/protocol/throttling.hpp"
+#include "probe/checks.hpp"
+#include "probe/measure.hpp"
+#include "probe/nvml.hpp"
+#include "probe/streams.hpp"
+#include "probe/sweeper.hpp"
+#include "probe/workload.hpp"
 
 #include <algorithm>
 #include <cmath>

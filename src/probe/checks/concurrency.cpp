@@ -1,5 +1,5 @@
-#include "gpuvm/probe/checks.hpp"
-#include "gpuvm/probe/streams.hpp"
+#include "probe/checks.hpp"
+#include "probe/streams.hpp"
 
 #include <fmt/core.h>
 

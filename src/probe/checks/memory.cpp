@@ -1,6 +1,6 @@
-#include "gpuvm/probe/checks.hpp"
-#include "gpuvm/probe/measure.hpp"
-#include "gpuvm/probe/sweeper.hpp"
+#include "probe/checks.hpp"
+#include "probe/measure.hpp"
+#include "probe/sweeper.hpp"
 
 namespace gpuvm::probe {
 namespace {

@@ -1,5 +1,5 @@
-#include "gpuvm/probe/checks.hpp"
-#include "gpuvm/probe/ranks.hpp"
+#include "probe/checks.hpp"
+#include "probe/ranks.hpp"
 
 namespace gpuvm::probe {
 

@@ -1,6 +1,6 @@
-#include "gpuvm/probe/checks.hpp"
-#include "gpuvm/probe/measure.hpp"
-#include "gpuvm/probe/nvml.hpp"
+#include "probe/checks.hpp"
+#include "probe/measure.hpp"
+#include "probe/nvml.hpp"
 
 #include <fmt/core.h>
 

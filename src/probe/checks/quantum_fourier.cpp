@@ -1,6 +1,6 @@
-#include "gpuvm/probe/measure.hpp"
-#include "gpuvm/probe/ranks.hpp"
 #include "kernels/multi_gpu.hpp"
+#include "probe/measure.hpp"
+#include "probe/ranks.hpp"
 
 #include <bit>
 #include <cmath>

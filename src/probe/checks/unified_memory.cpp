@@ -1,5 +1,5 @@
-#include "gpuvm/probe/checks.hpp"
-#include "gpuvm/probe/measure.hpp"
+#include "probe/checks.hpp"
+#include "probe/measure.hpp"
 
 namespace gpuvm::probe {
 

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "gpuvm/guest/retry.hpp"
+#include "gpuvm/guest/ssh/ssh.hpp"
+
+/// Reaches a machine, waiting for it to boot, and runs an errand there. A machine that is never reached is an Error.
+namespace gpuvm {
+
+struct VisitOptions {
+    /// From the command line.
+    SshSettings ssh;
+    /// From the configuration; weaker than what is remembered.
+    Login defaults;
+    Duration boot_timeout;
+    Path state_dir;
+    bool reset_host_key = false;
+    /// `boot_timeout` is a default, which grows with the guest's BARs.
+    bool waits_for_bars = false;
+};
+
+[[nodiscard]] Visit visit_this_machine(const Errand& errand);
+/// The host is `options.ssh.login.address`.
+[[nodiscard]] Visit visit_host(const VisitOptions& options, const Errand& errand);
+[[nodiscard]] Visit visit_domain(const virt::Domain& domain, const VisitOptions& options, const Errand& errand);
+
+/// Throws `domain-not-running`.
+void require_running(const virt::Domain& domain);
+
+} // namespace gpuvm

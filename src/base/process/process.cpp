@@ -1,0 +1,198 @@
+#include "gpuvm/base/process/process.hpp"
+
+#include "gpuvm/base/error.hpp"
+#include "gpuvm/base/log.hpp"
+#include "gpuvm/base/text.hpp"
+
+#include <fcntl.h>
+#include <grp.h>
+#include <poll.h>
+#include <pwd.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstring>
+
+namespace gpuvm {
+namespace {
+
+constexpr std::size_t errors_kept = 16384;
+
+std::vector<std::string> environment_of(const Program& program) {
+    std::map<std::string, std::string> values = program.environment;
+    if (program.run_as) {
+        values.insert(
+            {{"HOME", program.run_as->home}, {"USER", program.run_as->name}, {"LOGNAME", program.run_as->name}});
+    }
+    std::vector<std::string> entries;
+    for (char** entry = environ; *entry != nullptr; ++entry) {
+        if (!values.contains(std::string(split(*entry, '=').front()))) {
+            entries.emplace_back(*entry);
+        }
+    }
+    for (const auto& [name, value] : values) {
+        entries.push_back(fmt::format("{}={}", name, value));
+    }
+    return entries;
+}
+
+std::vector<char*> c_strings(std::vector<std::string>& strings) {
+    std::vector<char*> pointers;
+    pointers.reserve(strings.size() + 1);
+    for (std::string& text : strings) {
+        pointers.push_back(text.data());
+    }
+    pointers.push_back(nullptr);
+    return pointers;
+}
+
+/// Runs between fork and exec in a process that had threads, so it must not allocate.
+[[noreturn]] void become(char** arguments, char** environment, const std::optional<Account>& account,
+                         std::array<int, 3> streams) {
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, nullptr);
+    (void)std::signal(SIGPIPE, SIG_DFL);
+    setsid();
+    int target = 0;
+    for (const int stream : streams) {
+        dup2(stream, target++);
+    }
+    if (!account || (setgroups(account->groups.size(), account->groups.data()) == 0 && setgid(account->gid) == 0 &&
+                     setuid(account->uid) == 0)) {
+        prctl(PR_SET_PDEATHSIG, SIGTERM); // An ssh would otherwise wait for a guest that is gone.
+        execvpe(arguments[0], arguments, environment);
+    }
+    const char* cause = strerrordesc_np(errno);
+    for (const std::string_view part : {static_cast<const char*>(arguments[0]), ": ", cause, "\n"}) {
+        (void)write_all(STDERR_FILENO, part);
+    }
+    _exit(127);
+}
+
+} // namespace
+
+std::optional<Account> sudo_caller() {
+    const char* variable = std::getenv("SUDO_UID");
+    const auto uid = parse_number<uid_t>(variable != nullptr ? variable : "");
+    const passwd* entry = geteuid() == 0 && uid.value_or(0) != 0 ? getpwuid(*uid) : nullptr;
+    if (entry == nullptr) {
+        return std::nullopt;
+    }
+    Account account{entry->pw_name, entry->pw_uid, entry->pw_gid, {}, entry->pw_dir};
+    int count = 0;
+    while (getgrouplist(account.name.c_str(), account.gid, account.groups.data(), &count) < 0) {
+        account.groups.resize(static_cast<std::size_t>(count));
+    }
+    return account;
+}
+
+void give_to_sudo_caller(const Path& path) {
+    if (const auto caller = sudo_caller(); caller && lchown(path.c_str(), caller->uid, caller->gid) != 0) {
+        throw errno_error("give " + path.string() + " to " + caller->name);
+    }
+}
+
+std::string caller_name() {
+    if (const auto caller = sudo_caller()) {
+        return caller->name;
+    }
+    const passwd* entry = getpwuid(geteuid());
+    return entry != nullptr ? entry->pw_name : std::to_string(geteuid());
+}
+
+Process::Process(const Program& program) {
+    log::debug("running {}", join(program.arguments, " "));
+    std::vector<std::string> arguments = program.arguments;
+    std::vector<std::string> environment = environment_of(program);
+    std::vector<char*> argv = c_strings(arguments);
+    std::vector<char*> envp = c_strings(environment);
+    Pipe in;
+    Pipe out;
+    Pipe err;
+    pid_ = fork(); // NOLINT(*-prefer-member-initializer): the pipes come first
+    if (pid_ < 0) {
+        throw errno_error("start " + arguments.front());
+    }
+    if (pid_ == 0) {
+        become(argv.data(), envp.data(), program.run_as, {in.read.get(), out.write.get(), err.write.get()});
+    }
+    in_ = std::move(in.write);
+    out_ = std::move(out.read);
+    err_ = std::move(err.read);
+    fcntl(in_.get(), F_SETFL, O_NONBLOCK);
+}
+
+Process::~Process() {
+    in_.close();
+    for (const auto end = Clock::now() + std::chrono::seconds(2); !status_ && Clock::now() < end;) {
+        output_.clear();
+        pump(Duration(20));
+    }
+    if (!status_) {
+        kill(-pid_, SIGKILL);
+        // Not waited for: a process inside a hung driver cannot die.
+        reap(WNOHANG);
+    }
+}
+
+void Process::terminate() const {
+    if (!status_) {
+        kill(pid_, SIGTERM);
+    }
+}
+
+void Process::reap(int options) {
+    int status = 0;
+    if (waitpid(pid_, &status, options) == pid_) {
+        status_ = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+    }
+}
+
+/// True if any output arrived.
+bool Process::transfer(Duration slice) {
+    if (errors_.size() > errors_kept) {
+        errors_.erase(0, errors_.size() - errors_kept);
+    }
+    std::array<pollfd, 3> polled{
+        {{unsent_.empty() ? -1 : in_.get(), POLLOUT, 0}, {out_.get(), POLLIN, 0}, {err_.get(), POLLIN, 0}}};
+    poll(polled.data(), polled.size(), static_cast<int>(slice.count()));
+    if (polled[0].revents != 0) {
+        const long count = write(in_.get(), unsent_.data(), unsent_.size());
+        if (count >= 0) {
+            unsent_.erase(0, static_cast<std::size_t>(count));
+        } else if (errno != EAGAIN && errno != EINTR) {
+            in_.close();
+        }
+    }
+    if (polled[1].revents != 0 && read_some(out_.get(), output_) <= 0) {
+        out_.close();
+    }
+    if (polled[2].revents != 0 && read_some(err_.get(), errors_) <= 0) {
+        err_.close();
+    }
+    return polled[1].revents != 0 || polled[2].revents != 0;
+}
+
+bool Process::pump(Duration slice) {
+    if (status_) {
+        // What is left in the pipes. Their end is not awaited, since a grandchild may hold them open.
+        return transfer(Duration::zero());
+    }
+    transfer(out_ || err_ ? slice : Duration(1));
+    reap(WNOHANG);
+    return true;
+}
+
+Completed run_program(const Program& program, Duration limit) {
+    Process process(program);
+    const auto end = Clock::now() + limit;
+    while (process.pump() && Clock::now() < end) {
+    }
+    return {process.status(), process.output(), process.errors()};
+}
+
+} // namespace gpuvm

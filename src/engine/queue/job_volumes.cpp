@@ -1,0 +1,96 @@
+#include "engine/queue/job_volumes.hpp"
+
+#include "gpuvm/base/ranges.hpp"
+#include "gpuvm/domain/disk_chains.hpp"
+#include "gpuvm/virt/storage.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace gpuvm {
+namespace {
+
+using Names = std::vector<std::string>;
+
+/// None if the domain has gone since it was listed.
+std::vector<DiskChain> chains_of(const virt::Domain& domain) {
+    try {
+        std::vector<DiskChain> chains = disk_chains(Definition(domain.stored_xml_without_secrets()));
+        if (domain.was_running()) {
+            std::ranges::move(disk_chains(Definition(domain.live_xml())), std::back_inserter(chains));
+        }
+        return chains;
+    } catch (const Error& error) {
+        if (error.finding().code != codes::unknown_domain) {
+            throw;
+        }
+        return {};
+    }
+}
+
+/// A stored lease may have a pool and no list of volumes. Its job made one for each disk, and a seed.
+Names volumes_by_disk(const virt::Connection& connection, const Lease& lease) {
+    Names names{lease.id.name() + "-seed.iso"};
+    for (const virt::Domain& domain : connection.domains()) {
+        if (domain.uuid() == lease.id.uuid() || domain.name() == lease.domain) {
+            for (const DiskChain& chain : chains_of(domain)) {
+                names.push_back(fmt::format("{}-{}.qcow2", lease.id.name(), chain.target));
+            }
+        }
+    }
+    return names;
+}
+
+std::vector<Path> snapshot_layers(const virt::Domain& guest, const Names& volumes) {
+    std::vector<Path> layers;
+    for (const DiskChain& chain : chains_of(guest)) {
+        const auto own =
+            std::ranges::find_if(chain.files, [&](const Path& file) { return has(volumes, file.filename().string()); });
+        if (own != chain.files.end()) {
+            layers.insert(layers.end(), chain.files.begin(), own);
+        }
+    }
+    return layers;
+}
+
+std::optional<std::string> other_user(const virt::Connection& connection, const JobId& id, const Names& volumes,
+                                      const std::vector<Path>& layers) {
+    const auto is_own = [&](const Path& file) { return has(volumes, file.filename().string()) || has(layers, file); };
+    const auto uses_own = [&](const DiskChain& chain) { return std::ranges::any_of(chain.files, is_own); };
+    for (const virt::Domain& domain : connection.domains()) {
+        if (domain.uuid() != id.uuid() && std::ranges::any_of(chains_of(domain), uses_own)) {
+            return domain.name();
+        }
+    }
+    return std::nullopt;
+}
+
+} // namespace
+
+Findings remove_job_volumes(const virt::Connection& connection, const Lease& lease,
+                            const std::optional<virt::Domain>& guest) {
+    const auto pool = lease.storage_pool ? virt::StoragePool::named(connection, *lease.storage_pool) : std::nullopt;
+    if (!pool) {
+        return {};
+    }
+    const Names volumes = lease.volumes.empty() ? volumes_by_disk(connection, lease) : lease.volumes;
+    const std::vector<Path> layers = guest ? snapshot_layers(*guest, volumes) : std::vector<Path>();
+    if (const auto user = other_user(connection, lease.id, volumes, layers)) {
+        return {as_warning({codes::guest_adopted, fmt::format("the disks of {} stay", lease.id.name()),
+                            fmt::format("domain '{}' uses them", *user),
+                            "when you are done with them, remove them with 'virsh vol-delete'"})};
+    }
+    for (const Path& layer : layers) {
+        if (const auto layers_pool = virt::StoragePool::at(connection, layer.parent_path())) {
+            layers_pool->try_refresh();
+            layers_pool->remove_volume(layer.filename());
+        }
+    }
+    for (const std::string& volume : volumes) {
+        pool->remove_volume(volume);
+    }
+    return {};
+}
+
+} // namespace gpuvm

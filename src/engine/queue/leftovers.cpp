@@ -1,0 +1,78 @@
+#include "engine/queue/leftovers.hpp"
+
+#include "engine/store/record_file.hpp"
+#include "gpuvm/base/atomic_file.hpp"
+#include "gpuvm/base/audit.hpp"
+#include "gpuvm/base/text.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace gpuvm {
+namespace {
+
+constexpr RecordFormat leftover_format{"leftover-", 1, "that job's key folder and log then stay"};
+
+bool is_gone(int result) {
+    return result == 0 || errno == ENOENT;
+}
+
+/// The folder is in /tmp, so no link is followed.
+bool remove_key_folder(const JobId& id) {
+    const Fd folder = Fd::open(id.folder(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+    if (!folder) {
+        return errno != EACCES;
+    }
+    for (const std::string& name : list_folder(id.folder())) {
+        unlinkat(folder.get(), name.c_str(), 0);
+    }
+    return is_gone(rmdir(id.folder().c_str()));
+}
+
+/// libvirt's last line in the log gives the reason why QEMU ended.
+void save_last_words(const Path& log, const JobId& id) {
+    constexpr off_t bytes_kept = 1024;
+    const Fd file = Fd::open(log, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+    lseek(file.get(), -bytes_kept, SEEK_END);
+    const std::string end = read_all(file.get(), bytes_kept).value_or("");
+    if (const std::string_view last = last_line(end); last.ends_with("=crashed") || last.ends_with("=failed")) {
+        audit({"discard-log", "the log of " + id.name() + " ended with: " + end, {}, id.name()});
+    }
+}
+
+bool remove_logs(const JobId& id) {
+    const std::string log = "/var/log/libvirt/qemu/" + id.name() + ".log";
+    save_last_words(log, id);
+    // By default, virtlogd keeps three older parts of a long log.
+    const std::vector<std::string> paths{log, log + ".0", log + ".1", log + ".2",
+                                         "/var/log/swtpm/libvirt/qemu/" + id.name() + "-swtpm.log"};
+    return std::ranges::count_if(paths, [](const std::string& path) { return !is_gone(unlink(path.c_str())); }) == 0;
+}
+
+bool remove_files_of(const JobId& id) {
+    const bool is_key_gone = remove_key_folder(id);
+    return remove_logs(id) && is_key_gone;
+}
+
+} // namespace
+
+void remove_leftovers(const Path& state_dir, const JobId& id) {
+    if (!remove_files_of(id) && geteuid() != 0) {
+        store_record(record_path(state_dir, leftover_format, id.uuid()), leftover_format, {{"id", id.uuid()}});
+    }
+}
+
+void remove_recorded_leftovers(const Path& state_dir) {
+    for (const Path& path : geteuid() == 0 ? record_paths(state_dir, leftover_format) : std::vector<Path>()) {
+        const auto uuid =
+            load_record(path, leftover_format, [](const Json& json) { return field<std::string>(json, "id"); });
+        if (const auto id = JobId::parse(uuid.value_or(""))) {
+            remove_files_of(*id);
+        }
+        remove_file(path);
+    }
+}
+
+} // namespace gpuvm

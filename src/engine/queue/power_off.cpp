@@ -1,0 +1,75 @@
+#include "engine/queue/power_off.hpp"
+
+#include "gpuvm/base/log.hpp"
+#include "gpuvm/base/process/watchdog.hpp"
+#include "gpuvm/base/sysfs.hpp"
+#include "gpuvm/engine/quarantine.hpp"
+#include "gpuvm/engine/store/card_records.hpp"
+#include "gpuvm/host/read.hpp"
+
+#include <algorithm>
+
+namespace gpuvm {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration shutdown_limit = 15s;
+// PCIe gives a device a second to come back from a reset.
+constexpr Duration reset_limit = 2s;
+
+/// Waits until `holds` does, for at most `limit`.
+bool wait_until(const std::function<bool()>& holds, Duration limit) {
+    for (const auto end = Clock::now() + limit; !holds(); pause_for(100ms)) {
+        if (Clock::now() >= end) {
+            return false;
+        }
+    }
+    return true;
+}
+
+std::vector<PciAddress> gpus_of(const Lease& lease) {
+    std::vector<PciAddress> gpus = lease.functions;
+    std::erase_if(gpus, [](PciAddress address) {
+        const auto identity = sysfs::identity(device_folder(address));
+        return !identity || !identity->pci_class.is_display();
+    });
+    return gpus;
+}
+
+} // namespace
+
+void let_drivers_go(const virt::Domain& guest, const Lease& lease) {
+    const std::vector<PciAddress> gpus = gpus_of(lease);
+    // A driver makes its device a bus master when it takes it, and undoes that when it lets go. VFIO passes that on.
+    const auto have_let_go = [&] {
+        return guest.halt() ||
+               std::ranges::none_of(gpus, [](PciAddress gpu) { return sysfs::is_bus_master(device_folder(gpu)); });
+    };
+    if (!have_let_go() && guest.request_shutdown()) {
+        log::progress("waiting for {} to shut down", guest.name());
+        wait_until(have_let_go, shutdown_limit);
+    }
+}
+
+std::vector<Quarantine> quarantine_dead_cards(const Sources& sources, const Lease& lease) {
+    const std::vector<PciAddress> gpus = gpus_of(lease);
+    const auto is_dead = [](PciAddress gpu) { return sysfs::answers(device_folder(gpu)) == false; };
+    if (wait_until([&] { return std::ranges::none_of(gpus, is_dead); }, reset_limit)) {
+        return {};
+    }
+    Host host = observe_devices(sources);
+    observe_models(sources, host);
+    observe_condition(sources, host, gpus);
+    const Quarantines known = load_quarantines(sources.state_dir.value());
+    std::vector<Quarantine> dead = dead_cards(host, gpus);
+    std::erase_if(dead, [&](const Quarantine& one) { return record_of(known, one.device) != nullptr; });
+    for (Quarantine& quarantine : dead) {
+        quarantine.since = current_time();
+        quarantine.job = lease.id.name();
+        impose_quarantine(sources.state_dir.value(), quarantine);
+    }
+    return dead;
+}
+
+} // namespace gpuvm

@@ -1,0 +1,121 @@
+#include "gpuvm/engine/queue/queue_entry.hpp"
+
+#include "gpuvm/base/process/watchdog.hpp"
+#include "gpuvm/base/ranges.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace gpuvm {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// "gpuvm-job-1 (ci), gpuvm-job-2 (ci) and 5 more"
+std::string names_of(const Leases& leases) {
+    constexpr std::size_t most_named = 3;
+    std::vector<std::string> names;
+    for (const Lease& lease : leases) {
+        if (names.size() == most_named) {
+            return fmt::format("{} and {} more", join(names), leases.size() - most_named);
+        }
+        names.push_back(fmt::format("{} ({})", lease.id.name(), lease.user));
+    }
+    return join(names);
+}
+
+} // namespace
+
+Applicant::Applicant(const ChangeOptions& options, Wanted wanted, const std::string& domain)
+    : options_(options), wanted_(std::move(wanted)),
+      lease_(options.sources.state_dir.value_or(""), domain, options.sources.uri) {}
+
+/// An attempt takes the host's lock and reads the whole host. It finds what no lease shows: that a domain or a process
+/// has let go of a card, or that one has left or entered quarantine.
+Duration Applicant::time_between_attempts(const Place& place) const {
+    if (place.follows) {
+        return std::chrono::years(1);
+    }
+    const auto waited = std::chrono::round<Duration>(Clock::now() - arrived_);
+    const Duration alone = place.blockers.empty() ? std::clamp<Duration>(waited / 5, 1s, 5s) : 30s;
+    return alone + alone * static_cast<int>(place.earlier_requests) / 3;
+}
+
+void Applicant::announce(const Place& place) {
+    const bool is_first = place.earlier_requests == 0;
+    if (tell_ && std::exchange(told_as_first_, is_first) != is_first) {
+        tell_(fmt::format("queued as {}{}{}", lease_.get().id.name(), is_first ? ", first in line" : "",
+                          place.ahead.empty() ? ": " + refusal_.value().cause : ", behind " + names_of(place.ahead)));
+    }
+}
+
+void Applicant::wait_for_turn(Clock::time_point end) {
+    const auto pause = [&] { pause_for(std::min<Duration>(1s, std::chrono::ceil<Duration>(end - Clock::now()))); };
+    if (options_.is_dry_run()) { // A dry run has no place in the queue.
+        pause();
+        return;
+    }
+    const Path& state_dir = options_.sources.state_dir.value();
+    const auto has_changed = [&](const Lease& blocker) { return load_lease(state_dir, blocker.id) != blocker; };
+    const auto refused_at = Clock::now();
+    Place place = place_in_queue(lease_.get(), load_leases(state_dir));
+    while (Clock::now() < std::min(end, refused_at + time_between_attempts(place))) {
+        announce(place);
+        pause();
+        if (std::ranges::any_of(place.blockers, has_changed)) {
+            lease_.renew();
+            place = place_in_queue(lease_.get(), load_leases(state_dir));
+            if (place.blockers.empty()) {
+                return;
+            }
+        }
+    }
+}
+
+void Applicant::wait_for_template(const Finding& obstacle, Clock::time_point end) {
+    refusal_ = obstacle;
+    if (!options_.is_dry_run()) {
+        Lease waiting = lease_.get();
+        waiting.awaited.clear();
+        waiting.request = "template " + waiting.domain;
+        waiting.count = wanted_.count;
+        lease_.store(waiting);
+    }
+    wait_for_turn(end);
+}
+
+Choice Applicant::choose(Transaction& change, const std::vector<PciAddress>& present) {
+    const Chooser chooser{wanted_, present, options_.forced, lease_.get().ticket};
+    change.recall_measurements();
+    change.examine(functions_to_examine(change.world(), chooser));
+    Choice choice = gpuvm::choose(change.world(), chooser);
+    refusal_ = choice.refusal;
+    if (!refusal_) {
+        return choice;
+    }
+    if (refusal_->code == codes::none_free && options_.wait > Duration() && !options_.is_dry_run()) {
+        Lease waiting = lease_.get();
+        waiting.awaited = choice.awaited;
+        waiting.request = request_text(chooser, waiting.domain, geteuid() == 0);
+        waiting.count = wanted_.count;
+        for (const Card& card : change.world().host.cards()) {
+            waiting.count -= has(present, card.gpu) ? 1U : 0U;
+        }
+        lease_.store(waiting);
+    }
+    throw Error(*refusal_, refusal_->code.exit);
+}
+
+void Applicant::hold(const Selection& selection) {
+    Lease holding = lease_.get();
+    holding.since = current_time();
+    holding.count = selection.cards.size();
+    holding.awaited.clear();
+    holding.functions = selection.functions();
+    lease_.store(holding);
+    told_as_first_.reset();
+}
+
+} // namespace gpuvm

@@ -1,0 +1,151 @@
+#include "engine/steps/boot_rules.hpp"
+
+#include "gpuvm/base/atomic_file.hpp"
+#include "gpuvm/base/error.hpp"
+#include "gpuvm/base/text.hpp"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+
+namespace gpuvm {
+namespace {
+
+// Before 80-drivers.rules, which loads the host's drivers.
+constexpr std::string_view prefix = "10-gpuvm-";
+constexpr const char* rules_folder = "etc/udev/rules.d";
+
+constexpr const char* heading = "# Written by gpuvm, which removes it again at 'detach' or 'unbind'.\n";
+
+// udev handles devices side by side, and a twin's event would load a driver that takes this device too. So the event of
+// any PCI device sets the override.
+constexpr const char* udev_rule = R"(ACTION!="add", GOTO="gpuvm_end"
+SUBSYSTEM!="pci", GOTO="gpuvm_end"
+TEST=="/sys/bus/pci/devices/{address}/driver", GOTO="gpuvm_end"
+ATTR{{[pci/{address}]vendor}}=="{vendor}", ATTR{{[pci/{address}]device}}=="{device}", \
+    ATTR{{[pci/{address}]class}}=="{kind}", ATTR{{[pci/{address}]driver_override}}="{driver}"
+KERNEL=="{address}", ATTR{{vendor}}=="{vendor}", ATTR{{device}}=="{device}", ATTR{{class}}=="{kind}", \
+    ATTR{{subsystem/drivers_probe}}="{address}", RUN{{builtin}}+="kmod load {driver}"
+LABEL="gpuvm_end"
+)";
+
+/// A file that goes with the rule, on hosts that have its program.
+struct Companion {
+    const char* sign;
+    const char* folder;
+    const char* text;
+};
+
+// systemd loads the modules of modules-load.d without waiting for udev. It also finishes that before it starts libvirt.
+// dracut copies no local rule unless it is told to.
+constexpr std::array<Companion, 2> companions{
+    {{"etc/systemd/system", "etc/systemd/system/systemd-modules-load.service.d", R"([Unit]
+ConditionPathExists=|/sys/bus/pci/devices/{address}
+[Service]
+ExecStartPre=-/bin/sh -c 'cd /sys/bus/pci/devices/{address} && test ! -e driver && \
+    grep -qx {vendor} vendor && grep -qx {device} device && grep -qx {kind} class && \
+    echo {driver} >driver_override && modprobe {driver} && echo {address} >subsystem/drivers_probe'
+)"},
+     {"etc/dracut.conf.d", "etc/dracut.conf.d", "install_optional_items+=\" /etc/udev/rules.d/{rule} \"\n"}}};
+
+std::string companion_name(const std::string& rule) {
+    return Path(rule).replace_extension(".conf");
+}
+
+void write_in(const Path& folder, const std::string& name, const std::string& text) {
+    if (mkdir(folder.c_str(), 0755) != 0 && errno != EEXIST) {
+        throw errno_error("create " + folder.string());
+    }
+    replace_file(folder / name, heading + text, 0644);
+}
+
+void remove_orphans(const Path& root) {
+    for (const Companion& companion : companions) {
+        const Path folder = root / companion.folder;
+        for (const std::string& name : list_folder(folder)) {
+            const std::string rule = Path(name).replace_extension(".rules");
+            if (parse_rule_name(rule) && name == companion_name(rule) && !is_present(root / rules_folder / rule)) {
+                remove_file(folder / name);
+                if (folder != root / companion.sign) {
+                    rmdir(folder.c_str()); // fails unless it is empty
+                }
+            }
+        }
+    }
+}
+
+} // namespace
+
+std::string rule_name(const PciIdentity& device) {
+    return fmt::format("{}{}-{:04x}-{:04x}-{}.rules", prefix, device.address.libvirt_name(), device.id.vendor,
+                       device.id.device, device.pci_class.str());
+}
+
+std::optional<PciIdentity> parse_rule_name(std::string_view name) {
+    const auto parts = split(name.substr(0, name.rfind('.')), '-');
+    if (parts.size() != 6) {
+        return std::nullopt;
+    }
+    const PciIdentity device{PciAddress::parse(parts[2]).value_or(PciAddress{}),
+                             PciId::parse(fmt::format("{}:{}", parts[3], parts[4])).value_or(PciId{}),
+                             PciClass::parse(parts[5]).value_or(PciClass{})};
+    return rule_name(device) == name ? std::optional(device) : std::nullopt;
+}
+
+BootRules read_boot_rules(const Path& root) {
+    BootRules rules;
+    for (const std::string& name : list_folder(root / rules_folder)) {
+        if (const auto device = parse_rule_name(name)) {
+            rules[device->address] = *device;
+        }
+    }
+    return rules;
+}
+
+void write_boot_rule(const PciIdentity& device, const std::string& driver, const Path& root) {
+    if (driver.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") != std::string::npos) {
+        throw Error(codes::system_error, fmt::format("'{}' is not a driver's name", driver), "", "report this");
+    }
+    remove_boot_rule(device.address, root);
+    const std::string rule = rule_name(device);
+    const auto fill = [&](const char* text) {
+        return fmt::format(fmt::runtime(text), fmt::arg("address", device.address.str()),
+                           fmt::arg("vendor", fmt::format("{:#06x}", device.id.vendor)),
+                           fmt::arg("device", fmt::format("{:#06x}", device.id.device)),
+                           fmt::arg("kind", "0x" + device.pci_class.str()), fmt::arg("driver", driver),
+                           fmt::arg("rule", rule));
+    };
+    // The rule comes last and goes first, so that it is never there without the rest.
+    try {
+        for (const Companion& companion : companions) {
+            if (is_present(root / companion.sign)) {
+                write_in(root / companion.folder, companion_name(rule), fill(companion.text));
+            }
+        }
+        write_in(root / rules_folder, rule, fill(udev_rule));
+    } catch (const Error&) {
+        remove_orphans(root);
+        throw;
+    }
+}
+
+void remove_boot_rule(PciAddress address, const Path& root) {
+    for (const std::string& name : list_folder(root / rules_folder)) {
+        if (const auto device = parse_rule_name(name); device && device->address == address) {
+            remove_file(root / rules_folder / name);
+            remove_orphans(root);
+        }
+    }
+}
+
+void remove_partial_rules(const Path& root) {
+    remove_drafts(root / rules_folder, prefix);
+    for (const Companion& companion : companions) {
+        remove_drafts(root / companion.folder, prefix);
+    }
+    remove_orphans(root);
+}
+
+} // namespace gpuvm

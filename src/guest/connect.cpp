@@ -1,0 +1,78 @@
+#include "gpuvm/guest/connect.hpp"
+
+#include "gpuvm/base/text.hpp"
+#include "guest/saved_login.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace gpuvm {
+
+void require_running(const virt::Domain& domain) {
+    if (!domain.is_running()) {
+        throw Error(codes::domain_not_running, fmt::format("domain '{}' is not running", domain.name()), "",
+                    fmt::format("start it with 'virsh start {}'", shell_quote(domain.name())));
+    }
+}
+
+Visit visit_this_machine(const Errand& errand) {
+    return {errand({{"/bin/sh", "-s"}}, std::chrono::seconds(30))};
+}
+
+Visit visit_host(const VisitOptions& options, const Errand& errand) {
+    SshSettings ssh = options.ssh;
+    ssh.login = ssh.login.over(options.defaults);
+    const std::string host = ssh.login.address.value_or("");
+    const std::vector<std::string> key_options = host_key_options(ssh, host);
+    const Route route{[&] {
+                          return std::vector<GuestAddress>{{host, "given"}};
+                      },
+                      [&](const std::string& address) { return ssh_shell(ssh, address, key_options); },
+                      "log in once with ssh itself, which says how to correct known_hosts"};
+    return approach(route, options.boot_timeout, errand);
+}
+
+Visit visit_domain(const virt::Domain& domain, const VisitOptions& options, const Errand& errand) {
+    const GuestMemory remembered = load_guest_memory(options.state_dir, domain.uuid());
+    const KnownHosts known_hosts(domain.uuid(), options.reset_host_key ? "" : remembered.host_keys);
+    GuestMemory memory{options.ssh.login.over(remembered.login), ""};
+    SshSettings ssh = options.ssh;
+    ssh.login = memory.login.over(options.defaults);
+
+    const auto addresses = [&]() -> std::vector<GuestAddress> {
+        require_running(domain);
+        if (options.ssh.login.address) {
+            return {{*options.ssh.login.address, "given"}};
+        }
+        // Without a key to tell the guest by, an old address could lead to any machine.
+        std::vector<GuestAddress> found = find_addresses(domain);
+        if (remembered.login.address && !options.reset_host_key) {
+            found.insert(found.begin(), {*remembered.login.address, "remembered"});
+        }
+        return found;
+    };
+    const Route route{addresses, [&](const std::string& host) { return ssh_shell(ssh, host, known_hosts.options()); },
+                      "if you know why the guest's key changed, pass --reset-host-key"};
+    Visit visit = approach(route, options.boot_timeout, errand);
+
+    if (!visit.address || visit.address->host != memory.login.address) {
+        memory.login.address.reset();
+    }
+    if (memory.login.identity.value_or("").starts_with(forwarded_prefix)) {
+        memory.login.identity = remembered.login.identity;
+    }
+    memory.host_keys = known_hosts.keys();
+    try {
+        if (memory != remembered) {
+            store_guest_memory(options.state_dir, domain.uuid(), memory);
+        }
+    } catch (const Error& error) {
+        visit.warnings.push_back(
+            as_warning({codes::login_not_saved, "the guest's host key and login are not remembered", error.what(),
+                        "pass a --state-dir that you may write"}));
+    }
+    return visit;
+}
+
+} // namespace gpuvm

@@ -1,0 +1,143 @@
+#include "gpuvm/guest/remote/remote_host.hpp"
+
+#include "gpuvm/base/limits.hpp"
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/protocol/device.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+namespace gpuvm {
+namespace {
+
+using namespace std::chrono_literals;
+
+// The folder goes when the login's input ends, however that comes about. gpuvm may still be writing to it then.
+constexpr std::string_view greeting = R"sh(PATH=$PATH:/usr/local/bin:/usr/local/sbin:/usr/sbin
+program=$(command -v gpuvm) || exit 0
+folder=$(mktemp -d {}XXXXXX) && mkdir "$folder/work" "$folder/results" || exit
+(read -r _ <&3; for _ in 1 2 3 4 5; do rm -rf "$folder" && break; chmod -R u+rwx "$folder"; sleep 1; done) \
+    >/dev/null 2>&1 &
+printf '%s\n' "$folder" "$program"
+"$program" --version)sh";
+
+// gpuvm takes two signals in quick succession for one.
+constexpr std::string_view attend = R"sh( &
+worker=$!
+(read -r _ <&3; kill $worker; read -r _ <&3; sleep 1; kill $worker) >/dev/null 2>&1 &
+wait $worker
+status=$?
+kill $! 2>/dev/null
+exit $status)sh";
+
+/// Releases that differ only in their third number have the same commands.
+std::optional<protocol::Version> series_of(std::string_view release) {
+    return protocol::Version::parse(release.substr(0, release.rfind('.')));
+}
+
+std::string output_of(RemoteScript& script) {
+    while (script.pump()) {
+        if (script.output().size() + script.errors().size() > limits::json_bytes) {
+            throw Error(codes::libvirt_unreachable, "the host sent more than " + format_bytes(limits::json_bytes), "",
+                        "check the gpuvm that is installed there");
+        }
+    }
+    return script.output();
+}
+
+} // namespace
+
+RemoteHost::LocalFolder::LocalFolder() {
+    if (mkdtemp(path_.data()) == nullptr) {
+        throw errno_error("create " + path_);
+    }
+    give_to_sudo_caller(path_);
+    remover_.emplace(
+        Program{{"/bin/sh", "-c", R"(trap '' HUP INT TERM; read -r _; rm -rf "$0")", path_}, {}, sudo_caller()});
+}
+
+RemoteHost::RemoteHost(SshSettings ssh, const std::string& release) : ssh_(std::move(ssh)) {
+    master_.emplace(shell(Sharing::master, "sh -s"), fmt::format(greeting, forwarded_prefix));
+    if (const Session session = master_->begin(1min); session.stage == Session::Stage::connecting) {
+        throw failed_login(session.errors);
+    }
+    take_greeting(release);
+}
+
+Error RemoteHost::failed_login(std::string_view errors) const {
+    if (classify_ssh_failure(errors) != SshFailure::host_key) {
+        return {codes::libvirt_unreachable, "could not log in to " + host(), std::string(last_line(errors)),
+                "make ssh to that host work without a prompt, or name a key with ?keyfile= in the URI"};
+    }
+    if (contains(errors, "REMOTE HOST IDENTIFICATION HAS CHANGED")) {
+        return {codes::libvirt_unreachable, fmt::format("the host key of {} is not the known one", host()),
+                "nothing was sent to that host",
+                "find out why; if the host was installed anew, remove its old key with 'ssh-keygen -R'"};
+    }
+    const auto& port = ssh_.login.port;
+    return {codes::libvirt_unreachable, fmt::format("the host key of {} is not known", host()),
+            "nothing was sent to that host",
+            fmt::format("run 'ssh {}{}' once and compare the fingerprint, or name a file that has the key with "
+                        "?known_hosts= in the URI",
+                        port ? fmt::format("-p {} ", *port) : "", host())};
+}
+
+Error RemoteHost::lost_connection() const {
+    return {codes::libvirt_unreachable, "the connection to " + host() + " ended before the command did",
+            "gpuvm there stops as after a signal", "run the command again"};
+}
+
+void RemoteHost::take_greeting(const std::string& release) {
+    const std::string said = output_of(master_.value());
+    const std::vector<std::string_view> lines = split(trim(said), '\n');
+    const std::string fix = fmt::format("install gpuvm {} or later there", release);
+    if (master_->status() == 0 && said.empty()) {
+        throw Error(codes::remote_outdated, host() + " has no gpuvm", "a command on another host runs that host's",
+                    fix);
+    }
+    const std::string_view theirs = lines.back().substr(lines.back().rfind(' ') + 1);
+    if (master_->status() != 0 || lines.size() != 3 || !series_of(theirs)) {
+        throw Error(codes::remote_outdated, "gpuvm does not run on " + host(),
+                    std::string(last_line(master_->errors())), fix);
+    }
+    if (series_of(theirs) < series_of(release)) {
+        throw Error(codes::remote_outdated,
+                    fmt::format("{} has gpuvm {}, which is older than this one", host(), theirs),
+                    "it may lack commands or options", fix);
+    }
+    folder_ = lines[0];
+    program_ = lines[1];
+}
+
+Program RemoteHost::shell(Sharing role, const std::string& command) const {
+    return ssh_shell(ssh_, host(), sharing_options({}, role, local_.socket()), command);
+}
+
+void RemoteHost::put(const std::string& name, std::string_view contents) const {
+    Process cat(shell(Sharing::client, "umask 077; cat >" + shell_quote(path_of(name))));
+    if (finish_sending(cat, contents) != 0) {
+        throw Error(codes::libvirt_unreachable, "could not send a file to " + host(),
+                    std::string(last_line(cat.errors())), "check the space in its /tmp");
+    }
+}
+
+std::optional<std::string> RemoteHost::get(const std::string& name) const {
+    RemoteScript cat(shell(Sharing::client, "sh -s"), "cat " + shell_quote(path_of(name)));
+    std::string contents = output_of(cat);
+    if (!cat.has_ended()) {
+        throw lost_connection();
+    }
+    return cat.status() == 0 ? std::optional(std::move(contents)) : std::nullopt;
+}
+
+FarFolder RemoteHost::folder_named(const std::string& name) const {
+    return {[this](const std::string& command) { return shell(Sharing::client, command); }, path_of(name), host()};
+}
+
+RemoteScript RemoteHost::start(const std::vector<std::string>& arguments,
+                               const std::map<std::string, std::string>& environment) const {
+    return {shell(Sharing::client, "sh -s"), fmt::format("cd {} || exit\n{} 3<&-{}", shell_quote(work().path),
+                                                         shell_command(environment, program_, arguments), attend)};
+}
+
+} // namespace gpuvm

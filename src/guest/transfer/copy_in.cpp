@@ -1,0 +1,119 @@
+#include "gpuvm/guest/transfer/copy_in.hpp"
+
+#include "gpuvm/base/process/watchdog.hpp"
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/guest/ssh/ssh.hpp"
+#include "gpuvm/guest/transfer/draft.hpp"
+#include "guest/transfer/pack.hpp"
+
+#include <fmt/core.h>
+
+namespace gpuvm {
+namespace {
+
+// The script makes the draft folder, names its tar, and waits for a line on descriptor 3. Then it moves the files to
+// their places. The draft folder goes in any case, also if the login ends; tar may still be writing to it then.
+// A folder can be moved only by an account that may write it.
+constexpr std::string_view draft_script = R"sh(export LC_ALL=C; unset CDPATH
+discard() {
+    for _ in 1 2 3; do
+        rm -rf "$draft" && return
+        chmod -R u+rwx "$draft"
+        sleep 1
+    done
+} >/dev/null 2>&1
+merge() (
+    status=0
+    chmod u+w "$1"
+    for new in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+        old=$2/${new##*/}
+        [ -e "$new" ] || [ -L "$new" ] || continue
+        [ ! -L "$old" ] || rm -f "$old"
+        if [ -L "$new" ] || [ ! -d "$new" ]; then
+            [ ! -d "$old" ] || { echo "$old is a folder there" >&2; rm -f "$new"; status=1; }
+        elif [ -d "$old" ]; then
+            merge "$new" "$old" || status=1
+            rm -rf "$new"
+        elif [ -e "$old" ]; then
+            echo "$old is no folder there" >&2; rm -rf "$new"; status=1
+        elif [ ! -w "$new" ]; then
+            chmod u+w "$new" && mv "$new" "$old" && chmod u-w "$old" || status=1
+        fi
+    done
+    find "$1" -mindepth 1 -maxdepth 1 -exec sh -c 'mv -f "$@" "$0"' "$2/" {} + && exit $status
+)
+cd "$work" && mkdir "$draft" || exit
+trap discard EXIT
+trap exit HUP PIPE TERM
+mkdir "$draft/$files" && echo "$tar" && read -r _ <&3 || exit
+[ ! -e "$draft/$finisher" ] || (cd "$draft" && sh -e "./$finisher") || exit
+merge "$draft/$files" .)sh";
+
+// A later copy may go into a read-only folder of an earlier one. GNU tar would warn of pax's keyword hdrcharset.
+constexpr std::string_view gnu_tar_options =
+    " --delay-directory-restore --warning=no-unknown-keyword --warning=no-timestamp";
+
+Error not_unpacked(const FarFolder& far, std::string_view errors) {
+    return {codes::copy_failed, "the files of --copy-in could not be unpacked in " + far.machine,
+            first_complaint(errors), "check that it has tar, room on its disk, and nothing else at that path"};
+}
+
+TarKind await_draft_folder(RemoteScript& script, const FarFolder& far) {
+    const std::string said = next_output(script);
+    if (said.empty()) {
+        (void)finish_script(script, far);
+        throw not_unpacked(far, script.errors());
+    }
+    return said.starts_with('g') ? TarKind::gnu : TarKind::other;
+}
+
+void send_to(Process& tar, std::string_view bytes) {
+    tar.send(bytes);
+    while (tar.is_sending() && tar.pump()) {
+        check_stop();
+        tar.output().clear();
+    }
+    if (tar.status()) {
+        throw Error(codes::copy_failed, "tar ended early", "", "run the job again");
+    }
+}
+
+/// Without the chatter of login scripts.
+std::string_view errors_of_tar(std::string_view errors) {
+    const std::size_t start = errors.find("tar: ");
+    return start == std::string_view::npos ? last_line(errors) : errors.substr(start);
+}
+
+} // namespace
+
+Sent copy_in(const FarFolder& far, const std::vector<Copy>& copies) {
+    const std::string draft = random_draft_name();
+    RemoteScript script(far.shell("sh -s"),
+                        fmt::format("work={} draft={} files={} finisher={} tar=$({} && echo gnu || echo other)\n{}",
+                                    shell_quote(far.path), draft, packed_files, packed_finisher, has_gnu_tar,
+                                    draft_script));
+    const TarKind kind = await_draft_folder(script, far);
+    Process tar(
+        far.shell(fmt::format("env LC_ALL=C TAR_OPTIONS= tar -x -f - -C {}{}", shell_quote(far.path + "/" + draft),
+                              kind == TarKind::gnu ? gnu_tar_options : "")));
+    std::optional<Sent> sent;
+    try {
+        sent = pack(copies, kind, [&](std::string_view bytes) { send_to(tar, bytes); });
+    } catch (const Error&) {
+        if (!tar.status()) { // Otherwise that tar knows the cause.
+            tar.terminate();
+            throw;
+        }
+        check_stop();
+    }
+    if (finish_sending(tar) != 0 || !sent) {
+        throw not_unpacked(far, errors_of_tar(tar.errors()));
+    }
+    script.nudge();
+    if (finish_script(script, far) != 0) {
+        throw not_unpacked(far, script.errors());
+    }
+    return std::move(*sent);
+}
+
+} // namespace gpuvm

@@ -1,0 +1,350 @@
+#include "guest/transfer/pack.hpp"
+
+#include "gpuvm/base/process/watchdog.hpp"
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/guest/transfer/archive.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <numeric>
+
+namespace gpuvm {
+namespace {
+
+using FileStatus = struct stat;
+
+constexpr off_t chunk_bytes = off_t{1} << 18U;
+
+/// A range of a file that holds data.
+struct Extent {
+    off_t start = 0;
+    off_t end = 0;
+};
+
+Error unsendable(const Path& path, const std::string& cause, const std::string& fix) {
+    return {codes::copy_failed, fmt::format("could not copy {} in", path.string()), cause, fix};
+}
+
+Error unreadable_input(const Path& path) {
+    return unsendable(path, std::generic_category().message(errno), "check that it is there, and that you may read it");
+}
+
+Error changing_input(const Path& path) {
+    return unsendable(path, "it changed while it was read", "end what writes it, or leave it out of --copy-in");
+}
+
+/// A plain file of this machine, open for reading.
+class Input {
+public:
+    explicit Input(Path path) : path_(std::move(path)), file_(Fd::open(path_, O_RDONLY | O_NONBLOCK)) {
+        if (!file_ || fstat(file_.get(), &status_) != 0) {
+            throw unreadable_input(path_);
+        }
+    }
+
+    [[nodiscard]] const FileStatus& status() const { return status_; }
+
+    /// The contents of a small file, or of one from /proc or the like. A small file that changes is read again.
+    [[nodiscard]] std::optional<std::string> read_whole() {
+        constexpr int tries = 3;
+        constexpr std::size_t most_bytes = std::size_t{16} << 20U;
+        struct statfs system {};
+        const bool is_pseudo = status_.st_blocks == 0 && fstatfs(file_.get(), &system) == 0 &&
+                               is_pseudo_file_system(static_cast<std::uint64_t>(system.f_type));
+        for (int tried = 0; tried < tries; ++tried) {
+            if (!is_pseudo && status_.st_size > chunk_bytes) {
+                return std::nullopt;
+            }
+            lseek(file_.get(), 0, SEEK_SET);
+            auto bytes = read_all(file_.get(), most_bytes);
+            if (!bytes) {
+                throw unreadable_input(path_);
+            }
+            if (is_pseudo ? bytes->size() <= most_bytes : !has_changed() && std::ssize(*bytes) == status_.st_size) {
+                return bytes;
+            }
+        }
+        throw changing_input(path_);
+    }
+
+    /// Empty for a file without holes.
+    [[nodiscard]] std::optional<std::vector<Extent>> extents() const {
+        const off_t first_hole = lseek(file_.get(), 0, SEEK_HOLE);
+        if (first_hole < 0 || first_hole >= status_.st_size) {
+            return std::nullopt;
+        }
+        std::vector<Extent> found;
+        for (off_t start = 0; (start = lseek(file_.get(), found.empty() ? 0 : found.back().end, SEEK_DATA)) >= 0;) {
+            const off_t end = lseek(file_.get(), start, SEEK_HOLE);
+            if (end <= start || end > status_.st_size) {
+                throw changing_input(path_);
+            }
+            found.push_back({start, end});
+        }
+        if (errno != ENXIO) {
+            throw unreadable_input(path_);
+        }
+        return found;
+    }
+
+    void read(Extent extent, const ByteSink& sink) const {
+        std::string chunk(static_cast<std::size_t>(std::min(chunk_bytes, extent.end - extent.start)), '\0');
+        while (extent.start < extent.end) {
+            const auto wanted = static_cast<std::size_t>(std::min(chunk_bytes, extent.end - extent.start));
+            const long count = pread(file_.get(), chunk.data(), wanted, extent.start);
+            if (count <= 0) {
+                throw count == 0 ? changing_input(path_) : unreadable_input(path_);
+            }
+            sink({chunk.data(), static_cast<std::size_t>(count)});
+            extent.start += count;
+        }
+    }
+
+    void require_unchanged() {
+        if (has_changed()) {
+            throw changing_input(path_);
+        }
+    }
+
+private:
+    /// Since the last look.
+    bool has_changed() {
+        const FileStatus before = status_;
+        if (fstat(file_.get(), &status_) != 0) {
+            throw unreadable_input(path_);
+        }
+        return before.st_size != status_.st_size || before.st_mtim.tv_sec != status_.st_mtim.tv_sec ||
+               before.st_mtim.tv_nsec != status_.st_mtim.tv_nsec;
+    }
+
+    Path path_;
+    Fd file_;
+    FileStatus status_{};
+};
+
+/// The owner stays 0. A tar that is root's would give the files to this machine's numbers, and git refuses another
+/// user's checkout.
+ArchiveEntry entry_for(const std::string& member, const FileStatus& status, off_t size) {
+    ArchiveEntry entry = new_archive_entry();
+    GPUVM_ARCHIVE(entry_copy_pathname)(entry.get(), member.c_str());
+    GPUVM_ARCHIVE(entry_set_mode)(entry.get(), status.st_mode);
+    GPUVM_ARCHIVE(entry_set_mtime)(entry.get(), status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+    GPUVM_ARCHIVE(entry_set_size)(entry.get(), size);
+    return entry;
+}
+
+ArchiveEntry entry_for_helper(const std::string& member, off_t size) {
+    FileStatus status{};
+    status.st_mode = S_IFREG | S_IRUSR | S_IWUSR;
+    return entry_for(member, status, size);
+}
+
+class TarWriter {
+public:
+    TarWriter(TarKind kind, const ByteSink& sink) : kind_(kind), sink_(&sink) {
+        archive* handle = writer_.get();
+        if (kind == TarKind::gnu) {
+            writer_.check(GPUVM_ARCHIVE(write_set_format_pax)(handle));
+            writer_.check(GPUVM_ARCHIVE(write_set_options)(handle, "hdrcharset=BINARY")); // Names are bytes.
+        } else {
+            writer_.check(GPUVM_ARCHIVE(write_set_format_gnutar)(handle));
+        }
+        writer_.check(GPUVM_ARCHIVE(write_set_bytes_per_block)(handle, 1 << 16));
+        writer_.check(GPUVM_ARCHIVE(write_set_bytes_in_last_block)(handle, 512));
+        writer_.check(GPUVM_ARCHIVE(write_open)(handle, this, nullptr, pass_on, nullptr));
+    }
+    TarWriter(const TarWriter&) = delete;
+    TarWriter& operator=(const TarWriter&) = delete;
+    /// libarchive would pad an unfinished file with zeros, and end the archive as if it were whole.
+    ~TarWriter() {
+        sink_ = nullptr;
+        GPUVM_ARCHIVE(write_close)(writer_.get());
+    }
+
+    /// Copies may overlap, and each path goes once.
+    void add(const std::vector<Copy>& copies) {
+        for (const Copy& copy : copies) {
+            tops_.emplace(copy.name, copy.source);
+        }
+        for (const auto& [name, source] : tops_) {
+            FileStatus status{};
+            if (stat(source.c_str(), &status) != 0) {
+                throw unreadable_input(source);
+            }
+            add(source, name, status);
+        }
+    }
+
+    [[nodiscard]] Sent finish() {
+        if (!finisher_.empty()) {
+            begin(entry_for_helper(std::string(packed_finisher), std::ssize(finisher_)));
+            write(finisher_);
+        }
+        writer_.check(GPUVM_ARCHIVE(write_close)(writer_.get()));
+        return std::move(sent_);
+    }
+
+private:
+    static la_ssize_t pass_on(archive* /*writer*/, void* data, const void* bytes, std::size_t count) {
+        try {
+            if (const ByteSink* sink = static_cast<TarWriter*>(data)->sink_) {
+                (*sink)({static_cast<const char*>(bytes), count});
+                return static_cast<la_ssize_t>(count);
+            }
+        } catch (const Error&) { // No exception may pass through C.
+        }
+        return -1;
+    }
+
+    void begin(const ArchiveEntry& entry) { writer_.check(GPUVM_ARCHIVE(write_header)(writer_.get(), entry.get())); }
+
+    void write(std::string_view bytes) {
+        static const auto write_data = GPUVM_ARCHIVE(write_data);
+        check_stop();
+        writer_.check(write_data(writer_.get(), bytes.data(), bytes.size()) < 0 ? ARCHIVE_FATAL : ARCHIVE_OK);
+    }
+
+    void write(const Input& input, Extent extent) {
+        input.read(extent, [this](std::string_view bytes) { write(bytes); });
+    }
+
+    void add(const Path& source, const Path& name, const FileStatus& status) {
+        const std::string member = path_below(packed_files, name);
+        if (S_ISDIR(status.st_mode)) {
+            if (name != ".") {
+                begin(entry_for(member, status, 0));
+            }
+            add_contents(source, name);
+        } else if (S_ISLNK(status.st_mode)) {
+            const ArchiveEntry entry = entry_for(member, status, 0);
+            GPUVM_ARCHIVE(entry_copy_symlink)(entry.get(), std::filesystem::read_symlink(source).c_str());
+            begin(entry);
+        } else if (!S_ISREG(status.st_mode)) {
+            sent_.left_out.add(source.string());
+        } else if (!add_as_hard_link(member, status)) {
+            add_file(source, member);
+        }
+        sent_.names.insert(hash_value(name));
+    }
+
+    void add_contents(const Path& folder, const Path& name) {
+        std::error_code error;
+        for (std::filesystem::directory_iterator entry(folder, error); !error && entry != end(entry);
+             entry.increment(error)) {
+            const Path last_name = entry->path().filename();
+            const Path source = path_below(folder, last_name);
+            if (tops_.contains(path_below(name, last_name))) {
+                continue;
+            }
+            FileStatus status{};
+            if (lstat(source.c_str(), &status) != 0) {
+                throw unreadable_input(source);
+            }
+            add(source, path_below(name, last_name), status);
+        }
+        if (error) {
+            errno = error.value();
+            throw unreadable_input(folder);
+        }
+    }
+
+    /// False for the first name of a file.
+    bool add_as_hard_link(const std::string& member, const FileStatus& status) {
+        if (status.st_nlink < 2) {
+            return false;
+        }
+        const auto [first, is_first] = first_names_.try_emplace({status.st_dev, status.st_ino}, member);
+        if (!is_first) {
+            const ArchiveEntry entry = entry_for(member, status, 0);
+            GPUVM_ARCHIVE(entry_copy_hardlink)(entry.get(), first->second.c_str());
+            begin(entry);
+        }
+        return !is_first;
+    }
+
+    void add_file(const Path& source, const std::string& member) {
+        Input input(source);
+        if (const auto bytes = input.read_whole()) {
+            begin(entry_for(member, input.status(), std::ssize(*bytes)));
+            write(*bytes);
+            return;
+        }
+        if (const auto extents = input.extents(); !extents) {
+            begin(entry_for(member, input.status(), input.status().st_size));
+            write(input, {0, input.status().st_size});
+        } else if (kind_ == TarKind::gnu) {
+            add_sparse(input, member, *extents);
+        } else {
+            add_in_parts(input, member, *extents);
+        }
+        input.require_unchanged();
+    }
+
+    void add_sparse(const Input& input, const std::string& member, std::vector<Extent> extents) {
+        const off_t size = input.status().st_size;
+        if (extents.empty() || extents.back().end < size) {
+            extents.push_back({size, size});
+        }
+        const ArchiveEntry entry = entry_for(member, input.status(), size);
+        for (const Extent& extent : extents) {
+            GPUVM_ARCHIVE(entry_sparse_add_entry)(entry.get(), extent.start, extent.end - extent.start);
+        }
+        begin(entry);
+        // libarchive takes the holes' bytes too, and drops them.
+        const std::string zeros(static_cast<std::size_t>(chunk_bytes), '\0');
+        off_t done = 0;
+        for (const Extent& extent : extents) {
+            for (; done < extent.start; done += chunk_bytes) {
+                write(std::string_view(zeros).substr(0, static_cast<std::size_t>(extent.start - done)));
+            }
+            write(input, extent);
+            done = extent.end;
+        }
+    }
+
+    /// The file goes empty, and each extent as a member of its own, for the finisher to put together.
+    void add_in_parts(const Input& input, const std::string& member, const std::vector<Extent>& extents) {
+        const FileStatus& status = input.status();
+        begin(entry_for(member, status, 0));
+        finisher_ += fmt::format("file={}\ntouch -r \"$file\" time; chmod u+w \"$file\"\n"
+                                 "dd if=/dev/null of=\"$file\" bs=1 seek={} 2>log || {{ cat log >&2; exit 1; }}\n",
+                                 shell_quote(member), status.st_size);
+        for (const Extent& extent : extents) {
+            const std::string part = fmt::format("part-{}", ++parts_);
+            begin(entry_for_helper(part, extent.end - extent.start));
+            write(input, extent);
+            const off_t block = std::gcd(extent.start, chunk_bytes);
+            finisher_ += fmt::format("dd if={0} of=\"$file\" bs={1} seek={2} conv=notrunc 2>log || "
+                                     "{{ cat log >&2; exit 1; }}; rm {0}\n",
+                                     part, block, extent.start / block);
+        }
+        finisher_ += fmt::format("chmod {:o} \"$file\"; touch -r time \"$file\"\n", status.st_mode & ALLPERMS);
+    }
+
+    TarKind kind_;
+    /// Null once nothing more may be sent.
+    const ByteSink* sink_;
+    Archive writer_{GPUVM_ARCHIVE(write_new)(), codes::copy_failed, "send the files of --copy-in"};
+    /// From the name of each copy to its source.
+    std::map<Path, Path> tops_;
+    /// The first member of each file that has several names, by its device and inode.
+    std::map<std::pair<dev_t, ino_t>, std::string> first_names_;
+    std::string finisher_;
+    std::size_t parts_ = 0;
+    Sent sent_;
+};
+
+} // namespace
+
+Sent pack(const std::vector<Copy>& copies, TarKind kind, const ByteSink& sink) {
+    TarWriter writer(kind, sink);
+    writer.add(copies);
+    return writer.finish();
+}
+
+} // namespace gpuvm

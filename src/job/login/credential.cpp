@@ -1,0 +1,62 @@
+#include "job/login/credential.hpp"
+
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/domain/smbios.hpp"
+
+#include <fmt/core.h>
+
+namespace gpuvm {
+namespace {
+
+constexpr std::string_view credential_start = "io.systemd.credential:tmpfiles.extra=";
+constexpr std::string_view credential_heading = "# For the login of a gpuvm job\n";
+
+/// The rule of tmpfiles.d(5) that writes these lines to a file. They must have no backslash and no percent sign.
+std::string file_rule(std::string_view path, const std::vector<std::string>& lines) {
+    return fmt::format("f+ {} 0644 - - - {}\\n\n", path, join(lines, "\\n"));
+}
+
+/// systemd-networkd reads its files once, and may start before systemd-tmpfiles does. Only the rules for /dev are sure
+/// to be applied before that, so these rules reach /run through a link in /dev.
+std::string network_rules(const std::string& mac) {
+    return "L /dev/gpuvm-run - - - - /run\n" +
+           // By default, DHCP would know every copy by the machine ID that is in the template's disk.
+           file_rule("/dev/gpuvm-run/systemd/networkd.conf.d/gpuvm-job.conf", {"[DHCPv4]", "DUIDType=link-layer"}) +
+           // This file sorts last, so it applies only if none of the template's files matches the new MAC address.
+           file_rule("/dev/gpuvm-run/systemd/network/zz-gpuvm-job.network",
+                     {"[Match]", "PermanentMACAddress=" + mac, "[Network]", "DHCP=ipv4", "[DHCPv4]",
+                      "ClientIdentifier=mac", "UseDomains=yes", "UseMTU=yes"});
+}
+
+/// The account's home folder is not known here, so sshd gets the keys from a command.
+std::string key_rules(const Seed& seed) {
+    const std::string keys = "/etc/ssh/gpuvm-job.keys";
+    return file_rule(keys, seed.public_keys) +
+           file_rule("/etc/ssh/sshd_config.d/gpuvm-job.conf",
+                     {"Match User " + seed.user, "AuthorizedKeysCommand /bin/cat " + keys,
+                      "AuthorizedKeysCommandUser nobody"});
+}
+
+} // namespace
+
+Definition with_login_credential(Definition copy, const Seed& seed) {
+    const std::vector<std::string> macs = copy.mac_addresses();
+    const std::string rules =
+        (macs.empty() ? "" : network_rules(macs.front())) + (seed.public_keys.empty() ? "" : key_rules(seed));
+    XmlElement smbios = rules.empty() ? XmlElement() : ensure_smbios(copy);
+    if (!smbios) {
+        return copy;
+    }
+    const std::string start = fmt::format("{}{}", credential_start, credential_heading);
+    XmlElement strings = smbios.ensure("oemStrings");
+    // systemd takes the first credential of a name. The template's own stays first, but not that of an earlier job.
+    for (XmlElement entry : strings.children("entry")) {
+        if (entry.text().starts_with(start)) {
+            entry.remove();
+        }
+    }
+    strings.add("entry").set_text(start + rules);
+    return copy;
+}
+
+} // namespace gpuvm

@@ -1,0 +1,251 @@
+#include "gpuvm/job/login/link.hpp"
+
+#include "gpuvm/base/log.hpp"
+#include "gpuvm/base/stored_file.hpp"
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/domain/definition.hpp"
+#include "job/login/boot_signs.hpp"
+#include "job/login/seed.hpp"
+#include "job/unload_driver.hpp"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace gpuvm {
+namespace {
+
+// sshd answers before cloud-init has written apt's sources, among other things.
+constexpr std::string_view wait_for_cloud_init = R"(left=600
+while [ -e /run/cloud-init/status.json ] && [ ! -e /run/cloud-init/result.json ] && [ $((left -= 1)) -gt 0 ]; do
+    sleep 0.5
+done)";
+
+constexpr std::chrono::seconds agent_limit{45};
+constexpr Duration reconnect_limit = std::chrono::minutes(3);
+
+/// Pumps the script until it or its login has ended, and keeps only the start of what it prints. False if the deadline
+/// comes first.
+bool finish_by(RemoteScript& script, Clock::time_point deadline) {
+    constexpr std::size_t bytes_kept = 1024;
+    while (script.pump()) {
+        script.output().resize(std::min(script.output().size(), bytes_kept));
+        script.errors().resize(std::min(script.errors().size(), bytes_kept));
+        if (!script.has_ended() && Clock::now() > deadline) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/// The addresses at which a booting guest may answer. The agent's are tried after libvirt's lease, since that can be
+/// left over from the card's last job.
+std::vector<GuestAddress> addresses_of_copy(const virt::Domain& domain, BootSigns& signs, Duration uptime) {
+    std::vector<GuestAddress> found = find_addresses(domain);
+    const Definition live(domain.live_xml());
+    if (!live.agent_is_connected()) {
+        return found;
+    }
+    const auto reported = domain.addresses(virt::AddressSource::agent);
+    signs.note_addresses(reported, live.mac_addresses(), uptime);
+    for (const std::string& host : usable_addresses(reported, live.mac_addresses())) {
+        if (std::ranges::count(found, host, &GuestAddress::host) == 0) {
+            found.push_back({host, "agent"});
+        }
+    }
+    return found;
+}
+
+} // namespace
+
+GuestLink::GuestLink(JobId id, const VisitOptions& options) : id_(std::move(id)), ssh_(options.ssh) {
+    if (mkdir(id_.folder().c_str(), 0700) != 0) {
+        throw errno_error("create " + id_.folder().string());
+    }
+    give_to_sudo_caller(id_.folder());
+    if (ssh_.login.identity) {
+        identities_.push_back(*ssh_.login.identity);
+    } else {
+        make_keys();
+        // A template with neither cloud-init nor an agent may know the configuration's key.
+        if (options.defaults.identity) {
+            identities_.push_back(*options.defaults.identity);
+        }
+        ssh_.login.identity = identities_.front();
+        for (std::size_t index = 1; index < identities_.size(); ++index) {
+            ssh_.options.push_back(fmt::format("IdentityFile=\"{}\"", identities_[index]));
+        }
+        ssh_.options.emplace_back("IdentitiesOnly=yes");
+    }
+    ssh_.login = ssh_.login.over(options.defaults).over({.user = "root"});
+    user_ = ssh_.login.user.value_or("");
+}
+
+/// Two keys, since FIPS mode refuses ed25519 and some hardened guests refuse ECDSA. A host in FIPS mode makes only one.
+void GuestLink::make_keys() {
+    std::string complaint;
+    for (const std::string type : {"ed25519", "ecdsa"}) {
+        const Path key = id_.folder() / ("id_" + type);
+        const Completed made =
+            run_program({{"ssh-keygen", "-q", "-t", type, "-N", "", "-C", id_.name(), "-f", key}, {}, sudo_caller()},
+                        std::chrono::minutes(1));
+        if (const auto text = made.status == 0 ? read_stored_file(key.string() + ".pub") : std::nullopt) {
+            identities_.push_back(key);
+            public_keys_.emplace_back(trim(*text));
+        } else {
+            complaint = last_line(made.errors);
+        }
+    }
+    if (public_keys_.empty()) {
+        throw Error(codes::system_error, "could not make a key for the job", complaint,
+                    "install the OpenSSH client, and check the space in /tmp");
+    }
+}
+
+Program GuestLink::master_shell(const std::string& host) const {
+    return ssh_master(ssh_, host, known_hosts_options(id_.uuid(), known_hosts()), socket());
+}
+
+Session GuestLink::connect(const Program& shell, Duration answer_within) const {
+    master_.reset();
+    unlink(socket().c_str()); // An ssh that was killed leaves it.
+    Master& master = master_.emplace(shell);
+    Session session = master.script.begin(answer_within);
+    if (session.stage != Session::Stage::connecting) {
+        if (finish_by(master.script, Clock::now() + answer_within) && master.script.has_ended()) {
+            master.mark = mark_in(master.script.output(), id_);
+            return session;
+        }
+        session = {Session::Stage::connecting, {}, "it took the login, and then did not answer"};
+    }
+    master_.reset();
+    return session;
+}
+
+std::optional<Error> GuestLink::reject_stranger(const std::string& host) const {
+    const Mark mark = master_.value().mark;
+    if (mark == Mark::this_job || (mark == Mark::none && ssh_.login.address && !is_proven_)) {
+        master_->is_accepted = true;
+        return std::nullopt;
+    }
+    master_.reset();
+    const std::string message = fmt::format("the machine at {} is not this job's guest", host);
+    if (mark == Mark::other_job) {
+        return Error(codes::wrong_guest, message, "it is the guest of another job, which has the same address",
+                     ssh_.login.address ? "leave out --address, or let only one job at a time use that address"
+                                        : "have the template ask DHCP for an address by its MAC address "
+                                          "('dhcp-identifier: mac' in netplan), or enable cloud-init there");
+    }
+    return Error(codes::wrong_guest, message,
+                 "it shows no job's mark, so it is another machine with the same address, or the guest can read "
+                 "neither SMBIOS nor the disk for cloud-init",
+                 "look for a machine with the template's fixed address or its /etc/machine-id. If this is the right "
+                 "machine, name it with --address");
+}
+
+void GuestLink::open(const virt::Domain& domain, Duration boot_timeout) {
+    const auto start = Clock::now();
+    domain.limit_agent_calls(agent_limit);
+    BootSigns signs(user_, !public_keys_.empty(), boot_timeout);
+    const auto addresses = [&]() -> std::vector<GuestAddress> {
+        if (!domain.is_running()) {
+            throw Error(codes::domain_not_running, "the job's guest stopped while it was booting", "",
+                        "check that the template boots");
+        }
+        if (ssh_.login.address) {
+            return {{*ssh_.login.address, "given"}};
+        }
+        return addresses_of_copy(domain, signs, std::chrono::round<Duration>(Clock::now() - start));
+    };
+    const auto offer_key = [&] {
+        if (!signs.awaits_keys() || !Definition(domain.live_xml()).agent_is_connected()) {
+            return false;
+        }
+        signs.note_offer(domain.authorize(user_, public_keys_));
+        return !signs.awaits_keys();
+    };
+    const Route route{.addresses = addresses,
+                      .shell = [&](const std::string& host) { return master_shell(host); },
+                      .host_key_fix = "check the jump host's key, and any --ssh-option about host keys",
+                      .is_first_boot = true,
+                      .offer_key = offer_key,
+                      .reject_stranger = [&](const std::string& host) { return reject_stranger(host); }};
+    const auto log_in = [&](const Program& shell, Duration answer_within) {
+        unlink(known_hosts().c_str()); // The host key of an earlier try may be another machine's.
+        return connect(shell, answer_within);
+    };
+    try {
+        address_ = approach(route, boot_timeout, log_in).address;
+    } catch (const Error& error) {
+        throw Error(signs.explain(error.finding()), error.exit());
+    }
+    is_proven_ = master_.value().mark == Mark::this_job;
+    prepare_guest();
+}
+
+void GuestLink::prepare_guest() {
+    RemoteScript& script = master_.value().script;
+    script.follow_with(fmt::format("{}\n{}\nmkdir -p {}", stop_upgrade_timers, wait_for_cloud_init, work_folder));
+    finish_by(script, Clock::time_point::max());
+    if (script.status() != 0) {
+        throw Error(codes::guest_unsupported, "could not make the job's folder in the guest",
+                    std::string(last_line(script.errors())), "name an account with a home folder, by --user");
+    }
+}
+
+void GuestLink::reconnect() const {
+    const std::string& host = address_.value().host;
+    const Session session = connect(master_shell(host), reconnect_limit);
+    if (session.stage == Session::Stage::connecting) {
+        throw Error(codes::guest_unreachable, "the connection to the guest was lost, and a new login failed",
+                    std::string(last_line(session.errors)),
+                    "the guest may have crashed, rebooted or run out of memory; see its console");
+    }
+    if (const auto stranger = reject_stranger(host)) {
+        throw Error(*stranger);
+    }
+}
+
+Program GuestLink::shell(const std::string& command) const {
+    if (!master_ || !master_->is_accepted || !master_answers(socket())) {
+        reconnect();
+    }
+    return ssh_through_master(ssh_, address_.value().host, socket(), command);
+}
+
+FarFolder GuestLink::work() const {
+    return {[this](const std::string& command) { return shell(command); }, std::string(work_folder), "the guest"};
+}
+
+std::string GuestLink::login_command() const {
+    const Login& login = ssh_.login;
+    std::string keys;
+    for (const std::string& identity : identities_) {
+        keys += " -i " + shell_quote(identity);
+    }
+    return fmt::format("ssh{} -o UserKnownHostsFile={} -o HostKeyAlias=gpuvm-{}{}{} {}@{}", keys,
+                       known_hosts().string(), id_.uuid(), login.port ? fmt::format(" -p {}", *login.port) : "",
+                       login.jump ? " -J " + *login.jump : "", user_, address_.value().host);
+}
+
+bool GuestLink::unload_driver(Duration limit) const noexcept {
+    if (!is_proven_ || !master_ || !master_->is_accepted) {
+        return false;
+    }
+    try {
+        const auto deadline = Clock::now() + limit;
+        RemoteScript script(ssh_through_master(ssh_, address_.value().host, socket()), unload_driver_script(limit));
+        const bool is_unloaded = finish_by(script, deadline) && script.status() == 0;
+        if (!is_unloaded) {
+            log::debug("the guest's driver stays: {}", last_line(script.errors()));
+        }
+        return is_unloaded;
+    } catch (const std::exception& exception) {
+        log::debug("the guest's driver stays: {}", exception.what());
+        return false;
+    }
+}
+
+} // namespace gpuvm

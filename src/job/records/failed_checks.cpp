@@ -1,0 +1,105 @@
+#include "job/records/failed_checks.hpp"
+
+#include "gpuvm/base/ranges.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace gpuvm {
+namespace {
+
+using protocol::Check;
+
+/// A row that names no GPU is about them all.
+bool concerns(const CheckResult& check, PciAddress card) {
+    return !check.gpu || check.gpu.host == card || check.peer.host == card;
+}
+
+std::optional<PciAddress> other_card(const CheckResult& check, PciAddress card) {
+    return check.peer.host == card ? check.gpu.host : check.peer.host;
+}
+
+bool is_partitioned(const Verdict& verdict, PciAddress card) {
+    return std::ranges::any_of(verdict.cards, [&](const SeenCard& one) { return one.name.host == card && one.mig; }) ||
+           std::ranges::any_of(verdict.gpus,
+                               [&](const TestedGpu& one) { return one.name.host == card && one.device.is_instance(); });
+}
+
+/// The reading that showed a failure, where another guest or driver may lack it.
+std::optional<std::string> telling_metric(const CheckResult& check) {
+    constexpr std::array<std::pair<Code, const char*>, 11> metrics{{{codes::ecc_error, "ecc_uncorrected"},
+                                                                    {codes::remap_failed, "remap_failed"},
+                                                                    {codes::memory_worn, "retired_pages"},
+                                                                    {codes::memory_worn, "sram_threshold_exceeded"},
+                                                                    {codes::memory_worn, "remapped_rows"},
+                                                                    {codes::inforom_corrupt, "inforom_valid"},
+                                                                    {codes::reset_needed, "recovery_action"},
+                                                                    {codes::nvlink_down, "nvlinks"},
+                                                                    {codes::gpu_hot, "temperature_c"},
+                                                                    {codes::gpu_throttled, "throttling"},
+                                                                    {codes::link_degraded, "link_width"}}};
+    // The latency is the last figure before the part that needs a second process.
+    if (check.is(Check::p2p) && check.metrics.contains("latency_us") && !check.metrics.contains("ipc")) {
+        return "ipc";
+    }
+    for (const auto& [code, metric] : metrics) {
+        if (code == check.failure.value().code && check.metrics.contains(metric)) {
+            return metric;
+        }
+    }
+    return std::nullopt;
+}
+
+/// A pass that has left a part out does not count.
+bool has_passed(const Verdict& verdict, PciAddress card, const FailedCheck& failure) {
+    const auto is_whole = [&](const CheckResult& check) {
+        const bool has_metric =
+            !failure.metric || (check.metrics.contains(*failure.metric) &&
+                                !protocol::value<std::string>(check.metrics, *failure.metric).starts_with("skipped"));
+        return has_metric && std::ranges::count(check.warnings, codes::unchecked, &Finding::code) == 0;
+    };
+    return std::ranges::any_of(verdict.checks, [&](const CheckResult& check) {
+        return check.name == failure.check && concerns(check, card) && other_card(check, card) == failure.peer &&
+               check.status() == Status::pass && is_whole(check);
+    });
+}
+
+} // namespace
+
+std::vector<FailedCheck> failures_in(const Verdict& verdict, PciAddress card) {
+    std::vector<FailedCheck> failures;
+    for (const CheckResult& check : verdict.checks) {
+        // An unmet requirement, or a check that another process kept from running, says nothing about the card.
+        if (!check.failure || !protocol::check_named(check.name) || !concerns(check, card) ||
+            check.failure->code == codes::gpu_in_use) {
+            continue;
+        }
+        // Nor does a peer's fault that spoils what the two do together.
+        if (check.is_joint() && check.explained_by && !verdict.checks.at(*check.explained_by).is_joint()) {
+            continue;
+        }
+        const FailedCheck failure{std::string(check.name), other_card(check, card),
+                                  std::string(check.failure->code.name), is_partitioned(verdict, card),
+                                  telling_metric(check)};
+        if (!has(failures, failure)) {
+            failures.push_back(failure);
+        }
+    }
+    return failures;
+}
+
+bool is_cleared(const FailedCheck& failure, const Verdict& verdict, const Host& host, PciAddress card) {
+    if (failure.peer && host.find(*failure.peer) == nullptr) {
+        return true;
+    }
+    if (is_partitioned(verdict, card) && !failure.under_mig) {
+        return false;
+    }
+    if (failure.check.empty()) {
+        return has_passed(verdict, card, {std::string(name_of(Check::memory))}) &&
+               has_passed(verdict, card, {std::string(name_of(Check::compute))});
+    }
+    return has_passed(verdict, card, failure);
+}
+
+} // namespace gpuvm

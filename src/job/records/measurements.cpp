@@ -1,0 +1,189 @@
+#include "gpuvm/job/records/measurements.hpp"
+
+#include "gpuvm/base/log.hpp"
+#include "gpuvm/base/ranges.hpp"
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/engine/store/card_records.hpp"
+#include "gpuvm/verify/rates.hpp"
+#include "job/records/failed_checks.hpp"
+
+#include <algorithm>
+
+namespace gpuvm {
+namespace {
+
+void take_check(Measurement& measurement, const Verdict& verdict, const CheckResult& check) {
+    if (check.loopback) {
+        return;
+    }
+    for (const Rate& rate : all_rates()) {
+        const auto figure = protocol::number(check.metrics, rate.metric);
+        if (check.is(rate.check) && figure && has_sound_rates(verdict, check)) {
+            measurement.rates[fmt::format("{}.{}", check.name, rate.metric)] = *figure;
+        }
+    }
+    // A failure may be the other card's, or the board's, so only a pass says something about this one.
+    if (check.is(protocol::Check::p2p) && check.status() == Status::pass) {
+        measurement.p2p = true;
+    }
+    if (const auto lanes = protocol::value<std::int64_t>(check.metrics, "lanes_under_load");
+        lanes > 0 && !check.failure) {
+        measurement.lanes_under_load = static_cast<int>(lanes);
+    }
+}
+
+void take_figures(Measurement& measurement, const Verdict& verdict, const TestedGpu& gpu) {
+    // A MIG instance or a vGPU has a part of the card's memory and speed, and is gone by the next guest.
+    if (gpu.device.is_instance() || gpu.is_vgpu) {
+        return;
+    }
+    measurement.cuda = gpu.device;
+    for (const CheckResult& check : verdict.checks) {
+        if (check.gpu == gpu.name) {
+            take_check(measurement, verdict, check);
+        }
+    }
+}
+
+void take_settings(Measurement& measurement, const SeenCard& seen, Findings& warnings) {
+    std::vector<std::string> changes;
+    for (const auto& [name, setting] : seen.settings) {
+        std::string& known = measurement.settings.try_emplace(name, setting).first->second;
+        if (known != setting) {
+            changes.push_back(
+                fmt::format("its {} was '{}', and is '{}'", protocol::setting_title(name), known, setting));
+            known = setting;
+        }
+    }
+    if (!changes.empty()) {
+        warnings.push_back(as_warning(
+            {codes::settings_changed, "settings of " + seen.name.str() + " have changed since its last verify",
+             join(changes, "; "),
+             "the card keeps these from one guest to the next; if nobody meant this, set ECC back with 'nvidia-smi -e' "
+             "and MIG with 'nvidia-smi -mig', and find out who had the card"}));
+    }
+}
+
+void take_failures(Measurement& measurement, const Verdict& verdict, const Host& host, Findings& warnings) {
+    const PciAddress card = measurement.device.address;
+    const std::vector<FailedCheck> fresh = failures_in(verdict, card);
+    std::erase_if(measurement.failures, [&](const FailedCheck& old) {
+        const auto replaces = [&](const FailedCheck& one) {
+            return one.check == old.check && one.peer == old.peer && one.metric == old.metric &&
+                   (old.under_mig || !one.under_mig);
+        };
+        return is_cleared(old, verdict, host, card) || std::ranges::any_of(fresh, replaces);
+    });
+    if (fresh.empty() && !measurement.failures.empty()) {
+        const FailedCheck& first = measurement.failures.front();
+        warnings.push_back(as_warning(
+            {codes::failed_earlier, fmt::format("the host's card {} has failed {} earlier", card.str(), first.str()),
+             "it has not passed all of that check since",
+             fmt::format("verify it with {}, or set it aside with 'gpuvm quarantine add {}'",
+                         first.check.empty() ? "--level standard" : "--check device-query," + first.check,
+                         card.str())}));
+    }
+    std::ranges::copy_if(fresh, std::back_inserter(measurement.failures),
+                         [&](const FailedCheck& one) { return !has(measurement.failures, one); });
+}
+
+/// This machine is the host, so each GPU has the same address on both sides.
+Verdict with_host_addresses(Verdict verdict) {
+    for (CheckResult& check : verdict.checks) {
+        check.gpu.host = check.gpu.guest;
+        check.peer.host = check.peer.guest;
+    }
+    for (TestedGpu& gpu : verdict.gpus) {
+        gpu.name.host = gpu.name.guest;
+    }
+    for (SeenCard& card : verdict.cards) {
+        card.name = {.host = card.name.guest};
+    }
+    return verdict;
+}
+
+} // namespace
+
+MeasurementUpdate update_measurements(Measurements& measurements, const Host& host, const Verdict& verdict, Time time) {
+    MeasurementUpdate update;
+    for (const Card& card : host.cards()) {
+        const auto is_about = [&](const CheckResult& check) { return check.gpu.host == card.gpu; };
+        const auto tested =
+            std::ranges::find_if(verdict.gpus, [&](const TestedGpu& one) { return one.name.host == card.gpu; });
+        const auto seen =
+            std::ranges::find_if(verdict.cards, [&](const SeenCard& one) { return one.name.host == card.gpu; });
+        const PciDevice& device = host.at(card.gpu);
+        const Measurement* earlier = record_of(measurements, device);
+        // Another card of the same model may have taken the slot.
+        if (earlier != nullptr && seen != verdict.cards.end() && !earlier->uuid.empty() && !seen->uuid.empty() &&
+            earlier->uuid != seen->uuid) {
+            earlier = nullptr;
+        }
+        // A card's first record needs a result, since a record without a failure counts as a pass.
+        const bool has_result = tested != verdict.gpus.end() || !failures_in(verdict, card.gpu).empty();
+        if (std::ranges::none_of(verdict.checks, is_about) || (earlier == nullptr && !has_result)) {
+            continue;
+        }
+        Measurement measurement = earlier != nullptr ? *earlier : Measurement{device.identity()};
+        measurement.time = time;
+        take_failures(measurement, verdict, host, update.warnings);
+        if (seen != verdict.cards.end()) {
+            measurement.uuid = seen->uuid.empty() ? measurement.uuid : seen->uuid;
+            take_settings(measurement, *seen, update.warnings);
+        }
+        if (tested != verdict.gpus.end()) {
+            take_figures(measurement, verdict, *tested);
+        }
+        measurements[card.gpu] = measurement;
+        update.cards.push_back(card.gpu);
+    }
+    return update;
+}
+
+Findings record_measurements(const Path& state_dir, const Host& host, const Verdict& verdict) {
+    Measurements measurements = load_measurements(state_dir);
+    const MeasurementUpdate update = update_measurements(measurements, host, verdict, current_time());
+    try {
+        for (const PciAddress gpu : update.cards) {
+            store_measurement(state_dir, measurements.at(gpu));
+        }
+    } catch (const Error& error) {
+        log::debug("{}", error.what());
+    }
+    return update.warnings;
+}
+
+Criteria with_earlier_links(Criteria criteria, const Path& state_dir, const Host& host) {
+    for (const auto& [address, earlier] : load_measurements(state_dir)) {
+        const PciDevice* device = host.find(address);
+        if (device != nullptr && device->identity() == earlier.device && earlier.lanes_under_load) {
+            criteria.earlier_links[address] = {earlier.uuid, *earlier.lanes_under_load};
+        }
+    }
+    return criteria;
+}
+
+Verdict verify_and_record(const Sources& sources, const std::string& domain, const VisitOptions& options,
+                          const Criteria& criteria) {
+    // Read-write, since libvirt asks the guest agent on no other kind of connection.
+    const virt::Connection connection(sources.uri, virt::Access::read_write);
+    const Host host = observe_host(sources);
+    if (sources.host_file) {
+        return verify_domain(host, connection.find(domain), options, criteria);
+    }
+    const Path& state_dir = sources.state_dir.value();
+    Verdict verdict =
+        verify_domain(host, connection.find(domain), options, with_earlier_links(criteria, state_dir, host));
+    append(verdict.warnings, record_measurements(state_dir, host, verdict));
+    return verdict;
+}
+
+Verdict verify_and_record_here(const Sources& sources, const Criteria& criteria, Duration fabric_timeout) {
+    const Host host = observe_devices(sources);
+    const Path& state_dir = sources.state_dir.value();
+    Verdict verdict = verify(visit_this_machine, with_earlier_links(criteria, state_dir, host), fabric_timeout);
+    append(verdict.warnings, record_measurements(state_dir, host, with_host_addresses(verdict)));
+    return verdict;
+}
+
+} // namespace gpuvm

@@ -1,0 +1,38 @@
+#include "job/records/quarantine.hpp"
+
+#include "gpuvm/engine/quarantine.hpp"
+#include "job/records/faults.hpp"
+
+namespace gpuvm {
+
+bool set_aside(const Sources& sources, const Error& error, JobReport& report) {
+    observe_condition(sources, report.host, report.gpus);
+    std::vector<Quarantine> faults = dead_cards(report.host, report.gpus);
+    if (faults.empty() && report.verdict) {
+        faults = own_faults(report.host, *report.verdict);
+    }
+    if (faults.empty()) {
+        return false;
+    }
+    if (faults.size() + report.quarantined.size() > 1) {
+        if (!report.quarantined.empty() && report.quarantined.front().code == faults.front().code &&
+            faults.front().code != codes::gpu_dead.name) {
+            lift_quarantine(sources.state_dir.value(), report.quarantined.front().device.address);
+            report.quarantined.clear();
+            std::erase_if(report.findings, [](const Finding& one) { return one.code == codes::quarantined; });
+        }
+        Finding finding = error.finding();
+        finding.fix = "two cards have failed, and a job sets aside at most one: check the template's driver and "
+                      "the host, or test each card in another guest";
+        throw Error(finding, error.exit());
+    }
+    Quarantine& fault = faults.front();
+    fault.since = current_time();
+    fault.job = report.domain;
+    impose_quarantine(sources.state_dir.value(), fault);
+    report.quarantined.push_back(fault);
+    report.note({warning_of(fault)});
+    return true;
+}
+
+} // namespace gpuvm

@@ -1,0 +1,194 @@
+#include "job/template/disk_plan.hpp"
+
+#include "gpuvm/base/ranges.hpp"
+#include "gpuvm/base/sysfs.hpp"
+#include "gpuvm/domain/sharing.hpp"
+#include "gpuvm/virt/inquiry.hpp"
+#include "gpuvm/virt/storage.hpp"
+#include "job/template/qcow2.hpp"
+#include "job/template/qemu_rights.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+
+namespace gpuvm {
+namespace {
+
+/// libvirt's own limit. It also ends a chain that leads back to itself.
+constexpr std::size_t most_layers = 200;
+
+/// Why a copy cannot use a file of the template as it is.
+struct Obstacle {
+    std::string cause;
+    std::string fix;
+};
+
+Obstacle needs_converting(const DiskImage& image, std::string_view why) {
+    return {fmt::format("{} {}", image.path.string(), why), "make one qcow2 file of that disk with 'qemu-img convert'"};
+}
+
+Obstacle out_of_sight(const DiskImage& image) {
+    return {fmt::format("you may not read {}, and no running storage pool has it", image.path.string()),
+            fmt::format("make a pool of its folder: virsh pool-define-as NAME dir --target {}; virsh pool-start NAME",
+                        shell_quote(image.path.parent_path().string()))};
+}
+
+class DiskPlanner {
+public:
+    DiskPlanner(const virt::Connection& connection, const Definition& definition)
+        : connection_(connection), definition_(definition),
+          rights_(virt::capabilities(connection), definition, sysfs::text("/sys/fs/selinux/enforce") != "0") {}
+
+    /// Empty for a read-only volume of a network pool, which is no file of this host.
+    [[nodiscard]] std::optional<DiskPlan> plan(const LocalDisk& disk) const {
+        DiskPlan plan{disk.target, disk.is_writable, disk.chain};
+        plan.chain.front().path = path_of(disk);
+        if (!disk.is_writable && !plan.chain.front().path.is_absolute()) {
+            return std::nullopt;
+        }
+        std::vector<Obstacle> obstacles;
+        if (const auto obstacle = disk.is_complete ? std::nullopt : complete(plan.chain)) {
+            obstacles.push_back(*obstacle);
+        }
+        for (DiskImage& image : plan.chain) {
+            protect(image, disk.chain.front().untouched_by, obstacles);
+        }
+        if (!obstacles.empty()) {
+            plan.full_copy = full_copy(disk, plan.chain, obstacles.front());
+        }
+        return plan;
+    }
+
+private:
+    [[nodiscard]] Path path_of(const LocalDisk& disk) const {
+        if (!disk.pool) {
+            return disk.chain.front().path;
+        }
+        const auto pool = virt::StoragePool::named(connection_, *disk.pool);
+        if (!pool) {
+            throw Error(
+                codes::no_storage_pool, fmt::format("there is no storage pool '{}'", *disk.pool),
+                fmt::format("disk {} of domain '{}' is in it", disk.target, definition_.root().child("name").text()),
+                "correct the template");
+        }
+        return pool->path_of(disk.chain.front().path);
+    }
+
+    /// libvirt reports a missing file itself, or starts without an optional one.
+    [[nodiscard]] static bool is_missing(const Path& path) { return !FileRights::of(path) && errno == ENOENT; }
+
+    [[nodiscard]] std::optional<std::string> volume_xml(const Path& path) const {
+        const auto volume = virt::StorageVolume::at(connection_, path);
+        return volume ? volume->xml() : std::nullopt;
+    }
+
+    [[nodiscard]] std::optional<FileRights> rights_of(const Path& path) const {
+        if (auto rights = FileRights::of(path)) {
+            return rights;
+        }
+        const auto xml = volume_xml(path);
+        return xml ? FileRights::of_volume(*xml) : std::nullopt;
+    }
+
+    /// What a pool says about a backing file may be out of date, so the header itself is read.
+    [[nodiscard]] std::optional<std::string> head_of(const Path& path) const {
+        if (const Fd file = Fd::open(path, O_RDONLY | O_NONBLOCK)) {
+            return read_all(file.get(), Qcow2Header::longest);
+        }
+        const auto volume = virt::StorageVolume::at(connection_, path);
+        return volume ? volume->head(Qcow2Header::longest) : std::nullopt;
+    }
+
+    /// Adds the layers that the images' headers name.
+    [[nodiscard]] std::optional<Obstacle> complete(ImageChain& chain) const {
+        while (chain.back().format == "qcow2" && !is_missing(chain.back().path)) {
+            const DiskImage image = chain.back();
+            const auto head = head_of(image.path);
+            const auto header = head ? Qcow2Header::parse(*head) : std::nullopt;
+            if (!header) {
+                return head ? needs_converting(image, "is no qcow2 image") : out_of_sight(image);
+            }
+            if (header->has_data_file) {
+                return needs_converting(image, "keeps its data in another file");
+            }
+            const std::string& name = header->backing_file;
+            if (name.empty()) {
+                return std::nullopt;
+            }
+            // For QEMU, a colon before the first slash ends the name of a protocol.
+            if (header->backing_format.empty() || name.find(':') < name.find('/') || chain.size() == most_layers) {
+                return needs_converting(image, "has a backing file that is no local image of a stated format");
+            }
+            chain.push_back({image.path.parent_path() / name, header->backing_format});
+        }
+        if (has(words("qcow qed vmdk cow"), chain.back().format)) {
+            return needs_converting(chain.back(), "has a format that can name further files");
+        }
+        return std::nullopt;
+    }
+
+    /// Sets relabel='no' for every model that lets QEMU read the image. Where the template itself says relabel='no',
+    /// for this layer or for the `whole_disk`, QEMU can.
+    void protect(DiskImage& image, const std::vector<std::string>& whole_disk, std::vector<Obstacle>& obstacles) const {
+        const std::vector<std::string> stated = std::exchange(image.untouched_by, {});
+        const auto rights = rights_of(image.path);
+        image.is_block = rights ? rights->is_block : image.is_block;
+        // Each guest has a /dev of its own, and libvirt relabels only the node in there.
+        const bool is_own_node = image.is_block && image.path.string().starts_with("/dev/");
+        for (const std::string& model : rights_.models()) {
+            if (has(stated, model) || has(whole_disk, model) ||
+                (rights ? rights_.may_read(*rights, model) : is_missing(image.path))) {
+                image.untouched_by.push_back(model);
+            } else if (!is_own_node) {
+                obstacles.push_back(rights ? Obstacle{"QEMU may not read " + image.path.string(),
+                                                      "let it: " + rights_.command_to_allow(image.path, model)}
+                                           : out_of_sight(image));
+            }
+        }
+    }
+
+    [[nodiscard]] std::uint64_t allocation_of(const Path& path) const {
+        const XmlDocument volume(volume_xml(path).value_or("<volume/>"), "a volume");
+        return parse_number<std::uint64_t>(volume.root().child("allocation").text()).value_or(0);
+    }
+
+    /// The pool guesses a volume's format, and a guest can write a raw disk that looks like a qcow2 image with any file
+    /// of the host behind it. So the pool has to agree with the definition.
+    [[nodiscard]] FullCopy full_copy(const LocalDisk& disk, const ImageChain& chain, const Obstacle& obstacle) const {
+        const auto source = virt::StorageVolume::at(connection_, chain.front().path);
+        const XmlDocument volume((source ? source->xml() : std::nullopt).value_or("<volume/>"), "a volume");
+        const std::string format = volume.root().child("target").child("format").attribute("type").value_or("");
+        if (!source || !disk.is_plain || (format == "iso" ? "raw" : format) != chain.front().format) {
+            const Finding refusal = unfit_template(definition_, obstacle.cause, obstacle.fix);
+            throw Error(refusal.code, refusal.message, refusal.cause, refusal.fix);
+        }
+        FullCopy copy{*source, 0, obstacle.cause, obstacle.fix};
+        for (const DiskImage& image : chain) {
+            copy.bytes += allocation_of(image.path);
+        }
+        return copy;
+    }
+
+    const virt::Connection& connection_;
+    const Definition& definition_;
+    QemuRights rights_;
+};
+
+} // namespace
+
+std::vector<DiskPlan> plan_disks(const virt::Connection& connection, const Definition& definition) {
+    const std::vector<LocalDisk> disks = local_disks(definition);
+    if (disks.empty()) {
+        return {};
+    }
+    const DiskPlanner planner(connection, definition);
+    std::vector<DiskPlan> plans;
+    for (const LocalDisk& disk : disks) {
+        if (auto plan = planner.plan(disk)) {
+            plans.push_back(std::move(*plan));
+        }
+    }
+    return plans;
+}
+
+} // namespace gpuvm

@@ -1,0 +1,185 @@
+#include "job/template/template.hpp"
+
+#include "gpuvm/base/audit.hpp"
+#include "gpuvm/base/log.hpp"
+#include "gpuvm/base/ranges.hpp"
+#include "gpuvm/base/text.hpp"
+#include "job/login/credential.hpp"
+#include "job/template/firmware.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+namespace gpuvm {
+namespace {
+
+/// Pools of other kinds have no qcow2 files.
+bool is_usable(const std::optional<virt::StoragePool>& pool) {
+    return pool && pool->is_running() &&
+           has(std::array<std::string_view, 3>{"dir", "fs", "netfs"},
+               XmlDocument(pool->xml(), "a storage pool").root().attribute("type").value_or(""));
+}
+
+/// A destroyed guest keeps its DHCP lease, so new addresses for every job would use up the network's. A card has one
+/// job at a time, and so each has addresses of its own, which differ from host to host.
+std::string mac_for(PciAddress card, std::size_t interface) {
+    const std::string host =
+        read_file("/etc/machine-id").value_or("") + read_file("/proc/sys/kernel/hostname").value_or("");
+    std::size_t bits = std::hash<std::string>()(fmt::format("{} {} {}", host, card.str(), interface));
+    std::string mac = "52:54";
+    for (int octet = 0; octet < 4; ++octet, bits >>= 8U) {
+        mac += fmt::format(":{:02x}", bits & 0xffU);
+    }
+    return mac;
+}
+
+std::string volume_name(const JobId& id, const DiskPlan& disk) {
+    return fmt::format("{}-{}.qcow2", id.name(), disk.target);
+}
+
+std::string seed_name(const JobId& id) {
+    return id.name() + "-seed.iso";
+}
+
+} // namespace
+
+Template::Template(virt::Connection connection, const virt::Domain& domain, const SharedKinds& allowed)
+    : connection_(std::move(connection)), name_(domain.name()), definition_(domain.stored_xml()) {
+    if (domain.was_running() || domain.has_managed_save()) {
+        throw Error({codes::template_unfit, fmt::format("domain '{}' is not shut off", name_),
+                     "the disks of a running or saved guest are in the middle of its work",
+                     fmt::format("shut it down with 'virsh shutdown {}'", shell_quote(name_))},
+                    domain.was_running() ? Exit::busy : Exit::refused);
+    }
+    refuse_on_errors(check_template(definition_, allowed));
+
+    disks_ = plan_disks(connection_, definition_);
+    std::vector<Path> images;
+    for (const DiskPlan& disk : disks_) {
+        std::ranges::transform(disk.chain, std::back_inserter(images), &DiskImage::path);
+    }
+    refuse_on_errors(check_reach(definition_, images));
+    refuse_on_errors(check_reach(definition_, boot_files(definition_)));
+    files_ = TemplateFiles(connection_, name_, images);
+}
+
+Template::Template(const virt::Connection& connection, const std::string& name, const std::optional<std::string>& pool,
+                   bool needs_key, const SharedKinds& allowed)
+    : Template(connection, connection.find(name), allowed) {
+    choose_pool(pool, pool || needs_key || std::ranges::any_of(disks_, &DiskPlan::needs_volume));
+    check_room();
+}
+
+void Template::choose_pool(const std::optional<std::string>& named, bool is_needed) {
+    if (const auto first = std::ranges::find_if(disks_, &DiskPlan::is_writable); !named && first != disks_.end()) {
+        pool_ = virt::StoragePool::at(connection_, first->chain.front().path.parent_path());
+        if (is_usable(pool_)) {
+            return;
+        }
+    }
+    const std::string name = named.value_or("default");
+    pool_ = virt::StoragePool::named(connection_, name);
+    if (!is_usable(pool_)) {
+        pool_.reset();
+    }
+    if (!pool_ && is_needed) {
+        throw Error(codes::no_storage_pool, fmt::format("there is no running storage pool '{}' of files", name),
+                    "a job's disks are made in one",
+                    fmt::format("name one with --storage-pool, or make one: virsh 'pool-define-as {0} dir --target "
+                                "/var/lib/libvirt/images; pool-start {0}; pool-autostart {0}'",
+                                named ? "NAME" : name));
+    }
+}
+
+/// Nothing can stop a full copy once libvirt has begun it, and other guests use the pool too.
+void Template::check_room() const {
+    std::uint64_t needed = 0;
+    for (const DiskPlan& disk : disks_) {
+        if (!disk.full_copy) {
+            continue;
+        }
+        needed += disk.full_copy->bytes;
+        std::error_code error;
+        const std::uint64_t available = std::filesystem::space(pool_folder().value(), error).available;
+        if (!error && needed > available / 2) {
+            refuse_on_errors({unfit_template(
+                definition_,
+                fmt::format("{}, and a full copy of {} would take over half of the free space in pool '{}'",
+                            disk.full_copy->cause, format_bytes(needed), pool_->name()),
+                disk.full_copy->fix)});
+        }
+    }
+}
+
+Findings Template::warnings() const {
+    Findings findings;
+    for (const DiskPlan& disk : disks_) {
+        if (disk.full_copy) {
+            findings.push_back({codes::disk_copied,
+                                fmt::format("each job copies all {} of disk {} of '{}'",
+                                            format_bytes(disk.full_copy->bytes), disk.target, name_),
+                                disk.full_copy->cause, disk.full_copy->fix, Severity::warning});
+        }
+    }
+    return findings;
+}
+
+std::optional<std::string> Template::pool() const {
+    return pool_ ? std::optional(pool_->name()) : std::nullopt;
+}
+
+std::optional<Path> Template::pool_folder() const {
+    if (!pool_) {
+        return std::nullopt;
+    }
+    return XmlDocument(pool_->xml(), "a storage pool").root().child("target").child("path").text();
+}
+
+std::vector<std::string> Template::volume_names(const JobId& id) const {
+    std::vector<std::string> names;
+    for (const DiskPlan& disk : disks_) {
+        if (disk.needs_volume()) {
+            names.push_back(volume_name(id, disk));
+        }
+    }
+    if (pool_) {
+        names.push_back(seed_name(id));
+    }
+    return names;
+}
+
+ImageChain Template::make_disk(const DiskPlan& disk, const JobId& id) const {
+    const std::string name = volume_name(id, disk);
+    if (disk.full_copy) {
+        log::phase("copying disk {} of '{}', {}", disk.target, name_, format_bytes(disk.full_copy->bytes));
+        return {{pool_.value().create_from(qcow2_volume_xml(name, std::nullopt), disk.full_copy->source), "qcow2"}};
+    }
+    ImageChain chain = disk.chain;
+    if (disk.is_writable) {
+        chain.insert(chain.begin(), {pool_.value().create(qcow2_volume_xml(name, chain.front())), "qcow2"});
+    }
+    return chain;
+}
+
+void Template::clone(Seed seed, PciAddress card) const {
+    const JobId& id = seed.id;
+    Definition definition = definition_;
+    CloneParts parts{.id = id, .nvram = adopt_firmware(connection_, definition, id)};
+    while (parts.macs.size() < definition_.devices().children("interface").size()) {
+        parts.macs.push_back(mac_for(card, parts.macs.size()));
+    }
+    for (const DiskPlan& disk : disks_) {
+        parts.disks[disk.target] = make_disk(disk, id);
+    }
+    if (pool_) {
+        seed.macs = parts.macs;
+        const std::string image = seed_image(seed);
+        parts.seed = pool_.value().create(raw_volume_xml(seed_name(id), image.size()), image);
+    }
+    connection_.define(with_login_credential(clone_of(std::move(definition), parts), seed).str());
+    audit({"clone", fmt::format("copy domain '{}' as {}", name_, id.name()), {}, id.name()});
+}
+
+} // namespace gpuvm

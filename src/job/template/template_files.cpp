@@ -1,0 +1,72 @@
+#include "job/template/template_files.hpp"
+
+#include "gpuvm/base/sysfs.hpp"
+#include "gpuvm/domain/xml.hpp"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+namespace gpuvm {
+namespace {
+
+/// The times of a device's node say nothing, so this takes the kernel's counts of written and discarded sectors.
+std::optional<std::string> stamp_of_device(dev_t device) {
+    const std::string line =
+        sysfs::text(fmt::format("/sys/dev/block/{}:{}/stat", major(device), minor(device))).value_or("");
+    const auto fields = words(line);
+    if (fields.size() < 7) {
+        return std::nullopt;
+    }
+    return fmt::format("{} {} {}", device, fields[6], fields.size() > 13 ? fields[13] : "");
+}
+
+/// Text that changes with the file's contents. Empty if there is no telling.
+std::optional<std::string> stamp_of_path(const Path& path) {
+    struct stat status {};
+    if (stat(path.c_str(), &status) != 0) {
+        return errno == ENOENT ? std::optional<std::string>("missing") : std::nullopt;
+    }
+    if (S_ISBLK(status.st_mode)) {
+        return stamp_of_device(status.st_rdev);
+    }
+    return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+}
+
+std::optional<std::string> stamp_of_volume(const virt::StorageVolume& volume) {
+    const auto xml = volume.xml();
+    if (!xml) {
+        return std::nullopt;
+    }
+    return XmlDocument(*xml, "a volume").root().child("target").child("timestamps").child("mtime").text();
+}
+
+} // namespace
+
+TemplateFiles::TemplateFiles(const virt::Connection& connection, std::string template_name,
+                             const std::vector<Path>& paths)
+    : template_name_(std::move(template_name)) {
+    for (const Path& path : paths) {
+        const auto own = stamp_of_path(path);
+        const auto volume = own ? std::nullopt : virt::StorageVolume::at(connection, path);
+        if (const auto stamp = volume ? stamp_of_volume(*volume) : own) {
+            files_.push_back({path, volume, *stamp});
+        }
+    }
+}
+
+std::optional<Finding> TemplateFiles::change() const noexcept try {
+    for (const Watched& file : files_) {
+        const auto stamp = file.volume ? stamp_of_volume(*file.volume) : stamp_of_path(file.path);
+        if (stamp && *stamp != file.stamp) {
+            return Finding{codes::template_changed, fmt::format("template '{}' changed under the job", template_name_),
+                           file.path.string() + " was written, replaced or removed",
+                           "run the job again, and change a template only while no job uses it"};
+        }
+    }
+    return std::nullopt;
+} catch (const std::exception&) {
+    return std::nullopt;
+}
+
+} // namespace gpuvm

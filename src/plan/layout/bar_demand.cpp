@@ -1,0 +1,135 @@
+#include "plan/layout/bar_demand.hpp"
+
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/domain/memory.hpp"
+#include "gpuvm/domain/settings.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+
+namespace gpuvm {
+namespace {
+
+// Beyond any address space, so a sum that is cut off here still does not fit.
+constexpr std::uint64_t too_large = std::uint64_t{1} << 56U;
+// For emulated devices, and for the ports that libvirt adds to a template.
+constexpr std::uint64_t other_bars = 256 * mebibyte;
+constexpr std::uint64_t other_ports = 8;
+
+std::uint64_t rounded(std::uint64_t size) {
+    return size == 0 ? 0 : std::bit_ceil(std::min(size, too_large));
+}
+
+/// Behind a bridge, only a prefetchable BAR can go above 4 GiB.
+bool goes_high(const Bar& bar) {
+    return (bar.is_64_bit && bar.prefetchable) || bar.size >= gibibyte;
+}
+
+/// The most aligned first, as firmware does it. Among equals, the order that wastes most.
+Span pack(std::vector<Span> spans) {
+    const auto waste = [](const Span& span) { return align_up(span.size, span.alignment) - span.size; };
+    std::sort(spans.begin(), spans.end(), [&](const Span& a, const Span& b) {
+        return std::pair(a.alignment, waste(a)) > std::pair(b.alignment, waste(b));
+    });
+    Span whole;
+    for (const Span& span : spans) {
+        whole.size = std::min(too_large, align_up(whole.size, span.alignment) + span.size);
+        whole.alignment = std::max(whole.alignment, span.alignment);
+    }
+    return whole;
+}
+
+} // namespace
+
+PortWindows windows_for(const Host& host, const std::vector<PciAddress>& functions) {
+    PortWindows windows;
+    for (const PciAddress address : functions) {
+        for (const Bar& bar : host.at(address).bars) {
+            std::uint64_t& window = goes_high(bar) ? windows.high : windows.low;
+            window = std::min(too_large, window + rounded(bar.size));
+        }
+    }
+    return {rounded(windows.high), rounded(windows.low + mebibyte)}; // with room for an option ROM
+}
+
+std::uint64_t reserved_window(const Definition& definition, const Bus& port) {
+    const auto alias = alias_of(port.element);
+    const XmlElement property = alias ? element_at(definition, property_path(*alias, "pref64-reserve")) : XmlElement();
+    return parse_number<std::uint64_t>(property.attribute("value").value_or("")).value_or(0);
+}
+
+BarDemand::BarDemand(const Host& host, const Definition& definition, Firmware firmware) : firmware_(firmware) {
+    for (const auto& [index, bus] : read_buses(definition)) {
+        const std::uint32_t parent = bus.place.value_or(PciAddress{}).bus;
+        branches_[index] = {parent < index ? parent : 0, bus.kind, rounded(reserved_window(definition, bus))};
+    }
+    const auto add = [&](XmlElement device, std::uint64_t size) {
+        // libvirt gives a device without an address a port of its own.
+        const auto address = definition.guest_address(device);
+        const std::uint32_t bus = address ? address->bus : std::max(0xffU, branches_.rbegin()->first) + 1;
+        branches_[bus].bars.push_back({rounded(size), rounded(size)});
+        ++counts_[rounded(size)];
+    };
+    branches_[0] = {};
+    for (const Hostdev& hostdev : definition.hostdevs()) {
+        const PciDevice* device = hostdev.hidden ? nullptr : host.find(hostdev.source);
+        for (const Bar& bar : device != nullptr ? device->bars : std::vector<Bar>()) {
+            if (goes_high(bar) && bar.size > 0) {
+                add(hostdev.element, bar.size);
+            }
+        }
+    }
+    for (const XmlElement shared : definition.devices().children("shmem")) {
+        if (const XmlElement size = shared.child("size")) {
+            add(shared, std::max(mebibyte, read_bytes(definition, size, size.text())));
+        }
+    }
+}
+
+Span BarDemand::laid_out(std::uint64_t padding) const {
+    std::map<std::uint32_t, std::vector<Span>> children{{0, {{other_bars + other_ports * padding}}}};
+    std::uint64_t before_expanders = 0;
+    for (auto entry = branches_.rbegin();; ++entry) {
+        const auto& [index, branch] = *entry;
+        std::vector<Span> spans = children[index];
+        spans.insert(spans.end(), branch.bars.begin(), branch.bars.end());
+        Span window = pack(spans);
+        if (index == 0) {
+            return {window.size + before_expanders, window.alignment};
+        }
+        if (branch.kind == BusKind::root_port || branch.kind == BusKind::switch_downstream) {
+            const std::uint64_t least = branch.reserved != 0 ? branch.reserved : padding;
+            window = {std::max(window.size, least), std::max(window.alignment, least)};
+        }
+        // OVMF places each root bus in turn, so the small BARs of the first can push a large one up.
+        if (branch.kind == BusKind::expander && firmware_ == Firmware::uefi) {
+            before_expanders = std::max(before_expanders, window.alignment);
+        }
+        if (branch.kind == BusKind::expander || firmware_ == Firmware::seabios) {
+            window.size = align_up(window.size, window.alignment);
+        }
+        children[branch.parent].push_back(window);
+    }
+}
+
+long BarDemand::reserved_ports() const {
+    return std::count_if(branches_.begin(), branches_.end(),
+                         [](const auto& entry) { return entry.second.reserved != 0; });
+}
+
+std::string BarDemand::describe() const {
+    std::vector<std::string> parts;
+    for (const auto& [size, count] : counts_) {
+        if (parts.empty() || size >= gibibyte) {
+            parts.push_back(fmt::format("{} BAR{} of {}", count, count == 1 ? "" : "s", format_bytes(size)));
+        }
+    }
+    if (const long reserved = reserved_ports(); reserved > 0) {
+        parts.push_back(fmt::format("{} port{} for hot-plug", reserved, reserved == 1 ? "" : "s"));
+    }
+    return parts.empty() ? "the guest's small BARs" : join(parts, " and ");
+}
+
+} // namespace gpuvm

@@ -1,0 +1,27 @@
+#include "plan/layout/changes.hpp"
+
+#include <fmt/core.h>
+
+namespace gpuvm {
+
+void Advice::add(const Advice& more) {
+    const auto extend = [](auto& list, const auto& further) {
+        list.insert(list.end(), further.begin(), further.end());
+    };
+    extend(tuning.settings, more.tuning.settings);
+    extend(tuning.arguments, more.tuning.arguments);
+    extend(reasons, more.reasons);
+    extend(findings, more.findings);
+    depends_on_versions = depends_on_versions || more.depends_on_versions;
+}
+
+Findings check_overrides(const Hypervisor& hypervisor, const std::string& purpose) {
+    constexpr Version first_sound{8, 5}; // <qemu:override> came in 8.2, and could crash the daemon.
+    if (hypervisor.libvirt >= first_sound) {
+        return {};
+    }
+    return {{codes::version_too_old, fmt::format("libvirt {} is too old for {}", hypervisor.libvirt.str(), purpose),
+             "that needs <qemu:override>, which works from " + first_sound.str(), "upgrade libvirt, or leave it out"}};
+}
+
+} // namespace gpuvm

@@ -1,0 +1,239 @@
+#include "plan/layout/guest_layout.hpp"
+
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/domain/pinning.hpp"
+#include "gpuvm/host/topology.hpp"
+#include "plan/layout/address_space.hpp"
+#include "plan/layout/cliques.hpp"
+#include "plan/layout/hot_plug.hpp"
+#include "plan/layout/numa.hpp"
+#include "plan/select/boards.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+namespace gpuvm {
+namespace {
+
+Definition edited(Definition definition, const Edit& edit) {
+    apply_edit(definition, edit);
+    return definition;
+}
+
+/// A NIC that shares a PCIe switch with a GPU does so in the guest too, since NCCL uses GPUDirect RDMA only then.
+/// Devices that were placed by hand or for hot-plug stay out of it.
+void add_hubs(const Host& host, const Definition& draft, const Ownership& ownership, Sites& sites, Advice& advice) {
+    std::vector<const PciDevice*> gpus;
+    std::vector<const PciDevice*> cards;
+    for (const auto& [address, owned] : ownership.devices) {
+        const auto hostdev = draft.hostdev(address);
+        const auto place = hostdev ? draft.guest_address(hostdev->element) : std::nullopt;
+        const PciDevice* device = host.find(address);
+        if (device != nullptr && !owned.hot_plug && place && place->function == 0 &&
+            ownership.ports.contains(place->bus)) {
+            if (device->pci_class.is_display()) {
+                gpus.push_back(device);
+            } else if (device->pci_class.is_network()) {
+                cards.push_back(device);
+            }
+        }
+    }
+    for (const PciDevice* nic : cards) {
+        // Among GPUs that are equally near, one that has no NIC yet.
+        const auto rank = [&](const PciDevice* gpu) {
+            return std::pair(distance_between(*gpu, *nic), sites[gpu->address].hub.has_value());
+        };
+        const auto gpu =
+            std::min_element(gpus.begin(), gpus.end(), [&](auto* a, auto* b) { return rank(a) < rank(b); });
+        if (gpu != gpus.end() && rank(*gpu).first <= Distance::switches) {
+            Site& site = sites[(*gpu)->address];
+            site.hub = (*gpu)->address;
+            sites[nic->address] = site;
+            advice.reasons.push_back(fmt::format("{} shares a PCIe switch with {} on the host, and so in the guest",
+                                                 nic->address.str(), (*gpu)->address.str()));
+        }
+    }
+}
+
+Sites find_sites(const Host& host, const Definition& draft, const Ownership& ownership, const NumaPlan& numa,
+                 Advice& advice) {
+    Sites sites;
+    for (const auto& [address, owned] : ownership.devices) {
+        const PciDevice* device = host.find(address);
+        const auto node = device != nullptr ? node_of(host, *device) : std::nullopt;
+        if (!node || !numa.guest_nodes.contains(*node) || owned.role == Role::fabric) {
+            continue;
+        }
+        if (!owned.hot_plug || chipset_of(draft) != Chipset::i440fx) {
+            sites[address].node = numa.guest_nodes.at(*node);
+        } else if (device->pci_class.is_display()) {
+            advice.findings.push_back(as_warning(
+                {codes::numa_unfit, "the guest does not see the node of " + address.str(),
+                 "on i440fx, a card behind an expander bus could not be unplugged", "make it a q35 machine"}));
+        }
+    }
+    add_hubs(host, draft, ownership, sites, advice);
+    std::erase_if(sites, [](const auto& entry) { return entry.second == Site{}; });
+    return sites;
+}
+
+/// The CPUs that gpuvm has pinned this domain to.
+NumberSet held_cpus(const Definition& stored) {
+    return read_ownership(stored).wishes.numa ? read_pinning(stored).pinned_cpus() : NumberSet();
+}
+
+/// Once somebody has changed one of gpuvm's pins, the others cannot be worked out afresh. They stay as they are.
+std::vector<Setting> frozen_pins(const Definition& stored, const Definition& draft) {
+    const Pinning theirs = read_pinning(draft);
+    std::vector<Setting> pins;
+    bool is_mixed = false;
+    for (const AppliedSetting& applied : read_ownership(stored).tuning.settings) {
+        const std::string& path = applied.setting.path;
+        const bool is_cell = path.starts_with("cpu/numa/");
+        const bool is_cpu = path.starts_with("cputune/");
+        const bool is_memory = path.starts_with("numatune/");
+        if ((is_cell || is_cpu || is_memory) && is_in_effect(stored, Tuning{{applied.setting}})) {
+            pins.push_back(applied.setting);
+            is_mixed = is_mixed || (theirs.pins_cpus() && !is_memory) || (theirs.binds_memory() && !is_cpu);
+        }
+    }
+    return is_mixed ? pins : std::vector<Setting>();
+}
+
+NumaPlan shape_numa(const World& world, const Definition& stored, Definition draft) {
+    const Tuning frozen{frozen_pins(stored, draft)};
+    AppliedTuning applied;
+    retune(draft, applied, frozen);
+    NumaPlan numa = plan_numa(world, draft, held_cpus(stored));
+    numa.advice.tuning.settings.insert(numa.advice.tuning.settings.begin(), frozen.settings.begin(),
+                                       frozen.settings.end());
+    return numa;
+}
+
+void explain_moves(const Definition& before, const Definition& after, Advice& advice) {
+    std::map<PciAddress, std::optional<PciAddress>> places;
+    for (const Hostdev& hostdev : before.hostdevs()) {
+        places.emplace(hostdev.source, before.guest_address(hostdev.element));
+    }
+    std::vector<PciAddress> moved;
+    for (const Hostdev& hostdev : after.hostdevs()) {
+        if (const auto from = std::exchange(places[hostdev.source], std::nullopt);
+            from && !hostdev.hidden && after.guest_address(hostdev.element) != from) {
+            moved.push_back(hostdev.source);
+        }
+    }
+    if (!moved.empty()) {
+        advice.reasons.push_back("the guest's buses are laid out anew, which gives a new guest address to " +
+                                 join(moved));
+    }
+}
+
+/// A template may have a placeholder where a number belongs.
+void unless_template(Findings& findings, const std::string& what, const std::function<void()>& action) {
+    try {
+        action();
+    } catch (const Error& error) {
+        if (error.finding().code != codes::bad_xml) {
+            throw;
+        }
+        findings.push_back(as_warning({codes::unchecked, "could not check " + what, error.finding().cause,
+                                       "render the definition again once that is filled in"}));
+    }
+}
+
+Findings check_whole(const Host& host, const Definition& definition) {
+    Findings findings;
+    unless_template(findings, "the guest's pinning", [&] { findings = check_pinning(host, definition); });
+    append(findings, check_boards(host, definition.host_addresses()));
+    append(findings, check_kvm_visible(definition));
+    return findings;
+}
+
+/// Adds to `advice`, whose settings so far are applied to `draft` on the way, since ports need room too.
+void add_address_space(const World& world, Definition& draft, Advice& advice) {
+    AppliedTuning applied;
+    retune(draft, applied, advice.tuning);
+    unless_template(advice.findings, "the guest's address space",
+                    [&] { advice.add(fit_address_space(world.host, draft, world.hypervisor).advice); });
+}
+
+} // namespace
+
+void Shaped::add_to(Plan& plan) const {
+    plan.edit = edit;
+    append(plan.findings, findings);
+    plan.reasons.insert(plan.reasons.end(), reasons.begin(), reasons.end());
+    plan.depends_on_versions = plan.depends_on_versions || depends_on_versions;
+    plan.depends_on_pins = plan.depends_on_pins || depends_on_pins;
+}
+
+Shaped shape(const World& world, const Definition& stored, Edit edit) {
+    // The draft has the new devices and none of gpuvm's settings, so that all of those are worked out afresh.
+    edit.sites.emplace();
+    edit.tuning.emplace();
+    Definition draft = edited(stored, edit);
+    const Ownership ownership = read_ownership(draft);
+    if (ownership.is_idle()) {
+        return {std::move(draft), std::move(edit)};
+    }
+    const NumaPlan numa = ownership.wishes.numa ? shape_numa(world, stored, draft) : NumaPlan{};
+    Advice advice = numa.advice;
+    edit.sites = find_sites(world.host, draft, ownership, numa, advice);
+    if (!edit.sites->empty()) {
+        draft = edited(stored, edit);
+    }
+    if (ownership.wishes.p2p) {
+        advice.add(plan_cliques(world, draft));
+    }
+    if (ownership.wishes.hide_kvm && element_at(draft, "features/kvm/hidden").attribute("state") != "on") {
+        advice.tuning.settings.push_back({"features/kvm/hidden", {{"state", "on"}}});
+    }
+    advice.add(size_hot_plug_ports(world, draft));
+    add_address_space(world, draft, advice);
+
+    edit.tuning = advice.tuning;
+    if (ownership.wishes.numa && world.pins_unknown) {
+        advice.findings.push_back(as_warning({codes::unchecked, "could not check which CPUs other domains pin",
+                                              "libvirt did not answer, so the same ones may have been chosen",
+                                              "pass --connect with the connection that will run the domain"}));
+    }
+    if (advice.depends_on_versions && world.hypervisor.is_assumed) {
+        advice.findings.push_back(as_warning(
+            {codes::unchecked, "could not check the versions of libvirt and QEMU",
+             fmt::format("the plan is for {} and {}", world.hypervisor.libvirt.str(), world.hypervisor.qemu.str()),
+             "pass --connect with the QEMU connection that will run the domain"}));
+    }
+    const bool is_plain = advice.tuning == Tuning{} && read_ownership(stored).tuning == AppliedTuning{};
+    Definition result = is_plain ? std::move(draft) : edited(stored, edit);
+    append(advice.findings, check_whole(world.host, result));
+    explain_moves(stored, result, advice);
+    return {std::move(result),          std::move(edit),      advice.findings, advice.reasons,
+            advice.depends_on_versions, ownership.wishes.numa};
+}
+
+Findings check_shape(const World& world, const DomainState& domain) {
+    const Definition definition(domain.stored_xml);
+    const std::vector<PciAddress> present = definition.host_addresses();
+    const auto gpu = std::find_if(present.begin(), present.end(),
+                                  [&](PciAddress address) { return world.host.card_with(address).has_value(); });
+    if (gpu == present.end()) {
+        return {};
+    }
+    const AddressSpace space = fit_address_space(world.host, definition, world.hypervisor);
+    const Advice& advice = space.advice;
+    Findings findings = advice.findings;
+    if (advice.tuning != Tuning{}) {
+        findings.push_back(
+            {space.is_too_wide ? codes::address_width : codes::mmio_window,
+             fmt::format("the firmware of domain '{}' may leave a BAR without a usable address", domain.name),
+             "attach would see to that: " + join(advice.reasons, "; "),
+             fmt::format("run: gpuvm attach {} {}", shell_quote(domain.name), gpu->str())});
+    }
+    append(findings, check_whole(world.host, definition));
+    return findings;
+}
+
+} // namespace gpuvm

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "probe/buffer.hpp"
+
+/// What the checks that move data have in common.
+namespace gpuvm::probe {
+
+/// New for every call, so that data left in memory by an earlier run cannot pass.
+[[nodiscard]] kernels::Word fresh_seed();
+
+/// `wanted`, or less where `copies` such buffers would take over half of the free memory. A multiple of 64 KiB.
+[[nodiscard]] std::size_t buffer_size(const Gpu& gpu, std::size_t wanted, std::size_t copies);
+
+/// One thread for each of `count` elements.
+[[nodiscard]] Grid grid_over(kernels::Index count);
+
+/// Never zero.
+[[nodiscard]] double median(std::vector<double> seconds);
+/// Billions of bytes or operations a second.
+[[nodiscard]] double median_rate(double amount, const std::vector<double>& seconds);
+/// Adds the rate of the GPU's own memory, and its peak.
+void add_bandwidth(const Gpu& gpu, double rate, protocol::Metrics& metrics);
+
+/// Runs a checking kernel, whose last argument is the tally.
+template <typename Tally = kernels::Tally, typename... Args>
+[[nodiscard]] Tally run_checker(Gpu& gpu, std::string_view ptx, const char* kernel, Args... args) {
+    const Variable<Tally> tally(gpu);
+    gpu.launch(ptx, kernel, gpu.filling_grid(), args..., tally.pointer());
+    return tally.read();
+}
+
+/// The CPU's counterpart of a checking kernel.
+template <typename Predicate>
+void tally_range(kernels::Tally& tally, kernels::Index first, kernels::Index count, Predicate is_right) {
+    for (kernels::Index index = first; index < first + count; ++index) {
+        if (!is_right(index) && tally.wrong++ == 0) {
+            tally.first_wrong = index;
+        }
+    }
+    tally.checked += count;
+}
+
+/// Throws `wrong_result` unless a checking kernel has seen all `count` elements. `what` names them.
+void require_covered(kernels::Index checked, kernels::Index count, std::string_view what);
+/// Also throws `kind` if any is wrong.
+void require_clean(const kernels::Tally& tally, kernels::Index count, protocol::FaultKind kind, std::string_view what);
+
+/// Queues the kernel that writes `kernels::pattern`.
+void fill_pattern(Gpu& gpu, const Buffer& buffer, kernels::Word seed, CuStream stream = nullptr);
+/// Has the buffer's own GPU check it.
+void require_pattern(Gpu& gpu, const Buffer& buffer, kernels::Word seed, protocol::FaultKind kind,
+                     std::string_view what);
+
+} // namespace gpuvm::probe

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "probe/buffer.hpp"
+#include "probe/child.hpp"
+
+namespace gpuvm::probe {
+
+/// A worker's second process, for the checks that need two. It loads the driver only when it is first asked.
+/// The worker's deadline covers it.
+class Partner {
+public:
+    Partner();
+
+    /// Has it make a context on that GPU, and returns why it could not.
+    [[nodiscard]] std::optional<protocol::Fault> join(const Gpu& gpu);
+    /// Both processes do `work_alone` on that GPU at the same time.
+    void work_beside(Gpu& gpu);
+    /// From its context on `sender`, it writes `kernels::pattern` into this process's `target`, through CUDA IPC.
+    /// False if the driver offers no IPC there.
+    [[nodiscard]] bool write_into(const Gpu& sender, const Gpu& receiver, const Buffer& target, kernels::Word seed);
+
+private:
+    [[nodiscard]] protocol::Outcome answer();
+
+    Child child_;
+};
+
+} // namespace gpuvm::probe

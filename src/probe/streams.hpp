@@ -1,0 +1,43 @@
+#pragma once
+
+#include "probe/gpu.hpp"
+
+namespace gpuvm::probe {
+
+class Event {
+public:
+    explicit Event(const Gpu& gpu);
+    Event(const Event&) = delete;
+    Event& operator=(const Event&) = delete;
+    ~Event();
+
+    void record(CuStream stream = nullptr) const;
+    /// Makes a stream of any GPU wait for the last `record`.
+    void hold(const Gpu& gpu, CuStream stream) const;
+    /// Waits for this event.
+    [[nodiscard]] double seconds_since(const Event& start) const;
+
+private:
+    const Gpu& gpu_;
+    CuEvent handle_ = nullptr;
+};
+
+/// It neither waits for the default stream nor holds it up.
+class Stream {
+public:
+    /// An urgent stream's blocks go first, as soon as an SM has room.
+    enum class Priority { normal = 0, urgent = -1 };
+
+    explicit Stream(const Gpu& gpu, Priority priority = Priority::normal);
+    Stream(const Stream&) = delete;
+    Stream& operator=(const Stream&) = delete;
+    ~Stream();
+
+    [[nodiscard]] CuStream handle() const { return handle_; }
+
+private:
+    const Gpu& gpu_;
+    CuStream handle_ = nullptr;
+};
+
+} // namespace gpuvm::probe

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "kernels/memory.hpp"
+#include "probe/buffer.hpp"
+
+#include <deque>
+
+namespace gpuvm::probe {
+
+/// A range of device memory, and the kernels that write and check every cell of it.
+class Sweeper {
+public:
+    /// Takes as much of `wanted` as it can get, in pieces if need be. Throws if that is nothing.
+    Sweeper(Gpu& gpu, std::size_t wanted);
+
+    [[nodiscard]] std::size_t bytes() const { return bytes_; }
+    /// All that the sweeps so far have read and written.
+    [[nodiscard]] double traffic() const { return traffic_; }
+
+    // These only queue their work.
+    void write(kernels::Contents contents);
+    void check();
+    /// Checks, and writes the complement.
+    void invert();
+
+    /// Waits for the sweeps so far. If a cell was wrong, adds where to `metrics`, and throws `memory_corrupt`.
+    void require_intact(protocol::Metrics& metrics) const;
+
+private:
+    template <typename... Extra>
+    void sweep(const char* kernel, Extra... extra);
+
+    Gpu& gpu_;
+    Variable<kernels::Damage> damage_;
+    std::deque<Buffer> pieces_;
+    std::size_t bytes_ = 0;
+    kernels::Contents contents_;
+    kernels::Index cells_checked_ = 0;
+    double traffic_ = 0;
+};
+
+} // namespace gpuvm::probe

@@ -1,0 +1,32 @@
+#include "gpuvm/guest/ssh/delimited_reader.hpp"
+
+#include "support/seeded.hpp"
+
+namespace gpuvm::test {
+
+TEST_CASE("a passage comes out whole, however its stream is cut") {
+    Seeded chance;
+    CAPTURE(chance.seed());
+    for (int round = 0; round < 500; ++round) {
+        const std::string text =
+            chance.bytes() + chance.pick({"", "\1", "\1mar", "\1mark", "\1mark<"}) + chance.text(1);
+        const std::string stream = chance.bytes() + "\1mark<" + text + "\1mark>042" + chance.bytes();
+        Passage passage("\1mark");
+        for (std::size_t start = 0; start < stream.size();) {
+            std::string piece = stream.substr(start, chance.between<std::size_t>(1, 9));
+            start += piece.size();
+            passage.feed(piece);
+        }
+        REQUIRE(passage.text() == text);
+        REQUIRE(passage.ending() == 42);
+    }
+}
+
+TEST_CASE("output is not held back for the end of its line") {
+    Passage passage("\1mark");
+    std::string arrived = "\1mark<50%";
+    passage.feed(arrived);
+    CHECK(passage.text() == "50%");
+}
+
+} // namespace gpuvm::test

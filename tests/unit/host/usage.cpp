@@ -1,0 +1,154 @@
+#include "gpuvm/host/usage.hpp"
+
+#include "gpuvm/host/read.hpp"
+#include "host/kernel_devices.hpp"
+#include "support/test.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace gpuvm::test {
+namespace {
+
+Usage usage_in(const Tree& tree) {
+    Host host = read_host(tree.root());
+    UsageReader(tree.root()).read(host, {at("01:00.0")});
+    return host.at(at("01:00.0")).usage;
+}
+
+/// A made-up nvidia-smi, first on the path.
+class NvidiaSmi {
+public:
+    NvidiaSmi(const Tree& tree, const std::string& script) : path_(std::getenv("PATH")) {
+        tree.write("bin/nvidia-smi", "#!/bin/sh\n" + script);
+        std::filesystem::permissions(tree.root() / "bin/nvidia-smi", std::filesystem::perms::owner_all);
+        setenv("PATH", (tree.root() / "bin").c_str(), 1);
+    }
+    NvidiaSmi(const NvidiaSmi&) = delete;
+    NvidiaSmi& operator=(const NvidiaSmi&) = delete;
+    ~NvidiaSmi() { setenv("PATH", path_.c_str(), 1); }
+
+private:
+    std::string path_;
+};
+
+} // namespace
+
+TEST_CASE("a real process is found by a descriptor, and by a mapping that outlives it") {
+    const Node zero = Node::at("/dev/zero").value();
+    HolderFinder finder;
+    const auto held_here = [&] {
+        const std::vector<Holder> holders = finder.scan({zero}).holders[zero];
+        return std::any_of(holders.begin(), holders.end(), [](const Holder& one) { return one.pid == getpid(); });
+    };
+    CHECK_FALSE(held_here());
+    Fd file = Fd::open("/dev/zero", O_RDONLY);
+    CHECK(held_here());
+    void* mapping = mmap(nullptr, 4096, PROT_READ, MAP_PRIVATE, file.get(), 0);
+    file.close();
+    CHECK(held_here());
+    munmap(mapping, 4096);
+    CHECK_FALSE(held_here());
+}
+
+TEST_CASE("a holder has its name and unit, and hidden processes make the answer unknown") {
+    const Tree tree;
+    tree.write(tree.add_device("0000:01:00.0", "0x030000", "amdgpu") / "drm/card0/dev", "1:3\n");
+    CHECK_FALSE(usage_in(tree).holders);
+
+    const std::string rest = " S 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0\n";
+    tree.write("proc/1/stat", "1 (init)" + rest);
+    tree.link("proc/1/fd/0", "/dev/zero");
+    CHECK_FALSE(usage_in(tree).holders); // as in a container
+    tree.write("proc/2/stat", "2 (kthreadd) S 0 0 0 0 0 2129984 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0\n");
+    CHECK(usage_in(tree).holders == std::vector<Holder>());
+
+    tree.write("proc/7/stat", "7 (odd) name)" + rest);
+    tree.write("proc/7/cgroup", "0::/system.slice/trainer.service/worker\n");
+    tree.link("proc/7/fd/3", "/dev/null");
+    tree.write("proc/7/maps", "/dev/\n0-1 /\n");
+    CHECK(usage_in(tree).holders == std::vector<Holder>{{7, "odd) name", "trainer.service"}});
+}
+
+TEST_CASE("the persistence daemon alone does not settle who holds a card, while processes are hidden") {
+    const Tree tree;
+    tree.write(tree.add_device("0000:01:00.0", "0x030000", "amdgpu") / "drm/card0/dev", "1:3\n");
+    const std::string rest = " S 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0\n";
+    tree.write("proc/5/stat", "5 (nvidia-persiste)" + rest);
+    tree.link("proc/5/fd/3", "/dev/null");
+    CHECK_FALSE(usage_in(tree).holders);
+
+    tree.write("proc/7/stat", "7 (trainer)" + rest);
+    tree.link("proc/7/fd/3", "/dev/null");
+    CHECK(usage_in(tree).holders.value().size() == 2);
+}
+
+TEST_CASE("NVIDIA's driver: its node, modesetting and persistence mode") {
+    const Tree tree;
+    const Path gpu = tree.add_device("0000:01:00.0", "0x030200", "nvidia");
+    const PciDevice device = read_host(tree.root()).at(at("01:00.0"));
+    CHECK(find_offspring(device, tree.root()).nodes.size() == 256);
+    tree.write("proc/driver/nvidia/gpus/0000:01:00.0/information", "IRQ: \t 41\nDevice Minor: \t 3\n");
+    CHECK(find_offspring(device, tree.root()).nodes == std::set<Node>{{false, 195, 3}});
+
+    for (const auto& [script, mode] :
+         {std::pair{"echo Enabled", Persistence::on}, std::pair{"echo Disabled", Persistence::off},
+          std::pair{"echo Disabled; exit 9", Persistence::unknown}}) {
+        const NvidiaSmi program(tree, script);
+        CHECK(usage_in(tree).persistence == mode);
+    }
+    const NvidiaSmi program(tree, "echo Disabled");
+    tree.write(gpu / "drm/card0/dev", "226:0\n");
+    tree.write("sys/module/nvidia_drm/parameters/modeset", "N\n");
+    CHECK_FALSE(usage_in(tree).modeset);
+    tree.write("sys/module/nvidia_drm/parameters/modeset", "Y\n");
+    CHECK(usage_in(tree).modeset);
+}
+
+TEST_CASE("each sign of the host's display, and its near miss") {
+    const Tree tree;
+    const Path gpu = tree.add_device("0000:01:00.0", "0x030000", "nouveau");
+    tree.write(gpu / "resource", "0xc0000000 0xcfffffff 0x40200\n");
+    tree.write(gpu / "graphics/fb0/name", "");
+    tree.write("sys/class/vtconsole/vtcon1/name", "(M) frame buffer device\n");
+    for (const auto& [file, sign, miss] : std::vector<std::tuple<Path, std::string, std::string>>{
+             {gpu / "boot_vga", "1", "0"},
+             {"sys/class/vtconsole/vtcon1/bind", "1", "0"},
+             {"proc/iomem", "  c1000000-c12fffff : BOOTFB\n", "  d0000000-d02fffff : BOOTFB\n"}}) {
+        CAPTURE(file);
+        tree.write(file, sign);
+        CHECK(usage_in(tree).display);
+        tree.write(file, miss);
+        CHECK_FALSE(usage_in(tree).display);
+    }
+}
+
+TEST_CASE("disks and interfaces that serve the host") {
+    const Tree tree;
+    const Path device = tree.add_device("0000:01:00.0", "0x0c0330", "xhci_hcd");
+    const auto add_disk = [&](const Path& folder, const char* number) {
+        tree.write(folder / "dev", number);
+        tree.link(folder / "subsystem", "../block");
+    };
+    add_disk(device / "usb1/block/sda", "8:0");
+    add_disk(device / "usb1/block/sda/sda1", "8:1");
+    add_disk(device / "usb1/block/sda/sda2", "8:2");
+    tree.write(device / "nvme/nvme0/nvme0c0n1/size", "");
+    add_disk("sys/block/nvme0n1", "259:0");
+    tree.write(device / "usb2/net/eth0/flags", "0x1002");
+    CHECK(usage_in(tree).services.empty());
+
+    tree.write("proc/self/mountinfo", "21 1 8:1 / /boot rw - ext4 /dev/sda1 rw\n");
+    tree.write("proc/swaps", "Filename Type\n/dev/sda2   partition\n");
+    tree.write("sys/block/nvme0n1/holders/dm-0", "");
+    tree.link(device / "usb2/net/eth0/master", "../bond0");
+    std::filesystem::create_directories(tree.root() / device / "usb3/net");
+    Strings services = usage_in(tree).services;
+    std::sort(services.begin(), services.end());
+    CHECK(services == Strings{"eth0 belongs to bond0", "its interface is in another network namespace",
+                              "nvme0n1 is part of dm-0", "sda1 is mounted on /boot", "sda2 is swap space"});
+}
+
+} // namespace gpuvm::test

@@ -1,0 +1,51 @@
+#include "job/login/seed.hpp"
+
+#include "gpuvm/base/process/process.hpp"
+#include "gpuvm/base/text.hpp"
+#include "support/test.hpp"
+
+namespace gpuvm::test {
+namespace {
+
+/// Runs the script with its paths moved below a folder that has this one file.
+bool keeps_apt_settings_with(const Path& file, std::string_view contents) {
+    const Tree guest;
+    guest.write(file, contents);
+    std::string script;
+    for (const std::string_view word : split(keep_apt_settings, ' ')) {
+        script += (word.starts_with('/') ? guest.root().string() : "") + std::string(word) + " ";
+    }
+    REQUIRE(run_program({{"sh", "-c", script}}, std::chrono::seconds(30)).status == 0);
+    return is_present(guest.root() / "var/lib/cloud/instance/sem/config_apt_configure");
+}
+
+} // namespace
+
+TEST_CASE("cloud-init stops the upgrade timers and keeps apt's settings, with or without keys of the job's own") {
+    for (const Strings& keys : {Strings{"ssh-ed25519 AAAA"}, Strings{}}) {
+        const std::string image = seed_image({JobId::random(), "builder", keys, {}});
+        CHECK(contains(image, "vendor-data"));
+        CHECK(contains(image, "#cloud-boothook\n#!/bin/sh\n" + std::string(stop_upgrade_timers)));
+        CHECK(contains(image, keep_apt_settings));
+    }
+}
+
+TEST_CASE("cloud-init gets every key, and makes a host key that FIPS mode allows") {
+    for (const char* user : {"root", "builder"}) {
+        const std::string image = seed_image({JobId::random(), user, {"first AAAA", "second BBBB"}, {}});
+        for (const char* word : {"\"first AAAA\"", "\"second BBBB\"", "\"ecdsa\""}) {
+            CHECK(contains(image, word));
+        }
+    }
+}
+
+TEST_CASE("apt is left alone in a template that has been set up, and only there") {
+    CHECK(keeps_apt_settings_with("var/lib/cloud/instances/first/sem/config_apt_configure", ""));
+    // 'cloud-init clean' leaves these.
+    CHECK(keeps_apt_settings_with("etc/apt/apt.conf.d/90cloud-init-aptproxy", ""));
+    CHECK(keeps_apt_settings_with("etc/apt/mirrors/debian.list", ""));
+    CHECK(keeps_apt_settings_with("etc/apt/sources.list", "## Note, this file is written by cloud-init on first boot"));
+    CHECK_FALSE(keeps_apt_settings_with("etc/apt/sources.list", "# See /etc/apt/sources.list.d/debian.sources"));
+}
+
+} // namespace gpuvm::test

@@ -1,0 +1,180 @@
+#include "gpuvm/base/ranges.hpp"
+#include "gpuvm/plan/render.hpp"
+#include "gpuvm/verify/expectation.hpp"
+#include "plan/layout/guest_layout.hpp"
+#include "support/shaping.hpp"
+
+namespace gpuvm::test {
+namespace {
+
+constexpr const char* pages = "cpu/feature[name=pdpe1gb] require";
+constexpr const char* window_prefix = "-fw_cfg name=opt/ovmf/X-PciMmio64Mb,string=";
+
+std::string model(const std::string& name, const std::string& more = "") {
+    return "<cpu mode=\"custom\"><model>" + name + "</model>" + more + "</cpu>";
+}
+
+Plan for_h100s(std::size_t count, const Guest& guest, Version libvirt = {9, 0}, Version qemu = {7, 2}) {
+    return attach_plan(golden_world("hgx", libvirt, qemu), named(hgx_gpus(count)), guest.domain());
+}
+
+Plan for_desktop(const Guest& guest, Version libvirt = {9, 0}) {
+    return attach_plan(golden_world("desktop", libvirt), named({"01:00"}), guest.domain());
+}
+
+} // namespace
+
+TEST_CASE("small BARs need nothing") {
+    const Plan plan = attach_plan(golden_world("laptop"), named({"02:00"}), Guest{}.domain());
+    CHECK(settings_of(plan).empty());
+    CHECK_FALSE(plan.depends_on_versions);
+}
+
+TEST_CASE("a new OVMF gets a width, and an old one a window") {
+    const Guest guest{model("qemu64")};
+    CHECK(settings_of(for_h100s(1, guest)) == Strings{"cpu/maxphysaddr emulate 41", pages});
+    CHECK(settings_of(for_h100s(2, {model("EPYC-Rome")})) == Strings{"cpu/maxphysaddr emulate 42"});
+    CHECK(settings_of(for_h100s(1, guest, {8, 0}, {6, 2})) == Strings{std::string(window_prefix) + "262144"});
+    CHECK(settings_of(for_h100s(8, guest, {8, 10}, {7, 1})) ==
+          Strings{"cpu/maxphysaddr emulate 42", pages, std::string(window_prefix) + "2097152"});
+    CHECK(settings_of(for_h100s(8, guest, {8, 0}, {6, 2})) ==
+          Strings{pages, std::string(window_prefix) + "2097152", "-global x86_64-cpu.phys-bits=42"});
+}
+
+TEST_CASE("SeaBIOS needs only a width, and a large guest more of it") {
+    CHECK(settings_of(for_h100s(2, {.firmware = "bios"})).empty());
+    CHECK(settings_of(for_h100s(8, {.firmware = "bios"})) == Strings{"cpu/maxphysaddr emulate 42"});
+    CHECK(settings_of(for_h100s(8, {.firmware = "bios", .machine = "pc"})) == Strings{"cpu/maxphysaddr emulate 41"});
+    CHECK(settings_of(for_h100s(1, {.gibibytes = 900, .firmware = "bios"})) == Strings{"cpu/maxphysaddr emulate 41"});
+    CHECK(settings_of(for_h100s(1, {.settings = "<maxMemory slots='4' unit='GiB'>900</maxMemory>",
+                                    .firmware = "bios"})) == Strings{"cpu/maxphysaddr emulate 41"});
+}
+
+TEST_CASE("the user's own settings stay if they suffice") {
+    for (const std::string& settings :
+         {std::string(host_cpu), model("qemu64", "<maxphysaddr mode='emulate' bits='46'/><feature name='pdpe1gb'/>"),
+          command_line("-fw_cfg", "opt/ovmf/X-PciMmio64Mb,string=262144"),
+          command_line("-fw_cfg", "name=opt/ovmf/X-PciMmio64Mb,string=0x40000"),
+          command_line("-cpu", "qemu64,+pdpe1gb,phys-bits=42")}) {
+        CAPTURE(settings);
+        CHECK(settings_of(for_h100s(1, {settings})).empty());
+    }
+}
+
+TEST_CASE("and are raised in place if not, until detach") {
+    const auto check = [](const std::string& settings, const Strings& expected) {
+        const DomainState domain = Guest{settings}.domain();
+        const Plan plan = for_h100s(2, {settings});
+        CHECK(settings_of(plan) == expected);
+        const DomainState attached = after(domain, plan);
+        CHECK(option_values(Definition(attached.stored_xml), "-fw_cfg").size() <= 1);
+        CHECK(after(attached, plan_detach(golden_world("hgx"), attached, {})).stored_xml == domain.stored_xml);
+    };
+    check(host_cpu + command_line("-fw_cfg", "opt/ovmf/X-PciMmio64Mb,string=65536"),
+          {"-fw_cfg opt/ovmf/X-PciMmio64Mb,string=524288"});
+    check(model("qemu64", R"(<maxphysaddr mode="emulate" bits="41"/><feature policy="disable" name="pdpe1gb"/>)"),
+          {"cpu/maxphysaddr emulate 42", pages});
+    check(command_line("-cpu", "Haswell,kvm=off"), {"-cpu Haswell,kvm=off,phys-bits=42,pdpe1gb=on"});
+    check(command_line("-cpu", "host,-pdpe1gb"), {"-cpu host,pdpe1gb=on"});
+    check(model("EPYC") + command_line("-fw_cfg", "opt/ovmf/X-PciMmio64Mb,string=1048576"),
+          {"cpu/maxphysaddr emulate 41"});
+}
+
+TEST_CASE("the width follows the cards as they come and go") {
+    const World world = golden_world("hgx");
+    DomainState domain = Guest{model("EPYC")}.domain();
+    const auto bits_after = [&](const Plan& plan) {
+        domain = after(domain, plan);
+        return element_at(Definition(domain.stored_xml), "cpu/maxphysaddr").attribute("bits").value_or("none");
+    };
+    CHECK(bits_after(attach_plan(world, named({"13:00"}), domain)) == "41");
+    CHECK(bits_after(attach_plan(world, named({"33:00", "53:00"}), domain)) == "43");
+    CHECK(bits_after(plan_detach(world, domain, named({"13:00"}))) == "42");
+
+    // A value that somebody has changed since is theirs.
+    Definition theirs(domain.stored_xml);
+    element_at(theirs, "cpu/maxphysaddr").set("bits", "46");
+    domain.stored_xml = theirs.str();
+    CHECK(bits_after(plan_detach(world, domain, {})) == "46");
+}
+
+TEST_CASE("a guest stays within what the IOMMU maps") {
+    CHECK(settings_of(for_desktop({host_cpu}, {9, 3})) == Strings{"cpu/maxphysaddr passthrough 39"});
+    CHECK(settings_of(for_desktop({host_cpu})) ==
+          Strings{"cpu/maxphysaddr emulate 39", "-global x86_64-cpu.host-phys-bits-limit=39"});
+    CHECK(settings_of(for_desktop({"<cpu mode='host-passthrough'><maxphysaddr mode='passthrough' limit='39'/></cpu>"}))
+              .empty());
+    // QEMU's 40 bits are harmless, since no firmware trusts them.
+    CHECK(settings_of(for_desktop({"<cpu mode='host-model'/>"})) == Strings{std::string(window_prefix) + "65536"});
+}
+
+TEST_CASE("what cannot fit is refused with the arithmetic") {
+    const Plan narrow = for_desktop({host_cpu, 480});
+    CHECK(codes_of(narrow.findings) == Strings{"address-width", "memory-short?"});
+    CHECK(narrow.findings.front().cause ==
+          "the window for 1 BAR of 32 GiB would be 64 GiB; above memory that ends at 484 GiB, "
+          "that reaches 576 GiB, or 40 bits, and the host's IOMMU maps 39");
+    World world = golden_world("hgx");
+    world.host.platform.address_bits = 41;
+    CHECK(codes_of(attach_plan(world, named(hgx_gpus()), Guest{}.domain()).findings) == Strings{"mmio-window"});
+    world.host.platform.address_bits = 42;
+    CHECK(attach_plan(world, named(hgx_gpus()), Guest{}.domain()).findings.empty());
+    world.host.platform.gigabyte_pages = false;
+    CHECK(codes_of(attach_plan(world, named(hgx_gpus()), Guest{}.domain()).findings) == Strings{"mmio-window"});
+}
+
+TEST_CASE("AArch64 has 512 GiB, and more only from QEMU 10") {
+    const Guest guest{.machine = "virt", .architecture = "aarch64"};
+    CHECK(settings_of(for_h100s(2, guest)).empty());
+    CHECK(codes_of(for_h100s(8, guest).findings) == Strings{"version-too-old"});
+    CHECK(settings_of(for_h100s(8, guest, {11, 3}, {10, 0})) == Strings{"-machine highmem-mmio-size=2048G"});
+}
+
+TEST_CASE("QEMU wants addresses for a <pcihole64> too") {
+    const std::string hole =
+        "<controller type='pci' model='pcie-root'><pcihole64 unit='TiB'>1</pcihole64></controller>";
+    CHECK(codes_of(for_desktop({.settings = host_cpu, .devices = hole}).findings) == Strings{"address-width"});
+    CHECK(settings_of(for_h100s(1, {.firmware = "bios", .devices = hole})) == Strings{"cpu/maxphysaddr emulate 41"});
+}
+
+TEST_CASE("a template with placeholders is rendered, and what could not be checked is said") {
+    const World world = golden_world("two-socket");
+    const Definition definition("<domain><memory>{{ memory }}</memory><vcpu>$N</vcpu></domain>");
+    const Rendered rendered = render(world, definition, select(world.host, named({"1a:00"})), {});
+    CHECK(codes_of(rendered.findings) == Strings{"unchecked?", "unchecked?"});
+    CHECK(Definition(rendered.xml).hostdev(at("1a:00")));
+}
+
+TEST_CASE("a reserved port counts the IOMMU of any card") {
+    const Plan plan =
+        attach_plan(golden_world("desktop", {10, 0}), {}, Guest{host_cpu}.domain(), {.guest = {.spare_ports = 1}});
+    CHECK(has(settings_of(plan), "cpu/maxphysaddr passthrough 39"));
+}
+
+TEST_CASE("verify waits 30 s longer for each 128 GiB") {
+    const Host host = golden_world("hgx").host;
+    const Definition two(Guest{.devices = hostdev_xml(0x13) + hostdev_xml(0x33)}.domain().stored_xml);
+    CHECK(time_to_map(expect(host, two, two)) == std::chrono::minutes(1));
+}
+
+TEST_CASE("what was assumed is said") {
+    World world = golden_world("server");
+    world.hypervisor = {};
+    world.host.platform.address_bits.reset();
+    CHECK(codes_of(attach_plan(world, named({"41:00"}), Guest{}.domain()).findings) ==
+          Strings{"unchecked?", "unchecked?"});
+}
+
+TEST_CASE("doctor sees a definition that lacks its window, or is too wide") {
+    const World server = golden_world("server");
+    const DomainState bare = Guest{.devices = hostdev_xml(0x41)}.domain();
+    CHECK(codes_of(check_shape(server, bare)) == Strings{"mmio-window"});
+    CHECK(check_shape(server, after(bare, attach_plan(server, named({"41:00"}), bare))).empty());
+
+    const World desktop = golden_world("desktop");
+    const DomainState wide = Guest{.settings = host_cpu, .devices = hostdev_xml(1)}.domain();
+    CHECK(codes_of(check_shape(desktop, wide)) == Strings{"address-width"});
+    CHECK(check_shape(desktop, after(wide, attach_plan(desktop, named({"01:00"}), wide))).empty());
+}
+
+} // namespace gpuvm::test

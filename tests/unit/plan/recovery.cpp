@@ -1,0 +1,196 @@
+// Random commands on a model of the host, cut short after a random step.
+
+#include "gpuvm/plan/recovery.hpp"
+
+#include "engine/store/state.hpp"
+#include "gpuvm/base/ranges.hpp"
+#include "gpuvm/plan/checks/devices.hpp"
+#include "support/planning.hpp"
+#include "support/seeded.hpp"
+
+#include <algorithm>
+
+namespace gpuvm::test {
+namespace {
+
+/// What each step does to the host and its domains, as the lab shows it.
+struct Model {
+    Model() {
+        for (auto& [address, device] : world.host.devices) {
+            device.usage.holders.emplace();
+        }
+        world.hook_installed = true;
+        find_claims();
+    }
+
+    void find_claims() {
+        world.claims.clear();
+        for (const DomainState& domain : domains) {
+            const Definition definition(domain.stored_xml);
+            const auto records = read_ownership(definition).devices;
+            for (const Hostdev& hostdev : definition.hostdevs()) {
+                const auto record = records.find(hostdev.source);
+                world.claims.emplace(hostdev.source,
+                                     Claim{domain.name, domain.uuid, false, hostdev.managed,
+                                           record != records.end() ? std::optional(record->second) : std::nullopt});
+            }
+        }
+    }
+
+    void perform(const Step& step, const Edit& edit, std::size_t domain) {
+        static const Host booted = sample_world().host;
+        if (step.action == Action::define) {
+            Definition definition(domains.at(domain).stored_xml);
+            apply_edit(definition, edit);
+            domains.at(domain).stored_xml = definition.str();
+            find_claims();
+        }
+        if (!step.device) {
+            return;
+        }
+        PciDevice& device = world.host.devices.at(*step.device);
+        if (step.action == Action::bind || step.action == Action::release) {
+            device.driver = step.action == Action::bind ? "vfio-pci" : booted.at(device.address).driver;
+        } else if (step.action == Action::write_rule) {
+            world.boot_rules[device.address] = device.identity();
+        } else if (step.action == Action::remove_rule) {
+            world.boot_rules.erase(device.address);
+        } else {
+            device.usage.persistence = step.action == Action::persistence_on ? Persistence::on : Persistence::off;
+        }
+    }
+
+    void carry_out(const Plan& plan, std::size_t domain) {
+        for (const Step& step : plan.steps) {
+            perform(step, plan.edit, domain);
+        }
+        world.bindings = plan.bindings;
+    }
+
+    [[nodiscard]] bool same_as(const Model& other) const {
+        return world.host == other.world.host && world.bindings == other.world.bindings &&
+               world.boot_rules == other.world.boot_rules &&
+               std::equal(domains.begin(), domains.end(), other.domains.begin(),
+                          [](const DomainState& a, const DomainState& b) { return a.stored_xml == b.stored_xml; });
+    }
+
+    World world = sample_world();
+    /// The second names half a card by hand.
+    std::vector<DomainState> domains{{"a", "1", domain_xml()}, {"b", "2", domain_xml(hostdev_xml(1))}};
+};
+
+Plan random_plan(Seeded& seeded, const Model& model, const DomainState& domain) {
+    const Selectors selectors =
+        seeded.pick({named({"01:00"}), named({"81:00"}), named({"82:00", "01:00"}), named({"c1:00"}, {"c2:00"})});
+    const Selection selection = select(model.world.host, selectors);
+    switch (seeded.between(0, 6)) {
+    case 0:
+    case 1:
+        return plan_attach(
+            model.world, domain, selection,
+            {.shared = seeded.one_in(2), .guard = seeded.one_in(4) ? std::optional(Guard{}) : std::nullopt});
+    case 2:
+    case 3:
+        return plan_detach(model.world, domain, selectors);
+    case 4:
+        return plan_bind(model.world, selection, seeded.one_in(3) ? BindTime::next_boot : BindTime::now);
+    default:
+        return plan_unbind(model.world, selection);
+    }
+}
+
+bool is_refused(const Plan& plan) {
+    return std::any_of(plan.findings.begin(), plan.findings.end(),
+                       [](const Finding& finding) { return finding.severity == Severity::error; });
+}
+
+} // namespace
+
+TEST_CASE("any command, cut short after any step, settles as wholly before or wholly after") {
+    Seeded seeded;
+    CAPTURE(seeded.seed());
+    const Tree tree;
+    Model model;
+    int finished = 0;
+    int undone = 0;
+    for (int round = 0; round < 400; ++round) {
+        model = round % 20 == 0 ? Model() : model;
+        const auto index = seeded.between<std::size_t>(0, 1);
+        const Plan plan = random_plan(seeded, model, model.domains.at(index));
+        if (is_refused(plan)) {
+            continue;
+        }
+        CAPTURE(round, steps_of(plan));
+        const Model before = model;
+        model.carry_out(plan, index);
+        const auto journal = journal_for(before.world, plan, &before.domains.at(index), "test:///");
+        if (journal && round % 10 == 0) {
+            store_journal(tree.root(), *journal);
+            REQUIRE(load_journal(tree.root()) == journal);
+        }
+        Model cut = before;
+        for (std::size_t done = 0; journal && done <= plan.steps.size(); ++done) {
+            CAPTURE(done);
+            Model settled = cut;
+            const Settlement settlement = plan_settlement(cut.world, *journal, cut.domains.at(index).stored_xml);
+            settled.carry_out(settlement.plan, index);
+            REQUIRE(settled.same_as(settlement.finishes ? model : before));
+            ++(settlement.finishes ? finished : undone);
+            if (done < plan.steps.size()) {
+                cut.perform(plan.steps[done], plan.edit, index);
+            }
+        }
+        // Whatever a definition needs on VFIO is there, now and after a reboot.
+        for (const auto& [address, claim] : model.world.claims) {
+            REQUIRE((claim.managed ||
+                     (model.world.host.at(address).on_vfio() && model.world.boot_rules.contains(address))));
+        }
+    }
+    CHECK(finished > 100);
+    CHECK(undone > 100);
+}
+
+TEST_CASE("a settlement leaves a card with a guest that has been started since") {
+    Model model;
+    const Plan plan = plan_bind(model.world, select(model.world.host, named({"01:00"})), BindTime::now);
+    const Journal journal = journal_for(model.world, plan, nullptr, "").value();
+    model.perform(plan.steps.front(), {}, 0);
+    model.world.claims.emplace(at("01:00"), Claim{"b", "2", true});
+    const Plan settled = plan_settlement(model.world, journal, {}).plan;
+    CHECK(settled.steps.empty());
+    CHECK(settled.bindings.at(at("01:00")).release_pending);
+}
+
+TEST_CASE("undoing keeps a pin, even if the card cannot go back") {
+    Model model;
+    model.carry_out(plan_bind(model.world, select(model.world.host, named({"82:00"})), BindTime::next_boot), 0);
+    const Plan plan = attach_plan(model.world, named({"82:00"}), model.domains.front());
+    const Journal journal = journal_for(model.world, plan, &model.domains.front(), "").value();
+    model.perform(plan.steps.front(), {}, 0);
+    model.world.is_root = false;
+    const Settlement settlement = plan_settlement(model.world, journal, model.domains.front().stored_xml);
+    CHECK(settlement.plan.bindings == journal.before);
+    CHECK(settlement.fallback == journal.before);
+}
+
+TEST_CASE("a card keeps its boot rule while a domain needs another member of its group") {
+    Model model;
+    model.carry_out(attach_plan(model.world, named({"c1:00"}, {"c2:00"}), model.domains.front()), 0);
+    const BootRules rules = model.world.boot_rules;
+    model.carry_out(plan_detach(model.world, model.domains.front(), named({}, {"c2:00"})), 0);
+    CHECK(model.world.boot_rules == rules);
+    model.carry_out(plan_detach(model.world, model.domains.front(), named({})), 0);
+    model.carry_out(plan_recover(model.world, functions_to_recover(model.world, false)), 0);
+    CHECK(model.same_as(Model()));
+}
+
+TEST_CASE("work on a domain that has gone ends with the card on the host") {
+    Model model;
+    const Plan plan = attach_plan(model.world, named({"82:00"}), model.domains.front());
+    const Journal journal = journal_for(model.world, plan, &model.domains.front(), "").value();
+    model.carry_out(plan, 0);
+    model.world.claims.clear();
+    CHECK(steps_of(plan_settlement(model.world, journal, {}).plan) == Strings{"release 0000:82:00.0"});
+}
+
+} // namespace gpuvm::test

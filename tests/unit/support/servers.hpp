@@ -1,0 +1,104 @@
+#pragma once
+
+#include "plan/select/ranking.hpp"
+
+#include <algorithm>
+#include <bit>
+
+/// Made-up GPU servers, and the plainest way to choose among their cards.
+namespace gpuvm::test {
+
+struct Slot {
+    int node = 0;
+    int root_complex = 0;
+    /// 0 for a root port of its own.
+    int pcie_switch = 0;
+    std::uint16_t device_id = 0x1eb8;
+};
+
+/// The GPUs are at buses 0x10, 0x11 and so on. They are on VFIO, and nothing is wrong with them.
+inline Host server_with(const std::vector<Slot>& slots) {
+    Host host{{}, "x86_64", "DMAR", {}};
+    for (const Slot& slot : slots) {
+        const auto number = static_cast<std::uint8_t>(host.devices.size());
+        const auto root = static_cast<std::uint8_t>(0x80 + 4 * slot.node + slot.root_complex);
+        const auto port = static_cast<std::uint8_t>(slot.pcie_switch);
+        const PciAddress address{0, static_cast<std::uint8_t>(0x10 + number)};
+        PciDevice gpu{{address, {0x10de, slot.device_id}, {0x030200}}};
+        gpu.driver = "vfio-pci";
+        gpu.iommu_group = number;
+        gpu.numa_node = slot.node;
+        gpu.usage.holders.emplace();
+        gpu.bridges = port == 0 ? std::vector<PciAddress>{{0, root, number, 1}}
+                                : std::vector<PciAddress>{{0, root, port}, {1, root, port}, {2, number}};
+        host.devices[address] = gpu;
+    }
+    return host;
+}
+
+/// Two nodes, each with two root complexes, and below those switches with two GPUs each.
+inline std::vector<Slot> two_sockets(int gpus) {
+    std::vector<Slot> slots;
+    slots.reserve(static_cast<std::size_t>(gpus));
+    for (int gpu = 0; gpu < gpus; ++gpu) {
+        slots.push_back({gpu * 2 / gpus, gpu * 4 / gpus % 2, gpu / 2 + 1});
+    }
+    return slots;
+}
+
+/// Straight from the definition of each member.
+inline Score score_of(const Host& host, const Occupancy& occupancy, const Candidates& candidates,
+                      const std::vector<PciAddress>& gpus) {
+    Score score;
+    std::vector<PciAddress> all = occupancy.kept;
+    all.insert(all.end(), gpus.begin(), gpus.end());
+    for (const PciAddress first : all) {
+        for (const PciAddress second : all) {
+            const Distance distance = distance_between(host.at(first), host.at(second));
+            score.farthest = std::max(score.farthest, distance);
+            score.distance += first < second ? static_cast<int>(distance) : 0;
+        }
+    }
+    std::set<PciAddress> switches;
+    std::set<std::optional<int>> nodes;
+    for (const PciAddress gpu : gpus) {
+        score.ability += candidates.at(gpu);
+        const std::vector<PciAddress> above = switches_above(host.at(gpu));
+        switches.insert(above.begin(), above.end());
+        nodes.insert(host.at(gpu).numa_node);
+        for (const PciAddress busy : occupancy.running) {
+            score.load += 5 - static_cast<int>(distance_between(host.at(gpu), host.at(busy)));
+        }
+    }
+    for (const PciAddress taken : occupancy.taken) {
+        for (const PciAddress above : switches_above(host.at(taken))) {
+            switches.erase(above);
+        }
+        nodes.erase(host.at(taken).numa_node);
+    }
+    score.switches = static_cast<int>(switches.size());
+    score.nodes = static_cast<int>(nodes.size());
+    return score;
+}
+
+inline RankedSet best_of_every_set(const Host& host, const Occupancy& occupancy, const Candidates& candidates,
+                                   std::size_t count) {
+    std::optional<RankedSet> best;
+    for (unsigned members = 0; members < 1U << candidates.size(); ++members) {
+        if (static_cast<std::size_t>(std::popcount(members)) != count) {
+            continue;
+        }
+        RankedSet set;
+        unsigned bit = 0;
+        for (const auto& [gpu, ability] : candidates) {
+            if ((members >> bit++ & 1U) != 0) {
+                set.gpus.push_back(gpu);
+            }
+        }
+        set.score = score_of(host, occupancy, candidates, set.gpus);
+        best = !best || set.beats(*best) ? set : best;
+    }
+    return best.value();
+}
+
+} // namespace gpuvm::test

@@ -1,0 +1,82 @@
+#pragma once
+
+#include "support/planning.hpp"
+
+#include <fmt/core.h>
+
+namespace gpuvm::test {
+
+inline Path golden_folder() {
+    return GPUVM_SOURCE_FOLDER "/tests/unit/plan/golden";
+}
+
+/// One of the hosts in tests/unit/plan/golden.
+inline World golden_world(const std::string& name, Version libvirt = {9, 0}, Version qemu = {7, 2}) {
+    return {.host = read_host_dump(golden_folder() / (name + ".json")), .hypervisor = {libvirt, qemu, false}};
+}
+
+constexpr const char* host_cpu = "<cpu mode=\"host-passthrough\"/>";
+
+/// A guest with 8 vCPUs and OVMF, unless told otherwise.
+struct Guest {
+    std::string settings = {};
+    int gibibytes = 8;
+    std::string firmware = "efi";
+    std::string machine = "q35";
+    std::string architecture = "x86_64";
+    std::string devices = {};
+
+    [[nodiscard]] DomainState domain() const {
+        return {"vm", "own",
+                fmt::format(R"(<domain xmlns:qemu="http://libvirt.org/schemas/domain/qemu/1.0" type="kvm">
+  <name>vm</name>
+  <memory unit="GiB">{}</memory>
+  <vcpu>8</vcpu>
+  <os firmware="{}">
+    <type arch="{}" machine="{}">hvm</type>
+  </os>{}
+  <devices>
+    <video/>{}
+  </devices>
+</domain>
+)",
+                            gibibytes, firmware, architecture, machine, settings.empty() ? "" : "\n  " + settings,
+                            devices)};
+    }
+};
+
+inline std::string command_line(const std::string& option, const std::string& value) {
+    return fmt::format(R"(<qemu:commandline><qemu:arg value="{}"/><qemu:arg value="{}"/></qemu:commandline>)", option,
+                       value);
+}
+
+inline DomainState after(DomainState domain, const Plan& plan) {
+    Definition definition(domain.stored_xml);
+    apply_edit(definition, plan.edit);
+    domain.stored_xml = definition.str();
+    return domain;
+}
+
+/// Such as "cpu/maxphysaddr emulate 44", or an option with its value.
+inline Strings settings_of(const Plan& plan) {
+    const Tuning tuning = plan.edit.tuning.value_or(Tuning{});
+    Strings lines;
+    for (const Setting& setting : tuning.settings) {
+        lines.push_back(setting.path);
+        for (const auto& [key, value] : setting.values) {
+            lines.back() += value ? " " + *value : "";
+        }
+    }
+    for (const Argument& argument : tuning.arguments) {
+        lines.push_back(argument.option + " " + argument.value);
+    }
+    return lines;
+}
+
+inline Strings hgx_gpus(std::size_t count = 8) {
+    Strings gpus{"13:00", "33:00", "53:00", "63:00", "93:00", "b3:00", "d3:00", "e3:00"};
+    gpus.resize(count);
+    return gpus;
+}
+
+} // namespace gpuvm::test

@@ -1,0 +1,69 @@
+#include "verify/health.hpp"
+
+#include "support/reports.hpp"
+
+namespace gpuvm::test {
+namespace {
+
+/// For the first of `count` H100 modules, at buses 1, 2, ...
+Strings health_codes(const Metrics& metrics, std::uint8_t count = 1, const KernelMessages& later_log = {}) {
+    Survey survey{.later_log = later_log};
+    for (std::uint8_t bus = 1; bus <= count; ++bus) {
+        survey.system.pci.push_back({{{.bus = bus}, {0x10de, 0x2330}, {0x030200}}, "nvidia", {}});
+        survey.cuda.devices.push_back({.address = {.bus = bus}, .name = "made up", .capability = {9, 0}});
+    }
+    CheckResult check{.name = "health", .gpu = {at("01:00")}, .metrics = metrics};
+    judge_health(check, survey, survey.cuda.devices.front());
+    return codes_of(Verdict{.checks = {check}}.findings());
+}
+
+/// On a board of four, with six links to each peer.
+Metrics links_with(const Numbers& down, bool knows_lost_peers = false) {
+    Names ends;
+    for (std::int64_t link = 0; link < 18; ++link) {
+        const PciAddress peer{.bus = static_cast<std::uint8_t>(2 + link / 6)};
+        ends.push_back(std::ranges::count(down, link) == 0 || knows_lost_peers ? peer.str() : "unknown");
+    }
+    return {{"nvlink_ends", ends}, {"nvlinks_down", down}};
+}
+
+} // namespace
+
+TEST_CASE("DCGM's limits for replaced memory") {
+    CHECK(health_codes({{"remapped_rows_uncorrected", 511}}).empty());
+    CHECK(health_codes({{"remapped_rows_uncorrected", 512}}) == Strings{"memory-worn"});
+    CHECK(health_codes({{"retired_pages", 20}, {"retired_pages_uncorrected", 15}}).empty());
+    CHECK(health_codes({{"retired_pages", 20}, {"retired_pages_uncorrected", 16}}) == Strings{"memory-worn?"});
+}
+
+TEST_CASE("a faster link or a longer run may replay more") {
+    const auto codes = [](std::int64_t replays, std::int64_t generation, double seconds) {
+        return health_codes({{"pcie_replays_before", 0},
+                             {"pcie_replays", replays},
+                             {"link_max_generation", generation},
+                             {"link_max_width", 16},
+                             {"watched_s", seconds}});
+    };
+    CHECK(codes(8, 3, 2).empty());
+    CHECK(codes(9, 3, 2) == Strings{"pcie-replays?"});
+    CHECK(codes(31, 5, 2).empty());
+    CHECK(codes(32, 5, 2) == Strings{"pcie-replays?"});
+    CHECK(codes(62, 5, 61).empty());
+}
+
+TEST_CASE("an NVLink counts only if its peer is in the guest") {
+    CHECK(health_codes(links_with({}), 4).empty());
+    CHECK(health_codes(links_with({0, 1}), 4) == Strings{"nvlink-down"});
+    CHECK(health_codes(links_with({6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17}), 2).empty());
+    CHECK(health_codes(links_with({12, 13, 14, 15, 16, 17}, true), 3).empty());
+    CHECK(health_codes(links_with({12, 13, 14, 15, 16, 17}, true), 4) == Strings{"nvlink-down"});
+}
+
+TEST_CASE("the kernel's log tells of Xids during the run where NVML does not") {
+    CHECK(health_codes({}, 2, Names{"NVRM: Xid (PCI:0000:01:00): 62, halted"}) == Strings{"xid-error"});
+    CHECK(health_codes({}, 2, Names{"NVRM: Xid (PCI:0000:02:00): 62, halted"}).empty());
+    const Names nonfatal{"NVRM: Xid (PCI:0000:01:00): 145, RLW_REMAP Nonfatal XC0 i0 Link 02"};
+    CHECK(health_codes({{"xids", Numbers{145}}}, 1, nonfatal).empty());
+}
+
+} // namespace gpuvm::test
