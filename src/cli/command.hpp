@@ -68,7 +68,7 @@ public:
     [[nodiscard]] virtual std::optional<Result> account_for(const Error& /*error*/) const { return std::nullopt; }
 };
 
-/// One that may change the host. It runs in a Deputy.
+/// One that may change the host. It runs in a DetachedWorker.
 class ChangingCommand : public Command {};
 
 using CommandPtr = std::unique_ptr<Command>;

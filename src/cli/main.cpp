@@ -36,7 +36,7 @@ log::Level log_level(const GlobalArguments& globals) {
 
 int run(const std::vector<std::string>& arguments) {
     GlobalArguments globals;
-    std::optional<Deputy> deputy;
+    std::optional<DetachedWorker> worker;
     const std::vector<CommandPtr> commands = all_commands();
     Command* command = named_command(arguments, commands);
     try {
@@ -54,13 +54,13 @@ int run(const std::vector<std::string>& arguments) {
             return forward(*remote, globals, command->syntax());
         }
         if (dynamic_cast<const ChangingCommand*>(command) != nullptr) {
-            deputy.emplace();
+            worker.emplace();
         }
         const Watchdog watchdog(
             {.timeout = timeout,
-             .parent = deputy ? deputy->parent() : -1,
+             .parent = worker ? worker->parent() : -1,
              .give_up = [&](const Error& error) { console.finish(error); },
-             .report_stuck = [&](const Error& error) { deputy.value().dismiss_parent(console.report(error)); }});
+             .report_stuck = [&](const Error& error) { worker.value().dismiss_parent(console.report(error)); }});
         if (follows_uri && !globals.host_file) {
             virt::require_local_even_by_alias(globals.uri());
         }

@@ -124,8 +124,9 @@ bool apply_edit(Definition& definition, const Edit& edit) {
     for (const Assignment& assignment : edit.add) {
         add_assignment(definition, ownership, assignment, edit);
     }
-    ownership.wishes = ownership.devices.empty() ? Wishes{} : ownership.wishes.with(edit.wishes);
-    if (ownership.wishes.p2p) {
+    ownership.layout_options =
+        ownership.devices.empty() ? LayoutOptions{} : ownership.layout_options.with(edit.layout_options);
+    if (ownership.layout_options.p2p) {
         name_gpus(definition, ownership);
     }
     arrange(definition, ownership, edit);

@@ -14,12 +14,12 @@ constexpr int format_version = 3;
 
 constexpr std::array<std::string_view, 3> role_names{"card", "companion", "fabric"};
 constexpr std::array<std::string_view, 4> kind_names{"root-port", "expander", "upstream", "downstream"};
-constexpr std::array<std::pair<const char*, bool Wishes::*>, 3> wish_names{
-    {{"numa", &Wishes::numa}, {"p2p", &Wishes::p2p}, {"hide-kvm", &Wishes::hide_kvm}}};
+constexpr std::array<std::pair<const char*, bool LayoutOptions::*>, 3> wish_names{
+    {{"numa", &LayoutOptions::numa}, {"p2p", &LayoutOptions::p2p}, {"hide-kvm", &LayoutOptions::hide_kvm}}};
 
 /// The oldest that can say all of it, so that more releases can read it.
 int version_for(const Ownership& ownership) {
-    int version = ownership.wishes != Wishes{} || ownership.tuning != AppliedTuning{} ? 3 : 1;
+    int version = ownership.layout_options != LayoutOptions{} || ownership.tuning != AppliedTuning{} ? 3 : 1;
     for (const auto& [address, device] : ownership.devices) {
         version = std::max({version, device.guard ? 2 : 1, device.hot_plug || device.role == Role::fabric ? 3 : 1});
     }
@@ -49,7 +49,7 @@ public:
     [[nodiscard]] Ownership read(XmlElement record) const {
         Ownership ownership;
         for (const auto& [name, wish] : wish_names) {
-            ownership.wishes.*wish = record.attribute(name) == "yes";
+            ownership.layout_options.*wish = record.attribute(name) == "yes";
         }
         for (const XmlElement element : record.children("device", name_space)) {
             const OwnedDevice owned = device(element);
@@ -228,7 +228,7 @@ void write_ownership(Definition& definition, const Ownership& ownership) {
     record.declare_name_space("gpuvm", name_space);
     set_if(definition.uuid().has_value(), record, "uuid", definition.uuid().value_or(""));
     for (const auto& [name, wish] : wish_names) {
-        set_if(ownership.wishes.*wish, record, name);
+        set_if(ownership.layout_options.*wish, record, name);
     }
     for (const auto& [address, device] : ownership.devices) {
         write_device(record, device);

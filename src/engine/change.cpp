@@ -16,7 +16,7 @@ namespace {
 /// Repeats a command for as long as --wait allows, if all that stops it is something busy. It holds no lock meanwhile.
 /// A command that chooses its cards waits as that `applicant`.
 ChangeReport when_free(const ChangeOptions& options, const std::function<ChangeReport()>& attempt,
-                       Applicant* applicant) {
+                       QueueEntry* applicant) {
     // A dump never changes, and may be one that can be read only once.
     const auto end = Clock::now() + (options.sources.host_file ? Duration() : options.wait);
     std::optional<Error> busy;
@@ -49,7 +49,7 @@ using Settled = std::optional<Plan>;
 
 /// A command that fails may have settled interrupted work first, and says so.
 ChangeReport run(const ChangeOptions& options, const std::function<ChangeReport(Settled&)>& attempt,
-                 Applicant* applicant = nullptr) {
+                 QueueEntry* applicant = nullptr) {
     Settled settled;
     try {
         return when_free(
@@ -87,8 +87,8 @@ ChangeReport attach(const ChangeOptions& options, const std::string& domain, con
 }
 
 ChangeReport attach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors,
-                    const AttachOptions& attach_options, const Wanted& wanted) {
-    Applicant applicant(options, wanted, domain);
+                    const AttachOptions& attach_options, const GpuRequest& wanted) {
+    QueueEntry applicant(options, wanted, domain);
     const auto attempt = [&](Settled& settled) {
         Transaction change(options, settled, domain, &selectors);
         const Choice choice = applicant.choose(
@@ -97,7 +97,8 @@ ChangeReport attach(const ChangeOptions& options, const std::string& domain, con
         chosen.gpus.assign(choice.gpus.begin(), choice.gpus.end());
         change.reselect(chosen);
         AttachOptions completed = attach_options;
-        completed.guest.wishes.p2p = completed.guest.wishes.p2p || wants_cliques(wanted, change.selection());
+        completed.guest.layout_options.p2p =
+            completed.guest.layout_options.p2p || wants_cliques(wanted, change.selection());
         ChangeReport report = finish_attach(change, completed);
         report.reasons.insert(report.reasons.begin(), choice.reasons.begin(), choice.reasons.end());
         return report;
@@ -105,7 +106,7 @@ ChangeReport attach(const ChangeOptions& options, const std::string& domain, con
     return run(options, attempt, &applicant);
 }
 
-ChangeReport admit(const ChangeOptions& options, Applicant& job) {
+ChangeReport acquire_cards(const ChangeOptions& options, QueueEntry& job) {
     const auto attempt = [&](Settled& settled) {
         Transaction change(options, settled, std::nullopt);
         const Choice choice = job.choose(change, {});
@@ -121,7 +122,7 @@ ChangeReport admit(const ChangeOptions& options, Applicant& job) {
     return run(options, attempt, &job);
 }
 
-ChangeReport dismiss(const ChangeOptions& options, Applicant& job, bool requeues) {
+ChangeReport release_cards(const ChangeOptions& options, QueueEntry& job, bool requeues) {
     {
         const HostLock lock;
         Lease lease = job.lease().get();

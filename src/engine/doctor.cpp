@@ -33,12 +33,12 @@ Findings check_stored(const Sources& sources, World& world, bool lock_is_held) {
 
 } // namespace
 
-bool Checkup::passed() const {
+bool DoctorReport::passed() const {
     return std::none_of(findings.begin(), findings.end(),
                         [](const Finding& finding) { return finding.severity == Severity::error; });
 }
 
-Checkup doctor(const Sources& sources, const DoctorRequest& request) {
+DoctorReport doctor(const Sources& sources, const DoctorRequest& request) {
     virt::require_local(sources.uri);
     const LockState lock = sources.host_file ? LockState() : look_at_lock();
     if (lock.stuck) {
@@ -46,8 +46,8 @@ Checkup doctor(const Sources& sources, const DoctorRequest& request) {
                                                       "asking libvirt or the driver would hang too",
                                                       "run doctor again afterwards"})}};
     }
-    Checkup checkup;
-    Question question{.domain = {}, .selection = {}, .shared = request.shared, .all_vendors = request.all_vendors};
+    DoctorReport checkup;
+    DoctorScope question{.domain = {}, .selection = {}, .shared = request.shared, .all_vendors = request.all_vendors};
     Inventory inventory;
     if (request.domain) {
         const virt::Connection connection(sources.uri, virt::Access::read_only);

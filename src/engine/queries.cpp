@@ -61,7 +61,7 @@ Rendered render(const Sources& sources, const Definition& definition, const Rend
     const Selection selection = select(world.host, request.selectors, definition.host_addresses());
     observe_platform(sources, world.host);
     observe_layout(sources, world.host, selection.together_with(definition.host_addresses()));
-    if (request.options.wishes.p2p) {
+    if (request.options.layout_options.p2p) {
         observe_condition(sources, world.host, selection.together_with(definition.host_addresses()));
     }
     try {

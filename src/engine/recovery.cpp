@@ -64,7 +64,7 @@ std::optional<std::string> definition_for(const Journal& journal, const virt::Co
 /// the call may still be running, and only the daemon's threads tell. Where they cannot be seen, two things help:
 /// reading `driver_override` blocks while the kernel binds or unbinds the device, and nothing may change for a while.
 void wait_for_quiet(const Journal& journal, const virt::Connection& connection) {
-    ChangeInProgress::begin_step("wait for an interrupted command's last call to libvirt", Patience::limited);
+    ChangeInProgress::begin_step("wait for an interrupted command's last call to libvirt", StepTimeout::limited);
     const auto look = [&] {
         std::string seen = definition_for(journal, connection).value_or("");
         seen += std::to_string(connection.running_domains());
@@ -88,7 +88,7 @@ void wait_for_quiet(const Journal& journal, const virt::Connection& connection) 
 }
 
 /// Forwards only. A step that fails leaves its devices release pending, so that one bad card blocks no later command.
-void carry_out(Settlement& settlement, const World& world, const Journal& journal, const Target& target) {
+void carry_out(RecoveryPlan& settlement, const World& world, const Journal& journal, const Target& target) {
     Plan& plan = settlement.plan;
     World pending = world;
     pending.bindings = settlement.fallback;
@@ -133,8 +133,8 @@ Finding unsettled(const Journal& journal) {
     return {codes::work_interrupted, "an earlier command did not finish", purpose_of(journal), "run 'gpuvm recover'"};
 }
 
-Plan settle(const Journal& journal, const Sources& sources, const virt::Connection& connection,
-            const std::optional<HostLock>& lock) {
+Plan recover_journal(const Journal& journal, const Sources& sources, const virt::Connection& connection,
+                     const std::optional<HostLock>& lock) {
     std::optional<ChangeInProgress> in_progress;
     if (lock) {
         in_progress.emplace([&](bool stuck) { lock->mark_stuck(stuck); });
@@ -145,7 +145,7 @@ Plan settle(const Journal& journal, const Sources& sources, const virt::Connecti
     UsageReader usage;
     observe_usage(sources, world.host, devices_in(journal), usage);
 
-    Settlement settlement = plan_settlement(world, journal, definition_for(journal, connection));
+    RecoveryPlan settlement = plan_recovery(world, journal, definition_for(journal, connection));
     if (lock) {
         carry_out(settlement, world, journal, {*lock, connection, usage, sources.state_dir.value()});
     }

@@ -101,7 +101,7 @@ std::optional<Plan> Transaction::settle_interrupted_work() {
     if (!journal) {
         return std::nullopt;
     }
-    return settle(*journal, sources, connect(), lock_);
+    return recover_journal(*journal, sources, connect(), lock_);
 }
 
 void Transaction::observe(const std::optional<std::string>& domain_name, const Selectors* selectors) {
@@ -134,7 +134,7 @@ void Transaction::observe(const std::optional<std::string>& domain_name, const S
     if (selectors != nullptr || domain_) {
         observe_platform(sources, world_.host);
         // Cliques are worked out anew for the cards that are there already.
-        const bool has_cliques = stored && read_ownership(*stored).wishes.p2p;
+        const bool has_cliques = stored && read_ownership(*stored).layout_options.p2p;
         observe_condition(sources, world_.host,
                           selection_.together_with(has_cliques ? present : std::vector<PciAddress>()));
     }

@@ -16,11 +16,11 @@ void require_running(const virt::Domain& domain) {
     }
 }
 
-Visit visit_this_machine(const Errand& errand) {
-    return {errand({{"/bin/sh", "-s"}}, std::chrono::seconds(30))};
+LoginResult run_on_this_machine(const ShellTask& task) {
+    return {task({{"/bin/sh", "-s"}}, std::chrono::seconds(30))};
 }
 
-Visit visit_host(const VisitOptions& options, const Errand& errand) {
+LoginResult connect_to_host(const ConnectOptions& options, const ShellTask& task) {
     SshSettings ssh = options.ssh;
     ssh.login = ssh.login.over(options.defaults);
     const std::string host = ssh.login.address.value_or("");
@@ -30,13 +30,13 @@ Visit visit_host(const VisitOptions& options, const Errand& errand) {
                       },
                       [&](const std::string& address) { return ssh_shell(ssh, address, key_options); },
                       "log in once with ssh itself, which says how to correct known_hosts"};
-    return approach(route, options.boot_timeout, errand);
+    return connect_with_retry(route, options.boot_timeout, task);
 }
 
-Visit visit_domain(const virt::Domain& domain, const VisitOptions& options, const Errand& errand) {
-    const GuestMemory remembered = load_guest_memory(options.state_dir, domain.uuid());
+LoginResult connect_to_domain(const virt::Domain& domain, const ConnectOptions& options, const ShellTask& task) {
+    const SavedLogin remembered = load_guest_memory(options.state_dir, domain.uuid());
     const KnownHosts known_hosts(domain.uuid(), options.reset_host_key ? "" : remembered.host_keys);
-    GuestMemory memory{options.ssh.login.over(remembered.login), ""};
+    SavedLogin memory{options.ssh.login.over(remembered.login), ""};
     SshSettings ssh = options.ssh;
     ssh.login = memory.login.over(options.defaults);
 
@@ -54,7 +54,7 @@ Visit visit_domain(const virt::Domain& domain, const VisitOptions& options, cons
     };
     const Route route{addresses, [&](const std::string& host) { return ssh_shell(ssh, host, known_hosts.options()); },
                       "if you know why the guest's key changed, pass --reset-host-key"};
-    Visit visit = approach(route, options.boot_timeout, errand);
+    LoginResult visit = connect_with_retry(route, options.boot_timeout, task);
 
     if (!visit.address || visit.address->host != memory.login.address) {
         memory.login.address.reset();

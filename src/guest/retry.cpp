@@ -30,12 +30,12 @@ std::string reason_of(const Session& session) {
 /// Tries a machine's addresses, round after round, until one answers.
 class Approach {
 public:
-    Approach(const Route& route, Duration boot_timeout, const Errand& errand)
-        : route_(route), errand_(errand), boot_timeout_(boot_timeout), deadline_(Clock::now() + boot_timeout) {}
+    Approach(const Route& route, Duration boot_timeout, const ShellTask& task)
+        : route_(route), task_(task), boot_timeout_(boot_timeout), deadline_(Clock::now() + boot_timeout) {}
 
-    Visit run() {
+    LoginResult run() {
         for (bool first = true;; first = false) {
-            if (std::optional<Visit> visit = try_addresses(first)) {
+            if (std::optional<LoginResult> visit = try_addresses(first)) {
                 return std::move(*visit);
             }
             if (Clock::now() >= deadline_) {
@@ -50,7 +50,7 @@ public:
 
 private:
     /// One round. Throws if waiting will not help.
-    std::optional<Visit> try_addresses(bool first_round) {
+    std::optional<LoginResult> try_addresses(bool first_round) {
         std::optional<Error> refusal;
         const std::vector<GuestAddress> addresses = route_.addresses();
         if (!addresses.empty()) {
@@ -58,12 +58,12 @@ private:
         }
         for (const GuestAddress& address : addresses) {
             const auto left = std::chrono::ceil<std::chrono::seconds>(deadline_ - Clock::now());
-            const Session session = errand_(route_.shell(address.host), std::max<Duration>(left, 30s));
+            const Session session = task_(route_.shell(address.host), std::max<Duration>(left, 30s));
             if (session.stage == Session::Stage::connecting && !session.flooded) {
                 std::optional<Error> final = judge(session, address.host, first_round);
                 refusal = refusal ? refusal : final;
             } else if (!is_stranger(address.host)) {
-                return Visit{session, address};
+                return LoginResult{session, address};
             }
         }
         if (refusal) {
@@ -138,7 +138,7 @@ private:
     }
 
     const Route& route_;
-    const Errand& errand_;
+    const ShellTask& task_;
     Duration boot_timeout_;
     Clock::time_point deadline_;
     std::optional<Error> last_;
@@ -148,8 +148,8 @@ private:
 
 } // namespace
 
-Visit approach(const Route& route, Duration boot_timeout, const Errand& errand) {
-    return Approach(route, boot_timeout, errand).run();
+LoginResult connect_with_retry(const Route& route, Duration boot_timeout, const ShellTask& task) {
+    return Approach(route, boot_timeout, task).run();
 }
 
 } // namespace gpuvm

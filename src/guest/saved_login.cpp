@@ -15,7 +15,7 @@ Path path_of(const Path& state_dir, const std::string& uuid) {
 
 } // namespace
 
-GuestMemory load_guest_memory(const Path& state_dir, const std::string& uuid) {
+SavedLogin load_guest_memory(const Path& state_dir, const std::string& uuid) {
     const Path path = path_of(state_dir, uuid);
     const auto text = read_stored_file(path);
     if (!text) {
@@ -24,10 +24,10 @@ GuestMemory load_guest_memory(const Path& state_dir, const std::string& uuid) {
     try {
         const Json json = parse_json_object(*text);
         require_known_version(path, field<int>(json, "version"), memory_version);
-        GuestMemory memory{{optional_field<std::string>(json, "address"), optional_field<std::string>(json, "user"),
-                            optional_field<std::uint16_t>(json, "port"), optional_field<std::string>(json, "identity"),
-                            optional_field<std::string>(json, "jump")},
-                           field<std::string>(json, "host_keys")};
+        SavedLogin memory{{optional_field<std::string>(json, "address"), optional_field<std::string>(json, "user"),
+                           optional_field<std::uint16_t>(json, "port"), optional_field<std::string>(json, "identity"),
+                           optional_field<std::string>(json, "jump")},
+                          field<std::string>(json, "host_keys")};
         if (const auto problem = memory.login.problem()) {
             throw JsonError(*problem);
         }
@@ -38,7 +38,7 @@ GuestMemory load_guest_memory(const Path& state_dir, const std::string& uuid) {
     }
 }
 
-void store_guest_memory(const Path& state_dir, const std::string& uuid, const GuestMemory& memory) {
+void store_guest_memory(const Path& state_dir, const std::string& uuid, const SavedLogin& memory) {
     const Login& login = memory.login;
     const Json json{{"version", memory_version},           {"address", or_null(login.address)},
                     {"user", or_null(login.user)},         {"port", or_null(login.port)},

@@ -5,17 +5,17 @@
 namespace gpuvm {
 
 /// What is remembered about a domain's guest. It is kept by UUID, since addresses and names are reused.
-struct GuestMemory {
+struct SavedLogin {
     /// The settings that were given when a login last worked.
     Login login;
     /// Lines of a known_hosts file.
     std::string host_keys;
 
-    bool operator==(const GuestMemory&) const = default;
+    bool operator==(const SavedLogin&) const = default;
 };
 
 /// Blank if there is none. Throws `state-damaged` or `format-newer`.
-[[nodiscard]] GuestMemory load_guest_memory(const Path& state_dir, const std::string& uuid);
-void store_guest_memory(const Path& state_dir, const std::string& uuid, const GuestMemory& memory);
+[[nodiscard]] SavedLogin load_guest_memory(const Path& state_dir, const std::string& uuid);
+void store_guest_memory(const Path& state_dir, const std::string& uuid, const SavedLogin& memory);
 
 } // namespace gpuvm

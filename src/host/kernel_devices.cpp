@@ -23,7 +23,7 @@ std::optional<std::string> multipath_disk(const std::string& name) {
     return name.substr(0, controller) + name.substr(space);
 }
 
-void note_folder(const Path& folder, const Path& root, Offspring& found, std::vector<Path>& pending) {
+void note_folder(const Path& folder, const Path& root, KernelDevices& found, std::vector<Path>& pending) {
     const std::string name = folder.filename();
     const std::string parent = folder.parent_path().filename();
     if (const auto number = sysfs::text(folder / "dev")) {
@@ -119,11 +119,11 @@ std::optional<std::string> interface_service(const Path& folder) {
 
 } // namespace
 
-Offspring find_offspring(const PciDevice& device, const Path& root) {
+KernelDevices find_kernel_devices(const PciDevice& device, const Path& root) {
     // Large folders that hold attributes and no devices.
     static const std::set<std::string> barren{"power",  "msi_irqs", "link",       "queue",
                                               "queues", "mq",       "statistics", "widgets"};
-    Offspring found;
+    KernelDevices found;
     for (std::vector<Path> pending{device_folder(device.address, root)}; !pending.empty();) {
         const Path folder = std::move(pending.back());
         pending.pop_back();
@@ -145,7 +145,7 @@ Offspring find_offspring(const PciDevice& device, const Path& root) {
     return found;
 }
 
-std::vector<std::string> find_services(const Offspring& offspring, const Path& root) {
+std::vector<std::string> find_services(const KernelDevices& offspring, const Path& root) {
     std::vector<std::string> services;
     for (const Path& folder : offspring.block_devices) {
         if (auto service = block_service(folder, root)) {

@@ -5,7 +5,7 @@
 namespace gpuvm {
 
 /// What a device's driver has made of it, at any depth: a disk behind a USB controller counts.
-struct Offspring {
+struct KernelDevices {
     std::set<Node> nodes;
     /// Folders in sysfs.
     std::vector<Path> block_devices;
@@ -15,9 +15,9 @@ struct Offspring {
     bool first_framebuffer = false;
 };
 
-[[nodiscard]] Offspring find_offspring(const PciDevice& device, const Path& root);
+[[nodiscard]] KernelDevices find_kernel_devices(const PciDevice& device, const Path& root);
 
 /// How the host relies on these disks and interfaces, a phrase for each.
-[[nodiscard]] std::vector<std::string> find_services(const Offspring& offspring, const Path& root);
+[[nodiscard]] std::vector<std::string> find_services(const KernelDevices& offspring, const Path& root);
 
 } // namespace gpuvm

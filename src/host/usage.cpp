@@ -39,7 +39,7 @@ std::optional<std::string> firmware_framebuffer(const Path& folder, const Path& 
     return std::nullopt;
 }
 
-std::optional<std::string> display_role(const Path& folder, const Offspring& offspring, const Path& root) {
+std::optional<std::string> display_role(const Path& folder, const KernelDevices& offspring, const Path& root) {
     if (offspring.first_framebuffer && console_is_on_framebuffer(root)) {
         return "the kernel's console is on its framebuffer";
     }
@@ -78,7 +78,7 @@ std::optional<std::vector<Holder>> holders_of(const std::set<Node>& nodes, const
 /// Returns the nodes through which a process would hold the device.
 std::set<Node> read_all_but_holders(PciDevice& device, const Path& root) {
     const Path folder = device_folder(device.address, root);
-    const Offspring offspring = find_offspring(device, root);
+    const KernelDevices offspring = find_kernel_devices(device, root);
     device.usage = {.services = find_services(offspring, root)};
     if (device.pci_class.is_display() && !device.on_vfio()) {
         device.usage.display = display_role(folder, offspring, root);
@@ -112,7 +112,7 @@ void UsageReader::read(Host& host, const std::vector<PciAddress>& addresses) {
 }
 
 std::optional<std::vector<Holder>> UsageReader::holders(const PciDevice& device) {
-    const std::set<Node> nodes = find_offspring(device, root_).nodes;
+    const std::set<Node> nodes = find_kernel_devices(device, root_).nodes;
     return holders_of(nodes, finder_.scan(nodes));
 }
 

@@ -7,7 +7,7 @@
 
 namespace gpuvm {
 
-Admission::Admission(ChangeOptions options, const Wanted& wanted, const std::string& template_name)
+Admission::Admission(ChangeOptions options, const GpuRequest& wanted, const std::string& template_name)
     : options_(std::move(options)), applicant_(options_, wanted, template_name), wait_left_(options_.wait) {
     applicant_.on_queued([](const std::string& place) { log::phase("{}", place); });
 }
@@ -90,7 +90,7 @@ ChangeReport Admission::take_cards(const std::function<void()>& check) {
     ChangeReport admitted = patiently([&] {
         check();
         options_.wait = wait_left_;
-        ChangeReport report = admit(options_, applicant_);
+        ChangeReport report = acquire_cards(options_, applicant_);
         try {
             check();
         } catch (const Error&) {
@@ -118,7 +118,7 @@ ChangeReport Admission::start(const Selectors& cards, const AttachOptions& optio
 
 Findings Admission::give_back(bool requeues) {
     options_.wait = {};
-    return dismiss(options_, applicant_, requeues).findings;
+    return release_cards(options_, applicant_, requeues).findings;
 }
 
 } // namespace gpuvm

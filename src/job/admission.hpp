@@ -10,7 +10,7 @@ namespace gpuvm {
 /// is running.
 class Admission {
 public:
-    Admission(ChangeOptions options, const Wanted& wanted, const std::string& template_name);
+    Admission(ChangeOptions options, const GpuRequest& wanted, const std::string& template_name);
 
     void connect();
     /// A job may outlast libvirt's daemon.
@@ -35,7 +35,7 @@ private:
     void hold_back_later_jobs(const std::vector<PciAddress>& gpus);
 
     ChangeOptions options_;
-    Applicant applicant_;
+    QueueEntry applicant_;
     /// What is left of --wait.
     Duration wait_left_;
     std::vector<PciAddress> host_gpus_;

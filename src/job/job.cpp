@@ -176,7 +176,7 @@ private:
     void start() {
         const Selectors selectors{{report_.gpus.begin(), report_.gpus.end()}};
         AttachOptions options{.start = true, .guest = request_.guest};
-        options.guest.wishes.p2p = wants_cliques(request_.wanted, select(report_.host, selectors));
+        options.guest.layout_options.p2p = wants_cliques(request_.wanted, select(report_.host, selectors));
         try {
             const ChangeReport attached = admission_.start(selectors, options);
             report_.host = attached.host;
@@ -201,10 +201,10 @@ private:
 
     Verdict verify_by(const Criteria& criteria, Duration fabric_timeout) {
         enter(Phase::verify);
-        const auto visitor = [&](const Errand& errand) {
-            return Visit{errand(link_.value().shell(), request_.visit.boot_timeout), link_->address()};
+        const auto connector = [&](const ShellTask& task) {
+            return LoginResult{task(link_.value().shell(), request_.visit.boot_timeout), link_->address()};
         };
-        Verdict verdict = verify(visitor, criteria, fabric_timeout, expectation_);
+        Verdict verdict = verify(connector, criteria, fabric_timeout, expectation_);
         verdict.domain = report_.domain;
         return verdict;
     }
@@ -280,13 +280,13 @@ private:
 
     void take_down(bool requeues) {
         watch_.reset();
-        // A renamed guest is its owner's. If the driver stays, `dismantle` sees that and asks for a shutdown.
+        // A renamed guest is its owner's. If the driver stays, `remove_job` sees that and asks for a shutdown.
         if (const auto guest = connection().find_by_uuid(lease().id.uuid());
             link_ && guest && guest->name() == lease().id.name()) {
             (void)link_->unload_driver(unload_limit);
         }
         link_.reset();
-        const Dismantled done = dismantle(admission_.sources(), connection(), lease());
+        const JobRemoval done = remove_job(admission_.sources(), connection(), lease());
         report_.quarantined.insert(report_.quarantined.end(), done.quarantined.begin(), done.quarantined.end());
         if (done.is_adopted) {
             throw Error(done.findings.at(0), Exit::refused); // The next command removes the lease.
@@ -345,7 +345,7 @@ private:
 
 } // namespace
 
-std::vector<Requirement> requirements_of(const Wanted& wanted) {
+std::vector<Requirement> requirements_of(const GpuRequest& wanted) {
     std::vector<Requirement> requirements;
     if (wanted.p2p && wanted.count > 1) {
         requirements.push_back({"check=p2p", protocol::Check::p2p});

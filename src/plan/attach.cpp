@@ -126,7 +126,7 @@ void plan_edit(const World& world, const DomainState& domain, const Selection& s
         choose_live_slots(world, domain, selection, plan);
     }
     const std::string before = definition.str();
-    Shaped shaped = shape(world, definition, plan.edit);
+    GuestLayout shaped = plan_guest_layout(world, definition, plan.edit);
     shaped.add_to(plan);
     definition = std::move(shaped.definition);
     if (const std::vector<PciAddress> functions = selection.functions(); definition.str() != before) {
@@ -159,13 +159,13 @@ Edit edit_adding(const Host& host, const Definition& definition, const Selection
         throw Error(codes::machine_unsupported, "an i440fx machine has no ports to reserve",
                     "it hot-plugs cards with small BARs into any free slot", "leave out --reserve-ports, or use q35");
     }
-    if (options.wishes.hide_kvm && chipset_of(definition) == Chipset::arm_virt) {
+    if (options.layout_options.hide_kvm && chipset_of(definition) == Chipset::arm_virt) {
         throw Error(codes::machine_unsupported, "only an x86 guest can hide KVM", "", "leave out --hide-kvm");
     }
     return {.add = selection.assignments(host),
             .hot_plug = options.hot_plug,
             .rom = options.rom,
-            .wishes = options.wishes,
+            .layout_options = options.layout_options,
             .spare_ports = options.spare_ports};
 }
 

@@ -78,7 +78,7 @@ void plan_edit(const World& world, const DomainState& domain, Definition& defini
     const std::string before = definition.str();
     const Edit bare = plan.edit;
     try {
-        Shaped shaped = shape(world, definition, bare);
+        GuestLayout shaped = plan_guest_layout(world, definition, bare);
         // A refusal may be for want of those facts.
         plan.depends_on_versions = shaped.depends_on_versions;
         plan.depends_on_pins = shaped.depends_on_pins;

@@ -13,12 +13,12 @@
 namespace gpuvm {
 namespace {
 
-bool is_whole_host(const Question& question) {
+bool is_whole_host(const DoctorScope& question) {
     return !question.domain && question.selection.functions().empty();
 }
 
 /// Those that the question covers: NVIDIA's, and any that gpuvm has a record of.
-std::vector<Card> cards_of_host(const World& world, const Question& question) {
+std::vector<Card> cards_of_host(const World& world, const DoctorScope& question) {
     std::vector<Card> cards = is_whole_host(question) ? world.host.cards() : std::vector<Card>();
     std::erase_if(cards, [&](const Card& card) {
         return !question.all_vendors && !world.host.at(card.gpu).id.is_nvidia() && !world.bindings.contains(card.gpu);
@@ -27,7 +27,7 @@ std::vector<Card> cards_of_host(const World& world, const Question& question) {
 }
 
 /// The stored claims that the question covers, by domain, apart from those on the devices that it names.
-std::map<std::string, Claims> claims_in_question(const World& world, const Question& question) {
+std::map<std::string, Claims> claims_in_question(const World& world, const DoctorScope& question) {
     std::set<PciAddress> on_cards;
     for (const Card& card : cards_of_host(world, question)) {
         on_cards.insert(card.functions.begin(), card.functions.end());
@@ -75,7 +75,7 @@ Findings check_claim(const World& world, PciAddress address, const Claim& claim)
     return findings;
 }
 
-Findings check_domain_devices(const World& world, const Claims& claims, const Question& question) {
+Findings check_domain_devices(const World& world, const Claims& claims, const DoctorScope& question) {
     Findings findings;
     std::vector<PciAddress> functions;
     std::vector<PciAddress> harmless = question.selection.functions();
@@ -148,7 +148,7 @@ Findings check_records(const World& world) {
     return findings;
 }
 
-Findings check_host(const World& world, const Question& question) {
+Findings check_host(const World& world, const DoctorScope& question) {
     Findings findings = question.owners_known ? check_records(world) : Findings();
     const std::vector<Card> cards = cards_of_host(world, question);
     for (const Card& card : cards) {
@@ -169,7 +169,7 @@ Findings check_host(const World& world, const Question& question) {
     return findings;
 }
 
-Findings check_named(const World& world, const Question& question) {
+Findings check_named(const World& world, const DoctorScope& question) {
     const std::vector<PciAddress> functions = question.selection.functions();
     if (question.domain && !functions.empty()) {
         return plan_attach(world, *question.domain, question.selection, {.shared = question.shared}).findings;
@@ -178,7 +178,7 @@ Findings check_named(const World& world, const Question& question) {
     if (question.domain) {
         append(findings, check_fitness(world.host, {}, {}));
         append(findings, as_warnings(check_editable(*question.domain)));
-        append(findings, check_shape(world, *question.domain));
+        append(findings, check_guest_layout(world, *question.domain));
         if (!question.domain->live_xml) {
             append(findings,
                    as_warnings(check_memory(world.host, Definition(question.domain->stored_xml), world.is_session)));
@@ -195,7 +195,7 @@ Findings check_named(const World& world, const Question& question) {
 
 } // namespace
 
-std::vector<PciAddress> functions_to_examine(const World& world, const Question& question) {
+std::vector<PciAddress> functions_to_examine(const World& world, const DoctorScope& question) {
     const std::vector<PciAddress> named = question.selection.functions();
     std::set<PciAddress> functions(named.begin(), named.end());
     for (const Card& card : cards_of_host(world, question)) {
@@ -213,7 +213,7 @@ std::vector<PciAddress> functions_to_examine(const World& world, const Question&
     return {functions.begin(), functions.end()};
 }
 
-Findings examine(World world, const Question& question) {
+Findings examine(World world, const DoctorScope& question) {
     world.is_root = true; // Who asks is no fault of the host's.
     Findings found = is_whole_host(question) ? check_host(world, question) : check_named(world, question);
     for (const auto& [uuid, claims] : claims_in_question(world, question)) {

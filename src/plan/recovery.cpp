@@ -57,8 +57,8 @@ std::optional<Journal> journal_for(const World& world, const Plan& plan, const D
     return journal;
 }
 
-Settlement plan_settlement(World world, const Journal& journal, const std::optional<std::string>& stored_xml) {
-    Settlement settlement{has_passed_turning_point(world, journal, stored_xml), {}, {}};
+RecoveryPlan plan_recovery(World world, const Journal& journal, const std::optional<std::string>& stored_xml) {
+    RecoveryPlan settlement{has_passed_turning_point(world, journal, stored_xml), {}, {}};
     world.bindings = settlement.finishes ? journal.after : journal.before;
     const std::vector<PciAddress> returning = mark_returning(world, journal, settlement.finishes);
     settlement.fallback = world.bindings;

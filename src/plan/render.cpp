@@ -8,7 +8,8 @@ namespace gpuvm {
 Rendered render(const World& world, const Definition& definition, const Selection& selection,
                 const GuestOptions& options, const std::vector<Code>& forced) {
     Findings findings = as_warnings(check_isolation(world.host, selection.functions(), definition.host_addresses()));
-    const Shaped shaped = shape(world, definition, edit_adding(world.host, definition, selection, options));
+    const GuestLayout shaped =
+        plan_guest_layout(world, definition, edit_adding(world.host, definition, selection, options));
     append(findings, shaped.findings);
     apply_force(findings, forced);
     refuse_on_errors(findings);

@@ -64,7 +64,7 @@ enum class Afterwards { leave, check_login };
 
 class Preparer {
 public:
-    Preparer(const virt::Domain& domain, VisitOptions visit, Preparation& report)
+    Preparer(const virt::Domain& domain, ConnectOptions visit, Preparation& report)
         : domain_(domain), visit_(std::move(visit)), report_(report) {}
 
     /// Returns what the script said.
@@ -133,7 +133,7 @@ private:
 
     Remarks run(const std::string& text, Afterwards afterwards) {
         Remarks remarks;
-        const auto errand = [&](const Program& shell, Duration answer_within) {
+        const auto task = [&](const Program& shell, Duration answer_within) {
             RemoteScript script(shell, std::string(print_boot) + text);
             Session session = script.begin(answer_within);
             if (session.stage != Session::Stage::connecting) {
@@ -144,13 +144,13 @@ private:
             }
             return session;
         };
-        append_new(report_.findings, visit_domain(domain_, visit_, errand).warnings);
+        append_new(report_.findings, connect_to_domain(domain_, visit_, task).warnings);
         visit_.reset_host_key = false;
         return remarks;
     }
 
     const virt::Domain& domain_;
-    VisitOptions visit_;
+    ConnectOptions visit_;
     Preparation& report_;
 };
 
@@ -167,7 +167,7 @@ std::vector<PciIdentity> devices_of(const Host& host, const Definition& definiti
 
 } // namespace
 
-Preparation prepare(const Sources& sources, const PrepareRequest& request, const VisitOptions& visit) {
+Preparation prepare(const Sources& sources, const PrepareRequest& request, const ConnectOptions& visit) {
     const virt::Connection connection(sources.uri, virt::Access::read_write);
     const virt::Domain domain = connection.find(request.domain);
     const Definition definition(domain.stored_xml_without_secrets());

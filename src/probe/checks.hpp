@@ -5,17 +5,17 @@
 namespace gpuvm::probe {
 
 /// What a worker keeps from one check to the next.
-class Kit {
+class CheckContext {
 public:
     /// Before the driver is loaded.
-    Kit(const protocol::Suite& suite, std::vector<PciAddress> addresses, const Child::Line& line);
+    CheckContext(const protocol::Suite& suite, std::vector<PciAddress> addresses, const Child::Line& line);
 
     /// For the tester that surveys.
     void learn(const protocol::Cuda& cuda);
     [[nodiscard]] std::size_t gpu_count() const { return addresses_.size(); }
     /// Makes its context on first use. A failure to do so is `in_setup`.
     [[nodiscard]] Gpu& gpu(std::size_t device);
-    [[nodiscard]] Partner& partner() { return partner_.value(); }
+    [[nodiscard]] SecondProcess& partner() { return partner_.value(); }
     [[nodiscard]] const protocol::Suite& suite() const { return suite_; }
     void emit(const protocol::Sample& sample) const { line_.emit(sample); }
 
@@ -26,20 +26,20 @@ private:
     const protocol::Suite& suite_;
     std::vector<PciAddress> addresses_;
     const Child::Line& line_;
-    std::optional<Partner> partner_;
+    std::optional<SecondProcess> partner_;
     std::map<std::size_t, Gpu> gpus_;
 };
 
 // A file in checks/ for each. A check throws Failure, and adds its figures to `outcome` as it goes.
 
-void vector_add(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void p2p(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void memory(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void host_transfer(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void compute(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void concurrency(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void unified_memory(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void multi_gpu(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void burn(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome);
+void vector_add(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
+void p2p(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
+void memory(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
+void host_transfer(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
+void compute(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
+void concurrency(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
+void unified_memory(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
+void multi_gpu(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
+void burn(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
 
 } // namespace gpuvm::probe

@@ -168,7 +168,7 @@ protocol::ManagedGpu describe_card(const Card& card, PciAddress address) {
 
 } // namespace
 
-protocol::Management survey_management() {
+protocol::Management read_management_facts() {
     protocol::Management management{.driver_version = text_from("nvmlSystemGetDriverVersion")};
     unsigned count = 0;
     nvml::call("nvmlDeviceGetCount_v2", &count);

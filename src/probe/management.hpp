@@ -5,6 +5,6 @@
 namespace gpuvm::probe {
 
 /// Asks NVML about every GPU, its settings and its processes.
-[[nodiscard]] protocol::Management survey_management();
+[[nodiscard]] protocol::Management read_management_facts();
 
 } // namespace gpuvm::probe

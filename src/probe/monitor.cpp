@@ -104,7 +104,7 @@ private:
 
 void serve_as_surveyor(const Child::Line& line) {
     for (Order order; line.receive(order);) {
-        protocol::Management management = survey_management();
+        protocol::Management management = read_management_facts();
         for (protocol::ManagedGpu& gpu : management.gpus) {
             gpu.health = order.wants_health ? Watch(gpu.address).health().metrics : protocol::Metrics();
         }

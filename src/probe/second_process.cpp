@@ -88,9 +88,9 @@ Failure in_second_process(protocol::Fault fault) {
 
 } // namespace
 
-Partner::Partner() : child_(serve_worker, Child::Role::follower) {}
+SecondProcess::SecondProcess() : child_(serve_worker, Child::Role::follower) {}
 
-protocol::Outcome Partner::answer() {
+protocol::Outcome SecondProcess::answer() {
     while (true) {
         pollfd polled{child_.fd(), POLLIN, 0};
         poll(&polled, 1, -1);
@@ -104,12 +104,12 @@ protocol::Outcome Partner::answer() {
     }
 }
 
-std::optional<protocol::Fault> Partner::join(const Gpu& gpu) {
+std::optional<protocol::Fault> SecondProcess::join(const Gpu& gpu) {
     child_.send(Request{Request::Job::join, gpu.device().ordinal(), gpu.facts().address});
     return answer().fault;
 }
 
-void Partner::work_beside(Gpu& gpu) {
+void SecondProcess::work_beside(Gpu& gpu) {
     child_.send(Request{Request::Job::work, gpu.device().ordinal(), gpu.facts().address});
     try {
         work_alone(gpu);
@@ -122,7 +122,7 @@ void Partner::work_beside(Gpu& gpu) {
     }
 }
 
-bool Partner::write_into(const Gpu& sender, const Gpu& receiver, const Buffer& target, kernels::Word seed) {
+bool SecondProcess::write_into(const Gpu& sender, const Gpu& receiver, const Buffer& target, kernels::Word seed) {
     Request request{
         Request::Job::write, sender.device().ordinal(), sender.facts().address, {}, target.bytes() / sizeof seed, seed};
     receiver.synchronize();

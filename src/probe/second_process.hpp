@@ -7,9 +7,9 @@ namespace gpuvm::probe {
 
 /// A worker's second process, for the checks that need two. It loads the driver only when it is first asked.
 /// The worker's deadline covers it.
-class Partner {
+class SecondProcess {
 public:
-    Partner();
+    SecondProcess();
 
     /// Has it make a context on that GPU, and returns why it could not.
     [[nodiscard]] std::optional<protocol::Fault> join(const Gpu& gpu);

@@ -31,10 +31,10 @@ void report(const protocol::Record& record) {
 
 class Run {
 public:
-    Run(const protocol::Suite& suite, bool watch_input) : suite_(suite), crew_(suite, watch_input) {}
+    Run(const protocol::Suite& suite, bool watch_input) : suite_(suite), supervisor_(suite, watch_input) {}
 
     void survey() {
-        crew_.give(Crew::surveyor, {});
+        supervisor_.give(WorkerSupervisor::surveyor, {});
         cuda_ = survey_through(0);
         forget_own_processes();
         const auto uuids = one_uuid_for_each_card(management_, cuda_, variable("CUDA_VISIBLE_DEVICES"));
@@ -43,9 +43,9 @@ public:
         }
         read_health_of_unseen();
         for (const protocol::CudaDevice& device : cuda_.devices) {
-            crew_.add_gpu(device.address);
+            supervisor_.add_gpu(device.address);
         }
-        protocol::System system = survey_system(cuda_);
+        protocol::System system = read_system_facts(cuda_);
         system.kernel_log = log_.earlier();
         report(system);
         report(management_);
@@ -73,11 +73,11 @@ private:
     };
 
     /// Also takes NVML's survey, which must be over before there is a context for it to count.
-    protocol::Cuda survey_through(Crew::Member tester) {
+    protocol::Cuda survey_through(WorkerSupervisor::Member tester) {
         protocol::Cuda cuda;
-        crew_.give(tester, {});
-        while (crew_.is_busy()) {
-            for (const auto& [member, record] : crew_.wait()) {
+        supervisor_.give(tester, {});
+        while (supervisor_.is_busy()) {
+            for (const auto& [member, record] : supervisor_.wait()) {
                 if (const auto* management = std::get_if<protocol::Management>(&record)) {
                     management_ = *management;
                 } else if (const auto* found = std::get_if<protocol::Cuda>(&record)) {
@@ -96,7 +96,8 @@ private:
     void forget_own_processes() {
         for (protocol::ManagedGpu& gpu : management_.gpus) {
             if (gpu.users) {
-                std::erase_if(*gpu.users, [&](const protocol::GpuProcess& one) { return crew_.has_process(one.pid); });
+                std::erase_if(*gpu.users,
+                              [&](const protocol::GpuProcess& one) { return supervisor_.has_process(one.pid); });
             }
         }
     }
@@ -105,8 +106,8 @@ private:
     void confine_testers(const std::vector<std::string>& uuids) {
         cuda_.devices.clear();
         for (const std::string& uuid : uuids) {
-            const Crew::Member tester = cuda_.devices.size();
-            crew_.confine(tester, uuid);
+            const WorkerSupervisor::Member tester = cuda_.devices.size();
+            supervisor_.confine(tester, uuid);
             const protocol::Cuda alone = survey_through(tester);
             if (!alone.devices.empty()) {
                 cuda_.devices.push_back(alone.devices.front());
@@ -117,16 +118,16 @@ private:
             cuda_.fault.reset();
         }
         // A tester that has just surveyed knows its GPU as the first. A new one numbers the GPUs as the tasks do.
-        std::vector<Crew::Member> testers(uuids.size());
+        std::vector<WorkerSupervisor::Member> testers(uuids.size());
         std::iota(testers.begin(), testers.end(), 0);
-        crew_.dismiss(testers);
+        supervisor_.dismiss(testers);
         if (!cuda_.devices.empty() && !is_instance(0)) {
             // The first tester runs the checks between GPUs.
             std::vector<std::string> whole_cards;
             for (std::size_t gpu = 0; gpu < cuda_.devices.size() && !is_instance(gpu); ++gpu) {
                 whole_cards.push_back(cuda_.devices[gpu].uuid);
             }
-            crew_.confine(0, join(whole_cards, ","));
+            supervisor_.confine(0, join(whole_cards, ","));
         }
     }
 
@@ -137,8 +138,8 @@ private:
         if (management_.gpus.size() <= cuda_.devices.size()) {
             return;
         }
-        crew_.give(Crew::surveyor, {.wants_health = true});
-        for (const Crew::Reply& reply : crew_.wait()) {
+        supervisor_.give(WorkerSupervisor::surveyor, {.wants_health = true});
+        for (const WorkerSupervisor::Reply& reply : supervisor_.wait()) {
             if (const auto* again = std::get_if<protocol::Management>(&reply.record)) {
                 for (protocol::ManagedGpu& gpu : management_.gpus) {
                     gpu.health = again->of(gpu.address).health;
@@ -150,10 +151,10 @@ private:
     /// A watcher that is lost stays lost, since a new one would take what the run did for how things were before.
     void start_watching() {
         for (const Task& task : tasks_of({Check::health})) {
-            crew_.give(Crew::watcher(task.device), {});
+            supervisor_.give(WorkerSupervisor::watcher(task.device), {});
         }
-        while (crew_.is_busy()) {
-            for (const auto& [member, record] : crew_.wait()) {
+        while (supervisor_.is_busy()) {
+            for (const auto& [member, record] : supervisor_.wait()) {
                 if (const auto& fault = std::get<protocol::Result>(record).outcome.fault) {
                     lost_watchers_[member] = *fault;
                 }
@@ -189,18 +190,18 @@ private:
         if (cuda_.devices.size() < 2 || tasks_of(checks).empty()) {
             return one_by_one(checks);
         }
-        std::vector<Crew::Member> others(cuda_.devices.size() - 1);
+        std::vector<WorkerSupervisor::Member> others(cuda_.devices.size() - 1);
         std::iota(others.begin(), others.end(), 1);
-        crew_.dismiss(others);
+        supervisor_.dismiss(others);
         one_by_one(checks);
         if (suite_.checks.contains(Check::burn)) {
-            crew_.dismiss({0});
+            supervisor_.dismiss({0});
         }
     }
 
-    static Crew::Member member_for(const Task& task) {
+    static WorkerSupervisor::Member member_for(const Task& task) {
         if (task.check == Check::health) {
-            return Crew::watcher(task.device);
+            return WorkerSupervisor::watcher(task.device);
         }
         return task.is_joint() ? 0 : task.device;
     }
@@ -248,7 +249,8 @@ private:
             if (const auto lost = lost_watchers_.find(member_for(task)); lost != lost_watchers_.end()) {
                 take(lane, protocol::Result{task, {.fault = lost->second}});
             } else {
-                crew_.give(member_for(task), {task, management_.of(cuda_.devices[task.device].address).has_graphics});
+                supervisor_.give(member_for(task),
+                                 {task, management_.of(cuda_.devices[task.device].address).has_graphics});
             }
         }
     }
@@ -264,7 +266,7 @@ private:
         }
         // Many CUDA errors stick to the process, and a crash may have been its partner's.
         if (fault.kind == FaultKind::cuda_error || fault.kind == FaultKind::crashed) {
-            crew_.dismiss({member_for(task)});
+            supervisor_.dismiss({member_for(task)});
         }
     }
 
@@ -288,10 +290,10 @@ private:
             for (Lane& lane : lanes) {
                 start_next(lane);
             }
-            if (!crew_.is_busy()) {
+            if (!supervisor_.is_busy()) {
                 return;
             }
-            for (const Crew::Reply& reply : crew_.wait()) {
+            for (const WorkerSupervisor::Reply& reply : supervisor_.wait()) {
                 const auto is_its = [&](const Lane& lane) {
                     return lane.start && member_for(lane.tasks.front()) == reply.member;
                 };
@@ -301,13 +303,13 @@ private:
     }
 
     const protocol::Suite& suite_;
-    Crew crew_;
+    WorkerSupervisor supervisor_;
     LogReader log_;
     protocol::Management management_;
     protocol::Cuda cuda_;
     std::set<std::size_t> unusable_;
     std::map<std::size_t, int> hangs_;
-    std::map<Crew::Member, protocol::Fault> lost_watchers_;
+    std::map<WorkerSupervisor::Member, protocol::Fault> lost_watchers_;
 };
 
 } // namespace

@@ -110,7 +110,7 @@ std::optional<std::string> variable(const char* name) {
     return text != nullptr ? std::optional<std::string>(text) : std::nullopt;
 }
 
-protocol::Modules survey_modules(const Path& root, const std::string& release) {
+protocol::Modules read_module_facts(const Path& root, const std::string& release) {
     const Path sys = root / "sys";
     protocol::Modules modules{.version = sysfs::text(sys / "module/nvidia/version"),
                               .uvm_loaded = is_present(sys / "module/nvidia_uvm"),
@@ -166,7 +166,7 @@ std::vector<PciAddress> gpus_on_nvidia_driver() {
     return gpus;
 }
 
-protocol::System survey_system(const protocol::Cuda& cuda) {
+protocol::System read_system_facts(const protocol::Cuda& cuda) {
     protocol::System system;
     const Path folder = sysfs::pci_devices("/sys");
     for (const std::string& name : list_folder(folder)) {
@@ -184,7 +184,7 @@ protocol::System survey_system(const protocol::Cuda& cuda) {
     }
     utsname kernel{};
     uname(&kernel);
-    system.modules = survey_modules("/", kernel.release);
+    system.modules = read_module_facts("/", kernel.release);
     system.visible_devices = variable("CUDA_VISIBLE_DEVICES");
     system.container_devices = variable("NVIDIA_VISIBLE_DEVICES");
     if (cuda.fault && cuda.fault->cuda_result == cuda_results::system_not_ready) {

@@ -7,7 +7,7 @@
 namespace gpuvm::probe {
 
 /// All but the kernel's log. `cuda` decides what is worth a closer look.
-[[nodiscard]] protocol::System survey_system(const protocol::Cuda& cuda);
+[[nodiscard]] protocol::System read_system_facts(const protocol::Cuda& cuda);
 
 /// Of the environment.
 [[nodiscard]] std::optional<std::string> variable(const char* name);
@@ -15,7 +15,7 @@ namespace gpuvm::probe {
 [[nodiscard]] std::vector<PciAddress> gpus_on_nvidia_driver();
 
 /// `release` is the running kernel's.
-[[nodiscard]] protocol::Modules survey_modules(const Path& root, const std::string& release);
+[[nodiscard]] protocol::Modules read_module_facts(const Path& root, const std::string& release);
 
 /// How a container, a cgroup or a module parameter keeps a GPU on NVIDIA's driver from this process, if one does.
 [[nodiscard]] std::optional<std::string> how_withheld(const Path& root, PciAddress gpu);

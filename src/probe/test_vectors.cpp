@@ -22,7 +22,7 @@ Words as_words(const std::vector<T>& values) {
 }
 
 template <typename Real>
-Problem chaos(Word seed) {
+TestVector chaos(Word seed) {
     constexpr Real constant = std::is_same_v<Real, float> ? Real{chaos_float} : static_cast<Real>(chaos_double);
     std::vector<Real> start;
     for (Index index = 0; index < values_per_warp; ++index) {
@@ -40,7 +40,7 @@ Problem chaos(Word seed) {
     return {as_words(start), solve};
 }
 
-Problem dot_products(Word seed) {
+TestVector dot_products(Word seed) {
     Words start;
     for (Index index = 0; index < values_per_warp; ++index) {
         start.push_back(pattern(seed, index));
@@ -106,7 +106,7 @@ Matrix counterpart(const Matrix& matrix, std::size_t depth, bool is_right) {
 }
 
 template <Format Kind>
-Problem tiles(Word seed) {
+TestVector tiles(Word seed) {
     constexpr std::size_t depth = depth_of(Kind);
     Words inputs(std::size_t{8} * operand_words);
     std::array<Matrix, 8> operands;

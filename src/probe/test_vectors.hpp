@@ -10,7 +10,7 @@ namespace gpuvm::probe {
 
 using Words = std::vector<kernels::Word>;
 
-struct Problem {
+struct TestVector {
     Words inputs;
     /// What a warp must hold after that many steps.
     std::function<Words(kernels::Index steps)> solve;
@@ -28,7 +28,7 @@ struct Arithmetic {
     const char* kernel;
     /// Of one warp in one step. A multiply-add counts as two.
     double operations;
-    Problem (*pose)(kernels::Word seed);
+    TestVector (*pose)(kernels::Word seed);
     std::optional<protocol::Feature> needs = {};
 };
 

@@ -28,12 +28,12 @@ protocol::Cuda survey_cuda() {
 }
 
 /// The device's facts are in the survey. This shows that it takes a context and kernels.
-void device_query(Kit& kit, const protocol::Task& task, protocol::Outcome& /*outcome*/) {
+void device_query(CheckContext& kit, const protocol::Task& task, protocol::Outcome& /*outcome*/) {
     (void)kit.gpu(task.device);
 }
 
-protocol::Outcome run_task(Kit& kit, const protocol::Task& task) {
-    const std::map<Check, void (*)(Kit&, const protocol::Task&, protocol::Outcome&)> checks{
+protocol::Outcome run_task(CheckContext& kit, const protocol::Task& task) {
+    const std::map<Check, void (*)(CheckContext&, const protocol::Task&, protocol::Outcome&)> checks{
         {Check::device_query, device_query},
         {Check::vector_add, vector_add},
         {Check::p2p, p2p},
@@ -55,21 +55,21 @@ protocol::Outcome run_task(Kit& kit, const protocol::Task& task) {
 
 } // namespace
 
-Kit::Kit(const protocol::Suite& suite, std::vector<PciAddress> addresses, const Child::Line& line)
+CheckContext::CheckContext(const protocol::Suite& suite, std::vector<PciAddress> addresses, const Child::Line& line)
     : suite_(suite), addresses_(std::move(addresses)), line_(line) {
     if (suite.checks.contains(Check::p2p) || suite.checks.contains(Check::concurrency)) {
         partner_.emplace();
     }
 }
 
-void Kit::learn(const protocol::Cuda& cuda) {
+void CheckContext::learn(const protocol::Cuda& cuda) {
     for (const protocol::CudaDevice& device : cuda.devices) {
         addresses_.push_back(device.address);
     }
 }
 
 /// CUDA numbers the GPUs anew in each process, so one that has gone would pass its number on to the next.
-Gpu& Kit::gpu(std::size_t device) {
+Gpu& CheckContext::gpu(std::size_t device) {
     try {
         if (!gpus_.contains(device)) {
             gpus_.try_emplace(device, ordinal_at(addresses_.at(device), device));
@@ -85,7 +85,7 @@ Gpu& Kit::gpu(std::size_t device) {
 }
 
 void serve_as_tester(const protocol::Suite& suite, const std::vector<PciAddress>& addresses, const Child::Line& line) {
-    Kit kit(suite, addresses, line);
+    CheckContext kit(suite, addresses, line);
     for (Order order; line.receive(order);) {
         if (order.task) {
             kit.has_graphics = order.has_graphics;

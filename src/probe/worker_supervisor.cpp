@@ -7,23 +7,23 @@
 
 namespace gpuvm::probe {
 
-Crew::~Crew() {
+WorkerSupervisor::~WorkerSupervisor() {
     for (const auto& [member, child] : children_) {
         child.kill();
     }
 }
 
-void Crew::confine(Member member, const std::string& uuids) {
+void WorkerSupervisor::confine(Member member, const std::string& uuids) {
     dismiss({member});
     confinement_[member] = uuids;
 }
 
-bool Crew::has_process(unsigned pid) const {
+bool WorkerSupervisor::has_process(unsigned pid) const {
     return std::ranges::any_of(children_,
                                [&](const auto& entry) { return entry.second.pid() == static_cast<pid_t>(pid); });
 }
 
-void Crew::give(Member member, const Order& order) {
+void WorkerSupervisor::give(Member member, const Order& order) {
     const auto job = [&](const Child::Line& line) {
         if (confinement_.contains(member)) {
             setenv("CUDA_VISIBLE_DEVICES", confinement_[member].c_str(), 1);
@@ -40,7 +40,7 @@ void Crew::give(Member member, const Order& order) {
     deadlines_[member] = {order.task ? suite_.patience(order.task->check) : suite_.check_timeout, Clock::now()};
 }
 
-void Crew::dismiss(const std::vector<Member>& members) {
+void WorkerSupervisor::dismiss(const std::vector<Member>& members) {
     for (const Member member : members) {
         if (const auto found = children_.find(member); found != children_.end()) {
             found->second.kill();
@@ -52,7 +52,7 @@ void Crew::dismiss(const std::vector<Member>& members) {
     }
 }
 
-void Crew::collect(Member member, std::vector<Reply>& replies) {
+void WorkerSupervisor::collect(Member member, std::vector<Reply>& replies) {
     Child::News news = children_.at(member).news();
     Deadline& deadline = deadlines_.at(member);
     bool answered = false;
@@ -75,7 +75,7 @@ void Crew::collect(Member member, std::vector<Reply>& replies) {
     }
 }
 
-std::vector<Crew::Reply> Crew::wait() {
+std::vector<WorkerSupervisor::Reply> WorkerSupervisor::wait() {
     constexpr int deadline_precision_ms = 100;
     std::vector<Reply> replies;
     while (replies.empty()) {

@@ -6,7 +6,7 @@ namespace gpuvm::probe {
 
 /// The probe's children, each with at most one order and its deadline. A child is started by its first order, and anew
 /// after it is lost.
-class Crew {
+class WorkerSupervisor {
 public:
     /// A tester has the number of its GPU.
     using Member = std::size_t;
@@ -14,10 +14,10 @@ public:
     [[nodiscard]] static Member watcher(std::size_t device) { return surveyor + 1 + device; }
 
     /// With `watch_input`, `wait` throws when standard input ends.
-    Crew(const protocol::Suite& suite, bool watch_input) : suite_(suite), watch_input_(watch_input) {}
-    Crew(const Crew&) = delete;
-    Crew& operator=(const Crew&) = delete;
-    ~Crew();
+    WorkerSupervisor(const protocol::Suite& suite, bool watch_input) : suite_(suite), watch_input_(watch_input) {}
+    WorkerSupervisor(const WorkerSupervisor&) = delete;
+    WorkerSupervisor& operator=(const WorkerSupervisor&) = delete;
+    ~WorkerSupervisor();
 
     /// Children that start from now on know the next GPU by this address.
     void add_gpu(PciAddress address) { addresses_.push_back(address); }

@@ -31,7 +31,7 @@ private:
     Arithmetic arithmetic_;
     Grid grid_;
     kernels::Index steps_ = 1;
-    Problem problem_;
+    TestVector problem_;
     Words expected_;
     kernels::Slots slots_;
     kernels::Index words_checked_ = 0;

@@ -6,7 +6,7 @@
 
 namespace gpuvm {
 
-protocol::Metrics facts_of(const Survey& survey, const protocol::CudaDevice& device) {
+protocol::Metrics facts_of(const GuestFacts& survey, const protocol::CudaDevice& device) {
     constexpr std::array<const char*, 3> modes{"default", "exclusive", "prohibited"};
     protocol::Names features;
     for (const protocol::Feature feature : protocol::all_features()) {
@@ -53,7 +53,7 @@ protocol::Metrics facts_of(const Survey& survey, const protocol::CudaDevice& dev
     return metrics;
 }
 
-std::optional<double> card_memory_of(const Survey& survey, const protocol::CudaDevice& device) {
+std::optional<double> card_memory_of(const GuestFacts& survey, const protocol::CudaDevice& device) {
     constexpr double gibibyte = 1U << 30U;
     if (const auto bytes = survey.management.of(device.address).memory_bytes; bytes > 0) {
         return static_cast<double>(*bytes);

@@ -14,7 +14,7 @@ namespace results = cuda_results;
 
 constexpr const char* check_power = "reboot the host, and check the card's power, cooling and seating";
 
-Finding mismatch(const Survey& survey, const protocol::Fault& fault) {
+Finding mismatch(const GuestFacts& survey, const protocol::Fault& fault) {
     const auto& module = survey.system.modules.version;
     const auto& library = survey.cuda.library_version;
     return {codes::driver_mismatch, "libcuda.so.1 does not match the kernel module",
@@ -23,7 +23,7 @@ Finding mismatch(const Survey& survey, const protocol::Fault& fault) {
             "reboot after a driver upgrade, and take any cuda-compat folder off the library path"};
 }
 
-Finding cuda_error(const Survey& survey, const std::string& what, const protocol::Fault& fault) {
+Finding cuda_error(const GuestFacts& survey, const std::string& what, const protocol::Fault& fault) {
     Finding finding{codes::cuda_error, what + " failed", fault.message,
                     std::string(reset_gpu) + "; if the error returns, try another driver release or another card"};
     switch (fault.cuda_result) {
@@ -65,7 +65,7 @@ Finding cuda_error(const Survey& survey, const std::string& what, const protocol
 
 } // namespace
 
-Finding driver_too_old(const Survey& survey, const std::string& purpose, const std::string& cause) {
+Finding driver_too_old(const GuestFacts& survey, const std::string& purpose, const std::string& cause) {
     return {codes::driver_too_old, "NVIDIA's driver is too old for " + purpose,
             cause + (survey.cuda.version ? "; it serves CUDA up to " + survey.cuda.version->str() : ""),
             "install a newer branch of the driver there, and reboot"};
@@ -82,7 +82,7 @@ Finding with_last_words(Finding finding, const protocol::KernelMessages& log, Pc
     return finding;
 }
 
-Finding diagnose_fault(const Survey& survey, const std::string& what, const protocol::Fault& fault) {
+Finding diagnose_fault(const GuestFacts& survey, const std::string& what, const protocol::Fault& fault) {
     const auto finding = [&](Code code, const char* happened, std::string fix) {
         return Finding{code, what + " " + happened, fault.message, std::move(fix)};
     };

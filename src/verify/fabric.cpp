@@ -16,7 +16,7 @@ constexpr std::size_t gpus_of_a_board = 8;
 constexpr const char* turn_nvlink_off =
     "put 'options nvidia NVreg_NvLinkDisable=1' in /etc/modprobe.d there, rebuild the initramfs, and reboot";
 
-std::string start_manager(const Survey& survey, Board board) {
+std::string start_manager(const GuestFacts& survey, Board board) {
     const auto& version = survey.system.modules.version;
     const std::string which = "nvidia-fabricmanager in the driver's own version" + (version ? ", " + *version : "");
     const std::string helpers = board == Board::nvswitch_blackwell ? "; it needs nvlsm, and the module ib_umad" : "";
@@ -31,7 +31,7 @@ std::string start_manager(const Survey& survey, Board board) {
     return "install and start " + which + helpers + (survey.is_domain ? "; 'gpuvm prepare' does that" : "");
 }
 
-std::string pass_whole_board(const Survey& survey, Board board) {
+std::string pass_whole_board(const GuestFacts& survey, Board board) {
     if (board == Board::nvswitch_blackwell) {
         return std::string("give the guest all GPUs of the board, and its ConnectX management functions") +
                (survey.is_domain ? " with 'gpuvm attach --with'" : "");
@@ -40,7 +40,7 @@ std::string pass_whole_board(const Survey& survey, Board board) {
                             : "give this machine all GPUs and NVSwitches of the board";
 }
 
-std::string fabric_fix(const Survey& survey, const BoardShare& share) {
+std::string fabric_fix(const GuestFacts& survey, const BoardShare& share) {
     if (share.board == Board::rack) {
         return "the fabric manager runs on the rack's switch trays; check it there, and the cables of this tray";
     }
@@ -77,7 +77,7 @@ bool BoardShare::reaches_switches() const {
     return board == Board::nvswitch_blackwell ? connectx_functions > 0 && gpus > 1 : switches > 0;
 }
 
-BoardShare board_share_of(const Survey& survey) {
+BoardShare board_share_of(const GuestFacts& survey) {
     BoardShare share;
     for (const protocol::GuestDevice& device : survey.system.pci) {
         const PciIdentity& identity = device.identity;
@@ -94,7 +94,7 @@ BoardShare board_share_of(const Survey& survey) {
     return share;
 }
 
-Finding diagnose_fabric(const Survey& survey, const std::string& error) {
+Finding diagnose_fabric(const GuestFacts& survey, const std::string& error) {
     const auto is_confidential = [](const protocol::ManagedGpu& gpu) {
         const auto mode = gpu.settings.find("confidential_mode");
         return mode != gpu.settings.end() && mode->second != "off";
@@ -116,7 +116,7 @@ Finding diagnose_fabric(const Survey& survey, const std::string& error) {
     return {codes::fabric_not_ready, "the NVLink fabric is not ready", cause, fabric_fix(survey, share)};
 }
 
-Duration time_for_fabric(const Survey& survey, Duration limit) {
+Duration time_for_fabric(const GuestFacts& survey, Duration limit) {
     // A fabric manager outside the machine, or one that is restarting, cannot be seen.
     constexpr Duration without_a_sign = std::chrono::seconds(10);
     const BoardShare share = board_share_of(survey);

@@ -23,12 +23,12 @@ struct BoardShare {
     [[nodiscard]] bool reaches_switches() const;
 };
 
-[[nodiscard]] BoardShare board_share_of(const Survey& survey);
+[[nodiscard]] BoardShare board_share_of(const GuestFacts& survey);
 
 /// Advice that fits the board, and what the machine has of it. `error` is CUDA's.
-[[nodiscard]] Finding diagnose_fabric(const Survey& survey, const std::string& error);
+[[nodiscard]] Finding diagnose_fabric(const GuestFacts& survey, const std::string& error);
 
 /// How long it is worth waiting for the fabric, counted from the first error. It is at most `limit`.
-[[nodiscard]] Duration time_for_fabric(const Survey& survey, Duration limit);
+[[nodiscard]] Duration time_for_fabric(const GuestFacts& survey, Duration limit);
 
 } // namespace gpuvm

@@ -6,22 +6,22 @@
 
 namespace gpuvm {
 
-const protocol::GuestDevice* Survey::on_bus(PciAddress gpu) const {
+const protocol::GuestDevice* GuestFacts::on_bus(PciAddress gpu) const {
     const auto found = std::ranges::find_if(
         system.pci, [&](const protocol::GuestDevice& one) { return protocol::same_gpu(one.identity.address, gpu); });
     return found != system.pci.end() ? &*found : nullptr;
 }
 
-PciId Survey::id_of(PciAddress gpu) const {
+PciId GuestFacts::id_of(PciAddress gpu) const {
     const protocol::GuestDevice* device = on_bus(gpu);
     return device != nullptr ? device->identity.id : PciId{};
 }
 
-bool Survey::is_vgpu(PciAddress gpu) const {
+bool GuestFacts::is_vgpu(PciAddress gpu) const {
     return management.of(gpu).virtualization == protocol::Virtualization::vgpu;
 }
 
-std::optional<nvidia::Explanation> Survey::explain_by_log(PciAddress gpu, const std::string& name) const {
+std::optional<nvidia::Explanation> GuestFacts::explain_by_log(PciAddress gpu, const std::string& name) const {
     const auto explanation = system.kernel_log ? nvidia::explain_log(*system.kernel_log, gpu, name) : std::nullopt;
     // If CUDA works on another card, then a library that did not match the module was some other program's.
     const bool is_stale = explanation && !cuda.devices.empty() && contains(explanation->finding.cause, "API mismatch");

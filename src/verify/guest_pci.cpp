@@ -46,7 +46,7 @@ Finding absent(const std::string& what) {
             "see the guest's dmesg, and the domain's log in /var/log/libvirt/qemu"};
 }
 
-void check_driver(const Survey& survey, const GuestDevice& found, CheckResult& check) {
+void check_driver(const GuestFacts& survey, const GuestDevice& found, CheckResult& check) {
     if (found.driver) {
         check.metrics["driver"] = *found.driver;
     }
@@ -57,7 +57,7 @@ void check_driver(const Survey& survey, const GuestDevice& found, CheckResult& c
     }
 }
 
-void check_card(const Survey& survey, const GivenGpu& given, const GuestDevice& found,
+void check_card(const GuestFacts& survey, const GivenGpu& given, const GuestDevice& found,
                 std::vector<GuestDevice>& unmatched, CheckResult& check) {
     const PciDevice& gpu = given.gpu;
     check.gpu.guest = found.identity.address;
@@ -80,7 +80,7 @@ void check_card(const Survey& survey, const GivenGpu& given, const GuestDevice& 
 
 } // namespace
 
-std::vector<CheckResult> check_given_gpus(const Expectation& expectation, const Survey& survey) {
+std::vector<CheckResult> check_given_gpus(const Expectation& expectation, const GuestFacts& survey) {
     std::vector<GuestDevice> unmatched = survey.system.pci;
     std::vector<std::optional<GuestDevice>> routed;
     for (const GivenGpu& given : expectation) {
@@ -113,7 +113,7 @@ std::vector<CheckResult> check_given_gpus(const Expectation& expectation, const 
     return checks;
 }
 
-std::vector<CheckResult> check_own_gpus(const Survey& survey) {
+std::vector<CheckResult> check_own_gpus(const GuestFacts& survey) {
     const std::string_view name = name_of(protocol::Check::guest_pci);
     std::vector<CheckResult> checks;
     for (const GuestDevice& gpu : gpus_for_cuda(survey)) {

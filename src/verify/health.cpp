@@ -174,7 +174,7 @@ void warn_of_unread(CheckResult& check) {
 
 } // namespace
 
-void judge_health(CheckResult& check, const Survey& survey, const protocol::CudaDevice& device) {
+void judge_health(CheckResult& check, const GuestFacts& survey, const protocol::CudaDevice& device) {
     // A check keeps its first failure, so the gravest signs come first.
     judge_wear(check, check.gpu.str());
     judge_memory_errors(check, check.gpu.str());

@@ -13,7 +13,7 @@ namespace {
 
 using protocol::GuestDevice;
 
-bool has_failed_to_start(const Survey& survey, const GuestDevice& gpu) {
+bool has_failed_to_start(const GuestFacts& survey, const GuestDevice& gpu) {
     using namespace protocol::nvml_results;
     const bool is_refused = has(std::array{insufficient_power, irq_issue, gpu_is_lost, reset_required},
                                 survey.management.result_for(gpu.identity.address));
@@ -22,7 +22,7 @@ bool has_failed_to_start(const Survey& survey, const GuestDevice& gpu) {
 }
 
 /// Whether CUDA has all that the variable names, so that this GPU is none of those.
-bool is_left_out_by(std::string_view list, const Survey& survey, const GuestDevice& gpu) {
+bool is_left_out_by(std::string_view list, const GuestFacts& survey, const GuestDevice& gpu) {
     const std::vector<std::string_view> entries = protocol::named_devices(list);
     // Several MIG instances may be of one card, and only one of them is tested.
     const auto instances = std::ranges::count_if(entries, [](auto entry) { return entry.starts_with("MIG-"); });
@@ -36,7 +36,7 @@ bool is_left_out_by(std::string_view list, const Survey& survey, const GuestDevi
 
 } // namespace
 
-std::optional<std::string> how_hidden(const Survey& survey, const GuestDevice& gpu) {
+std::optional<std::string> how_hidden(const GuestFacts& survey, const GuestDevice& gpu) {
     const protocol::System& system = survey.system;
     if (survey.cuda.sees(gpu.identity.address)) {
         return std::nullopt;
@@ -56,7 +56,7 @@ std::optional<std::string> how_hidden(const Survey& survey, const GuestDevice& g
     return std::nullopt;
 }
 
-std::vector<GuestDevice> gpus_for_cuda(const Survey& survey) {
+std::vector<GuestDevice> gpus_for_cuda(const GuestFacts& survey) {
     std::vector<GuestDevice> gpus = survey.system.pci;
     std::erase_if(gpus, [&](const GuestDevice& one) {
         return !one.identity.is_nvidia_gpu() || (!survey.is_domain && (one.is_on_vfio() || how_hidden(survey, one)));

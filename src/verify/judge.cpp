@@ -306,7 +306,7 @@ private:
     }
 
     const ProbeReport& report_;
-    Survey survey_;
+    GuestFacts survey_;
     const Criteria& criteria_;
     const std::optional<Expectation>& expectation_;
     std::vector<CheckResult> given_checks_;

@@ -37,12 +37,12 @@ Nvlinks nvlinks_of(const protocol::Metrics& metrics) {
     return links;
 }
 
-bool is_sxm_module(const Survey& survey, const protocol::CudaDevice& device) {
+bool is_sxm_module(const GuestFacts& survey, const protocol::CudaDevice& device) {
     return nvidia::board_of(survey.id_of(device.address)) != nvidia::Board::none;
 }
 
 /// Why some of the links that are down should be up. Empty if nothing says so.
-std::optional<std::string> why_expected(const Nvlinks& links, const BoardShare& share, const Survey& survey,
+std::optional<std::string> why_expected(const Nvlinks& links, const BoardShare& share, const GuestFacts& survey,
                                         const protocol::CudaDevice& device) {
     const auto is_here = [&](PciAddress peer) { return peer != device.address && survey.cuda.sees(peer); };
     const bool is_sxm = is_sxm_module(survey, device);
@@ -69,7 +69,7 @@ std::optional<std::string> why_expected(const Nvlinks& links, const BoardShare& 
 
 } // namespace
 
-void judge_nvlinks(CheckResult& check, const Survey& survey, const protocol::CudaDevice& device) {
+void judge_nvlinks(CheckResult& check, const GuestFacts& survey, const protocol::CudaDevice& device) {
     const Nvlinks links = nvlinks_of(check.metrics);
     const BoardShare share = board_share_of(survey);
     // MIG turns a card's links off, and without switches also the far ends of its peers' links.

@@ -14,7 +14,7 @@ struct TaskReport {
 
 /// As much of the probe's report as arrived and made sense.
 struct ProbeReport {
-    Survey survey;
+    GuestFacts survey;
     bool has_system = false;
     /// The suite for that many devices.
     std::vector<TaskReport> tasks;

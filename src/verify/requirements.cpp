@@ -90,7 +90,7 @@ Requirement parse_requirement(std::string_view text) {
     return {std::string(trim_pasted(text)), *need};
 }
 
-CheckResult judge_requirement(const Requirement& requirement, const Survey& survey, const Verdict& verdict) {
+CheckResult judge_requirement(const Requirement& requirement, const GuestFacts& survey, const Verdict& verdict) {
     CheckResult row{.name = require_row, .metrics = {{"requirement", requirement.text}}};
     if (verdict.gpus.empty()) {
         row.skipped = "there is no GPU to hold it against";

@@ -27,7 +27,7 @@ bool is_empty_mig(const protocol::ManagedGpu& gpu) {
 }
 
 /// The module that is loaded, or else the one that would be.
-std::optional<Finding> diagnose_module(const Survey& survey, const GuestDevice& gpu, const std::string& name) {
+std::optional<Finding> diagnose_module(const GuestFacts& survey, const GuestDevice& gpu, const std::string& name) {
     using nvidia::Flavour;
     const protocol::Modules& modules = survey.system.modules;
     const std::string version =
@@ -47,7 +47,8 @@ std::optional<Finding> diagnose_module(const Survey& survey, const GuestDevice& 
 }
 
 /// A branch may know some models of a generation before it serves them all, so this is only a likely cause.
-std::optional<Finding> diagnose_early_branch(const Survey& survey, const GuestDevice& gpu, const std::string& name) {
+std::optional<Finding> diagnose_early_branch(const GuestFacts& survey, const GuestDevice& gpu,
+                                             const std::string& name) {
     const std::string version = survey.system.modules.version.value_or("");
     const auto branch = nvidia::branch_of(version);
     const auto needs = nvidia::driver_needs(gpu.identity.id);
@@ -60,7 +61,7 @@ std::optional<Finding> diagnose_early_branch(const Survey& survey, const GuestDe
 }
 
 /// What the bus and the card's generation show, whatever the driver says.
-std::optional<Finding> diagnose_setup(const Survey& survey, const GuestDevice& gpu, const std::string& name) {
+std::optional<Finding> diagnose_setup(const GuestFacts& survey, const GuestDevice& gpu, const std::string& name) {
     const std::string driver = gpu.driver.value_or("nvidia");
     if (!gpu.answers) {
         return lost_gpu(name, "its configuration space reads as all ones");
@@ -83,7 +84,7 @@ std::optional<Finding> diagnose_setup(const Survey& survey, const GuestDevice& g
 }
 
 /// For a card that the driver has, and keeps from CUDA.
-std::optional<Finding> diagnose_access(const Survey& survey, const GuestDevice& gpu, const std::string& name) {
+std::optional<Finding> diagnose_access(const GuestFacts& survey, const GuestDevice& gpu, const std::string& name) {
     if (is_empty_mig(survey.management.of(gpu.identity.address))) {
         return no_instance(name);
     }
@@ -95,7 +96,7 @@ std::optional<Finding> diagnose_access(const Survey& survey, const GuestDevice& 
 }
 
 /// NVML tells these also to a user who may not read the kernel's log.
-std::optional<Finding> diagnose_by_nvml(const Survey& survey, const GuestDevice& gpu, const std::string& name) {
+std::optional<Finding> diagnose_by_nvml(const GuestFacts& survey, const GuestDevice& gpu, const std::string& name) {
     const std::string message = "the driver could not start " + name;
     switch (survey.management.result_for(gpu.identity.address)) {
     case protocol::nvml_results::insufficient_power:
@@ -112,7 +113,7 @@ std::optional<Finding> diagnose_by_nvml(const Survey& survey, const GuestDevice&
     }
 }
 
-std::optional<Finding> diagnose_unloaded(const Survey& survey, const std::string& name) {
+std::optional<Finding> diagnose_unloaded(const GuestFacts& survey, const std::string& name) {
     const protocol::Modules& modules = survey.system.modules;
     if (modules.version) {
         return std::nullopt;
@@ -136,7 +137,7 @@ std::optional<Finding> diagnose_unloaded(const Survey& survey, const std::string
 }
 
 /// Where no evidence names a cause, the finding says which evidence there is.
-Finding diagnose_unknown(const Survey& survey, const GuestDevice& gpu, const std::string& name) {
+Finding diagnose_unknown(const GuestFacts& survey, const GuestDevice& gpu, const std::string& name) {
     const protocol::System& system = survey.system;
     Finding finding{codes::gpu_missing, "CUDA does not see " + name, "it is on the PCI bus, and on NVIDIA's driver",
                     "restart that machine; if CUDA still lacks the card, try it in another slot or host"};
@@ -162,7 +163,7 @@ Finding diagnose_unknown(const Survey& survey, const GuestDevice& gpu, const std
 }
 
 /// CUDA's start needs nvidia_uvm, and nvidia-smi does not.
-std::optional<Finding> diagnose_uvm(const Survey& survey, const protocol::Fault& fault) {
+std::optional<Finding> diagnose_uvm(const GuestFacts& survey, const protocol::Fault& fault) {
     if ((fault.cuda_result != cuda_results::not_initialized && fault.cuda_result != cuda_results::unknown) ||
         survey.management.gpus.empty()) {
         return std::nullopt;
@@ -175,7 +176,7 @@ std::optional<Finding> diagnose_uvm(const Survey& survey, const protocol::Fault&
 }
 
 /// The fault of the machine as a whole. `unseen` is the diagnosis of one of its GPUs, if it has any.
-Finding diagnose_machine(const Survey& survey, std::optional<Finding> unseen) {
+Finding diagnose_machine(const GuestFacts& survey, std::optional<Finding> unseen) {
     const auto& fault = survey.cuda.fault;
     if (fault && fault->kind == protocol::FaultKind::no_library) {
         if (unseen && unseen->code == codes::nouveau) {
@@ -218,7 +219,7 @@ Finding no_instance(const std::string& name) {
             "turn it off with 'nvidia-smi -mig 0', or make an instance with 'nvidia-smi mig -cgi PROFILE -C'"};
 }
 
-Finding unassigned_bar(const Survey& survey, const std::string& name, const Bar& bar) {
+Finding unassigned_bar(const GuestFacts& survey, const std::string& name, const Bar& bar) {
     return {codes::bar_unassigned,
             fmt::format("BAR {} of {} has no address{}", bar.index, name, survey.is_domain ? " in the guest" : ""),
             fmt::format("the firmware found no room for its {}", format_bytes(bar.size)),
@@ -228,7 +229,7 @@ Finding unassigned_bar(const Survey& survey, const std::string& name, const Bar&
                                "virtual machine needs a larger 64-bit PCI window"};
 }
 
-Finding diagnose_unseen(const Survey& survey, const GuestDevice& gpu, const std::string& name) {
+Finding diagnose_unseen(const GuestFacts& survey, const GuestDevice& gpu, const std::string& name) {
     if (gpu.is_on_vfio()) {
         return {codes::gpu_missing, "CUDA does not see " + name, "it is on VFIO there",
                 "verify the guest that has it, or give it back with 'gpuvm unbind'"};
@@ -263,12 +264,12 @@ Finding diagnose_unseen(const Survey& survey, const GuestDevice& gpu, const std:
     return quoted(unloaded ? *unloaded : diagnose_unknown(survey, gpu, name));
 }
 
-std::optional<Finding> diagnose_binding(const Survey& survey, const GuestDevice& gpu, const std::string& name) {
+std::optional<Finding> diagnose_binding(const GuestFacts& survey, const GuestDevice& gpu, const std::string& name) {
     const bool is_bound = gpu.driver == "nvidia" && std::ranges::all_of(gpu.bars, &Bar::assigned);
     return is_bound ? std::nullopt : std::optional(diagnose_unseen(survey, gpu, name));
 }
 
-std::vector<CheckResult> diagnose_no_cuda(const Survey& survey, const std::map<PciAddress, GpuName>& names) {
+std::vector<CheckResult> diagnose_no_cuda(const GuestFacts& survey, const std::map<PciAddress, GpuName>& names) {
     constexpr std::array of_one_card{codes::gpu_lost,          codes::gpu_start_failed, codes::ecc_error,
                                      codes::driver_unsuitable, codes::reset_needed,     codes::remap_failed,
                                      codes::memory_worn,       codes::vgpu_unlicensed};

@@ -98,7 +98,7 @@ void add_parts(const Verdict& verdict, const CheckResult& check, UntestedList& l
     }
 }
 
-void add_other_instances(const Survey& survey, const TestedGpu& gpu, UntestedList& list) {
+void add_other_instances(const GuestFacts& survey, const TestedGpu& gpu, UntestedList& list) {
     const protocol::Metrics facts = facts_of(survey, gpu.device);
     const auto count = protocol::number(facts, "mig_instances");
     const auto share = protocol::number(facts, "percent_of_card");
@@ -111,7 +111,7 @@ void add_other_instances(const Survey& survey, const TestedGpu& gpu, UntestedLis
 
 } // namespace
 
-void judge_coverage(CheckResult& check, const Survey& survey, const protocol::CudaDevice& device) {
+void judge_coverage(CheckResult& check, const GuestFacts& survey, const protocol::CudaDevice& device) {
     const auto sms = protocol::number(check.metrics, "sms_tested");
     if (sms && sms < device.multiprocessors) {
         check.warn({codes::unchecked, "not every SM of " + check.gpu.str() + " was tested",
@@ -130,7 +130,7 @@ void judge_coverage(CheckResult& check, const Survey& survey, const protocol::Cu
     }
 }
 
-std::vector<Untested> list_untested(const Verdict& verdict, const Survey& survey, const Criteria& criteria) {
+std::vector<Untested> list_untested(const Verdict& verdict, const GuestFacts& survey, const Criteria& criteria) {
     UntestedList list;
     for (const CheckResult& check : verdict.checks) {
         // With one GPU there is no pair, so that GPU's name would only mislead.

@@ -8,7 +8,7 @@
 namespace gpuvm {
 namespace {
 
-std::pair<ProbeReport, Visit> run_probe(const Visitor& visitor, const protocol::Suite& suite) {
+std::pair<ProbeReport, LoginResult> run_probe(const Connector& connector, const protocol::Suite& suite) {
     ReportReader reader(suite);
     const auto take = [&](std::string_view line) {
         const bool is_sound = reader.take(line);
@@ -18,20 +18,20 @@ std::pair<ProbeReport, Visit> run_probe(const Visitor& visitor, const protocol::
     const bool burns = suite.checks.contains(protocol::Check::burn);
     const ProbeOptions probe{suite.arguments(), burns ? suite.patience(protocol::Check::burn) : suite.check_timeout,
                              take};
-    const Visit visit =
-        visitor([&](const Program& shell, Duration answer_within) { return run_session(shell, answer_within, probe); });
+    const LoginResult visit = connector(
+        [&](const Program& shell, Duration answer_within) { return run_session(shell, answer_within, probe); });
     log::status("");
     return {reader.finish(visit.session), visit};
 }
 
 } // namespace
 
-Verdict verify(const Visitor& visitor, const Criteria& criteria, Duration fabric_timeout,
+Verdict verify(const Connector& connector, const Criteria& criteria, Duration fabric_timeout,
                const std::optional<Expectation>& expectation) {
     std::optional<Clock::time_point> first_error;
     Findings warnings;
     while (true) {
-        const auto [report, visit] = run_probe(visitor, criteria.suite);
+        const auto [report, visit] = run_probe(connector, criteria.suite);
         append_new(warnings, visit.warnings);
         Verdict verdict = judge(report, criteria, expectation);
         const Findings findings = verdict.findings();
@@ -51,11 +51,12 @@ Verdict verify(const Visitor& visitor, const Criteria& criteria, Duration fabric
     }
 }
 
-Verdict verify_host(const VisitOptions& options, const Criteria& criteria) {
-    return verify([&](const Errand& errand) { return visit_host(options, errand); }, criteria, options.boot_timeout);
+Verdict verify_host(const ConnectOptions& options, const Criteria& criteria) {
+    return verify([&](const ShellTask& task) { return connect_to_host(options, task); }, criteria,
+                  options.boot_timeout);
 }
 
-Verdict verify_domain(const Host& host, const virt::Domain& domain, VisitOptions options, const Criteria& criteria) {
+Verdict verify_domain(const Host& host, const virt::Domain& domain, ConnectOptions options, const Criteria& criteria) {
     const Definition live(domain.live_xml());
     if (live.is_windows()) {
         throw Error(codes::guest_unsupported, fmt::format("domain '{}' is a Windows guest", domain.name()),
@@ -64,7 +65,7 @@ Verdict verify_domain(const Host& host, const virt::Domain& domain, VisitOptions
     require_running(domain);
     const Expectation expectation = expect(host, live, Definition(domain.stored_xml_without_secrets()));
     options.boot_timeout += options.waits_for_bars ? time_to_map(expectation) : Duration();
-    Verdict verdict = verify([&](const Errand& errand) { return visit_domain(domain, options, errand); }, criteria,
+    Verdict verdict = verify([&](const ShellTask& task) { return connect_to_domain(domain, options, task); }, criteria,
                              options.boot_timeout, expectation);
     verdict.domain = domain.name();
     return verdict;

@@ -53,14 +53,14 @@ std::optional<Finding> finding_for(const Xids& xids, XidKind least, XidKind most
 }
 
 /// Whether a program other than the probe may have run on the card.
-bool may_have_neighbours(const Survey& survey, const protocol::CudaDevice& device) {
+bool may_have_neighbours(const GuestFacts& survey, const protocol::CudaDevice& device) {
     return survey.management.why_busy(device) || survey.management.of(device.address).has_graphics ||
            survey.management.is_under_mig(device);
 }
 
 } // namespace
 
-void judge_xids(CheckResult& check, const Survey& survey, const protocol::CudaDevice& device) {
+void judge_xids(CheckResult& check, const GuestFacts& survey, const protocol::CudaDevice& device) {
     Xids before;
     // The log does not show a reset. A new load of the module, or the end of a recovery action, is the only sign of
     // one.

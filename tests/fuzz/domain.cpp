@@ -58,11 +58,12 @@ void test_shaping(const Definition& definition, std::size_t variant) {
     static const World world = two_nodes();
     const Selection selection{world.host.cards(), {companion.address}};
     const auto shaped = [&](const Definition& from) {
-        const Shaped made = shape(world, from,
-                                  {.add = selection.assignments(world.host),
-                                   .hot_plug = variant % 3 == 0,
-                                   .wishes = {variant % 2 == 0, true, true},
-                                   .spare_ports = variant % 5 == 0 ? std::optional(1U) : std::nullopt});
+        const GuestLayout made =
+            plan_guest_layout(world, from,
+                              {.add = selection.assignments(world.host),
+                               .hot_plug = variant % 3 == 0,
+                               .layout_options = {variant % 2 == 0, true, true},
+                               .spare_ports = variant % 5 == 0 ? std::optional(1U) : std::nullopt});
         Definition result(made.definition.str());
         require(!find_omission(result, made.edit), "a shaped definition has all its settings");
         return result;

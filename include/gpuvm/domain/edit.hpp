@@ -48,7 +48,7 @@ struct Edit {
     std::map<PciAddress, PciAddress> live_slots = {};
     Rom rom = {};
     /// In addition to those on record.
-    Wishes wishes = {};
+    LayoutOptions layout_options = {};
 
     // Where one of these is empty, that part stays as it is.
     std::optional<std::uint32_t> spare_ports = {};

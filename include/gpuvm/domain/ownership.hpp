@@ -42,16 +42,16 @@ struct OwnedPort {
 };
 
 /// Options of `attach` that hold for all of a domain's cards, until the last has left.
-struct Wishes {
+struct LayoutOptions {
     bool numa = false;
     bool p2p = false;
     bool hide_kvm = false;
 
-    [[nodiscard]] Wishes with(Wishes more) const {
+    [[nodiscard]] LayoutOptions with(LayoutOptions more) const {
         return {numa || more.numa, p2p || more.p2p, hide_kvm || more.hide_kvm};
     }
 
-    bool operator==(const Wishes&) const = default;
+    bool operator==(const LayoutOptions&) const = default;
 };
 
 /// What gpuvm has put into a definition. It is kept in that definition's <metadata>.
@@ -59,7 +59,7 @@ struct Ownership {
     std::map<PciAddress, OwnedDevice> devices;
     /// By controller index.
     std::map<std::uint32_t, OwnedPort> ports;
-    Wishes wishes = {};
+    LayoutOptions layout_options = {};
     AppliedTuning tuning = {};
 
     /// It has neither a device nor a reserved port.

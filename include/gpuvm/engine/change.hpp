@@ -41,18 +41,18 @@ struct ChangeReport {
                                   const AttachOptions& attach_options);
 /// The same, with further cards of its own choice until the domain has as many as are wanted.
 [[nodiscard]] ChangeReport attach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors,
-                                  const AttachOptions& attach_options, const Wanted& wanted);
+                                  const AttachOptions& attach_options, const GpuRequest& wanted);
 [[nodiscard]] ChangeReport detach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors,
                                   When when);
 [[nodiscard]] ChangeReport bind(const ChangeOptions& options, const Selectors& selectors, BindTime time);
 [[nodiscard]] ChangeReport unbind(const ChangeOptions& options, const Selectors& selectors);
 [[nodiscard]] ChangeReport recover(const ChangeOptions& options, bool prune);
 
-class Applicant;
+class QueueEntry;
 
 /// Chooses a job's cards, and leases them to it unless this is a dry run.
-[[nodiscard]] ChangeReport admit(const ChangeOptions& options, Applicant& job);
+[[nodiscard]] ChangeReport acquire_cards(const ChangeOptions& options, QueueEntry& job);
 /// Takes the cards from a job whose domain has gone. With `requeues` it keeps its ticket, and else its lease ends.
-[[nodiscard]] ChangeReport dismiss(const ChangeOptions& options, Applicant& job, bool requeues);
+[[nodiscard]] ChangeReport release_cards(const ChangeOptions& options, QueueEntry& job, bool requeues);
 
 } // namespace gpuvm

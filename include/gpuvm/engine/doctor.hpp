@@ -14,7 +14,7 @@ struct DoctorRequest {
     bool all_vendors = false;
 };
 
-struct Checkup {
+struct DoctorReport {
     std::optional<std::string> domain = {};
     Host host = {};
     /// The cards that were looked at.
@@ -26,6 +26,6 @@ struct Checkup {
 };
 
 /// Takes no lock, and changes nothing.
-[[nodiscard]] Checkup doctor(const Sources& sources, const DoctorRequest& request);
+[[nodiscard]] DoctorReport doctor(const Sources& sources, const DoctorRequest& request);
 
 } // namespace gpuvm

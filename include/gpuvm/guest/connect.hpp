@@ -6,7 +6,7 @@
 /// Reaches a machine, waiting for it to boot, and runs an errand there. A machine that is never reached is an Error.
 namespace gpuvm {
 
-struct VisitOptions {
+struct ConnectOptions {
     /// From the command line.
     SshSettings ssh;
     /// From the configuration; weaker than what is remembered.
@@ -18,10 +18,11 @@ struct VisitOptions {
     bool waits_for_bars = false;
 };
 
-[[nodiscard]] Visit visit_this_machine(const Errand& errand);
+[[nodiscard]] LoginResult run_on_this_machine(const ShellTask& task);
 /// The host is `options.ssh.login.address`.
-[[nodiscard]] Visit visit_host(const VisitOptions& options, const Errand& errand);
-[[nodiscard]] Visit visit_domain(const virt::Domain& domain, const VisitOptions& options, const Errand& errand);
+[[nodiscard]] LoginResult connect_to_host(const ConnectOptions& options, const ShellTask& task);
+[[nodiscard]] LoginResult connect_to_domain(const virt::Domain& domain, const ConnectOptions& options,
+                                            const ShellTask& task);
 
 /// Throws `domain-not-running`.
 void require_running(const virt::Domain& domain);

@@ -8,7 +8,7 @@ namespace gpuvm {
 
 /// What there is to do on a machine, given a program that leads to its `sh -s`. A session that ends while it is still
 /// connecting is tried again.
-using Errand = std::function<Session(const Program& shell, Duration answer_within)>;
+using ShellTask = std::function<Session(const Program& shell, Duration answer_within)>;
 
 struct Route {
     /// Asked anew for each round.
@@ -26,13 +26,13 @@ struct Route {
     };
 };
 
-struct Visit {
+struct LoginResult {
     Session session;
     std::optional<GuestAddress> address = {};
     std::vector<Finding> warnings = {};
 };
 
 /// Waits for the machine to boot, and runs the errand there. A machine that is never reached is an Error.
-[[nodiscard]] Visit approach(const Route& route, Duration boot_timeout, const Errand& errand);
+[[nodiscard]] LoginResult connect_with_retry(const Route& route, Duration boot_timeout, const ShellTask& task);
 
 } // namespace gpuvm

@@ -13,10 +13,10 @@ namespace gpuvm {
 
 struct JobRequest {
     std::string template_name;
-    Wanted wanted;
+    GpuRequest wanted;
     ChangeOptions change;
     GuestOptions guest;
-    VisitOptions visit;
+    ConnectOptions visit;
     /// Empty for --no-verify.
     std::optional<Criteria> criteria;
     JobCommand command;
@@ -32,7 +32,7 @@ struct JobRequest {
 };
 
 /// What the guest has to show, for the cards to be those that were wanted.
-[[nodiscard]] std::vector<Requirement> requirements_of(const Wanted& wanted);
+[[nodiscard]] std::vector<Requirement> requirements_of(const GpuRequest& wanted);
 
 /// Waits for cards, boots a copy of the template with them, verifies it, runs the command there, and cleans up.
 /// Failures are in the report. `phase` is kept up to date, for a thread that has to give up on this one.

@@ -8,13 +8,13 @@ namespace gpuvm {
 
 /// What `attach` and `render` can be asked to do to a definition, beyond adding devices.
 struct GuestOptions {
-    Wishes wishes = {};
+    LayoutOptions layout_options = {};
     bool hot_plug = false;
     std::optional<std::uint32_t> spare_ports = {};
     Rom rom = {};
 };
 
-/// The start of their edit, which `shape` completes. Throws `machine-unsupported`.
+/// The start of their edit, which `plan_guest_layout` completes. Throws `machine-unsupported`.
 [[nodiscard]] Edit edit_adding(const Host& host, const Definition& definition, const Selection& selection,
                                const GuestOptions& options);
 

@@ -28,7 +28,7 @@ struct Journal {
 [[nodiscard]] std::optional<Journal> journal_for(const World& world, const Plan& plan, const DomainState* domain,
                                                  const std::string& connection);
 
-struct Settlement {
+struct RecoveryPlan {
     /// Otherwise it is undone.
     bool finishes = false;
     Plan plan;
@@ -39,7 +39,7 @@ struct Settlement {
 /// Every plan puts devices on VFIO first, then edits the definition, then gives devices back. So work whose edit has
 /// arrived is finished, and other work is undone, and neither ever takes a device from a host driver.
 /// `stored_xml` is the target's definition; it is empty if the domain has gone.
-[[nodiscard]] Settlement plan_settlement(World world, const Journal& journal,
+[[nodiscard]] RecoveryPlan plan_recovery(World world, const Journal& journal,
                                          const std::optional<std::string>& stored_xml);
 
 } // namespace gpuvm

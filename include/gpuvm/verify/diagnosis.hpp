@@ -7,9 +7,9 @@
 namespace gpuvm {
 
 /// `what` is such as "vector-add on 0000:01:00.0".
-[[nodiscard]] Finding diagnose_fault(const Survey& survey, const std::string& what, const protocol::Fault& fault);
+[[nodiscard]] Finding diagnose_fault(const GuestFacts& survey, const std::string& what, const protocol::Fault& fault);
 
-[[nodiscard]] Finding driver_too_old(const Survey& survey, const std::string& purpose, const std::string& cause);
+[[nodiscard]] Finding driver_too_old(const GuestFacts& survey, const std::string& purpose, const std::string& cause);
 [[nodiscard]] Finding lost_gpu(const std::string& name, const std::string& cause);
 
 /// Adds the driver's last words about that GPU to the cause, if the log has any.

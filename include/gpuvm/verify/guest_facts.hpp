@@ -6,7 +6,7 @@
 namespace gpuvm {
 
 /// What the probe found apart from its checks.
-struct Survey {
+struct GuestFacts {
     protocol::System system = {};
     protocol::Management management = {};
     protocol::Cuda cuda = {};

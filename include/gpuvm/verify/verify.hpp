@@ -8,14 +8,14 @@
 namespace gpuvm {
 
 /// Takes an errand to some machine.
-using Visitor = std::function<Visit(const Errand&)>;
+using Connector = std::function<LoginResult(const ShellTask&)>;
 
 /// While the NVLink fabric is not ready, it tries again for up to `fabric_timeout`.
-[[nodiscard]] Verdict verify(const Visitor& visitor, const Criteria& criteria, Duration fabric_timeout,
+[[nodiscard]] Verdict verify(const Connector& connector, const Criteria& criteria, Duration fabric_timeout,
                              const std::optional<Expectation>& expectation = std::nullopt);
 
-[[nodiscard]] Verdict verify_host(const VisitOptions& options, const Criteria& criteria);
-[[nodiscard]] Verdict verify_domain(const Host& host, const virt::Domain& domain, VisitOptions options,
+[[nodiscard]] Verdict verify_host(const ConnectOptions& options, const Criteria& criteria);
+[[nodiscard]] Verdict verify_domain(const Host& host, const virt::Domain& domain, ConnectOptions options,
                                     const Criteria& criteria);
 
 } // namespace gpuvm

@@ -94,14 +94,14 @@ struct Activity {
     std::mutex mutex;
     /// Empty outside a change.
     std::optional<std::string> step;
-    Patience patience = Patience::until_stopped;
+    StepTimeout patience = StepTimeout::until_stopped;
     Moment since = {};
     /// Outside a change.
     Duration grace = 3s;
     bool stuck = false;
     std::function<void(bool)> mark_stuck;
 
-    void begin(std::optional<std::string> next, Patience next_patience) {
+    void begin(std::optional<std::string> next, StepTimeout next_patience) {
         const std::lock_guard lock(mutex);
         if (std::exchange(stuck, false)) {
             mark_stuck(false);
@@ -150,7 +150,7 @@ void look_at_activity(const Watchdog::Options& options, Moment stopped, bool awa
         return;
     }
     // With nobody left to stop this command, others would wait for its lock for ever.
-    const bool overdue = (activity.patience == Patience::limited || !awaited) && now > activity.since + step_limit;
+    const bool overdue = (activity.patience == StepTimeout::limited || !awaited) && now > activity.since + step_limit;
     if (!activity.stuck && (overdue || (awaited && now > counted_from + grace_per_step))) {
         request_stop(out_of_time());
         activity.stuck = true;
@@ -214,14 +214,14 @@ void Watchdog::watch() const {
 
 ChangeInProgress::ChangeInProgress(std::function<void(bool)> mark_stuck) {
     activity.mark_stuck = std::move(mark_stuck);
-    activity.begin("write the journal", Patience::until_stopped);
+    activity.begin("write the journal", StepTimeout::until_stopped);
 }
 
 ChangeInProgress::~ChangeInProgress() {
-    activity.begin(std::nullopt, Patience::until_stopped);
+    activity.begin(std::nullopt, StepTimeout::until_stopped);
 }
 
-void ChangeInProgress::begin_step(const std::string& description, Patience patience) {
+void ChangeInProgress::begin_step(const std::string& description, StepTimeout patience) {
     log::progress("{}", description);
     activity.begin(description, patience);
 }

@@ -28,7 +28,7 @@ public:
             throw Error(codes::usage, "guard acts on this host", "", "leave out --host-file, or use doctor");
         }
         const Definition definition(read_user_file("-", limits::xml_bytes, codes::bad_xml));
-        return Checkup{.findings = operation_ == "prepare" ? guard_start(definition) : guard_stop(definition)};
+        return DoctorReport{.findings = operation_ == "prepare" ? guard_start(definition) : guard_stop(definition)};
     }
 
 private:

@@ -82,7 +82,7 @@ private:
         return report;
     }
 
-    [[nodiscard]] std::optional<Criteria> criteria(const Config& config, const Wanted& wanted) const {
+    [[nodiscard]] std::optional<Criteria> criteria(const Config& config, const GpuRequest& wanted) const {
         if (no_verify_ && checks_.are_given()) {
             throw Error(codes::usage, "--no-verify contradicts the options that choose checks", "", "leave one out");
         }
@@ -100,11 +100,11 @@ private:
     }
 
     [[nodiscard]] JobRequest request(const Context& context) const {
-        const Wanted wanted = choice_.wanted(context.config).value_or(Wanted{});
+        const GpuRequest wanted = choice_.wanted(context.config).value_or(GpuRequest{});
         JobRequest job{.template_name = domain_.value_or(""),
                        .wanted = wanted,
                        .change = change_.options(context),
-                       .guest = {.wishes = {.numa = numa_}},
+                       .guest = {.layout_options = {.numa = numa_}},
                        .visit = login_.options(context.config),
                        .criteria = criteria(context.config, wanted),
                        .command = {command_, {}, context.json ? STDERR_FILENO : STDOUT_FILENO},

@@ -39,7 +39,7 @@ private:
     [[nodiscard]] Verdict verify(const Context& context) const {
         require_one_target(context);
         const Criteria criteria = checks_.criteria(context.config);
-        const VisitOptions options =
+        const ConnectOptions options =
             login_.options(context.config, destination_ ? parse_destination(*destination_) : Login());
         if (local_) {
             return verify_and_record_here(context.sources, criteria, options.boot_timeout);

@@ -88,13 +88,13 @@ void GuestArguments::declare(Syntax& syntax) {
     command_ = syntax.name;
     syntax.options.insert(
         syntax.options.end(),
-        {{"--numa", &options_.wishes.numa, "", "put the guest's memory and vCPUs on its GPUs' NUMA nodes"},
-         {"--p2p", &options_.wishes.p2p, "", "tell the guest which of its GPUs can reach each other"},
+        {{"--numa", &options_.layout_options.numa, "", "put the guest's memory and vCPUs on its GPUs' NUMA nodes"},
+         {"--p2p", &options_.layout_options.p2p, "", "tell the guest which of its GPUs can reach each other"},
          {"--hotpluggable", &options_.hot_plug, "", "place the cards so that 'detach --live' can unplug them"},
          {"--reserve-ports", &ports_, "N", "keep this many spare ports for 'attach --live'; needs no GPU"},
          {"--rom", &rom_, "FILE", "show the GPUs with this option ROM"},
          {"--no-rom-bar", &options_.rom.hidden, "", "show the GPUs without an option ROM"},
-         {"--hide-kvm", &options_.wishes.hide_kvm, "", "hide the hypervisor, for GeForce drivers before 465"}});
+         {"--hide-kvm", &options_.layout_options.hide_kvm, "", "hide the hypervisor, for GeForce drivers before 465"}});
 }
 
 GuestOptions GuestArguments::options(const Selectors& selectors, bool chooses_gpus) const {
@@ -116,7 +116,7 @@ GuestOptions GuestArguments::options(const Selectors& selectors, bool chooses_gp
         options.rom.file = std::filesystem::absolute(*rom_).lexically_normal();
     }
     if (selectors.gpus.empty() && !chooses_gpus &&
-        (!ports_ || !selectors.empty() || options.wishes != Wishes{} || options.rom != Rom{})) {
+        (!ports_ || !selectors.empty() || options.layout_options != LayoutOptions{} || options.rom != Rom{})) {
         throw Error(codes::usage, "gpu is required", "", fmt::format("see 'gpuvm {} --help'", command_));
     }
     return options;

@@ -9,7 +9,7 @@ class ChoiceArguments {
 public:
     void declare(Syntax& syntax);
     /// Empty if none of them is given. Throws `usage`.
-    [[nodiscard]] std::optional<Wanted> wanted(const Config& config) const;
+    [[nodiscard]] std::optional<GpuRequest> wanted(const Config& config) const;
 
 private:
     std::optional<std::string> count_;

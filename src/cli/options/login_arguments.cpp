@@ -23,7 +23,7 @@ Option LoginArguments::reset_option() {
     return {"--reset-host-key", &reset_host_key_, "", "forget the domain's host key, and learn it anew"};
 }
 
-VisitOptions LoginArguments::options(const Config& config, const Login& destination) const {
+ConnectOptions LoginArguments::options(const Config& config, const Login& destination) const {
     SshSettings ssh = ssh_;
     Login& login = ssh.login;
     if (port_) {

@@ -15,7 +15,7 @@ public:
     /// Whether it has an option that makes sense only for a domain.
     [[nodiscard]] bool is_for_domain() const { return ssh_.login.address || reset_host_key_; }
     /// `destination` fills what the options leave open. Throws `usage`.
-    [[nodiscard]] VisitOptions options(const Config& config, const Login& destination = {}) const;
+    [[nodiscard]] ConnectOptions options(const Config& config, const Login& destination = {}) const;
 
 private:
     std::string command_;

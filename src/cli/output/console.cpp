@@ -52,9 +52,10 @@ Exit Console::say(const Result& result) const {
     const auto* job = std::get_if<JobReport>(&result);
     // A change has been made, whether or not its report arrives.
     const Exit if_unwritten = std::holds_alternative<ChangeReport>(result) ? Exit::ok : codes::system_error.exit;
-    const Exit exit = conclude(json_ ? to_json_text(result) : to_text(result, wants_colour(STDOUT_FILENO)),
-                               std::holds_alternative<Checkup>(result) ? std::vector<Finding>() : findings_of(result),
-                               exit_of(result), job != nullptr ? static_cast<Exit>(JobReport::failed) : if_unwritten);
+    const Exit exit =
+        conclude(json_ ? to_json_text(result) : to_text(result, wants_colour(STDOUT_FILENO)),
+                 std::holds_alternative<DoctorReport>(result) ? std::vector<Finding>() : findings_of(result),
+                 exit_of(result), job != nullptr ? static_cast<Exit>(JobReport::failed) : if_unwritten);
     if (job != nullptr && !json_) {
         (void)write_all(STDERR_FILENO, kept_text(*job));
     }

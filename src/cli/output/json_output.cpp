@@ -160,7 +160,7 @@ Json cards_json(const Host& host, const std::vector<PciAddress>& gpus) {
     return list;
 }
 
-Json body(const Checkup& checkup) {
+Json body(const DoctorReport& checkup) {
     return {{"passed", checkup.passed()},
             {"domain", or_null(checkup.domain)},
             {"gpus", cards_json(checkup.host, checkup.gpus)}};

@@ -7,7 +7,7 @@ Exit exit_of(const Result& result) {
         return static_cast<Exit>(job->status());
     }
     const auto* verdict = std::get_if<Verdict>(&result);
-    const auto* checkup = std::get_if<Checkup>(&result);
+    const auto* checkup = std::get_if<DoctorReport>(&result);
     return (verdict != nullptr && !verdict->passed()) || (checkup != nullptr && !checkup->passed()) ? Exit::fault
                                                                                                     : Exit::ok;
 }

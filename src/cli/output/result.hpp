@@ -27,8 +27,8 @@ struct CheckList {
 };
 
 /// What a command has to say. A Host is the output of `dump-host`.
-using Result = std::variant<Listing, CardDetails, Topology, Host, Checkup, ChangeReport, Rendered, Verdict, CheckList,
-                            JobReport, QuarantineReport, Preparation, Completions>;
+using Result = std::variant<Listing, CardDetails, Topology, Host, DoctorReport, ChangeReport, Rendered, Verdict,
+                            CheckList, JobReport, QuarantineReport, Preparation, Completions>;
 
 /// 1 if it is a fault that was found. A job's may be any status.
 [[nodiscard]] Exit exit_of(const Result& result);

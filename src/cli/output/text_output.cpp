@@ -52,7 +52,7 @@ std::string counted(std::size_t count, const char* noun) {
     return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-std::string checkup_text(const Checkup& checkup, bool colour) {
+std::string checkup_text(const DoctorReport& checkup, bool colour) {
     std::string text;
     std::size_t errors = 0;
     for (const Finding& finding : checkup.findings) {
@@ -73,7 +73,7 @@ std::string to_text(const Result& result, bool colour) {
                                  [](const CardDetails& details) { return details_text(details); },
                                  [](const Topology& topology) { return topology_text(topology); },
                                  [&](const Host& /*dump*/) { return to_json_text(result); },
-                                 [&](const Checkup& checkup) { return checkup_text(checkup, colour); },
+                                 [&](const DoctorReport& checkup) { return checkup_text(checkup, colour); },
                                  [&](const ChangeReport& report) { return change_text(report, colour); },
                                  [](const Rendered& rendered) { return rendered.xml; },
                                  [](const CheckList& list) { return check_list_text(list); },

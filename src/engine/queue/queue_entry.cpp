@@ -28,13 +28,13 @@ std::string names_of(const Leases& leases) {
 
 } // namespace
 
-Applicant::Applicant(const ChangeOptions& options, Wanted wanted, const std::string& domain)
+QueueEntry::QueueEntry(const ChangeOptions& options, GpuRequest wanted, const std::string& domain)
     : options_(options), wanted_(std::move(wanted)),
       lease_(options.sources.state_dir.value_or(""), domain, options.sources.uri) {}
 
 /// An attempt takes the host's lock and reads the whole host. It finds what no lease shows: that a domain or a process
 /// has let go of a card, or that one has left or entered quarantine.
-Duration Applicant::time_between_attempts(const Place& place) const {
+Duration QueueEntry::time_between_attempts(const QueuePosition& place) const {
     if (place.follows) {
         return std::chrono::years(1);
     }
@@ -43,7 +43,7 @@ Duration Applicant::time_between_attempts(const Place& place) const {
     return alone + alone * static_cast<int>(place.earlier_requests) / 3;
 }
 
-void Applicant::announce(const Place& place) {
+void QueueEntry::announce(const QueuePosition& place) {
     const bool is_first = place.earlier_requests == 0;
     if (tell_ && std::exchange(told_as_first_, is_first) != is_first) {
         tell_(fmt::format("queued as {}{}{}", lease_.get().id.name(), is_first ? ", first in line" : "",
@@ -51,7 +51,7 @@ void Applicant::announce(const Place& place) {
     }
 }
 
-void Applicant::wait_for_turn(Clock::time_point end) {
+void QueueEntry::wait_for_turn(Clock::time_point end) {
     const auto pause = [&] { pause_for(std::min<Duration>(1s, std::chrono::ceil<Duration>(end - Clock::now()))); };
     if (options_.is_dry_run()) { // A dry run has no place in the queue.
         pause();
@@ -60,13 +60,13 @@ void Applicant::wait_for_turn(Clock::time_point end) {
     const Path& state_dir = options_.sources.state_dir.value();
     const auto has_changed = [&](const Lease& blocker) { return load_lease(state_dir, blocker.id) != blocker; };
     const auto refused_at = Clock::now();
-    Place place = place_in_queue(lease_.get(), load_leases(state_dir));
+    QueuePosition place = position_in_queue(lease_.get(), load_leases(state_dir));
     while (Clock::now() < std::min(end, refused_at + time_between_attempts(place))) {
         announce(place);
         pause();
         if (std::ranges::any_of(place.blockers, has_changed)) {
             lease_.renew();
-            place = place_in_queue(lease_.get(), load_leases(state_dir));
+            place = position_in_queue(lease_.get(), load_leases(state_dir));
             if (place.blockers.empty()) {
                 return;
             }
@@ -74,7 +74,7 @@ void Applicant::wait_for_turn(Clock::time_point end) {
     }
 }
 
-void Applicant::wait_for_template(const Finding& obstacle, Clock::time_point end) {
+void QueueEntry::wait_for_template(const Finding& obstacle, Clock::time_point end) {
     refusal_ = obstacle;
     if (!options_.is_dry_run()) {
         Lease waiting = lease_.get();
@@ -86,8 +86,8 @@ void Applicant::wait_for_template(const Finding& obstacle, Clock::time_point end
     wait_for_turn(end);
 }
 
-Choice Applicant::choose(Transaction& change, const std::vector<PciAddress>& present) {
-    const Chooser chooser{wanted_, present, options_.forced, lease_.get().ticket};
+Choice QueueEntry::choose(Transaction& change, const std::vector<PciAddress>& present) {
+    const ChoiceRequest chooser{wanted_, present, options_.forced, lease_.get().ticket};
     change.recall_measurements();
     change.examine(functions_to_examine(change.world(), chooser));
     Choice choice = gpuvm::choose(change.world(), chooser);
@@ -108,7 +108,7 @@ Choice Applicant::choose(Transaction& change, const std::vector<PciAddress>& pre
     throw Error(*refusal_, refusal_->code.exit);
 }
 
-void Applicant::hold(const Selection& selection) {
+void QueueEntry::hold(const Selection& selection) {
     Lease holding = lease_.get();
     holding.since = current_time();
     holding.count = selection.cards.size();

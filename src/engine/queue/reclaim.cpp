@@ -42,14 +42,14 @@ bool has_ended(const Lease& lease, const virt::Connection& connection) {
            adoption_of(guest, lease.id);
 }
 
-Dismantled reclaim(const Sources& sources, const Lease& lease, const virt::Connection& connection) {
-    Dismantled done;
+JobRemoval reclaim(const Sources& sources, const Lease& lease, const virt::Connection& connection) {
+    JobRemoval done;
     if (!lease.functions.empty()) {
         log::progress("reclaim {}", lease.id.name());
         if (!lease.kept_until && connection.is_to_system_daemon()) {
             virt::wait_for_calls_in_progress(); // Its last one may still be making a volume or the domain.
         }
-        done = dismantle(sources, connection, lease);
+        done = remove_job(sources, connection, lease);
         if (!done.is_adopted) {
             give_up_cards(sources.state_dir.value(), lease);
         }
@@ -59,14 +59,14 @@ Dismantled reclaim(const Sources& sources, const Lease& lease, const virt::Conne
     return done;
 }
 
-Dismantled foresee(const Lease& lease, const virt::Connection& connection) {
+JobRemoval foresee(const Lease& lease, const virt::Connection& connection) {
     const auto adoption = adoption_of(connection.find_by_uuid(lease.id.uuid()), lease.id);
-    return adoption ? Dismantled{.is_adopted = true, .findings = {*adoption}} : Dismantled();
+    return adoption ? JobRemoval{.is_adopted = true, .findings = {*adoption}} : JobRemoval();
 }
 
 } // namespace
 
-Dismantled dismantle(const Sources& sources, const virt::Connection& connection, const Lease& lease) {
+JobRemoval remove_job(const Sources& sources, const virt::Connection& connection, const Lease& lease) {
     const auto guest = connection.find_by_uuid(lease.id.uuid());
     if (const auto adoption = adoption_of(guest, lease.id)) {
         return {.is_adopted = true, .findings = {*adoption}};
@@ -75,7 +75,7 @@ Dismantled dismantle(const Sources& sources, const virt::Connection& connection,
         let_drivers_go(*guest, lease);
         guest->destroy();
     }
-    Dismantled done{.quarantined = quarantine_dead_cards(sources, lease)};
+    JobRemoval done{.quarantined = quarantine_dead_cards(sources, lease)};
     std::ranges::transform(done.quarantined, std::back_inserter(done.findings), warning_of);
     // The definition goes after the volumes, since only it knows the layers of snapshots.
     append(done.findings, remove_job_volumes(connection, lease, guest));
@@ -103,7 +103,7 @@ Reclaimed reclaim_jobs(const Sources& sources, const Leases& leases, const virt:
             if (!has_ended(lease, connection)) {
                 continue;
             }
-            const Dismantled done = dry_run ? foresee(lease, connection) : reclaim(sources, lease, connection);
+            const JobRemoval done = dry_run ? foresee(lease, connection) : reclaim(sources, lease, connection);
             append(all.findings, done.findings);
             if (done.is_adopted) {
                 all.steps.push_back({Action::reclaim, {}, "remove the lease of " + lease.id.name()});

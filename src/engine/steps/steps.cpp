@@ -17,8 +17,9 @@ namespace {
 
 constexpr Duration default_unplug_limit = std::chrono::seconds(30);
 
-Patience patience_for(const Step& step) {
-    return step.action == Action::bind || step.action == Action::release ? Patience::limited : Patience::until_stopped;
+StepTimeout patience_for(const Step& step) {
+    return step.action == Action::bind || step.action == Action::release ? StepTimeout::limited
+                                                                         : StepTimeout::until_stopped;
 }
 
 Finding not_back(const PciDevice& device, const std::string& expected, const std::optional<std::string>& driver) {

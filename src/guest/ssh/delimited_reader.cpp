@@ -5,7 +5,7 @@
 
 namespace gpuvm {
 
-void Passage::feed(std::string& arrived) {
+void DelimitedReader::feed(std::string& arrived) {
     constexpr std::size_t ending_digits = 3;
     pending_ += ending_ ? "" : arrived;
     arrived.clear();

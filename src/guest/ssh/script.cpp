@@ -60,7 +60,7 @@ RemoteScript::RemoteScript(const Program& shell, std::string_view script, const 
 
 void RemoteScript::follow_with(std::string_view script) {
     const std::string nonce = JobId::random().uuid();
-    output_ = errors_ = Passage('\1' + nonce);
+    output_ = errors_ = DelimitedReader('\1' + nonce);
     send(script, nonce);
 }
 

@@ -20,7 +20,7 @@ public:
     void note_offer(std::optional<std::string> error);
     [[nodiscard]] bool awaits_keys() const { return has_own_keys_ && !has_agent_taken_keys_; }
 
-    /// An error of `approach`, with the cause and the fix that apply to a copy of a template.
+    /// An error of `connect_with_retry`, with the cause and the fix that apply to a copy of a template.
     [[nodiscard]] Finding explain(Finding failure) const;
 
 private:

@@ -60,7 +60,7 @@ std::vector<GuestAddress> addresses_of_copy(const virt::Domain& domain, BootSign
 
 } // namespace
 
-GuestLink::GuestLink(JobId id, const VisitOptions& options) : id_(std::move(id)), ssh_(options.ssh) {
+GuestLink::GuestLink(JobId id, const ConnectOptions& options) : id_(std::move(id)), ssh_(options.ssh) {
     if (mkdir(id_.folder().c_str(), 0700) != 0) {
         throw errno_error("create " + id_.folder().string());
     }
@@ -177,7 +177,7 @@ void GuestLink::open(const virt::Domain& domain, Duration boot_timeout) {
         return connect(shell, answer_within);
     };
     try {
-        address_ = approach(route, boot_timeout, log_in).address;
+        address_ = connect_with_retry(route, boot_timeout, log_in).address;
     } catch (const Error& error) {
         throw Error(signs.explain(error.finding()), error.exit());
     }

@@ -163,7 +163,7 @@ Criteria with_earlier_links(Criteria criteria, const Path& state_dir, const Host
     return criteria;
 }
 
-Verdict verify_and_record(const Sources& sources, const std::string& domain, const VisitOptions& options,
+Verdict verify_and_record(const Sources& sources, const std::string& domain, const ConnectOptions& options,
                           const Criteria& criteria) {
     // Read-write, since libvirt asks the guest agent on no other kind of connection.
     const virt::Connection connection(sources.uri, virt::Access::read_write);
@@ -181,7 +181,7 @@ Verdict verify_and_record(const Sources& sources, const std::string& domain, con
 Verdict verify_and_record_here(const Sources& sources, const Criteria& criteria, Duration fabric_timeout) {
     const Host host = observe_devices(sources);
     const Path& state_dir = sources.state_dir.value();
-    Verdict verdict = verify(visit_this_machine, with_earlier_links(criteria, state_dir, host), fabric_timeout);
+    Verdict verdict = verify(run_on_this_machine, with_earlier_links(criteria, state_dir, host), fabric_timeout);
     append(verdict.warnings, record_measurements(state_dir, host, with_host_addresses(verdict)));
     return verdict;
 }

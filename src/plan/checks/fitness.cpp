@@ -11,7 +11,7 @@ namespace gpuvm {
 namespace {
 
 /// What was found, and what could not be looked at.
-struct Survey {
+struct GuestFacts {
     Findings findings;
     std::vector<std::string> unknown = {};
 };
@@ -23,7 +23,7 @@ std::optional<std::string> kernel_argument(const Host& host, std::string_view st
     return found != arguments.end() ? std::optional(*found) : std::nullopt;
 }
 
-void survey_interrupts(const Host& host, Survey& survey) {
+void survey_interrupts(const Host& host, GuestFacts& survey) {
     const bool has_iommu = std::any_of(host.devices.begin(), host.devices.end(),
                                        [](const auto& entry) { return entry.second.iommu_group.has_value(); });
     if (host.architecture != "x86_64" || !has_iommu || host.platform.unsafe_interrupts) {
@@ -43,7 +43,7 @@ void survey_interrupts(const Host& host, Survey& survey) {
     }
 }
 
-void survey_platform(const Host& host, Survey& survey) {
+void survey_platform(const Host& host, GuestFacts& survey) {
     survey_interrupts(host, survey);
     if (const auto argument = kernel_argument(host, "pcie_acs_override")) {
         survey.findings.push_back(
@@ -96,7 +96,8 @@ Findings check_no_children(const PciDevice& device) {
     return {};
 }
 
-void survey_device(const Host& host, const PciDevice& device, const std::vector<PciAddress>& together, Survey& survey) {
+void survey_device(const Host& host, const PciDevice& device, const std::vector<PciAddress>& together,
+                   GuestFacts& survey) {
     const Condition& condition = device.condition;
     if (!condition.answers) {
         survey.unknown.push_back("whether " + device.address.str() + " answers");
@@ -116,7 +117,7 @@ void survey_device(const Host& host, const PciDevice& device, const std::vector<
     }
 }
 
-void survey_group(const PciDevice& device, Survey& survey) {
+void survey_group(const PciDevice& device, GuestFacts& survey) {
     const auto& regions = device.condition.reserved_regions;
     if (!regions) {
         survey.unknown.push_back("the reserved memory of " + device.address.str());
@@ -132,7 +133,7 @@ void survey_group(const PciDevice& device, Survey& survey) {
 
 Findings check_fitness(const Host& host, const std::vector<PciAddress>& moving,
                        const std::vector<PciAddress>& present) {
-    Survey survey{check_isolation(host, moving, present)};
+    GuestFacts survey{check_isolation(host, moving, present)};
     survey_platform(host, survey);
     std::vector<PciAddress> together = present;
     together.insert(together.end(), moving.begin(), moving.end());

@@ -4,7 +4,7 @@
 
 namespace gpuvm {
 
-void Advice::add(const Advice& more) {
+void LayoutChanges::add(const LayoutChanges& more) {
     const auto extend = [](auto& list, const auto& further) {
         list.insert(list.end(), further.begin(), further.end());
     };

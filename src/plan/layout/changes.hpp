@@ -6,14 +6,14 @@
 namespace gpuvm {
 
 /// What one concern asks of a definition, and why.
-struct Advice {
+struct LayoutChanges {
     Tuning tuning = {};
     std::vector<std::string> reasons = {};
     Findings findings = {};
     /// It would differ with another libvirt or QEMU.
     bool depends_on_versions = false;
 
-    void add(const Advice& more);
+    void add(const LayoutChanges& more);
 };
 
 /// `version-too-old` if libvirt cannot set a QEMU property of a device. `purpose` is the option that needs that.

@@ -36,8 +36,8 @@ Findings check_room(const PciDevice& gpu, Version qemu) {
 
 } // namespace
 
-Advice plan_cliques(const World& world, const Definition& definition) {
-    Advice advice{.findings = check_overrides(world.hypervisor, "--p2p"), .depends_on_versions = true};
+LayoutChanges plan_cliques(const World& world, const Definition& definition) {
+    LayoutChanges advice{.findings = check_overrides(world.hypervisor, "--p2p"), .depends_on_versions = true};
     std::map<CliquePlace, std::vector<PciAddress>> cliques;
     for (const auto& [address, owned] : read_ownership(definition).devices) {
         const PciDevice* gpu = world.host.find(address);

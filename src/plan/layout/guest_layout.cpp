@@ -25,7 +25,8 @@ Definition edited(Definition definition, const Edit& edit) {
 
 /// A NIC that shares a PCIe switch with a GPU does so in the guest too, since NCCL uses GPUDirect RDMA only then.
 /// Devices that were placed by hand or for hot-plug stay out of it.
-void add_hubs(const Host& host, const Definition& draft, const Ownership& ownership, Sites& sites, Advice& advice) {
+void add_hubs(const Host& host, const Definition& draft, const Ownership& ownership, Sites& sites,
+              LayoutChanges& advice) {
     std::vector<const PciDevice*> gpus;
     std::vector<const PciDevice*> cards;
     for (const auto& [address, owned] : ownership.devices) {
@@ -59,7 +60,7 @@ void add_hubs(const Host& host, const Definition& draft, const Ownership& owners
 }
 
 Sites find_sites(const Host& host, const Definition& draft, const Ownership& ownership, const NumaPlan& numa,
-                 Advice& advice) {
+                 LayoutChanges& advice) {
     Sites sites;
     for (const auto& [address, owned] : ownership.devices) {
         const PciDevice* device = host.find(address);
@@ -82,7 +83,7 @@ Sites find_sites(const Host& host, const Definition& draft, const Ownership& own
 
 /// The CPUs that gpuvm has pinned this domain to.
 NumberSet held_cpus(const Definition& stored) {
-    return read_ownership(stored).wishes.numa ? read_pinning(stored).pinned_cpus() : NumberSet();
+    return read_ownership(stored).layout_options.numa ? read_pinning(stored).pinned_cpus() : NumberSet();
 }
 
 /// Once somebody has changed one of gpuvm's pins, the others cannot be worked out afresh. They stay as they are.
@@ -113,7 +114,7 @@ NumaPlan shape_numa(const World& world, const Definition& stored, Definition dra
     return numa;
 }
 
-void explain_moves(const Definition& before, const Definition& after, Advice& advice) {
+void explain_moves(const Definition& before, const Definition& after, LayoutChanges& advice) {
     std::map<PciAddress, std::optional<PciAddress>> places;
     for (const Hostdev& hostdev : before.hostdevs()) {
         places.emplace(hostdev.source, before.guest_address(hostdev.element));
@@ -153,7 +154,7 @@ Findings check_whole(const Host& host, const Definition& definition) {
 }
 
 /// Adds to `advice`, whose settings so far are applied to `draft` on the way, since ports need room too.
-void add_address_space(const World& world, Definition& draft, Advice& advice) {
+void add_address_space(const World& world, Definition& draft, LayoutChanges& advice) {
     AppliedTuning applied;
     retune(draft, applied, advice.tuning);
     unless_template(advice.findings, "the guest's address space",
@@ -162,7 +163,7 @@ void add_address_space(const World& world, Definition& draft, Advice& advice) {
 
 } // namespace
 
-void Shaped::add_to(Plan& plan) const {
+void GuestLayout::add_to(Plan& plan) const {
     plan.edit = edit;
     append(plan.findings, findings);
     plan.reasons.insert(plan.reasons.end(), reasons.begin(), reasons.end());
@@ -170,7 +171,7 @@ void Shaped::add_to(Plan& plan) const {
     plan.depends_on_pins = plan.depends_on_pins || depends_on_pins;
 }
 
-Shaped shape(const World& world, const Definition& stored, Edit edit) {
+GuestLayout plan_guest_layout(const World& world, const Definition& stored, Edit edit) {
     // The draft has the new devices and none of gpuvm's settings, so that all of those are worked out afresh.
     edit.sites.emplace();
     edit.tuning.emplace();
@@ -179,23 +180,23 @@ Shaped shape(const World& world, const Definition& stored, Edit edit) {
     if (ownership.is_idle()) {
         return {std::move(draft), std::move(edit)};
     }
-    const NumaPlan numa = ownership.wishes.numa ? shape_numa(world, stored, draft) : NumaPlan{};
-    Advice advice = numa.advice;
+    const NumaPlan numa = ownership.layout_options.numa ? shape_numa(world, stored, draft) : NumaPlan{};
+    LayoutChanges advice = numa.advice;
     edit.sites = find_sites(world.host, draft, ownership, numa, advice);
     if (!edit.sites->empty()) {
         draft = edited(stored, edit);
     }
-    if (ownership.wishes.p2p) {
+    if (ownership.layout_options.p2p) {
         advice.add(plan_cliques(world, draft));
     }
-    if (ownership.wishes.hide_kvm && element_at(draft, "features/kvm/hidden").attribute("state") != "on") {
+    if (ownership.layout_options.hide_kvm && element_at(draft, "features/kvm/hidden").attribute("state") != "on") {
         advice.tuning.settings.push_back({"features/kvm/hidden", {{"state", "on"}}});
     }
     advice.add(size_hot_plug_ports(world, draft));
     add_address_space(world, draft, advice);
 
     edit.tuning = advice.tuning;
-    if (ownership.wishes.numa && world.pins_unknown) {
+    if (ownership.layout_options.numa && world.pins_unknown) {
         advice.findings.push_back(as_warning({codes::unchecked, "could not check which CPUs other domains pin",
                                               "libvirt did not answer, so the same ones may have been chosen",
                                               "pass --connect with the connection that will run the domain"}));
@@ -210,11 +211,15 @@ Shaped shape(const World& world, const Definition& stored, Edit edit) {
     Definition result = is_plain ? std::move(draft) : edited(stored, edit);
     append(advice.findings, check_whole(world.host, result));
     explain_moves(stored, result, advice);
-    return {std::move(result),          std::move(edit),      advice.findings, advice.reasons,
-            advice.depends_on_versions, ownership.wishes.numa};
+    return {std::move(result),
+            std::move(edit),
+            advice.findings,
+            advice.reasons,
+            advice.depends_on_versions,
+            ownership.layout_options.numa};
 }
 
-Findings check_shape(const World& world, const DomainState& domain) {
+Findings check_guest_layout(const World& world, const DomainState& domain) {
     const Definition definition(domain.stored_xml);
     const std::vector<PciAddress> present = definition.host_addresses();
     const auto gpu = std::find_if(present.begin(), present.end(),
@@ -223,7 +228,7 @@ Findings check_shape(const World& world, const DomainState& domain) {
         return {};
     }
     const AddressSpace space = fit_address_space(world.host, definition, world.hypervisor);
-    const Advice& advice = space.advice;
+    const LayoutChanges& advice = space.advice;
     Findings findings = advice.findings;
     if (advice.tuning != Tuning{}) {
         findings.push_back(

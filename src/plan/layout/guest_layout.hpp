@@ -4,7 +4,7 @@
 
 namespace gpuvm {
 
-struct Shaped {
+struct GuestLayout {
     /// As the edit leaves it.
     Definition definition;
     Edit edit;
@@ -19,9 +19,9 @@ struct Shaped {
 
 /// Completes an edit, which says what comes and goes, with all that follows for the rest of the definition: the guest's
 /// buses, NUMA, cliques and its address space. Throws what `apply_edit` does.
-[[nodiscard]] Shaped shape(const World& world, const Definition& stored, Edit edit);
+[[nodiscard]] GuestLayout plan_guest_layout(const World& world, const Definition& stored, Edit edit);
 
 /// What would go wrong at the first boot of a definition as it stands.
-[[nodiscard]] Findings check_shape(const World& world, const DomainState& domain);
+[[nodiscard]] Findings check_guest_layout(const World& world, const DomainState& domain);
 
 } // namespace gpuvm

@@ -105,7 +105,7 @@ bool shares_slot(const Definition& live, const Hostdev& hostdev) {
 
 } // namespace
 
-Advice size_hot_plug_ports(const World& world, const Definition& definition) {
+LayoutChanges size_hot_plug_ports(const World& world, const Definition& definition) {
     const Ownership ownership = read_ownership(definition);
     std::map<std::uint32_t, PortWindows> sizes;
     for (const Hostdev& hostdev : definition.hostdevs()) {
@@ -119,7 +119,7 @@ Advice size_hot_plug_ports(const World& world, const Definition& definition) {
             }
         }
     }
-    Advice advice{.depends_on_versions = !sizes.empty()};
+    LayoutChanges advice{.depends_on_versions = !sizes.empty()};
     const Findings too_old = check_overrides(world.hypervisor, "--reserve-ports");
     if (!too_old.empty()) {
         sizes.clear();

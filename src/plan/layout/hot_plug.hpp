@@ -6,7 +6,7 @@
 namespace gpuvm {
 
 /// The windows of gpuvm's ports for hot-plug: a reserved one for any of the host's cards, and another for its own.
-[[nodiscard]] Advice size_hot_plug_ports(const World& world, const Definition& definition);
+[[nodiscard]] LayoutChanges size_hot_plug_ports(const World& world, const Definition& definition);
 
 /// For attach --live, before the edit is worked out: chooses a free place in the running guest for each device that it
 /// lacks, and puts it into `plan.edit.live_slots`.

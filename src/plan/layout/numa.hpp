@@ -5,7 +5,7 @@
 namespace gpuvm {
 
 struct NumaPlan {
-    Advice advice;
+    LayoutChanges advice;
     /// The guest's node for each host node. Empty if the guest has only one.
     std::map<std::uint32_t, std::uint32_t> guest_nodes = {};
 };

@@ -7,17 +7,17 @@
 
 namespace gpuvm {
 
-Abilities abilities_of(const PciDevice& gpu, const Measurements& measurements) {
+CardCapabilities capabilities_of(const PciDevice& gpu, const Measurements& measurements) {
     const nvidia::Model* model = nvidia::model_of(gpu.id);
     const auto name = model != nullptr ? std::optional<std::string>(model->name) : std::nullopt;
     const std::int64_t bytes = model != nullptr ? model->gigabytes * std::int64_t{1'000'000'000} : 0;
     const auto generation = nvidia::generation_of(gpu.id);
-    Abilities abilities{{.address = gpu.address,
-                         .name = name.value_or(gpu.model.value_or("")),
-                         .capability = generation.value_or(nvidia::Generation{}).capability,
-                         .concurrent_kernels = generation.has_value(),
-                         .managed_memory = generation.has_value()},
-                        {gpu.model.value_or(""), name.value_or("")}};
+    CardCapabilities abilities{{.address = gpu.address,
+                                .name = name.value_or(gpu.model.value_or("")),
+                                .capability = generation.value_or(nvidia::Generation{}).capability,
+                                .concurrent_kernels = generation.has_value(),
+                                .managed_memory = generation.has_value()},
+                               {gpu.model.value_or(""), name.value_or("")}};
     const Measurement* last = record_of(measurements, gpu);
     if (last != nullptr && last->cuda) {
         abilities.cuda = *last->cuda;

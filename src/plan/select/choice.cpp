@@ -56,9 +56,9 @@ std::optional<Assessment> by_claims(const World& world, const Card& card) {
 }
 
 /// All that can be said without its usage and condition.
-std::optional<Assessment> by_records(const World& world, const Wanted& wanted, const Card& card) {
+std::optional<Assessment> by_records(const World& world, const GpuRequest& wanted, const Card& card) {
     const PciDevice& gpu = world.host.at(card.gpu);
-    if (const auto lack = wanted.lack_of(gpu, abilities_of(gpu, world.measurements))) {
+    if (const auto lack = wanted.lack_of(gpu, capabilities_of(gpu, world.measurements))) {
         return Assessment{Standing::unfit, *lack};
     }
     if (record_of(world.quarantines, gpu) != nullptr) {
@@ -68,7 +68,7 @@ std::optional<Assessment> by_records(const World& world, const Wanted& wanted, c
 }
 
 /// By what `attach` would say to it.
-Assessment by_checks(const World& world, const Chooser& chooser, const Card& card) {
+Assessment by_checks(const World& world, const ChoiceRequest& chooser, const Card& card) {
     Plan plan{.findings = check_fitness(world.host, card.functions, chooser.present)};
     plan_to_vfio(world, card.functions, plan);
     apply_force(plan.findings, chooser.forced);
@@ -87,7 +87,7 @@ Assessment by_checks(const World& world, const Chooser& chooser, const Card& car
     return {};
 }
 
-std::vector<Card> cards_in_question(const Host& host, const Chooser& chooser) {
+std::vector<Card> cards_in_question(const Host& host, const ChoiceRequest& chooser) {
     std::vector<Card> cards = host.cards();
     std::erase_if(cards, [&](const Card& card) {
         return has(chooser.present, card.gpu) || !chooser.wanted.covers(card, host.at(card.gpu));
@@ -95,7 +95,7 @@ std::vector<Card> cards_in_question(const Host& host, const Chooser& chooser) {
     return cards;
 }
 
-Gpus kept_gpus(const Host& host, const Chooser& chooser) {
+Gpus kept_gpus(const Host& host, const ChoiceRequest& chooser) {
     Gpus kept;
     for (const Card& card : host.cards()) {
         if (has(chooser.present, card.gpu)) {
@@ -121,7 +121,7 @@ std::string_view closeness(Distance farthest) {
 
 class Choosing {
 public:
-    Choosing(const World& world, const Chooser& chooser, Gpus kept)
+    Choosing(const World& world, const ChoiceRequest& chooser, Gpus kept)
         : world_(world), wanted_(chooser.wanted), occupancy_{std::move(kept)},
           missing_(wanted_.count - occupancy_.kept.size()) {
         for (const Card& card : cards_in_question(world.host, chooser)) {
@@ -194,8 +194,8 @@ private:
         for (const auto& [gpu, assessment] : assessments_) {
             const PciDevice& device = world_.host.at(gpu);
             // By the label where there is one, or a verified card would differ from its twins.
-            const protocol::CudaDevice listed = abilities_of(device, {}).cuda;
-            const protocol::CudaDevice known = abilities_of(device, world_.measurements).cuda;
+            const protocol::CudaDevice listed = capabilities_of(device, {}).cuda;
+            const protocol::CudaDevice known = capabilities_of(device, world_.measurements).cuda;
             const std::int64_t bytes = listed.memory_bytes != 0 ? listed.memory_bytes : known.memory_bytes;
             kinds.insert(kind_of_gpu[gpu] = {bytes / 1'000'000'000, known.capability});
         }
@@ -267,7 +267,7 @@ private:
     }
 
     const World& world_;
-    const Wanted& wanted_;
+    const GpuRequest& wanted_;
     Occupancy occupancy_;
     std::size_t missing_;
     std::map<PciAddress, Assessment> assessments_;
@@ -275,7 +275,7 @@ private:
 
 } // namespace
 
-std::vector<PciAddress> functions_to_examine(const World& world, const Chooser& chooser) {
+std::vector<PciAddress> functions_to_examine(const World& world, const ChoiceRequest& chooser) {
     std::vector<PciAddress> functions;
     for (const Card& card : cards_in_question(world.host, chooser)) {
         if (!by_records(world, chooser.wanted, card)) {
@@ -285,7 +285,7 @@ std::vector<PciAddress> functions_to_examine(const World& world, const Chooser& 
     return functions;
 }
 
-Choice choose(const World& world, const Chooser& chooser) {
+Choice choose(const World& world, const ChoiceRequest& chooser) {
     Gpus kept = kept_gpus(world.host, chooser);
     if (kept.size() >= chooser.wanted.count) {
         return {kept, {fmt::format("the domain has {} without choosing", gpus_text(kept.size()))}};
@@ -293,7 +293,7 @@ Choice choose(const World& world, const Chooser& chooser) {
     return Choosing(world, chooser, std::move(kept)).run();
 }
 
-bool wants_cliques(const Wanted& wanted, const Selection& selection) {
+bool wants_cliques(const GpuRequest& wanted, const Selection& selection) {
     return wanted.p2p && selection.cards.size() > 1 && selection.switches.empty();
 }
 

@@ -26,7 +26,7 @@ std::vector<std::string> name_parts(std::string_view name) {
 }
 
 /// By whole words, so that an A10 is no A100, and an L4 no L40.
-bool is_model(const std::string& model, const PciDevice& gpu, const Abilities& abilities) {
+bool is_model(const std::string& model, const PciDevice& gpu, const CardCapabilities& abilities) {
     if (const auto id = PciId::parse(model)) {
         return *id == gpu.id;
     }
@@ -37,7 +37,7 @@ bool is_model(const std::string& model, const PciDevice& gpu, const Abilities& a
 
 } // namespace
 
-void Wanted::need(std::string_view name) {
+void GpuRequest::need(std::string_view name) {
     const std::string plain = lower(trim_pasted(name));
     if (plain == "p2p") {
         p2p = true;
@@ -51,14 +51,14 @@ void Wanted::need(std::string_view name) {
     }
 }
 
-bool Wanted::covers(const Card& card, const PciDevice& gpu) const {
+bool GpuRequest::covers(const Card& card, const PciDevice& gpu) const {
     if (!pool) {
         return gpu.id.is_nvidia();
     }
     return std::ranges::any_of(card.functions, [&](PciAddress function) { return has(pool->cards, function); });
 }
 
-std::optional<std::string> Wanted::lack_of(const PciDevice& gpu, const Abilities& abilities) const {
+std::optional<std::string> GpuRequest::lack_of(const PciDevice& gpu, const CardCapabilities& abilities) const {
     constexpr std::string_view until_verified = " until it has been verified in a domain";
     const auto bytes = static_cast<std::uint64_t>(abilities.cuda.memory_bytes);
     if (model && !is_model(*model, gpu, abilities)) {

@@ -25,7 +25,7 @@ bool is_ahead(const Lease& other, const Lease& waiter) {
 
 } // namespace
 
-std::string request_text(const Chooser& chooser, const std::string& domain, bool is_root) {
+std::string request_text(const ChoiceRequest& chooser, const std::string& domain, bool is_root) {
     const auto& [count, model, memory, features, p2p, pool] = chooser.wanted;
     std::vector<std::string_view> names;
     names.reserve(features.size() + chooser.forced.size());
@@ -40,8 +40,8 @@ std::string request_text(const Chooser& chooser, const std::string& domain, bool
                        join(chooser.present), is_root, domain);
 }
 
-Place place_in_queue(const Lease& waiter, const Leases& leases) {
-    Place place;
+QueuePosition position_in_queue(const Lease& waiter, const Leases& leases) {
+    QueuePosition place;
     std::set<std::string_view> requests;
     const Lease* twin = nullptr;
     for (const Lease& other : leases) {

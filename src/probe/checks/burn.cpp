@@ -132,7 +132,7 @@ private:
 
 } // namespace
 
-void burn(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome) {
+void burn(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome) {
     Gpu& gpu = kit.gpu(task.device);
     const nvml::Card card(gpu.facts().address);
     const Arithmetic arithmetic = hungriest(gpu);

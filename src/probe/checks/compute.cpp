@@ -4,7 +4,7 @@
 
 namespace gpuvm::probe {
 
-void compute(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome) {
+void compute(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome) {
     // Long enough that starting and storing are a hundredth of it, and too short for a display's watchdog.
     constexpr double launch_seconds = 1e-3;
     constexpr int launches = 7;

@@ -40,7 +40,7 @@ Index kernels_at_once(Gpu& gpu) {
 }
 
 /// Returns what became of the second process.
-std::string share(Gpu& gpu, Partner& partner) {
+std::string share(Gpu& gpu, SecondProcess& partner) {
     const protocol::CudaDevice& facts = gpu.facts();
     const bool is_exclusive = facts.mode == protocol::ComputeMode::exclusive;
     if (const auto refusal = partner.join(gpu)) {
@@ -63,7 +63,7 @@ std::string share(Gpu& gpu, Partner& partner) {
 
 } // namespace
 
-void concurrency(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome) {
+void concurrency(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome) {
     Gpu& gpu = kit.gpu(task.device);
     if (gpu.facts().concurrent_kernels) {
         const Index at_once = kernels_at_once(gpu);

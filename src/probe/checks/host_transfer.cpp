@@ -22,7 +22,7 @@ void add_link(const nvml::Card& card, protocol::Metrics& metrics) {
 
 } // namespace
 
-void host_transfer(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome) {
+void host_transfer(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome) {
     Gpu& gpu = kit.gpu(task.device);
     const nvml::Card card(gpu.facts().address);
     const std::size_t bytes = buffer_size(gpu, wanted_bytes, 3);

@@ -17,7 +17,7 @@ std::size_t bytes_to_test(const Gpu& gpu, bool has_graphics) {
 
 } // namespace
 
-void memory(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome) {
+void memory(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome) {
     using kernels::Pattern;
     Gpu& gpu = kit.gpu(task.device);
     Sweeper sweeper(gpu, bytes_to_test(gpu, kit.has_graphics));

@@ -3,7 +3,7 @@
 
 namespace gpuvm::probe {
 
-void multi_gpu(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome) {
+void multi_gpu(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome) {
     constexpr std::int64_t loopback_ranks = 4;
     const auto count = task.is_loopback() ? loopback_ranks : static_cast<std::int64_t>(kit.gpu_count());
     std::vector<Gpu*> gpus;

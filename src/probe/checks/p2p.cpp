@@ -66,7 +66,7 @@ public:
     }
 
     /// False if the driver offers no IPC.
-    bool cross_processes(Partner& partner) {
+    bool cross_processes(SecondProcess& partner) {
         const Word seed = fresh_seed();
         target_.fill(0);
         if (!partner.write_into(sender_, receiver_, target_, seed)) {
@@ -101,7 +101,7 @@ private:
 
 } // namespace
 
-void p2p(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome) {
+void p2p(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome) {
     Gpu& sender = kit.gpu(task.device);
     Gpu& receiver = kit.gpu(task.peer.value());
     const PeerAccess access(sender, receiver);

@@ -3,7 +3,7 @@
 
 namespace gpuvm::probe {
 
-void unified_memory(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome) {
+void unified_memory(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome) {
     using kernels::Index;
     constexpr Index count = Index{1} << 20U;
     Gpu& gpu = kit.gpu(task.device);

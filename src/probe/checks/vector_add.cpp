@@ -31,7 +31,7 @@ kernels::Tally check_on_cpu(const Buffer& sums, Index count, Seeds seeds) {
 
 } // namespace
 
-void vector_add(Kit& kit, const protocol::Task& task, protocol::Outcome& outcome) {
+void vector_add(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome) {
     Gpu& gpu = kit.gpu(task.device);
     const std::size_t bytes = buffer_size(gpu, array_bytes, 3);
     const Index count = bytes / sizeof(float);

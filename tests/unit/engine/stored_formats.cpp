@@ -102,8 +102,8 @@ TEST_CASE("a card's failed verify, version 1, with and without its checks") {
 }
 
 TEST_CASE("a guest's login, version 1") {
-    const GuestMemory memory = load_guest_memory(first_version(), uuid);
-    CHECK(memory == GuestMemory{{"10.0.0.5", "ci", 2222, "/home/ci/key", "gate"}, "gpuvm-guest ssh-ed25519 AAAA\n"});
+    const SavedLogin memory = load_guest_memory(first_version(), uuid);
+    CHECK(memory == SavedLogin{{"10.0.0.5", "ci", 2222, "/home/ci/key", "gate"}, "gpuvm-guest ssh-ed25519 AAAA\n"});
     const Tree tree;
     store_guest_memory(tree.root(), uuid, memory);
     CHECK(load_guest_memory(tree.root(), uuid) == memory);
@@ -175,7 +175,7 @@ TEST_CASE("domain metadata, version 3") {
           OwnedDevice{{at("05:00"), {0x10de, 0x22a3}, {0x068000}}, Role::fabric, {}, true});
     CHECK(ownership.ports.at(1) == OwnedPort{at("00:10"), BusKind::expander});
     CHECK(ownership.ports.at(2) == OwnedPort{at("01:03.2"), BusKind::root_port, true});
-    CHECK(ownership.wishes == Wishes{.numa = true, .hide_kvm = true});
+    CHECK(ownership.layout_options == LayoutOptions{.numa = true, .hide_kvm = true});
     CHECK(ownership.tuning.settings ==
           std::vector<AppliedSetting>{
               {{"cpu/maxphysaddr", {{"bits", "42"}, {"limit", {}}}}, AttributeValues{{"bits", "41"}, {"limit", {}}}},

@@ -11,7 +11,7 @@ TEST_CASE("a passage comes out whole, however its stream is cut") {
         const std::string text =
             chance.bytes() + chance.pick({"", "\1", "\1mar", "\1mark", "\1mark<"}) + chance.text(1);
         const std::string stream = chance.bytes() + "\1mark<" + text + "\1mark>042" + chance.bytes();
-        Passage passage("\1mark");
+        DelimitedReader passage("\1mark");
         for (std::size_t start = 0; start < stream.size();) {
             std::string piece = stream.substr(start, chance.between<std::size_t>(1, 9));
             start += piece.size();
@@ -23,7 +23,7 @@ TEST_CASE("a passage comes out whole, however its stream is cut") {
 }
 
 TEST_CASE("output is not held back for the end of its line") {
-    Passage passage("\1mark");
+    DelimitedReader passage("\1mark");
     std::string arrived = "\1mark<50%";
     passage.feed(arrived);
     CHECK(passage.text() == "50%");

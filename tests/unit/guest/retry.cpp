@@ -23,7 +23,7 @@ TEST_CASE("a refused login is tried again when the guest has taken its key, and 
                    : Session{Session::Stage::reporting};
     };
 
-    CHECK(approach(route, std::chrono::minutes(1), log_in).session.stage == Session::Stage::reporting);
+    CHECK(connect_with_retry(route, std::chrono::minutes(1), log_in).session.stage == Session::Stage::reporting);
     CHECK(offers_at_login == std::vector{1, offers_until_taken + 1});
 }
 
@@ -44,7 +44,7 @@ TEST_CASE("the key is offered once for all addresses, and only when there is one
                    : Session{Session::Stage::reporting};
     };
 
-    CHECK(approach(route, std::chrono::minutes(1), log_in).address.value().host == "192.0.2.2");
+    CHECK(connect_with_retry(route, std::chrono::minutes(1), log_in).address.value().host == "192.0.2.2");
     CHECK(offers == 1);
 }
 
@@ -62,8 +62,8 @@ TEST_CASE("the wrong machine at one address does not hide the right one at the n
         return shell.arguments.at(0) == "192.0.2.1" ? Session{Session::Stage::reporting} : Session{};
     };
 
-    CHECK(approach(route, Duration(), all_answer).address.value().host == "192.0.2.2");
-    CHECK(thrown_by([&] { return approach(route, Duration(), first_answers); }).code == codes::wrong_guest);
+    CHECK(connect_with_retry(route, Duration(), all_answer).address.value().host == "192.0.2.2");
+    CHECK(thrown_by([&] { return connect_with_retry(route, Duration(), first_answers); }).code == codes::wrong_guest);
 }
 
 } // namespace gpuvm::test

@@ -89,9 +89,9 @@ TEST_CASE("NVIDIA's driver: its node, modesetting and persistence mode") {
     const Tree tree;
     const Path gpu = tree.add_device("0000:01:00.0", "0x030200", "nvidia");
     const PciDevice device = read_host(tree.root()).at(at("01:00.0"));
-    CHECK(find_offspring(device, tree.root()).nodes.size() == 256);
+    CHECK(find_kernel_devices(device, tree.root()).nodes.size() == 256);
     tree.write("proc/driver/nvidia/gpus/0000:01:00.0/information", "IRQ: \t 41\nDevice Minor: \t 3\n");
-    CHECK(find_offspring(device, tree.root()).nodes == std::set<Node>{{false, 195, 3}});
+    CHECK(find_kernel_devices(device, tree.root()).nodes == std::set<Node>{{false, 195, 3}});
 
     for (const auto& [script, mode] :
          {std::pair{"echo Enabled", Persistence::on}, std::pair{"echo Disabled", Persistence::off},

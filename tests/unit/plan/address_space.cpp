@@ -168,13 +168,13 @@ TEST_CASE("what was assumed is said") {
 TEST_CASE("doctor sees a definition that lacks its window, or is too wide") {
     const World server = golden_world("server");
     const DomainState bare = Guest{.devices = hostdev_xml(0x41)}.domain();
-    CHECK(codes_of(check_shape(server, bare)) == Strings{"mmio-window"});
-    CHECK(check_shape(server, after(bare, attach_plan(server, named({"41:00"}), bare))).empty());
+    CHECK(codes_of(check_guest_layout(server, bare)) == Strings{"mmio-window"});
+    CHECK(check_guest_layout(server, after(bare, attach_plan(server, named({"41:00"}), bare))).empty());
 
     const World desktop = golden_world("desktop");
     const DomainState wide = Guest{.settings = host_cpu, .devices = hostdev_xml(1)}.domain();
-    CHECK(codes_of(check_shape(desktop, wide)) == Strings{"address-width"});
-    CHECK(check_shape(desktop, after(wide, attach_plan(desktop, named({"01:00"}), wide))).empty());
+    CHECK(codes_of(check_guest_layout(desktop, wide)) == Strings{"address-width"});
+    CHECK(check_guest_layout(desktop, after(wide, attach_plan(desktop, named({"01:00"}), wide))).empty());
 }
 
 } // namespace gpuvm::test

@@ -14,7 +14,7 @@ constexpr std::uint16_t h100 = 0x2330;
 constexpr std::uint16_t rtx_4090 = 0x2684;
 
 /// The buses, such as "10 11", or the code of the refusal.
-std::string chosen(const World& world, const Chooser& chooser) {
+std::string chosen(const World& world, const ChoiceRequest& chooser) {
     const Choice choice = choose(world, chooser);
     Strings buses;
     for (const PciAddress gpu : choice.gpus) {
@@ -100,7 +100,7 @@ TEST_CASE("cards are chosen by what they are") {
     CHECK(chosen(world, {{.count = 4, .features = {Feature::tensor}}}) == "too-few-gpus");
 
     SECTION("its last verify counts over the table, while it is the same card") {
-        const Chooser with_ecc{{.features = {Feature::ecc}}};
+        const ChoiceRequest with_ecc{{.features = {Feature::ecc}}};
         CHECK(chosen(world, with_ecc) == "too-few-gpus");
         const protocol::CudaDevice measured{.address = {}, .name = "NVIDIA A10", .capability = {8, 6}, .ecc = true};
         world.measurements[at("11:00")] = {.device = world.host.at(at("11:00")).identity(), .cuda = measured};
@@ -116,7 +116,7 @@ TEST_CASE("cards are chosen by what they are") {
 }
 
 TEST_CASE("peers have one model and one node, and are no GeForce") {
-    const Chooser pair{{.count = 2, .p2p = true}};
+    const ChoiceRequest pair{{.count = 2, .p2p = true}};
     CHECK(chosen(with_models(two_sockets(8), {a10, a100}), pair) == "10 12");
     CHECK(chosen(with_models(two_sockets(8), {rtx_4090}), pair) == "too-few-gpus");
     CHECK(chosen(taken(with_models(two_sockets(4), {a10}), {"10", "12"}), pair) == "none-free");
@@ -174,12 +174,12 @@ TEST_CASE("those who wait come first, for the cards that they could use") {
     World world = with_models(two_sockets(4), {a100, a100, p4, p4});
     world.leases = {{.id = JobId::random(), .ticket = 1, .functions = {at("10:00")}, .alive = true}};
     world.claim_leased_cards();
-    const Chooser large{{.count = 2, .model = "A100"}};
+    const ChoiceRequest large{{.count = 2, .model = "A100"}};
     const Choice refused = choose(world, large);
     REQUIRE(join(refused.awaited) == "0000:10:00.0, 0000:11:00.0");
     world.leases.push_back(waiter(2, 2, refused.awaited));
 
-    CHECK(place_in_queue(world.leases.back(), world.leases).blockers == Leases{world.leases.front()});
+    CHECK(position_in_queue(world.leases.back(), world.leases).blockers == Leases{world.leases.front()});
     CHECK(chosen(world, {{.model = "A100"}}) == "none-free");
     CHECK(chosen(world, {.wanted = {.model = "A100"}, .ticket = 1}) == "11");
     CHECK(chosen(world, 2) == "12 13");
@@ -194,8 +194,8 @@ TEST_CASE("those who wait come first, for the cards that they could use") {
     SECTION("their turn comes when the job ends") {
         world.leases.erase(world.leases.begin());
         world.leases.push_back(waiter(3, 1, refused.awaited));
-        CHECK(place_in_queue(world.leases.front(), world.leases).blockers.empty());
-        CHECK(place_in_queue(world.leases.back(), world.leases).blockers == Leases{world.leases.front()});
+        CHECK(position_in_queue(world.leases.front(), world.leases).blockers.empty());
+        CHECK(position_in_queue(world.leases.back(), world.leases).blockers == Leases{world.leases.front()});
     }
 }
 
@@ -206,7 +206,7 @@ TEST_CASE("a waiter watches only the leases that keep it from its cards") {
                   waiter(3, 1, both),
                   waiter(4, 2, both),
                   waiter(5, 2, both)};
-    const auto place_of = [&](std::size_t index) { return place_in_queue(leases.at(index), leases); };
+    const auto place_of = [&](std::size_t index) { return position_in_queue(leases.at(index), leases); };
     CHECK((place_of(1).blockers == Leases{leases[0]} && !place_of(1).follows));
     CHECK((place_of(2).blockers == Leases{leases[1]} && !place_of(2).follows));
     CHECK((place_of(3).blockers == Leases{leases[1]} && place_of(3).follows));

@@ -41,7 +41,7 @@ TEST_CASE("the plan for a server with one card, on libvirt 8") {
 
 TEST_CASE("the plan for a desktop") {
     check_golden("desktop", golden_world("desktop", {10, 0}, {8, 2}), {host_cpu, 32}, named({"01:00"}),
-                 {.wishes = {.hide_kvm = true}, .rom = {"/usr/share/vgabios/card.rom"}});
+                 {.layout_options = {.hide_kvm = true}, .rom = {"/usr/share/vgabios/card.rom"}});
 }
 
 TEST_CASE("the plan for a laptop") {
@@ -53,11 +53,12 @@ TEST_CASE("the plan for two sockets") {
     World world = golden_world("two-socket", {10, 0}, {8, 2});
     world.pinned_cpus = {1, 18};
     check_golden("two-socket", world, {"<cpu mode=\"host-model\"/>", 128},
-                 named({"1a:00", "1b:00", "9a:00"}, {"9c:00"}), {.wishes = {.numa = true, .p2p = true}});
+                 named({"1a:00", "1b:00", "9a:00"}, {"9c:00"}), {.layout_options = {.numa = true, .p2p = true}});
 }
 
 TEST_CASE("the plan for an HGX board") {
-    check_golden("hgx", golden_world("hgx"), {.gibibytes = 1536}, named(hgx_gpus()), {.wishes = {.numa = true}});
+    check_golden("hgx", golden_world("hgx"), {.gibibytes = 1536}, named(hgx_gpus()),
+                 {.layout_options = {.numa = true}});
 }
 
 } // namespace gpuvm::test

@@ -8,8 +8,8 @@
 namespace gpuvm::test {
 namespace {
 
-const AttachOptions numa{.guest = {.wishes = {.numa = true}}};
-const AttachOptions p2p{.guest = {.wishes = {.p2p = true}}};
+const AttachOptions numa{.guest = {.layout_options = {.numa = true}}};
+const AttachOptions p2p{.guest = {.layout_options = {.p2p = true}}};
 
 std::string pinned_cpus(const DomainState& domain) {
     return format_number_set(read_pinning(Definition(domain.stored_xml)).pinned_cpus());

@@ -132,7 +132,7 @@ TEST_CASE("any command, cut short after any step, settles as wholly before or wh
         for (std::size_t done = 0; journal && done <= plan.steps.size(); ++done) {
             CAPTURE(done);
             Model settled = cut;
-            const Settlement settlement = plan_settlement(cut.world, *journal, cut.domains.at(index).stored_xml);
+            const RecoveryPlan settlement = plan_recovery(cut.world, *journal, cut.domains.at(index).stored_xml);
             settled.carry_out(settlement.plan, index);
             REQUIRE(settled.same_as(settlement.finishes ? model : before));
             ++(settlement.finishes ? finished : undone);
@@ -156,7 +156,7 @@ TEST_CASE("a settlement leaves a card with a guest that has been started since")
     const Journal journal = journal_for(model.world, plan, nullptr, "").value();
     model.perform(plan.steps.front(), {}, 0);
     model.world.claims.emplace(at("01:00"), Claim{"b", "2", true});
-    const Plan settled = plan_settlement(model.world, journal, {}).plan;
+    const Plan settled = plan_recovery(model.world, journal, {}).plan;
     CHECK(settled.steps.empty());
     CHECK(settled.bindings.at(at("01:00")).release_pending);
 }
@@ -168,7 +168,7 @@ TEST_CASE("undoing keeps a pin, even if the card cannot go back") {
     const Journal journal = journal_for(model.world, plan, &model.domains.front(), "").value();
     model.perform(plan.steps.front(), {}, 0);
     model.world.is_root = false;
-    const Settlement settlement = plan_settlement(model.world, journal, model.domains.front().stored_xml);
+    const RecoveryPlan settlement = plan_recovery(model.world, journal, model.domains.front().stored_xml);
     CHECK(settlement.plan.bindings == journal.before);
     CHECK(settlement.fallback == journal.before);
 }
@@ -190,7 +190,7 @@ TEST_CASE("work on a domain that has gone ends with the card on the host") {
     const Journal journal = journal_for(model.world, plan, &model.domains.front(), "").value();
     model.carry_out(plan, 0);
     model.world.claims.clear();
-    CHECK(steps_of(plan_settlement(model.world, journal, {}).plan) == Strings{"release 0000:82:00.0"});
+    CHECK(steps_of(plan_recovery(model.world, journal, {}).plan) == Strings{"release 0000:82:00.0"});
 }
 
 } // namespace gpuvm::test

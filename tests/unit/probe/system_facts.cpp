@@ -28,10 +28,10 @@ TEST_CASE("the module counts as built only for the running kernel") {
     tree.write("lib/modules/6.1/modules.dep", "updates/dkms/nvidia-current.ko.xz: kernel/drm.ko\n");
     tree.write("lib/modules/6.2/modules.dep", "kernel/nvidiafb.ko:\nkernel/i2c-nvidia-gpu.ko: nvidia.ko\n");
     tree.write("sys/kernel/security/lockdown", "[none] integrity confidentiality\n");
-    CHECK(probe::survey_modules(tree.root(), "6.1") == protocol::Modules{.installed = true});
-    CHECK(probe::survey_modules(tree.root(), "6.2") == protocol::Modules{});
+    CHECK(probe::read_module_facts(tree.root(), "6.1") == protocol::Modules{.installed = true});
+    CHECK(probe::read_module_facts(tree.root(), "6.2") == protocol::Modules{});
     tree.write("var/lib/dkms/nvidia-fs/kernel-6.2-x86_64/module", "");
-    CHECK(probe::survey_modules(tree.root(), "6.2") == protocol::Modules{});
+    CHECK(probe::read_module_facts(tree.root(), "6.2") == protocol::Modules{});
 }
 
 } // namespace gpuvm::test

@@ -12,17 +12,17 @@ constexpr std::uint16_t h200_sxm = 0x2335;
 constexpr std::uint16_t b200_sxm = 0x2901;
 
 /// The switches of a B200 board are ConnectX functions.
-Survey guest_with(std::uint16_t gpu, std::size_t gpus, std::size_t switches,
-                  FabricManager manager = FabricManager::absent) {
+GuestFacts guest_with(std::uint16_t gpu, std::size_t gpus, std::size_t switches,
+                      FabricManager manager = FabricManager::absent) {
     const PciIdentity link =
         gpu == b200_sxm ? PciIdentity{{}, {0x15b3, 0x1021}, {0x020700}} : PciIdentity{{}, {0x10de, 0x22a3}, {0x068000}};
-    Survey survey{{.pci = {}, .fabric_manager = manager, .uptime_s = 40}};
+    GuestFacts survey{{.pci = {}, .fabric_manager = manager, .uptime_s = 40}};
     survey.system.pci.resize(gpus, {{{}, {0x10de, gpu}, {0x030200}}, "nvidia", {}});
     survey.system.pci.resize(gpus + switches, {link, {}, {}});
     return survey;
 }
 
-bool advises(const Survey& survey, std::string_view words) {
+bool advises(const GuestFacts& survey, std::string_view words) {
     return contains(diagnose_fabric(survey, "error 802").fix, words);
 }
 
@@ -35,7 +35,7 @@ TEST_CASE("the wait for the fabric is long only while a fabric manager may be st
     CHECK(time_for_fabric(guest_with(h200_sxm, 8, 4), 5min) == 10s);
     CHECK(time_for_fabric(guest_with(h200_sxm, 1, 0, FabricManager::installed), 5min) == 10s);
     CHECK(time_for_fabric(guest_with(h200_sxm, 1, 0), 1s) == 1s);
-    Survey long_up = guest_with(h200_sxm, 8, 4, FabricManager::installed);
+    GuestFacts long_up = guest_with(h200_sxm, 8, 4, FabricManager::installed);
     long_up.system.uptime_s = 3600;
     CHECK(time_for_fabric(long_up, 5min) == 10s);
 }
@@ -51,7 +51,7 @@ TEST_CASE("advice on the fabric fits what the guest has of the board") {
     CHECK(advises(guest_with(b200_sxm, 8, 4), "nvlsm"));
     CHECK(advises(guest_with(b200_sxm, 1, 1), "NVreg_NvLinkDisable=1"));
 
-    Survey lone = guest_with(h200_sxm, 1, 0);
+    GuestFacts lone = guest_with(h200_sxm, 1, 0);
     lone.system.modules.nvlink_disabled = true;
     lone.is_domain = true;
     CHECK_FALSE(advises(lone, "NVreg_NvLinkDisable"));

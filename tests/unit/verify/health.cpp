@@ -7,7 +7,7 @@ namespace {
 
 /// For the first of `count` H100 modules, at buses 1, 2, ...
 Strings health_codes(const Metrics& metrics, std::uint8_t count = 1, const KernelMessages& later_log = {}) {
-    Survey survey{.later_log = later_log};
+    GuestFacts survey{.later_log = later_log};
     for (std::uint8_t bus = 1; bus <= count; ++bus) {
         survey.system.pci.push_back({{{.bus = bus}, {0x10de, 0x2330}, {0x030200}}, "nvidia", {}});
         survey.cuda.devices.push_back({.address = {.bus = bus}, .name = "made up", .capability = {9, 0}});

@@ -42,7 +42,7 @@ private:
 };
 
 /// A step that moves a driver has a time limit even without --timeout, since it can hang for ever.
-enum class Patience { until_stopped, limited };
+enum class StepTimeout { until_stopped, limited };
 
 /// Marks the time during which the host may be half-changed. The watchdog then waits longer, and reports exit 6.
 class ChangeInProgress {
@@ -54,7 +54,7 @@ public:
     ~ChangeInProgress();
 
     /// Logs the step that begins now. Each step gets the whole of that longer wait.
-    static void begin_step(const std::string& description, Patience patience);
+    static void begin_step(const std::string& description, StepTimeout patience);
 };
 
 /// Once a stop has been requested, throws `interrupted`, `timeout`, or the reason that `request_stop` got.

@@ -8,9 +8,9 @@ namespace gpuvm {
 
 /// A command that chooses its cards, over all its attempts. With --wait, it has a place in the queue from the first
 /// time that none are free.
-class Applicant {
+class QueueEntry {
 public:
-    Applicant(const ChangeOptions& options, Wanted wanted, const std::string& domain);
+    QueueEntry(const ChangeOptions& options, GpuRequest wanted, const std::string& domain);
 
     /// After a refusal: sleeps until another attempt may succeed, and at most until `end`. It takes no lock, and mostly
     /// reads one other lease, so a long queue costs the host little.
@@ -21,7 +21,7 @@ public:
     /// `tell` gets a line whenever the command has taken a place in the queue, or has moved up to its head.
     void on_queued(std::function<void(const std::string&)> tell) { tell_ = std::move(tell); }
 
-    /// Throws the refusal. `present` is as for a Chooser.
+    /// Throws the refusal. `present` is as for a ChoiceRequest.
     [[nodiscard]] Choice choose(Transaction& change, const std::vector<PciAddress>& present);
 
     /// Makes its lease one on these devices.
@@ -30,11 +30,11 @@ public:
     [[nodiscard]] OwnLease& lease() { return lease_; }
 
 private:
-    [[nodiscard]] Duration time_between_attempts(const Place& place) const;
-    void announce(const Place& place);
+    [[nodiscard]] Duration time_between_attempts(const QueuePosition& place) const;
+    void announce(const QueuePosition& place);
 
     const ChangeOptions& options_;
-    Wanted wanted_;
+    GpuRequest wanted_;
     OwnLease lease_;
     std::optional<Finding> refusal_;
     Clock::time_point arrived_ = Clock::now();

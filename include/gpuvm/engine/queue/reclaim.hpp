@@ -5,7 +5,7 @@
 /// Takes away what jobs have made.
 namespace gpuvm {
 
-struct Dismantled {
+struct JobRemoval {
     /// Somebody has renamed the guest. It is theirs, with its disks, its key and its cards, and nothing was removed.
     bool is_adopted = false;
     /// Cards that did not answer afterwards.
@@ -15,7 +15,7 @@ struct Dismantled {
 };
 
 /// Ends the job's guest, and removes what the job has made, as far as that is there. Throws `cleanup-failed`.
-[[nodiscard]] Dismantled dismantle(const Sources& sources, const virt::Connection& connection, const Lease& lease);
+[[nodiscard]] JobRemoval remove_job(const Sources& sources, const virt::Connection& connection, const Lease& lease);
 
 /// Makes the job's cards release pending, unless they are pinned. The caller holds the host's lock.
 void give_up_cards(const Path& state_dir, const Lease& lease);

@@ -6,10 +6,10 @@
 namespace gpuvm {
 
 /// Cuts out of a stream what lies between two marks, as it arrives.
-class Passage {
+class DelimitedReader {
 public:
     /// The stream has `mark` and '<' before the passage, and `mark`, '>' and three digits after it.
-    explicit Passage(std::string mark) : mark_(std::move(mark)) {}
+    explicit DelimitedReader(std::string mark) : mark_(std::move(mark)) {}
 
     /// Takes all of `arrived`.
     void feed(std::string& arrived);

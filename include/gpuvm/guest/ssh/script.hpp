@@ -47,8 +47,8 @@ private:
     void send(std::string_view script, const std::string& nonce);
 
     Process process_;
-    Passage output_;
-    Passage errors_;
+    DelimitedReader output_;
+    DelimitedReader errors_;
     std::string last_errors_;
 };
 

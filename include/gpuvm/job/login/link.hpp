@@ -15,7 +15,7 @@ inline constexpr std::string_view work_folder = "gpuvm-job";
 class GuestLink {
 public:
     /// Makes the job's folder on the host, and keys in it unless the command line names one.
-    GuestLink(JobId id, const VisitOptions& options);
+    GuestLink(JobId id, const ConnectOptions& options);
 
     [[nodiscard]] const std::string& user() const { return user_; }
     /// Those of the job's own keys.

@@ -24,8 +24,8 @@ Findings record_measurements(const Path& state_dir, const Host& host, const Verd
 [[nodiscard]] Criteria with_earlier_links(Criteria criteria, const Path& state_dir, const Host& host);
 
 /// Verifies a running domain, and records that, unless the host is a dump.
-[[nodiscard]] Verdict verify_and_record(const Sources& sources, const std::string& domain, const VisitOptions& options,
-                                        const Criteria& criteria);
+[[nodiscard]] Verdict verify_and_record(const Sources& sources, const std::string& domain,
+                                        const ConnectOptions& options, const Criteria& criteria);
 /// The same for this machine's own GPUs.
 [[nodiscard]] Verdict verify_and_record_here(const Sources& sources, const Criteria& criteria, Duration fabric_timeout);
 

@@ -6,7 +6,7 @@
 namespace gpuvm {
 
 /// What a card can do, as far as is known without a guest.
-struct Abilities {
+struct CardCapabilities {
     /// With a capability or a memory of 0 where that is unknown.
     protocol::CudaDevice cuda;
     /// Every name that it goes by.
@@ -16,6 +16,6 @@ struct Abilities {
 };
 
 /// By its last `verify`, else by the tables.
-[[nodiscard]] Abilities abilities_of(const PciDevice& gpu, const Measurements& measurements);
+[[nodiscard]] CardCapabilities capabilities_of(const PciDevice& gpu, const Measurements& measurements);
 
 } // namespace gpuvm

@@ -8,8 +8,8 @@
 namespace gpuvm {
 
 /// Who asks.
-struct Chooser {
-    Wanted wanted;
+struct ChoiceRequest {
+    GpuRequest wanted;
     /// The devices that its domain has, or that it names. Its GPUs among them count towards the number.
     std::vector<PciAddress> present = {};
     std::vector<Code> forced = {};
@@ -28,12 +28,12 @@ struct Choice {
 };
 
 /// The functions whose usage and condition the choice depends on.
-[[nodiscard]] std::vector<PciAddress> functions_to_examine(const World& world, const Chooser& chooser);
+[[nodiscard]] std::vector<PciAddress> functions_to_examine(const World& world, const ChoiceRequest& chooser);
 
 /// Needs the layout of every GPU.
-[[nodiscard]] Choice choose(const World& world, const Chooser& chooser);
+[[nodiscard]] Choice choose(const World& world, const ChoiceRequest& chooser);
 
 /// Peers reach each other through cliques, unless they come with their NVSwitches.
-[[nodiscard]] bool wants_cliques(const Wanted& wanted, const Selection& selection);
+[[nodiscard]] bool wants_cliques(const GpuRequest& wanted, const Selection& selection);
 
 } // namespace gpuvm

@@ -13,7 +13,7 @@ struct Pool {
 };
 
 /// The cards that a command asks for without naming them.
-struct Wanted {
+struct GpuRequest {
     std::size_t count = 1;
     /// Whole words of a card's name, or its PCI ID.
     std::optional<std::string> model = {};
@@ -28,7 +28,7 @@ struct Wanted {
 
     [[nodiscard]] bool covers(const Card& card, const PciDevice& gpu) const;
     /// Such as "lacks tensor". Empty if the card will do.
-    [[nodiscard]] std::optional<std::string> lack_of(const PciDevice& gpu, const Abilities& abilities) const;
+    [[nodiscard]] std::optional<std::string> lack_of(const PciDevice& gpu, const CardCapabilities& abilities) const;
 };
 
 } // namespace gpuvm

@@ -6,9 +6,9 @@
 namespace gpuvm {
 
 /// For Lease::request. `domain` is the template of a job, or the domain of an `attach`.
-[[nodiscard]] std::string request_text(const Chooser& chooser, const std::string& domain, bool is_root);
+[[nodiscard]] std::string request_text(const ChoiceRequest& chooser, const std::string& domain, bool is_root);
 
-struct Place {
+struct QueuePosition {
     /// While these leases stay as they are, they leave the waiter too few cards. None if something else has the cards.
     Leases blockers = {};
     /// The blocker came earlier with the same request, so it will get its cards first whatever happens.
@@ -19,6 +19,6 @@ struct Place {
     std::size_t earlier_requests = 0;
 };
 
-[[nodiscard]] Place place_in_queue(const Lease& waiter, const Leases& leases);
+[[nodiscard]] QueuePosition position_in_queue(const Lease& waiter, const Leases& leases);
 
 } // namespace gpuvm
