@@ -1,6 +1,7 @@
 #include "cli/forward.hpp"
 #include "cli/options/parser.hpp"
 #include "cli/output/console.hpp"
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/process/detached_worker.hpp"
 #include "gpuvm/base/process/watchdog.hpp"
@@ -34,6 +35,19 @@ log::Level log_level(const GlobalArguments& globals) {
     return isatty(STDERR_FILENO) == 1 ? log::Level::progress : log::Level::phase;
 }
 
+CommandContext command_context_of(const GlobalArguments& globals) {
+    CommandContext context{globals.uri()};
+    const auto add = [&](const char* option, const auto& value) {
+        if (value) {
+            context.gpuvm_options.insert(context.gpuvm_options.end(), {option, std::string(*value)});
+        }
+    };
+    add("--connect", globals.connect);
+    add("--config", globals.config);
+    add("--state-dir", globals.state_dir);
+    return context;
+}
+
 int run(const std::vector<std::string>& arguments) {
     GlobalArguments globals;
     std::optional<DetachedWorker> worker;
@@ -44,6 +58,7 @@ int run(const std::vector<std::string>& arguments) {
             return write_all(STDOUT_FILENO, *text) ? 0 : static_cast<int>(Exit::refused);
         }
         log::set_level(log_level(globals));
+        set_command_context(command_context_of(globals));
         const Console console(globals.json, globals.quiet, command);
         const auto timeout = duration_argument(globals.timeout, "--timeout");
         const bool follows_uri = globals.connect || (!command->is_for_this_machine() && !globals.host_file);

@@ -1,0 +1,42 @@
+#include "gpuvm/base/commands.hpp"
+
+#include "gpuvm/base/text.hpp"
+
+namespace gpuvm {
+namespace {
+
+CommandContext& command_context() {
+    static CommandContext context;
+    return context;
+}
+
+std::string quoted_words(const std::vector<std::string>& words) {
+    std::string text;
+    for (const std::string& word : words) {
+        text += " " + shell_quote(word);
+    }
+    return text;
+}
+
+} // namespace
+
+void set_command_context(CommandContext context) {
+    command_context() = std::move(context);
+}
+
+std::string gpuvm_command(const std::vector<std::string>& words) {
+    return "gpuvm" + quoted_words(words) + quoted_words(command_context().gpuvm_options);
+}
+
+std::string virsh_command(const std::vector<std::string>& words) {
+    return "virsh -c " + shell_quote(command_context().uri) + quoted_words(words);
+}
+
+std::string virsh_domain(const std::string& name, const std::string& uuid) {
+    const bool reads_as_id = name.find_first_not_of("0123456789+ \t") == std::string::npos;
+    const bool reads_as_uuid =
+        name.size() == uuid.size() && name.find_first_not_of("0123456789abcdefABCDEF-") == std::string::npos;
+    return reads_as_id || reads_as_uuid || name.starts_with('-') ? uuid : name;
+}
+
+} // namespace gpuvm
