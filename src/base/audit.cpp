@@ -21,7 +21,9 @@ void audit(const AuditEntry& entry) {
     add("MESSAGE", fmt::format("{}: {}", user, entry.description));
     add("GPUVM_USER", user);
     add("GPUVM_ACTION", std::string(entry.action));
-    add("GPUVM_DEVICE", entry.device ? std::optional(entry.device->str()) : std::nullopt);
+    for (const PciAddress device : entry.devices) {
+        add("GPUVM_DEVICE", device.str());
+    }
     add("GPUVM_DOMAIN", entry.domain);
 
     const sockaddr_un journal{AF_UNIX, "/run/systemd/journal/socket"};

@@ -55,7 +55,7 @@ Error to_error(const std::exception& exception) {
 
 Error errno_error(const std::string& action) {
     const int number = errno;
-    std::string fix = "correct that, and run the command again";
+    std::string fix = "remove the cause, and run the command again";
     if (number == EACCES || number == EPERM) {
         fix = "run the command as root, or correct the permissions";
     } else if (number == ENOSPC || number == EDQUOT) {

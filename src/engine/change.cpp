@@ -13,17 +13,17 @@
 namespace gpuvm {
 namespace {
 
-/// Repeats a command for as long as --wait allows, if all that stops it is something busy. It holds no lock meanwhile.
-/// A command that chooses its cards waits as that `applicant`.
-ChangeReport when_free(const ChangeOptions& options, const std::function<ChangeReport()>& attempt,
-                       QueueEntry* applicant) {
-    // A dump never changes, and may be one that can be read only once.
+/// Repeats an attempt for as long as --wait allows, if all that stops it is something busy. No lock is held between
+/// attempts. A command that lets gpuvm choose its cards passes its `queue_entry`, and waits in the queue.
+ChangeReport retry_while_busy(const ChangeOptions& options, const std::function<ChangeReport()>& attempt,
+                              QueueEntry* queue_entry) {
+    // Waiting is useless with a dump: it never changes, and it may be a pipe that can be read only once.
     const auto end = Clock::now() + (options.sources.host_file ? Duration() : options.wait);
     std::optional<Error> busy;
     while (true) {
         try {
-            if (busy && applicant != nullptr && busy->finding().code == codes::none_free) {
-                applicant->wait_for_turn(end);
+            if (busy && queue_entry != nullptr && busy->finding().code == codes::none_free) {
+                queue_entry->wait_for_turn(end);
             } else if (busy) {
                 pause_for(std::min<Duration>(std::chrono::seconds(1), std::chrono::ceil<Duration>(end - Clock::now())));
             }
@@ -33,7 +33,7 @@ ChangeReport when_free(const ChangeOptions& options, const std::function<ChangeR
             if (busy && finding.code == codes::timeout && error.exit() == Exit::unreachable) {
                 throw Error(*busy);
             }
-            // A holder that came in the middle of the change counts too, once that is undone.
+            // The code decides, not the exit status: a holder that came in the middle of a change gives exit 5.
             if (finding.code.exit != Exit::busy || finding.code == codes::lock_busy || Clock::now() >= end) {
                 throw;
             }
@@ -45,22 +45,19 @@ ChangeReport when_free(const ChangeOptions& options, const std::function<ChangeR
     }
 }
 
-using Settled = std::optional<Plan>;
-
-/// A command that fails may have settled interrupted work first, and says so.
-ChangeReport run(const ChangeOptions& options, const std::function<ChangeReport(Settled&)>& attempt,
-                 QueueEntry* applicant = nullptr) {
-    Settled settled;
+/// Runs a command's attempts. If the command fails, its error also reports what it has cleaned up before.
+ChangeReport run_change(const ChangeOptions& options, const std::function<ChangeReport(Cleanup&)>& attempt,
+                        QueueEntry* queue_entry = nullptr) {
+    Cleanup cleanup;
     try {
-        return when_free(
-            options, [&] { return attempt(settled); }, applicant);
+        return retry_while_busy(
+            options, [&] { return attempt(cleanup); }, queue_entry);
     } catch (const Error& error) {
-        if (!settled) {
+        if (cleanup.steps.empty() && cleanup.findings.empty()) {
             throw;
         }
-        Findings findings = settled->findings;
-        append(findings, error.all_findings());
-        throw Error(error.finding(), error.exit(), findings);
+        append(cleanup.findings, error.all_findings());
+        throw Error(error.finding(), error.exit(), cleanup.findings);
     }
 }
 
@@ -69,7 +66,7 @@ ChangeReport finish_attach(Transaction& change, const AttachOptions& options) {
     if (options.start) {
         auto others = functions_taken_at_start(change.world().host, Definition(change.domain().stored_xml));
         std::erase_if(others, [&](PciAddress address) { return has(functions, address); });
-        change.inspect(others);
+        change.observe({.usage = others});
     }
     return change.finish(
         change.plan([&] { return plan_attach(change.world(), change.domain(), change.selection(), options); }),
@@ -80,97 +77,97 @@ ChangeReport finish_attach(Transaction& change, const AttachOptions& options) {
 
 ChangeReport attach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors,
                     const AttachOptions& attach_options) {
-    return run(options, [&](Settled& settled) {
-        Transaction change(options, settled, domain, &selectors);
+    return run_change(options, [&](Cleanup& cleanup) {
+        Transaction change(options, cleanup, domain, &selectors);
         return finish_attach(change, attach_options);
     });
 }
 
 ChangeReport attach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors,
-                    const AttachOptions& attach_options, const GpuRequest& wanted) {
-    QueueEntry applicant(options, wanted, domain);
-    const auto attempt = [&](Settled& settled) {
-        Transaction change(options, settled, domain, &selectors);
-        const Choice choice = applicant.choose(
+                    const AttachOptions& attach_options, const GpuRequest& request) {
+    QueueEntry queue_entry(options, request, domain);
+    const auto attempt = [&](Cleanup& cleanup) {
+        Transaction change(options, cleanup, domain, &selectors);
+        const Choice choice = queue_entry.choose(
             change, change.selection().together_with(Definition(change.domain().stored_xml).host_addresses()));
         Selectors chosen = selectors;
         chosen.gpus.assign(choice.gpus.begin(), choice.gpus.end());
-        change.reselect(chosen);
-        AttachOptions completed = attach_options;
-        completed.guest.layout_options.p2p =
-            completed.guest.layout_options.p2p || wants_cliques(wanted, change.selection());
-        ChangeReport report = finish_attach(change, completed);
+        change.select_devices(chosen);
+        AttachOptions with_cliques = attach_options;
+        with_cliques.guest.layout_options.p2p |= wants_cliques(request, change.selection());
+        ChangeReport report = finish_attach(change, with_cliques);
         report.reasons.insert(report.reasons.begin(), choice.reasons.begin(), choice.reasons.end());
         return report;
     };
-    return run(options, attempt, &applicant);
+    return run_change(options, attempt, &queue_entry);
 }
 
 ChangeReport acquire_cards(const ChangeOptions& options, QueueEntry& job) {
-    const auto attempt = [&](Settled& settled) {
-        Transaction change(options, settled, std::nullopt);
+    const auto attempt = [&](Cleanup& cleanup) {
+        Transaction change(options, cleanup, std::nullopt);
         const Choice choice = job.choose(change, {});
         const Selection selection = select(change.world().host, {{choice.gpus.begin(), choice.gpus.end()}});
         if (!options.is_dry_run()) {
-            job.hold(selection);
+            job.lease_cards(selection);
         }
         Plan plan = empty_plan(change.world());
         plan.gpus = selection.gpus();
         plan.reasons = choice.reasons;
         return change.finish(plan, selection.functions());
     };
-    return run(options, attempt, &job);
+    return run_change(options, attempt, &job);
 }
 
 ChangeReport release_cards(const ChangeOptions& options, QueueEntry& job, bool requeues) {
+    const Path& state_dir = options.sources.state_dir.value();
     {
         const HostLock lock;
         Lease lease = job.lease().get();
-        give_up_cards(options.sources.state_dir.value(), lease);
-        // Until it has chosen again, the cards that it had are left to it, and not to those who came later.
+        mark_job_cards_for_release(state_dir, lease);
+        // Until the job has chosen again, commands that came later must leave it the cards that it had.
         lease.awaited = std::exchange(lease.functions, {});
         lease.storage_pool.reset();
         lease.volumes.clear();
         if (requeues) {
             job.lease().store(lease);
         } else {
-            remove_lease(options.sources.state_dir.value(), lease.id);
+            remove_lease(state_dir, lease.id);
         }
     }
-    const bool has_work = std::ranges::any_of(load_bindings(options.sources.state_dir.value()),
-                                              [](const auto& entry) { return entry.second.release_pending; });
-    return has_work ? recover(options, false) : ChangeReport{};
+    const bool any_release_pending =
+        std::ranges::any_of(load_bindings(state_dir), [](const auto& entry) { return entry.second.release_pending; });
+    return any_release_pending ? recover(options, false) : ChangeReport{};
 }
 
 ChangeReport detach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors, When when) {
-    return run(options, [&](Settled& settled) {
-        Transaction change(options, settled, domain);
+    return run_change(options, [&](Cleanup& cleanup) {
+        Transaction change(options, cleanup, domain);
         const std::vector<PciAddress> functions = functions_to_detach(change.world(), change.domain(), selectors, when);
-        change.inspect(functions);
+        change.observe({.usage = functions});
         return change.finish(change.plan([&] { return plan_detach(change.world(), change.domain(), selectors, when); }),
                              functions);
     });
 }
 
 ChangeReport bind(const ChangeOptions& options, const Selectors& selectors, BindTime time) {
-    return run(options, [&](Settled& settled) {
-        Transaction change(options, settled, std::nullopt, &selectors);
+    return run_change(options, [&](Cleanup& cleanup) {
+        Transaction change(options, cleanup, std::nullopt, &selectors);
         return change.finish(plan_bind(change.world(), change.selection(), time), change.selection().functions());
     });
 }
 
 ChangeReport unbind(const ChangeOptions& options, const Selectors& selectors) {
-    return run(options, [&](Settled& settled) {
-        Transaction change(options, settled, std::nullopt, &selectors);
+    return run_change(options, [&](Cleanup& cleanup) {
+        Transaction change(options, cleanup, std::nullopt, &selectors);
         return change.finish(plan_unbind(change.world(), change.selection()), change.selection().functions());
     });
 }
 
 ChangeReport recover(const ChangeOptions& options, bool prune) {
-    return run(options, [&](Settled& settled) {
-        Transaction change(options, settled, std::nullopt);
+    return run_change(options, [&](Cleanup& cleanup) {
+        Transaction change(options, cleanup, std::nullopt);
         const std::vector<PciAddress> functions = functions_to_recover(change.world(), prune);
-        change.inspect(functions);
+        change.observe({.usage = functions});
         return change.finish(plan_recover(change.world(), functions), functions);
     });
 }

@@ -4,6 +4,7 @@
 #include "engine/recovery.hpp"
 #include "engine/store/state.hpp"
 #include "gpuvm/engine/observe/inventory.hpp"
+#include "gpuvm/plan/checks/findings.hpp"
 #include "gpuvm/plan/doctor.hpp"
 
 #include <algorithm>
@@ -11,19 +12,21 @@
 namespace gpuvm {
 namespace {
 
-/// A record that cannot be read stops every changing command, and so is an error here.
-Findings check_stored(const Sources& sources, World& world, bool lock_is_held) {
+/// Reads gpuvm's records into `world`, and checks them. A damaged record stops every command that changes something,
+/// and so is an error here. The records that cannot be read stay empty in `world`, so that the other checks can run.
+Findings read_and_check_records(Observer& observer, World& world, bool lock_is_held) {
+    const Sources& sources = observer.sources();
     Findings findings;
     try {
-        observe_records(sources, world);
+        observer.observe({.records = true, .boot_setup = true}, world);
         if (sources.host_file || !sources.state_dir) {
             return findings;
         }
-        if (!world.boot_rules.empty() || has_had_boot_rules(*sources.state_dir)) {
-            findings = check_boot(world.boot_rules, world.bindings, {*sources.state_dir});
+        if (!world.boot_rules->empty() || has_had_boot_rules(*sources.state_dir)) {
+            findings = check_boot(*world.boot_rules, *world.bindings, {*sources.state_dir});
         }
         if (const auto journal = lock_is_held ? std::nullopt : load_journal(*sources.state_dir)) {
-            findings.push_back(unsettled(*journal));
+            findings.push_back(interrupted_change(*journal));
         }
     } catch (const Error& error) {
         findings.push_back(error.finding().code == codes::system_error ? as_warning(error.finding()) : error.finding());
@@ -33,57 +36,50 @@ Findings check_stored(const Sources& sources, World& world, bool lock_is_held) {
 
 } // namespace
 
-bool DoctorReport::passed() const {
-    return std::none_of(findings.begin(), findings.end(),
-                        [](const Finding& finding) { return finding.severity == Severity::error; });
-}
-
 DoctorReport doctor(const Sources& sources, const DoctorRequest& request) {
     virt::require_local(sources.uri);
     const LockState lock = sources.host_file ? LockState() : look_at_lock();
     if (lock.stuck) {
         return {.findings = {*lock.stuck, as_warning({codes::unchecked, "could not check anything else",
-                                                      "asking libvirt or the driver would hang too",
-                                                      "run doctor again afterwards"})}};
+                                                      "a question to libvirt or to the driver would hang too",
+                                                      "run doctor again once the other command has ended"})}};
     }
-    DoctorReport checkup;
-    DoctorScope question{.domain = {}, .selection = {}, .shared = request.shared, .all_vendors = request.all_vendors};
+
+    DoctorReport report;
+    DoctorScope scope{.domain = {}, .selection = {}, .shared = request.shared, .all_vendors = request.all_vendors};
+    Observer observer(sources);
     Inventory inventory;
+    World& world = inventory.world;
     if (request.domain) {
-        const virt::Connection connection(sources.uri, virt::Access::read_only);
-        question.domain = observe_domain(connection.find(*request.domain), virt::Access::read_only);
-        checkup.domain = question.domain->name;
-        inventory.world = {observe_host(sources), observe_claims(connection)};
-        inventory.world.hypervisor = observe_hypervisor(connection);
-        inventory.world.is_session = connection.is_to_session_daemon();
+        scope.domain = read_domain_state(observer.connection().find(*request.domain), virt::Access::read_only);
+        report.domain = scope.domain->name;
+        world = World::with_no_records(observer.observe({.models = true}).host);
+        observer.observe({.claims = true, .versions = true, .pins_of_others_than = report.domain}, world);
     } else {
         Sources without_state = sources;
         without_state.state_dir.reset();
         inventory = take_inventory(without_state, Owners::if_known);
-        question.owners_known = inventory.owners_known;
+        scope.owners_known = inventory.owners_known;
     }
-    World& world = inventory.world;
-    checkup.findings = check_stored(sources, world, lock.held);
-    append(checkup.findings, inventory.findings);
+    report.findings = read_and_check_records(observer, world, lock.held);
+    append(report.findings, inventory.findings);
 
     const auto present =
-        question.domain ? Definition(question.domain->stored_xml).host_addresses() : std::vector<PciAddress>();
-    question.selection = select(world.host, request.selectors, present);
-    const std::vector<PciAddress> functions = functions_to_examine(world, question);
-    UsageReader usage;
-    observe_usage(sources, world.host, functions, usage);
-    observe_condition(sources, world.host, functions);
-    if (question.domain) {
-        observe_layout(sources, world.host, functions);
-    }
-    observe_platform(sources, world.host);
-    append(checkup.findings, examine(world, question));
-    apply_force(checkup.findings, request.forced);
+        scope.domain ? Definition(scope.domain->stored_xml).host_addresses() : std::vector<PciAddress>();
+    scope.selection = select(world.host, request.selectors, present);
+    const std::vector<PciAddress> functions = functions_to_diagnose(world, scope);
+    observer.observe({.platform = true,
+                      .usage = functions,
+                      .condition = functions,
+                      .layout = scope.domain ? std::optional(functions) : std::nullopt},
+                     world);
+    append(report.findings, diagnose(world, scope));
+    apply_force(report.findings, request.forced);
 
-    std::copy_if(functions.begin(), functions.end(), std::back_inserter(checkup.gpus),
-                 [&](PciAddress address) { return world.host.at(address).pci_class.is_display(); });
-    checkup.host = std::move(world.host);
-    return checkup;
+    std::ranges::copy_if(functions, std::back_inserter(report.gpus),
+                         [&](PciAddress address) { return world.host.at(address).pci_class.is_display(); });
+    report.host = std::move(world.host);
+    return report;
 }
 
 } // namespace gpuvm

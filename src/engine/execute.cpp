@@ -1,36 +1,38 @@
 #include "engine/execute.hpp"
 
+#include "engine/steps/step_runner.hpp"
 #include "engine/store/state.hpp"
-#include "gpuvm/base/audit.hpp"
 #include "gpuvm/base/log.hpp"
-#include "gpuvm/base/process/watchdog.hpp"
+
+#include <algorithm>
 
 namespace gpuvm {
 namespace {
 
+/// One run of `execute`.
 class Execution {
 public:
-    Execution(const Plan& plan, const World& world, const Target& target)
-        : plan_(plan), world_(world), target_(target), runner_(plan, world, target), stored_(world.bindings),
-          journal_(journal_for(world, plan, target.planned_on, target.connection.uri())) {}
+    Execution(const Plan& plan, const std::optional<Journal>& journal, const Bindings& stored_bindings, Path state_dir,
+              StepContext& context)
+        : plan_(plan), journal_(journal), original_bindings_(stored_bindings), stored_bindings_(stored_bindings),
+          state_dir_(std::move(state_dir)), context_(context), runner_(context) {}
 
-    Findings run() {
+    void run() {
         check_stop();
-        const ChangeInProgress in_progress([this](bool stuck) { target_.lock.mark_stuck(stuck); });
+        const ChangeInProgress in_progress([this](bool stuck) { context_.host.mark_stuck(stuck); });
         if (journal_) {
-            store_journal(target_.state_dir, *journal_);
+            store_journal(state_dir_, *journal_);
         }
         try {
             for (const Step& step : plan_.steps) {
-                // Nothing may fail after a start or a plug, since undoing those takes a card from a guest.
-                const bool gives = step.action == Action::start || step.action == Action::plug;
-                if (gives) {
+                // Nothing may fail after a guest has got a device, so the bindings are stored before such a step.
+                const bool hands_over = kind_of(step).traits.phase == StepPhase::hand_over;
+                if (hands_over) {
                     store(plan_.bindings);
                 }
                 runner_.perform(step);
-                ++done_;
-                audit({name_of(step.action), step.description, step.device, domain_name()});
-                if (!gives) {
+                ++steps_done_;
+                if (!hands_over) {
                     check_stop();
                 }
             }
@@ -38,28 +40,24 @@ public:
         } catch (const std::exception& exception) {
             roll_back(to_error(exception).finding());
         }
-        conclude(plan_.bindings);
-        return runner_.warnings();
+        close_journal(plan_.bindings);
     }
 
 private:
-    [[nodiscard]] std::optional<std::string> domain_name() const {
-        return target_.domain != nullptr ? std::optional(target_.domain->name()) : std::nullopt;
-    }
-
     void store(const Bindings& bindings) {
-        if (bindings != stored_) {
-            store_bindings(target_.state_dir, bindings);
-            stored_ = bindings;
+        if (bindings != stored_bindings_) {
+            store_bindings(state_dir_, bindings);
+            stored_bindings_ = bindings;
         }
     }
 
-    /// The host is in order by now. If the disk is not, the journal stays, and the next command settles the record.
-    void conclude(const Bindings& bindings) {
+    /// The host is in order by now. If the state folder cannot be written, the journal stays, and the next command
+    /// brings the bindings up to date.
+    void close_journal(const Bindings& bindings) {
         try {
             store(bindings);
             if (journal_) {
-                remove_journal(target_.state_dir);
+                remove_journal(state_dir_);
             }
         } catch (const Error& error) {
             log::progress("{}", error.what());
@@ -67,7 +65,8 @@ private:
     }
 
     [[noreturn]] void roll_back(const Finding& failure) {
-        audit({"roll-back", "undo the change: " + failure.summary(), {}, domain_name()});
+        const auto domain = context_.domain != nullptr ? std::optional(context_.domain->name()) : std::nullopt;
+        context_.host.log_to_journal({"roll-back", "undoing the change: " + failure.summary(), plan_.gpus, domain});
         try {
             runner_.undo_all();
         } catch (const Error& error) {
@@ -75,26 +74,46 @@ private:
                                 error.finding().fix};
             throw Error(stuck, Exit::not_rolled_back, {failure, stuck});
         }
-        conclude(world_.bindings);
-        // A guest that keeps the first card has changed nothing.
+        close_journal(original_bindings_);
+        // If the guest has refused to give up the very first card, nothing was changed, and so nothing was rolled back.
         const bool is_refusal =
-            done_ == 0 && (failure.code == codes::unplug_refused || failure.code == codes::not_hotpluggable);
+            steps_done_ == 0 && (failure.code == codes::unplug_refused || failure.code == codes::not_hotpluggable);
         throw Error(failure, is_refusal ? failure.code.exit : Exit::rolled_back);
     }
 
     const Plan& plan_;
-    const World& world_;
-    const Target& target_;
+    const std::optional<Journal>& journal_;
+    const Bindings& original_bindings_;
+    Bindings stored_bindings_;
+    Path state_dir_;
+    StepContext& context_;
     StepRunner runner_;
-    Bindings stored_;
-    std::optional<Journal> journal_;
-    std::size_t done_ = 0;
+    std::size_t steps_done_ = 0;
 };
 
 } // namespace
 
-Findings execute(const Plan& plan, const World& world, const Target& target) {
-    return Execution(plan, world, target).run();
+std::optional<Journal> make_journal(const World& world, const Plan& plan, const DomainState* domain,
+                                    const std::string& connection) {
+    const bool changes_bindings = plan.bindings != *world.bindings;
+    if (std::ranges::none_of(
+            plan.steps, [&](const Step& step) { return changes_bindings || kind_of(step).traits.needs_journal; })) {
+        return std::nullopt;
+    }
+    Journal journal{{}, {}, *world.bindings, plan.bindings};
+    for (const Step& step : plan.steps) {
+        const StepReport report = report_step(step);
+        journal.steps.push_back({report.action, report.device, report.description});
+    }
+    if (domain != nullptr && find_omission(Definition(domain->stored_xml), devices_of(plan.edit))) {
+        journal.target = {connection, domain->uuid, devices_of(plan.edit)};
+    }
+    return journal;
+}
+
+void execute(const Plan& plan, const std::optional<Journal>& journal, const Bindings& stored_bindings,
+             const Path& state_dir, StepContext& context) {
+    Execution(plan, journal, stored_bindings, state_dir, context).run();
 }
 
 } // namespace gpuvm

@@ -1,11 +1,19 @@
 #pragma once
 
-#include "engine/steps/steps.hpp"
+#include "engine/steps/step_handler.hpp"
+#include "gpuvm/model/plan.hpp"
 
 namespace gpuvm {
 
-/// Writes the journal, runs the steps, and returns any warnings. If a step fails, undoes them and throws with exit 5.
-/// If that fails too, throws with exit 6 and leaves the journal.
-[[nodiscard]] Findings execute(const Plan& plan, const World& world, const Target& target);
+/// Returns the journal for a plan, or nothing if a kill could not leave the plan half done. `domain` is null for a plan
+/// without a domain, and `connection` is the libvirt URI.
+[[nodiscard]] std::optional<Journal> make_journal(const World& world, const Plan& plan, const DomainState* domain,
+                                                  const std::string& connection);
+
+/// Stores the journal, runs the plan's steps, stores its bindings, and removes the journal. If a step fails, this
+/// undoes the steps and throws with exit 5. If an undo fails too, it throws with exit 6 and leaves the journal for
+/// recovery. `stored_bindings` are the bindings that the state folder has now. The caller holds the host's lock.
+void execute(const Plan& plan, const std::optional<Journal>& journal, const Bindings& stored_bindings,
+             const Path& state_dir, StepContext& context);
 
 } // namespace gpuvm

@@ -1,5 +1,6 @@
 #include "gpuvm/engine/guard.hpp"
 
+#include "engine/control/live_control.hpp"
 #include "engine/steps/driver_moves.hpp"
 #include "gpuvm/base/atomic_file.hpp"
 #include "gpuvm/engine/observe/observe.hpp"
@@ -10,8 +11,9 @@
 namespace gpuvm {
 namespace {
 
-/// Says that persistence mode was on. A reboot clears both.
-Path marker_for(const Definition& definition, PciAddress address) {
+/// Returns the path of a file whose existence says that the GPU's persistence mode was on before the guest started. A
+/// reboot clears both the file and the mode.
+Path persistence_marker(const Definition& definition, PciAddress address) {
     std::string uuid = definition.uuid().value_or("");
     std::erase_if(uuid, [](char letter) { return std::isxdigit(static_cast<unsigned char>(letter)) == 0; });
     return "/run/gpuvm-persistence-" + uuid + "-" + address.libvirt_name();
@@ -24,21 +26,19 @@ Findings guard_start(const Definition& definition) {
     if (std::none_of(owned.begin(), owned.end(), [](const auto& entry) { return entry.second.guard.has_value(); })) {
         return {};
     }
-    const Sources here{};
-    Host host = observe_host(here);
-    observe_platform(here, host);
+    Observer observer({});
+    World world = observer.observe({.models = true, .platform = true});
+    const Host& host = world.host;
     const std::vector<PciAddress> taken = functions_taken_at_start(host, definition);
-    UsageReader usage;
-    observe_usage(here, host, taken, usage);
-    observe_condition(here, host, taken);
+    observer.observe({.usage = taken, .condition = taken}, world);
     Findings findings = check_guarded_start(host, definition);
     refuse_on_errors(findings);
     for (const PciAddress address : taken) {
-        // libvirt runs the hook's other half after a refused start too.
-        if (const PciDevice& device = host.at(address); device.usage.persistence == Persistence::on) {
-            replace_file(marker_for(definition, address), "", 0600);
-            set_persistence(address, false);
-            require_no_holders(usage, device);
+        // libvirt also runs guard_stop after a start that fails, so the mode is restored even if this throws.
+        if (const PciDevice& device = host.at(address); device.usage->persistence == Persistence::on) {
+            replace_file(persistence_marker(definition, address), "", 0600);
+            set_persistence_mode(address, false);
+            require_no_holders(device, observer.usage_reader().holders(device));
         }
     }
     return findings;
@@ -47,8 +47,12 @@ Findings guard_start(const Definition& definition) {
 Findings guard_stop(const Definition& definition) {
     Findings findings;
     for (const PciAddress address : definition.host_addresses()) {
-        if (const Path marker = marker_for(definition, address); is_present(marker)) {
-            append(findings, restore_persistence(address));
+        if (const Path marker = persistence_marker(definition, address); is_present(marker)) {
+            try {
+                set_persistence_mode(address, true);
+            } catch (const Error& error) {
+                findings.push_back(persistence_not_restored(error));
+            }
             remove_file(marker);
         }
     }

@@ -19,18 +19,18 @@ HostLock lock_for_change(const Sources& sources) {
 void impose_quarantine(const Path& state_dir, const Quarantine& quarantine) {
     const PciAddress gpu = quarantine.device.address;
     store_quarantine(state_dir, quarantine);
-    audit({"quarantine", "set " + gpu.str() + " aside: " + quarantine.reason, gpu, quarantine.job});
+    audit({"quarantine", "set " + gpu.str() + " aside: " + quarantine.reason, {gpu}, quarantine.job});
 }
 
 void lift_quarantine(const Path& state_dir, PciAddress gpu) {
     remove_quarantine(state_dir, gpu);
-    audit({"clear-quarantine", "take " + gpu.str() + " out of quarantine", gpu});
+    audit({"clear-quarantine", "take " + gpu.str() + " out of quarantine", {gpu}});
 }
 
 std::vector<Quarantine> dead_cards(const Host& host, const std::vector<PciAddress>& gpus) {
     std::vector<Quarantine> faults;
     for (const PciAddress address : gpus) {
-        if (const PciDevice& gpu = host.at(address); gpu.condition.answers == false) {
+        if (const PciDevice& gpu = host.at(address); gpu.condition->answers == false) {
             faults.push_back({.device = gpu.identity(),
                               .reason = gpu.label() + " does not answer after its reset",
                               .code = std::string(codes::gpu_dead.name),
@@ -48,7 +48,8 @@ Finding warning_of(const Quarantine& quarantine) {
 
 QuarantineReport list_quarantines(const Sources& sources) {
     virt::require_local(sources.uri);
-    return {observe_host(sources), sources.state_dir ? load_quarantines(*sources.state_dir) : Quarantines()};
+    return {observe(sources, {.models = true}).host,
+            sources.state_dir ? load_quarantines(*sources.state_dir) : Quarantines()};
 }
 
 QuarantineReport add_quarantines(const Sources& sources, const std::vector<Selector>& gpus, const std::string& reason) {

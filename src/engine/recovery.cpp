@@ -1,11 +1,8 @@
 #include "engine/recovery.hpp"
 
-#include "engine/steps/boot_rules.hpp"
-#include "engine/steps/driver_moves.hpp"
-#include "engine/steps/steps.hpp"
-#include "engine/store/state.hpp"
-#include "gpuvm/base/audit.hpp"
-#include "gpuvm/base/process/watchdog.hpp"
+#include "engine/control/live_control.hpp"
+#include "engine/recovery_plan.hpp"
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/sysfs.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/host/read.hpp"
@@ -20,11 +17,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration quiet_period = 500ms;
-
 std::vector<PciAddress> devices_in(const Journal& journal) {
     std::set<PciAddress> devices;
-    for (const Step& step : journal.steps) {
+    for (const JournalStep& step : journal.steps) {
         if (step.device) {
             devices.insert(*step.device);
         }
@@ -32,132 +27,101 @@ std::vector<PciAddress> devices_in(const Journal& journal) {
     return {devices.begin(), devices.end()};
 }
 
-std::string purpose_of(const Journal& journal) {
-    const auto define = std::find_if(journal.steps.begin(), journal.steps.end(),
-                                     [](const Step& step) { return step.action == Action::define; });
-    return define != journal.steps.end() ? "it was to " + define->description
-                                         : "it was to move " + join(devices_in(journal));
+std::string describe_purpose(const Journal& journal) {
+    const auto define = std::ranges::find(journal.steps, step::Define::name, &JournalStep::action);
+    return "that command was going to " +
+           (define != journal.steps.end() ? define->description : "change the driver of " + join(devices_in(journal)));
 }
 
-/// Empty if the domain has gone.
-std::optional<std::string> definition_for(const Journal& journal, const virt::Connection& connection) {
+/// Returns the stored definition of the journal's domain, or nothing if the journal has no domain or it has gone.
+std::optional<std::string> read_target_definition(const Journal& journal, const virt::Connection& connection,
+                                                  const Path& state_dir) {
     if (!journal.target) {
         return std::nullopt;
     }
     if (const auto domain = connection.find_by_uuid(journal.target->uuid)) {
         return domain->stored_xml_without_secrets();
     }
-    // That URI is never opened: others than root can write a journal, and a URI can name a program to run.
-    if (journal.target->connection != connection.uri()) {
-        Finding finding = unsettled(journal);
-        const std::string& uri = journal.target->connection;
-        const bool is_plain = uri.starts_with("test:///") || uri == "qemu:///system" || uri == "qemu:///session" ||
-                              (uri.starts_with("qemu:///embed?root=") && uri.find_first_of("&;") == std::string::npos);
-        finding.fix = is_plain ? "run: gpuvm recover --connect " + shell_quote(uri)
-                               : "run 'gpuvm recover' with the --connect that the interrupted command had";
+    // The journal's URI is never opened: others than root can write the journal, and a URI can name a program to run.
+    if (const std::string& uri = journal.target->connection; uri != connection.uri()) {
+        const bool is_harmless =
+            uri.starts_with("test:///") || uri == "qemu:///system" || uri == "qemu:///session" ||
+            (uri.starts_with("qemu:///embed?root=") && uri.find_first_of("&;") == std::string::npos);
+        Finding finding = interrupted_change(journal);
+        finding.fix = is_harmless ? "recover with the connection of that command; run: gpuvm recover --connect " +
+                                        shell_quote(uri) + " --state-dir " + shell_quote(state_dir.string())
+                                  : "run gpuvm recover with the same --connect as the interrupted command";
         throw Error(finding, Exit::not_rolled_back);
     }
     return std::nullopt;
 }
 
-/// A killed command's deputy keeps the lock until libvirt has answered. If it was killed too, as with its whole cgroup,
-/// the call may still be running, and only the daemon's threads tell. Where they cannot be seen, two things help:
-/// reading `driver_override` blocks while the kernel binds or unbinds the device, and nothing may change for a while.
-void wait_for_quiet(const Journal& journal, const virt::Connection& connection) {
+/// Waits until the killed command's last call to libvirt has ended. Normally the command's DetachedWorker keeps the
+/// lock until libvirt has answered, but the worker dies too if the whole cgroup is killed. The threads of libvirt's
+/// daemon then show whether a call is still running. Where they cannot be seen, two things help: reading
+/// `driver_override` blocks while the kernel binds or unbinds the device, and nothing may change for half a second.
+void wait_for_last_call(const Journal& journal, const virt::Connection& connection, const Path& state_dir) {
     ChangeInProgress::begin_step("wait for an interrupted command's last call to libvirt", StepTimeout::limited);
-    const auto look = [&] {
-        std::string seen = definition_for(journal, connection).value_or("");
-        seen += std::to_string(connection.running_domains());
+    const auto take_snapshot = [&] {
+        std::string snapshot = read_target_definition(journal, connection, state_dir).value_or("");
+        snapshot += std::to_string(connection.running_domains());
         for (const PciAddress address : devices_in(journal)) {
-            seen += sysfs::text(device_folder(address) / "driver_override").value_or("");
-            seen += current_driver(address).value_or("none");
+            snapshot += sysfs::text(device_folder(address) / "driver_override").value_or("");
+            snapshot += current_driver(address).value_or("none");
         }
-        return seen;
+        return snapshot;
     };
     constexpr Duration interval = 100ms;
-    std::string last = look(); // After that round trip, the daemon has also read what was sent before it.
+    constexpr Duration quiet_period = 500ms;
+    // Once the daemon has answered this first snapshot, it has also read every call that was sent before it.
+    std::string last = take_snapshot();
     if (connection.is_to_system_daemon()) {
         virt::wait_for_calls_in_progress();
     }
     for (Duration quiet{}; quiet < quiet_period;) {
         pause_for(interval);
-        const std::string now = look();
+        const std::string now = take_snapshot();
         quiet = now == last ? quiet + interval : Duration();
         last = now;
     }
 }
 
-/// Forwards only. A step that fails leaves its devices release pending, so that one bad card blocks no later command.
-void carry_out(RecoveryPlan& settlement, const World& world, const Journal& journal, const Target& target) {
-    Plan& plan = settlement.plan;
-    World pending = world;
-    pending.bindings = settlement.fallback;
-    StepRunner runner(plan, pending, target);
-    std::size_t done = 0;
-    try {
-        for (; done < plan.steps.size(); ++done) {
-            const Step& step = plan.steps[done];
-            runner.perform(step);
-            audit({name_of(step.action), step.description, step.device});
-        }
-        if (world.is_root) {
-            remove_partial_rules();
-            for (const Step& step : journal.steps) {
-                if (step.device && step.action == Action::bind && !settlement.finishes) {
-                    clear_stray_override(*step.device);
-                }
-            }
-        }
-    } catch (const Error& error) {
-        plan.findings.push_back(as_warning(error.finding()));
-        plan.bindings = settlement.fallback;
-        plan.steps.resize(done);
-    }
-    append(plan.findings, runner.warnings());
-    try {
-        remove_state_drafts(target.state_dir);
-        if (plan.bindings != world.bindings) {
-            store_bindings(target.state_dir, plan.bindings);
-        }
-        remove_journal(target.state_dir);
-    } catch (const Error& error) {
-        throw Error({codes::work_interrupted, "interrupted work is settled on the host, but not in gpuvm's record",
-                     error.what(), error.finding().fix + ", then run 'gpuvm recover'"},
-                    Exit::not_rolled_back);
-    }
+Finding recovery_warning(const Journal& journal, const RecoveryPlan& recovery, bool is_dry_run) {
+    const bool is_complete = recovery.finishes && !recovery.work.leaves_guest_to_user;
+    return as_warning(
+        {codes::work_settled,
+         fmt::format("an interrupted command {} {}{}", is_dry_run ? "would be" : "has been",
+                     recovery.finishes ? "finished" : "undone",
+                     recovery.work.leaves_guest_to_user ? ", but gpuvm has not started or changed the running guest"
+                                                        : ""),
+         describe_purpose(journal),
+         is_complete ? "nothing to do" : "repeat that command if you still want its change"});
 }
 
 } // namespace
 
-Finding unsettled(const Journal& journal) {
-    return {codes::work_interrupted, "an earlier command did not finish", purpose_of(journal), "run 'gpuvm recover'"};
+Finding interrupted_change(const Journal& journal) {
+    return {codes::work_interrupted, "an earlier command did not finish", describe_purpose(journal),
+            "finish or undo its change; run: " + gpuvm_command({"recover"})};
 }
 
-Plan recover_journal(const Journal& journal, const Sources& sources, const virt::Connection& connection,
-                     const std::optional<HostLock>& lock) {
+Plan recover_journal(const Journal& journal, Observer& observer, const std::optional<HostLock>& lock) {
+    const virt::Connection& connection = observer.connection();
+    const Path& state_dir = observer.sources().state_dir.value();
     std::optional<ChangeInProgress> in_progress;
     if (lock) {
         in_progress.emplace([&](bool stuck) { lock->mark_stuck(stuck); });
-        wait_for_quiet(journal, connection);
+        wait_for_last_call(journal, connection, state_dir);
     }
-    World world{observe_host(sources), observe_claims(connection)};
-    observe_records(sources, world);
-    UsageReader usage;
-    observe_usage(sources, world.host, devices_in(journal), usage);
-
-    RecoveryPlan settlement = plan_recovery(world, journal, definition_for(journal, connection));
+    const World world = observer.observe(
+        {.models = true, .usage = devices_in(journal), .claims = true, .records = true, .boot_setup = true});
+    RecoveryPlan recovery = plan_recovery(world, journal, read_target_definition(journal, connection, state_dir));
     if (lock) {
-        carry_out(settlement, world, journal, {*lock, connection, usage, sources.state_dir.value()});
+        LiveHost host(*lock, connection, observer.usage_reader());
+        apply_recovery(recovery, world, state_dir, host);
     }
-    const bool was_live = std::any_of(journal.steps.begin(), journal.steps.end(), [](const Step& step) {
-        return step.action == Action::plug || step.action == Action::unplug;
-    });
-    settlement.plan.findings.push_back(as_warning(
-        {codes::work_settled,
-         fmt::format("an interrupted command {} {}{}", lock ? "has been" : "would be",
-                     settlement.finishes ? "finished" : "undone", was_live ? ", but not in the running guest" : ""),
-         purpose_of(journal), settlement.finishes && !was_live ? "none needed" : "repeat it, if it is still wanted"}));
-    return settlement.plan;
+    recovery.plan.findings.push_back(recovery_warning(journal, recovery, !lock));
+    return recovery.plan;
 }
 
 } // namespace gpuvm

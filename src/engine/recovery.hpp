@@ -2,16 +2,18 @@
 
 #include "gpuvm/engine/observe/observe.hpp"
 #include "gpuvm/engine/store/lock.hpp"
-#include "gpuvm/plan/recovery.hpp"
+#include "gpuvm/model/journal.hpp"
+#include "gpuvm/model/plan.hpp"
 
+/// Crash recovery on the real host. recovery_plan.hpp has the decisions.
 namespace gpuvm {
 
-/// Finishes or undoes the work in a journal, and removes it. Without the lock, only plans that.
-/// The result's findings are warnings, and say what was done. Throws with exit 6 if the journal has to stay.
-[[nodiscard]] Plan recover_journal(const Journal& journal, const Sources& sources, const virt::Connection& connection,
-                                   const std::optional<HostLock>& lock);
+/// Finishes or undoes the change that a killed command has left in the journal, and removes the journal. Without the
+/// `lock`, it only plans that. The findings of the result are warnings that say what was done. Throws with exit 6 if
+/// the journal has to stay.
+[[nodiscard]] Plan recover_journal(const Journal& journal, Observer& observer, const std::optional<HostLock>& lock);
 
-/// `work-interrupted`
-[[nodiscard]] Finding unsettled(const Journal& journal);
+/// Makes the `work-interrupted` error for a journal that nobody has recovered yet.
+[[nodiscard]] Finding interrupted_change(const Journal& journal);
 
 } // namespace gpuvm

@@ -1,214 +1,164 @@
 #include "gpuvm/engine/transaction.hpp"
 
+#include "engine/control/live_control.hpp"
 #include "engine/execute.hpp"
 #include "engine/observe/boot_checks.hpp"
 #include "engine/queue/leftovers.hpp"
 #include "engine/recovery.hpp"
-#include "engine/steps/driver_moves.hpp"
 #include "engine/store/state.hpp"
 #include "gpuvm/base/diff.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/engine/queue/reclaim.hpp"
-#include "gpuvm/engine/store/card_records.hpp"
 #include "gpuvm/engine/store/leases.hpp"
+#include "gpuvm/plan/checks/findings.hpp"
 
 #include <algorithm>
-#include <future>
 
 namespace gpuvm {
 
-Transaction::Transaction(const ChangeOptions& options, std::optional<Plan>& settled,
-                         const std::optional<std::string>& domain_name, const Selectors* selectors)
-    : options_(options), report_{.dry_run = options.is_dry_run()}, connection_(options.connection) {
+Transaction::Transaction(const ChangeOptions& options, Cleanup& cleanup, const std::optional<std::string>& domain_name,
+                         const Selectors* selectors)
+    : options_(options), report_{.dry_run = options.is_dry_run()},
+      observer_(options.sources, virt::Access::read_write, options.connection) {
     virt::require_local(options_.sources.uri);
-    if (!report_.dry_run) {
+    if (report_.dry_run) {
+        cleanup = {}; // An earlier attempt of a dry run has cleaned up nothing, so this attempt finds the same work.
+    } else {
         lock_.emplace();
     }
-    if (auto plan = settle_interrupted_work(); plan || report_.dry_run) {
-        settled = std::move(plan);
+    if (options_.sources.state_dir && !options_.sources.host_file) {
+        recover_interrupted_change(cleanup);
+        reclaim_ended_jobs(cleanup);
     }
-    as_settled_ = report_.dry_run ? settled : std::nullopt;
-    reclaim_ended_jobs(settled);
-    world_.host = observe_devices(options_.sources);
-    observe(domain_name, selectors);
-    if (settled) {
-        report_.steps = settled->steps;
-        report_.findings = settled->findings;
-        report_.changed = !settled->steps.empty() || std::ranges::any_of(settled->findings, [](const Finding& one) {
-            return one.code == codes::work_settled;
-        });
+    report_.steps = cleanup.steps;
+    report_.findings = cleanup.findings;
+    report_.changed = !cleanup.steps.empty() || std::ranges::find(cleanup.findings, codes::work_settled,
+                                                                  &Finding::code) != cleanup.findings.end();
+
+    world_ = observer_.observe({});
+    if (selectors != nullptr) {
+        observer_.prefetch_usage(world_.host, select(world_.host, *selectors).functions());
+    }
+    if (domain_name) {
+        domain_.emplace(observer_.connection().find(*domain_name));
+        domain_state_ = read_domain_state(*domain_, virt::Access::read_write);
+        report_.domain = domain_state_.name;
+    }
+    observe({.models = true, .claims = true, .records = true, .boot_setup = true});
+    if (selectors != nullptr || domain_) {
+        select_devices(selectors != nullptr ? *selectors : Selectors{});
     }
 }
 
-void Transaction::assume_groundwork() {
-    if (as_settled_) {
-        world_.bindings = as_settled_->bindings;
-        world_.boot_rules = as_settled_->boot_rules;
+void Transaction::recover_interrupted_change(Cleanup& cleanup) {
+    const LockState other_command = lock_ ? LockState() : look_at_lock();
+    if (other_command.stuck) {
+        throw Error(*other_command.stuck, Exit::not_rolled_back);
     }
-    for (const Lease& lease : as_reclaimed_) {
-        world_.forget_job(lease);
+    if (other_command.held) {
+        return; // A journal would belong to a command that is still running.
     }
-    assume_jobs_have_let_go();
+    if (const auto journal = load_journal(options_.sources.state_dir.value())) {
+        const Plan recovery = recover_journal(*journal, observer_, lock_);
+        std::ranges::transform(recovery.steps, std::back_inserter(cleanup.steps), report_step);
+        append_new(cleanup.findings, recovery.findings);
+        assumed_recovery_ = report_.dry_run ? std::optional(recovery) : std::nullopt;
+    }
 }
 
-/// The QEMU of a killed job still holds its cards.
-void Transaction::assume_jobs_have_let_go() {
-    for (const Lease& lease : as_reclaimed_) {
-        for (auto& [address, device] : world_.host.devices) {
-            if (device.on_vfio() && has(lease.functions, address)) {
-                device.usage.holders.emplace();
+void Transaction::reclaim_ended_jobs(Cleanup& cleanup) {
+    const Path& state_dir = options_.sources.state_dir.value();
+    const Leases leases = load_leases(state_dir);
+    if (lock_) {
+        remove_recorded_leftovers(state_dir);
+    }
+    if (std::ranges::all_of(leases, &Lease::alive)) {
+        return;
+    }
+    const ReclaimedJobs reclaimed = reclaim_jobs(options_.sources, leases, observer_.connection(), report_.dry_run);
+    assumed_reclaimed_ = report_.dry_run ? reclaimed.leases : Leases();
+    cleanup.steps.insert(cleanup.steps.end(), reclaimed.steps.begin(), reclaimed.steps.end());
+    append_new(cleanup.findings, reclaimed.findings);
+}
+
+void Transaction::observe(const Needs& needs) {
+    observer_.observe(needs, world_);
+    if (needs.records) {
+        assume_cleanup_is_done();
+    }
+    // In a dry run, the QEMU of an ended job still holds the job's cards. A real run would have ended it.
+    for (const Lease& lease : assumed_reclaimed_) {
+        for (const PciAddress address : needs.usage) {
+            if (const PciDevice* device = world_.host.find(address);
+                device != nullptr && device->on_vfio() && has(lease.functions, address)) {
+                world_.host.devices.at(address).usage->holders.emplace();
             }
         }
     }
 }
 
-const virt::Connection& Transaction::connect() {
-    return connection_ ? *connection_ : connection_.emplace(options_.sources.uri, virt::Access::read_write);
+void Transaction::assume_cleanup_is_done() {
+    if (assumed_recovery_) {
+        world_.bindings = assumed_recovery_->bindings;
+        world_.boot_rules = assumed_recovery_->boot_rules;
+    }
+    for (const Lease& lease : assumed_reclaimed_) {
+        world_.forget_job(lease);
+    }
 }
 
-void Transaction::reclaim_ended_jobs(std::optional<Plan>& settled) {
-    const Sources& sources = options_.sources;
-    const Leases leases = sources.host_file || !sources.state_dir ? Leases() : load_leases(*sources.state_dir);
-    if (lock_ && sources.state_dir) {
-        remove_recorded_leftovers(*sources.state_dir);
-    }
-    if (std::ranges::all_of(leases, &Lease::alive)) {
-        return;
-    }
-    const Reclaimed done = reclaim_jobs(sources, leases, connect(), report_.dry_run);
-    as_reclaimed_ = report_.dry_run ? done.leases : Leases();
-    if (!settled && done.steps.empty() && done.findings.empty()) {
-        return;
-    }
-    Plan& all = settled ? *settled : settled.emplace();
-    all.steps.insert(all.steps.end(), done.steps.begin(), done.steps.end());
-    append_new(all.findings, done.findings);
-}
-
-std::optional<Plan> Transaction::settle_interrupted_work() {
-    const Sources& sources = options_.sources;
-    if (sources.host_file || !sources.state_dir) {
-        return std::nullopt;
-    }
-    const LockState other = lock_ ? LockState() : look_at_lock();
-    if (other.stuck) {
-        throw Error(*other.stuck, Exit::not_rolled_back);
-    }
-    if (other.held) {
-        return std::nullopt; // A journal would be that of a command that is still running.
-    }
-    const auto journal = load_journal(*sources.state_dir);
-    if (!journal) {
-        return std::nullopt;
-    }
-    return recover_journal(*journal, sources, connect(), lock_);
-}
-
-void Transaction::observe(const std::optional<std::string>& domain_name, const Selectors* selectors) {
-    const Sources& sources = options_.sources;
-    if (selectors != nullptr) {
-        selection_ = select(world_.host, *selectors);
-    }
-    // The pass over the processes takes as long as everything else together, so it runs beside it, on a copy.
-    const std::vector<PciAddress> functions = selection_.functions();
-    auto inspected = std::async(std::launch::async, [&, host = world_.host]() mutable {
-        observe_usage(sources, host, functions, usage_);
-        return host;
-    });
-    if (sources.use_libvirt || domain_name) {
-        if (domain_name) {
-            domain_.emplace(connect().find(*domain_name));
-            domain_state_ = observe_domain(*domain_, virt::Access::read_write);
-            report_.domain = domain_state_.name;
-        }
-        world_.claims = observe_claims(connect());
-        world_.is_session = connect().is_to_session_daemon();
-    }
-    observe_records(sources, world_);
-    observe_models(sources, world_.host);
+void Transaction::select_devices(const Selectors& selectors) {
     const auto stored = domain_ ? std::optional(Definition(domain_state_.stored_xml)) : std::nullopt;
     const auto present = stored ? stored->host_addresses() : std::vector<PciAddress>();
-    if (selectors != nullptr && !present.empty()) {
-        selection_ = select(world_.host, *selectors, present); // They may complete a board.
-    }
-    if (selectors != nullptr || domain_) {
-        observe_platform(sources, world_.host);
-        // Cliques are worked out anew for the cards that are there already.
-        const bool has_cliques = stored && read_ownership(*stored).layout_options.p2p;
-        observe_condition(sources, world_.host,
-                          selection_.together_with(has_cliques ? present : std::vector<PciAddress>()));
-    }
-    if (domain_) {
-        observe_layout(sources, world_.host, selection_.together_with(present));
-    }
-    const Host used = inspected.get();
-    for (const PciAddress address : functions) {
-        world_.host.devices.at(address).usage = used.at(address).usage;
-    }
-    if (selection_.functions() != functions) {
-        inspect(selection_.switches);
-    }
-    assume_groundwork();
+    // The domain's present GPUs count too, since the new ones may complete a board with them.
+    selection_ = selectors.empty() ? Selection{} : select(world_.host, selectors, present);
+    // P2P cliques are planned anew for the present cards too, and need their PCI capabilities.
+    const bool has_cliques = stored && read_ownership(*stored).layout_options.p2p;
+    observe({.platform = true,
+             .usage = selection_.functions(),
+             .condition = has_cliques ? selection_.together_with(present) : selection_.functions(),
+             .layout = domain_ ? std::optional(selection_.together_with(present)) : std::nullopt});
 }
 
 Plan Transaction::plan(const std::function<Plan()>& planner) {
     Plan first = planner();
-    if (!connection_ || (!first.depends_on_versions && !first.depends_on_pins)) {
+    if (!observer_.is_connected() || (!first.depends_on_versions && !first.depends_on_pins)) {
         return first;
     }
-    world_.hypervisor = observe_hypervisor(*connection_);
+    observe({.versions = true,
+             .pins_of_others_than = first.depends_on_pins ? std::optional(domain_state_.name) : std::nullopt});
     if (domain_ && !first.edit.live_slots.empty()) {
         domain_state_.resident = domain_->resident_memory();
-    }
-    if (first.depends_on_pins) {
-        world_.pinned_cpus = observe_pins(*connection_, domain_state_.name);
     }
     return planner();
 }
 
-/// From the definition without its passwords, since this is for showing.
-std::string Transaction::diff_of(const Edit& edit) const {
+/// The diff is shown to the user, so it is made from the definition without its passwords.
+std::string Transaction::definition_diff(const Edit& edit) const {
     Definition definition(domain_.value().stored_xml_without_secrets());
     const std::string before = definition.str();
     apply_edit(definition, edit);
     return unified_diff(before, definition.str());
 }
 
-void Transaction::inspect(const std::vector<PciAddress>& functions) {
-    observe_usage(options_.sources, world_.host, functions, usage_);
-    assume_jobs_have_let_go();
-}
-
-void Transaction::examine(const std::vector<PciAddress>& functions) {
-    if (!domain_) {
-        observe_platform(options_.sources, world_.host);
-        observe_layout(options_.sources, world_.host, {});
-    }
-    observe_condition(options_.sources, world_.host, functions);
-    inspect(functions);
-}
-
-void Transaction::recall_measurements() {
-    if (options_.sources.state_dir) {
-        world_.measurements = load_measurements(*options_.sources.state_dir);
-    }
-}
-
 ChangeReport Transaction::finish(Plan plan, const std::vector<PciAddress>& handled) {
     apply_force(plan.findings, options_.forced);
-    refuse_on_errors(plan.findings);
-    const bool concerns_boot = std::any_of(handled.begin(), handled.end(), [&](PciAddress address) {
-        return world_.boot_rules.contains(address) || plan.boot_rules.contains(address);
+    if (worst_error(plan.findings) != nullptr) {
+        // A refused plan releases nothing, so its warnings about pending releases would be false.
+        std::erase_if(plan.findings, [](const Finding& finding) { return finding.code == codes::release_pending; });
+        refuse_on_errors(plan.findings);
+    }
+    const bool concerns_boot = std::ranges::any_of(handled, [&](PciAddress address) {
+        return world_.boot_rules->contains(address) || plan.boot_rules.contains(address);
     });
     if (concerns_boot && world_.is_root && options_.sources.state_dir && !options_.sources.host_file) {
         append(plan.findings,
                check_boot(plan.boot_rules, plan.bindings, {*options_.sources.state_dir, !report_.dry_run}));
     }
-    if (std::any_of(plan.steps.begin(), plan.steps.end(),
-                    [](const Step& step) { return step.action == Action::define; })) {
-        report_.diff = report_.dry_run ? std::optional(diff_of(plan.edit)) : std::nullopt;
+    if (report_.dry_run && !plan.steps_of_kind<step::Define>().empty()) {
+        report_.diff = definition_diff(plan.edit);
     }
-    carry_out(plan);
+    execute_plan(plan);
     report_.reasons = plan.reasons;
     report_.gpus = plan.gpus;
     report_.pending_restart = plan.pending_restart;
@@ -219,43 +169,38 @@ ChangeReport Transaction::finish(Plan plan, const std::vector<PciAddress>& handl
     return std::move(report_);
 }
 
-void Transaction::carry_out(const Plan& plan) {
-    if (lock_ && connection_ && options_.sources.state_dir) {
-        const Target target{*lock_,
-                            *connection_,
-                            usage_,
-                            *options_.sources.state_dir,
-                            domain_ ? &*domain_ : nullptr,
-                            domain_ ? &domain_state_ : nullptr,
-                            options_.wait};
-        append(report_.findings, execute(plan, world_, target));
-        for (const Step& step : plan.steps) {
-            if (step.action == Action::bind || step.action == Action::release) {
-                world_.host.devices.at(step.device.value()).driver = current_driver(*step.device);
-            }
+/// A dry run only adds the plan to the report and to the world.
+void Transaction::execute_plan(const Plan& plan) {
+    if (lock_) {
+        const virt::Connection& connection = observer_.connection();
+        LiveHost host(*lock_, connection, observer_.usage_reader());
+        std::optional<LiveDomain> domain;
+        StepContext context{host, domain_ ? &domain.emplace(connection, *domain_) : nullptr, options_.wait};
+        execute(plan, make_journal(world_, plan, domain_ ? &domain_state_ : nullptr, connection.uri()),
+                *world_.bindings, options_.sources.state_dir.value(), context);
+        append(report_.findings, context.warnings);
+    }
+    for (const Step& step : plan.steps) {
+        const StepReport& done = report_.steps.emplace_back(report_step(step));
+        if (lock_ && done.device && world_.host.find(*done.device) != nullptr) {
+            world_.host.devices.at(*done.device).driver = current_driver(*done.device);
         }
     }
-    report_.changed = report_.changed || !plan.steps.empty() || plan.bindings != world_.bindings;
-    report_.steps.insert(report_.steps.end(), plan.steps.begin(), plan.steps.end());
+    report_.changed = report_.changed || !plan.steps.empty() || plan.bindings != *world_.bindings;
     world_.bindings = plan.bindings;
     world_.boot_rules = plan.boot_rules;
 }
 
-/// A change of its own, so that trouble with some other card cannot undo what the user asked for.
+/// This is a change of its own, so that trouble with some other card cannot undo what the user asked for.
 void Transaction::give_back_pending(const std::vector<PciAddress>& handled) {
     std::vector<PciAddress> pending = functions_to_recover(world_, false);
-    std::erase_if(pending, [&](PciAddress one) { return has(handled, one); });
+    std::erase_if(pending, [&](PciAddress address) { return has(handled, address); });
     if (pending.empty()) {
         return;
     }
     try {
-        if (connection_ && !report_.dry_run) {
-            world_.claims = observe_claims(*connection_);
-            world_.leases = load_leases(options_.sources.state_dir.value());
-            world_.claim_leased_cards();
-        }
-        inspect(pending);
-        carry_out(plan_recover(world_, pending));
+        observe({.usage = pending, .claims = !report_.dry_run, .records = !report_.dry_run});
+        execute_plan(plan_recover(world_, pending));
     } catch (const Error& error) {
         report_.findings.push_back(as_warning(error.finding()));
     }

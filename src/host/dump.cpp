@@ -135,13 +135,13 @@ void to_json(Json& json, const PciDevice& device) {
                  {"virtual_function", device.virtual_function},
                  {"driver", or_null(device.driver)},
                  {"iommu_group", or_null(device.iommu_group)},
-                 {"usage", device.usage},
-                 {"condition", device.condition},
+                 {"usage", device.usage.value_or({})},
+                 {"condition", device.condition.value_or({})},
                  {"model", or_null(device.model)},
                  {"numa_node", or_null(device.numa_node)},
                  {"link", or_null(device.link)},
                  {"bars", device.bars},
-                 {"bridges", device.bridges},
+                 {"bridges", device.bridges.value_or({})},
                  {"iommu_bits", or_null(device.iommu_bits)}});
 }
 
@@ -170,7 +170,7 @@ Json dump_host(const Host& host) {
             {"architecture", host.architecture},
             {"iommu_table", or_null(host.iommu_table)},
             {"kernel_arguments", host.kernel_arguments},
-            {"platform", host.platform},
+            {"platform", *host.platform},
             {"devices", devices}};
 }
 

@@ -15,15 +15,15 @@ std::string_view kind_of(const PciDevice& device) {
 }
 
 PciAddress root_complex_of(const PciDevice& device) {
-    const PciAddress top = device.bridges.empty() ? device.address : device.bridges.front();
+    const PciAddress top = device.bridges->empty() ? device.address : device.bridges->front();
     return {top.domain, top.bus};
 }
 
 std::vector<PciAddress> switches_above(const PciDevice& device) {
     // After the root port, each switch is an upstream port and then a downstream port.
     std::vector<PciAddress> switches;
-    for (std::size_t at = 1; at + 1 < device.bridges.size(); at += 2) {
-        switches.push_back(device.bridges[at]);
+    for (std::size_t at = 1; at + 1 < device.bridges->size(); at += 2) {
+        switches.push_back(device.bridges->at(at));
     }
     return switches;
 }
@@ -32,7 +32,7 @@ Distance distance_between(const PciDevice& first, const PciDevice& second) {
     if (first.address == second.address) {
         return Distance::same;
     }
-    if (!first.bridges.empty() && !second.bridges.empty() && first.bridges.front() == second.bridges.front()) {
+    if (!first.bridges->empty() && !second.bridges->empty() && first.bridges->front() == second.bridges->front()) {
         return switches_above(first) == switches_above(second) ? Distance::one_switch : Distance::switches;
     }
     if (first.numa_node != second.numa_node) {
@@ -45,7 +45,7 @@ std::optional<std::uint32_t> node_of(const Host& host, const PciDevice& device) 
     if (device.numa_node >= 0) {
         return static_cast<std::uint32_t>(device.numa_node.value_or(0));
     }
-    const NumaNodes& nodes = host.platform.nodes;
+    const NumaNodes& nodes = host.platform->nodes;
     return nodes.size() == 1 ? std::optional(nodes.begin()->first) : std::nullopt;
 }
 

@@ -79,13 +79,13 @@ std::optional<std::vector<Holder>> holders_of(const std::set<Node>& nodes, const
 std::set<Node> read_all_but_holders(PciDevice& device, const Path& root) {
     const Path folder = device_folder(device.address, root);
     const KernelDevices offspring = find_kernel_devices(device, root);
-    device.usage = {.services = find_services(offspring, root)};
+    device.usage = Usage{.services = find_services(offspring, root)};
     if (device.pci_class.is_display() && !device.on_vfio()) {
-        device.usage.display = display_role(folder, offspring, root);
+        device.usage->display = display_role(folder, offspring, root);
     }
     if (device.driver == "nvidia") {
-        device.usage.modeset = has_modeset(folder, root);
-        device.usage.persistence = read_persistence(device.address);
+        device.usage->modeset = has_modeset(folder, root);
+        device.usage->persistence = read_persistence(device.address);
     }
     return offspring.nodes;
 }
@@ -94,7 +94,7 @@ std::set<Node> read_all_but_holders(PciDevice& device, const Path& root) {
 
 void UsageReader::read(PciDevice& device) {
     const std::set<Node> nodes = read_all_but_holders(device, root_);
-    device.usage.holders = holders_of(nodes, finder_.scan(nodes));
+    device.usage->holders = holders_of(nodes, finder_.scan(nodes));
 }
 
 void UsageReader::read(Host& host, const std::vector<PciAddress>& addresses) {
@@ -107,7 +107,7 @@ void UsageReader::read(Host& host, const std::vector<PciAddress>& addresses) {
     }
     const HolderScan scan = finder_.scan(all_nodes);
     for (const auto& [address, own] : nodes) {
-        host.devices.at(address).usage.holders = holders_of(own, scan);
+        host.devices.at(address).usage->holders = holders_of(own, scan);
     }
 }
 

@@ -1,9 +1,12 @@
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
+#include "gpuvm/plan/checks/device_use.hpp"
+#include "gpuvm/plan/drivers.hpp"
 #include "gpuvm/plan/guard.hpp"
 #include "gpuvm/plan/planners.hpp"
-#include "plan/checks/fitness.hpp"
-#include "plan/drivers.hpp"
+#include "plan/checks/hardware.hpp"
+#include "plan/checks/memory.hpp"
+#include "plan/checks/ownership.hpp"
 #include "plan/layout/guest_layout.hpp"
 #include "plan/layout/hot_plug.hpp"
 
@@ -14,150 +17,153 @@
 namespace gpuvm {
 namespace {
 
-Findings check_entitled(const World& world, const DomainState& domain, const Definition& definition,
-                        const std::vector<PciAddress>& functions, const AttachOptions& options) {
+/// Reports why this domain may not have the functions: a changed device, a quarantine, or another owner.
+Findings check_domain_may_have(const World& world, const DomainState& domain, const Definition& definition,
+                               const std::vector<PciAddress>& functions, const AttachOptions& options) {
     Findings findings;
     for (const auto& [address, owned] : read_ownership(definition).devices) {
         if (has(functions, address)) {
-            append(findings, check_unmoved(world.host, owned.identity, detach_command_for(domain.name, address)));
+            append(findings, check_same_device(world.host, owned.identity, detach_command_text(domain.name, address)));
         }
     }
-    std::vector<PciAddress> arriving = functions;
-    std::erase_if(arriving, [&](PciAddress address) { return definition.hostdev(address).has_value(); });
-    append(findings, check_quarantine(world, arriving));
+    std::vector<PciAddress> new_functions = functions;
+    std::erase_if(new_functions, [&](PciAddress address) { return definition.hostdev(address).has_value(); });
+    append(findings, check_quarantine(world, new_functions));
     if (!options.shared) {
-        append(findings, check_claims(world, functions, domain.uuid, Obstacle::any_claim,
-                                      "detach it there first, or pass --shared if the two domains take turns"));
+        append(findings, check_claims(world, functions, ClaimFilter::all, domain.uuid, SuggestShared::yes));
     } else if (options.start || (options.when == When::live && domain.live_xml)) {
-        append(findings, check_claims(world, functions, domain.uuid, Obstacle::live_claim, "stop that domain first"));
+        append(findings, check_claims(world, functions, ClaimFilter::live, domain.uuid));
     }
     return findings;
 }
 
-void plan_for_running(const DomainState& domain, const Definition& stored, const std::vector<PciAddress>& functions,
-                      const AttachOptions& options, Plan& plan) {
+/// Says in the plan how the running guest will differ from the `stored` definition.
+void compare_with_running_guest(const DomainState& domain, const Definition& stored,
+                                const std::vector<PciAddress>& functions, const AttachOptions& options, Plan& plan) {
     const Definition live(domain.live_xml.value());
-    std::vector<PciAddress> absent;
-    std::vector<PciAddress> borrowed;
+    std::vector<PciAddress> missing;
+    std::vector<PciAddress> managed_by_libvirt;
     for (const PciAddress address : functions) {
         if (const auto hostdev = live.hostdev(address); !hostdev) {
-            if (const auto wanted = stored.hostdev(address);
-                !plan.live_devices.contains(address) && !(wanted && wanted->hidden)) {
-                absent.push_back(address);
+            const auto stored_hostdev = stored.hostdev(address);
+            if (!plan.edit.live_slots.contains(address) && !(stored_hostdev && stored_hostdev->hidden)) {
+                missing.push_back(address);
             }
         } else if (hostdev->managed && !options.guard) {
-            borrowed.push_back(address);
+            managed_by_libvirt.push_back(address);
         }
     }
-    plan.pending_restart = !absent.empty() || (plan.edit.tuning && !is_in_effect(live, *plan.edit.tuning));
-    if (options.start && !absent.empty()) {
-        plan.findings.push_back(
-            {codes::restart_needed, fmt::format("domain '{}' is running without {}", domain.name, join(absent)),
-             "without --live, a guest gets new cards only when it starts",
-             "shut it down first, pass --live, or leave out --start to store the change for its next start"});
+    plan.pending_restart = !missing.empty() || (plan.edit.tuning && !is_in_effect(live, *plan.edit.tuning));
+    if (options.start && !missing.empty()) {
+        plan.findings.push_back({codes::restart_needed,
+                                 fmt::format("domain '{}' is running without {}", domain.name, join(missing)),
+                                 "without --live, a guest gets new cards only when it starts",
+                                 "shut the domain down first, or pass --live, or leave out --start to store the change "
+                                 "for its next start"});
     }
-    if (!borrowed.empty()) {
-        plan.findings.push_back(
-            as_warning({codes::rebind_needed,
-                        fmt::format("libvirt may give {} back to the host when the guest stops", join(borrowed)),
-                        "the guest was started with managed='yes'", "run this command again once it has stopped"}));
+    if (!managed_by_libvirt.empty()) {
+        plan.findings.push_back(as_warning(
+            {codes::rebind_needed,
+             fmt::format("libvirt may give {} back to the host when the guest stops", join(managed_by_libvirt)),
+             "the guest was started with managed='yes'", "run this command again once the guest has stopped"}));
     }
 }
 
-/// libvirt unbinds the domain's other managed devices without a look at who uses them, and it would be gpuvm that
-/// asked.
-Findings check_start(const Host& host, const Definition& definition, const std::vector<PciAddress>& functions,
-                     bool has_hook) {
+/// Checks the domain's other devices with managed='yes' before --start. libvirt would unbind them without looking at
+/// who uses them, and could hang the host.
+Findings check_other_managed_devices(const Host& host, const Definition& definition,
+                                     const std::vector<PciAddress>& attached, bool has_hook) {
     Findings findings;
-    const auto owned = read_ownership(definition).devices;
-    // The hook turns persistence mode off, but runs only for a domain with a guard.
-    const bool is_guarded =
-        has_hook && std::any_of(owned.begin(), owned.end(), [](const auto& entry) { return entry.second.guard; });
+    // The hook turns persistence mode off, but it runs only for a domain that has a card which binds on start.
+    const bool hook_will_run =
+        has_hook && std::ranges::any_of(read_ownership(definition).devices,
+                                        [](const auto& entry) { return entry.second.guard.has_value(); });
     for (const PciAddress address : functions_taken_at_start(host, definition)) {
-        if (has(functions, address)) {
+        if (has(attached, address)) {
             continue;
         }
         const PciDevice& device = host.at(address);
-        append(findings, check_idle(device));
-        if (device.usage.persistence == Persistence::on && !is_guarded) {
+        append(findings, check_can_leave_driver(device));
+        if (device.usage->persistence == Persistence::on && !hook_will_run) {
             findings.push_back({codes::gpu_busy, device.label() + " is in persistence mode",
-                                "the domain names it with managed='yes', so its start would hang",
-                                fmt::format("add {} to the command", address.str())});
+                                "the domain names it with managed='yes', so the start of the domain would hang",
+                                fmt::format("add {} to the command, so that gpuvm binds it", address.str())});
         }
     }
     return findings;
 }
 
-/// Nothing is unbound until the guest starts, and then the hook looks again. So a holder only warns, unless that is
-/// now.
-Findings check_for_later(const Host& host, const std::vector<PciAddress>& functions, bool starts_now) {
+/// Checks the cards of --bind on-start. Nothing is unbound until the guest starts, and then the hook checks again. So
+/// a holder is only a warning, unless the guest starts now.
+Findings check_for_bind_on_start(const Host& host, const std::vector<PciAddress>& functions, bool starts_now) {
     Findings findings;
     for (const PciAddress address : functions) {
         if (const PciDevice& device = host.at(address); !device.on_vfio()) {
-            append(findings, starts_now ? check_unheld(device) : as_warnings(check_unheld(device)));
-            append(findings, check_dispensable(device));
+            append(findings, starts_now ? check_not_held(device) : as_warnings(check_not_held(device)));
+            append(findings, check_host_can_spare(device));
         }
     }
     return findings;
 }
 
-/// The hook goes in before the definition that needs it. What gpuvm had bound for this domain is the host's again.
-void plan_on_start(World world, const DomainState& domain, const std::vector<PciAddress>& functions, Plan& plan) {
-    if (!plan.steps.empty() || !world.hook_installed) {
-        plan.steps.insert(plan.steps.begin(), {Action::install_hook, {}, "install the hook that guards a start"});
+/// Plans the host's side of --bind on-start. The hook is installed before the definition that needs it, and the cards
+/// that gpuvm had bound for this domain go back to the host.
+void plan_bind_on_start(World world, const DomainState& domain, const std::vector<PciAddress>& functions, Plan& plan) {
+    if (!plan.steps.empty() || !*world.hook_installed) {
+        plan.steps.insert(plan.steps.begin(), step::InstallHook{});
         if (!world.is_root) {
-            plan.findings.push_back({codes::needs_root, "only root can let libvirt take a card from the host", "",
+            plan.findings.push_back({codes::needs_root, "only root can use --bind on-start",
+                                     "it installs a libvirt hook, and lets libvirt take a card from the host",
                                      "run the command as root"});
         }
     }
-    std::erase_if(world.claims, [&](const auto& entry) {
-        return entry.second.uuid == domain.uuid && !entry.second.live && has(functions, entry.first);
+    world.claims->remove_if([&](const Claim& claim) {
+        return claim.uuid == domain.uuid && !claim.live && has(functions, host_device(claim.resource));
     });
-    append(plan.findings, as_pending(plan_to_host(world, functions, plan)));
+    append(plan.findings, as_release_pending(plan_to_host(world, functions, plan)));
 }
 
-/// Leaves `definition` as the plan would.
-void plan_edit(const World& world, const DomainState& domain, const Selection& selection, const AttachOptions& options,
-               Definition& definition, Plan& plan) {
-    plan.edit = edit_adding(world.host, definition, selection, options.guest);
+/// Plans the edit of the definition and any hot-plug, and changes `definition` as the plan would.
+void plan_attach_edit(const World& world, const DomainState& domain, const Selection& selection,
+                      const AttachOptions& options, Definition& definition, Plan& plan) {
+    plan.edit = make_attach_edit(world.host, definition, selection, options.guest);
     plan.edit.guard = options.guard;
     plan.edit.hot_plug = plan.edit.hot_plug || options.when == When::live;
     if (options.when == When::live && domain.live_xml) {
         choose_live_slots(world, domain, selection, plan);
     }
     const std::string before = definition.str();
-    GuestLayout shaped = plan_guest_layout(world, definition, plan.edit);
-    shaped.add_to(plan);
-    definition = std::move(shaped.definition);
-    if (const std::vector<PciAddress> functions = selection.functions(); definition.str() != before) {
-        plan.steps.push_back({Action::define,
-                              {},
-                              functions.empty() ? fmt::format("set the spare ports of domain '{}'", domain.name)
-                                                : fmt::format("add {} to domain '{}'", join(functions), domain.name)});
+    GuestLayout layout = plan_guest_layout(world, definition, plan.edit);
+    layout.add_to(plan);
+    definition = std::move(layout.definition);
+    if (definition.str() != before) {
+        plan.steps.emplace_back(step::Define{step::Define::Purpose::attach, domain.name, selection.functions(),
+                                             plan.edit, domain.stored_xml});
     }
     if (!plan.edit.live_slots.empty()) {
         plan_plugs(world.host, domain, definition, plan);
     }
     if (!selection.switches.empty()) {
-        plan.reasons.push_back("a whole board brings its NVSwitches, " + join(selection.switches) +
-                               "; the guest needs NVIDIA's fabric manager");
+        plan.reasons.push_back("the guest gets all GPUs of a board, so it also gets the board's NVSwitches (" +
+                               join(selection.switches) + "); it needs NVIDIA's fabric manager");
     }
     for (const Hostdev& hostdev : definition.hostdevs()) {
         if (plan.edit.hot_plug && hostdev.hidden && has(selection.functions(), hostdev.source)) {
             plan.reasons.push_back(
                 hostdev.source.str() +
-                " goes to VFIO but not into the guest, since a multifunction slot cannot be unplugged");
+                " goes to VFIO but not into the guest, since a slot with several functions cannot be unplugged");
         }
     }
 }
 
 } // namespace
 
-Edit edit_adding(const Host& host, const Definition& definition, const Selection& selection,
-                 const GuestOptions& options) {
+Edit make_attach_edit(const Host& host, const Definition& definition, const Selection& selection,
+                      const GuestOptions& options) {
     if (options.spare_ports > 0U && chipset_of(definition) == Chipset::i440fx) {
-        throw Error(codes::machine_unsupported, "an i440fx machine has no ports to reserve",
-                    "it hot-plugs cards with small BARs into any free slot", "leave out --reserve-ports, or use q35");
+        throw Error(codes::machine_unsupported, "an i440fx machine has no PCIe ports to reserve",
+                    "such a machine can hot-plug a card with small BARs into any free slot",
+                    "leave out --reserve-ports, or change the domain's machine type to q35");
     }
     if (options.layout_options.hide_kvm && chipset_of(definition) == Chipset::arm_virt) {
         throw Error(codes::machine_unsupported, "only an x86 guest can hide KVM", "", "leave out --hide-kvm");
@@ -175,33 +181,34 @@ Plan plan_attach(const World& world, const DomainState& domain, const Selection&
     plan.gpus = selection.gpus();
     const std::vector<PciAddress> functions = selection.functions();
     const bool starts = options.start && !domain.live_xml;
-    Definition definition(domain.stored_xml);
 
-    append(plan.findings, check_fitness(world.host, functions, definition.host_addresses()));
-    append(plan.findings, check_entitled(world, domain, definition, functions, options));
+    Definition definition(domain.stored_xml);
+    append(plan.findings, check_hardware(world.host, functions, definition.host_addresses()));
+    append(plan.findings, check_domain_may_have(world, domain, definition, functions, options));
     if (options.guard) {
-        append(plan.findings, check_for_later(world.host, functions, starts));
+        append(plan.findings, check_for_bind_on_start(world.host, functions, starts));
     } else {
         plan_to_vfio(world, functions, plan);
     }
     try {
-        plan_edit(world, domain, selection, options, definition, plan);
-    } catch (const Error& impossible) {
-        plan.findings.push_back(impossible.finding());
+        plan_attach_edit(world, domain, selection, options, definition, plan);
+    } catch (const Error& error) {
+        plan.findings.push_back(error.finding());
     }
     if (options.guard) {
-        plan_on_start(world, domain, functions, plan);
+        plan_bind_on_start(world, domain, functions, plan);
     }
 
     if (domain.live_xml) {
-        plan_for_running(domain, definition, functions, options, plan);
+        compare_with_running_guest(domain, definition, functions, options, plan);
     } else {
         const Findings memory = check_memory(world.host, definition, world.is_session);
         append(plan.findings, starts ? memory : as_warnings(memory));
     }
     if (starts) {
-        append(plan.findings, check_start(world.host, definition, functions, world.hook_installed || options.guard));
-        plan.steps.push_back({Action::start, {}, fmt::format("start domain '{}'", domain.name)});
+        append(plan.findings,
+               check_other_managed_devices(world.host, definition, functions, *world.hook_installed || options.guard));
+        plan.steps.emplace_back(step::Start{domain.name, functions});
     }
     if (!plan.steps.empty()) {
         append(plan.findings, check_editable(domain));

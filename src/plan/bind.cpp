@@ -1,6 +1,7 @@
+#include "gpuvm/plan/drivers.hpp"
 #include "gpuvm/plan/planners.hpp"
-#include "plan/checks/fitness.hpp"
-#include "plan/drivers.hpp"
+#include "plan/checks/hardware.hpp"
+#include "plan/checks/ownership.hpp"
 
 namespace gpuvm {
 
@@ -8,13 +9,13 @@ Plan plan_bind(const World& world, const Selection& selection, BindTime time) {
     Plan plan = empty_plan(world);
     plan.gpus = selection.gpus();
     const std::vector<PciAddress> functions = selection.functions();
-    append(plan.findings, check_fitness(world.host, functions, {}));
+    append(plan.findings, check_hardware(world.host, functions, {}));
     for (const PciAddress address : functions) {
-        // A domain that expects another device there would start with this one.
-        for (const Claim& claim : world.claims_on(address)) {
+        // A domain that expects another device at this address would start with the wrong device once it is on VFIO.
+        for (const Claim& claim : world.claims->on(address)) {
             if (claim.record && !claim.live) {
-                append(plan.findings,
-                       check_unmoved(world.host, claim.record->identity, detach_command_for(claim.domain, address)));
+                append(plan.findings, check_same_device(world.host, claim.record->identity,
+                                                        detach_command_text(claim.domain, address)));
             }
         }
     }
@@ -32,17 +33,17 @@ Plan plan_unbind(const World& world, const Selection& selection) {
     Plan plan = empty_plan(world);
     plan.gpus = selection.gpus();
     std::vector<PciAddress> functions = selection.functions();
-    // A function that somebody else put on VFIO goes back too, since the user asks for it by name.
+    // A function that somebody else put on VFIO goes back too, since the user has named it.
     std::erase_if(functions, [&](PciAddress address) {
-        return !world.host.at(address).on_vfio() && !world.bindings.contains(address) &&
-               !world.boot_rules.contains(address);
+        return !world.host.at(address).on_vfio() && !world.bindings->contains(address) &&
+               !world.boot_rules->contains(address);
     });
     for (const PciAddress address : functions) {
         Binding& binding = plan.bindings[address];
         binding.device = world.host.at(address).identity();
         binding.pinned = false;
     }
-    plan.findings = check_claims(world, functions, "", Obstacle::vfio_claim, "detach it from that domain first");
+    plan.findings = check_claims(world, functions, ClaimFilter::needing_vfio);
     if (plan.findings.empty()) {
         plan.findings = plan_to_host(world, functions, plan);
     }

@@ -1,8 +1,9 @@
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/plan/checks/devices.hpp"
+#include "gpuvm/plan/drivers.hpp"
 #include "gpuvm/plan/planners.hpp"
-#include "plan/drivers.hpp"
+#include "plan/checks/ownership.hpp"
 #include "plan/layout/guest_layout.hpp"
 #include "plan/layout/hot_plug.hpp"
 #include "plan/select/boards.hpp"
@@ -14,15 +15,15 @@
 namespace gpuvm {
 namespace {
 
-/// By gpuvm's record if it has one, else by the host.
+/// Tells whether a function is a GPU: by gpuvm's record in the domain if there is one, and otherwise by the host.
 bool is_gpu(const Host& host, const Ownership& ownership, PciAddress address) {
     const auto owned = ownership.devices.find(address);
     const PciIdentity* identity = owned != ownership.devices.end() ? &owned->second.identity : host.find(address);
     return identity != nullptr && identity->pci_class.is_display();
 }
 
-/// Everything that the definition names or gpuvm's record lists.
-std::set<PciAddress> known_functions(const Definition& definition, const Ownership& ownership) {
+/// Returns every function that the definition names, or that gpuvm's record in the domain lists.
+std::set<PciAddress> functions_of_domain(const Definition& definition, const Ownership& ownership) {
     std::set<PciAddress> known;
     for (const Hostdev& hostdev : definition.hostdevs()) {
         known.insert(hostdev.source);
@@ -33,11 +34,12 @@ std::set<PciAddress> known_functions(const Definition& definition, const Ownersh
     return known;
 }
 
-std::set<PciAddress> named_functions(const Host& host, const Ownership& ownership, const std::set<PciAddress>& known,
-                                     Selectors selectors) {
+/// Returns the functions that the user's selectors mean. `known` are the functions of the domain.
+std::set<PciAddress> resolve_selectors(const Host& host, const Ownership& ownership, const std::set<PciAddress>& known,
+                                       Selectors selectors) {
     std::set<PciAddress> named;
-    // Where the definition explains an address, the host is not asked: the device may be gone, or replaced.
-    const auto explained = [&](const Selector& selector) {
+    // An address that the domain knows is not looked up on the host, since the device may be gone or replaced.
+    const auto resolve_in_domain = [&](const Selector& selector) {
         const auto* address = std::get_if<PciAddress>(&selector);
         if (address == nullptr || !known.contains(*address) ||
             (!ownership.devices.contains(*address) && host.find(*address) != nullptr)) {
@@ -46,17 +48,18 @@ std::set<PciAddress> named_functions(const Host& host, const Ownership& ownershi
         const auto owned = ownership.devices.find(*address);
         const bool whole_slot = owned == ownership.devices.end() || owned->second.role == Role::card;
         std::copy_if(known.begin(), known.end(), std::inserter(named, named.end()),
-                     [&](PciAddress one) { return whole_slot ? one.same_slot(*address) : one == *address; });
+                     [&](PciAddress other) { return whole_slot ? other.same_slot(*address) : other == *address; });
         return true;
     };
-    std::erase_if(selectors.gpus, explained);
-    std::erase_if(selectors.companions, explained);
+    std::erase_if(selectors.gpus, resolve_in_domain);
+    std::erase_if(selectors.companions, resolve_in_domain);
     const std::vector<PciAddress> functions = select(host, selectors).functions();
     named.insert(functions.begin(), functions.end());
     return named;
 }
 
-Findings check_none_unmanaged(const Host& host, const DomainState& domain, const Definition& definition) {
+/// A detach without named GPUs is refused if the domain would keep a GPU that somebody added by hand.
+Findings check_no_foreign_gpus(const Host& host, const DomainState& domain, const Definition& definition) {
     const Ownership ownership = read_ownership(definition);
     std::vector<PciAddress> unmanaged;
     for (const Hostdev& hostdev : definition.hostdevs()) {
@@ -67,35 +70,57 @@ Findings check_none_unmanaged(const Host& host, const DomainState& domain, const
     if (unmanaged.empty()) {
         return {};
     }
+    std::vector<std::string> command{"detach", domain.name};
+    std::ranges::transform(unmanaged, std::back_inserter(command), &PciAddress::str);
     return {{codes::unmanaged_gpus, fmt::format("domain '{}' would keep {}", domain.name, join(unmanaged)),
-             "without names, detach takes out only what gpuvm attached",
-             fmt::format("name what should go: gpuvm detach {} {}", shell_quote(domain.name), join(unmanaged, " "))}};
+             "if no GPU is named, detach removes only the GPUs that gpuvm attached",
+             "name the GPUs that should be removed; run: " + gpuvm_command(command)}};
 }
 
-/// Leaves `definition` as the plan would. Nothing about the cards that stay may keep one from leaving, so if they
-/// cannot be shaped, their settings stay as they are.
-void plan_edit(const World& world, const DomainState& domain, Definition& definition, Plan& plan) {
+/// Warns of each named card that this domain does not have, and that another domain or a job has.
+Findings check_named_cards_of_others(const World& world, const DomainState& domain, const Selectors& selectors,
+                                     const std::vector<PciAddress>& leaving) {
+    const Definition definition(domain.stored_xml);
+    const Ownership ownership = read_ownership(definition);
+    std::vector<PciAddress> not_here;
+    for (const PciAddress address :
+         resolve_selectors(world.host, ownership, functions_of_domain(definition, ownership), selectors)) {
+        const auto is_own = [&](const Claim& claim) { return claim.uuid == domain.uuid; };
+        if (!has(leaving, address) && std::ranges::none_of(world.claims->on(address), is_own)) {
+            not_here.push_back(address);
+        }
+    }
+    Findings findings = as_warnings(check_claims(world, not_here, ClaimFilter::all, domain.uuid));
+    for (Finding& finding : findings) {
+        finding.message += fmt::format(", not to domain '{}'", domain.name);
+    }
+    return findings;
+}
+
+/// Plans the edit of the definition, and changes `definition` as the plan would. The cards that stay must never keep a
+/// card from leaving. So if no layout can be planned for them, their settings stay as they are.
+void plan_detach_edit(const World& world, const DomainState& domain, Definition& definition, Plan& plan) {
     const std::string before = definition.str();
-    const Edit bare = plan.edit;
+    const Edit removal = plan.edit;
     try {
-        GuestLayout shaped = plan_guest_layout(world, definition, bare);
-        // A refusal may be for want of those facts.
-        plan.depends_on_versions = shaped.depends_on_versions;
-        plan.depends_on_pins = shaped.depends_on_pins;
-        refuse_on_errors(shaped.findings);
-        shaped.add_to(plan);
-        definition = std::move(shaped.definition);
+        GuestLayout layout = plan_guest_layout(world, definition, removal);
+        // The layout may fail only because the versions or the pins have not been read yet.
+        plan.depends_on_versions = layout.depends_on_versions;
+        plan.depends_on_pins = layout.depends_on_pins;
+        refuse_on_errors(layout.findings);
+        layout.add_to(plan);
+        definition = std::move(layout.definition);
     } catch (const Error& error) {
         append(plan.findings, as_warnings(error.all_findings()));
-        apply_edit(definition, bare);
+        apply_edit(definition, removal);
     }
     if (definition.str() != before) {
-        const std::vector<PciAddress> functions(bare.remove.begin(), bare.remove.end());
         append(plan.findings, check_editable(domain));
-        plan.steps.push_back({Action::define,
-                              {},
-                              fmt::format("remove {} from domain '{}'",
-                                          functions.empty() ? "the spare ports" : join(functions), domain.name)});
+        plan.steps.emplace_back(step::Define{step::Define::Purpose::detach,
+                                             domain.name,
+                                             {removal.remove.begin(), removal.remove.end()},
+                                             plan.edit,
+                                             domain.stored_xml});
     }
 }
 
@@ -106,23 +131,23 @@ std::vector<PciAddress> functions_to_detach(const World& world, const DomainStat
     const Host& host = world.host;
     const Definition definition(domain.stored_xml);
     const Ownership ownership = read_ownership(definition);
-    const std::set<PciAddress> known = known_functions(definition, ownership);
-    std::set<PciAddress> leaving = named_functions(host, ownership, known, selectors);
+    const std::set<PciAddress> known = functions_of_domain(definition, ownership);
+    std::set<PciAddress> leaving = resolve_selectors(host, ownership, known, selectors);
     // A running guest still has what a detach without --live has taken from its definition.
-    std::set<PciAddress> lingering;
+    std::set<PciAddress> only_in_guest;
     if (when == When::live && domain.live_xml) {
         for (const PciAddress address : Definition(*domain.live_xml).host_addresses()) {
-            const auto binding = world.bindings.find(address);
+            const auto binding = world.bindings->find(address);
             if (!known.contains(address) &&
-                (selectors.empty() ? binding != world.bindings.end() : leaving.contains(address))) {
-                lingering.insert(address);
+                (selectors.empty() ? binding != world.bindings->end() : leaving.contains(address))) {
+                only_in_guest.insert(address);
             }
         }
     }
     std::erase_if(leaving, [&](PciAddress address) { return !known.contains(address); });
-    leaving.merge(lingering);
+    leaving.merge(only_in_guest);
 
-    // Companions go with the last card.
+    // Devices that were attached with --with leave together with the domain's last card.
     const bool a_card_stays = std::any_of(ownership.devices.begin(), ownership.devices.end(), [&](const auto& entry) {
         return entry.second.role == Role::card && !leaving.contains(entry.first);
     });
@@ -131,7 +156,7 @@ std::vector<PciAddress> functions_to_detach(const World& world, const DomainStat
             leaving.insert(address);
         }
     }
-    // NVSwitches stay only with their whole board, since they reach all its GPUs.
+    // NVSwitches stay only with their whole board, since they can reach all GPUs of the board.
     std::vector<PciAddress> staying = definition.host_addresses();
     std::erase_if(staying, [&](PciAddress address) { return leaving.contains(address); });
     const std::vector<PciAddress> needed = switches_for(host, staying);
@@ -153,33 +178,37 @@ Plan plan_detach(World world, const DomainState& domain, const Selectors& select
                  [&](PciAddress address) { return is_gpu(world.host, ownership, address); });
 
     if (selectors.empty()) {
-        append(plan.findings, check_none_unmanaged(world.host, domain, definition));
+        append(plan.findings, check_no_foreign_gpus(world.host, domain, definition));
+    } else {
+        append(plan.findings, check_named_cards_of_others(world, domain, selectors, functions));
     }
     const bool is_live = when == When::live && domain.live_xml;
     if (is_live) {
         plan_unplugs(world, domain, functions, plan);
     }
-    // The guest that a card is unplugged from keeps its ports for the next one.
-    const bool takes_last = !ownership.devices.empty() &&
-                            std::all_of(ownership.devices.begin(), ownership.devices.end(),
-                                        [&](const auto& entry) { return plan.edit.remove.contains(entry.first); });
-    if (!is_live && (selectors.empty() || takes_last)) {
+    // The spare ports go with the last card, but a guest keeps them after --live, for the next hot-plug.
+    const bool takes_last_device =
+        !ownership.devices.empty() &&
+        std::all_of(ownership.devices.begin(), ownership.devices.end(),
+                    [&](const auto& entry) { return plan.edit.remove.contains(entry.first); });
+    if (!is_live && (selectors.empty() || takes_last_device)) {
         plan.edit.spare_ports = 0;
     }
     if (!functions.empty() || (plan.edit.spare_ports && !ownership.is_idle())) {
-        plan_edit(world, domain, definition, plan);
+        plan_detach_edit(world, domain, definition, plan);
     }
     if (domain.live_xml) {
-        for (const PciAddress address : Definition(*domain.live_xml).host_addresses()) {
-            plan.pending_restart =
-                plan.pending_restart || !(definition.hostdev(address) || plan.live_devices.contains(address));
-        }
+        const std::vector<step::Unplug> unplugs = plan.steps_of_kind<step::Unplug>();
+        plan.pending_restart =
+            std::ranges::any_of(Definition(*domain.live_xml).host_addresses(), [&](PciAddress address) {
+                return !definition.hostdev(address) &&
+                       std::ranges::find(unplugs, address, &step::Unplug::address) == unplugs.end();
+            });
     }
-
-    std::erase_if(world.claims, [&](const auto& entry) {
-        return entry.second.uuid == domain.uuid && !entry.second.live && plan.edit.remove.contains(entry.first);
+    world.claims->remove_if([&](const Claim& claim) {
+        return claim.uuid == domain.uuid && !claim.live && plan.edit.remove.contains(host_device(claim.resource));
     });
-    append(plan.findings, as_pending(plan_to_host(world, functions, plan)));
+    append(plan.findings, as_release_pending(plan_to_host(world, functions, plan)));
     return plan;
 }
 

@@ -1,9 +1,14 @@
 #include "gpuvm/plan/doctor.hpp"
 
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
-#include "plan/checks/fitness.hpp"
-#include "plan/drivers.hpp"
+#include "gpuvm/plan/checks/device_use.hpp"
+#include "gpuvm/plan/drivers.hpp"
+#include "gpuvm/plan/planners.hpp"
+#include "plan/checks/hardware.hpp"
+#include "plan/checks/memory.hpp"
+#include "plan/checks/ownership.hpp"
 #include "plan/layout/guest_layout.hpp"
 
 #include <fmt/core.h>
@@ -13,216 +18,235 @@
 namespace gpuvm {
 namespace {
 
-bool is_whole_host(const DoctorScope& question) {
-    return !question.domain && question.selection.functions().empty();
+bool is_whole_host(const DoctorScope& scope) {
+    return !scope.domain && scope.selection.functions().empty();
 }
 
-/// Those that the question covers: NVIDIA's, and any that gpuvm has a record of.
-std::vector<Card> cards_of_host(const World& world, const DoctorScope& question) {
-    std::vector<Card> cards = is_whole_host(question) ? world.host.cards() : std::vector<Card>();
+/// Returns the cards that a check of the whole host covers: NVIDIA's cards, and any card that has a binding.
+std::vector<Card> cards_of_whole_host(const World& world, const DoctorScope& scope) {
+    std::vector<Card> cards = is_whole_host(scope) ? world.host.cards() : std::vector<Card>();
     std::erase_if(cards, [&](const Card& card) {
-        return !question.all_vendors && !world.host.at(card.gpu).id.is_nvidia() && !world.bindings.contains(card.gpu);
+        return !scope.all_vendors && !world.host.at(card.gpu).id.is_nvidia() && !world.bindings->contains(card.gpu);
     });
     return cards;
 }
 
-/// The stored claims that the question covers, by domain, apart from those on the devices that it names.
-std::map<std::string, Claims> claims_in_question(const World& world, const DoctorScope& question) {
-    std::set<PciAddress> on_cards;
-    for (const Card& card : cards_of_host(world, question)) {
-        on_cards.insert(card.functions.begin(), card.functions.end());
+/// Returns the claims of stored definitions that doctor checks, by the UUID of their domain. The devices that the user
+/// has named are left out, since they are checked as for `attach`.
+std::map<std::string, std::vector<Claim>> stored_claims_in_scope(const World& world, const DoctorScope& scope) {
+    std::set<PciAddress> card_functions;
+    for (const Card& card : cards_of_whole_host(world, scope)) {
+        card_functions.insert(card.functions.begin(), card.functions.end());
     }
-    const std::vector<PciAddress> named = question.selection.functions();
-    std::map<std::string, Claims> by_domain;
-    for (const auto& [address, claim] : world.claims) {
-        const bool covered = question.domain ? claim.uuid == question.domain->uuid
-                                             : is_whole_host(question) && (claim.record || on_cards.contains(address));
-        if (covered && !claim.live && !has(named, address)) {
-            by_domain[claim.uuid].emplace(address, claim);
+    const std::vector<PciAddress> named = scope.selection.functions();
+    std::map<std::string, std::vector<Claim>> by_domain;
+    for (const Claim& claim : world.claims->all()) {
+        const PciAddress address = host_device(claim.resource);
+        const bool in_scope = scope.domain ? claim.uuid == scope.domain->uuid
+                                           : is_whole_host(scope) && (claim.record || card_functions.contains(address));
+        if (in_scope && !claim.live && !has(named, address)) {
+            by_domain[claim.uuid].push_back(claim);
         }
     }
     return by_domain;
 }
 
-Findings check_claim(const World& world, PciAddress address, const Claim& claim) {
+/// Reports why the claimed device would keep its domain from starting.
+Findings check_claimed_device(const World& world, const Claim& claim) {
+    const PciAddress address = host_device(claim.resource);
     const PciDevice* device = world.host.find(address);
-    const std::string detach = detach_command_for(claim.domain, address);
-    if (Findings moved = claim.record ? check_unmoved(world.host, claim.record->identity, detach) : Findings();
+    const std::string detach = detach_command_text(claim.domain, address);
+    if (Findings moved = claim.record ? check_same_device(world.host, claim.record->identity, detach) : Findings();
         !moved.empty()) {
         return moved;
     }
     if (device == nullptr) {
         return {{codes::device_moved, "the host has no device at " + address.str(),
-                 fmt::format("domain '{}' names it, and would not start", claim.domain), "run " + detach}};
+                 fmt::format("domain '{}' names it, and would not start", claim.domain),
+                 "remove the device from the domain; run: " + detach}};
     }
-    const std::string repeat = fmt::format("run: gpuvm attach {} {}", shell_quote(claim.domain), address.str());
+    const auto card = world.host.card_with(address);
     Findings findings;
-    if (claim.binds_on_start() && !world.hook_installed) {
-        findings.push_back({codes::hook_missing, fmt::format("nothing guards the start of domain '{}'", claim.domain),
-                            "gpuvm's libvirt hook is gone, or was installed by a gpuvm in another place",
-                            fmt::format("run: gpuvm attach {} GPU --bind on-start", shell_quote(claim.domain))});
+    if (claim.binds_on_start() && !*world.hook_installed) {
+        findings.push_back(
+            {codes::hook_missing, fmt::format("nothing checks the cards before domain '{}' starts", claim.domain),
+             "gpuvm's libvirt hook is gone, or the gpuvm program that it runs has been moved",
+             card ? "install the hook again; run as root: " +
+                        gpuvm_command({"attach", claim.domain, card->gpu.str(), "--bind", "on-start"})
+                  : "install the hook again: as root, repeat the domain's attach command with --bind on-start"});
     }
     if (claim.managed) {
-        append(findings, device->on_vfio() ? Findings() : check_idle(*device));
+        append(findings, device->on_vfio() ? Findings() : check_can_leave_driver(*device));
     } else if (!device->on_vfio()) {
         findings.push_back(
             {codes::not_bound, fmt::format("domain '{}' would not start", claim.domain),
              fmt::format("{} is on {}, not on VFIO", device->label(), device->driver.value_or("no driver")),
-             world.host.card_with(address) ? repeat : "attach it again, with --with " + address.str()});
+             card ? "attach the card again; run: " + gpuvm_command({"attach", claim.domain, address.str()})
+                  : "attach the domain's card again, and add --with " + address.str()});
     } else if (lacks_boot_rule(world, *device)) {
-        findings.push_back(no_boot_rule(*device));
+        findings.push_back(boot_rule_missing(*device));
     }
     return findings;
 }
 
-Findings check_domain_devices(const World& world, const Claims& claims, const DoctorScope& question) {
+/// Checks the devices of one domain, which `claims` lists.
+Findings check_domain_devices(const World& world, const std::vector<Claim>& claims, const DoctorScope& scope) {
     Findings findings;
     std::vector<PciAddress> functions;
-    std::vector<PciAddress> harmless = question.selection.functions();
-    for (const auto& [address, claim] : claims) {
-        append(findings, check_claim(world, address, claim));
+    std::vector<PciAddress> harmless_neighbours = scope.selection.functions();
+    for (const Claim& claim : claims) {
+        append(findings, check_claimed_device(world, claim));
+        const PciAddress address = host_device(claim.resource);
         if (world.host.find(address) == nullptr) {
             continue;
         }
         functions.push_back(address);
-        // The kernel objects only to a neighbour that a host driver has.
+        // The kernel refuses an IOMMU group only if a member is on a host driver.
         for (const PciAddress member : world.host.group_of(address)) {
-            if (const PciDevice& one = world.host.at(member);
-                !one.driver || one.on_vfio() || one.driver == "pci-stub") {
-                harmless.push_back(member);
+            if (const PciDevice& neighbour = world.host.at(member);
+                !neighbour.driver || neighbour.on_vfio() || neighbour.driver == "pci-stub") {
+                harmless_neighbours.push_back(member);
             }
         }
     }
-    append(findings, check_fitness(world.host, functions, harmless));
+    append(findings, check_hardware(world.host, functions, harmless_neighbours));
+    // A quarantine does not keep the domain from starting, so it is only a warning here.
+    append(findings, as_warnings(check_quarantine(world, functions)));
     for (const PciAddress address : functions) {
-        if (const PciDevice& device = world.host.at(address); device.on_vfio() && device.usage.holders) {
+        if (const PciDevice& device = world.host.at(address); device.on_vfio() && device.usage->holders) {
             append(findings, check_unused_on_vfio(world, device));
         }
     }
-    if (question.domain && !question.domain->live_xml) {
-        append(findings,
-               check_claims(world, functions, question.domain->uuid, Obstacle::live_claim, "stop that domain first"));
+    if (scope.domain && !scope.domain->live_xml) {
+        append(findings, check_claims(world, functions, ClaimFilter::live, scope.domain->uuid));
     }
     return findings;
 }
 
-/// A card without an owner, as for `bind`, with the rest of its group if gpuvm has that too.
+/// Checks a card without an owner as `bind` would, together with the members of its IOMMU group that gpuvm has bound.
 Findings check_free_card(const World& world, const Card& card) {
     Selection selection{{card}, world.host.neighbours_of(card)};
-    std::erase_if(selection.companions, [&](PciAddress one) { return !world.bindings.contains(one); });
+    std::erase_if(selection.companions, [&](PciAddress address) { return !world.bindings->contains(address); });
     return plan_bind(world, selection, BindTime::now).findings;
 }
 
 bool has_stored_claim(const World& world, PciAddress address) {
-    const std::vector<Claim> claims = world.claims_on(address);
-    return std::any_of(claims.begin(), claims.end(), [](const Claim& claim) { return !claim.live; });
+    return !std::ranges::all_of(world.claims->on(address), &Claim::live);
 }
 
-Findings check_records(const World& world) {
+/// Checks the bindings and boot rules of devices that no definition names.
+Findings check_unclaimed_records(const World& world) {
+    const std::string prune = gpuvm_command({"recover", "--prune"});
     Findings findings;
-    for (const auto& [address, binding] : world.bindings) {
+    for (const auto& [address, binding] : *world.bindings) {
         if (has_stored_claim(world, address)) {
             continue;
         }
-        if (const Findings moved = check_unmoved(world.host, binding.device, "gpuvm recover --prune"); !moved.empty()) {
+        if (const Findings moved = check_same_device(world.host, binding.device, prune); !moved.empty()) {
             append(findings, moved);
         } else if (const PciDevice& device = world.host.at(address); !binding.pinned) {
-            findings.push_back(as_warning({codes::release_pending, device.label() + " is yet to be given back",
-                                           "no domain's definition names it",
-                                           "run 'gpuvm recover --prune' once no guest is using it"}));
+            findings.push_back(
+                as_warning({codes::release_pending, device.label() + " has not been given back to the host yet",
+                            "no domain's definition names it", "once no guest is using the card, run: " + prune}));
         } else if (!device.on_vfio()) {
-            findings.push_back(as_warning({codes::not_bound, device.label() + " is pinned, and not on VFIO",
-                                           "it is on " + device.driver.value_or("no driver"),
-                                           "after 'bind --next-boot', reboot; otherwise repeat 'gpuvm bind'"}));
+            findings.push_back(
+                as_warning({codes::not_bound, device.label() + " is pinned, but is not on VFIO",
+                            "it is on " + device.driver.value_or("no driver"),
+                            "if you used bind --next-boot, reboot the host; otherwise repeat the bind command"}));
         } else if (lacks_boot_rule(world, device)) {
-            findings.push_back(no_boot_rule(device));
+            findings.push_back(boot_rule_missing(device));
         }
     }
-    for (const auto& [address, identity] : world.boot_rules) {
-        if (!world.bindings.contains(address) && !world.claims.contains(address)) {
+    for (const auto& [address, identity] : *world.boot_rules) {
+        if (!world.bindings->contains(address) && !world.claims->any_on(address)) {
             findings.push_back(as_warning({codes::release_pending, address.str() + " goes to VFIO at every boot",
-                                           "it has a boot rule, and no domain's definition names it",
-                                           "run 'gpuvm recover --prune' as root"}));
+                                           "it has a boot rule, but no domain's definition names it",
+                                           "remove the boot rule; run as root: " + prune}));
         }
     }
     return findings;
 }
 
-Findings check_host(const World& world, const DoctorScope& question) {
-    Findings findings = question.owners_known ? check_records(world) : Findings();
-    const std::vector<Card> cards = cards_of_host(world, question);
+/// Checks the host, and each card that no definition names.
+Findings check_whole_host(const World& world, const DoctorScope& scope) {
+    Findings findings = scope.owners_known ? check_unclaimed_records(world) : Findings();
+    const std::vector<Card> cards = cards_of_whole_host(world, scope);
     for (const Card& card : cards) {
         if (has_stored_claim(world, card.gpu)) {
             continue;
         }
         const bool in_guest =
-            world.claims.contains(card.gpu) || (!question.owners_known && world.host.at(card.gpu).on_vfio());
-        append(findings, in_guest ? check_fitness(world.host, card.functions, world.host.neighbours_of(card))
+            world.claims->any_on(card.gpu) || (!scope.owners_known && world.host.at(card.gpu).on_vfio());
+        append(findings, in_guest ? check_hardware(world.host, card.functions, world.host.neighbours_of(card))
                                   : check_free_card(world, card));
+        append(findings, as_warnings(check_quarantine(world, card.functions)));
     }
-    append(findings, check_fitness(world.host, {}, {}));
+    append(findings, check_hardware(world.host, {}, {}));
     if (cards.empty()) {
-        findings.push_back(as_warning({codes::unchecked, "no card was checked",
-                                       question.all_vendors ? "the host has no GPU" : "the host has no NVIDIA GPU",
-                                       "name a card with --gpu, or pass --all-vendors"}));
+        findings.push_back(as_warning(
+            {codes::unchecked, "no card was checked",
+             scope.all_vendors ? "the host has no GPU" : "the host has no NVIDIA GPU",
+             scope.all_vendors ? "check that lspci lists the card"
+                               : "to check another vendor's card, name it with --gpu, or pass --all-vendors"}));
     }
     return findings;
 }
 
-Findings check_named(const World& world, const DoctorScope& question) {
-    const std::vector<PciAddress> functions = question.selection.functions();
-    if (question.domain && !functions.empty()) {
-        return plan_attach(world, *question.domain, question.selection, {.shared = question.shared}).findings;
-    }
+/// Checks the domain, the devices, or both, that the user has named.
+Findings check_named(const World& world, const DoctorScope& scope) {
+    const std::vector<PciAddress> functions = scope.selection.functions();
     Findings findings;
-    if (question.domain) {
-        append(findings, check_fitness(world.host, {}, {}));
-        append(findings, as_warnings(check_editable(*question.domain)));
-        append(findings, check_guest_layout(world, *question.domain));
-        if (!question.domain->live_xml) {
+    if (scope.domain && !functions.empty()) {
+        findings = plan_attach(world, *scope.domain, scope.selection, {.shared = scope.shared}).findings;
+    } else if (scope.domain) {
+        append(findings, check_hardware(world.host, {}, {}));
+        append(findings, as_warnings(check_editable(*scope.domain)));
+        append(findings, check_guest_layout(world, *scope.domain));
+        if (!scope.domain->live_xml) {
             append(findings,
-                   as_warnings(check_memory(world.host, Definition(question.domain->stored_xml), world.is_session)));
+                   as_warnings(check_memory(world.host, Definition(scope.domain->stored_xml), world.is_session)));
         }
-        return findings;
+    } else {
+        findings = plan_bind(world, scope.selection, BindTime::now).findings;
+        if (!scope.shared) {
+            append(findings, check_claims(world, functions, ClaimFilter::all, "", SuggestShared::yes));
+        }
     }
-    findings = plan_bind(world, question.selection, BindTime::now).findings;
-    if (!question.shared) {
-        append(findings, check_claims(world, functions, "", Obstacle::any_claim,
-                                      "detach it there first, or pass --shared if two domains take turns"));
-    }
+    append(findings, as_warnings(check_quarantine(world, functions)));
     return findings;
 }
 
 } // namespace
 
-std::vector<PciAddress> functions_to_examine(const World& world, const DoctorScope& question) {
-    const std::vector<PciAddress> named = question.selection.functions();
+std::vector<PciAddress> functions_to_diagnose(const World& world, const DoctorScope& scope) {
+    const std::vector<PciAddress> named = scope.selection.functions();
     std::set<PciAddress> functions(named.begin(), named.end());
-    for (const Card& card : cards_of_host(world, question)) {
+    for (const Card& card : cards_of_whole_host(world, scope)) {
         functions.insert(card.functions.begin(), card.functions.end());
     }
-    for (const auto& [uuid, claims] : claims_in_question(world, question)) {
-        for (const auto& [address, claim] : claims) {
-            functions.insert(address);
+    for (const auto& [uuid, claims] : stored_claims_in_scope(world, scope)) {
+        for (const Claim& claim : claims) {
+            functions.insert(host_device(claim.resource));
         }
     }
-    for (const auto& [address, binding] : is_whole_host(question) ? world.bindings : Bindings()) {
+    for (const auto& [address, binding] : is_whole_host(scope) ? *world.bindings : Bindings()) {
         functions.insert(address);
     }
     std::erase_if(functions, [&](PciAddress address) { return world.host.find(address) == nullptr; });
     return {functions.begin(), functions.end()};
 }
 
-Findings examine(World world, const DoctorScope& question) {
-    world.is_root = true; // Who asks is no fault of the host's.
-    Findings found = is_whole_host(question) ? check_host(world, question) : check_named(world, question);
-    for (const auto& [uuid, claims] : claims_in_question(world, question)) {
-        append(found, check_domain_devices(world, claims, question));
+Findings diagnose(World world, const DoctorScope& scope) {
+    world.is_root = true; // doctor reports faults of the host, and a caller who is not root is no such fault.
+    Findings found = is_whole_host(scope) ? check_whole_host(world, scope) : check_named(world, scope);
+    for (const auto& [uuid, claims] : stored_claims_in_scope(world, scope)) {
+        append(found, check_domain_devices(world, claims, scope));
     }
     Findings findings;
-    std::set<std::string> said;
+    std::set<std::string> reported;
     for (const Finding& finding : found) {
-        if (said.insert(finding.summary()).second) { // Nothing is unbound here, so holders may be unknown.
+        if (reported.insert(finding.summary()).second) {
+            // doctor unbinds nothing, so unknown holders are only a warning.
             findings.push_back(finding.code == codes::holders_unknown ? as_warning(finding) : finding);
         }
     }

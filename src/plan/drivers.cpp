@@ -1,7 +1,9 @@
-#include "plan/drivers.hpp"
+#include "gpuvm/plan/drivers.hpp"
 
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/ranges.hpp"
-#include "gpuvm/plan/checks/devices.hpp"
+#include "gpuvm/plan/checks/device_use.hpp"
+#include "plan/checks/ownership.hpp"
 
 #include <fmt/core.h>
 
@@ -13,63 +15,63 @@ namespace {
 
 Finding needs_root(const PciDevice& device) {
     return {codes::needs_root, "only root can change the driver of " + device.label(), "",
-            device.on_vfio()
-                ? "run the command as root"
-                : fmt::format("run the command as root, or run 'sudo gpuvm bind {}' once", device.address.str())};
+            device.on_vfio() ? "run the command as root"
+                             : "run the command as root, or let root put the card on VFIO once; for that, run: sudo " +
+                                   gpuvm_command({"bind", device.address.str()})};
 }
 
-bool is_claimed(const World& world, PciAddress address, Obstacle obstacle) {
-    const std::vector<Claim> claims = world.claims_on(address);
-    return std::any_of(claims.begin(), claims.end(),
-                       [&](const Claim& claim) { return stands_in_way(claim, obstacle); });
+bool is_needed_by_a_definition(const World& world, PciAddress address) {
+    return std::ranges::any_of(world.claims->on(address),
+                               [](const Claim& claim) { return !claim.live && !claim.binds_on_start(); });
 }
 
-/// Some stored definition needs the device on VFIO.
-bool is_needed(const World& world, PciAddress address) {
-    const std::vector<Claim> claims = world.claims_on(address);
-    return std::any_of(claims.begin(), claims.end(),
-                       [](const Claim& claim) { return !claim.live && !claim.binds_on_start(); });
-}
-
-/// A host driver on any member would spoil the whole group for its guest.
-bool is_group_needed(const World& world, PciAddress address) {
+/// A guest cannot use an IOMMU group if any member of the group has a host driver.
+bool is_group_needed_by_a_definition(const World& world, PciAddress address) {
     const auto group = world.host.find(address) != nullptr ? world.host.group_of(address) : std::vector{address};
-    return std::any_of(group.begin(), group.end(), [&](PciAddress member) { return is_needed(world, member); });
+    return std::ranges::any_of(group, [&](PciAddress member) { return is_needed_by_a_definition(world, member); });
 }
 
-void record_host_side(const PciDevice& device, bool persistence, Plan& plan) {
+/// Stores in the device's binding what a later release must restore: the host driver and the persistence mode.
+void record_host_state(const PciDevice& device, bool persistence, Plan& plan) {
     Binding& binding = plan.bindings[device.address];
-    // For a device that is on its way back, the record knows better than the host how it was.
+    // A device that is half-way back to the host has no driver, and then only its earlier binding knows the driver.
     const Binding earlier = binding.device == device ? binding : Binding{};
     binding = {device.identity(), device.driver ? device.driver : earlier.host_driver,
                persistence || (earlier.release_pending && earlier.persistence), earlier.pinned};
 }
 
-bool has_rule(const World& world, const PciDevice& device) {
-    const auto rule = world.boot_rules.find(device.address);
-    return rule != world.boot_rules.end() && rule->second == device;
+void cancel_pending_release(PciAddress address, Plan& plan) {
+    if (const auto binding = plan.bindings.find(address); binding != plan.bindings.end()) {
+        binding->second.release_pending = false;
+    }
 }
 
-void add_rule_step(const PciDevice& device, Plan& plan) {
+bool has_boot_rule(const World& world, const PciDevice& device) {
+    const auto rule = world.boot_rules->find(device.address);
+    return rule != world.boot_rules->end() && rule->second == device;
+}
+
+/// The rule is required if the plan waits for a reboot, because nothing else would then move the device.
+void add_boot_rule_step(const PciDevice& device, Plan& plan) {
+    const auto existing = plan.boot_rules.find(device.address);
+    plan.steps.emplace_back(
+        step::WriteBootRule{device, existing != plan.boot_rules.end() ? std::optional(existing->second) : std::nullopt,
+                            plan.pending_reboot});
     plan.boot_rules[device.address] = device.identity();
-    plan.steps.push_back({Action::write_rule, device.address, "have " + device.label() + " go to VFIO at every boot"});
 }
 
 void add_bind_steps(const PciDevice& device, Plan& plan) {
-    const bool persistence = device.usage.persistence == Persistence::on;
-    record_host_side(device, persistence, plan);
+    const bool persistence = device.usage->persistence == Persistence::on;
+    record_host_state(device, persistence, plan);
     if (persistence) {
-        plan.steps.push_back(
-            {Action::persistence_off, device.address, "turn off persistence mode on " + device.label()});
+        plan.steps.emplace_back(step::PersistenceOff{device});
     }
-    plan.steps.push_back({Action::bind, device.address,
-                          fmt::format("move {} from {} to VFIO", device.label(), device.driver.value_or("no driver"))});
+    plan.steps.emplace_back(step::Bind{device});
 }
 
-/// Why the device cannot leave VFIO now.
+/// Reports why the device cannot leave VFIO now.
 Findings check_releasable(const World& world, const PciDevice& device) {
-    Findings findings = check_claims(world, world.host.group_of(device.address), "", Obstacle::vfio_claim,
-                                     "detach it from that domain, and stop the domain");
+    Findings findings = check_claims(world, world.host.group_of(device.address), ClaimFilter::needing_vfio);
     if (findings.empty()) {
         findings = world.is_root ? check_holders(device) : Findings{needs_root(device)};
     }
@@ -84,12 +86,10 @@ void plan_to_vfio(const World& world, const std::vector<PciAddress>& functions, 
         const PciDevice& device = world.host.at(address);
         if (device.on_vfio()) {
             append(plan.findings, check_unused_on_vfio(world, device));
-            if (const auto known = plan.bindings.find(address); known != plan.bindings.end()) {
-                known->second.release_pending = false;
-            }
+            cancel_pending_release(address, plan);
             continue;
         }
-        Findings findings = check_idle(device);
+        Findings findings = check_can_leave_driver(device);
         if (!world.is_root) {
             std::erase_if(findings, [](const Finding& finding) { return finding.code == codes::holders_unknown; });
             if (!std::exchange(asked_for_root, true)) {
@@ -101,29 +101,30 @@ void plan_to_vfio(const World& world, const std::vector<PciAddress>& functions, 
     }
     for (const PciAddress address : functions) {
         const PciDevice& device = world.host.at(address);
-        if (device.on_vfio() ? !lacks_boot_rule(world, device) : has_rule(world, device)) {
+        if (device.on_vfio() ? !lacks_boot_rule(world, device) : has_boot_rule(world, device)) {
             continue;
         }
         if (world.is_root) {
-            add_rule_step(device, plan);
+            add_boot_rule_step(device, plan);
         } else if (device.on_vfio()) {
-            plan.findings.push_back(no_boot_rule(device));
+            plan.findings.push_back(boot_rule_missing(device));
         }
     }
 }
 
 void plan_to_vfio_at_boot(const World& world, const std::vector<PciAddress>& functions, Plan& plan) {
+    plan.pending_reboot =
+        std::ranges::any_of(functions, [&](PciAddress address) { return !world.host.at(address).on_vfio(); });
     for (const PciAddress address : functions) {
         const PciDevice& device = world.host.at(address);
-        if (!device.on_vfio()) {
-            append(plan.findings, check_dispensable(device));
-            record_host_side(device, false, plan);
-            plan.pending_reboot = true;
-        } else if (const auto known = plan.bindings.find(address); known != plan.bindings.end()) {
-            known->second.release_pending = false;
+        if (device.on_vfio()) {
+            cancel_pending_release(address, plan);
+        } else {
+            append(plan.findings, check_host_can_spare(device));
+            record_host_state(device, false, plan);
         }
-        if (!has_rule(world, device)) {
-            add_rule_step(device, plan);
+        if (!has_boot_rule(world, device)) {
+            add_boot_rule_step(device, plan);
         }
     }
     if (!world.is_root && !plan.steps.empty()) {
@@ -133,8 +134,9 @@ void plan_to_vfio_at_boot(const World& world, const std::vector<PciAddress>& fun
 
 Findings plan_to_host(const World& world, const std::vector<PciAddress>& functions, Plan& plan) {
     for (const PciAddress address : functions) {
-        const auto known = plan.bindings.find(address);
-        if ((known == plan.bindings.end() || !known->second.pinned) && !is_group_needed(world, address)) {
+        const auto binding = plan.bindings.find(address);
+        const bool is_pinned = binding != plan.bindings.end() && binding->second.pinned;
+        if (!is_pinned && !is_group_needed_by_a_definition(world, address)) {
             plan_rule_removal(world, address, plan);
         }
     }
@@ -142,66 +144,66 @@ Findings plan_to_host(const World& world, const std::vector<PciAddress>& functio
 }
 
 void plan_rule_removal(const World& world, PciAddress address, Plan& plan) {
-    if (world.is_root && plan.boot_rules.erase(address) != 0) {
-        plan.steps.push_back({Action::remove_rule, address, "leave " + address.str() + " to the host at boot"});
+    if (const auto rule = plan.boot_rules.find(address); world.is_root && rule != plan.boot_rules.end()) {
+        plan.steps.emplace_back(step::RemoveBootRule{rule->second});
+        plan.boot_rules.erase(rule);
     }
 }
 
 Findings plan_release(const World& world, const std::vector<PciAddress>& functions, Plan& plan) {
     Findings obstacles;
     for (const PciAddress address : functions) {
-        const auto known = plan.bindings.find(address);
-        if (known == plan.bindings.end() || known->second.pinned) {
+        const auto entry = plan.bindings.find(address);
+        if (entry == plan.bindings.end() || entry->second.pinned) {
             continue;
         }
-        Binding& binding = known->second;
-        const PciDevice* device = world.host.find(address);
-        binding.release_pending = !is_needed(world, address);
+        Binding& binding = entry->second;
+        binding.release_pending = !is_needed_by_a_definition(world, address);
         if (!binding.release_pending) {
             continue;
         }
-        const bool is_same = device != nullptr && binding.device == *device;
-        if (is_same && (device->on_vfio() || (!device->driver && binding.host_driver))) {
+        const PciDevice* device = world.host.find(address);
+        const bool is_same_device = device != nullptr && binding.device == *device;
+        if (is_same_device && (device->on_vfio() || (!device->driver && binding.host_driver))) {
             if (const Findings found = check_releasable(world, *device); !found.empty()) {
-                std::copy_if(found.begin(), found.end(), std::back_inserter(obstacles),
-                             [&](const Finding& one) { return !has(obstacles, one); });
+                append_new(obstacles, found);
                 continue;
             }
-            plan.steps.push_back(
-                {Action::release, address,
-                 fmt::format("give {} back to {}", device->label(), binding.host_driver.value_or("the host"))});
+            plan.steps.emplace_back(step::Release{*device, binding.host_driver});
         }
-        const bool restores = is_same && binding.persistence;
-        if (!world.is_root && (restores || plan.boot_rules.contains(address))) {
-            obstacles.push_back(
-                {codes::needs_root,
-                 fmt::format("only root can {} of {}",
-                             restores ? "restore the persistence mode" : "remove the boot rule", address.str()),
-                 "", "run the command as root"});
+        const bool restores_persistence = is_same_device && binding.persistence;
+        if (!world.is_root && (restores_persistence || plan.boot_rules.contains(address))) {
+            const char* action = restores_persistence ? "restore the persistence mode" : "remove the boot rule";
+            obstacles.push_back({codes::needs_root, fmt::format("only root can {} of {}", action, address.str()), "",
+                                 "run the command as root"});
             continue;
         }
-        if (restores) {
-            plan.steps.push_back(
-                {Action::persistence_on, address, "turn persistence mode back on for " + device->label()});
+        if (restores_persistence) {
+            plan.steps.emplace_back(step::PersistenceOn{*device});
         }
-        plan.bindings.erase(known);
+        plan.bindings.erase(entry);
     }
     return obstacles;
 }
 
-Findings as_pending(Findings obstacles) {
+Findings as_release_pending(Findings obstacles) {
     for (Finding& finding : obstacles) {
+        const std::string recover = gpuvm_command({"recover"});
         finding = as_warning({codes::release_pending, "a card stays on VFIO for now", finding.summary(),
-                              "'gpuvm recover', or any changing command, gives it back once it is free"});
+                              finding.code == codes::needs_root
+                                  ? "let root give the card back to the host; run: sudo " + recover
+                                  : "the next gpuvm command that changes something gives the card back once it is "
+                                    "free; to do only that, run: " +
+                                        recover});
     }
     return obstacles;
 }
 
 Findings check_unused_on_vfio(const World& world, const PciDevice& device) {
-    const std::vector<PciAddress> group = world.host.group_of(device.address);
-    const bool in_guest = std::any_of(group.begin(), group.end(),
-                                      [&](PciAddress one) { return is_claimed(world, one, Obstacle::live_claim); });
-    if (in_guest || !device.pci_class.is_display()) {
+    const bool is_in_running_guest = std::ranges::any_of(world.host.group_of(device.address), [&](PciAddress member) {
+        return std::ranges::any_of(world.claims->on(member), &Claim::live);
+    });
+    if (is_in_running_guest || !device.pci_class.is_display()) {
         return {};
     }
     Findings findings = check_holders(device);
@@ -212,12 +214,12 @@ Findings check_unused_on_vfio(const World& world, const PciDevice& device) {
 }
 
 bool lacks_boot_rule(const World& world, const PciDevice& device) {
-    return (world.bindings.contains(device.address) || device.condition.overridden) && !has_rule(world, device);
+    return (world.bindings->contains(device.address) || device.condition->overridden) && !has_boot_rule(world, device);
 }
 
-Finding no_boot_rule(const PciDevice& device) {
+Finding boot_rule_missing(const PciDevice& device) {
     return as_warning({codes::not_persistent, device.label() + " will not be on VFIO after a reboot",
-                       "it has no boot rule", "repeat its 'attach' or 'bind' as root"});
+                       "it has no boot rule", "repeat the attach or bind command for this card as root"});
 }
 
 } // namespace gpuvm

@@ -1,7 +1,11 @@
 #include "gpuvm/plan/guard.hpp"
 
 #include "gpuvm/base/ranges.hpp"
-#include "plan/checks/fitness.hpp"
+#include "gpuvm/plan/checks/device_use.hpp"
+#include "gpuvm/plan/checks/findings.hpp"
+#include "plan/checks/hardware.hpp"
+#include "plan/checks/memory.hpp"
+#include "plan/checks/ownership.hpp"
 
 namespace gpuvm {
 
@@ -33,8 +37,8 @@ Findings check_guarded_start(const Host& host, const Definition& definition) {
         if (!definition.hostdev(address)) {
             continue;
         }
-        append(findings, check_unmoved(host, owned.identity,
-                                       detach_command_for(definition.root().child("name").text(), address)));
+        append(findings, check_same_device(host, owned.identity,
+                                           detach_command_text(definition.root().child("name").text(), address)));
         for (const Code& code : forceable_codes()) {
             if (owned.guard && has(owned.guard->forced, code.name)) {
                 forced.push_back(code);
@@ -42,9 +46,9 @@ Findings check_guarded_start(const Host& host, const Definition& definition) {
         }
     }
     const std::vector<PciAddress> taken = functions_taken_at_start(host, definition);
-    append(findings, check_fitness(host, taken, definition.host_addresses()));
+    append(findings, check_hardware(host, taken, definition.host_addresses()));
     for (const PciAddress address : taken) {
-        append(findings, check_idle(host.at(address)));
+        append(findings, check_can_leave_driver(host.at(address)));
     }
     append(findings, check_memory(host, definition, false));
     apply_force(findings, forced);

@@ -175,7 +175,7 @@ Preparation prepare(const Sources& sources, const PrepareRequest& request, const
         throw Error(codes::guest_unsupported, fmt::format("domain '{}' is a Windows guest", domain.name()),
                     "prepare needs Linux", "install NVIDIA's driver there with its own installer");
     }
-    const std::vector<PciIdentity> devices = devices_of(observe_devices(sources), definition, request.selectors);
+    const std::vector<PciIdentity> devices = devices_of(observe(sources, {}).host, definition, request.selectors);
     if (std::ranges::none_of(devices, &PciIdentity::is_nvidia_gpu)) {
         throw Error(codes::usage, fmt::format("domain '{}' has no NVIDIA GPU", domain.name()),
                     "the driver's branch and module depend on the cards",

@@ -60,14 +60,14 @@ private:
     }
 
     Gpus place(std::size_t size, const Candidates& free) {
-        World world{host_};
+        World world = World::with_no_records(host_);
         Occupancy occupancy;
         Candidates all;
         Gpus gpus;
         for (const auto& [gpu, device] : host_.devices) {
             all[gpu] = 0;
             if (!free.contains(gpu)) {
-                world.claims.emplace(gpu, Claim{"job", "job", true});
+                world.claims->add({PciFunction{gpu}, "job", "job", true});
                 occupancy.taken.insert(gpu);
             } else if (gpus.size() < size) {
                 gpus.push_back(gpu);
@@ -115,7 +115,7 @@ bool report_time(const Path& root) {
     };
     while (reading.size() < rounds) {
         auto start = Clock::now();
-        World world{read_host(root)};
+        World world = World::with_no_records(read_host(root));
         for (const Card& card : world.host.cards()) {
             read_layout(world.host.devices.at(card.gpu), root);
         }

@@ -40,7 +40,7 @@ bool test_edit(Definition& definition, const Edit& edit) {
 /// Two cards with large BARs on two nodes, and a NIC beside the first.
 World two_nodes() {
     World world;
-    world.host.platform = {.address_bits = 46, .nodes = {{0, {{{0, 2}, {1, 3}}}}, {1, {{{4}, {5}}}}}};
+    world.host.platform = Platform{.address_bits = 46, .nodes = {{0, {{{0, 2}, {1, 3}}}}, {1, {{{4}, {5}}}}}};
     const auto add = [&](PciIdentity identity, int node, std::uint64_t bar) {
         PciDevice& device = world.host.devices[identity.address] = {identity};
         device.numa_node = node;

@@ -143,7 +143,7 @@ private:
 void test_dump(const Host& host) {
     const Host dumped = parse_host_dump(dump_json(dump_host(host)), "the dump");
     require(dumped.cards() == host.cards(), "a dump has the host's cards");
-    require(dumped.platform.memory == host.platform.memory && dumped.platform.nodes == host.platform.nodes,
+    require(dumped.platform->memory == host.platform->memory && dumped.platform->nodes == host.platform->nodes,
             "a dump has the host's memory and nodes");
     for (const auto& [address, device] : host.devices) {
         const PciDevice& copy = dumped.at(address);
@@ -165,7 +165,7 @@ void test_input(std::string_view input) {
     reader.read(host, host.endpoints());
     for (const PciAddress address : host.endpoints()) {
         const PciDevice& device = host.at(address);
-        require(reader.holders(device) == device.usage.holders, "a second scan finds the same holders");
+        require(reader.holders(device) == device.usage->holders, "a second scan finds the same holders");
     }
     host.platform = read_platform(host, root);
     PciDevice& gpu = host.devices.begin()->second;

@@ -1,6 +1,6 @@
 // The parsers of single words and of lines of them, and the functions that make any text safe to pass on.
 
-#include "engine/steps/boot_rules.hpp"
+#include "engine/control/boot_rules.hpp"
 #include "fuzz.hpp"
 #include "gpuvm/base/duration.hpp"
 #include "gpuvm/base/text.hpp"

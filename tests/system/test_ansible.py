@@ -189,7 +189,9 @@ def test_the_playbook_leaves_grub_alone_unless_it_may_reboot(box, playbook, iomm
 
 @pytest.mark.slow
 def test_the_playbook_turns_the_iommu_on(box, playbook, iommu_off):
-    assert playbook("--check", gpuvm_allow_reboot=True).ok().changed == ["Turn the IOMMU on in GRUB's settings"]
+    box.write("cmdline", "console=ttyS0 intel_iommu=off iommu=off quiet\n")
+    assert playbook("--check", gpuvm_allow_reboot=True).ok().changed == ["Make the folder for GRUB's settings",
+                                                                         "Turn the IOMMU on in GRUB's settings"]
     assert not (box.folder / GRUB_FILE).exists()
 
     # The stand-in fails, which ends the play before the reboot.

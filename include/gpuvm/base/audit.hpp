@@ -9,7 +9,7 @@ struct AuditEntry {
     /// Such as "bind".
     std::string_view action;
     std::string description;
-    std::optional<PciAddress> device = {};
+    std::vector<PciAddress> devices = {};
     std::optional<std::string> domain = {};
 };
 

@@ -1,24 +1,31 @@
 #pragma once
 
 #include "gpuvm/base/codes.hpp"
+#include "gpuvm/base/remedy.hpp"
 
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
+/// Findings, and the exception that carries one.
 namespace gpuvm {
 
 enum class Severity { warning, error };
 
-/// What happened, why, and what to do about it.
+/// An error or a warning for the user: what happened, why, and what to do about it.
 struct Finding {
     Code code;
     std::string message;
+    /// Why it happened. May be empty.
     std::string cause;
+    /// What the user should do, in words.
     std::string fix;
     Severity severity = Severity::error;
+    /// The fix as data, if a program could act on it.
+    std::optional<Remedy> remedy = {};
 
-    /// The message and its cause in one line.
+    /// Returns the message and its cause in one line.
     [[nodiscard]] std::string summary() const;
 
     bool operator==(const Finding&) const = default;
@@ -27,7 +34,7 @@ struct Finding {
 using Findings = std::vector<Finding>;
 
 void append(Findings& findings, const Findings& more);
-/// Leaves out those that are there already.
+/// Appends only the findings that the list does not have yet.
 void append_new(Findings& findings, const Findings& more);
 [[nodiscard]] Finding as_warning(Finding finding);
 [[nodiscard]] Findings as_warnings(Findings findings);
@@ -35,13 +42,15 @@ void append_new(Findings& findings, const Findings& more);
 /// The one exception that gpuvm throws.
 class Error : public std::runtime_error {
 public:
+    /// Makes an error with the exit status that belongs to its code.
     Error(Code code, std::string message, std::string cause, std::string fix);
-    /// `findings` is everything that was found, for output beside the error.
+    /// `findings` is everything that the command found, which is printed together with the error.
     Error(Finding finding, Exit exit, std::vector<Finding> findings = {});
 
+    /// Returns the finding that stops the command.
     [[nodiscard]] const Finding& finding() const { return finding_; }
     [[nodiscard]] const std::vector<Finding>& findings() const { return findings_; }
-    /// Those, or else the one that it is about.
+    /// Returns `findings`, or just `finding` if the error was made without a list.
     [[nodiscard]] std::vector<Finding> all_findings() const;
     [[nodiscard]] Exit exit() const { return exit_; }
 
@@ -51,16 +60,17 @@ private:
     std::vector<Finding> findings_;
 };
 
-/// Any exception as an Error.
+/// Converts any exception to an Error. An exception of another type becomes a `system-error`.
 [[nodiscard]] Error to_error(const std::exception& exception);
 
-/// The failure of a system call, from errno. `action` completes "could not ...".
+/// Makes the error for a failed system call, from errno. `action` completes the sentence "could not ...".
 [[nodiscard]] Error errno_error(const std::string& action);
 
-/// Null if none is an error. One that waiting cannot cure comes first, so that exit 4 is worth a retry.
+/// Returns the error with the lowest exit status, or null if all findings are warnings. An error that waiting cannot
+/// cure therefore comes before "busy" (exit 4), and a script that gets exit 4 knows that a retry can succeed.
 [[nodiscard]] const Finding* worst_error(const std::vector<Finding>& findings);
 
-/// Throws that one, if there is one.
+/// Throws the worst error among the findings, if there is an error.
 void refuse_on_errors(const std::vector<Finding>& findings);
 
 } // namespace gpuvm

@@ -5,43 +5,48 @@
 #include "gpuvm/plan/planners.hpp"
 #include "gpuvm/plan/select/gpu_request.hpp"
 
-/// The changing commands from end to end: lock, observe, plan, refuse or execute, and give back what is pending.
+/// The commands that change something, from end to end. Each one locks the host, observes, plans, refuses or executes
+/// the plan, and gives back the cards that are release pending.
 namespace gpuvm {
 
 struct ChangeOptions {
     Sources sources;
     bool dry_run = false;
+    /// The codes of --force.
     std::vector<Code> forced = {};
-    /// For a busy card, or for a guest to let go of one.
+    /// How long to wait for a busy card, or for a guest to give up a card.
     Duration wait = {};
-    /// One that the command has open already.
+    /// A connection to libvirt that the caller has open already.
     std::optional<virt::Connection> connection = {};
 
+    /// A command that reads a host dump is always a dry run.
     [[nodiscard]] bool is_dry_run() const { return dry_run || sources.host_file.has_value(); }
 };
 
+/// What a command has changed, or in a dry run, what it would change. See Plan for the members that it also has.
 struct ChangeReport {
     bool dry_run = false;
-    /// In a dry run: would change.
     bool changed = false;
     bool pending_restart = false;
     bool pending_reboot = false;
     std::optional<std::string> domain = {};
-    /// With the drivers as they are afterwards.
+    /// The host, with the drivers that its devices have after the change.
     Host host = {};
     std::vector<PciAddress> gpus = {};
-    std::vector<Step> steps = {};
+    std::vector<StepReport> steps = {};
     std::vector<Finding> findings = {};
     std::vector<std::string> reasons = {};
-    /// Of the definition, in a dry run.
+    /// In a dry run, the change to the domain's definition as a unified diff.
     std::optional<std::string> diff = {};
 };
 
+/// Attaches the devices that `selectors` name.
 [[nodiscard]] ChangeReport attach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors,
                                   const AttachOptions& attach_options);
-/// The same, with further cards of its own choice until the domain has as many as are wanted.
+/// Attaches the devices that `selectors` name, and chooses further cards until the domain has as many as `request`
+/// says.
 [[nodiscard]] ChangeReport attach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors,
-                                  const AttachOptions& attach_options, const GpuRequest& wanted);
+                                  const AttachOptions& attach_options, const GpuRequest& request);
 [[nodiscard]] ChangeReport detach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors,
                                   When when);
 [[nodiscard]] ChangeReport bind(const ChangeOptions& options, const Selectors& selectors, BindTime time);
@@ -50,9 +55,10 @@ struct ChangeReport {
 
 class QueueEntry;
 
-/// Chooses a job's cards, and leases them to it unless this is a dry run.
+/// Chooses a job's cards, and leases them to the job unless this is a dry run.
 [[nodiscard]] ChangeReport acquire_cards(const ChangeOptions& options, QueueEntry& job);
-/// Takes the cards from a job whose domain has gone. With `requeues` it keeps its ticket, and else its lease ends.
+/// Takes the cards from a job whose domain has gone. If the job `requeues`, it keeps its place in the queue for another
+/// attempt. Otherwise its lease is removed.
 [[nodiscard]] ChangeReport release_cards(const ChangeOptions& options, QueueEntry& job, bool requeues);
 
 } // namespace gpuvm

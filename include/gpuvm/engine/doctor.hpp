@@ -1,11 +1,13 @@
 #pragma once
 
+#include "gpuvm/base/error.hpp"
 #include "gpuvm/engine/observe/observe.hpp"
-#include "gpuvm/plan/checks/devices.hpp"
 #include "gpuvm/plan/select/selection.hpp"
 
+/// `gpuvm doctor` from end to end. The checks themselves are in plan/doctor.hpp.
 namespace gpuvm {
 
+/// The arguments of `gpuvm doctor`.
 struct DoctorRequest {
     std::optional<std::string> domain;
     Selectors selectors;
@@ -17,15 +19,15 @@ struct DoctorRequest {
 struct DoctorReport {
     std::optional<std::string> domain = {};
     Host host = {};
-    /// The cards that were looked at.
+    /// The cards that were checked.
     std::vector<PciAddress> gpus = {};
     Findings findings = {};
 
-    /// No finding is an error.
-    [[nodiscard]] bool passed() const;
+    /// Tells whether all findings are only warnings.
+    [[nodiscard]] bool passed() const { return worst_error(findings) == nullptr; }
 };
 
-/// Takes no lock, and changes nothing.
+/// Checks the host. Takes no lock, and changes nothing.
 [[nodiscard]] DoctorReport doctor(const Sources& sources, const DoctorRequest& request);
 
 } // namespace gpuvm

@@ -1,15 +1,17 @@
 #pragma once
 
+#include "gpuvm/base/error.hpp"
 #include "gpuvm/domain/definition.hpp"
-#include "gpuvm/plan/checks/devices.hpp"
 
-/// What libvirt's hook does for a domain that binds on start. libvirt is waiting for it, and so may be an `attach` that
-/// holds the host's lock, so it calls neither. Both functions return warnings.
+/// What gpuvm's libvirt hook does for a domain that binds on start. libvirt waits for the hook, and an `attach` that
+/// holds the host's lock may wait for libvirt. So these functions neither call libvirt nor take the lock.
 namespace gpuvm {
 
-/// Throws to refuse the start. Turns persistence mode off.
+/// Runs before the guest starts: checks its cards, and turns their persistence mode off. Throws to refuse the start,
+/// and otherwise returns warnings.
 [[nodiscard]] Findings guard_start(const Definition& definition);
-/// Turns it back on.
+
+/// Runs after the guest has stopped: turns persistence mode on again where it was on. Returns warnings.
 [[nodiscard]] Findings guard_stop(const Definition& definition);
 
 } // namespace gpuvm

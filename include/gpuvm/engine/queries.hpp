@@ -3,36 +3,38 @@
 #include "gpuvm/engine/observe/inventory.hpp"
 #include "gpuvm/plan/render.hpp"
 
-/// Commands that only look, from end to end.
+/// The commands that change nothing, from end to end: `show`, `topology`, `dump-host` and `render`.
 namespace gpuvm {
 
+/// What `show` prints.
 struct CardDetails {
     Inventory inventory;
     Card card;
 };
 
-[[nodiscard]] CardDetails observe_card(const Sources& sources, const Selector& selector);
+[[nodiscard]] CardDetails describe_card(const Sources& sources, const Selector& selector);
 
+/// What `topology` prints.
 struct Topology {
     Inventory inventory;
-    /// GPUs, NICs and NVSwitches, with their layout.
+    /// The GPUs, network cards and NVSwitches. Their layout has been read.
     std::vector<PciAddress> devices;
 
     [[nodiscard]] std::vector<PciAddress> gpus() const;
-    /// What is owned together with this device: its card, or itself.
+    /// Returns the functions that a domain gets together with this device: its card, or else only the device itself.
     [[nodiscard]] Card unit_of(PciAddress address) const;
 };
 
-[[nodiscard]] Topology observe_topology(const Sources& sources, bool all_vendors);
+[[nodiscard]] Topology describe_topology(const Sources& sources, bool all_vendors);
 
-/// All that `dump-host` prints.
-[[nodiscard]] Host observe_everything(const Sources& sources);
+/// Reads every fact of every device, for `dump-host`.
+[[nodiscard]] Host describe_whole_host(const Sources& sources);
 
 struct RenderRequest {
     Selectors selectors;
     GuestOptions options;
     std::vector<Code> forced;
-    /// For its versions, and for the pins of its domains.
+    /// True if libvirt should be asked for its versions, and for the CPU pins of its domains.
     bool asks_libvirt = false;
 };
 

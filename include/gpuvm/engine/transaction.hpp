@@ -7,54 +7,57 @@
 
 namespace gpuvm {
 
-/// One changing command, under the lock: settle interrupted work, reclaim ended jobs, observe, and then refuse or
-/// execute a plan.
+/// What a command has cleaned up after earlier commands before its own work: an interrupted change, and ended jobs.
+struct Cleanup {
+    std::vector<StepReport> steps = {};
+    Findings findings = {};
+};
+
+/// One attempt of a command that changes something. It holds the host's lock for as long as it exists, unless it is a
+/// dry run.
 class Transaction {
 public:
-    /// With `selectors`, the devices that they name are inspected for a move. Interrupted work that gets settled is put
-    /// in `settled`, which outlives a refusal, and is reported from there.
-    Transaction(const ChangeOptions& options, std::optional<Plan>& settled,
-                const std::optional<std::string>& domain_name, const Selectors* selectors = nullptr);
+    /// Locks the host, cleans up after earlier commands, and observes. The devices that `selectors` name are read in
+    /// full. The caller owns `cleanup`, so that it can report that work even if this attempt is then refused.
+    Transaction(const ChangeOptions& options, Cleanup& cleanup, const std::optional<std::string>& domain_name,
+                const Selectors* selectors = nullptr);
 
     [[nodiscard]] const World& world() const { return world_; }
     [[nodiscard]] const DomainState& domain() const { return domain_state_; }
     [[nodiscard]] const Selection& selection() const { return selection_; }
-    /// Reads the usage of further devices.
-    void inspect(const std::vector<PciAddress>& functions);
-    /// That, their condition, and the layout of every GPU.
-    void examine(const std::vector<PciAddress>& functions);
-    void recall_measurements();
-    /// Puts other devices in place of those that were named.
-    void reselect(const Selectors& selectors) { observe(domain_state_.uuid, &selectors); }
 
-    /// Runs the planner, and once more if the plan depends on facts that were not worth asking for until then.
+    /// Adds further facts to the world.
+    void observe(const Needs& needs);
+    /// Selects other devices than the constructor did, and reads them in full.
+    void select_devices(const Selectors& selectors);
+
+    /// Runs the planner. Runs it once more if its plan depends on the versions or the CPU pins, which cost further
+    /// calls to libvirt and so are read only then.
     [[nodiscard]] Plan plan(const std::function<Plan()>& planner);
-    /// `handled` are the functions that the plan has dealt with. Others that are release pending go back afterwards.
+
+    /// Throws if the plan has an error, and otherwise executes it. `handled` are the functions that the plan has dealt
+    /// with. Any other function that is release pending goes back to the host afterwards.
     [[nodiscard]] ChangeReport finish(Plan plan, const std::vector<PciAddress>& handled);
 
 private:
-    std::optional<Plan> settle_interrupted_work();
-    void reclaim_ended_jobs(std::optional<Plan>& settled);
-    const virt::Connection& connect();
-    void observe(const std::optional<std::string>& domain_name, const Selectors* selectors);
-    void assume_groundwork();
-    void assume_jobs_have_let_go();
-    [[nodiscard]] std::string diff_of(const Edit& edit) const;
-    void carry_out(const Plan& plan);
+    void recover_interrupted_change(Cleanup& cleanup);
+    void reclaim_ended_jobs(Cleanup& cleanup);
+    void assume_cleanup_is_done();
+    [[nodiscard]] std::string definition_diff(const Edit& edit) const;
+    void execute_plan(const Plan& plan);
     void give_back_pending(const std::vector<PciAddress>& handled);
 
     const ChangeOptions& options_;
     ChangeReport report_;
     std::optional<HostLock> lock_;
-    std::optional<virt::Connection> connection_;
+    Observer observer_;
     std::optional<virt::Domain> domain_;
     DomainState domain_state_;
     Selection selection_;
-    UsageReader usage_;
     World world_;
-    // What a dry run has only said that it would settle and reclaim. It plans as if that had happened.
-    std::optional<Plan> as_settled_;
-    Leases as_reclaimed_;
+    // A dry run does not clean up. It remembers here what it would have done, and plans as if that had happened.
+    std::optional<Plan> assumed_recovery_;
+    Leases assumed_reclaimed_;
 };
 
 } // namespace gpuvm

@@ -1,181 +1,184 @@
 #pragma once
 
+#include "gpuvm/base/fact.hpp"
 #include "gpuvm/base/number_set.hpp"
 #include "gpuvm/base/pci.hpp"
 
 #include <map>
 
+/// The host as a value: its PCI devices and its platform, read from the running system or from a host dump.
 namespace gpuvm {
 
+/// The PCIe link of a device: its present speed and width, and the most that the device can do.
 struct Link {
     double speed_gt_s = 0;
     int width = 0;
     double max_speed_gt_s = 0;
     int max_width = 0;
-    /// The most that the port above it can do.
+    /// The largest width of the port that the device is plugged into.
     std::optional<int> slot_width = {};
+    /// The highest speed of the port that the device is plugged into.
     std::optional<double> slot_speed_gt_s = {};
 
     bool operator==(const Link&) const = default;
 };
 
-/// A process that has one of a device's nodes open or mapped.
+/// A process that has a device node, such as /dev/nvidia0, open or mapped.
 struct Holder {
     int pid = 0;
     std::string name;
+    /// The systemd unit of the process.
     std::optional<std::string> unit = {};
 
-    /// The kernel cuts a process name at 15 characters.
+    /// Tells whether the process is nvidia-persistenced. The kernel cuts a process name at 15 characters.
     [[nodiscard]] bool is_persistence_daemon() const { return name == "nvidia-persiste"; }
+
     bool operator==(const Holder&) const = default;
 };
 
+/// NVIDIA's persistence mode, in which the driver keeps a GPU open while no program uses it.
 enum class Persistence { off, on, unknown };
 
 /// What the host is doing with a device.
 struct Usage {
-    /// Empty if not every process could be inspected.
+    /// The processes that hold the device. Has no value if some process could not be inspected.
     std::optional<std::vector<Holder>> holders = {};
-    /// Such as "sda1 is mounted on /".
+    /// What the device provides to the host, such as "sda1 is mounted on /".
     std::vector<std::string> services = {};
-    /// Why the device is taken to be the host's display.
+    /// If the device is the host's display, the reason why gpuvm thinks so.
     std::optional<std::string> display = {};
-    /// nvidia-drm holds the device from inside the kernel.
+    /// True if the nvidia-drm module holds the device from inside the kernel.
     bool modeset = false;
     Persistence persistence = Persistence::off;
 
     bool operator==(const Usage&) const = default;
 };
 
-/// What may keep a device from working in a guest. What could not be read is empty.
+/// What may keep a device from working in a guest. An optional member has no value if it could not be read.
 struct Condition {
-    /// False if its configuration space reads as all ones.
+    /// False if the configuration space of the device reads as all ones, as that of a dead card does.
     std::optional<bool> answers = {};
-    /// The kernel has a way to reset this function alone.
+    /// True if the kernel has a way to reset this function alone.
     std::optional<bool> resettable = {};
-    /// It is not on a root bus, and so its whole bus can be reset.
+    /// True if the device is not on a root bus, so that its whole bus can be reset.
     bool behind_bridge = false;
-    /// Memory that the firmware wants mapped for a member of its group.
+    /// Memory ranges that the firmware wants mapped for a member of the device's IOMMU group.
     std::optional<std::vector<std::string>> reserved_regions = {};
+    /// The number of SR-IOV virtual functions that are enabled.
     int virtual_functions = 0;
     std::vector<std::string> mediated_devices = {};
-    /// It is on VFIO through `driver_override`, which a reboot forgets.
+    /// True if the device is on VFIO through `driver_override`, which a reboot forgets.
     bool overridden = false;
-    /// Where its capabilities start in configuration space. Read for NVIDIA's GPUs, and only by root.
+    /// The offset of each PCI capability in configuration space. Read for NVIDIA's GPUs, and only by root.
     std::optional<std::vector<int>> capabilities = {};
 
     bool operator==(const Condition&) const = default;
 };
 
+/// One PCI function of the host.
 struct PciDevice : PciIdentity {
-    /// False if the kernel gave no IDs. Such a device stays in the host, since it may share a group with a GPU.
+    /// False if the kernel gave no IDs. Such a device is still listed, since it may share an IOMMU group with a GPU.
     bool readable = true;
     bool virtual_function = false;
     std::optional<std::string> driver = {};
     std::optional<int> iommu_group = {};
-
-    // Read for GPUs. For other devices, they are part of the layout.
     std::optional<std::string> model = {};
+    // The NUMA node, the link and the BARs of a GPU are always read. For other devices, see Needs::layout.
     std::optional<int> numa_node = {};
     std::optional<Link> link = {};
     std::vector<Bar> bars = {};
-
-    /// Costly, and so read only for the devices that a command is about.
-    Usage usage = {};
-    Condition condition = {};
-
-    // The layout, which is read only where it is needed.
-    /// From its root port down.
-    std::vector<PciAddress> bridges = {};
-    /// The width of the addresses that its IOMMU maps. Only Intel's say.
+    Fact<Usage> usage = {};
+    Fact<Condition> condition = {};
+    /// The bridges between the CPU and the device, from the root port down. Read with Needs::layout.
+    Fact<std::vector<PciAddress>> bridges = {};
+    /// The width of the addresses that the device's IOMMU can map. Only Intel's IOMMU tells it.
     std::optional<std::uint32_t> iommu_bits = {};
 
     [[nodiscard]] const PciIdentity& identity() const { return *this; }
     [[nodiscard]] bool on_vfio() const;
-    /// "0000:81:00.0 (Tesla P4)", or with the IDs where there is no model name.
+    /// Returns the device's name for messages: "0000:81:00.0 (Tesla P4)", or with the IDs if it has no model name.
     [[nodiscard]] std::string label() const;
 
     bool operator==(const PciDevice&) const = default;
 };
 
-/// A GPU and the other functions of its slot: audio, USB and so on.
+/// A GPU together with the other functions of its slot: audio, USB and so on.
 struct Card {
     PciAddress gpu;
+    /// All functions of the slot, the GPU included.
     std::vector<PciAddress> functions;
 
     bool operator==(const Card&) const = default;
 };
 
-/// In bytes.
+/// The host's free memory. Sizes are in bytes.
 struct Memory {
     std::uint64_t available = 0;
     std::uint64_t default_huge_page = 0;
-    /// How many are free, by their size.
+    /// The number of free huge pages for each page size.
     std::map<std::uint64_t, std::uint64_t> free_huge_pages = {};
 
     bool operator==(const Memory&) const = default;
 };
 
 struct NumaNode {
-    /// The CPUs of each core.
+    /// The CPUs (hardware threads) of each core.
     std::vector<NumberSet> cores = {};
-    /// In bytes; 0 if it is not known.
+    /// The node's memory in bytes, or 0 if that is not known.
     std::uint64_t memory = 0;
 
     [[nodiscard]] NumberSet cpus() const;
-
     bool operator==(const NumaNode&) const = default;
 };
 
 using NumaNodes = std::map<std::uint32_t, NumaNode>;
 
-/// What the machine as a whole offers a guest with devices. What could not be read is empty.
+/// What the machine as a whole offers a guest with devices. An optional member has no value if it could not be read.
 struct Platform {
-    /// As /proc/cpuinfo has it.
+    /// The vendor_id of /proc/cpuinfo, such as "GenuineIntel".
     std::optional<std::string> cpu_vendor = {};
     std::optional<bool> interrupt_remapping = {};
-    /// VFIO may do without that.
+    /// True if VFIO is allowed to work without interrupt remapping.
     bool unsafe_interrupts = false;
     std::optional<Memory> memory = {};
-    /// "PATH:LINE" wherever a libvirt hook calls libvirt.
+    /// Each place, as "PATH:LINE", where a libvirt hook calls libvirt.
     std::optional<std::vector<std::string>> hook_calls = {};
     /// The width of the CPU's physical addresses.
     std::optional<std::uint32_t> address_bits = {};
+    /// True if the CPU supports pages of 1 GiB.
     std::optional<bool> gigabyte_pages = {};
     NumaNodes nodes = {};
 
     bool operator==(const Platform&) const = default;
 };
 
-/// A machine's facts, as a value.
 struct Host {
     std::map<PciAddress, PciDevice> devices;
-    /// As uname gives it.
+    /// The machine name that uname gives, such as "x86_64".
     std::string architecture;
     /// The ACPI table through which the firmware offers an IOMMU: DMAR, IVRS or IORT.
     std::optional<std::string> iommu_table;
-    /// The kernel arguments that concern the IOMMU or VFIO. The rest may be secret, and dumps are passed around.
+    /// The kernel arguments that concern the IOMMU or VFIO. The others may be secret, and people pass dumps around.
     std::vector<std::string> kernel_arguments;
-    /// Read only for commands that check the host.
-    Platform platform = {};
+    Fact<Platform> platform = {};
 
+    /// Returns the device at this address, or null if the host has none there.
     [[nodiscard]] const PciDevice* find(PciAddress address) const;
     [[nodiscard]] const PciDevice& at(PciAddress address) const { return devices.at(address); }
-
     [[nodiscard]] std::vector<Card> cards() const;
-    /// The card that has this function.
+    /// Returns the card that has this function, if it belongs to a card.
     [[nodiscard]] std::optional<Card> card_with(PciAddress function) const;
-    /// Everything but bridges in this device's IOMMU group, itself included.
+    /// Returns the members of the device's IOMMU group, the device included, and without bridges.
     [[nodiscard]] std::vector<PciAddress> group_of(PciAddress address) const;
-    /// What shares a group with the card, and is no part of it.
+    /// Returns the devices that share an IOMMU group with the card, and are no part of the card.
     [[nodiscard]] std::vector<PciAddress> neighbours_of(const Card& card) const;
-    /// Every device that is no bridge.
+    /// Returns every device that is not a bridge.
     [[nodiscard]] std::vector<PciAddress> endpoints() const;
 
     bool operator==(const Host&) const = default;
 };
 
-/// "python3 (pid 4121), Xorg (pid 977, gdm.service)"
+/// Lists processes for a message: "python3 (pid 4121), Xorg (pid 977, gdm.service)".
 [[nodiscard]] std::string describe(const std::vector<Holder>& holders);
 
 } // namespace gpuvm

@@ -1,25 +1,28 @@
 #pragma once
 
-#include "gpuvm/plan/checks/devices.hpp"
-#include "gpuvm/plan/planners.hpp"
+#include "gpuvm/model/plan.hpp"
+#include "gpuvm/plan/select/selection.hpp"
 
+/// The checks of `gpuvm doctor`.
 namespace gpuvm {
 
-/// What `doctor` is asked about. With neither a domain nor a device, that is the whole host.
+/// What `doctor` is asked to check. Without a domain and without a selected device, it checks the whole host.
 struct DoctorScope {
     std::optional<DomainState> domain;
     Selection selection;
+    /// True for --shared.
     bool shared = false;
+    /// True for --all-vendors.
     bool all_vendors = false;
-    /// Otherwise a card on VFIO may have an owner, though nothing claims it.
+    /// False if libvirt could not be asked. A card on VFIO may then have an owner, although it has no claim.
     bool owners_known = true;
 };
 
-/// The functions whose usage and condition the answer depends on.
-[[nodiscard]] std::vector<PciAddress> functions_to_examine(const World& world, const DoctorScope& question);
+/// Returns the functions whose `usage` and `condition` must be read before `diagnose` is called.
+[[nodiscard]] std::vector<PciAddress> functions_to_diagnose(const World& world, const DoctorScope& scope);
 
-/// For named devices, what `attach` or `bind` would find. For a domain's own, what would go wrong at its next start.
-/// For the whole host, the latter for each card that has an owner, and the former for the rest.
-[[nodiscard]] Findings examine(World world, const DoctorScope& question);
+/// Returns doctor's findings. For a card that the user has named, or that has no owner, they are what `attach` or
+/// `bind` would find. For a card that a domain has, they are what would go wrong at the domain's next start.
+[[nodiscard]] Findings diagnose(World world, const DoctorScope& scope);
 
 } // namespace gpuvm

@@ -1,16 +1,20 @@
 #pragma once
 
-#include "gpuvm/plan/checks/devices.hpp"
+#include "gpuvm/base/error.hpp"
+#include "gpuvm/domain/definition.hpp"
+#include "gpuvm/domain/ownership.hpp"
+#include "gpuvm/host/host.hpp"
 
+/// The checks for `attach --bind on-start`. gpuvm's libvirt hook runs them, as `gpuvm guard`, before each start.
 namespace gpuvm {
 
-/// What --force overrides at `attach` stays overridden at each start.
+/// Makes the record that the hook reads. The codes that --force overrides at `attach` stay overridden at each start.
 [[nodiscard]] Guard guard_forcing(const std::vector<Code>& forced);
 
-/// The devices with managed='yes' that libvirt would unbind from the host if it started this domain now.
+/// Returns the devices with managed='yes' that libvirt would take from the host if it started this domain now.
 [[nodiscard]] std::vector<PciAddress> functions_taken_at_start(const Host& host, const Definition& definition);
 
-/// What the hook checks when a domain that binds on start is about to start. A clone is guarded like its original.
+/// Reports why a domain that binds on start must not start now. A clone of such a domain is checked like its original.
 [[nodiscard]] Findings check_guarded_start(const Host& host, const Definition& definition);
 
 } // namespace gpuvm

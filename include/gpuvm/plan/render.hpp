@@ -4,15 +4,17 @@
 
 namespace gpuvm {
 
+/// The result of `gpuvm render`.
 struct Rendered {
     std::string xml;
     bool changed = false;
     std::vector<std::string> reasons;
-    /// Warnings: what would keep this definition from starting on this host.
+    /// Warnings about what would keep this definition from starting on this host.
     std::vector<Finding> findings;
 };
 
-/// The XML half of `attach`. Throws if the definition cannot be made to work.
+/// Edits a definition as `attach` would, and plans nothing for the host. Throws if the definition cannot be made to
+/// work.
 [[nodiscard]] Rendered render(const World& world, const Definition& definition, const Selection& selection,
                               const GuestOptions& options, const std::vector<Code>& forced = {});
 

@@ -53,7 +53,7 @@ Words values_of(const Option& option, const Sources& sources) {
             values.push_back(domain.name());
         }
     } else if (option.meaning == Meaning::gpu) {
-        for (const Card& card : observe_devices(sources).cards()) {
+        for (const Card& card : observe(sources, {}).host.cards()) {
             values.push_back(card.gpu.str().substr(card.gpu.domain == 0 ? 5 : 0));
         }
     }

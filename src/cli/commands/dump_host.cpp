@@ -7,7 +7,7 @@ class DumpHost : public Command {
 public:
     Syntax syntax() override { return {"dump-host", "Print the host's facts as JSON, for --host-file", {}}; }
 
-    [[nodiscard]] Result run(const Context& context) const override { return observe_everything(context.sources); }
+    [[nodiscard]] Result run(const Context& context) const override { return describe_whole_host(context.sources); }
 };
 
 } // namespace

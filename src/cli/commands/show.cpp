@@ -10,7 +10,7 @@ public:
     }
 
     [[nodiscard]] Result run(const Context& context) const override {
-        return observe_card(context.sources, parse_selector(gpu_.value_or("")));
+        return describe_card(context.sources, parse_selector(gpu_.value_or("")));
     }
 
 private:

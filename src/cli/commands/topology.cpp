@@ -12,7 +12,7 @@ public:
     }
 
     [[nodiscard]] Result run(const Context& context) const override {
-        return observe_topology(context.sources, all_vendors_);
+        return describe_topology(context.sources, all_vendors_);
     }
 
 private:

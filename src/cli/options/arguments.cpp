@@ -3,7 +3,7 @@
 #include "cli/forward.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/job/files.hpp"
-#include "gpuvm/plan/checks/devices.hpp"
+#include "gpuvm/plan/checks/findings.hpp"
 
 #include <fmt/core.h>
 

@@ -15,7 +15,7 @@ std::string or_dash(std::optional<int> number) {
 }
 
 void add_usage(Table& table, const PciDevice& device) {
-    const Usage& usage = device.usage;
+    const Usage& usage = *device.usage;
     const std::string function = fmt::format("function {}: ", device.address.function);
     if (!usage.holders || !usage.holders->empty()) {
         table.add({"held by", function + (usage.holders ? describe(*usage.holders)
@@ -48,7 +48,7 @@ std::string owner_text(const Inventory& inventory, const Card& card) {
     std::string text = inventory.owners_known ? join(inventory.owners(card)) : "unknown";
     text = text.empty() ? "-" : text;
     const World& world = inventory.world;
-    text += record_of(world.quarantines, world.host.at(card.gpu)) != nullptr ? " (quarantined)" : "";
+    text += record_of(*world.quarantines, world.host.at(card.gpu)) != nullptr ? " (quarantined)" : "";
     return text + (binding.pinned ? " (pinned)" : "") + (binding.release_pending ? " (release pending)" : "");
 }
 
@@ -62,7 +62,7 @@ std::string listing_text(const Listing& listing) {
                    gpu.link ? link_text(gpu.link->speed_gt_s, gpu.link->width) : "-",
                    owner_text(listing.inventory, card)});
     }
-    return table.str() + queue_text(listing.inventory.world.leases);
+    return table.str() + queue_text(*listing.inventory.world.leases);
 }
 
 std::string details_text(const CardDetails& details) {
@@ -72,10 +72,10 @@ std::string details_text(const CardDetails& details) {
     table.add({"address", gpu.address.str()});
     table.add({"model", gpu.model.value_or("not in pci.ids")});
     table.add({"owner", owner_text(details.inventory, details.card)});
-    if (const Quarantine* quarantine = record_of(details.inventory.world.quarantines, gpu)) {
+    if (const Quarantine* quarantine = record_of(*details.inventory.world.quarantines, gpu)) {
         table.add({"quarantine", fmt::format("since {}: {}", format_time(quarantine->since), quarantine->reason)});
     }
-    if (const Measurement* last = record_of(details.inventory.world.measurements, gpu)) {
+    if (const Measurement* last = record_of(*details.inventory.world.measurements, gpu)) {
         table.add(
             {"last verify", fmt::format("{} at {}", last->passed() ? "passed" : "failed", format_time(last->time))});
         for (const FailedCheck& failure : last->failures) {

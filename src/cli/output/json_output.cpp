@@ -72,8 +72,8 @@ Json measurement_json(const Measurement& last) {
 
 Json records_json(const World& world, const PciDevice& gpu) {
     const Lease* lease = world.lease_on(gpu.address);
-    const Quarantine* quarantine = record_of(world.quarantines, gpu);
-    const Measurement* last = record_of(world.measurements, gpu);
+    const Quarantine* quarantine = record_of(*world.quarantines, gpu);
+    const Measurement* last = record_of(*world.measurements, gpu);
     return {{"job", lease != nullptr ? lease_json(*lease) : Json()},
             {"quarantine", quarantine != nullptr ? quarantine_json(*quarantine) : Json()},
             {"last_verify", last != nullptr ? measurement_json(*last) : Json()}};
@@ -99,7 +99,7 @@ Json body(const Listing& listing) {
         gpus.push_back(listed_json(listing.inventory, card));
     }
     Json waiting = Json::array();
-    for (const Lease& lease : listing.inventory.world.leases) {
+    for (const Lease& lease : *listing.inventory.world.leases) {
         if (lease.waits()) {
             waiting.push_back(lease_json(lease));
         }
@@ -112,7 +112,7 @@ Json body(const CardDetails& details) {
     Json devices = Json::array();
     for (const PciAddress address : details.card.functions) {
         devices.push_back(function_json(host.at(address)));
-        devices.back()["usage"] = host.at(address).usage;
+        devices.back()["usage"] = *host.at(address).usage;
     }
     Json gpu = listed_json(details.inventory, details.card);
     gpu.update({{"bars", host.at(details.card.gpu).bars},
@@ -128,7 +128,7 @@ Json body(const Topology& topology) {
               {"nics", Json::array()},
               {"nvswitches", Json::array()},
               {"distances", Json::array()}};
-    for (const auto& [id, node] : host.platform.nodes) {
+    for (const auto& [id, node] : host.platform->nodes) {
         json["nodes"].push_back({{"id", id}, {"cpus", format_number_set(node.cpus())}, {"memory_bytes", node.memory}});
     }
     for (const PciAddress address : topology.devices) {
@@ -169,11 +169,9 @@ Json body(const DoctorReport& checkup) {
 Json body(const ChangeReport& report) {
     Json steps = Json::array();
     Json file_steps = Json::array();
-    for (const Step& step : report.steps) {
-        (is_on_file(step.action) ? file_steps : steps)
-            .push_back({{"action", name_of(step.action)},
-                        {"device", or_null(step.device)},
-                        {"description", step.description}});
+    for (const StepReport& step : report.steps) {
+        (step.changes_file ? file_steps : steps)
+            .push_back({{"action", step.action}, {"device", or_null(step.device)}, {"description", step.description}});
     }
     return {{"changed", report.changed},
             {"dry_run", report.dry_run},

@@ -79,8 +79,8 @@ void add_card(Exposition& out, const Inventory& inventory, const Card& card) {
                      inventory.is_free(card));
     }
     out.add_flag("gpu_quarantined", "Whether it is in quarantine.", {address},
-                 record_of(inventory.world.quarantines, gpu) != nullptr);
-    if (const Measurement* last = record_of(inventory.world.measurements, gpu)) {
+                 record_of(*inventory.world.quarantines, gpu) != nullptr);
+    if (const Measurement* last = record_of(*inventory.world.measurements, gpu)) {
         add_measurement(out, *last);
     }
 }
@@ -94,7 +94,7 @@ std::string prometheus_text(const Listing& listing) {
         add_card(out, listing.inventory, card);
     }
     std::map<std::string_view, int> jobs{{"waiting", 0}, {"running", 0}, {"kept", 0}, {"ended", 0}};
-    for (const Lease& lease : listing.inventory.world.leases) {
+    for (const Lease& lease : *listing.inventory.world.leases) {
         ++jobs[lease.state()];
     }
     for (const auto& [state, count] : jobs) {

@@ -21,7 +21,7 @@ std::string diff_text(std::string_view diff, bool colour) {
 
 std::string change_text(const ChangeReport& report, bool colour) {
     std::string text;
-    for (const Step& step : report.steps) {
+    for (const StepReport& step : report.steps) {
         text += fmt::format("{} {}\n", report.dry_run ? "would" : "done:", printable(step.description));
     }
     if (report.steps.empty()) {

@@ -14,8 +14,8 @@ std::string node_text(const Host& host, std::optional<std::uint32_t> id) {
     if (!id) {
         return "no NUMA node";
     }
-    const auto node = host.platform.nodes.find(*id);
-    return fmt::format("node {}", *id) + (node == host.platform.nodes.end()
+    const auto node = host.platform->nodes.find(*id);
+    return fmt::format("node {}", *id) + (node == host.platform->nodes.end()
                                               ? ""
                                               : fmt::format(": CPUs {}, {}", format_number_set(node->second.cpus()),
                                                             format_bytes(node->second.memory)));

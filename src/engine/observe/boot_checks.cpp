@@ -1,6 +1,6 @@
 #include "engine/observe/boot_checks.hpp"
 
-#include "engine/steps/boot_rules.hpp"
+#include "engine/control/boot_rules.hpp"
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/stored_file.hpp"
 #include "gpuvm/base/text.hpp"
@@ -14,7 +14,7 @@ namespace {
 
 constexpr const char* cache_file = "initramfs.cache";
 
-std::optional<InitramfsFiles> files_in(const Initramfs& initramfs, const InitramfsCache& cache) {
+std::optional<InitramfsFiles> list_initramfs_cached(const Initramfs& initramfs, const InitramfsCache& cache) {
     const Path path = cache.state_dir / cache_file;
     const std::string heading = initramfs.stamp + "\n";
     std::optional<InitramfsFiles> files;
@@ -49,13 +49,15 @@ Findings check_initramfs(const Initramfs& initramfs, const InitramfsFiles& files
     std::vector<std::string> reasons;
     for (const auto& [address, module] : modules) {
         if (has_module(files, module) && !files.contains(rule_name(rules.at(address)))) {
-            reasons.push_back(fmt::format("its {} module would take {} before the rule can", module, address.str()));
+            reasons.push_back(
+                fmt::format("its {} module would take {} before the boot rule runs", module, address.str()));
         }
     }
     for (const std::string& name : files) {
         const auto device = parse_rule_name(name);
         if (device && (!rules.contains(device->address) || rules.at(device->address) != device)) {
-            reasons.push_back(fmt::format("an old rule in it would keep {} from the host", device->address.str()));
+            reasons.push_back(
+                fmt::format("it has an old boot rule that would keep {} from the host", device->address.str()));
         }
     }
     if (reasons.empty()) {
@@ -65,9 +67,9 @@ Findings check_initramfs(const Initramfs& initramfs, const InitramfsFiles& files
                         join(reasons), initramfs.rebuild})};
 }
 
-Finding not_checked(const std::string& image, const std::string& cause, const std::string& rebuild) {
+Finding initramfs_unchecked(const std::string& image, const std::string& cause, const std::string& rebuild) {
     return as_warning(
-        {codes::unchecked, "could not check " + image, cause, "if it holds the host's GPU driver, " + rebuild});
+        {codes::unchecked, "could not check " + image, cause, "if it contains the host's GPU driver, " + rebuild});
 }
 
 } // namespace
@@ -84,30 +86,31 @@ Findings check_boot(const BootRules& rules, const Bindings& bindings, const Init
         } else {
             findings.push_back(as_warning(
                 {codes::not_persistent, address.str() + " will not be on VFIO after a reboot",
-                 *binding.host_driver + " is built into the kernel, and takes it before any rule can",
-                 fmt::format("boot with vfio-pci.ids={} if no twin is to stay with the host, or repeat this command "
-                             "after each boot",
+                 *binding.host_driver + " is built into the kernel, and takes the device before any boot rule runs",
+                 fmt::format("boot with vfio-pci.ids={}, which takes every card with this ID from the host, or repeat "
+                             "this command after each boot",
                              binding.device.id.str())}));
         }
     }
     const auto initramfs = find_initramfs(root);
     if (!initramfs) {
-        if (!modules.empty() && is_present(root / "run/initramfs")) { // It has booted with one.
-            findings.push_back(not_checked("the initramfs", "/boot has none for the running kernel",
-                                           "rebuild it with /etc/udev/rules.d/10-gpuvm* inside"));
+        if (!modules.empty() && is_present(root / "run/initramfs")) { // The host has booted with an initramfs.
+            findings.push_back(initramfs_unchecked("the initramfs", "/boot has no initramfs for the running kernel",
+                                                   "rebuild it with /etc/udev/rules.d/10-gpuvm* inside"));
         }
         return findings;
     }
-    const auto files = files_in(*initramfs, cache);
+    const auto files = list_initramfs_cached(*initramfs, cache);
     if (!files) {
-        findings.push_back(not_checked(initramfs->image, "it could not be listed", initramfs->rebuild));
+        findings.push_back(initramfs_unchecked(initramfs->image, "its files could not be listed", initramfs->rebuild));
         return findings;
     }
     append(findings, check_initramfs(*initramfs, *files, rules, modules));
     for (const auto& [address, device] : rules) {
         if (!bindings.contains(address) && !files->contains(rule_name(device))) {
-            findings.push_back(not_checked(
-                initramfs->image, "gpuvm has not seen the host's driver for " + address.str(), initramfs->rebuild));
+            findings.push_back(initramfs_unchecked(initramfs->image,
+                                                   "gpuvm does not know which host driver would take " + address.str(),
+                                                   initramfs->rebuild));
         }
     }
     return findings;

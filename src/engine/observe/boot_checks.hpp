@@ -1,20 +1,24 @@
 #pragma once
 
+#include "gpuvm/base/error.hpp"
 #include "gpuvm/base/file.hpp"
-#include "gpuvm/plan/checks/devices.hpp"
+#include "gpuvm/model/world.hpp"
 
+/// Checks whether the host's next boot would really follow the boot rules.
 namespace gpuvm {
 
-/// Listing an initramfs takes seconds, so the result is kept in the state folder until the image changes.
+/// Listing an initramfs takes seconds, so the list is kept in the state folder until the image changes.
 struct InitramfsCache {
     Path state_dir;
     bool may_write = false;
 };
 
-/// Whether a boot would follow these rules: `initramfs-stale`, and `not-persistent` for a driver that is built in.
+/// Warns with `initramfs-stale` if a driver in the initramfs would take a device before its rule runs, or if an old
+/// rule is in there. Warns with `not-persistent` for a driver that is built into the kernel.
 [[nodiscard]] Findings check_boot(const BootRules& rules, const Bindings& bindings, const InitramfsCache& cache,
                                   const Path& root = "/");
-/// Whether this host has had a boot rule, which its initramfs may therefore still hold.
+
+/// Tells whether this host has ever had a boot rule, which its initramfs may therefore still have.
 [[nodiscard]] bool has_had_boot_rules(const Path& state_dir);
 
 } // namespace gpuvm

@@ -13,7 +13,7 @@ std::vector<std::string> Inventory::owners(const Card& card) const {
     std::vector<std::string> names;
     for (const bool live : {true, false}) {
         for (const PciAddress function : card.functions) {
-            for (const Claim& claim : world.claims_on(function)) {
+            for (const Claim& claim : world.claims->on(function)) {
                 if (claim.live == live && !has(names, claim.domain)) {
                     names.push_back(claim.domain);
                 }
@@ -24,22 +24,25 @@ std::vector<std::string> Inventory::owners(const Card& card) const {
 }
 
 Binding Inventory::binding(const Card& card) const {
-    const auto found = world.bindings.find(card.gpu);
-    return found != world.bindings.end() ? found->second : Binding{};
+    const auto found = world.bindings->find(card.gpu);
+    return found != world.bindings->end() ? found->second : Binding{};
 }
 
 bool Inventory::is_free(const Card& card) const {
-    return owners(card).empty() && record_of(world.quarantines, world.host.at(card.gpu)) == nullptr;
+    return owners(card).empty() && record_of(*world.quarantines, world.host.at(card.gpu)) == nullptr;
 }
 
 Inventory take_inventory(const Sources& sources, Owners owners) {
     virt::require_local(sources.uri);
-    // Most of libvirt's time is the daemon's, so the host is read meanwhile.
-    auto host = std::async(std::launch::async, [&] { return observe_host(sources); });
-    Inventory inventory{{.host = {}, .is_root = geteuid() == 0}};
+    // Most of libvirt's time is spent in its daemon, so the host's devices are read meanwhile.
+    auto host = std::async(std::launch::async, [&] { return observe(sources, {.models = true}).host; });
+    // What cannot be read stays empty, and a warning says so.
+    Inventory inventory{World::with_no_records({})};
+    inventory.world.is_root = geteuid() == 0;
+    Observer observer(sources);
     try {
         if (sources.use_libvirt) {
-            inventory.world.claims = observe_claims(virt::Connection(sources.uri, virt::Access::read_only));
+            observer.observe({.claims = true}, inventory.world);
             inventory.owners_known = true;
         } else if (owners == Owners::required) {
             throw Error(codes::usage, "a host dump does not say who owns its cards", "", "add --connect URI");
@@ -52,7 +55,7 @@ Inventory take_inventory(const Sources& sources, Owners owners) {
             as_warning({codes::owner_unknown, "the cards' owners are unknown", error.what(), error.finding().fix}));
     }
     try {
-        observe_state(sources, inventory.world);
+        observer.observe({.records = true}, inventory.world);
     } catch (const Error& error) {
         if (owners == Owners::required) {
             throw;
@@ -60,7 +63,7 @@ Inventory take_inventory(const Sources& sources, Owners owners) {
         inventory.findings.push_back(as_warning(error.finding()));
     }
     try {
-        inventory.world.measurements = sources.state_dir ? load_measurements(*sources.state_dir) : Measurements();
+        observer.observe({.measurements = true}, inventory.world);
     } catch (const Error& error) {
         inventory.findings.push_back(as_warning(error.finding()));
     }

@@ -1,10 +1,9 @@
 #include "gpuvm/engine/observe/observe.hpp"
 
-#include "engine/steps/boot_rules.hpp"
-#include "engine/steps/hook.hpp"
+#include "engine/control/boot_rules.hpp"
+#include "engine/control/hook.hpp"
+#include "engine/observe/domains.hpp"
 #include "engine/store/state.hpp"
-#include "gpuvm/base/text.hpp"
-#include "gpuvm/domain/pinning.hpp"
 #include "gpuvm/engine/store/card_records.hpp"
 #include "gpuvm/engine/store/leases.hpp"
 #include "gpuvm/host/condition.hpp"
@@ -14,141 +13,124 @@
 
 #include <unistd.h>
 
-#include <algorithm>
-
 namespace gpuvm {
-namespace {
 
-/// One domain's damaged or newer record must not stop work on the others.
-Ownership ownership_if_readable(const Definition& definition) {
-    try {
-        return read_ownership(definition);
-    } catch (const Error&) {
-        return {};
+Observer::Observer(Sources sources, virt::Access access, std::optional<virt::Connection> connection)
+    : sources_(std::move(sources)), access_(access), connection_(std::move(connection)) {}
+
+const virt::Connection& Observer::connection() {
+    return connection_ ? *connection_ : connection_.emplace(sources_.uri, access_);
+}
+
+World Observer::observe(const Needs& needs) {
+    World world = read_devices();
+    observe(needs, world);
+    return world;
+}
+
+void Observer::observe(const Needs& needs, World& world) {
+    read_libvirt(needs, world);
+    read_records(needs, world);
+    if ((needs.claims || needs.records) && world.claims.is_known() && world.leases.is_known()) {
+        world.update_lease_claims();
+    }
+    if (!sources_.host_file) { // A dump has all of the host's facts from the start.
+        read_sysfs(needs, world.host);
+        read_usage(needs.usage, world.host);
     }
 }
 
-void add_claims(Claims& claims, const virt::Domain& domain, const std::string& xml, bool live) {
-    if (!contains(xml, "hostdev") && !contains(xml, "nvme")) { // Most domains have neither, and need no parsing.
-        return;
+World Observer::read_devices() const {
+    if (sources_.host_file) {
+        return World::with_no_records(read_host_dump(*sources_.host_file));
     }
-    const Definition definition(xml);
-    const auto records = ownership_if_readable(definition).devices;
-    for (const Hostdev& hostdev : definition.hostdevs()) {
-        const auto record = records.find(hostdev.source);
-        claims.emplace(hostdev.source, Claim{domain.name(), domain.uuid(), live, hostdev.managed,
-                                             record != records.end() ? std::optional(record->second) : std::nullopt});
+    return {.host = read_host(), .is_root = geteuid() == 0};
+}
+
+void Observer::read_sysfs(const Needs& needs, Host& host) {
+    if (needs.models || needs.network_models) {
+        name_models(host, needs.network_models ? Naming::also_network : Naming::gpus);
     }
-}
-
-void for_each_definition(const virt::Connection& connection,
-                         const std::function<void(const virt::Domain&, const std::string& xml, bool live)>& take) {
-    for (const virt::Domain& domain : connection.domains()) {
-        try {
-            take(domain, domain.stored_xml_without_secrets(), false);
-            if (domain.was_running()) {
-                take(domain, domain.live_xml(), true);
-            }
-        } catch (const Error& error) {
-            if (error.finding().code != codes::unknown_domain) { // One that has just gone counts for nothing.
-                throw;
-            }
-        }
-    }
-}
-
-} // namespace
-
-Host observe_devices(const Sources& sources) {
-    return sources.host_file ? read_host_dump(*sources.host_file) : read_host();
-}
-
-Host observe_host(const Sources& sources) {
-    Host host = observe_devices(sources);
-    observe_models(sources, host);
-    return host;
-}
-
-void observe_models(const Sources& sources, Host& host) {
-    if (!sources.host_file) {
-        name_models(host);
-    }
-}
-
-void observe_platform(const Sources& sources, Host& host) {
-    if (!sources.host_file) {
+    if (needs.platform) {
         host.platform = read_platform(host);
     }
-}
-
-void observe_usage(const Sources& sources, Host& host, std::vector<PciAddress> addresses, UsageReader& reader) {
-    if (!sources.host_file) {
-        std::erase_if(addresses, [&](PciAddress address) { return host.find(address) == nullptr; });
-        reader.read(host, addresses);
+    for (const PciAddress address : needs.condition) {
+        if (const auto device = host.devices.find(address); device != host.devices.end()) {
+            device->second.condition = read_condition(device->second);
+        }
     }
-}
-
-void observe_condition(const Sources& sources, Host& host, const std::vector<PciAddress>& addresses) {
-    for (const PciAddress address : addresses) {
-        if (const auto found = host.devices.find(address); !sources.host_file && found != host.devices.end()) {
-            found->second.condition = read_condition(found->second);
+    if (needs.layout) {
+        const std::set<PciAddress> named(needs.layout->begin(), needs.layout->end());
+        for (auto& [address, device] : host.devices) {
+            if (named.contains(address) || (device.pci_class.is_display() && !device.virtual_function)) {
+                read_layout(device);
+            }
         }
     }
 }
 
-void observe_layout(const Sources& sources, Host& host, const std::vector<PciAddress>& addresses) {
-    const std::set<PciAddress> wanted(addresses.begin(), addresses.end());
-    for (auto& [address, device] : host.devices) {
-        if (!sources.host_file &&
-            (wanted.contains(address) || (device.pci_class.is_display() && !device.virtual_function))) {
-            read_layout(device);
+void Observer::prefetch_usage(const Host& host, const std::vector<PciAddress>& addresses) {
+    if (!sources_.host_file && !addresses.empty()) {
+        prefetched_ = std::async(std::launch::async, [this, copy = host, addresses]() mutable {
+            for (auto& [address, device] : copy.devices) {
+                device.usage = Fact<Usage>();
+            }
+            usage_reader_.read(copy, addresses);
+            return copy;
+        });
+    }
+}
+
+void Observer::read_usage(std::vector<PciAddress> addresses, Host& host) {
+    std::erase_if(addresses, [&](PciAddress address) { return host.find(address) == nullptr; });
+    if (!addresses.empty() && prefetched_.valid()) {
+        const Host prefetched = prefetched_.get();
+        for (const auto& [address, device] : prefetched.devices) {
+            if (device.usage.is_known()) {
+                host.devices.at(address).usage = device.usage;
+                std::erase(addresses, address);
+            }
         }
     }
-}
-
-void observe_state(const Sources& sources, World& world) {
-    if (sources.state_dir) {
-        world.bindings = load_bindings(*sources.state_dir);
-        world.quarantines = load_quarantines(*sources.state_dir);
-        world.leases = load_leases(*sources.state_dir);
-        world.claim_leased_cards();
+    if (!addresses.empty()) {
+        usage_reader_.read(host, addresses);
     }
 }
 
-void observe_records(const Sources& sources, World& world) {
-    world.is_root = geteuid() == 0 || sources.host_file;
-    if (!sources.host_file) {
+void Observer::read_libvirt(const Needs& needs, World& world) {
+    // Without libvirt, a dump keeps the empty claims that it starts with.
+    if (needs.claims && (sources_.use_libvirt || connection_)) {
+        world.claims = read_claims(connection());
+        world.is_session = connection().is_to_session_daemon();
+    }
+    if (const auto versions = needs.versions ? connection().versions() : std::nullopt) {
+        world.hypervisor = {Version::from_number(versions->libvirt), Version::from_number(versions->qemu), false};
+    }
+    if (needs.pins_of_others_than) {
+        world.pinned_cpus = read_pinned_cpus(connection(), *needs.pins_of_others_than);
+    }
+}
+
+void Observer::read_records(const Needs& needs, World& world) const {
+    if (needs.boot_setup && !sources_.host_file) {
         world.boot_rules = read_boot_rules();
         world.hook_installed = is_hook_installed();
     }
-    observe_state(sources, world);
+    if (needs.records && sources_.state_dir) {
+        world.bindings = load_bindings(*sources_.state_dir);
+        world.quarantines = load_quarantines(*sources_.state_dir);
+        world.leases = load_leases(*sources_.state_dir);
+    }
+    if (needs.measurements && sources_.state_dir) {
+        world.measurements = load_measurements(*sources_.state_dir);
+    }
 }
 
-Claims observe_claims(const virt::Connection& connection) {
-    Claims claims;
-    for_each_definition(connection, [&](const virt::Domain& domain, const std::string& xml, bool live) {
-        add_claims(claims, domain, xml, live);
-    });
-    return claims;
+World observe(const Sources& sources, const Needs& needs) {
+    return Observer(sources).observe(needs);
 }
 
-Hypervisor observe_hypervisor(const virt::Connection& connection) {
-    const auto versions = connection.versions();
-    return versions ? Hypervisor{Version::from_number(versions->libvirt), Version::from_number(versions->qemu), false}
-                    : Hypervisor{};
-}
-
-NumberSet observe_pins(const virt::Connection& connection, const std::string& own_name) {
-    NumberSet cpus;
-    for_each_definition(connection, [&](const virt::Domain& domain, const std::string& xml, bool /*live*/) {
-        if (domain.name() != own_name && contains(xml, "cpuset")) {
-            cpus.merge(read_pinning(Definition(xml)).pinned_cpus());
-        }
-    });
-    return cpus;
-}
-
-DomainState observe_domain(const virt::Domain& domain, virt::Access access) {
+DomainState read_domain_state(const virt::Domain& domain, virt::Access access) {
     return {.name = domain.name(),
             .uuid = domain.uuid(),
             .stored_xml =

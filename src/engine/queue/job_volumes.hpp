@@ -1,7 +1,7 @@
 #pragma once
 
 #include "gpuvm/base/error.hpp"
-#include "gpuvm/model/records.hpp"
+#include "gpuvm/model/lease.hpp"
 #include "gpuvm/virt/connection.hpp"
 
 namespace gpuvm {

@@ -58,9 +58,7 @@ std::vector<Quarantine> quarantine_dead_cards(const Sources& sources, const Leas
     if (wait_until([&] { return std::ranges::none_of(gpus, is_dead); }, reset_limit)) {
         return {};
     }
-    Host host = observe_devices(sources);
-    observe_models(sources, host);
-    observe_condition(sources, host, gpus);
+    const Host host = observe(sources, {.models = true, .condition = gpus}).host;
     const Quarantines known = load_quarantines(sources.state_dir.value());
     std::vector<Quarantine> dead = dead_cards(host, gpus);
     std::erase_if(dead, [&](const Quarantine& one) { return record_of(known, one.device) != nullptr; });

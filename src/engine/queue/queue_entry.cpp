@@ -13,8 +13,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// "gpuvm-job-1 (ci), gpuvm-job-2 (ci) and 5 more"
-std::string names_of(const Leases& leases) {
+/// Names a few jobs with their users: "gpuvm-job-1 (ci), gpuvm-job-2 (ci) and 5 more".
+std::string list_jobs(const Leases& leases) {
     constexpr std::size_t most_named = 3;
     std::vector<std::string> names;
     for (const Lease& lease : leases) {
@@ -28,26 +28,27 @@ std::string names_of(const Leases& leases) {
 
 } // namespace
 
-QueueEntry::QueueEntry(const ChangeOptions& options, GpuRequest wanted, const std::string& domain)
-    : options_(options), wanted_(std::move(wanted)),
+QueueEntry::QueueEntry(const ChangeOptions& options, GpuRequest request, const std::string& domain)
+    : options_(options), request_(std::move(request)),
       lease_(options.sources.state_dir.value_or(""), domain, options.sources.uri) {}
 
-/// An attempt takes the host's lock and reads the whole host. It finds what no lease shows: that a domain or a process
-/// has let go of a card, or that one has left or entered quarantine.
-Duration QueueEntry::time_between_attempts(const QueuePosition& place) const {
-    if (place.follows) {
+/// An attempt is costly, since it takes the host's lock and reads the whole host. But only an attempt finds what no
+/// lease shows: that a domain or a process has let go of a card, or that a card has entered or left quarantine.
+Duration QueueEntry::time_between_attempts(const QueuePosition& position) const {
+    if (position.follows) {
         return std::chrono::years(1);
     }
     const auto waited = std::chrono::round<Duration>(Clock::now() - arrived_);
-    const Duration alone = place.blockers.empty() ? std::clamp<Duration>(waited / 5, 1s, 5s) : 30s;
-    return alone + alone * static_cast<int>(place.earlier_requests) / 3;
+    const Duration base_interval = position.blockers.empty() ? std::clamp<Duration>(waited / 5, 1s, 5s) : 30s;
+    return base_interval + base_interval * static_cast<int>(position.earlier_requests) / 3;
 }
 
-void QueueEntry::announce(const QueuePosition& place) {
-    const bool is_first = place.earlier_requests == 0;
-    if (tell_ && std::exchange(told_as_first_, is_first) != is_first) {
-        tell_(fmt::format("queued as {}{}{}", lease_.get().id.name(), is_first ? ", first in line" : "",
-                          place.ahead.empty() ? ": " + refusal_.value().cause : ", behind " + names_of(place.ahead)));
+void QueueEntry::announce(const QueuePosition& position) {
+    const bool is_first = position.earlier_requests == 0;
+    if (on_queued_ && std::exchange(announced_as_first_, is_first) != is_first) {
+        on_queued_(fmt::format("queued as {}{}{}", lease_.get().id.name(), is_first ? ", first in line" : "",
+                               position.ahead.empty() ? ": " + refusal_.value().cause
+                                                      : ", behind " + list_jobs(position.ahead)));
     }
 }
 
@@ -60,14 +61,14 @@ void QueueEntry::wait_for_turn(Clock::time_point end) {
     const Path& state_dir = options_.sources.state_dir.value();
     const auto has_changed = [&](const Lease& blocker) { return load_lease(state_dir, blocker.id) != blocker; };
     const auto refused_at = Clock::now();
-    QueuePosition place = position_in_queue(lease_.get(), load_leases(state_dir));
-    while (Clock::now() < std::min(end, refused_at + time_between_attempts(place))) {
-        announce(place);
+    QueuePosition position = position_in_queue(lease_.get(), load_leases(state_dir));
+    while (Clock::now() < std::min(end, refused_at + time_between_attempts(position))) {
+        announce(position);
         pause();
-        if (std::ranges::any_of(place.blockers, has_changed)) {
+        if (std::ranges::any_of(position.blockers, has_changed)) {
             lease_.renew();
-            place = position_in_queue(lease_.get(), load_leases(state_dir));
-            if (place.blockers.empty()) {
+            position = position_in_queue(lease_.get(), load_leases(state_dir));
+            if (position.blockers.empty()) {
                 return;
             }
         }
@@ -80,17 +81,19 @@ void QueueEntry::wait_for_template(const Finding& obstacle, Clock::time_point en
         Lease waiting = lease_.get();
         waiting.awaited.clear();
         waiting.request = "template " + waiting.domain;
-        waiting.count = wanted_.count;
+        waiting.count = request_.count;
         lease_.store(waiting);
     }
     wait_for_turn(end);
 }
 
 Choice QueueEntry::choose(Transaction& change, const std::vector<PciAddress>& present) {
-    const ChoiceRequest chooser{wanted_, present, options_.forced, lease_.get().ticket};
-    change.recall_measurements();
-    change.examine(functions_to_examine(change.world(), chooser));
-    Choice choice = gpuvm::choose(change.world(), chooser);
+    const ChoiceRequest choice_request{request_, present, options_.forced, lease_.get().ticket,
+                                       options_.wait > Duration()};
+    change.observe({.measurements = true});
+    const std::vector<PciAddress> candidates = functions_to_examine(change.world(), choice_request);
+    change.observe({.platform = true, .usage = candidates, .condition = candidates, .layout = present});
+    Choice choice = gpuvm::choose(change.world(), choice_request);
     refusal_ = choice.refusal;
     if (!refusal_) {
         return choice;
@@ -98,8 +101,8 @@ Choice QueueEntry::choose(Transaction& change, const std::vector<PciAddress>& pr
     if (refusal_->code == codes::none_free && options_.wait > Duration() && !options_.is_dry_run()) {
         Lease waiting = lease_.get();
         waiting.awaited = choice.awaited;
-        waiting.request = request_text(chooser, waiting.domain, geteuid() == 0);
-        waiting.count = wanted_.count;
+        waiting.request = request_text(choice_request, waiting.domain, geteuid() == 0);
+        waiting.count = request_.count;
         for (const Card& card : change.world().host.cards()) {
             waiting.count -= has(present, card.gpu) ? 1U : 0U;
         }
@@ -108,14 +111,14 @@ Choice QueueEntry::choose(Transaction& change, const std::vector<PciAddress>& pr
     throw Error(*refusal_, refusal_->code.exit);
 }
 
-void QueueEntry::hold(const Selection& selection) {
+void QueueEntry::lease_cards(const Selection& selection) {
     Lease holding = lease_.get();
     holding.since = current_time();
     holding.count = selection.cards.size();
     holding.awaited.clear();
     holding.functions = selection.functions();
     lease_.store(holding);
-    told_as_first_.reset();
+    announced_as_first_.reset();
 }
 
 } // namespace gpuvm

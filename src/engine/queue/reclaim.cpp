@@ -5,6 +5,7 @@
 #include "engine/queue/power_off.hpp"
 #include "engine/store/state.hpp"
 #include "gpuvm/base/audit.hpp"
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/engine/quarantine.hpp"
@@ -14,53 +15,61 @@
 namespace gpuvm {
 namespace {
 
-/// The warning, if somebody has renamed the job's guest.
-std::optional<Finding> adoption_of(const std::optional<virt::Domain>& guest, const JobId& id) {
+constexpr const char* reclaim_action = "reclaim";
+
+/// Returns the `guest-adopted` warning if somebody has renamed the job's guest.
+std::optional<Finding> check_adopted(const std::optional<virt::Domain>& guest, const JobId& id) {
     if (!guest || guest->name() == id.name()) {
         return std::nullopt;
     }
-    const std::string name = shell_quote(guest->name());
     return as_warning(
-        {codes::guest_adopted, fmt::format("{} is now domain '{}', and stays", id.name(), guest->name()),
-         fmt::format("it keeps its disks, its cards, and its key in {}", id.folder().string()),
-         fmt::format("when you are done, run 'gpuvm detach {0}' and 'virsh undefine {0}', and remove its volumes",
-                     name)});
+        {codes::guest_adopted,
+         fmt::format("{} was renamed to '{}', so gpuvm does not remove it", id.name(), guest->name()),
+         fmt::format("the domain keeps its disks, its cards, and its key in {}", id.folder().string()),
+         fmt::format("when you no longer need the domain, shut it down and remove its volumes; then run: {} && {}",
+                     gpuvm_command({"detach", guest->name()}),
+                     virsh_command({"undefine", "--nvram", virsh_domain(guest->name(), id.uuid())}))});
 }
 
-/// A domain that is being kept may be stopped early, with virsh.
+StepReport report_removal(const std::string& what) {
+    return {reclaim_action, std::nullopt, "remove " + what, "removed " + what};
+}
+
+/// Tells whether a job can be reclaimed. A guest that --keep-for keeps has also ended if somebody has stopped it.
 bool has_ended(const Lease& lease, const virt::Connection& connection) {
     if (lease.alive) {
         return false;
     }
     const auto guest = connection.find_by_uuid(lease.id.uuid());
     if (!guest && !lease.functions.empty() && lease.connection != connection.uri()) {
-        // That URI is never opened or shown as a command: a URI can name a program to run.
+        // The lease's URI is never opened or put into a command, since a URI can name a program to run.
         throw Error(codes::cleanup_failed, lease.id.name() + " has ended, and still has its cards",
-                    "it ran on another connection", "run 'gpuvm recover' with the --connect that the job had");
+                    "the job used another libvirt connection", "run gpuvm recover with the same --connect as the job");
     }
     return !lease.kept_until || *lease.kept_until <= current_time() || !guest || !guest->was_running() ||
-           adoption_of(guest, lease.id);
+           check_adopted(guest, lease.id);
 }
 
 JobRemoval reclaim(const Sources& sources, const Lease& lease, const virt::Connection& connection) {
     JobRemoval done;
     if (!lease.functions.empty()) {
-        log::progress("reclaim {}", lease.id.name());
+        log::progress("clean up after {}", lease.id.name());
         if (!lease.kept_until && connection.is_to_system_daemon()) {
-            virt::wait_for_calls_in_progress(); // Its last one may still be making a volume or the domain.
+            virt::wait_for_calls_in_progress(); // The job's last call may still be making a volume or the domain.
         }
         done = remove_job(sources, connection, lease);
         if (!done.is_adopted) {
-            give_up_cards(sources.state_dir.value(), lease);
+            mark_job_cards_for_release(sources.state_dir.value(), lease);
         }
-        audit({name_of(Action::reclaim), "reclaim " + lease.id.name(), {}, lease.id.name()});
+        audit({reclaim_action, "cleaned up after " + lease.id.name(), lease.functions, lease.id.name()});
     }
     remove_lease(sources.state_dir.value(), lease.id);
     return done;
 }
 
-JobRemoval foresee(const Lease& lease, const virt::Connection& connection) {
-    const auto adoption = adoption_of(connection.find_by_uuid(lease.id.uuid()), lease.id);
+/// Returns what `reclaim` would return, for a dry run.
+JobRemoval predict_reclaim(const Lease& lease, const virt::Connection& connection) {
+    const auto adoption = check_adopted(connection.find_by_uuid(lease.id.uuid()), lease.id);
     return adoption ? JobRemoval{.is_adopted = true, .findings = {*adoption}} : JobRemoval();
 }
 
@@ -68,7 +77,7 @@ JobRemoval foresee(const Lease& lease, const virt::Connection& connection) {
 
 JobRemoval remove_job(const Sources& sources, const virt::Connection& connection, const Lease& lease) {
     const auto guest = connection.find_by_uuid(lease.id.uuid());
-    if (const auto adoption = adoption_of(guest, lease.id)) {
+    if (const auto adoption = check_adopted(guest, lease.id)) {
         return {.is_adopted = true, .findings = {*adoption}};
     }
     if (guest && guest->was_running()) {
@@ -77,42 +86,42 @@ JobRemoval remove_job(const Sources& sources, const virt::Connection& connection
     }
     JobRemoval done{.quarantined = quarantine_dead_cards(sources, lease)};
     std::ranges::transform(done.quarantined, std::back_inserter(done.findings), warning_of);
-    // The definition goes after the volumes, since only it knows the layers of snapshots.
+    // The definition is removed after the volumes, since only the definition lists the overlays of snapshots.
     append(done.findings, remove_job_volumes(connection, lease, guest));
     if (guest) {
         guest->undefine();
-        audit({"discard", "remove domain " + guest->name(), {}, guest->name()});
+        audit({"discard", "removed domain " + guest->name(), lease.functions, guest->name()});
     }
     remove_leftovers(sources.state_dir.value(), lease.id);
     return done;
 }
 
-void give_up_cards(const Path& state_dir, const Lease& lease) {
+void mark_job_cards_for_release(const Path& state_dir, const Lease& lease) {
     const Bindings before = load_bindings(state_dir);
     Bindings after = before;
-    give_up(after, lease.functions);
+    mark_release_pending(after, lease.functions);
     if (after != before) {
         store_bindings(state_dir, after);
     }
 }
 
-Reclaimed reclaim_jobs(const Sources& sources, const Leases& leases, const virt::Connection& connection, bool dry_run) {
-    Reclaimed all;
+ReclaimedJobs reclaim_jobs(const Sources& sources, const Leases& leases, const virt::Connection& connection,
+                           bool dry_run) {
+    ReclaimedJobs all;
     for (const Lease& lease : leases) {
         try {
             if (!has_ended(lease, connection)) {
                 continue;
             }
-            const JobRemoval done = dry_run ? foresee(lease, connection) : reclaim(sources, lease, connection);
+            const JobRemoval done = dry_run ? predict_reclaim(lease, connection) : reclaim(sources, lease, connection);
             append(all.findings, done.findings);
             if (done.is_adopted) {
-                all.steps.push_back({Action::reclaim, {}, "remove the lease of " + lease.id.name()});
+                all.steps.push_back(report_removal("the lease of " + lease.id.name()));
                 continue;
             }
             all.leases.push_back(lease);
             if (!lease.functions.empty()) {
-                all.steps.push_back(
-                    {Action::reclaim, {}, "remove the domain, volumes, key and lease of " + lease.id.name()});
+                all.steps.push_back(report_removal("the domain, volumes, key and lease of " + lease.id.name()));
             }
         } catch (const Error& error) {
             all.findings.push_back(as_warning(error.finding()));

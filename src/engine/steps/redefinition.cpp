@@ -5,11 +5,12 @@
 namespace gpuvm {
 namespace {
 
-constexpr int attempts = 10;
-constexpr const char* advice = "check whether something else edits this domain, and run the command again";
+constexpr int define_attempts = 10;
+constexpr const char* other_editor_fix = "check whether something else edits this domain, and run the command again";
 
-/// All that an edit may have touched: gpuvm's record, and the devices that it names.
-auto state_of(const Definition& definition, const Edit& edit) {
+/// Returns the parts of a definition that an edit may have touched: gpuvm's record, and the devices that the edit
+/// names.
+auto edited_parts(const Definition& definition, const Edit& edit) {
     std::set<PciAddress> addresses = edit.remove;
     for (const Assignment& assignment : edit.add) {
         for (const PciIdentity& function : assignment.functions) {
@@ -27,41 +28,43 @@ auto state_of(const Definition& definition, const Edit& edit) {
 
 } // namespace
 
-bool Redefinition::apply(const std::string& planned_on) {
-    std::string basis = planned_on;
-    for (int attempt = 0; attempt < attempts; ++attempt) {
+bool Redefinition::apply(DomainControl& domain, const Edit& edit, const std::string& planned_on_xml) {
+    std::string basis = planned_on_xml;
+    for (int attempt = 0; attempt < define_attempts; ++attempt) {
         Definition definition(basis);
-        apply_edit(definition, edit_);
+        apply_edit(definition, edit);
         const std::string edited = definition.str();
-        if (std::string now = domain_.stored_xml(); now != basis) {
+        if (std::string now = domain.stored_xml(); now != basis) {
             basis = std::move(now);
             continue;
         }
         before_ = basis;
-        connection_.define(edited);
-        after_ = domain_.stored_xml();
-        if (const auto omission = find_omission(Definition(*after_), edit_)) {
-            throw Error(codes::define_failed, "the stored definition is not what gpuvm wrote", *omission, advice);
+        domain.define(edited);
+        after_ = domain.stored_xml();
+        if (const auto omission = find_omission(Definition(*after_), edit)) {
+            throw Error(codes::define_failed, "the stored definition is not what gpuvm wrote", *omission,
+                        other_editor_fix);
         }
         return attempt > 0;
     }
-    throw Error(codes::define_failed, "the definition keeps changing", "it differed each time that it was read",
-                advice);
+    throw Error(codes::define_failed, "the domain's definition keeps changing",
+                "it was different each time that gpuvm read it", other_editor_fix);
 }
 
-void Redefinition::undo() const {
+void Redefinition::undo(DomainControl& domain, const Edit& edit) const {
     if (!before_) {
         return;
     }
-    const std::string now = domain_.stored_xml();
-    // Without any of the edit in it, the definition is the old one, or that of whoever wrote over gpuvm's.
-    if (now == before_ || state_of(Definition(now), edit_) == state_of(Definition(*before_), edit_)) {
+    const std::string now = domain.stored_xml();
+    // A definition that has none of the edit is the old one, or that of somebody who has overwritten gpuvm's.
+    if (now == before_ || edited_parts(Definition(now), edit) == edited_parts(Definition(*before_), edit)) {
         return;
     }
     if (after_ && now != after_) {
-        throw Error(codes::define_failed, "somebody else has changed the definition since", "", advice);
+        throw Error(codes::define_failed, "somebody else has changed the definition since gpuvm's edit", "",
+                    other_editor_fix);
     }
-    connection_.define(*before_);
+    domain.define(*before_);
 }
 
 } // namespace gpuvm

@@ -1,26 +1,21 @@
 #pragma once
 
+#include "engine/control/control.hpp"
 #include "gpuvm/domain/edit.hpp"
-#include "gpuvm/virt/connection.hpp"
 
 namespace gpuvm {
 
-/// An edit of a stored definition, and its undo. libvirt has no compare-and-swap, so the edit is made ready first, and
-/// written only if the definition, read once more, is still the one that it was made on.
+/// One edit of a stored definition, and its undo. libvirt has no compare-and-swap. So the new definition is prepared
+/// first, and is written only if the stored one, read once more, has not changed meanwhile.
 class Redefinition {
 public:
-    Redefinition(const virt::Connection& connection, const virt::Domain& domain, const Edit& edit)
-        : connection_(connection), domain_(domain), edit_(edit) {}
-
-    /// `planned_on` is the definition as the command first read it. True if somebody has changed it since.
-    bool apply(const std::string& planned_on);
-    /// Does nothing if the edit never arrived.
-    void undo() const;
+    /// `planned_on_xml` is the definition as the command first read it. Returns true if somebody has changed it since,
+    /// in which case the edit is applied on top of their change.
+    bool apply(DomainControl& domain, const Edit& edit, const std::string& planned_on_xml);
+    /// Restores the earlier definition. Does nothing if the edit is not in the stored definition.
+    void undo(DomainControl& domain, const Edit& edit) const;
 
 private:
-    const virt::Connection& connection_;
-    const virt::Domain& domain_;
-    const Edit& edit_;
     std::optional<std::string> before_;
     std::optional<std::string> after_;
 };

@@ -2,6 +2,8 @@
 
 #include "engine/store/record_file.hpp"
 #include "gpuvm/base/atomic_file.hpp"
+#include "gpuvm/base/ranges.hpp"
+#include "gpuvm/model/step.hpp"
 
 namespace gpuvm {
 
@@ -18,16 +20,16 @@ void from_json(const Json& json, Binding& binding) {
                field<bool>(json, "persistence"), field<bool>(json, "pinned"), field<bool>(json, "release_pending")};
 }
 
-void to_json(Json& json, const Step& step) {
-    json = {{"action", name_of(step.action)}, {"device", or_null(step.device)}, {"description", step.description}};
+void to_json(Json& json, const JournalStep& step) {
+    json = {{"action", step.action}, {"device", or_null(step.device)}, {"description", step.description}};
 }
 
-void from_json(const Json& json, Step& step) {
-    const auto action = action_named(field<std::string>(json, "action"));
-    if (!action) {
+void from_json(const Json& json, JournalStep& step) {
+    step = {field<std::string>(json, "action"), optional_field<PciAddress>(json, "device"),
+            field<std::string>(json, "description")};
+    if (!has(step_names(), step.action)) {
         throw JsonError("\"action\" is none that gpuvm knows");
     }
-    step = {*action, optional_field<PciAddress>(json, "device"), field<std::string>(json, "description")};
 }
 
 void to_json(Json& json, const Journal::Target& target) {
@@ -91,7 +93,7 @@ void store_bindings(const Path& state_dir, const Bindings& bindings) {
 
 std::optional<Journal> load_journal(const Path& state_dir) {
     return load_record(state_dir / journal_format.name, journal_format, [](const Json& json) {
-        return Journal{optional_field<Journal::Target>(json, "target"), field<std::vector<Step>>(json, "steps"),
+        return Journal{optional_field<Journal::Target>(json, "target"), field<std::vector<JournalStep>>(json, "steps"),
                        bindings_field(json, "before"), bindings_field(json, "after")};
     });
 }

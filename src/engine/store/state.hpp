@@ -1,7 +1,7 @@
 #pragma once
 
 #include "gpuvm/base/file.hpp"
-#include "gpuvm/plan/recovery.hpp"
+#include "gpuvm/model/journal.hpp"
 
 /// The records in the state folder. Loading throws `state-damaged` or `format-newer`.
 namespace gpuvm {

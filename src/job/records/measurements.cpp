@@ -167,7 +167,7 @@ Verdict verify_and_record(const Sources& sources, const std::string& domain, con
                           const Criteria& criteria) {
     // Read-write, since libvirt asks the guest agent on no other kind of connection.
     const virt::Connection connection(sources.uri, virt::Access::read_write);
-    const Host host = observe_host(sources);
+    const Host host = observe(sources, {.models = true}).host;
     if (sources.host_file) {
         return verify_domain(host, connection.find(domain), options, criteria);
     }
@@ -179,7 +179,7 @@ Verdict verify_and_record(const Sources& sources, const std::string& domain, con
 }
 
 Verdict verify_and_record_here(const Sources& sources, const Criteria& criteria, Duration fabric_timeout) {
-    const Host host = observe_devices(sources);
+    const Host host = observe(sources, {}).host;
     const Path& state_dir = sources.state_dir.value();
     Verdict verdict = verify(run_on_this_machine, with_earlier_links(criteria, state_dir, host), fabric_timeout);
     append(verdict.warnings, record_measurements(state_dir, host, with_host_addresses(verdict)));

@@ -6,8 +6,8 @@
 namespace gpuvm {
 
 bool set_aside(const Sources& sources, const Error& error, JobReport& report) {
-    observe_condition(sources, report.host, report.gpus);
-    std::vector<Quarantine> faults = dead_cards(report.host, report.gpus);
+    const Host host = observe(sources, {.models = true, .condition = report.gpus}).host;
+    std::vector<Quarantine> faults = dead_cards(host, report.gpus);
     if (faults.empty() && report.verdict) {
         faults = own_faults(report.host, *report.verdict);
     }

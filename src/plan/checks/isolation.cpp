@@ -1,6 +1,7 @@
+#include "plan/checks/isolation.hpp"
+
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
-#include "plan/checks/fitness.hpp"
 
 #include <fmt/core.h>
 
@@ -9,54 +10,77 @@
 namespace gpuvm {
 namespace {
 
-const char* firmware_setting(const Host& host) {
-    if (host.platform.cpu_vendor == "GenuineIntel") {
-        return "turn on VT-d in the firmware's setup, and boot with intel_iommu=on";
+/// Returns the name that the firmware's setup usually has for the IOMMU.
+std::string iommu_setting_name(const Host& host) {
+    if (host.platform->cpu_vendor == "GenuineIntel") {
+        return "VT-d";
     }
-    if (host.platform.cpu_vendor == "AuthenticAMD") {
-        return "turn on IOMMU or AMD-Vi in the firmware's setup";
+    if (host.platform->cpu_vendor == "AuthenticAMD") {
+        return "IOMMU or AMD-Vi";
     }
-    return host.architecture == "aarch64" ? "turn on the SMMU in the firmware's setup"
-                                          : "turn on VT-d (Intel) or AMD-Vi (AMD) in the firmware's setup";
+    return host.architecture == "aarch64" ? "SMMU" : "VT-d (Intel) or AMD-Vi (AMD)";
+}
+
+/// Returns the kernel arguments that turn the IOMMU on. Only Intel's IOMMU has to be asked for.
+remedy::KernelArguments iommu_arguments(const Host& host) {
+    remedy::KernelArguments arguments;
+    std::ranges::copy_if(host.kernel_arguments, std::back_inserter(arguments.remove),
+                         [](const std::string& argument) { return argument.ends_with("iommu=off"); });
+    if (host.iommu_table == "DMAR") {
+        arguments.add = {"intel_iommu=on"};
+    }
+    return arguments;
 }
 
 Finding iommu_off(const Host& host, const PciDevice& device) {
     Finding finding{codes::iommu_off, device.label() + " is not behind an IOMMU", "", ""};
-    const auto& arguments = host.kernel_arguments;
-    const auto disabling = std::find_if(arguments.begin(), arguments.end(),
-                                        [](const std::string& argument) { return argument.ends_with("iommu=off"); });
     if (!host.iommu_table) {
-        finding.cause = "the firmware offers none";
-        finding.fix = firmware_setting(host);
-    } else if (disabling != arguments.end()) {
-        finding.cause = "the kernel's command line has " + *disabling;
-        finding.fix = host.iommu_table == "DMAR" ? fmt::format("replace {} with intel_iommu=on, and reboot", *disabling)
-                                                 : fmt::format("remove {}, and reboot", *disabling);
-    } else {
-        finding.cause =
-            fmt::format("the firmware offers one (its {} table), and the kernel does not use it", *host.iommu_table);
-        finding.fix = host.iommu_table == "DMAR" ? "add intel_iommu=on to the kernel's command line, and reboot"
-                                                 : "see 'dmesg | grep -i -e iommu -e AMD-Vi -e smmu' for the reason";
+        const std::string setting = iommu_setting_name(host);
+        finding.cause = "the firmware offers no IOMMU";
+        finding.fix = fmt::format("turn on {} in the firmware's setup{}", setting,
+                                  host.platform->cpu_vendor == "GenuineIntel" ? ", and boot with intel_iommu=on" : "");
+        finding.remedy = remedy::FirmwareSetting{setting};
+        return finding;
     }
+    const remedy::KernelArguments arguments = iommu_arguments(host);
+    const std::string added = join(arguments.add, " ");
+    const std::string removed = join(arguments.remove, " ");
+    finding.cause = removed.empty()
+                        ? fmt::format("the firmware offers an IOMMU (ACPI table {}), but the kernel does not use it",
+                                      *host.iommu_table)
+                        : "the kernel's command line has " + removed;
+    if (added.empty() && removed.empty()) {
+        finding.fix = "look for the reason in the kernel's log; run: dmesg | grep -i -e iommu -e AMD-Vi -e smmu";
+        return finding;
+    }
+    if (removed.empty()) {
+        finding.fix = fmt::format("add {} to the kernel's command line, and reboot", added);
+    } else if (added.empty()) {
+        finding.fix = fmt::format("remove {} from the kernel's command line, and reboot", removed);
+    } else {
+        finding.fix = fmt::format("replace {} with {} on the kernel's command line, and reboot", removed, added);
+    }
+    finding.remedy = arguments;
     return finding;
 }
 
-Finding group_shared(const Host& host, const PciDevice& device, const std::vector<PciAddress>& strangers) {
+/// `left_behind` are the members of the device's IOMMU group that would stay with the host.
+Finding group_shared(const Host& host, const PciDevice& device, const std::vector<PciAddress>& left_behind) {
     std::vector<std::string> labels;
-    std::vector<std::string> additions;
-    for (const PciAddress address : strangers) {
-        const PciDevice& stranger = host.at(address);
-        labels.push_back(stranger.label() + (stranger.driver ? " on " + *stranger.driver : ""));
+    std::vector<std::string> missing_arguments;
+    for (const PciAddress address : left_behind) {
+        const PciDevice& member = host.at(address);
+        labels.push_back(member.label() + (member.driver ? " on " + *member.driver : ""));
         if (const auto card = host.card_with(address); !card || card->gpu == address) {
-            additions.push_back((card ? "" : "--with ") + address.str());
+            missing_arguments.push_back((card ? "" : "--with ") + address.str());
         }
     }
     return {codes::group_shared,
-            fmt::format("{} shares IOMMU group {}", device.label(), device.iommu_group.value_or(0)),
-            "a group moves as a whole, and it also holds " + join(labels),
-            additions.empty()
-                ? "name that card as well, or move one to another slot"
-                : fmt::format("add '{}' to the command, or move the card to another slot", join(additions, " "))};
+            fmt::format("{} shares IOMMU group {} with other devices", device.label(), device.iommu_group.value_or(0)),
+            "a guest can only get a whole group, and this group also has " + join(labels),
+            missing_arguments.empty() ? "name the other card as well, or move one of the cards to another slot"
+                                      : fmt::format("add '{}' to the command, or move the card to another slot",
+                                                    join(missing_arguments, " "))};
 }
 
 } // namespace
@@ -64,18 +88,18 @@ Finding group_shared(const Host& host, const PciDevice& device, const std::vecto
 Findings check_isolation(const Host& host, const std::vector<PciAddress>& moving,
                          const std::vector<PciAddress>& present) {
     Findings findings;
-    std::set<std::optional<int>> seen;
+    std::set<std::optional<int>> checked_groups;
     for (const PciAddress address : moving) {
         const PciDevice& device = host.at(address);
-        if (!seen.insert(device.iommu_group).second) {
+        if (!checked_groups.insert(device.iommu_group).second) {
             continue;
         }
-        std::vector<PciAddress> strangers = host.group_of(address);
-        std::erase_if(strangers, [&](PciAddress other) { return has(moving, other) || has(present, other); });
+        std::vector<PciAddress> left_behind = host.group_of(address);
+        std::erase_if(left_behind, [&](PciAddress other) { return has(moving, other) || has(present, other); });
         if (!device.iommu_group) {
             findings.push_back(iommu_off(host, device));
-        } else if (!strangers.empty()) {
-            findings.push_back(group_shared(host, device, strangers));
+        } else if (!left_behind.empty()) {
+            findings.push_back(group_shared(host, device, left_behind));
         }
     }
     return findings;

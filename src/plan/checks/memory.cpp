@@ -1,21 +1,23 @@
-#include "gpuvm/domain/memory.hpp"
+#include "plan/checks/memory.hpp"
 
 #include "gpuvm/base/text.hpp"
-#include "plan/checks/fitness.hpp"
+#include "gpuvm/domain/memory.hpp"
+#include "gpuvm/plan/checks/findings.hpp"
 
 #include <fmt/core.h>
 
 namespace gpuvm {
 namespace {
 
-// The least that QEMU needs beside the guest's RAM. libvirt's own limit allows 1 GiB.
-constexpr std::uint64_t overhead = std::uint64_t{256} << 20U;
+/// The least memory that QEMU needs beside the guest's RAM. libvirt's own limit allows 1 GiB for this.
+constexpr std::uint64_t qemu_overhead = std::uint64_t{256} << 20U;
 
-Finding shortage(std::string cause, std::string fix) {
-    return {codes::memory_short, "VFIO could not pin all of the guest's memory", std::move(cause), std::move(fix)};
+Finding memory_short(std::string cause, std::string fix) {
+    return {codes::memory_short, "VFIO would not be able to pin all of the guest's memory", std::move(cause),
+            std::move(fix)};
 }
 
-Findings check_supply(const Memory& memory, const MemoryDemand& demand) {
+Findings check_free_memory(const Memory& memory, const MemoryDemand& demand) {
     Findings findings;
     std::uint64_t ordinary = demand.total;
     std::map<std::uint64_t, std::uint64_t> huge;
@@ -26,19 +28,20 @@ Findings check_supply(const Memory& memory, const MemoryDemand& demand) {
     for (const auto& [size, bytes] : huge) {
         const auto pool = memory.free_huge_pages.find(size);
         if (size == 0 || pool == memory.free_huge_pages.end()) {
-            findings.push_back(shortage("the host has no huge pages of the size that it asks for",
-                                        "choose a size from /sys/kernel/mm/hugepages in <memoryBacking>"));
+            findings.push_back(memory_short("the host has no huge pages of the size that the domain asks for",
+                                            "choose a size from /sys/kernel/mm/hugepages in <memoryBacking>"));
         } else if (const std::uint64_t needed = (bytes + size - 1) / size; needed > pool->second) {
-            findings.push_back(shortage(
-                fmt::format("it needs {} huge pages of {}, and {} are free", needed, format_bytes(size), pool->second),
-                fmt::format("add {} to /sys/kernel/mm/hugepages/hugepages-{}kB/nr_hugepages", needed - pool->second,
-                            size >> 10U)));
+            findings.push_back(
+                memory_short(fmt::format("the guest needs {} huge pages of {}, and {} are free", needed,
+                                         format_bytes(size), pool->second),
+                             fmt::format("add {} to /sys/kernel/mm/hugepages/hugepages-{}kB/nr_hugepages",
+                                         needed - pool->second, size >> 10U)));
         }
     }
     if (ordinary > memory.available) {
-        findings.push_back(shortage(fmt::format("it needs {}, and the host has {} available", format_bytes(ordinary),
-                                                format_bytes(memory.available)),
-                                    "lower <memory>, or stop other guests"));
+        findings.push_back(memory_short(fmt::format("the guest needs {}, and the host has {} available",
+                                                    format_bytes(ordinary), format_bytes(memory.available)),
+                                        "lower <memory> in the domain's definition, or stop other guests"));
     }
     return findings;
 }
@@ -47,17 +50,18 @@ Findings check_supply(const Memory& memory, const MemoryDemand& demand) {
 
 Findings check_memory(const Host& host, const Definition& definition, bool is_session) {
     const MemoryDemand demand = read_memory_demand(definition);
-    Findings findings = host.platform.memory ? check_supply(*host.platform.memory, demand)
-                                             : Findings{unchecked("the host's free memory")};
-    if (demand.hard_limit && *demand.hard_limit < demand.total + overhead) {
-        findings.push_back(shortage(fmt::format("its <hard_limit> of {} leaves QEMU no room beside {} of RAM",
-                                                format_bytes(*demand.hard_limit), format_bytes(demand.total)),
-                                    "remove <hard_limit>, or raise it to 1 GiB above <memory>"));
+    Findings findings = host.platform->memory ? check_free_memory(*host.platform->memory, demand)
+                                              : Findings{unchecked("the host's free memory")};
+    if (demand.hard_limit && *demand.hard_limit < demand.total + qemu_overhead) {
+        findings.push_back(
+            memory_short(fmt::format("the domain's <hard_limit> of {} leaves QEMU no room beside {} of RAM",
+                                     format_bytes(*demand.hard_limit), format_bytes(demand.total)),
+                         "remove <hard_limit>, or raise it to 1 GiB above <memory>"));
     }
     if (is_session) {
         findings.push_back(
-            shortage("a session's libvirt cannot raise the limit on locked memory",
-                     "use qemu:///system, or raise that user's memlock limit and pass --force memory-short"));
+            memory_short("a user's own libvirt (qemu:///session) cannot raise the limit on locked memory",
+                         "use qemu:///system, or raise that user's memlock limit and pass --force memory-short"));
     }
     return findings;
 }
@@ -65,12 +69,12 @@ Findings check_memory(const Host& host, const Definition& definition, bool is_se
 Findings check_live_memory(const Host& host, const Definition& live, std::uint64_t resident) {
     const MemoryDemand demand = read_memory_demand(live);
     std::uint64_t untouched = demand.total;
-    for (const auto& [size, bytes] : demand.huge) { // libvirt allocates those at the start.
+    for (const auto& [size, bytes] : demand.huge) { // libvirt has allocated all huge pages at the start.
         untouched -= bytes;
     }
     untouched -= std::min(untouched, resident);
-    return host.platform.memory ? check_supply(*host.platform.memory, {untouched})
-                                : Findings{unchecked("the host's free memory")};
+    return host.platform->memory ? check_free_memory(*host.platform->memory, {untouched})
+                                 : Findings{unchecked("the host's free memory")};
 }
 
 } // namespace gpuvm

@@ -59,7 +59,7 @@ public:
         : host_(host), definition_(definition), machine_(machine), hypervisor_(hypervisor),
           demand_(host, definition, machine.firmware) {
         const auto plausible = [](std::uint32_t bits) { return std::clamp(bits, 32U, 57U); };
-        const std::uint32_t cpu_bits = plausible(host.platform.address_bits.value_or(firmware_bits));
+        const std::uint32_t cpu_bits = plausible(host.platform->address_bits.value_or(firmware_bits));
         ceiling_ = cpu_bits;
         const std::vector<PciAddress> present = definition.host_addresses();
         const bool takes_any_card = demand_.reserved_ports() > 0;
@@ -93,8 +93,12 @@ public:
     }
 
 private:
-    [[nodiscard]] bool is_intel() const { return !machine_.is_emulated && host_.platform.cpu_vendor == "GenuineIntel"; }
-    [[nodiscard]] bool may_have_pages() const { return machine_.is_emulated || host_.platform.gigabyte_pages != false; }
+    [[nodiscard]] bool is_intel() const {
+        return !machine_.is_emulated && host_.platform->cpu_vendor == "GenuineIntel";
+    }
+    [[nodiscard]] bool may_have_pages() const {
+        return machine_.is_emulated || host_.platform->gigabyte_pages != false;
+    }
     [[nodiscard]] bool has_pages() const { return may_have_pages() && machine_.cpu.gigabyte_pages != false; }
     [[nodiscard]] std::uint32_t usable_bits() const { return std::min(ceiling_, firmware_bits); }
 
@@ -226,7 +230,7 @@ private:
         if (change.gigabyte_pages) {
             explain("the guest's CPU gets pdpe1gb, without which OVMF uses only {} bits", qemu_default_bits);
         }
-        if (needed_bits > intel_desktop_bits && result_.advice.depends_on_versions && !host_.platform.address_bits) {
+        if (needed_bits > intel_desktop_bits && result_.advice.depends_on_versions && !host_.platform->address_bits) {
             result_.advice.findings.push_back(unchecked(fmt::format("that the host has {} address bits", needed_bits)));
         }
         result_.advice.add(

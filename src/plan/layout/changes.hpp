@@ -1,7 +1,8 @@
 #pragma once
 
 #include "gpuvm/domain/settings.hpp"
-#include "gpuvm/plan/checks/devices.hpp"
+#include "gpuvm/model/plan.hpp"
+#include "gpuvm/plan/checks/findings.hpp"
 
 namespace gpuvm {
 

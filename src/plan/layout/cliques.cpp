@@ -18,7 +18,7 @@ constexpr std::size_t most_cliques = 16;
 Findings check_room(const PciDevice& gpu, Version qemu) {
     constexpr Version has_second_place{8, 1};
     constexpr std::uint16_t first_turing = 0x1e00;
-    const auto& offsets = gpu.condition.capabilities;
+    const auto offsets = gpu.condition.value_or({}).capabilities;
     const bool first_is_taken = offsets ? has(*offsets, 0xc8) : gpu.id.device >= first_turing;
     if (first_is_taken && offsets && has(*offsets, 0xd4)) {
         return {{codes::p2p_unsupported, "QEMU has no room for a clique in " + gpu.label(),

@@ -196,7 +196,7 @@ GuestLayout plan_guest_layout(const World& world, const Definition& stored, Edit
     add_address_space(world, draft, advice);
 
     edit.tuning = advice.tuning;
-    if (ownership.layout_options.numa && world.pins_unknown) {
+    if (ownership.layout_options.numa && !world.pinned_cpus.is_known()) {
         advice.findings.push_back(as_warning({codes::unchecked, "could not check which CPUs other domains pin",
                                               "libvirt did not answer, so the same ones may have been chosen",
                                               "pass --connect with the connection that will run the domain"}));

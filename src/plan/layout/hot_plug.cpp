@@ -1,7 +1,8 @@
 #include "plan/layout/hot_plug.hpp"
 
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/text.hpp"
-#include "plan/checks/fitness.hpp"
+#include "plan/checks/memory.hpp"
 #include "plan/layout/address_space.hpp"
 #include "plan/layout/bar_demand.hpp"
 
@@ -15,16 +16,16 @@ namespace {
 
 /// Up to this size, a guest can enlarge a port's window by itself, from what QEMU leaves free.
 constexpr std::uint64_t small_window = gibibyte;
-constexpr std::uint64_t least_window = 32 * mebibyte;
+constexpr std::uint64_t smallest_window = 32 * mebibyte;
 
-/// For the most demanding of NVIDIA's cards, or of any on a host without them.
+/// Returns windows that fit each of the host's NVIDIA cards. On a host without those, they fit each card of any vendor.
 PortWindows windows_for_any_card(const Host& host) {
     std::vector<Card> cards = host.cards();
     const auto is_nvidia = [&](const Card& card) { return host.at(card.gpu).id.is_nvidia(); };
     if (std::any_of(cards.begin(), cards.end(), is_nvidia)) {
         std::erase_if(cards, std::not_fn(is_nvidia));
     }
-    PortWindows most{least_window, least_window};
+    PortWindows most{smallest_window, smallest_window};
     for (const Card& card : cards) {
         const PortWindows windows = windows_for(host, {card.gpu});
         most = {std::max(most.high, windows.high), std::max(most.low, windows.low)};
@@ -32,7 +33,13 @@ PortWindows windows_for_any_card(const Host& host) {
     return most;
 }
 
-/// A port's window is fixed when the guest starts.
+/// Returns the fix for a guest that was started without a suitable port.
+std::string reserve_ports_fix(const std::string& domain) {
+    return "reserve a port for each card that you will hot-plug, and then restart the domain; for one port, run: " +
+           gpuvm_command({"attach", domain, "--reserve-ports", "1"});
+}
+
+/// The free PCIe ports of a running guest. The memory window of a port is fixed when the guest starts.
 class LivePorts {
 public:
     LivePorts(const World& world, const DomainState& domain)
@@ -41,26 +48,25 @@ public:
 
     [[nodiscard]] bool has(PciAddress address) const { return live_.hostdev(address).has_value(); }
 
+    /// Gives the device the best free port, and returns its guest address. Adds `no-free-port` if none fits.
     std::optional<PciAddress> take(PciAddress address, Findings& findings) {
         const std::string label = host_.at(address).label();
         const std::uint64_t need = windows_for(host_, {address}).high;
         const bool has_ports = chipset_of(live_) != Chipset::i440fx;
         const std::string fix =
-            has_ports
-                ? fmt::format("run 'gpuvm attach {} --reserve-ports N', and restart the domain", shell_quote(name_))
-                : "leave out --live and restart the domain, or make it a q35 machine";
+            has_ports ? reserve_ports_fix(name_) : "leave out --live and restart the domain, or make it a q35 machine";
         const auto [slot, window] = has_ports ? best_port(need) : std::pair(free_root_slot(live_), small_window);
         if (!slot) {
             findings.push_back({codes::no_free_port, "the running guest has no free port for " + label,
-                                "each card needs one that was there when it started", fix});
+                                "each card needs a PCIe port that the guest has had since its start", fix});
             return std::nullopt;
         }
         if (need > window) {
-            const Finding finding{codes::no_free_port, "no free port of the running guest has a window for " + label,
-                                  fmt::format("the card needs {}, and the largest has {}{}", format_bytes(need),
-                                              format_bytes(window),
-                                              need > small_window ? "" : "; the guest will have to enlarge it"),
-                                  fix};
+            const Finding finding{
+                codes::no_free_port, "no free port of the running guest has a large enough memory window for " + label,
+                fmt::format("the card needs {}, and the largest window has {}{}", format_bytes(need),
+                            format_bytes(window), need > small_window ? "" : "; the guest will have to enlarge it"),
+                fix};
             findings.push_back(need > small_window ? finding : as_warning(finding));
         }
         XmlElement hostdev = live_.root().ensure("devices").add("hostdev", {{"type", "pci"}});
@@ -69,11 +75,12 @@ public:
         return slot;
     }
 
-    /// With the devices that have been given a port.
+    /// Returns the running guest's definition, with the devices that `take` has added.
     [[nodiscard]] const Definition& guest() const { return live_; }
 
 private:
-    /// The smallest that is large enough, or else the largest. One with a reserve comes first.
+    /// Returns a free port and the size of its window: the smallest window that is large enough, or else the largest
+    /// window. Among ports that are large enough, one with a reserved window comes first.
     [[nodiscard]] std::pair<std::optional<PciAddress>, std::uint64_t> best_port(std::uint64_t need) const {
         const std::set<PciAddress> taken = taken_addresses(live_);
         std::map<std::tuple<bool, bool, std::uint64_t, std::uint32_t>, std::uint64_t> ranked;
@@ -103,6 +110,16 @@ bool shares_slot(const Definition& live, const Hostdev& hostdev) {
                                   [&](PciAddress other) { return other != *address && other.same_slot(*address); });
 }
 
+/// The guest's QEMU is the only holder of an IOMMU group that the guest has, and it lets go at the unplug. Each
+/// step::Release looks for holders again.
+void forget_holders_of_group(Host& host, PciAddress address) {
+    for (const PciAddress member : host.find(address) != nullptr ? host.group_of(address) : std::vector<PciAddress>()) {
+        if (Fact<Usage>& usage = host.devices.at(member).usage; usage.is_known() && usage->holders) {
+            usage->holders->clear();
+        }
+    }
+}
+
 } // namespace
 
 LayoutChanges size_hot_plug_ports(const World& world, const Definition& definition) {
@@ -113,13 +130,13 @@ LayoutChanges size_hot_plug_ports(const World& world, const Definition& definiti
         const auto address = definition.guest_address(hostdev.element);
         if (owned != ownership.devices.end() && owned->second.hot_plug && address &&
             ownership.ports.contains(address->bus) && world.host.find(hostdev.source) != nullptr) {
-            // So that a later `attach --live` can tell that the card fits there again.
+            // With a reserved window, a later `attach --live` can tell that the card fits into this port again.
             if (const PortWindows windows = windows_for(world.host, {hostdev.source}); windows.high > small_window) {
                 sizes[address->bus] = windows;
             }
         }
     }
-    LayoutChanges advice{.depends_on_versions = !sizes.empty()};
+    LayoutChanges changes{.depends_on_versions = !sizes.empty()};
     const Findings too_old = check_overrides(world.hypervisor, "--reserve-ports");
     if (!too_old.empty()) {
         sizes.clear();
@@ -133,19 +150,20 @@ LayoutChanges size_hot_plug_ports(const World& world, const Definition& definiti
                 sizes[index] = any;
             }
         }
-        advice.add({{},
-                    {fmt::format("each port for hot-plug gets windows of {} and {}, which hold any of the host's cards",
-                                 format_bytes(any.high), format_bytes(any.low))},
-                    too_old,
-                    true});
+        changes.add({{},
+                     {fmt::format("each spare port gets memory windows of {} (64-bit) and {} (32-bit), so that any "
+                                  "card of this host fits into it",
+                                  format_bytes(any.high), format_bytes(any.low))},
+                     too_old,
+                     true});
     }
     for (const auto& [index, windows] : sizes) {
         if (const auto alias = alias_of(read_buses(definition).at(index).element)) {
-            advice.tuning.settings.push_back(property_setting(*alias, "pref64-reserve", windows.high));
-            advice.tuning.settings.push_back(property_setting(*alias, "mem-reserve", windows.low));
+            changes.tuning.settings.push_back(property_setting(*alias, "pref64-reserve", windows.high));
+            changes.tuning.settings.push_back(property_setting(*alias, "mem-reserve", windows.low));
         }
     }
-    return advice;
+    return changes;
 }
 
 void choose_live_slots(const World& world, const DomainState& domain, const Selection& selection, Plan& plan) {
@@ -157,7 +175,7 @@ void choose_live_slots(const World& world, const DomainState& domain, const Sele
     }
     entering.insert(entering.end(), selection.switches.begin(), selection.switches.end());
     std::erase_if(entering, [&](PciAddress address) { return ports.has(address); });
-    // The largest choose first.
+    // The devices with the largest BARs get their ports first.
     std::stable_sort(entering.begin(), entering.end(), [&](PciAddress a, PciAddress b) {
         return windows_for(world.host, {a}).high > windows_for(world.host, {b}).high;
     });
@@ -169,14 +187,14 @@ void choose_live_slots(const World& world, const DomainState& domain, const Sele
     if (plan.edit.live_slots.empty()) {
         return;
     }
-    if (ports.guest().hostdevs().size() == plan.edit.live_slots.size()) { // VFIO has pinned nothing yet.
+    if (ports.guest().hostdevs().size() == plan.edit.live_slots.size()) { // VFIO has not pinned the guest's memory yet.
         append(plan.findings, check_live_memory(world.host, ports.guest(), domain.resident));
     }
     if (fit_address_space(world.host, ports.guest(), world.hypervisor).is_too_wide) {
-        plan.findings.push_back(
-            {codes::address_width, "the running guest has addresses that the host cannot map",
-             "its firmware may have put the port's window there",
-             fmt::format("run 'gpuvm attach {} --reserve-ports N', and restart the domain", shell_quote(domain.name))});
+        plan.findings.push_back({codes::address_width,
+                                 "the running guest's CPU has wider addresses than the host's IOMMU can map",
+                                 "the guest's firmware may have put the port's memory window at such an address",
+                                 reserve_ports_fix(domain.name)});
     }
 }
 
@@ -185,14 +203,10 @@ void plan_plugs(const Host& host, const DomainState& domain, Definition edited, 
     for (const auto& [address, slot] : plan.edit.live_slots) {
         const XmlElement hostdev = edited.hostdev(address).value().element;
         place(hostdev, slot);
-        plan.live_devices[address] = hostdev.str();
 
         std::vector<PciAddress> outside = host.card_with(address).value_or(Card{}).functions;
         std::erase(outside, address);
-        plan.steps.push_back(
-            {Action::plug, address,
-             fmt::format("plug {} into the running domain '{}'{}", host.at(address).label(), domain.name,
-                         outside.empty() ? "" : "; " + join(outside) + " stays on VFIO, outside the guest")});
+        plan.steps.emplace_back(step::Plug{host.at(address), domain.name, hostdev.str(), outside});
     }
 }
 
@@ -205,27 +219,18 @@ void plan_unplugs(World& world, const DomainState& domain, const std::vector<Pci
         }
         if (shares_slot(live, *hostdev)) {
             if (live.guest_address(hostdev->element).value_or(PciAddress{}).function == 0) {
-                plan.findings.push_back({codes::not_hotpluggable, address.str() + " cannot leave the running guest",
-                                         "it shares its slot there with other functions",
-                                         "leave out --live; for the future, attach it with --hotpluggable"});
+                plan.findings.push_back(
+                    {codes::not_hotpluggable, address.str() + " cannot leave the running guest",
+                     "in the guest it shares its slot with other functions",
+                     "leave out --live; to be able to unplug the card in the future, attach it with --hotpluggable"});
             }
             continue;
         }
-        plan.live_devices[address] = hostdev->element.str();
-        plan.steps.push_back({Action::unplug, address,
-                              fmt::format("unplug {} from the running domain '{}'", address.str(), domain.name)});
-    }
-    std::erase_if(world.claims, [&](const auto& entry) {
-        return entry.second.uuid == domain.uuid && entry.second.live && plan.live_devices.contains(entry.first);
-    });
-    // The guest's QEMU is the one holder of a group that it has. Each release looks again.
-    for (const auto& [address, xml] : plan.live_devices) {
-        for (const PciAddress member :
-             world.host.find(address) != nullptr ? world.host.group_of(address) : std::vector<PciAddress>()) {
-            if (auto& holders = world.host.devices.at(member).usage.holders) {
-                holders->clear();
-            }
-        }
+        plan.steps.emplace_back(step::Unplug{address, domain.name, hostdev->element.str()});
+        world.claims->remove_if([&](const Claim& claim) {
+            return claim.uuid == domain.uuid && claim.live && host_device(claim.resource) == address;
+        });
+        forget_holders_of_group(world.host, address);
     }
 }
 

@@ -22,7 +22,7 @@ GpusByNode gpus_by_node(const Host& host, const Definition& definition, std::vec
         if (device == nullptr || !device->pci_class.is_display()) {
             continue;
         }
-        if (const auto node = node_of(host, *device); node && host.platform.nodes.contains(*node)) {
+        if (const auto node = node_of(host, *device); node && host.platform->nodes.contains(*node)) {
             gpus[*node].push_back(address);
         } else if (nodeless != nullptr) {
             nodeless->push_back(address);
@@ -43,7 +43,7 @@ class NumaPlanner {
 public:
     NumaPlanner(const World& world, const Definition& definition, const NumberSet& held)
         : host_(world.host), definition_(definition), pinning_(read_pinning(definition)), held_(held),
-          taken_(world.pinned_cpus) {}
+          taken_(world.pinned_cpus.value_or({})) {}
 
     NumaPlan run() {
         std::vector<PciAddress> nodeless;
@@ -101,7 +101,7 @@ private:
     [[nodiscard]] std::optional<std::uint32_t> home_of(const Cell& cell) const {
         NumberSet nodes = cell.host_nodes;
         const NumberSet cpus = nodes.empty() ? pinning_.cpus_of(cell.vcpus) : NumberSet();
-        for (const auto& [id, node] : host_.platform.nodes) {
+        for (const auto& [id, node] : host_.platform->nodes) {
             if (overlap(cpus, node.cpus())) {
                 nodes.insert(id);
             }
@@ -115,7 +115,7 @@ private:
         auto next = gpus_.begin();
         for (const auto& [id, cell] : pinning_.cells) {
             const auto home = pinning_.pins_cpus() || pinning_.binds_memory() ? home_of(cell) : next->first;
-            if (home && host_.platform.nodes.contains(*home)) {
+            if (home && host_.platform->nodes.contains(*home)) {
                 shares.push_back({id, cell, *home});
             }
             next = std::next(next) == gpus_.end() ? gpus_.begin() : std::next(next);
@@ -135,7 +135,7 @@ private:
         const MemoryDemand demand = read_memory_demand(definition_);
         std::uint64_t page = std::uint64_t{2} << 20U;
         for (const auto& [size, bytes] : demand.huge) {
-            page = std::max(page, size != 0 ? size : host_.platform.memory.value_or(Memory{}).default_huge_page);
+            page = std::max(page, size != 0 ? size : host_.platform->memory.value_or(Memory{}).default_huge_page);
         }
         const auto count = static_cast<std::uint32_t>(gpus_.size());
         const std::uint32_t cores = pinning_.vcpus / pinning_.threads;
@@ -166,7 +166,7 @@ private:
 
     /// Those that the domain has already come first, and the core with CPU 0, which is the host's busiest, last.
     [[nodiscard]] std::vector<NumberSet> free_cores(std::uint32_t node) const {
-        std::vector<NumberSet> cores = host_.platform.nodes.at(node).cores;
+        std::vector<NumberSet> cores = host_.platform->nodes.at(node).cores;
         std::erase_if(cores, [&](const NumberSet& core) { return overlap(core, taken_); });
         const auto rank = [&](const NumberSet& core) {
             return std::tuple(!overlap(core, held_), core.contains(0), *core.begin());
@@ -192,7 +192,7 @@ private:
         }
         const bool is_enough = order.size() >= vcpus.size();
         if (!is_enough) {
-            pool = pool.empty() ? host_.platform.nodes.at(share.node).cpus() : pool;
+            pool = pool.empty() ? host_.platform->nodes.at(share.node).cpus() : pool;
             warn(
                 fmt::format("{} vCPUs share the CPUs {} of node {}", vcpus.size(), format_number_set(pool), share.node),
                 fmt::format("only {} there are on cores that no other domain has pinned", order.size()),
@@ -212,7 +212,7 @@ private:
             set(fmt::format("numatune/memnode[cellid={}]", *share.cell),
                 {{"mode", "strict"}, {"nodeset", std::to_string(share.node)}});
         }
-        const std::uint64_t size = host_.platform.nodes.at(share.node).memory;
+        const std::uint64_t size = host_.platform->nodes.at(share.node).memory;
         const std::uint64_t bound = bound_[share.node] += share.contents.memory;
         if (size != 0 && bound > size) {
             plan_.advice.findings.push_back(
@@ -270,7 +270,7 @@ NumaPlan plan_numa(const World& world, const Definition& definition, const Numbe
 }
 
 Findings check_pinning(const Host& host, const Definition& definition) {
-    if (host.platform.nodes.size() < 2) {
+    if (host.platform->nodes.size() < 2) {
         return {};
     }
     const Pinning pinning = read_pinning(definition);
@@ -281,7 +281,7 @@ Findings check_pinning(const Host& host, const Definition& definition) {
     }
     Findings findings;
     for (const auto& [node, gpus] : gpus_by_node(host, definition)) {
-        const NumberSet near = host.platform.nodes.at(node).cpus();
+        const NumberSet near = host.platform->nodes.at(node).cpus();
         std::vector<std::string> far;
         if (!cpus.empty() && !near.empty() && !overlap(cpus, near)) {
             far.push_back("its vCPUs are pinned to CPUs " + format_number_set(cpus));

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "gpuvm/plan/checks/devices.hpp"
+#include "gpuvm/model/plan.hpp"
+#include "gpuvm/plan/checks/findings.hpp"
 
 namespace gpuvm {
 

@@ -1,9 +1,9 @@
 #include "gpuvm/plan/select/choice.hpp"
 
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
-#include "plan/checks/fitness.hpp"
-#include "plan/drivers.hpp"
+#include "plan/select/availability.hpp"
 #include "plan/select/boards.hpp"
 #include "plan/select/ranking.hpp"
 
@@ -14,215 +14,142 @@
 namespace gpuvm {
 namespace {
 
-/// From the best to the worst.
-enum class Standing {
-    free,
-    /// Free, but it failed its last `verify`, and would likely fail the next job too.
-    doubtful,
-    /// A job has it, or one that came earlier waits for it.
-    queued,
-    /// A domain or a process has it.
-    busy,
-    /// No waiting helps.
-    unfit,
-};
-
-struct Assessment {
-    Standing standing = Standing::free;
-    /// Follows the card's name.
-    std::string why = {};
-};
-
 using Gpus = std::vector<PciAddress>;
 
-const Lease* earlier_waiter(const Leases& leases, std::optional<std::uint64_t> ticket, PciAddress gpu) {
-    const auto found = std::ranges::find_if(leases, [&](const Lease& lease) {
-        return lease.alive && (!ticket || lease.ticket < *ticket) && has(lease.awaited, gpu);
-    });
-    return found != leases.end() ? &*found : nullptr;
-}
-
-std::optional<Assessment> by_claims(const World& world, const Card& card) {
-    if (const Lease* lease = world.lease_on(card.gpu)) {
-        const bool will_end = lease->alive || lease->kept_until;
-        return Assessment{will_end ? Standing::queued : Standing::busy, "belongs to " + lease->id.name()};
-    }
-    for (const PciAddress function : card.functions) {
-        if (const auto claim = world.claims.find(function); claim != world.claims.end()) {
-            return Assessment{Standing::busy, fmt::format("belongs to domain '{}'", claim->second.domain)};
-        }
-    }
-    return std::nullopt;
-}
-
-/// All that can be said without its usage and condition.
-std::optional<Assessment> by_records(const World& world, const GpuRequest& wanted, const Card& card) {
-    const PciDevice& gpu = world.host.at(card.gpu);
-    if (const auto lack = wanted.lack_of(gpu, capabilities_of(gpu, world.measurements))) {
-        return Assessment{Standing::unfit, *lack};
-    }
-    if (record_of(world.quarantines, gpu) != nullptr) {
-        return Assessment{Standing::unfit, "is in quarantine"};
-    }
-    return by_claims(world, card);
-}
-
-/// By what `attach` would say to it.
-Assessment by_checks(const World& world, const ChoiceRequest& chooser, const Card& card) {
-    Plan plan{.findings = check_fitness(world.host, card.functions, chooser.present)};
-    plan_to_vfio(world, card.functions, plan);
-    apply_force(plan.findings, chooser.forced);
-    if (const Finding* worst = worst_error(plan.findings)) {
-        return {worst->code.exit == Exit::busy ? Standing::busy : Standing::unfit,
-                fmt::format("would be refused with {}", worst->code.name)};
-    }
-    if (const Lease* waiter = earlier_waiter(world.leases, chooser.ticket, card.gpu)) {
-        return {Standing::queued, fmt::format("is left to {}, which came first", waiter->id.name())};
-    }
-    if (const Measurement* last = record_of(world.measurements, world.host.at(card.gpu));
-        last != nullptr && !last->passed()) {
-        return {Standing::doubtful,
-                "failed " + last->failures.front().str() + " in a verify, and is chosen only when no others will do"};
-    }
-    return {};
-}
-
-std::vector<Card> cards_in_question(const Host& host, const ChoiceRequest& chooser) {
-    std::vector<Card> cards = host.cards();
-    std::erase_if(cards, [&](const Card& card) {
-        return has(chooser.present, card.gpu) || !chooser.wanted.covers(card, host.at(card.gpu));
-    });
-    return cards;
-}
-
-Gpus kept_gpus(const Host& host, const ChoiceRequest& chooser) {
-    Gpus kept;
+Gpus present_gpus(const Host& host, const ChoiceRequest& request) {
+    Gpus gpus;
     for (const Card& card : host.cards()) {
-        if (has(chooser.present, card.gpu)) {
-            kept.push_back(card.gpu);
+        if (has(request.present, card.gpu)) {
+            gpus.push_back(card.gpu);
         }
     }
-    return kept;
+    return gpus;
 }
 
-std::string gpus_text(std::size_t count) {
+std::string count_gpus(std::size_t count) {
     return fmt::format("{} GPU{}", count, count == 1 ? "" : "s");
 }
 
-std::string_view closeness(Distance farthest) {
+/// Completes the sentence "the GPUs ...", for a set whose two farthest cards have this distance.
+std::string_view describe_closeness(Distance farthest) {
     constexpr std::array<std::string_view, 6> phrases{"",
                                                       "share a PCIe switch",
                                                       "share a tree of PCIe switches",
                                                       "share a root complex",
                                                       "share a NUMA node",
-                                                      "span NUMA nodes"};
+                                                      "are on different NUMA nodes"};
     return phrases.at(static_cast<std::size_t>(farthest));
 }
 
-class Choosing {
+/// Makes one choice, from the availability of each candidate card.
+class CardChooser {
 public:
-    Choosing(const World& world, const ChoiceRequest& chooser, Gpus kept)
-        : world_(world), wanted_(chooser.wanted), occupancy_{std::move(kept)},
-          missing_(wanted_.count - occupancy_.kept.size()) {
-        for (const Card& card : cards_in_question(world.host, chooser)) {
-            const auto known = by_records(world, wanted_, card);
-            assessments_[card.gpu] = known ? *known : by_checks(world, chooser, card);
+    CardChooser(const World& world, const ChoiceRequest& request, Gpus present)
+        : world_(world), request_(request.gpus), waits_(request.waits), occupancy_{std::move(present)},
+          missing_(request_.count - occupancy_.kept.size()) {
+        for (const Card& card : candidate_cards(world.host, request)) {
+            availability_[card.gpu] = judge_availability(world, request, card);
         }
         occupancy_.taken.insert(occupancy_.kept.begin(), occupancy_.kept.end());
         for (const Card& card : world.host.cards()) {
-            const std::vector<Claim> claims = world.claims_on(card.gpu);
-            if (!claims.empty() || record_of(world.quarantines, world.host.at(card.gpu)) != nullptr) {
+            const std::vector<Claim> claims = world.claims->on(card.gpu);
+            if (!claims.empty() || record_of(*world.quarantines, world.host.at(card.gpu)) != nullptr) {
                 occupancy_.taken.insert(card.gpu);
             }
             if (!has(occupancy_.kept, card.gpu) &&
-                (world.lease_on(card.gpu) != nullptr || std::ranges::any_of(claims, &Claim::live))) {
+                std::ranges::any_of(claims, [](const Claim& claim) { return claim.live || claim.leased; })) {
                 occupancy_.running.insert(card.gpu);
             }
         }
     }
 
-    [[nodiscard]] Choice run() const {
+    [[nodiscard]] Choice choose() const {
         std::optional<RankedSet> best;
-        const std::vector<Gpus> sound = families_at(Standing::free);
-        for (const Gpus& family : sound.empty() ? families_at(Standing::doubtful) : sound) {
-            RankedSet set = best_set(world_.host, occupancy_, candidates_of(family), missing_);
+        const std::vector<Gpus> healthy = compatible_sets(Availability::free);
+        for (const Gpus& gpus : healthy.empty() ? compatible_sets(Availability::failed_verify) : healthy) {
+            RankedSet set = best_set(world_.host, occupancy_, rank_by_capability(gpus), missing_);
             best = !best || set.beats(*best) ? std::move(set) : best;
         }
         Choice choice;
-        for (const Gpus& family : families_at(Standing::queued)) {
-            choice.awaited.insert(choice.awaited.end(), family.begin(), family.end());
+        for (const Gpus& gpus : compatible_sets(Availability::queued)) {
+            choice.awaited.insert(choice.awaited.end(), gpus.begin(), gpus.end());
         }
         if (!best) {
-            choice.refusal = refusal();
+            choice.refusal = compatible_sets(Availability::busy).empty() ? impossible_request() : none_free();
             return choice;
         }
         choice.gpus = occupancy_.kept;
         choice.gpus.insert(choice.gpus.end(), best->gpus.begin(), best->gpus.end());
-        choice.reasons = passed_over();
-        choice.reasons.insert(choice.reasons.begin(), explain(*best));
+        choice.reasons = {explain(*best)};
+        for (const std::string& line : describe_unavailable_cards()) {
+            choice.reasons.push_back("not free to choose: " + line);
+        }
         return choice;
     }
 
 private:
-    [[nodiscard]] Gpus gpus_at(Standing worst) const {
+    /// Returns the candidates whose availability is `worst` or better.
+    [[nodiscard]] Gpus gpus_up_to(Availability worst) const {
         Gpus gpus;
-        for (const auto& [gpu, assessment] : assessments_) {
-            if (assessment.standing <= worst) {
+        for (const auto& [gpu, availability] : availability_) {
+            if (availability.state <= worst) {
                 gpus.push_back(gpu);
             }
         }
         return gpus;
     }
 
-    /// Without the kept cards. Only those that are large enough.
-    [[nodiscard]] std::vector<Gpus> families_at(Standing worst) const {
-        Gpus gpus = gpus_at(worst);
+    /// Divides `gpus_up_to(worst)` into sets whose cards work together with each other and with the present cards.
+    /// Returns only the sets that are large enough for the request, and leaves the present cards out of them.
+    [[nodiscard]] std::vector<Gpus> compatible_sets(Availability worst) const {
+        Gpus gpus = gpus_up_to(worst);
         gpus.insert(gpus.end(), occupancy_.kept.begin(), occupancy_.kept.end());
-        std::vector<Gpus> families = families_among(world_.host, gpus, wanted_.count, wanted_.p2p);
-        std::erase_if(families, [&](Gpus& family) {
-            const auto kept = std::erase_if(family, [&](PciAddress gpu) { return has(occupancy_.kept, gpu); });
-            return kept < occupancy_.kept.size() || family.size() < missing_;
+        std::vector<Gpus> sets = families_among(world_.host, gpus, request_.count, request_.p2p);
+        std::erase_if(sets, [&](Gpus& set) {
+            const auto present = std::erase_if(set, [&](PciAddress gpu) { return has(occupancy_.kept, gpu); });
+            return present < occupancy_.kept.size() || set.size() < missing_;
         });
-        return families;
+        return sets;
     }
 
-    [[nodiscard]] Candidates candidates_of(const Gpus& family) const {
-        // Memory comes first, since an A10 has a higher compute capability than an A100.
+    /// Gives each of these GPUs the rank of its kind of card among all candidates, from the least capable kind up.
+    [[nodiscard]] Candidates rank_by_capability(const Gpus& gpus) const {
+        // Memory counts before compute capability, since an A10 has a higher compute capability than an A100.
         using Kind = std::pair<std::int64_t, protocol::Version>;
         std::map<PciAddress, Kind> kind_of_gpu;
         std::set<Kind> kinds;
-        for (const auto& [gpu, assessment] : assessments_) {
+        for (const auto& [gpu, availability] : availability_) {
             const PciDevice& device = world_.host.at(gpu);
-            // By the label where there is one, or a verified card would differ from its twins.
-            const protocol::CudaDevice listed = capabilities_of(device, {}).cuda;
-            const protocol::CudaDevice known = capabilities_of(device, world_.measurements).cuda;
-            const std::int64_t bytes = listed.memory_bytes != 0 ? listed.memory_bytes : known.memory_bytes;
+            // The nominal memory is preferred to the measured one, so that a verified card ranks like its twins.
+            const protocol::CudaDevice nominal = capabilities_of(device, {}).cuda;
+            const protocol::CudaDevice known = capabilities_of(device, *world_.measurements).cuda;
+            const std::int64_t bytes = nominal.memory_bytes != 0 ? nominal.memory_bytes : known.memory_bytes;
             kinds.insert(kind_of_gpu[gpu] = {bytes / 1'000'000'000, known.capability});
         }
         Candidates candidates;
-        for (const PciAddress gpu : family) {
+        for (const PciAddress gpu : gpus) {
             candidates[gpu] = static_cast<int>(std::distance(kinds.begin(), kinds.find(kind_of_gpu.at(gpu))));
         }
         return candidates;
     }
 
-    /// A line for each reason, with all the cards that it holds for.
-    [[nodiscard]] std::vector<std::string> passed_over() const {
+    /// Returns one text for each reason, such as "0000:01:00.0, 0000:02:00.0 (in quarantine)".
+    [[nodiscard]] std::vector<std::string> describe_unavailable_cards() const {
         std::map<std::string, Gpus> by_reason;
-        for (const auto& [gpu, assessment] : assessments_) {
-            if (assessment.standing != Standing::free) {
-                by_reason[assessment.why].push_back(gpu);
+        for (const auto& [gpu, availability] : availability_) {
+            if (availability.state != Availability::free) {
+                by_reason[availability.reason].push_back(gpu);
             }
         }
-        for (const PciAddress listed : wanted_.pool ? wanted_.pool->cards : Gpus()) {
+        for (const PciAddress listed : request_.pool ? request_.pool->cards : Gpus()) {
             if (!world_.host.card_with(listed)) {
-                by_reason["is in the pool, but is no GPU of this host"].push_back(listed);
+                by_reason["in the pool, but this host has no GPU at that address"].push_back(listed);
             }
         }
         std::vector<std::string> lines;
         lines.reserve(by_reason.size());
-        for (const auto& [why, gpus] : by_reason) {
-            lines.push_back(fmt::format("{}{} {}", gpus.size() > 1 ? "each of " : "", join(gpus), why));
+        for (const auto& [reason, gpus] : by_reason) {
+            lines.push_back(fmt::format("{} ({})", join(gpus), reason));
         }
         std::ranges::sort(lines);
         return lines;
@@ -230,71 +157,128 @@ private:
 
     [[nodiscard]] std::string explain(const RankedSet& set) const {
         const Score& score = set.score;
-        std::string text =
-            fmt::format("of {} free, the choice is {}", gpus_text(gpus_at(Standing::doubtful).size()), join(set.gpus));
+        std::string text = fmt::format("chose {} from {} that {} free", join(set.gpus),
+                                       count_gpus(gpus_up_to(Availability::failed_verify).size()),
+                                       gpus_up_to(Availability::failed_verify).size() == 1 ? "is" : "are");
         if (score.farthest != Distance::same) {
-            text += fmt::format("; the {} {} ({}), and no others are closer", wanted_.count, closeness(score.farthest),
-                                name_of(score.farthest));
+            text += fmt::format("; the {} GPUs {} ({}), and no other set is closer together", request_.count,
+                                describe_closeness(score.farthest), name_of(score.farthest));
         }
-        return text +
-               fmt::format("; among equals it is the least capable, takes from the fewest free switches ({}) and "
-                           "nodes ({}), and has the least load nearby ({})",
-                           score.switches, score.nodes, score.load);
+        return text + fmt::format("; gpuvm prefers the least capable cards, then the choice that touches the fewest "
+                                  "unused PCIe switches (here {}) and NUMA nodes (here {}), then the least load nearby "
+                                  "(here {})",
+                                  score.switches, score.nodes, score.load);
     }
 
-    [[nodiscard]] Finding refusal() const {
-        const std::string asked = gpus_text(wanted_.count);
-        const std::string where = wanted_.pool ? fmt::format("pool '{}'", wanted_.pool->name) : "the host";
-        const std::string why = join(passed_over(), "; ");
-        if (!families_at(Standing::busy).empty()) {
-            return {codes::none_free, fmt::format("{} has no set of {} free", where, asked), why,
-                    "pass a longer --wait, such as --wait 1h; 'gpuvm list' shows who has the cards"};
+    /// Returns "this host" or "pool 'NAME'".
+    [[nodiscard]] std::string place() const {
+        return request_.pool ? fmt::format("pool '{}'", request_.pool->name) : "this host";
+    }
+
+    /// Returns a text such as "this host has 2 × L40S, 1 × Tesla P4".
+    [[nodiscard]] std::string describe_candidates() const {
+        std::map<std::string, int> counts;
+        for (const Card& card : world_.host.cards()) {
+            if (const PciDevice& gpu = world_.host.at(card.gpu); request_.is_candidate(card, gpu)) {
+                ++counts[gpu.model.value_or(gpu.id.str())];
+            }
         }
-        const Gpus suitable = gpus_at(Standing::busy);
-        if (const auto sizes = board_sizes(world_.host, suitable);
-            suitable.size() >= missing_ && !sizes.empty() && !has(sizes, wanted_.count)) {
-            return {codes::size_unsupported, fmt::format("an NVSwitch board cannot give {}", asked),
-                    fmt::format("NVIDIA passes through these numbers of its GPUs: {}", fmt::join(sizes, ", ")),
-                    "ask for one of those"};
+        std::vector<std::string> parts;
+        parts.reserve(counts.size());
+        for (const auto& [model, count] : counts) {
+            parts.push_back(fmt::format("{} × {}", count, model));
         }
-        const bool is_apart = suitable.size() >= missing_;
+        return fmt::format("{} has {}", place(), parts.empty() ? "no GPU" : join(parts));
+    }
+
+    /// The refusal for a request that will succeed once other users have given back their cards.
+    [[nodiscard]] Finding none_free() const {
+        return {codes::none_free,
+                request_.count == 1
+                    ? fmt::format("{} has no suitable GPU free", place())
+                    : fmt::format("{} has no suitable set of {} free", place(), count_gpus(request_.count)),
+                join(describe_unavailable_cards(), "; "),
+                fmt::format("{}; to see who has the cards, run: {}",
+                            waits_ ? "try again later, or pass a longer --wait"
+                                   : "to wait in the queue for free cards, add --wait DURATION, such as --wait 1h",
+                            gpuvm_command({"list"}))};
+    }
+
+    /// The refusal for a request that no waiting can fulfil.
+    [[nodiscard]] Finding impossible_request() const {
+        const std::string asked = count_gpus(request_.count);
+        const Gpus suitable = gpus_up_to(Availability::busy);
+        if (suitable.size() < missing_) {
+            return too_few_suitable(suitable.size() + occupancy_.kept.size());
+        }
+        if (const auto sizes = board_sizes(world_.host, suitable); !sizes.empty() && !has(sizes, request_.count)) {
+            return {codes::size_unsupported, fmt::format("a guest cannot get {} of an NVSwitch board", asked),
+                    fmt::format("NVIDIA supports only these numbers of GPUs for one guest: {}", fmt::join(sizes, ", ")),
+                    "pass one of those numbers to --count"};
+        }
+        return {codes::too_few_gpus, fmt::format("{} has no set of {} that work together", place(), asked),
+                "the GPUs of one guest must be on one board; for p2p they must also have one model and one NUMA node",
+                "ask for fewer GPUs; to see how the GPUs are connected, run: " + gpuvm_command({"topology"})};
+    }
+
+    [[nodiscard]] Finding too_few_suitable(std::size_t suitable) const {
+        const std::vector<std::string> unavailable = describe_unavailable_cards();
+        if (availability_.empty() && occupancy_.kept.empty() && !request_.pool) {
+            return {
+                codes::too_few_gpus, "no NVIDIA GPU found", "gpuvm chooses another vendor's card only from a pool",
+                "check that lspci lists the card; for another vendor's card, put it in a pool in the configuration, "
+                "and pass --pool"};
+        }
+        const bool has_model = std::ranges::any_of(availability_, [&](const auto& entry) {
+            const PciDevice& gpu = world_.host.at(entry.first);
+            return request_.matches_model(gpu, capabilities_of(gpu, *world_.measurements));
+        });
+        if (request_.model && !has_model) {
+            return {codes::too_few_gpus, fmt::format("no {} found", *request_.model), describe_candidates(),
+                    "pass one of those models to --model, or leave --model out"};
+        }
         return {codes::too_few_gpus,
-                fmt::format("{} cannot give {}{}", where, asked, is_apart ? " that work together" : ""),
-                is_apart ? "a set stays on one board, and with p2p has one model and one NUMA node"
-                         : fmt::format("it has {} that would do{}{}", suitable.size() + occupancy_.kept.size(),
-                                       why.empty() ? "" : "; ", why),
-                "ask for less, or see 'gpuvm doctor' for cards that would be refused; a --pool may have any vendor's"};
+                suitable == 0
+                    ? std::string("no suitable GPU found")
+                    : fmt::format("found only {} of the {} suitable GPUs that are needed", suitable, request_.count),
+                unavailable.empty() ? describe_candidates() : join(unavailable, "; "),
+                fmt::format("{}; to check the cards, run: {}",
+                            suitable == 0 ? "ask for a card that this host has, or repair the cards"
+                                          : fmt::format("pass --count {} or less", suitable),
+                            gpuvm_command({"doctor"}))};
     }
 
     const World& world_;
-    const GpuRequest& wanted_;
+    const GpuRequest& request_;
+    bool waits_;
     Occupancy occupancy_;
+    /// The number of cards that must be chosen in addition to the present ones.
     std::size_t missing_;
-    std::map<PciAddress, Assessment> assessments_;
+    std::map<PciAddress, CardAvailability> availability_;
 };
 
 } // namespace
 
-std::vector<PciAddress> functions_to_examine(const World& world, const ChoiceRequest& chooser) {
+std::vector<PciAddress> functions_to_examine(const World& world, const ChoiceRequest& request) {
     std::vector<PciAddress> functions;
-    for (const Card& card : cards_in_question(world.host, chooser)) {
-        if (!by_records(world, chooser.wanted, card)) {
+    for (const Card& card : candidate_cards(world.host, request)) {
+        if (!availability_by_records(world, request.gpus, card)) {
             functions.insert(functions.end(), card.functions.begin(), card.functions.end());
         }
     }
     return functions;
 }
 
-Choice choose(const World& world, const ChoiceRequest& chooser) {
-    Gpus kept = kept_gpus(world.host, chooser);
-    if (kept.size() >= chooser.wanted.count) {
-        return {kept, {fmt::format("the domain has {} without choosing", gpus_text(kept.size()))}};
+Choice choose(const World& world, const ChoiceRequest& request) {
+    Gpus present = present_gpus(world.host, request);
+    if (present.size() >= request.gpus.count) {
+        return {present, {fmt::format("the domain has {} already, so none was chosen", count_gpus(present.size()))}};
     }
-    return Choosing(world, chooser, std::move(kept)).run();
+    return CardChooser(world, request, std::move(present)).choose();
 }
 
-bool wants_cliques(const GpuRequest& wanted, const Selection& selection) {
-    return wanted.p2p && selection.cards.size() > 1 && selection.switches.empty();
+bool wants_cliques(const GpuRequest& request, const Selection& selection) {
+    return request.p2p && selection.cards.size() > 1 && selection.switches.empty();
 }
 
 } // namespace gpuvm

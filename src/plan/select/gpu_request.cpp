@@ -11,7 +11,8 @@
 namespace gpuvm {
 namespace {
 
-/// "NVIDIA A100-SXM4" gives a100 and sxm4. The vendor is left out, since only some of a card's names have it.
+/// Splits a model name into words: "NVIDIA A100-SXM4" gives a100 and sxm4. The vendor is left out, since only some of
+/// a card's names have it.
 std::vector<std::string> name_parts(std::string_view name) {
     std::string plain = lower(name);
     std::ranges::replace_if(
@@ -23,16 +24,6 @@ std::vector<std::string> name_parts(std::string_view name) {
         }
     }
     return parts;
-}
-
-/// By whole words, so that an A10 is no A100, and an L4 no L40.
-bool is_model(const std::string& model, const PciDevice& gpu, const CardCapabilities& abilities) {
-    if (const auto id = PciId::parse(model)) {
-        return *id == gpu.id;
-    }
-    const std::vector<std::string> known = name_parts(join(abilities.names));
-    const std::vector<std::string> asked = name_parts(model);
-    return !asked.empty() && std::ranges::all_of(asked, [&](const std::string& part) { return has(known, part); });
 }
 
 } // namespace
@@ -51,32 +42,45 @@ void GpuRequest::need(std::string_view name) {
     }
 }
 
-bool GpuRequest::covers(const Card& card, const PciDevice& gpu) const {
+bool GpuRequest::is_candidate(const Card& card, const PciDevice& gpu) const {
     if (!pool) {
         return gpu.id.is_nvidia();
     }
     return std::ranges::any_of(card.functions, [&](PciAddress function) { return has(pool->cards, function); });
 }
 
-std::optional<std::string> GpuRequest::lack_of(const PciDevice& gpu, const CardCapabilities& abilities) const {
-    constexpr std::string_view until_verified = " until it has been verified in a domain";
-    const auto bytes = static_cast<std::uint64_t>(abilities.cuda.memory_bytes);
-    if (model && !is_model(*model, gpu, abilities)) {
-        return "is no " + *model;
+bool GpuRequest::matches_model(const PciDevice& gpu, const CardCapabilities& capabilities) const {
+    if (!model) {
+        return true;
+    }
+    if (const auto id = PciId::parse(*model)) {
+        return *id == gpu.id;
+    }
+    // Whole words are compared, so that A10 does not match an A100, and L4 does not match an L40.
+    const std::vector<std::string> known = name_parts(join(capabilities.names));
+    const std::vector<std::string> asked = name_parts(*model);
+    return !asked.empty() && std::ranges::all_of(asked, [&](const std::string& part) { return has(known, part); });
+}
+
+std::optional<std::string> GpuRequest::find_mismatch(const PciDevice& gpu, const CardCapabilities& capabilities) const {
+    constexpr std::string_view until_verified = "until the card has been verified in a domain";
+    const auto bytes = static_cast<std::uint64_t>(capabilities.cuda.memory_bytes);
+    if (!matches_model(gpu, capabilities)) {
+        return "the model is not " + model.value_or("");
     }
     if (bytes < memory) {
-        return bytes == 0 ? fmt::format("has an unknown amount of memory{}", until_verified)
-                          : fmt::format("has only {:.3g} GB", static_cast<double>(bytes) / 1e9);
+        return bytes == 0 ? fmt::format("the amount of memory is unknown {}", until_verified)
+                          : fmt::format("only {:.3g} GB of memory", static_cast<double>(bytes) / 1e9);
     }
     for (const protocol::Feature feature : features) {
-        if (!has_feature(abilities.cuda, feature)) {
-            const bool is_unknown =
-                !abilities.is_measured && (feature == protocol::Feature::ecc || abilities.cuda.capability.major == 0);
-            return is_unknown ? fmt::format("is not known to have {}{}", name_of(feature), until_verified)
-                              : fmt::format("lacks {}", name_of(feature));
+        if (!has_feature(capabilities.cuda, feature)) {
+            const bool is_unknown = !capabilities.is_measured &&
+                                    (feature == protocol::Feature::ecc || capabilities.cuda.capability.major == 0);
+            return is_unknown ? fmt::format("support for {} is unknown {}", name_of(feature), until_verified)
+                              : fmt::format("no support for {}", name_of(feature));
         }
     }
-    return p2p && !abilities.p2p ? std::optional<std::string>("lacks p2p") : std::nullopt;
+    return p2p && !capabilities.p2p ? std::optional<std::string>("no support for p2p") : std::nullopt;
 }
 
 } // namespace gpuvm

@@ -9,8 +9,9 @@
 namespace gpuvm {
 namespace {
 
-/// The last of the leases that keep the waiter from this card. Watching the last, each waiter wakes only one other.
-const Lease* blocker_of(PciAddress gpu, const Leases& ahead) {
+/// Returns the last of the leases ahead that has this card or waits for it. Each command watches only the last one, so
+/// that the end of one wait wakes only one other command.
+const Lease* last_blocker(PciAddress gpu, const Leases& ahead) {
     const auto found = std::find_if(ahead.rbegin(), ahead.rend(), [&](const Lease& lease) {
         return has(lease.awaited, gpu) || has(lease.functions, gpu);
     });
@@ -25,53 +26,54 @@ bool is_ahead(const Lease& other, const Lease& waiter) {
 
 } // namespace
 
-std::string request_text(const ChoiceRequest& chooser, const std::string& domain, bool is_root) {
-    const auto& [count, model, memory, features, p2p, pool] = chooser.wanted;
+std::string request_text(const ChoiceRequest& request, const std::string& domain, bool is_root) {
+    const auto& [count, model, memory, features, p2p, pool] = request.gpus;
     std::vector<std::string_view> names;
-    names.reserve(features.size() + chooser.forced.size());
+    names.reserve(features.size() + request.forced.size());
     for (const protocol::Feature feature : features) {
         names.push_back(name_of(feature));
     }
-    for (const Code& code : chooser.forced) {
+    for (const Code& code : request.forced) {
         names.push_back(code.name);
     }
     return fmt::format("count {}; model {}; memory {}; p2p {}; pool {}; with {}; beside {}; root {}; for {}", count,
                        model.value_or("any"), memory, p2p, pool ? join(pool->cards) : "none", fmt::join(names, ","),
-                       join(chooser.present), is_root, domain);
+                       join(request.present), is_root, domain);
 }
 
 QueuePosition position_in_queue(const Lease& waiter, const Leases& leases) {
-    QueuePosition place;
+    QueuePosition position;
     std::set<std::string_view> requests;
-    const Lease* twin = nullptr;
+    const Lease* same_request = nullptr;
     for (const Lease& other : leases) {
         if (is_ahead(other, waiter)) {
-            place.ahead.push_back(other);
+            position.ahead.push_back(other);
         }
         if (other.waits() && other.ticket < waiter.ticket) {
             requests.insert(other.request);
-            twin = other.request == waiter.request && other.connection == waiter.connection ? &other : twin;
+            same_request =
+                other.request == waiter.request && other.connection == waiter.connection ? &other : same_request;
         }
     }
-    place.earlier_requests = requests.size();
-    // If the two await different cards, the host has changed since one of them looked.
-    if (twin != nullptr && twin->awaited == waiter.awaited) {
-        place.blockers = {*twin};
-        place.follows = true;
-        return place;
+    position.earlier_requests = requests.size();
+    // If the two commands wait for different cards, the host has changed since one of them looked at it.
+    if (same_request != nullptr && same_request->awaited == waiter.awaited) {
+        position.blockers = {*same_request};
+        position.follows = true;
+        return position;
     }
-    std::size_t open = 0;
+    std::size_t unblocked = 0;
     for (const PciAddress gpu : waiter.awaited) {
-        if (const Lease* blocker = blocker_of(gpu, place.ahead); blocker == nullptr) {
-            ++open;
-        } else if (!has(place.blockers, *blocker)) {
-            place.blockers.push_back(*blocker);
+        if (const Lease* blocker = last_blocker(gpu, position.ahead); blocker == nullptr) {
+            ++unblocked;
+        } else if (!has(position.blockers, *blocker)) {
+            position.blockers.push_back(*blocker);
         }
     }
-    if (open >= waiter.count) {
-        place.blockers.clear();
+    if (unblocked >= waiter.count) {
+        position.blockers.clear();
     }
-    return place;
+    return position;
 }
 
 } // namespace gpuvm

@@ -1,5 +1,5 @@
+#include "engine/control/boot_rules.hpp"
 #include "engine/observe/boot_checks.hpp"
-#include "engine/steps/boot_rules.hpp"
 #include "gpuvm/host/modules.hpp"
 #include "support/test.hpp"
 

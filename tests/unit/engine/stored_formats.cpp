@@ -189,7 +189,7 @@ TEST_CASE("a host dump, version 1, with its layout") {
     const PciDevice& gpu = host.at(at("81:00"));
     CHECK(gpu.bridges == std::vector{at("80:01")});
     CHECK(gpu.iommu_bits == 39U);
-    CHECK(gpu.condition.capabilities == std::vector{0x60, 0xc8});
+    CHECK(gpu.condition->capabilities == std::vector{0x60, 0xc8});
     CHECK(host.platform ==
           Platform{.address_bits = 46, .gigabyte_pages = true, .nodes = {{1, {{{0, 2}, {1, 3}}, 1024}}}});
     CHECK(parse_host_dump(dump_host(host).dump(), "dump") == host);
@@ -199,9 +199,9 @@ TEST_CASE("a journal, version 1") {
     const PciIdentity gpu{at("81:00"), {0x10de, 0x1bb3}, {0x030200}};
     const Journal journal = load_journal(fixtures() / "journal-1").value();
     CHECK(journal.target == Journal::Target{"qemu:///system", uuid, {.add = {{{gpu}, Role::card}}}});
-    CHECK(journal.steps == std::vector<Step>{{Action::bind, gpu.address, "move it"},
-                                             {Action::write_rule, gpu.address, "keep it"},
-                                             {Action::define, {}, "add it"}});
+    CHECK(journal.steps == std::vector<JournalStep>{{"bind", gpu.address, "move it"},
+                                                    {"write-boot-rule", gpu.address, "keep it"},
+                                                    {"define", {}, "add it"}});
     CHECK(journal.before.empty());
     CHECK(journal.after == Bindings{{gpu.address, {gpu, "nvidia"}}});
 }

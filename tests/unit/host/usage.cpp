@@ -15,7 +15,7 @@ namespace {
 Usage usage_in(const Tree& tree) {
     Host host = read_host(tree.root());
     UsageReader(tree.root()).read(host, {at("01:00.0")});
-    return host.at(at("01:00.0")).usage;
+    return *host.at(at("01:00.0")).usage;
 }
 
 /// A made-up nvidia-smi, first on the path.

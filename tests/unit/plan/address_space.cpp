@@ -115,11 +115,11 @@ TEST_CASE("what cannot fit is refused with the arithmetic") {
           "the window for 1 BAR of 32 GiB would be 64 GiB; above memory that ends at 484 GiB, "
           "that reaches 576 GiB, or 40 bits, and the host's IOMMU maps 39");
     World world = golden_world("hgx");
-    world.host.platform.address_bits = 41;
+    world.host.platform->address_bits = 41;
     CHECK(codes_of(attach_plan(world, named(hgx_gpus()), Guest{}.domain()).findings) == Strings{"mmio-window"});
-    world.host.platform.address_bits = 42;
+    world.host.platform->address_bits = 42;
     CHECK(attach_plan(world, named(hgx_gpus()), Guest{}.domain()).findings.empty());
-    world.host.platform.gigabyte_pages = false;
+    world.host.platform->gigabyte_pages = false;
     CHECK(codes_of(attach_plan(world, named(hgx_gpus()), Guest{}.domain()).findings) == Strings{"mmio-window"});
 }
 
@@ -160,7 +160,7 @@ TEST_CASE("verify waits 30 s longer for each 128 GiB") {
 TEST_CASE("what was assumed is said") {
     World world = golden_world("server");
     world.hypervisor = {};
-    world.host.platform.address_bits.reset();
+    world.host.platform->address_bits.reset();
     CHECK(codes_of(attach_plan(world, named({"41:00"}), Guest{}.domain()).findings) ==
           Strings{"unchecked?", "unchecked?"});
 }

@@ -13,9 +13,9 @@ constexpr std::uint16_t a100 = 0x20b2;
 constexpr std::uint16_t h100 = 0x2330;
 constexpr std::uint16_t rtx_4090 = 0x2684;
 
-/// The buses, such as "10 11", or the code of the refusal.
-std::string chosen(const World& world, const ChoiceRequest& chooser) {
-    const Choice choice = choose(world, chooser);
+/// Returns the buses of the chosen cards, such as "10 11", or else the code of the refusal.
+std::string chosen(const World& world, const ChoiceRequest& request) {
+    const Choice choice = choose(world, request);
     Strings buses;
     for (const PciAddress gpu : choice.gpus) {
         buses.push_back(gpu.str().substr(5, 2));
@@ -29,7 +29,7 @@ std::string chosen(const World& world, std::size_t count) {
 
 World taken(World world, const Strings& buses, bool is_running = false) {
     for (const std::string& bus : buses) {
-        world.claims.emplace(at(bus + ":00"), Claim{"other", "other", is_running});
+        world.claims->add({PciFunction{at(bus + ":00")}, "other", "other", is_running});
     }
     return world;
 }
@@ -38,7 +38,7 @@ World with_models(std::vector<Slot> slots, const std::vector<std::uint16_t>& ids
     for (std::size_t place = 0; place < slots.size(); ++place) {
         slots[place].device_id = ids[place % ids.size()];
     }
-    return {server_with(slots)};
+    return World::with_no_records(server_with(slots));
 }
 
 World board(std::uint16_t gpu, std::uint16_t nvswitch, int gpus = 8) {
@@ -62,7 +62,7 @@ Lease waiter(std::uint64_t ticket, std::size_t count, const std::vector<PciAddre
 } // namespace
 
 TEST_CASE("each rule of the ranking counts only after those before it") {
-    const World eight{server_with(two_sockets(8))};
+    const World eight = World::with_no_records(server_with(two_sockets(8)));
     CHECK(chosen(eight, 2) == "10 11");
     SECTION("closest together, before least capable") {
         CHECK(chosen(taken(with_models(two_sockets(4), {p4, p4, a100, a100}), {"10"}), 2) == "12 13");
@@ -82,12 +82,12 @@ TEST_CASE("each rule of the ranking counts only after those before it") {
 }
 
 TEST_CASE("the cards that a domain has count, and new ones are near them") {
-    const World world = taken({server_with(two_sockets(8))}, {"15"});
+    const World world = taken(World::with_no_records(server_with(two_sockets(8))), {"15"});
     CHECK(chosen(world, {{2}, {at("15:00")}}) == "15 14");
     CHECK(chosen(world, {{1}, {at("15:00")}}) == "15");
 }
 
-TEST_CASE("cards are chosen by what they are") {
+TEST_CASE("cards are chosen by model, memory and features") {
     World world = with_models(two_sockets(4), {p4, a10, a100, rtx_4090});
     using protocol::Feature;
     CHECK(chosen(world, {{.model = "a10"}}) == "11");
@@ -99,23 +99,39 @@ TEST_CASE("cards are chosen by what they are") {
     CHECK(chosen(world, {{.features = {Feature::int8}}}) == "10");
     CHECK(chosen(world, {{.count = 4, .features = {Feature::tensor}}}) == "too-few-gpus");
 
-    SECTION("its last verify counts over the table, while it is the same card") {
+    SECTION("a card's last verify overrides the table, unless the card was replaced") {
         const ChoiceRequest with_ecc{{.features = {Feature::ecc}}};
         CHECK(chosen(world, with_ecc) == "too-few-gpus");
         const protocol::CudaDevice measured{.address = {}, .name = "NVIDIA A10", .capability = {8, 6}, .ecc = true};
-        world.measurements[at("11:00")] = {.device = world.host.at(at("11:00")).identity(), .cuda = measured};
+        (*world.measurements)[at("11:00")] = {.device = world.host.at(at("11:00")).identity(), .cuda = measured};
         CHECK(chosen(world, with_ecc) == "11");
         world.host.devices.at(at("11:00")).id.device = p4;
         CHECK(chosen(world, with_ecc) == "too-few-gpus");
     }
-    SECTION("another vendor's only through a pool") {
+    SECTION("another vendor's card is chosen only from a pool") {
         world.host.devices.at(at("10:00")).id = {0x1002, 0x740f};
         CHECK(chosen(world, 4) == "too-few-gpus");
         CHECK(chosen(world, {{.count = 2, .pool = Pool{"ci", {at("10:00"), at("13:00"), at("77:00")}}}}) == "10 13");
     }
 }
 
-TEST_CASE("peers have one model and one node, and are no GeForce") {
+TEST_CASE("a failed choice says what was asked for, what the host has, and what helps") {
+    World world = with_models(two_sockets(2), {a10});
+    for (auto& [address, device] : world.host.devices) {
+        device.model = "A10";
+    }
+    const auto refusal = [&](const ChoiceRequest& request) { return choose(world, request).refusal.value(); };
+    CHECK(refusal({{.model = "A100"}}).summary() == "no A100 found; this host has 2 × A10");
+    CHECK(refusal({{3}}).summary() == "found only 2 of the 3 suitable GPUs that are needed; this host has 2 × A10");
+    CHECK(refusal({{3}}).fix.starts_with("pass --count 2 or less"));
+
+    world = taken(world, {"10"});
+    CHECK(refusal({{2}}).cause == "0000:10:00.0 (attached to domain 'other')");
+    CHECK(contains(refusal({{2}}).fix, "add --wait"));
+    CHECK(contains(refusal({.gpus = {2}, .waits = true}).fix, "a longer --wait"));
+}
+
+TEST_CASE("cards for p2p have one model and one NUMA node, and are not GeForce cards") {
     const ChoiceRequest pair{{.count = 2, .p2p = true}};
     CHECK(chosen(with_models(two_sockets(8), {a10, a100}), pair) == "10 12");
     CHECK(chosen(with_models(two_sockets(8), {rtx_4090}), pair) == "too-few-gpus");
@@ -139,18 +155,18 @@ TEST_CASE("a board gives only the sets that NVIDIA passes through") {
 }
 
 TEST_CASE("waiting helps against a holder, and not against a fault") {
-    World world{server_with(two_sockets(2))};
+    World world = World::with_no_records(server_with(two_sockets(2)));
     PciDevice& first = world.host.devices.at(at("10:00"));
     SECTION("a process") {
-        first.usage.holders = {{4121, "qemu"}};
+        first.usage->holders = {{4121, "qemu"}};
         CHECK(chosen(world, 2) == "none-free");
     }
     SECTION("a dead card") {
-        first.condition.answers = false;
+        first.condition->answers = false;
         CHECK(chosen(world, 2) == "too-few-gpus");
     }
     SECTION("quarantine") {
-        world.quarantines[first.address] = {first.identity()};
+        (*world.quarantines)[first.address] = {first.identity()};
         CHECK(chosen(world, 2) == "too-few-gpus");
     }
     SECTION("a host driver, without root") {
@@ -162,40 +178,40 @@ TEST_CASE("waiting helps against a holder, and not against a fault") {
 }
 
 TEST_CASE("a card that failed its last verify is the last resort") {
-    World world{server_with(two_sockets(4))};
-    world.measurements[at("10:00")] = {.device = world.host.at(at("10:00")).identity(),
-                                       .failures = {{"memory", {}, "memory-corrupt"}}};
+    World world = World::with_no_records(server_with(two_sockets(4)));
+    (*world.measurements)[at("10:00")] = {.device = world.host.at(at("10:00")).identity(),
+                                          .failures = {{"memory", {}, "memory-corrupt"}}};
     CHECK(chosen(world, 1) == "11");
     CHECK(chosen(world, 2) == "12 13");
     CHECK(chosen(world, 4) == "10 11 12 13");
 }
 
-TEST_CASE("those who wait come first, for the cards that they could use") {
+TEST_CASE("a waiting command has priority for the cards that it could use") {
     World world = with_models(two_sockets(4), {a100, a100, p4, p4});
-    world.leases = {{.id = JobId::random(), .ticket = 1, .functions = {at("10:00")}, .alive = true}};
-    world.claim_leased_cards();
+    world.leases = Leases{{.id = JobId::random(), .ticket = 1, .functions = {at("10:00")}, .alive = true}};
+    world.update_lease_claims();
     const ChoiceRequest large{{.count = 2, .model = "A100"}};
     const Choice refused = choose(world, large);
     REQUIRE(join(refused.awaited) == "0000:10:00.0, 0000:11:00.0");
-    world.leases.push_back(waiter(2, 2, refused.awaited));
+    world.leases->push_back(waiter(2, 2, refused.awaited));
 
-    CHECK(position_in_queue(world.leases.back(), world.leases).blockers == Leases{world.leases.front()});
+    CHECK(position_in_queue(world.leases->back(), *world.leases).blockers == Leases{world.leases->front()});
     CHECK(chosen(world, {{.model = "A100"}}) == "none-free");
-    CHECK(chosen(world, {.wanted = {.model = "A100"}, .ticket = 1}) == "11");
+    CHECK(chosen(world, {.gpus = {.model = "A100"}, .ticket = 1}) == "11");
     CHECK(chosen(world, 2) == "12 13");
 
-    SECTION("not once their process has ended") {
-        world.leases.back().alive = false;
+    SECTION("it loses that priority when its process ends") {
+        world.leases->back().alive = false;
         CHECK(chosen(world, {{.model = "A100"}}) == "11");
     }
-    SECTION("not while a domain has what they need, which may be for ever") {
+    SECTION("it holds back no card while a domain has a card that it needs") {
         CHECK(choose(taken(world, {"11"}), large).awaited.empty());
     }
-    SECTION("their turn comes when the job ends") {
-        world.leases.erase(world.leases.begin());
-        world.leases.push_back(waiter(3, 1, refused.awaited));
-        CHECK(position_in_queue(world.leases.front(), world.leases).blockers.empty());
-        CHECK(position_in_queue(world.leases.back(), world.leases).blockers == Leases{world.leases.front()});
+    SECTION("its turn comes when the job ends") {
+        world.leases->erase(world.leases->begin());
+        world.leases->push_back(waiter(3, 1, refused.awaited));
+        CHECK(position_in_queue(world.leases->front(), *world.leases).blockers.empty());
+        CHECK(position_in_queue(world.leases->back(), *world.leases).blockers == Leases{world.leases->front()});
     }
 }
 
@@ -217,11 +233,11 @@ TEST_CASE("a waiter watches only the leases that keep it from its cards") {
         leases[1].alive = false;
         CHECK((place_of(3).blockers == Leases{leases[2]} && !place_of(3).follows));
     }
-    SECTION("it looks for itself once the one before has seen other cards") {
+    SECTION("it checks the host itself once the waiter before it awaits other cards") {
         leases[3].awaited.push_back(at("12:00"));
         CHECK_FALSE(place_of(4).follows);
     }
-    SECTION("only the first asks again for cards that a domain has") {
+    SECTION("only the first waiter asks again for cards that a domain has") {
         leases = {waiter(1, 2, {}), waiter(2, 2, {})};
         CHECK((place_of(0).blockers.empty() && place_of(1).follows));
     }

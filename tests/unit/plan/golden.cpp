@@ -51,7 +51,7 @@ TEST_CASE("the plan for a laptop") {
 
 TEST_CASE("the plan for two sockets") {
     World world = golden_world("two-socket", {10, 0}, {8, 2});
-    world.pinned_cpus = {1, 18};
+    world.pinned_cpus = NumberSet{1, 18};
     check_golden("two-socket", world, {"<cpu mode=\"host-model\"/>", 128},
                  named({"1a:00", "1b:00", "9a:00"}, {"9c:00"}), {.layout_options = {.numa = true, .p2p = true}});
 }

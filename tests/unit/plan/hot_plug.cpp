@@ -59,7 +59,7 @@ TEST_CASE("a card is plugged into a reserved port, and leaves it reserved") {
     CHECK(after(plugged, undo).stored_xml == domain.stored_xml);
 }
 
-TEST_CASE("no-free-port is said beforehand") {
+TEST_CASE("a guest without a fitting port is refused before anything is plugged") {
     const auto codes = [](const char* host, const char* gpu, const Guest& guest) {
         return codes_of(attach_plan(golden_world(host), named({gpu}), running(guest.domain()), live).findings);
     };
@@ -81,7 +81,7 @@ TEST_CASE("a plug is refused if VFIO could not pin the rest of the guest, or not
     CHECK(codes(world, {.gibibytes = 20, .machine = "pc"}, 1) == Strings{"memory-short"});
     CHECK(codes(world, {.gibibytes = 20, .machine = "pc"}, 10).empty());
     CHECK(codes(world, {.settings = host_cpu, .machine = "pc"}, 0).empty());
-    world.host.platform.address_bits = 46;
+    world.host.platform->address_bits = 46;
     CHECK(codes(world, {.settings = host_cpu, .machine = "pc"}, 0) == Strings{"address-width"});
 }
 

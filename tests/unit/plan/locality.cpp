@@ -34,7 +34,7 @@ TEST_CASE("distances") {
     CHECK(between("1a:00") == "X");
     CHECK(between("1b:00") == "PIX");
     CHECK(between("9a:00") == "SYS");
-    auto& bridges = host.devices.at(at("1b:00")).bridges;
+    auto& bridges = *host.devices.at(at("1b:00")).bridges;
     bridges.insert(bridges.end(), {at("20:00"), at("21:00")});
     CHECK(between("1b:00") == "PXB");
     bridges = {at("17:03")};
@@ -45,14 +45,14 @@ TEST_CASE("distances") {
 
 TEST_CASE("attach --numa keeps off other domains' cores, and keeps its own") {
     World world = golden_world("two-socket");
-    world.pinned_cpus = {8, 25};
+    world.pinned_cpus = NumberSet{8, 25};
     const DomainState domain = after(Guest{}.domain(), attach_plan(world, named({"9a:00"}), Guest{}.domain(), numa));
     CHECK(pinned_cpus(domain) == "10-13,26-29");
     CHECK(read_pinning(Definition(domain.stored_xml)).memory_nodes == NumberSet{1});
-    world.pinned_cpus.clear();
+    world.pinned_cpus->clear();
     CHECK(pinned_cpus(after(domain, attach_plan(world, named({"9b:00"}), domain))) == "10-13,26-29");
 
-    world.pinned_cpus = {8, 9, 10, 11, 12, 13};
+    world.pinned_cpus = NumberSet{8, 9, 10, 11, 12, 13};
     const Plan crowded = attach_plan(world, named({"9a:00"}), Guest{}.domain(), numa);
     CHECK(codes_of(crowded.findings) == Strings{"numa-unfit?"});
     CHECK(pinned_cpus(after(Guest{}.domain(), crowded)) == "14-15,30-31");
@@ -186,7 +186,7 @@ TEST_CASE("cliques are refused where QEMU's capability has no room") {
 
     World world = golden_world("two-socket", {10, 0}, {8, 1});
     CHECK(codes(world, "1a:00").empty());
-    world.host.devices.at(at("1a:00")).condition.capabilities = {0xc8, 0xd4};
+    world.host.devices.at(at("1a:00")).condition->capabilities = {0xc8, 0xd4};
     CHECK(codes(world, "1a:00") == Strings{"p2p-unsupported"});
 }
 

@@ -1,3 +1,5 @@
+#include "gpuvm/base/ranges.hpp"
+#include "gpuvm/plan/doctor.hpp"
 #include "support/planning.hpp"
 
 namespace gpuvm::test {
@@ -10,7 +12,7 @@ Bindings all_pending(Bindings bindings) {
     return bindings;
 }
 
-/// A world and a domain as they are after an attach.
+/// A world and a domain as they are after the selected devices were attached.
 struct Attached {
     explicit Attached(const Selectors& selectors) {
         const Plan plan = attach_plan(world, selectors, domain);
@@ -21,8 +23,8 @@ struct Attached {
         world.boot_rules = plan.boot_rules;
         for (const PciAddress address : definition.host_addresses()) {
             world.host.devices.at(address).driver = "vfio-pci";
-            world.host.devices.at(address).usage = {.holders = std::vector<Holder>()};
-            world.claims.emplace(address, Claim{domain.name, domain.uuid});
+            world.host.devices.at(address).usage = Usage{.holders = std::vector<Holder>()};
+            world.claims->add({PciFunction{address}, domain.name, domain.uuid});
         }
     }
 
@@ -79,9 +81,10 @@ TEST_CASE("bind refuses a device that a domain takes for another") {
     World world = sample_world();
     const Selection selection = select(world.host, named({"81:00"}));
     OwnedDevice record{world.host.at(at("81:00")).identity()};
-    world.claims = {{at("81:00"), {"other", "2", false, false, record}}};
+    world.claims = Claims{{PciFunction{at("81:00")}, "other", "2", false, false, record}};
     CHECK(plan_bind(world, selection, BindTime::now).findings.empty());
-    world.claims.begin()->second.record->identity.id.device = 0x2330;
+    record.identity.id.device = 0x2330;
+    world.claims = Claims{{PciFunction{at("81:00")}, "other", "2", false, false, record}};
     CHECK(codes_of(plan_bind(world, selection, BindTime::now).findings) == Strings{"device-moved"});
 }
 
@@ -106,7 +109,7 @@ TEST_CASE("attaching a card that is on its way back keeps the record of how it w
     const Plan first = attach_plan(world, named({"81:00"}));
     world.bindings = all_pending(first.bindings);
     world.host.devices.at(at("81:00")).driver.reset();
-    world.host.devices.at(at("81:00")).usage = {.holders = std::vector<Holder>()};
+    world.host.devices.at(at("81:00")).usage = Usage{.holders = std::vector<Holder>()};
     CHECK(attach_plan(world, named({"81:00"})).bindings == first.bindings);
 }
 
@@ -121,14 +124,35 @@ TEST_CASE("a card that is release pending stays if a definition names it") {
     const World before = sample_world();
     Attached attached(named({"01:00"}));
     World& world = attached.world;
-    world.bindings = all_pending(world.bindings);
+    world.bindings = all_pending(*world.bindings);
     const auto recovery = [&] { return plan_recover(world, functions_to_recover(world, false)); };
 
     CHECK(recovery().steps.empty());
     CHECK(recovery().bindings == attach_plan(before, named({"01:00"})).bindings);
-    world.claims.clear();
+    world.claims = Claims();
     world.host.devices.at(at("01:00.1")).driver.reset(); // between its two drivers
     CHECK(steps_of(recovery()) == Strings{"release 0000:01:00.0", "release 0000:01:00.1"});
+}
+
+TEST_CASE("detach of another domain's card changes nothing, and says whose card it is") {
+    const Attached attached(named({"01:00"}));
+    const Plan plan = plan_detach(attached.world, {"second", "2", domain_xml()}, named({"01:00"}));
+    CHECK(plan.steps.empty());
+    REQUIRE(codes_of(plan.findings) == Strings{"gpu-taken?"});
+    CHECK(plan.findings[0].message.ends_with("belongs to domain 'vm', not to domain 'second'"));
+    CHECK(plan.findings[0].fix.ends_with("run: gpuvm detach vm 0000:01:00.0"));
+    CHECK(plan_detach(attached.world, attached.domain, named({"81:00"})).findings.empty());
+}
+
+TEST_CASE("doctor warns of a quarantined card, for its domain and for the whole host") {
+    Attached attached(named({"81:00"}));
+    const auto warns = [&](const DoctorScope& scope) {
+        return has(codes_of(diagnose(attached.world, scope)), "quarantined?");
+    };
+    const DoctorScope of_domain{attached.domain, {}};
+    CHECK_FALSE((warns(of_domain) || warns({})));
+    (*attached.world.quarantines)[at("81:00")] = {attached.world.host.at(at("81:00")).identity()};
+    CHECK((warns(of_domain) && warns({})));
 }
 
 } // namespace gpuvm::test

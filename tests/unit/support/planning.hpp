@@ -6,11 +6,12 @@
 
 namespace gpuvm::test {
 
-/// configs/host.json says what its cards are.
+/// Returns the world of the sample host. The comment at the top of configs/host.json describes its cards.
 inline World sample_world() {
-    return {read_host_dump(GPUVM_SOURCE_FOLDER "/configs/host.json")};
+    return World::with_no_records(read_host_dump(GPUVM_SOURCE_FOLDER "/configs/host.json"));
 }
 
+/// Returns the selectors of a command line with these GPUs, and with these devices after --with.
 inline Selectors named(const Strings& gpus, const Strings& companions = {}) {
     Selectors selectors;
     for (const std::string& gpu : gpus) {
@@ -41,12 +42,26 @@ inline Plan attach_plan(const World& world, const Selectors& selectors, const Do
     return plan_attach(world, domain, select(world.host, selectors), options);
 }
 
-/// Such as "bind 0000:01:00.0", without the steps on files.
+/// Adds the claims of a domain's stored definition and of its running guest, as `observe` does.
+inline void add_claims(Claims& claims, const DomainState& domain) {
+    for (const bool live : {false, true}) {
+        const Definition definition(live ? domain.live_xml.value_or("<domain/>") : domain.stored_xml);
+        const auto records = read_ownership(definition).devices;
+        for (const Hostdev& hostdev : definition.hostdevs()) {
+            const auto record = records.find(hostdev.source);
+            claims.add({PciFunction{hostdev.source}, domain.name, domain.uuid, live, hostdev.managed,
+                        record != records.end() ? std::optional(record->second) : std::nullopt});
+        }
+    }
+}
+
+/// Lists a plan's steps, such as "bind 0000:01:00.0". The steps on boot rules and on the hook are left out.
 inline Strings steps_of(const Plan& plan) {
     Strings steps;
     for (const Step& step : plan.steps) {
-        if (!is_on_file(step.action)) {
-            steps.push_back(std::string(name_of(step.action)) + (step.device ? " " + step.device->str() : ""));
+        const StepReport report = report_step(step);
+        if (!report.changes_file) {
+            steps.push_back(report.action + (report.device ? " " + report.device->str() : ""));
         }
     }
     return steps;

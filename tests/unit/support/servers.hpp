@@ -18,7 +18,7 @@ struct Slot {
 
 /// The GPUs are at buses 0x10, 0x11 and so on. They are on VFIO, and nothing is wrong with them.
 inline Host server_with(const std::vector<Slot>& slots) {
-    Host host{{}, "x86_64", "DMAR", {}};
+    Host host{{}, "x86_64", "DMAR", {}, Platform{}};
     for (const Slot& slot : slots) {
         const auto number = static_cast<std::uint8_t>(host.devices.size());
         const auto root = static_cast<std::uint8_t>(0x80 + 4 * slot.node + slot.root_complex);
@@ -28,7 +28,8 @@ inline Host server_with(const std::vector<Slot>& slots) {
         gpu.driver = "vfio-pci";
         gpu.iommu_group = number;
         gpu.numa_node = slot.node;
-        gpu.usage.holders.emplace();
+        gpu.usage = Usage{.holders = std::vector<Holder>()};
+        gpu.condition = Condition{};
         gpu.bridges = port == 0 ? std::vector<PciAddress>{{0, root, number, 1}}
                                 : std::vector<PciAddress>{{0, root, port}, {1, root, port}, {2, number}};
         host.devices[address] = gpu;

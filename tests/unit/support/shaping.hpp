@@ -12,7 +12,9 @@ inline Path golden_folder() {
 
 /// One of the hosts in tests/unit/plan/golden.
 inline World golden_world(const std::string& name, Version libvirt = {9, 0}, Version qemu = {7, 2}) {
-    return {.host = read_host_dump(golden_folder() / (name + ".json")), .hypervisor = {libvirt, qemu, false}};
+    World world = World::with_no_records(read_host_dump(golden_folder() / (name + ".json")));
+    world.hypervisor = {libvirt, qemu, false};
+    return world;
 }
 
 constexpr const char* host_cpu = "<cpu mode=\"host-passthrough\"/>";

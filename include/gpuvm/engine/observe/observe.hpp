@@ -1,42 +1,96 @@
 #pragma once
 
 #include "gpuvm/host/usage.hpp"
-#include "gpuvm/model/plan.hpp"
+#include "gpuvm/model/world.hpp"
 #include "gpuvm/virt/connection.hpp"
 
+#include <future>
+
+/// The one way in which commands learn about the host: they say what they need, and get a World.
 namespace gpuvm {
 
-/// Where a command gets its facts. A host dump describes some other machine, or some other time, so with one this
-/// machine's libvirt and state count only if the command line names them.
+/// Where a command gets its facts. A host dump describes another machine or another time. So with a dump, this
+/// machine's libvirt and state folder are used only if the command line names them.
 struct Sources {
+    /// The libvirt URI.
     std::string uri;
     bool use_libvirt = true;
     std::optional<Path> state_dir;
+    /// The host dump of --host-file. Without one, the facts come from /sys and /proc.
     std::optional<Path> host_file;
 };
 
-/// Without model names, for a caller that has a better moment to look them up.
-[[nodiscard]] Host observe_devices(const Sources& sources);
-[[nodiscard]] Host observe_host(const Sources& sources);
+/// What a command wants to know, beyond the list of PCI devices, which is always read. A Fact that nobody has asked for
+/// stays unknown. Addresses at which the host has no device are skipped.
+struct Needs {
+    /// PciDevice::model of every GPU.
+    bool models = false;
+    /// PciDevice::model of every GPU, network card and NVSwitch.
+    bool network_models = false;
+    /// Host::platform.
+    bool platform = false;
+    /// PciDevice::usage of these devices. This costs one pass over all processes.
+    std::vector<PciAddress> usage = {};
+    /// PciDevice::condition of these devices. This wakes a sleeping GPU.
+    std::vector<PciAddress> condition = {};
+    /// The bridges, BARs and NUMA node of these devices, and of every GPU, since a port may be reserved for any GPU.
+    std::optional<std::vector<PciAddress>> layout = {};
+    /// World::claims, from the definitions of all domains. Once the leases are known, it has their claims too.
+    bool claims = false;
+    /// World::bindings, World::leases and World::quarantines.
+    bool records = false;
+    /// World::boot_rules and World::hook_installed.
+    bool boot_setup = false;
+    /// World::measurements.
+    bool measurements = false;
+    /// World::hypervisor.
+    bool versions = false;
+    /// World::pinned_cpus, from all domains except the one with this name.
+    std::optional<std::string> pins_of_others_than = {};
+};
 
-// These add to a Host, and do nothing for a dump, which has it all already. They skip addresses that the host lacks.
-void observe_models(const Sources& sources, Host& host);
-void observe_platform(const Sources& sources, Host& host);
-void observe_usage(const Sources& sources, Host& host, std::vector<PciAddress> addresses, UsageReader& reader);
-void observe_condition(const Sources& sources, Host& host, const std::vector<PciAddress>& addresses);
-/// Also that of every GPU, since a port may be reserved for any.
-void observe_layout(const Sources& sources, Host& host, const std::vector<PciAddress>& addresses);
+/// Reads the host for a command that looks more than once, because what it needs depends on what it has seen. All its
+/// reads share one connection to libvirt.
+class Observer {
+public:
+    /// Without a `connection`, the observer opens one with this `access` when it first needs one.
+    explicit Observer(Sources sources, virt::Access access = virt::Access::read_only,
+                      std::optional<virt::Connection> connection = {});
 
-/// The bindings, quarantines and leases, and the claims of those jobs.
-void observe_state(const Sources& sources, World& world);
-/// Fills in all of a World but its host, and adds to the domains' claims those of the jobs.
-void observe_records(const Sources& sources, World& world);
-/// From every definition, stored and live.
-[[nodiscard]] Claims observe_claims(const virt::Connection& connection);
-[[nodiscard]] Hypervisor observe_hypervisor(const virt::Connection& connection);
-/// The host CPUs that any definition pins, stored or live, apart from those of the domain with this name.
-[[nodiscard]] NumberSet observe_pins(const virt::Connection& connection, const std::string& own_name);
-/// The definition has its passwords only with read-write access.
-[[nodiscard]] DomainState observe_domain(const virt::Domain& domain, virt::Access access);
+    /// Returns a new World with the devices and with what `needs` asks for.
+    [[nodiscard]] World observe(const Needs& needs);
+    /// Adds what `needs` asks for to `world`. A fact that `world` has already is read again.
+    void observe(const Needs& needs, World& world);
+
+    /// Begins to read the usage of these devices on another thread, since that takes as long as all other reads
+    /// together. The next `observe` that needs any usage takes the result.
+    void prefetch_usage(const Host& host, const std::vector<PciAddress>& addresses);
+
+    [[nodiscard]] const Sources& sources() const { return sources_; }
+    /// Returns the connection to libvirt, and opens it if need be.
+    const virt::Connection& connection();
+    [[nodiscard]] bool is_connected() const { return connection_.has_value(); }
+    [[nodiscard]] UsageReader& usage_reader() { return usage_reader_; }
+
+private:
+    [[nodiscard]] World read_devices() const;
+    static void read_sysfs(const Needs& needs, Host& host);
+    void read_usage(std::vector<PciAddress> addresses, Host& host);
+    void read_libvirt(const Needs& needs, World& world);
+    void read_records(const Needs& needs, World& world) const;
+
+    Sources sources_;
+    virt::Access access_;
+    std::optional<virt::Connection> connection_;
+    UsageReader usage_reader_;
+    /// A copy of the host, in which the devices of `prefetch_usage` have their usage.
+    std::future<Host> prefetched_;
+};
+
+/// Reads the host once.
+[[nodiscard]] World observe(const Sources& sources, const Needs& needs);
+
+/// Reads one domain. The stored definition has its passwords only if `access` is read-write.
+[[nodiscard]] DomainState read_domain_state(const virt::Domain& domain, virt::Access access);
 
 } // namespace gpuvm

@@ -6,41 +6,43 @@
 
 namespace gpuvm {
 
-/// A command that chooses its cards, over all its attempts. With --wait, it has a place in the queue from the first
-/// time that none are free.
+/// A command that lets gpuvm choose its cards, over all its attempts. With --wait, the command has a place in the queue
+/// from the first attempt that finds no free cards.
 class QueueEntry {
 public:
-    QueueEntry(const ChangeOptions& options, GpuRequest wanted, const std::string& domain);
+    /// `domain` is the template of a job, or the domain of an `attach`.
+    QueueEntry(const ChangeOptions& options, GpuRequest request, const std::string& domain);
 
-    /// After a refusal: sleeps until another attempt may succeed, and at most until `end`. It takes no lock, and mostly
-    /// reads one other lease, so a long queue costs the host little.
+    /// After a refusal: sleeps until another attempt may succeed, and at most until `end`. This takes no lock, and
+    /// mostly reads one other lease, so a long queue costs the host little.
     void wait_for_turn(Clock::time_point end);
-    /// Sleeps in the same way for a job whose template cannot be used yet. That job holds back no cards, and keeps its
-    /// order among the jobs that wait for the same template.
+    /// Sleeps like `wait_for_turn`, for a job whose template cannot be used yet. Such a job keeps no cards from others,
+    /// and keeps its order among the jobs that wait for the same template.
     void wait_for_template(const Finding& obstacle, Clock::time_point end);
-    /// `tell` gets a line whenever the command has taken a place in the queue, or has moved up to its head.
-    void on_queued(std::function<void(const std::string&)> tell) { tell_ = std::move(tell); }
+    /// `callback` gets a line for the user when the command joins the queue, and when it becomes the first in line.
+    void on_queued(std::function<void(const std::string&)> callback) { on_queued_ = std::move(callback); }
 
-    /// Throws the refusal. `present` is as for a ChoiceRequest.
+    /// Chooses the cards, or throws the refusal. See ChoiceRequest for `present`.
     [[nodiscard]] Choice choose(Transaction& change, const std::vector<PciAddress>& present);
 
-    /// Makes its lease one on these devices.
-    void hold(const Selection& selection);
+    /// Stores in the command's lease that it now has these devices.
+    void lease_cards(const Selection& selection);
 
     [[nodiscard]] OwnLease& lease() { return lease_; }
 
 private:
-    [[nodiscard]] Duration time_between_attempts(const QueuePosition& place) const;
-    void announce(const QueuePosition& place);
+    [[nodiscard]] Duration time_between_attempts(const QueuePosition& position) const;
+    void announce(const QueuePosition& position);
 
     const ChangeOptions& options_;
-    GpuRequest wanted_;
+    GpuRequest request_;
     OwnLease lease_;
+    /// Why the last attempt got no cards.
     std::optional<Finding> refusal_;
     Clock::time_point arrived_ = Clock::now();
-    std::function<void(const std::string&)> tell_;
-    /// Whether it was at the head of the queue when `tell_` was last called.
-    std::optional<bool> told_as_first_;
+    std::function<void(const std::string&)> on_queued_;
+    /// Whether the command was the first in line when `on_queued_` was last called.
+    std::optional<bool> announced_as_first_;
 };
 
 } // namespace gpuvm

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gpuvm/base/file.hpp"
 #include "gpuvm/model/records.hpp"
 
 /// A file in the state folder for each card that is in quarantine, and one for each that has been verified.

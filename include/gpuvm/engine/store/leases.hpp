@@ -1,6 +1,7 @@
 #pragma once
 
-#include "gpuvm/model/records.hpp"
+#include "gpuvm/base/file.hpp"
+#include "gpuvm/model/lease.hpp"
 
 #include <array>
 #include <mutex>

@@ -1,39 +1,44 @@
 #pragma once
 
-#include "gpuvm/plan/checks/devices.hpp"
+#include "gpuvm/model/plan.hpp"
 #include "gpuvm/plan/select/gpu_request.hpp"
 #include "gpuvm/plan/select/selection.hpp"
 
-/// Chooses free cards for a command.
+/// Chooses free cards for `attach --count` and for `run`.
 namespace gpuvm {
 
-/// Who asks.
+/// A command that wants gpuvm to choose its cards.
 struct ChoiceRequest {
-    GpuRequest wanted;
-    /// The devices that its domain has, or that it names. Its GPUs among them count towards the number.
+    GpuRequest gpus;
+    /// The devices that the domain has already, or that the command names. The GPUs among them count towards
+    /// `gpus.count`.
     std::vector<PciAddress> present = {};
+    /// The codes of --force.
     std::vector<Code> forced = {};
-    /// Its place in the queue. Without one, everybody who waits comes first.
+    /// The command's place in the queue. Without a ticket, every waiting command comes first.
     std::optional<std::uint64_t> ticket = {};
+    /// True if the command has --wait.
+    bool waits = false;
 };
 
 struct Choice {
-    /// Those that it had, and those that are chosen. None if it is refused.
+    /// The GPUs that were present, followed by the chosen ones. The list is empty after a refusal.
     std::vector<PciAddress> gpus = {};
+    /// Sentences that explain the choice.
     std::vector<std::string> reasons = {};
-    /// `none-free`, `too-few-gpus` or `size-unsupported`.
+    /// `none-free`, `too-few-gpus` or `size-unsupported`, if no choice was possible.
     std::optional<Finding> refusal = {};
-    /// For a Lease.
+    /// The value for Lease::awaited, if the command goes on to wait.
     std::vector<PciAddress> awaited = {};
 };
 
-/// The functions whose usage and condition the choice depends on.
-[[nodiscard]] std::vector<PciAddress> functions_to_examine(const World& world, const ChoiceRequest& chooser);
+/// Returns the functions whose `usage` and `condition` must be read before `choose` is called.
+[[nodiscard]] std::vector<PciAddress> functions_to_examine(const World& world, const ChoiceRequest& request);
 
-/// Needs the layout of every GPU.
-[[nodiscard]] Choice choose(const World& world, const ChoiceRequest& chooser);
+/// Chooses the best free cards. The layout of every GPU must have been read.
+[[nodiscard]] Choice choose(const World& world, const ChoiceRequest& request);
 
-/// Peers reach each other through cliques, unless they come with their NVSwitches.
-[[nodiscard]] bool wants_cliques(const GpuRequest& wanted, const Selection& selection);
+/// Tells whether the selected GPUs need P2P cliques to reach each other. GPUs that come with their NVSwitches do not.
+[[nodiscard]] bool wants_cliques(const GpuRequest& request, const Selection& selection);
 
 } // namespace gpuvm

@@ -2,20 +2,22 @@
 
 #include "gpuvm/plan/select/choice.hpp"
 
-/// What a command that waits for cards can tell from the leases alone.
+/// What a command that waits for cards can tell about the queue from the leases alone.
 namespace gpuvm {
 
-/// For Lease::request. `domain` is the template of a job, or the domain of an `attach`.
-[[nodiscard]] std::string request_text(const ChoiceRequest& chooser, const std::string& domain, bool is_root);
+/// Returns the text for Lease::request. `domain` is the template of a job, or the domain of an `attach`.
+[[nodiscard]] std::string request_text(const ChoiceRequest& request, const std::string& domain, bool is_root);
 
+/// Where a waiting command stands in the queue.
 struct QueuePosition {
-    /// While these leases stay as they are, they leave the waiter too few cards. None if something else has the cards.
+    /// The leases that the command watches: while they stay as they are, it cannot get enough cards. The list is empty
+    /// if a domain or a process has the cards, since no lease shows when those let go.
     Leases blockers = {};
-    /// The blocker came earlier with the same request, so it will get its cards first whatever happens.
+    /// True if the only blocker came earlier with the same request, and so is sure to get its cards first.
     bool follows = false;
-    /// The waiters that came earlier, and the jobs that have cards which this one awaits.
+    /// The commands that came earlier and still wait, and the jobs that have cards which this command waits for.
     Leases ahead = {};
-    /// How many different requests wait ahead of it.
+    /// The number of different requests that wait ahead of this command.
     std::size_t earlier_requests = 0;
 };
 

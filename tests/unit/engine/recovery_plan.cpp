@@ -1,10 +1,9 @@
-// Random commands on a model of the host, cut short after a random step.
+// Random sequences of commands on a model of the host. Each command is cut short after each of its steps.
 
-#include "gpuvm/plan/recovery.hpp"
-
+#include "engine/recovery_plan.hpp"
+#include "engine/execute.hpp"
 #include "engine/store/state.hpp"
-#include "gpuvm/base/ranges.hpp"
-#include "gpuvm/plan/checks/devices.hpp"
+#include "gpuvm/base/overloaded.hpp"
 #include "support/planning.hpp"
 #include "support/seeded.hpp"
 
@@ -13,56 +12,53 @@
 namespace gpuvm::test {
 namespace {
 
-/// What each step does to the host and its domains, as the lab shows it.
+/// A host and two domains as values, on which each step has the effect that it has in the lab.
 struct Model {
     Model() {
         for (auto& [address, device] : world.host.devices) {
-            device.usage.holders.emplace();
+            device.usage->holders.emplace();
         }
         world.hook_installed = true;
         find_claims();
     }
 
     void find_claims() {
-        world.claims.clear();
+        world.claims = Claims();
         for (const DomainState& domain : domains) {
-            const Definition definition(domain.stored_xml);
-            const auto records = read_ownership(definition).devices;
-            for (const Hostdev& hostdev : definition.hostdevs()) {
-                const auto record = records.find(hostdev.source);
-                world.claims.emplace(hostdev.source,
-                                     Claim{domain.name, domain.uuid, false, hostdev.managed,
-                                           record != records.end() ? std::optional(record->second) : std::nullopt});
-            }
+            add_claims(*world.claims, domain);
         }
     }
 
-    void perform(const Step& step, const Edit& edit, std::size_t domain) {
+    void perform(const Step& any_step, std::size_t domain) {
         static const Host booted = sample_world().host;
-        if (step.action == Action::define) {
-            Definition definition(domains.at(domain).stored_xml);
-            apply_edit(definition, edit);
-            domains.at(domain).stored_xml = definition.str();
-            find_claims();
-        }
-        if (!step.device) {
-            return;
-        }
-        PciDevice& device = world.host.devices.at(*step.device);
-        if (step.action == Action::bind || step.action == Action::release) {
-            device.driver = step.action == Action::bind ? "vfio-pci" : booted.at(device.address).driver;
-        } else if (step.action == Action::write_rule) {
-            world.boot_rules[device.address] = device.identity();
-        } else if (step.action == Action::remove_rule) {
-            world.boot_rules.erase(device.address);
-        } else {
-            device.usage.persistence = step.action == Action::persistence_on ? Persistence::on : Persistence::off;
-        }
+        auto& devices = world.host.devices;
+        std::visit(Overloaded{[&](const step::Define& step) {
+                                  Definition definition(domains.at(domain).stored_xml);
+                                  apply_edit(definition, step.edit);
+                                  domains.at(domain).stored_xml = definition.str();
+                                  find_claims();
+                              },
+                              [&](const step::Bind& step) { devices.at(step.device.address).driver = "vfio-pci"; },
+                              [&](const step::Release& step) {
+                                  devices.at(step.device.address).driver = booted.at(step.device.address).driver;
+                              },
+                              [&](const step::WriteBootRule& step) {
+                                  (*world.boot_rules)[step.device.address] = step.device.identity();
+                              },
+                              [&](const step::RemoveBootRule& step) { world.boot_rules->erase(step.rule.address); },
+                              [&](const step::PersistenceOff& step) {
+                                  devices.at(step.gpu.address).usage->persistence = Persistence::off;
+                              },
+                              [&](const step::PersistenceOn& step) {
+                                  devices.at(step.gpu.address).usage->persistence = Persistence::on;
+                              },
+                              [](const auto& /*step*/) {}},
+                   any_step);
     }
 
     void carry_out(const Plan& plan, std::size_t domain) {
         for (const Step& step : plan.steps) {
-            perform(step, plan.edit, domain);
+            perform(step, domain);
         }
         world.bindings = plan.bindings;
     }
@@ -75,7 +71,7 @@ struct Model {
     }
 
     World world = sample_world();
-    /// The second names half a card by hand.
+    /// In domain "b", somebody has added one of the two functions of card 01:00 by hand.
     std::vector<DomainState> domains{{"a", "1", domain_xml()}, {"b", "2", domain_xml(hostdev_xml(1))}};
 };
 
@@ -106,7 +102,7 @@ bool is_refused(const Plan& plan) {
 
 } // namespace
 
-TEST_CASE("any command, cut short after any step, settles as wholly before or wholly after") {
+TEST_CASE("any command, cut short after any step, is recovered to wholly before or wholly after") {
     Seeded seeded;
     CAPTURE(seeded.seed());
     const Tree tree;
@@ -123,7 +119,7 @@ TEST_CASE("any command, cut short after any step, settles as wholly before or wh
         CAPTURE(round, steps_of(plan));
         const Model before = model;
         model.carry_out(plan, index);
-        const auto journal = journal_for(before.world, plan, &before.domains.at(index), "test:///");
+        const auto journal = make_journal(before.world, plan, &before.domains.at(index), "test:///");
         if (journal && round % 10 == 0) {
             store_journal(tree.root(), *journal);
             REQUIRE(load_journal(tree.root()) == journal);
@@ -131,52 +127,53 @@ TEST_CASE("any command, cut short after any step, settles as wholly before or wh
         Model cut = before;
         for (std::size_t done = 0; journal && done <= plan.steps.size(); ++done) {
             CAPTURE(done);
-            Model settled = cut;
-            const RecoveryPlan settlement = plan_recovery(cut.world, *journal, cut.domains.at(index).stored_xml);
-            settled.carry_out(settlement.plan, index);
-            REQUIRE(settled.same_as(settlement.finishes ? model : before));
-            ++(settlement.finishes ? finished : undone);
+            Model recovered = cut;
+            const RecoveryPlan recovery = plan_recovery(cut.world, *journal, cut.domains.at(index).stored_xml);
+            recovered.carry_out(recovery.plan, index);
+            REQUIRE(recovered.same_as(recovery.finishes ? model : before));
+            ++(recovery.finishes ? finished : undone);
             if (done < plan.steps.size()) {
-                cut.perform(plan.steps[done], plan.edit, index);
+                cut.perform(plan.steps[done], index);
             }
         }
         // Whatever a definition needs on VFIO is there, now and after a reboot.
-        for (const auto& [address, claim] : model.world.claims) {
+        for (const Claim& claim : model.world.claims->all()) {
+            const PciAddress address = host_device(claim.resource);
             REQUIRE((claim.managed ||
-                     (model.world.host.at(address).on_vfio() && model.world.boot_rules.contains(address))));
+                     (model.world.host.at(address).on_vfio() && model.world.boot_rules->contains(address))));
         }
     }
     CHECK(finished > 100);
     CHECK(undone > 100);
 }
 
-TEST_CASE("a settlement leaves a card with a guest that has been started since") {
+TEST_CASE("recovery leaves a card with a guest that has been started since") {
     Model model;
     const Plan plan = plan_bind(model.world, select(model.world.host, named({"01:00"})), BindTime::now);
-    const Journal journal = journal_for(model.world, plan, nullptr, "").value();
-    model.perform(plan.steps.front(), {}, 0);
-    model.world.claims.emplace(at("01:00"), Claim{"b", "2", true});
-    const Plan settled = plan_recovery(model.world, journal, {}).plan;
-    CHECK(settled.steps.empty());
-    CHECK(settled.bindings.at(at("01:00")).release_pending);
+    const Journal journal = make_journal(model.world, plan, nullptr, "").value();
+    model.perform(plan.steps.front(), 0);
+    model.world.claims->add({PciFunction{at("01:00")}, "b", "2", true});
+    const Plan recovered = plan_recovery(model.world, journal, {}).plan;
+    CHECK(recovered.steps.empty());
+    CHECK(recovered.bindings.at(at("01:00")).release_pending);
 }
 
 TEST_CASE("undoing keeps a pin, even if the card cannot go back") {
     Model model;
     model.carry_out(plan_bind(model.world, select(model.world.host, named({"82:00"})), BindTime::next_boot), 0);
     const Plan plan = attach_plan(model.world, named({"82:00"}), model.domains.front());
-    const Journal journal = journal_for(model.world, plan, &model.domains.front(), "").value();
-    model.perform(plan.steps.front(), {}, 0);
+    const Journal journal = make_journal(model.world, plan, &model.domains.front(), "").value();
+    model.perform(plan.steps.front(), 0);
     model.world.is_root = false;
-    const RecoveryPlan settlement = plan_recovery(model.world, journal, model.domains.front().stored_xml);
-    CHECK(settlement.plan.bindings == journal.before);
-    CHECK(settlement.fallback == journal.before);
+    const RecoveryPlan recovery = plan_recovery(model.world, journal, model.domains.front().stored_xml);
+    CHECK(recovery.plan.bindings == journal.before);
+    CHECK(recovery.fallback_bindings == journal.before);
 }
 
 TEST_CASE("a card keeps its boot rule while a domain needs another member of its group") {
     Model model;
     model.carry_out(attach_plan(model.world, named({"c1:00"}, {"c2:00"}), model.domains.front()), 0);
-    const BootRules rules = model.world.boot_rules;
+    const BootRules rules = *model.world.boot_rules;
     model.carry_out(plan_detach(model.world, model.domains.front(), named({}, {"c2:00"})), 0);
     CHECK(model.world.boot_rules == rules);
     model.carry_out(plan_detach(model.world, model.domains.front(), named({})), 0);
@@ -187,9 +184,9 @@ TEST_CASE("a card keeps its boot rule while a domain needs another member of its
 TEST_CASE("work on a domain that has gone ends with the card on the host") {
     Model model;
     const Plan plan = attach_plan(model.world, named({"82:00"}), model.domains.front());
-    const Journal journal = journal_for(model.world, plan, &model.domains.front(), "").value();
+    const Journal journal = make_journal(model.world, plan, &model.domains.front(), "").value();
     model.carry_out(plan, 0);
-    model.world.claims.clear();
+    model.world.claims = Claims();
     CHECK(steps_of(plan_recovery(model.world, journal, {}).plan) == Strings{"release 0000:82:00.0"});
 }
 

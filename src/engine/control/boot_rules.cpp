@@ -1,4 +1,4 @@
-#include "engine/steps/boot_rules.hpp"
+#include "engine/control/boot_rules.hpp"
 
 #include "gpuvm/base/atomic_file.hpp"
 #include "gpuvm/base/error.hpp"
@@ -13,14 +13,14 @@
 namespace gpuvm {
 namespace {
 
-// Before 80-drivers.rules, which loads the host's drivers.
+// This prefix sorts before udev's 80-drivers.rules, which loads the host's drivers.
 constexpr std::string_view prefix = "10-gpuvm-";
 constexpr const char* rules_folder = "etc/udev/rules.d";
 
 constexpr const char* heading = "# Written by gpuvm, which removes it again at 'detach' or 'unbind'.\n";
 
-// udev handles devices side by side, and a twin's event would load a driver that takes this device too. So the event of
-// any PCI device sets the override.
+// udev handles devices in parallel, and the event of an identical card would load a driver that takes this device too.
+// The rule therefore sets the override at the event of any PCI device.
 constexpr const char* udev_rule = R"(ACTION!="add", GOTO="gpuvm_end"
 SUBSYSTEM!="pci", GOTO="gpuvm_end"
 TEST=="/sys/bus/pci/devices/{address}/driver", GOTO="gpuvm_end"
@@ -31,16 +31,17 @@ KERNEL=="{address}", ATTR{{vendor}}=="{vendor}", ATTR{{device}}=="{device}", ATT
 LABEL="gpuvm_end"
 )";
 
-/// A file that goes with the rule, on hosts that have its program.
-struct Companion {
-    const char* sign;
+/// A configuration file for systemd or dracut that a rule needs on a host that has this program.
+struct DropIn {
+    /// The host has the program if this folder exists.
+    const char* program_folder;
     const char* folder;
     const char* text;
 };
 
 // systemd loads the modules of modules-load.d without waiting for udev. It also finishes that before it starts libvirt.
 // dracut copies no local rule unless it is told to.
-constexpr std::array<Companion, 2> companions{
+constexpr std::array<DropIn, 2> drop_ins{
     {{"etc/systemd/system", "etc/systemd/system/systemd-modules-load.service.d", R"([Unit]
 ConditionPathExists=|/sys/bus/pci/devices/{address}
 [Service]
@@ -50,26 +51,27 @@ ExecStartPre=-/bin/sh -c 'cd /sys/bus/pci/devices/{address} && test ! -e driver 
 )"},
      {"etc/dracut.conf.d", "etc/dracut.conf.d", "install_optional_items+=\" /etc/udev/rules.d/{rule} \"\n"}}};
 
-std::string companion_name(const std::string& rule) {
+std::string drop_in_name(const std::string& rule) {
     return Path(rule).replace_extension(".conf");
 }
 
-void write_in(const Path& folder, const std::string& name, const std::string& text) {
+void write_with_heading(const Path& folder, const std::string& name, const std::string& text) {
     if (mkdir(folder.c_str(), 0755) != 0 && errno != EEXIST) {
         throw errno_error("create " + folder.string());
     }
     replace_file(folder / name, heading + text, 0644);
 }
 
+/// Removes the drop-in files whose rule is gone.
 void remove_orphans(const Path& root) {
-    for (const Companion& companion : companions) {
-        const Path folder = root / companion.folder;
+    for (const DropIn& drop_in : drop_ins) {
+        const Path folder = root / drop_in.folder;
         for (const std::string& name : list_folder(folder)) {
             const std::string rule = Path(name).replace_extension(".rules");
-            if (parse_rule_name(rule) && name == companion_name(rule) && !is_present(root / rules_folder / rule)) {
+            if (parse_rule_name(rule) && name == drop_in_name(rule) && !is_present(root / rules_folder / rule)) {
                 remove_file(folder / name);
-                if (folder != root / companion.sign) {
-                    rmdir(folder.c_str()); // fails unless it is empty
+                if (folder != root / drop_in.program_folder) {
+                    rmdir(folder.c_str()); // This fails unless the folder is empty.
                 }
             }
         }
@@ -106,7 +108,8 @@ BootRules read_boot_rules(const Path& root) {
 
 void write_boot_rule(const PciIdentity& device, const std::string& driver, const Path& root) {
     if (driver.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") != std::string::npos) {
-        throw Error(codes::system_error, fmt::format("'{}' is not a driver's name", driver), "", "report this");
+        throw Error(codes::system_error, fmt::format("'{}' is not a driver's name", driver), "",
+                    "report this as a bug in gpuvm");
     }
     remove_boot_rule(device.address, root);
     const std::string rule = rule_name(device);
@@ -117,14 +120,14 @@ void write_boot_rule(const PciIdentity& device, const std::string& driver, const
                            fmt::arg("kind", "0x" + device.pci_class.str()), fmt::arg("driver", driver),
                            fmt::arg("rule", rule));
     };
-    // The rule comes last and goes first, so that it is never there without the rest.
+    // The rule is written last and removed first, so that it never exists without its drop-in files.
     try {
-        for (const Companion& companion : companions) {
-            if (is_present(root / companion.sign)) {
-                write_in(root / companion.folder, companion_name(rule), fill(companion.text));
+        for (const DropIn& drop_in : drop_ins) {
+            if (is_present(root / drop_in.program_folder)) {
+                write_with_heading(root / drop_in.folder, drop_in_name(rule), fill(drop_in.text));
             }
         }
-        write_in(root / rules_folder, rule, fill(udev_rule));
+        write_with_heading(root / rules_folder, rule, fill(udev_rule));
     } catch (const Error&) {
         remove_orphans(root);
         throw;
@@ -142,8 +145,8 @@ void remove_boot_rule(PciAddress address, const Path& root) {
 
 void remove_partial_rules(const Path& root) {
     remove_drafts(root / rules_folder, prefix);
-    for (const Companion& companion : companions) {
-        remove_drafts(root / companion.folder, prefix);
+    for (const DropIn& drop_in : drop_ins) {
+        remove_drafts(root / drop_in.folder, prefix);
     }
     remove_orphans(root);
 }

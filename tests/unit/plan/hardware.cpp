@@ -1,4 +1,5 @@
-#include "plan/checks/fitness.hpp"
+#include "plan/checks/hardware.hpp"
+#include "plan/checks/memory.hpp"
 
 #include "gpuvm/domain/memory.hpp"
 #include "gpuvm/plan/guard.hpp"
@@ -12,11 +13,11 @@ constexpr std::uint64_t gib = 1ULL << 30U;
 
 /// The sample host, with the card that the tests are about.
 struct Sample {
-    [[nodiscard]] Findings findings() const { return check_fitness(host, {at("01:00.0"), at("01:00.1")}, {}); }
+    [[nodiscard]] Findings findings() const { return check_hardware(host, {at("01:00.0"), at("01:00.1")}, {}); }
     [[nodiscard]] Strings codes() const { return codes_of(findings()); }
 
     Host host = sample_world().host;
-    Condition& gpu = host.devices.at(at("01:00.0")).condition;
+    Condition& gpu = *host.devices.at(at("01:00.0")).condition;
 };
 
 Definition with_memory(const std::string& elements) {
@@ -25,15 +26,16 @@ Definition with_memory(const std::string& elements) {
 
 } // namespace
 
-TEST_CASE("no-interrupt-remapping, unless it is done without or not x86") {
+TEST_CASE("no-interrupt-remapping is reported, except with unsafe interrupts or on a host that is not x86") {
     Sample sample;
-    sample.host.platform.interrupt_remapping = false;
+    sample.host.platform->interrupt_remapping = false;
     CHECK(sample.codes() == Strings{"no-interrupt-remapping"});
     sample.host.kernel_arguments.emplace_back("nointremap");
     CHECK(sample.findings().at(0).fix == "remove nointremap from the kernel's command line, and reboot");
-    sample.host.platform.unsafe_interrupts = true;
+    CHECK(sample.findings().at(0).remedy == Remedy(remedy::KernelArguments{.remove = {"nointremap"}}));
+    sample.host.platform->unsafe_interrupts = true;
     CHECK(sample.codes().empty());
-    sample.host.platform.unsafe_interrupts = false;
+    sample.host.platform->unsafe_interrupts = false;
     sample.host.architecture = "aarch64";
     CHECK(sample.codes().empty());
 }
@@ -42,13 +44,13 @@ TEST_CASE("iommu-off names the setting for this CPU") {
     Sample sample;
     sample.host.devices.at(at("01:00.0")).iommu_group.reset();
     sample.host.iommu_table.reset();
-    sample.host.platform.cpu_vendor = "GenuineIntel";
+    sample.host.platform->cpu_vendor = "GenuineIntel";
     CHECK(sample.findings().at(0).fix == "turn on VT-d in the firmware's setup, and boot with intel_iommu=on");
-    sample.host.platform.cpu_vendor = "AuthenticAMD";
+    sample.host.platform->cpu_vendor = "AuthenticAMD";
     CHECK(sample.findings().at(0).fix == "turn on IOMMU or AMD-Vi in the firmware's setup");
 }
 
-TEST_CASE("acs-override, but no other PCI argument") {
+TEST_CASE("acs-override is reported for pcie_acs_override, and for no other PCI argument") {
     Sample sample;
     sample.host.kernel_arguments.emplace_back("pcie_aspm=off");
     CHECK(sample.codes().empty());
@@ -56,13 +58,13 @@ TEST_CASE("acs-override, but no other PCI argument") {
     CHECK(sample.codes() == Strings{"acs-override?"});
 }
 
-TEST_CASE("no-reset needs both no method and no bus of its own") {
+TEST_CASE("no-reset is reported only for a card with neither a reset method nor a bus of its own") {
     Sample sample;
     sample.gpu.resettable = false;
     CHECK(sample.codes().empty());
     sample.host.devices[at("01:01.0")] = {{at("01:01.0"), {0x8086, 0x1533}, {0x020000}}};
     CHECK(sample.codes() == Strings{"no-reset?"});
-    CHECK(check_fitness(sample.host, {at("01:00.0"), at("01:00.1")}, {at("01:01.0")}).empty());
+    CHECK(check_hardware(sample.host, {at("01:00.0"), at("01:00.1")}, {at("01:01.0")}).empty());
     sample.host.devices.erase(at("01:01.0"));
     sample.gpu.behind_bridge = false;
     CHECK(sample.codes() == Strings{"no-reset?"});
@@ -70,9 +72,9 @@ TEST_CASE("no-reset needs both no method and no bus of its own") {
     CHECK(sample.codes().empty());
 }
 
-TEST_CASE("what is not known is said") {
+TEST_CASE("one warning lists everything that could not be checked") {
     Sample sample;
-    sample.host.platform = {};
+    sample.host.platform = Platform{};
     sample.gpu = {};
     CHECK(sample.codes() == Strings{"unchecked?"});
     CHECK(sample.findings().at(0).message ==
@@ -81,7 +83,7 @@ TEST_CASE("what is not known is said") {
     CHECK(codes_of(check_memory(sample.host, with_memory(""), false)) == Strings{"unchecked?"});
 }
 
-TEST_CASE("a guest's memory, in libvirt's units and by node") {
+TEST_CASE("a guest's memory is read in libvirt's units, and for each NUMA node") {
     CHECK(read_memory_demand(with_memory("<memory>2048</memory>")).total == 2 * mib);
     CHECK(read_memory_demand(with_memory("<memory unit='GB'> 2 </memory>")).total == 2'000'000'000);
     CHECK(read_memory_demand(with_memory("<memory unit='bytes'>7</memory>")).total == 7);
@@ -95,9 +97,9 @@ TEST_CASE("a guest's memory, in libvirt's units and by node") {
     }
 }
 
-TEST_CASE("memory-short, and just enough") {
+TEST_CASE("memory-short is reported as soon as the guest needs more than the host has free") {
     Host host = sample_world().host;
-    host.platform.memory = Memory{4 * gib, 2 * mib, {{2 * mib, 4096}}};
+    host.platform->memory = Memory{4 * gib, 2 * mib, {{2 * mib, 4096}}};
     const auto causes = [&](int gigabytes, const std::string& more = "", bool is_session = false) {
         Strings found;
         const std::string memory = "<memory unit='G'>" + std::to_string(gigabytes) + "</memory>";
@@ -108,9 +110,9 @@ TEST_CASE("memory-short, and just enough") {
     };
     const std::string huge = "<memoryBacking><hugepages/></memoryBacking>";
     CHECK(causes(4).empty());
-    CHECK(causes(5) == Strings{"it needs 5 GiB, and the host has 4 GiB available"});
+    CHECK(causes(5) == Strings{"the guest needs 5 GiB, and the host has 4 GiB available"});
     CHECK(causes(8, huge).empty());
-    CHECK(causes(9, huge) == Strings{"it needs 4608 huge pages of 2 MiB, and 4096 are free"});
+    CHECK(causes(9, huge) == Strings{"the guest needs 4608 huge pages of 2 MiB, and 4096 are free"});
     CHECK(causes(2, "<memtune><hard_limit unit='G'>3</hard_limit></memtune>").empty());
     CHECK(causes(2, "<memtune><hard_limit unit='G'>2</hard_limit></memtune>").size() == 1);
     CHECK(causes(2, "", true).size() == 1);
@@ -141,12 +143,12 @@ TEST_CASE("the hook repeats the checks, with what was forced") {
     CHECK(check_guarded_start(world.host, plain).empty());
 
     PciDevice& gpu = world.host.devices.at(at("01:00"));
-    gpu.usage.display = "primary";
+    gpu.usage->display = "primary";
     CHECK(codes_of(check_guarded_start(world.host, plain)) == Strings{"boot-display"});
     CHECK(codes_of(check_guarded_start(world.host, forced)) == Strings{"boot-display?"});
-    gpu.usage = {.holders = {{{977, "Xorg"}}}};
+    gpu.usage = Usage{.holders = {{{977, "Xorg"}}}};
     CHECK(codes_of(check_guarded_start(world.host, forced)) == Strings{"gpu-busy"});
-    gpu.usage.holders->clear();
+    gpu.usage->holders->clear();
     gpu.id.device = 0x2330;
     CHECK(codes_of(check_guarded_start(world.host, forced)) == Strings{"device-moved"});
 }

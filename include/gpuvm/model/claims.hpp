@@ -1,0 +1,64 @@
+#pragma once
+
+#include "gpuvm/domain/ownership.hpp"
+#include "gpuvm/model/resource.hpp"
+
+#include <functional>
+#include <map>
+
+/// Which domain or job has which resource, and who is in whose way.
+namespace gpuvm {
+
+/// A resource that a domain's definition names, that a running guest has, or that a job has leased.
+struct Claim {
+    Resource resource;
+    std::string domain;
+    std::string uuid;
+    /// True if the running guest has the resource, and false if the stored definition names it. A running domain
+    /// usually has one claim of each kind.
+    bool live = false;
+    /// True for managed='yes': libvirt moves the device to VFIO when the guest starts.
+    bool managed = false;
+    /// gpuvm's record in the domain's metadata. A device that somebody added by hand has none.
+    std::optional<OwnedDevice> record = {};
+    /// True if the claim comes from a job's lease. A job has its lease before its domain exists.
+    bool leased = false;
+
+    /// Tells whether the device was attached with --bind on-start.
+    [[nodiscard]] bool binds_on_start() const { return managed && record && record->guard; }
+};
+
+/// All claims on a host, sorted by host device.
+class Claims {
+public:
+    Claims() = default;
+    Claims(std::initializer_list<Claim> claims);
+
+    void add(Claim claim);
+    void remove_if(const std::function<bool(const Claim&)>& predicate);
+
+    [[nodiscard]] std::vector<Claim> all() const;
+    /// Returns the claims on the resources of one host device.
+    [[nodiscard]] std::vector<Claim> on(PciAddress device) const;
+    [[nodiscard]] bool any_on(PciAddress device) const { return by_device_.contains(device); }
+
+private:
+    std::multimap<PciAddress, Claim> by_device_;
+};
+
+/// Which claims count in a search for conflicts.
+enum class ClaimFilter {
+    all,
+    /// The claims that need the device on VFIO now. A stopped domain that binds on start does not need that.
+    needing_vfio,
+    /// The claims of running guests.
+    live,
+};
+
+/// The one place that decides conflicts and capacity. Returns nothing if the host device has room for `requested`
+/// beside the claims that count. Otherwise returns those claims, with the claims of running guests first. The claims
+/// of the domain `own_uuid` never count.
+[[nodiscard]] std::vector<Claim> find_conflicts(const Claims& claims, const Resource& requested, ClaimFilter filter,
+                                                const std::string& own_uuid = "");
+
+} // namespace gpuvm

@@ -1,0 +1,79 @@
+#pragma once
+
+#include "gpuvm/host/host.hpp"
+#include "gpuvm/model/claims.hpp"
+#include "gpuvm/model/hypervisor.hpp"
+#include "gpuvm/model/lease.hpp"
+#include "gpuvm/model/records.hpp"
+
+/// The input of every planner. `observe` in the engine fills it in.
+namespace gpuvm {
+
+/// gpuvm's record of a PCI function that it has moved to VFIO, or was told to keep there.
+struct Binding {
+    PciIdentity device;
+    /// The driver that the function had before, and that it goes back to.
+    std::optional<std::string> host_driver = {};
+    /// True if persistence mode was on before, and must be turned on again.
+    bool persistence = false;
+    /// True after `gpuvm bind`: the function stays on VFIO until `gpuvm unbind`.
+    bool pinned = false;
+    /// True if the function goes back to the host as soon as no domain needs it.
+    bool release_pending = false;
+
+    bool operator==(const Binding&) const = default;
+};
+
+using Bindings = std::map<PciAddress, Binding>;
+
+/// Marks the bindings of these functions as release pending, except for pinned ones.
+void mark_release_pending(Bindings& bindings, const std::vector<PciAddress>& functions);
+
+/// The devices that gpuvm's boot rules put on VFIO when the host boots.
+using BootRules = std::map<PciAddress, PciIdentity>;
+
+/// Everything that a plan depends on, apart from the user's request and the domain that the request names.
+struct World {
+    Host host;
+    Fact<Claims> claims = {};
+    Fact<Bindings> bindings = {};
+    Fact<Leases> leases = {};
+    Fact<Quarantines> quarantines = {};
+    Fact<Measurements> measurements = {};
+    Fact<BootRules> boot_rules = {};
+    /// True if gpuvm's libvirt hook is installed and up to date.
+    Fact<bool> hook_installed = {};
+    /// The host CPUs that other domains are pinned to.
+    Fact<NumberSet> pinned_cpus = {};
+    Hypervisor hypervisor = {};
+    bool is_root = true;
+    /// True if the connection is to a user's own libvirt (qemu:///session).
+    bool is_session = false;
+
+    /// Makes the world of a host that has no domains, and on which gpuvm has stored nothing. A host dump starts so.
+    [[nodiscard]] static World with_no_records(Host host);
+
+    /// Returns the lease of the job that has this PCI function, or null if no job has it.
+    [[nodiscard]] const Lease* lease_on(PciAddress address) const;
+    /// Adds a claim for each resource of each lease, in place of the claims that earlier leases gave.
+    void update_lease_claims();
+    /// Changes the leases, claims and bindings in the way that reclaiming this job would.
+    void forget_job(const Lease& lease);
+};
+
+/// What a planner knows about the domain that a command names.
+struct DomainState {
+    std::string name;
+    std::string uuid;
+    std::string stored_xml;
+    /// The definition of the running guest. Has no value if the domain is stopped.
+    std::optional<std::string> live_xml = {};
+    /// False for a transient domain, which has no stored definition.
+    bool persistent = true;
+    /// True if the domain has a state from `virsh managedsave`, which its next start would restore.
+    bool managed_save = false;
+    /// The bytes of host memory that the domain's QEMU has in use. Read only before a hot-plug.
+    std::uint64_t resident = 0;
+};
+
+} // namespace gpuvm

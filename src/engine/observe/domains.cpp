@@ -1,0 +1,65 @@
+#include "engine/observe/domains.hpp"
+
+#include "gpuvm/base/error.hpp"
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/domain/pinning.hpp"
+
+namespace gpuvm {
+namespace {
+
+/// Returns an empty record if the domain's record is damaged or too new, since that must not stop work on other
+/// domains.
+Ownership ownership_if_readable(const Definition& definition) {
+    try {
+        return read_ownership(definition);
+    } catch (const Error&) {
+        return {};
+    }
+}
+
+void for_each_definition(const virt::Connection& connection,
+                         const std::function<void(const virt::Domain&, const std::string& xml, bool live)>& take) {
+    for (const virt::Domain& domain : connection.domains()) {
+        try {
+            take(domain, domain.stored_xml_without_secrets(), false);
+            if (domain.was_running()) {
+                take(domain, domain.live_xml(), true);
+            }
+        } catch (const Error& error) {
+            if (error.finding().code != codes::unknown_domain) { // A domain that has just gone is skipped.
+                throw;
+            }
+        }
+    }
+}
+
+} // namespace
+
+Claims read_claims(const virt::Connection& connection) {
+    Claims claims;
+    for_each_definition(connection, [&](const virt::Domain& domain, const std::string& xml, bool live) {
+        if (!contains(xml, "hostdev") && !contains(xml, "nvme")) { // Most domains have neither, and need no parsing.
+            return;
+        }
+        const Definition definition(xml);
+        const auto records = ownership_if_readable(definition).devices;
+        for (const Hostdev& hostdev : definition.hostdevs()) {
+            const auto record = records.find(hostdev.source);
+            claims.add({PciFunction{hostdev.source}, domain.name(), domain.uuid(), live, hostdev.managed,
+                        record != records.end() ? std::optional(record->second) : std::nullopt});
+        }
+    });
+    return claims;
+}
+
+NumberSet read_pinned_cpus(const virt::Connection& connection, const std::string& own_name) {
+    NumberSet cpus;
+    for_each_definition(connection, [&](const virt::Domain& domain, const std::string& xml, bool /*live*/) {
+        if (domain.name() != own_name && contains(xml, "cpuset")) {
+            cpus.merge(read_pinning(Definition(xml)).pinned_cpus());
+        }
+    });
+    return cpus;
+}
+
+} // namespace gpuvm

@@ -1,0 +1,116 @@
+#include "engine/recovery_plan.hpp"
+
+#include "engine/control/boot_rules.hpp"
+#include "engine/steps/step_runner.hpp"
+#include "engine/store/state.hpp"
+#include "gpuvm/base/commands.hpp"
+#include "gpuvm/plan/drivers.hpp"
+
+#include <algorithm>
+
+namespace gpuvm {
+namespace {
+
+/// A change that edits the devices of a definition has passed its turning point if the edit is stored. Any other change
+/// has passed it once all its `prepare` steps are done.
+bool has_passed_turning_point(const RecoveryFacts& facts) {
+    const StepPhase decisive = facts.journal.target ? StepPhase::turning_point : StepPhase::prepare;
+    return std::ranges::all_of(facts.journal.steps, [&](const JournalStep& step) {
+        const StepKind& kind = kind_of(step);
+        return kind.traits.phase != decisive || kind.is_done(step, facts);
+    });
+}
+
+RecoveryWork collect_work(const RecoveryFacts& facts, bool finishes) {
+    RecoveryWork work;
+    for (const JournalStep& step : facts.journal.steps) {
+        const StepKind& kind = kind_of(step);
+        const bool prepares = kind.traits.phase == StepPhase::prepare;
+        if (finishes ? !prepares && !kind.is_done(step, facts) : prepares) {
+            kind.recover(step, work);
+        }
+    }
+    std::erase_if(work.give_back, [&](PciAddress address) { return facts.world.host.find(address) == nullptr; });
+    return work;
+}
+
+/// Gives each device that goes back to the host a binding that is release pending. `records` has its host driver.
+void mark_for_release(World& world, const std::set<PciAddress>& devices, const Bindings& records) {
+    for (const PciAddress address : devices) {
+        const auto record = records.find(address);
+        Binding binding = record != records.end() ? record->second : Binding{world.host.at(address).identity()};
+        binding.pinned = false;
+        binding.release_pending = true;
+        (*world.bindings)[address] = binding;
+    }
+}
+
+} // namespace
+
+RecoveryPlan plan_recovery(World world, const Journal& journal, const std::optional<std::string>& stored_xml) {
+    const RecoveryFacts facts{world, journal, stored_xml};
+    RecoveryPlan recovery{has_passed_turning_point(facts)};
+    recovery.work = collect_work(facts, recovery.finishes);
+    const std::set<PciAddress>& give_back = recovery.work.give_back;
+
+    world.bindings = recovery.finishes ? journal.after : journal.before;
+    mark_for_release(world, give_back, recovery.finishes ? journal.before : journal.after);
+    recovery.fallback_bindings = *world.bindings;
+    if (!recovery.finishes) {
+        // A definition that names these devices also named them before the change, when the host had them.
+        world.claims->remove_if([](const Claim& claim) { return !claim.live; });
+    }
+
+    Plan& plan = recovery.plan = empty_plan(world);
+    for (const PciAddress address : recovery.work.remove_boot_rules) {
+        plan_rule_removal(world, address, plan);
+    }
+    plan.findings = as_release_pending(plan_release(world, {give_back.begin(), give_back.end()}, plan));
+    if (!recovery.finishes) {
+        plan.bindings.insert(journal.before.begin(), journal.before.end());
+        for (const auto& [address, binding] : journal.before) {
+            if (binding.pinned) { // An earlier pin stays, even if its device could not go back to the host.
+                plan.bindings[address] = recovery.fallback_bindings[address] = binding;
+            }
+        }
+    }
+    return recovery;
+}
+
+void apply_recovery(RecoveryPlan& recovery, const World& world, const Path& state_dir, HostControl& host) {
+    Plan& plan = recovery.plan;
+    StepContext context{host};
+    std::ptrdiff_t steps_done = 0;
+    try {
+        StepRunner runner(context);
+        for (const Step& step : plan.steps) {
+            runner.perform(step);
+            ++steps_done;
+        }
+        if (world.is_root) {
+            remove_partial_rules(host.root());
+            for (const PciAddress address : recovery.work.clear_overrides) {
+                host.clear_stray_override(address);
+            }
+        }
+    } catch (const Error& error) {
+        plan.findings.push_back(as_warning(error.finding()));
+        plan.bindings = recovery.fallback_bindings;
+        plan.steps.erase(plan.steps.begin() + steps_done, plan.steps.end());
+    }
+    append(plan.findings, context.warnings);
+    try {
+        remove_state_drafts(state_dir);
+        if (plan.bindings != *world.bindings) {
+            store_bindings(state_dir, plan.bindings);
+        }
+        remove_journal(state_dir);
+    } catch (const Error& error) {
+        throw Error({codes::work_interrupted,
+                     "the host is in order again after an interrupted command, but gpuvm could not update its records",
+                     error.what(), error.finding().fix + "; then run: " + gpuvm_command({"recover"})},
+                    Exit::not_rolled_back);
+    }
+}
+
+} // namespace gpuvm

@@ -1,0 +1,169 @@
+#include "plan/checks/hardware.hpp"
+
+#include "gpuvm/base/ranges.hpp"
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/plan/checks/findings.hpp"
+#include "plan/checks/isolation.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace gpuvm {
+namespace {
+
+struct HardwareReport {
+    Findings findings;
+    /// What could not be read. Each text completes the sentence "could not check ...".
+    std::vector<std::string> unknown = {};
+};
+
+std::optional<std::string> find_kernel_argument(const Host& host, std::string_view prefix) {
+    const auto found = std::ranges::find_if(host.kernel_arguments,
+                                            [&](const std::string& argument) { return argument.starts_with(prefix); });
+    return found != host.kernel_arguments.end() ? std::optional(*found) : std::nullopt;
+}
+
+Finding no_interrupt_remapping(const Host& host) {
+    Finding finding{codes::no_interrupt_remapping, "the host does not remap interrupts",
+                    "a card can be bound, but VFIO would refuse to start its guest", ""};
+    auto disabling = find_kernel_argument(host, "intremap=off");
+    disabling = disabling ? disabling : find_kernel_argument(host, "nointremap");
+    if (disabling) {
+        finding.fix = fmt::format("remove {} from the kernel's command line, and reboot", *disabling);
+        finding.remedy = remedy::KernelArguments{.remove = {*disabling}};
+    } else {
+        finding.fix = "turn on interrupt remapping and x2APIC in the firmware's setup; if you trust your guests, you "
+                      "can boot with vfio_iommu_type1.allow_unsafe_interrupts=1 instead";
+        finding.remedy = remedy::FirmwareSetting{"interrupt remapping and x2APIC"};
+    }
+    return finding;
+}
+
+void check_interrupts(const Host& host, HardwareReport& report) {
+    const bool has_iommu =
+        std::ranges::any_of(host.devices, [](const auto& entry) { return entry.second.iommu_group.has_value(); });
+    if (host.architecture != "x86_64" || !has_iommu || host.platform->unsafe_interrupts) {
+        return;
+    }
+    if (!host.platform->interrupt_remapping) {
+        report.unknown.emplace_back("interrupt remapping");
+    } else if (!*host.platform->interrupt_remapping) {
+        report.findings.push_back(no_interrupt_remapping(host));
+    }
+}
+
+void check_platform(const Host& host, HardwareReport& report) {
+    check_interrupts(host, report);
+    if (const auto argument = find_kernel_argument(host, "pcie_acs_override")) {
+        report.findings.push_back(as_warning(
+            {codes::acs_override, "the IOMMU groups may show more isolation than the hardware has",
+             "the kernel's command line has " + *argument,
+             "give cards only to guests that you trust, or remove that argument and move the cards to other slots"}));
+    }
+    const auto& hook_calls = host.platform->hook_calls;
+    if (!hook_calls) {
+        report.unknown.emplace_back("libvirt's hooks");
+    } else if (!hook_calls->empty()) {
+        report.findings.push_back(as_warning(
+            {codes::hook_calls_libvirt, "a libvirt hook calls libvirt",
+             "such a call can deadlock the start of a guest; see " + join(*hook_calls),
+             "remove the call from the hook; to bind a card when its guest starts, attach it with --bind on-start"}));
+    }
+}
+
+/// A device without a reset method of its own can still be reset with its bus, if the guest has the whole bus.
+Findings check_bus_reset(const Host& host, const PciDevice& device, const std::vector<PciAddress>& in_guest) {
+    std::vector<PciAddress> others;
+    const PciAddress bus{device.address.domain, device.address.bus};
+    for (auto entry = host.devices.lower_bound(bus);
+         entry != host.devices.end() && entry->first.domain == bus.domain && entry->first.bus == bus.bus; ++entry) {
+        if (!has(in_guest, entry->first)) {
+            others.push_back(entry->first);
+        }
+    }
+    const bool behind_bridge = device.condition->behind_bridge;
+    if (behind_bridge && others.empty()) {
+        return {};
+    }
+    return {as_warning({codes::no_reset, device.label() + " cannot be reset, so a guest's second boot may hang",
+                        "the kernel has no reset method for it, and " +
+                            (behind_bridge ? "it shares its bus with " + join(others) : "it is on a root bus"),
+                        "move the card to a slot of its own, or reboot the host between guests"})};
+}
+
+Findings check_no_virtual_devices(const PciDevice& device) {
+    const Condition& condition = *device.condition;
+    if (condition.virtual_functions > 0) {
+        return {{codes::vfs_enabled, device.label() + " has virtual functions",
+                 fmt::format("an unbind would remove all {} of them, even from guests that use them",
+                             condition.virtual_functions),
+                 fmt::format("stop the guests that use them, and write 0 to /sys/bus/pci/devices/{}/sriov_numvfs",
+                             device.address.str())}};
+    }
+    if (!condition.mediated_devices.empty()) {
+        return {{codes::vfs_enabled, device.label() + " has mediated devices",
+                 "their UUIDs are " + join(condition.mediated_devices),
+                 "stop the guests that use them, and remove each one with: mdevctl stop --uuid UUID"}};
+    }
+    return {};
+}
+
+void check_condition(const Host& host, const PciDevice& device, const std::vector<PciAddress>& in_guest,
+                     HardwareReport& report) {
+    const Condition& condition = *device.condition;
+    if (!condition.answers) {
+        report.unknown.push_back("whether " + device.address.str() + " answers");
+    } else if (!*condition.answers) {
+        report.findings.push_back(
+            {codes::gpu_dead, device.label() + " does not answer",
+             "its PCI configuration space reads as all ones, so it did not wake up or did not survive a reset",
+             "power the host off and on; if this happens again, reseat or replace the card"});
+    }
+    append(report.findings, check_no_virtual_devices(device));
+    if (!device.pci_class.is_display()) {
+        return;
+    }
+    if (!condition.resettable) {
+        report.unknown.push_back("whether " + device.address.str() + " can be reset");
+    } else if (!*condition.resettable) {
+        append(report.findings, check_bus_reset(host, device, in_guest));
+    }
+}
+
+void check_reserved_regions(const PciDevice& device, HardwareReport& report) {
+    const auto& regions = device.condition->reserved_regions;
+    if (!regions) {
+        report.unknown.push_back("the reserved memory of " + device.address.str());
+    } else if (!regions->empty()) {
+        report.findings.push_back(
+            {codes::reserved_region, "the firmware reserves memory for " + device.label(),
+             fmt::format("its IOMMU group must keep {} mapped, so the kernel would refuse to give it to a guest",
+                         join(*regions)),
+             "update the firmware, or turn off the firmware's shared memory or monitoring feature for that slot"});
+    }
+}
+
+} // namespace
+
+Findings check_hardware(const Host& host, const std::vector<PciAddress>& moving,
+                        const std::vector<PciAddress>& present) {
+    HardwareReport report{check_isolation(host, moving, present)};
+    check_platform(host, report);
+    std::vector<PciAddress> in_guest = present;
+    in_guest.insert(in_guest.end(), moving.begin(), moving.end());
+    std::set<int> checked_groups;
+    for (const PciAddress address : moving) {
+        const PciDevice& device = host.at(address);
+        check_condition(host, device, in_guest, report);
+        if (device.iommu_group && checked_groups.insert(*device.iommu_group).second) {
+            check_reserved_regions(device, report);
+        }
+    }
+    if (!report.unknown.empty()) {
+        report.findings.push_back(unchecked(join(report.unknown)));
+    }
+    return report.findings;
+}
+
+} // namespace gpuvm

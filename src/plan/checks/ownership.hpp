@@ -1,0 +1,31 @@
+#pragma once
+
+#include "gpuvm/base/error.hpp"
+#include "gpuvm/model/world.hpp"
+
+/// Checks of devices and domains against the records: claims, quarantines, and the identities that gpuvm has stored.
+namespace gpuvm {
+
+/// Whether the fix of a `gpu-taken` may suggest --shared.
+enum class SuggestShared { no, yes };
+
+/// Reports `gpu-taken` for each domain or job that is in the way, once for each slot. The claims of the domain
+/// `own_uuid` do not count.
+[[nodiscard]] Findings check_claims(const World& world, const std::vector<PciAddress>& functions, ClaimFilter filter,
+                                    const std::string& own_uuid = "", SuggestShared suggest_shared = SuggestShared::no);
+
+/// Reports `quarantined` for each of these functions that is in quarantine.
+[[nodiscard]] Findings check_quarantine(const World& world, const std::vector<PciAddress>& functions);
+
+/// Reports `device-moved` unless the recorded device is still at its address. `forget_command` is the command that
+/// removes the record.
+[[nodiscard]] Findings check_same_device(const Host& host, const PciIdentity& recorded,
+                                         const std::string& forget_command);
+
+/// Returns the command that takes one device out of a domain.
+[[nodiscard]] std::string detach_command_text(const std::string& domain, PciAddress address);
+
+/// Reports why an edit of the stored definition would not take effect at the domain's next start.
+[[nodiscard]] Findings check_editable(const DomainState& domain);
+
+} // namespace gpuvm

@@ -1,0 +1,82 @@
+#include "plan/select/availability.hpp"
+
+#include "gpuvm/base/ranges.hpp"
+#include "gpuvm/plan/checks/findings.hpp"
+#include "gpuvm/plan/drivers.hpp"
+#include "plan/checks/hardware.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace gpuvm {
+namespace {
+
+/// Returns a command that came before `ticket` and waits for this GPU, or null.
+const Lease* find_earlier_waiter(const Leases& leases, std::optional<std::uint64_t> ticket, PciAddress gpu) {
+    const auto found = std::ranges::find_if(leases, [&](const Lease& lease) {
+        return lease.alive && (!ticket || lease.ticket < *ticket) && has(lease.awaited, gpu);
+    });
+    return found != leases.end() ? &*found : nullptr;
+}
+
+std::optional<CardAvailability> availability_by_claims(const World& world, const Card& card) {
+    for (const PciAddress function : card.functions) {
+        const std::vector<Claim> conflicts = find_conflicts(*world.claims, PciFunction{function}, ClaimFilter::all);
+        if (conflicts.empty()) {
+            continue;
+        }
+        if (const Lease* lease = world.lease_on(function)) {
+            const bool will_end = lease->alive || lease->kept_until;
+            return {{will_end ? Availability::queued : Availability::busy, "used by job " + lease->id.name()}};
+        }
+        return {{Availability::busy, fmt::format("attached to domain '{}'", conflicts.front().domain)}};
+    }
+    return std::nullopt;
+}
+
+} // namespace
+
+std::vector<Card> candidate_cards(const Host& host, const ChoiceRequest& request) {
+    std::vector<Card> cards = host.cards();
+    std::erase_if(cards, [&](const Card& card) {
+        return has(request.present, card.gpu) || !request.gpus.is_candidate(card, host.at(card.gpu));
+    });
+    return cards;
+}
+
+std::optional<CardAvailability> availability_by_records(const World& world, const GpuRequest& request,
+                                                        const Card& card) {
+    const PciDevice& gpu = world.host.at(card.gpu);
+    if (const auto mismatch = request.find_mismatch(gpu, capabilities_of(gpu, *world.measurements))) {
+        return {{Availability::unsuitable, *mismatch}};
+    }
+    if (record_of(*world.quarantines, gpu) != nullptr) {
+        return {{Availability::unsuitable, "in quarantine"}};
+    }
+    return availability_by_claims(world, card);
+}
+
+CardAvailability judge_availability(const World& world, const ChoiceRequest& request, const Card& card) {
+    if (const auto by_records = availability_by_records(world, request.gpus, card)) {
+        return *by_records;
+    }
+    Plan trial{.findings = check_hardware(world.host, card.functions, request.present)};
+    plan_to_vfio(world, card.functions, trial);
+    apply_force(trial.findings, request.forced);
+    if (const Finding* worst = worst_error(trial.findings)) {
+        return {worst->code.exit == Exit::busy ? Availability::busy : Availability::unsuitable,
+                fmt::format("attach would fail with {}", worst->code.name)};
+    }
+    if (const Lease* waiter = find_earlier_waiter(*world.leases, request.ticket, card.gpu)) {
+        return {Availability::queued, fmt::format("held for {}, which is earlier in the queue", waiter->id.name())};
+    }
+    if (const Measurement* last = record_of(*world.measurements, world.host.at(card.gpu));
+        last != nullptr && !last->passed()) {
+        return {Availability::failed_verify,
+                "failed " + last->failures.front().str() + " in a verify, so used only if no other card is free"};
+    }
+    return {};
+}
+
+} // namespace gpuvm

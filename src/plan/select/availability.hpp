@@ -1,0 +1,36 @@
+#pragma once
+
+#include "gpuvm/plan/select/choice.hpp"
+
+/// Whether one card is available to a command that lets gpuvm choose.
+namespace gpuvm {
+
+/// The values are ordered from the best to the worst.
+enum class Availability {
+    free,
+    /// The card is free, but it failed its last `verify`, and would probably fail the next job too.
+    failed_verify,
+    /// A job has the card, or a command that came earlier waits for it. The queue will make it free.
+    queued,
+    /// A domain or a process has the card, perhaps for a long time.
+    busy,
+    /// The card does not meet the request, or cannot be passed through. Waiting does not help.
+    unsuitable,
+};
+
+struct CardAvailability {
+    Availability state = Availability::free;
+    /// Why the card is not simply free, such as "in quarantine". The same text must fit one card and several.
+    std::string reason = {};
+};
+
+/// Returns the cards that the request could choose: those of its pool, without those that are present already.
+[[nodiscard]] std::vector<Card> candidate_cards(const Host& host, const ChoiceRequest& request);
+
+/// Judges a card by its model and by the records alone. Returns nothing if its usage and condition must decide.
+[[nodiscard]] std::optional<CardAvailability> availability_by_records(const World& world, const GpuRequest& request,
+                                                                      const Card& card);
+
+[[nodiscard]] CardAvailability judge_availability(const World& world, const ChoiceRequest& request, const Card& card);
+
+} // namespace gpuvm

@@ -1,0 +1,385 @@
+// The undo and the recovery of every kind of step, on the real engine and a fake host. Each scenario is a command. It
+// is made to fail, and is killed, at every moment between two things that it does.
+
+#include "engine/control/boot_rules.hpp"
+#include "engine/control/hook.hpp"
+#include "engine/execute.hpp"
+#include "engine/recovery_plan.hpp"
+#include "engine/store/state.hpp"
+#include "support/fake_host.hpp"
+
+#include <fmt/core.h>
+
+namespace gpuvm::test {
+namespace {
+
+/// Is not a std::exception, so that the engine cannot catch it and undo its steps, just as with SIGKILL.
+struct Killed {};
+
+class FakeServer {
+public:
+    using Planner = std::function<Plan(const World&, const DomainState&)>;
+
+    [[nodiscard]] Path state_dir() const { return host.root() / "state"; }
+
+    [[nodiscard]] World observe() const {
+        World world = World::with_no_records(host.host);
+        world.bindings = load_bindings(state_dir());
+        world.boot_rules = read_boot_rules(host.root());
+        world.hook_installed = is_hook_installed(host.root());
+        add_claims(*world.claims, domain.state);
+        return world;
+    }
+
+    /// Runs one command, and returns its warnings.
+    Findings run(const Planner& planner) {
+        const World world = observe();
+        const DomainState planned_on = domain.state;
+        const Plan plan = planner(world, planned_on);
+        refuse_on_errors(plan.findings);
+        StepContext context{host, &domain, std::chrono::milliseconds(1)};
+        execute(plan, make_journal(world, plan, &planned_on, "test:///"), *world.bindings, state_dir(), context);
+        return context.warnings;
+    }
+
+    /// Does what the next command does first. Returns nothing if the killed command has left no journal.
+    std::optional<RecoveryPlan> recover() {
+        const auto journal = load_journal(state_dir());
+        if (!journal) {
+            return std::nullopt;
+        }
+        const World world = observe();
+        RecoveryPlan recovery = plan_recovery(world, *journal, domain.state.stored_xml);
+        apply_recovery(recovery, world, state_dir(), host);
+        return recovery;
+    }
+
+    /// Returns everything that a command can change, except the running guest and the hook, as text.
+    [[nodiscard]] std::string describe_host() const {
+        std::string text = domain.state.stored_xml;
+        const World world = observe();
+        for (const auto& [address, device] : host.host.devices) {
+            const auto rule = world.boot_rules->find(address);
+            text += fmt::format("{} on {}, override {}, persistence {}, rule {}", address.str(),
+                                device.driver.value_or("nothing"), host.overrides.contains(address),
+                                device.usage->persistence == Persistence::on,
+                                rule != world.boot_rules->end() ? rule_name(rule->second) : "none");
+            if (const auto entry = world.bindings->find(address); entry != world.bindings->end()) {
+                const Binding& binding = entry->second;
+                text += fmt::format(", bound from {}, persistence {}, pinned {}, pending {}",
+                                    binding.host_driver.value_or("nothing"), binding.persistence, binding.pinned,
+                                    binding.release_pending);
+            }
+            text += "\n";
+        }
+        return text;
+    }
+    [[nodiscard]] std::string describe_guest() const {
+        return domain.is_running() ? "running with " + join(Definition(domain.live_xml()).host_addresses()) : "stopped";
+    }
+
+    MomentHook moment = [](const std::string& /*name*/) {};
+    FakeHost host{moment};
+    FakeDomain domain{host, moment};
+};
+
+FakeServer::Planner attach_card(const char* gpu, const AttachOptions& options = {}) {
+    return [=](const World& world, const DomainState& domain) {
+        return attach_plan(world, named({gpu}), domain, options);
+    };
+}
+
+FakeServer::Planner detach_all(When when = When::next_start) {
+    return [=](const World& world, const DomainState& domain) { return plan_detach(world, domain, {}, when); };
+}
+
+FakeServer::Planner bind_card(const char* gpu, BindTime time) {
+    return [=](const World& world, const DomainState& /*domain*/) {
+        return plan_bind(world, select(world.host, named({gpu})), time);
+    };
+}
+
+FakeServer::Planner unbind_card(const char* gpu) {
+    return [=](const World& world, const DomainState& /*domain*/) {
+        return plan_unbind(world, select(world.host, named({gpu})));
+    };
+}
+
+struct Scenario {
+    std::string name;
+    FakeServer::Planner command;
+    /// A command that has run before, if any.
+    FakeServer::Planner earlier = {};
+    bool guest_runs = false;
+
+    void set_up(FakeServer& server) const {
+        if (guest_runs) {
+            server.domain.start();
+        }
+        if (earlier) {
+            server.run(earlier);
+        }
+    }
+};
+
+/// In configs/host.json, 81:00.0 is in persistence mode, and 01:00.0 has an audio function.
+std::vector<Scenario> scenarios() {
+    const AttachOptions live{.when = When::live};
+    return {{"attach", attach_card("01:00")},
+            {"attach --start", attach_card("81:00", {.start = true})},
+            {"attach --live", attach_card("81:00", live), {}, true},
+            {"attach --bind on-start, of a bound card", attach_card("81:00", {.guard = Guard{}}), attach_card("81:00")},
+            {"detach", detach_all(), attach_card("01:00")},
+            {"detach --live", detach_all(When::live), attach_card("81:00", live), true},
+            {"bind", bind_card("81:00", BindTime::now)},
+            {"bind --next-boot", bind_card("01:00", BindTime::next_boot)},
+            {"unbind", unbind_card("81:00"), bind_card("81:00", BindTime::now)}};
+}
+
+/// What a scenario does when nothing goes wrong.
+struct UndisturbedRun {
+    explicit UndisturbedRun(const Scenario& scenario) {
+        FakeServer server;
+        scenario.set_up(server);
+        host_before = server.describe_host();
+        guest_before = server.describe_guest();
+        server.moment = [&](const std::string& name) { moments.push_back(name); };
+        server.run(scenario.command);
+        host_after = server.describe_host();
+        guest_after = server.describe_guest();
+        REQUIRE(host_after != host_before);
+        REQUIRE_FALSE(load_journal(server.state_dir()));
+    }
+
+    std::string host_before;
+    std::string guest_before;
+    std::string host_after;
+    std::string guest_after;
+    Strings moments;
+};
+
+/// Returns a hook that throws `exception` at one moment, counted from 0, and at no other.
+template <typename Exception>
+MomentHook throw_at(std::size_t moment, Exception exception) {
+    return [=, count = std::size_t{0}](const std::string& /*name*/) mutable {
+        if (count++ == moment) {
+            throw Exception(exception); // NOLINT(hicpp-exception-baseclass): Killed must not be a std::exception
+        }
+    };
+}
+
+Error injected_failure() {
+    return {codes::system_error, "the test made this fail", "", ""};
+}
+
+template <typename Action>
+Exit exit_of(Action action) {
+    try {
+        action();
+    } catch (const Error& error) {
+        return error.exit();
+    }
+    return Exit{};
+}
+
+// These handlers each lack one part, so a step with such a handler would not compile.
+struct Performs {
+    static constexpr StepTraits traits{StepPhase::prepare};
+    static void perform(const step::Start& /*step*/, StepContext& /*context*/) {}
+};
+struct Undoes {
+    static void undo(const step::Start& /*step*/, StepContext& /*context*/) {}
+};
+struct KnowsIfDone {
+    static bool is_done(const JournalStep& /*step*/, const RecoveryFacts& /*facts*/) { return false; }
+};
+struct Recovers {
+    static void recover(const JournalStep& /*step*/, RecoveryWork& /*work*/) {}
+};
+template <typename... Parts>
+struct HandlerWith : Parts... {};
+struct KindWithoutHandler {};
+
+static_assert(HandlesStep<HandlerWith<Performs, Undoes, KnowsIfDone, Recovers>, step::Start>);
+static_assert(!HandlesStep<HandlerWith<Undoes, KnowsIfDone, Recovers>, step::Start>);
+static_assert(!HandlesStep<HandlerWith<Performs, KnowsIfDone, Recovers>, step::Start>);
+static_assert(!HandlesStep<HandlerWith<Performs, Undoes, Recovers>, step::Start>);
+static_assert(!HandlesStep<HandlerWith<Performs, Undoes, KnowsIfDone>, step::Start>);
+static_assert(!CompleteStep<KindWithoutHandler>);
+
+} // namespace
+
+TEST_CASE("the scenarios run every kind of step") {
+    Strings moments;
+    for (const Scenario& scenario : scenarios()) {
+        const Strings own = UndisturbedRun(scenario).moments;
+        moments.insert(moments.end(), own.begin(), own.end());
+    }
+    for (const std::string_view name : step_names()) {
+        CAPTURE(name);
+        CHECK(has(moments, "after step " + std::string(name)));
+    }
+}
+
+TEST_CASE("a command that fails at any moment undoes every step") {
+    for (const Scenario& scenario : scenarios()) {
+        const UndisturbedRun undisturbed(scenario);
+        for (std::size_t moment = 0; moment < undisturbed.moments.size(); ++moment) {
+            const std::string& name = undisturbed.moments[moment];
+            // Nothing can fail after a start, and a failure to turn persistence mode on is only a warning.
+            if (name == "after step start" || name.ends_with("persistence on")) {
+                continue;
+            }
+            CAPTURE(scenario.name, moment, name);
+            FakeServer server;
+            scenario.set_up(server);
+            server.moment = throw_at(moment, injected_failure());
+            const Exit exit = exit_of([&] { server.run(scenario.command); });
+            // If the card has left the guest, an error in libvirt's reply to the unplug does not matter.
+            const bool succeeds = name == "after unplug";
+            CHECK(exit == (succeeds ? Exit{} : Exit::rolled_back));
+            CHECK(server.describe_host() == (succeeds ? undisturbed.host_after : undisturbed.host_before));
+            CHECK(server.describe_guest() == (succeeds ? undisturbed.guest_after : undisturbed.guest_before));
+            CHECK_FALSE(has_hook(server.host.root()));
+            CHECK_FALSE(load_journal(server.state_dir()));
+        }
+    }
+}
+
+TEST_CASE("after a kill at any moment, recovery leaves the host wholly as before or wholly as after") {
+    for (const Scenario& scenario : scenarios()) {
+        const UndisturbedRun undisturbed(scenario);
+        std::set<bool> directions;
+        for (std::size_t moment = 0; moment < undisturbed.moments.size(); ++moment) {
+            CAPTURE(scenario.name, moment, undisturbed.moments[moment]);
+            FakeServer server;
+            scenario.set_up(server);
+            server.moment = throw_at(moment, Killed{});
+            CHECK_THROWS_AS(server.run(scenario.command), Killed);
+
+            const RecoveryPlan recovery = server.recover().value();
+            directions.insert(recovery.finishes);
+            CHECK(recovery.plan.findings.empty());
+            CHECK(server.describe_host() == (recovery.finishes ? undisturbed.host_after : undisturbed.host_before));
+            // Recovery never changes a running guest, so it must say when the guest differs.
+            const std::string& guest = recovery.finishes ? undisturbed.guest_after : undisturbed.guest_before;
+            CHECK((server.describe_guest() == guest || recovery.work.leaves_guest_to_user));
+            CHECK_FALSE(load_journal(server.state_dir()));
+        }
+        // An unbind has no step before its turning point, so it is always finished.
+        CAPTURE(scenario.name);
+        CHECK(directions == (scenario.name == "unbind" ? std::set{true} : std::set{false, true}));
+    }
+}
+
+TEST_CASE("a recovery that is killed is recovered too") {
+    for (const Scenario& scenario : scenarios()) {
+        const UndisturbedRun undisturbed(scenario);
+        for (std::size_t second_kill = 0; second_kill < 6; ++second_kill) {
+            CAPTURE(scenario.name, second_kill);
+            FakeServer server;
+            scenario.set_up(server);
+            server.moment = throw_at(undisturbed.moments.size() / 2, Killed{});
+            CHECK_THROWS_AS(server.run(scenario.command), Killed);
+            server.moment = throw_at(second_kill, Killed{});
+            try {
+                server.recover();
+            } catch (const Killed&) {
+                REQUIRE(server.recover());
+            }
+            CHECK(has(Strings{undisturbed.host_before, undisturbed.host_after}, server.describe_host()));
+        }
+    }
+}
+
+TEST_CASE("an undo that fails leaves the journal, and recovery does the rest") {
+    FakeServer server;
+    const std::string before = server.describe_host();
+    server.moment = [](const std::string& name) {
+        if (name == "before define" || name == "before release") {
+            throw injected_failure();
+        }
+    };
+    CHECK(exit_of([&] { server.run(attach_card("81:00")); }) == Exit::not_rolled_back);
+    CHECK(server.host.driver(at("81:00")) == "vfio-pci");
+
+    SECTION("once the card can be released") {
+        server.moment = [](const std::string& /*name*/) {};
+        CHECK_FALSE(server.recover().value().finishes);
+        CHECK(server.describe_host() == before);
+    }
+    SECTION("a card that still cannot be released becomes release pending") {
+        CHECK(codes_of(server.recover().value().plan.findings) == Strings{"system-error?"});
+        CHECK(load_bindings(server.state_dir()).at(at("81:00")).release_pending);
+        CHECK_FALSE(load_journal(server.state_dir()));
+    }
+}
+
+TEST_CASE("a process that opens a card after the plan was made stops the unbind") {
+    FakeServer server;
+    const std::string before = server.describe_host();
+    server.moment = [&](const std::string& name) {
+        if (name == "after step bind") {
+            server.host.host.devices.at(at("01:00.1")).usage->holders = {{5, "pipewire"}};
+        }
+    };
+    CHECK(thrown_by([&] { return server.run(attach_card("01:00")); }).code == codes::device_in_use);
+    CHECK(server.describe_host() == before);
+}
+
+TEST_CASE("a guest that keeps its card refuses detach --live, and nothing changes") {
+    FakeServer server;
+    server.domain.start();
+    server.run(attach_card("81:00", {.when = When::live}));
+    const std::string before = server.describe_host();
+    server.domain.ignores_unplug = true;
+    CHECK(exit_of([&] { server.run(detach_all(When::live)); }) == codes::unplug_refused.exit);
+    CHECK(server.describe_host() == before);
+}
+
+TEST_CASE("the undo of a boot rule restores the rule of the device that had the address before") {
+    FakeServer server;
+    const PciIdentity earlier{at("81:00"), {0x10de, 0x2330}, {0x030200}};
+    write_boot_rule(earlier, "vfio-pci", server.host.root());
+    server.moment = [](const std::string& name) {
+        if (name == "before define") {
+            throw injected_failure();
+        }
+    };
+    CHECK(exit_of([&] { server.run(attach_card("81:00")); }) == Exit::rolled_back);
+    CHECK(read_boot_rules(server.host.root()) == BootRules{{earlier.address, earlier}});
+}
+
+TEST_CASE("the undo of install-hook keeps a hook that was there before") {
+    FakeServer server;
+    install_hook(server.host.root());
+    server.moment = [](const std::string& name) {
+        if (name == "before define") {
+            throw injected_failure();
+        }
+    };
+    CHECK(exit_of([&] { server.run(attach_card("81:00", {.guard = Guard{}})); }) == Exit::rolled_back);
+    CHECK(is_hook_installed(server.host.root()));
+}
+
+TEST_CASE("a failure to restore persistence mode is only a warning") {
+    FakeServer server;
+    server.run(attach_card("81:00"));
+    server.moment = [](const std::string& name) {
+        if (name == "before persistence on") {
+            throw injected_failure();
+        }
+    };
+    CHECK(codes_of(server.run(detach_all())) == Strings{"driver-not-back?"});
+    CHECK(server.host.driver(at("81:00")) == "nvidia");
+}
+
+TEST_CASE("the system journal gets the devices of a step on the domain") {
+    FakeServer server;
+    server.run(attach_card("01:00", {.start = true}));
+    for (const char* action : {"define", "start"}) {
+        CHECK(server.host.logged_devices.at(action) == std::vector{at("01:00.0"), at("01:00.1")});
+    }
+}
+
+} // namespace gpuvm::test

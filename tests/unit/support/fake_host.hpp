@@ -1,0 +1,153 @@
+#pragma once
+
+#include "engine/control/control.hpp"
+#include "gpuvm/base/ranges.hpp"
+#include "support/planning.hpp"
+
+#include <functional>
+
+/// A host and a domain in memory, for tests of the engine that need no root. They follow what the kernel and libvirt do
+/// in the lab. Boot rules, the hook and the state folder are real files in a temporary folder.
+namespace gpuvm::test {
+
+/// Is called just before and just after each call that changes something, and after each step. A test throws from it to
+/// make the engine fail or die at that moment. The argument names the moment, such as "before define".
+using MomentHook = std::function<void(const std::string&)>;
+
+class FakeHost final : public HostControl {
+public:
+    explicit FakeHost(const MomentHook& moment) : moment_(moment) {
+        tree_.write("etc/udev/rules.d/README", "");
+        for (auto& [address, device] : host.devices) {
+            device.usage->holders.emplace();
+            host_drivers_[address] = device.driver;
+        }
+    }
+
+    [[nodiscard]] Path root() const override { return tree_.root(); }
+    [[nodiscard]] std::optional<std::string> driver(PciAddress address) const override {
+        return host.at(address).driver;
+    }
+    [[nodiscard]] std::string vfio_driver(PciAddress /*address*/) const override { return "vfio-pci"; }
+    [[nodiscard]] Usage usage(const PciDevice& device) override { return *host.at(device.address).usage; }
+    [[nodiscard]] std::optional<std::vector<Holder>> holders(const PciDevice& device) override {
+        return usage(device).holders;
+    }
+    [[nodiscard]] Persistence persistence(PciAddress gpu) const override { return host.at(gpu).usage->persistence; }
+
+    /// Like libvirt, this sets the override, unbinds the old driver, and probes. It can stop between any two of those.
+    void bind_to_vfio(PciAddress address) override {
+        moment_("before bind");
+        overrides.insert(address);
+        moment_("after the override is set");
+        unbind(address);
+        host.devices.at(address).driver = "vfio-pci";
+        moment_("after bind");
+    }
+    void bind_to_host(PciAddress address) override {
+        moment_("before release");
+        overrides.erase(address);
+        unbind(address);
+        host.devices.at(address).driver = host_drivers_.at(address);
+        moment_("after release");
+    }
+    void load_modules(PciAddress /*address*/) override {}
+    void clear_stray_override(PciAddress address) override {
+        if (!host.at(address).on_vfio()) {
+            overrides.erase(address);
+        }
+    }
+    void set_persistence(PciAddress gpu, bool on) override {
+        moment_(on ? "before persistence on" : "before persistence off");
+        REQUIRE(driver(gpu) == "nvidia");
+        host.devices.at(gpu).usage->persistence = on ? Persistence::on : Persistence::off;
+        moment_(on ? "after persistence on" : "after persistence off");
+    }
+    void reload_hooks() override { moment_("before reload"); }
+    [[nodiscard]] bool is_hook_confined() const override { return false; }
+    void log_to_journal(const AuditEntry& entry) override {
+        logged_devices[std::string(entry.action)] = entry.devices;
+        moment_("after step " + std::string(entry.action));
+    }
+    void mark_stuck(bool /*stuck*/) override {}
+
+    Host host = sample_world().host;
+    /// The devices whose `driver_override` names VFIO.
+    std::set<PciAddress> overrides;
+    /// The devices of the last entry in the system journal for each action.
+    std::map<std::string, std::vector<PciAddress>> logged_devices;
+
+private:
+    void unbind(PciAddress address) {
+        PciDevice& device = host.devices.at(address);
+        INFO("a real unbind of " << address.str() << " would hang");
+        REQUIRE(device.usage->holders.value().empty());
+        REQUIRE(device.usage->persistence != Persistence::on);
+        device.driver.reset();
+        moment_("between two drivers");
+    }
+
+    const MomentHook& moment_;
+    Tree tree_;
+    std::map<PciAddress, std::optional<std::string>> host_drivers_;
+};
+
+class FakeDomain final : public DomainControl {
+public:
+    FakeDomain(FakeHost& host, const MomentHook& moment) : host_(host), moment_(moment) {}
+
+    [[nodiscard]] std::string name() const override { return state.name; }
+    [[nodiscard]] std::string stored_xml() const override { return state.stored_xml; }
+    [[nodiscard]] std::string live_xml() const override { return state.live_xml.value_or(state.stored_xml); }
+    [[nodiscard]] bool is_running() const override { return state.live_xml.has_value(); }
+
+    void define(const std::string& xml) override {
+        moment_("before define");
+        state.stored_xml = xml;
+        moment_("after define");
+    }
+    void start() override {
+        moment_("before start");
+        for (const PciAddress address : Definition(state.stored_xml).host_addresses()) {
+            give_to_qemu(address);
+        }
+        state.live_xml = state.stored_xml;
+    }
+    void plug(const std::string& hostdev_xml) override {
+        moment_("before plug");
+        give_to_qemu(source_of(hostdev_xml));
+        state.live_xml->insert(state.live_xml->find("</devices>"), hostdev_xml);
+        moment_("after plug");
+    }
+    void request_unplug(const std::string& hostdev_xml) override {
+        moment_("before unplug");
+        if (ignores_unplug) {
+            return;
+        }
+        const PciAddress address = source_of(hostdev_xml);
+        Definition live(live_xml());
+        live.hostdev(address).value().element.remove();
+        state.live_xml = live.str();
+        host_.host.devices.at(address).usage->holders.emplace();
+        moment_("after unplug");
+    }
+
+    /// An i440fx machine, since that can take a hot-plugged card without a reserved port.
+    DomainState state{"vm", "own", domain_xml("", "pc")};
+    bool ignores_unplug = false;
+
+private:
+    static PciAddress source_of(const std::string& hostdev_xml) {
+        return Definition(domain_xml(hostdev_xml)).host_addresses().at(0);
+    }
+    void give_to_qemu(PciAddress address) {
+        PciDevice& device = host_.host.devices.at(address);
+        REQUIRE(device.on_vfio());
+        device.usage->holders = {{1234, "qemu"}};
+    }
+
+    FakeHost& host_;
+    const MomentHook& moment_;
+};
+
+} // namespace gpuvm::test
