@@ -1,18 +1,28 @@
-"""The manual against the product: its codes, its links and its examples."""
+"""Checks the manual against the product: its finding codes, its links, its commands and the output that it shows.
+
+A `text` block that follows the comment `<!-- checked output: COMMAND -->` must hold what that command prints on the
+made-up host of configs/host.json. With `<!-- checked output on NAME: COMMAND -->`, the host is that of
+tests/unit/plan/golden/NAME.json. GPUVM_UPDATE_GOLDEN=1 rewrites those blocks. A block that follows
+`<!-- lab output: COMMAND -->` was copied from the lab, and is not compared.
+"""
 
 import itertools
+import json
+import os
 import re
 import shlex
+import subprocess
+import textwrap
 from urllib.parse import unquote
 
 import pytest
 
-from support.jobs import template_xml
+from support.jobs import SHUT_OFF, template_xml
 from support.libvirt import domain_xml, hostdev, mock_uri
 from support.outcome import BUILD, TOP
 from support.sandbox import Sandbox, stand_in
 
-PAGES = [TOP / "README.md", TOP / "CHANGELOG.md", *sorted((TOP / "docs").glob("*.md")), TOP / "schemas/README.md"]
+PAGES = [TOP / "README.md", TOP / "CHANGELOG.md", *sorted((TOP / "docs").rglob("*.md")), TOP / "schemas/README.md"]
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 
 
@@ -24,7 +34,7 @@ def test_every_code_is_documented_under_its_exit_status():
     assert len(codes) == header.count("constexpr Code ") > 0
 
     documented = []
-    for section in (TOP / "docs/findings.md").read_text().split("\n## ")[1:]:
+    for section in (TOP / "docs/reference/findings.md").read_text().split("\n## ")[1:]:
         status = re.match(r".*: exit (\d+)\n", section)
         rows = re.findall(r"^\| `([\w-]+)` \| \S.* \| \S.* \|$", section, re.MULTILINE)
         documented += [(code, int(status[1]) if status else 0) for code in rows]
@@ -33,60 +43,68 @@ def test_every_code_is_documented_under_its_exit_status():
 
 
 def prose(page):
+    """Returns the page's text without its code blocks."""
     return FENCE.sub("", page.read_text())
 
 
 def anchors(page):
-    """As GitHub and GitLab make them."""
+    """Returns the link anchors that GitHub and GitLab make from the page's headings."""
     names = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
              for title in re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)]
     return {f"{name}-{repeats}" if (repeats := names[:place].count(name)) else name for place, name in enumerate(names)}
 
 
-def leads_somewhere(page, link):
+def has_target(page, link):
     path, _, anchor = unquote(link).partition("#")
     target = (page.parent / path).resolve() if path else page
     return target.exists() and target.is_relative_to(TOP) and (not anchor or anchor in anchors(target))
 
 
-def test_every_link_leads_somewhere():
+def test_every_link_has_a_target():
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?![a-z]+:)([^)\s]+)", prose(page))]
     assert links
-    broken = [f"{page.relative_to(TOP)}: {link}" for page, link in links if not leads_somewhere(page, link)]
+    broken = [f"{page.relative_to(TOP)}: {link}" for page, link in links if not has_target(page, link)]
     assert not broken, "\n".join(broken)
 
 
-def examples():
-    """The gpuvm lines of each page that has any."""
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\]\((docs/[^)#]+)", (TOP / "README.md").read_text().partition("\n## Manual\n")[2]))
+    assert listed == {str(page.relative_to(TOP)) for page in (TOP / "docs").rglob("*.md")}
+
+
+def example_commands():
+    """Yields the gpuvm commands in the `sh` blocks of each page, as one test case for each page."""
     for page in PAGES:
         script = "".join(text for language, text in FENCE.findall(page.read_text()) if language == "sh")
         if lines := re.findall(r"^ *(?:sudo )?(gpuvm .*)", script.replace("\\\n", " "), re.MULTILINE):
             yield pytest.param(lines, id=str(page.relative_to(TOP)))
 
 
-# Whatever the destination, it runs $GUEST.
-SSH = """#!/bin/sh
+# A fake ssh, which ignores its destination and runs the shell script in $GUEST.
+FAKE_SSH = """#!/bin/sh
 while getopts :F:J:O:S:i:l:o:p:G option; do
     [ "$option" != G ] && [ "$option" != O ] || exit 0
 done
 shift "$OPTIND"
 cd; exec sh -c "$GUEST" sh "$*"
 """
-SHELL = """exec unshare --mount sh -c 'mount --bind guest/sys /sys && eval "$0"' "$1" """
-# The script of `prepare` must never run here. This learns the marks from its first line, and says that all is well.
-PREPARED = r"""
+# This guest runs the remote command on this machine, with the made-up /sys of the guest.
+WORKING_GUEST = """exec unshare --mount sh -c 'mount --bind guest/sys /sys && eval "$0"' "$1" """
+# The script of `prepare` must never run on this machine. This guest reads the output delimiter from the script's first
+# line, reports a working driver, and discards the rest of the script.
+PREPARED_GUEST = r"""
 mark=$(head -n 1 | sed 's/.*\(.\{36\}\)<.*/\1/')
 printf '\001%s<' $mark; printf '\001%s<' $mark >&2
 printf 'gpuvm:%s\n' 'boot first' 'driver 580.1' done
 printf '\001%s>000' $mark; printf '\001%s>000' $mark >&2
 cat >/dev/null
 """
-UNREACHABLE = "echo 'ssh: Could not resolve hostname' >&2; exit 255"
+UNREACHABLE_HOST = "echo 'ssh: Could not resolve hostname' >&2; exit 255"
 NETWORK = "<interface type='user'><mac address='52:54:00:00:00:01'/></interface>"
 A100 = "10de:20b5"
-# What this host cannot give, and the finding that says so: the stand-in has 6 MiB, and libvirt's test driver drops
-# QEMU's elements from a definition.
-LACKING = {"memory=80G": "requirement-unmet", "--reserve-ports": "define-failed"}
+# Examples with these arguments cannot succeed on the test host, and may fail with these codes. The stand-in has only
+# 6 MiB of memory, and libvirt's test driver drops QEMU's elements from a definition.
+EXPECTED_ERRORS = {"memory=80G": "requirement-unmet", "--reserve-ports": "define-failed"}
 
 
 def error_codes(outcome, is_json):
@@ -96,15 +114,15 @@ def error_codes(outcome, is_json):
     return {finding["code"] for finding in findings if finding and finding.get("severity") != "warning"}
 
 
-class Reader:
-    """Types the manual's lines on a host that has four cards on VFIO, and no network."""
+class ExampleHost:
+    """A made-up host on which the manual's commands run. It has five GPUs on VFIO, and no network."""
 
     def __init__(self, box):
         self.box = box
         self.work = box.folder / "work"
         box.set_cpu(46)
-        for number in range(1, 5):
-            card = box.add_device(f"0000:8{number}:00.0", A100, driver="vfio-pci", group=number, node=0)
+        for number, bus in enumerate(("81", "82", "83", "84", "01"), start=1):
+            card = box.add_device(f"0000:{bus}:00.0", A100, driver="vfio-pci", group=number, node=0)
             (card / "config").write_bytes(bytes(256))
         (box.folder / "guest").mkdir()
         guest = Sandbox(box.folder / "guest")
@@ -113,50 +131,99 @@ class Reader:
 
         box.write("work/configs/host.json", (TOP / "configs/host.json").read_text())
         box.write("work/vm.xml", domain_xml())
+        box.write("work/input.txt", "")
+        box.write("etc/gpuvm/config.json", json.dumps({"pools": {"ci": ["01:00.0"], "lab": ["01:00.0"]}}))
         box.write(".ssh/ci", "")
         (box.folder / "etc/profile").unlink()
         box.write("etc/profile", "")
-        for program, text in {"ssh": SSH, "make": "#!/bin/sh\nmkdir -p results\n"}.items():
+        programs = {"ssh": FAKE_SSH, "make": "#!/bin/sh\nmkdir -p results\n", "nvidia-smi": "#!/bin/sh\n"}
+        for program, text in programs.items():
             box.write(f"bin/{program}", text)
             (box.folder / "bin" / program).chmod(0o755)
         box.env.update(stand_in(gpus=2, capability=80), PATH=f"{box.folder}/bin:{box.env['PATH']}")
 
     def domains(self, words):
-        """libvirt's test driver forgets each change, so every command gets the domains that it presupposes."""
+        """Returns the domains that the command needs. libvirt's test driver forgets what earlier commands changed."""
         cards = hostdev(0x81) + hostdev(0x82)
         if {"verify", "prepare"} & set(words):
             return [domain_xml("vm", devices=NETWORK + cards, kind="test"),
-                    domain_xml("ubuntu-cuda", devices=NETWORK, kind="test")]
-        return [template_xml("vm", cards if "detach" in words else ""), template_xml("ubuntu-cuda", NETWORK)]
+                    domain_xml("cuda-template", devices=NETWORK, kind="test")]
+        return [template_xml("vm", cards if "detach" in words else ""),
+                *(template_xml(name, NETWORK) for name in ("cuda-template", "agent"))]
 
-    def type(self, line):
-        """Runs the line up to its first operator, and keeps in the working folder what it sends to a file."""
+    def run(self, line):
+        """Runs the line up to its first shell operator. Output that is redirected with > goes to the working folder."""
         lexer = shlex.shlex(line.replace(" ~/", f" {self.box.folder}/"), posix=True, punctuation_chars=True)
         lexer.whitespace_split = True
         tokens = list(lexer)[1:]
         words = list(itertools.takewhile(lambda token: token.strip("<>|&;"), tokens))
-        # With a key of the user's, a job needs no disk for cloud-init, which the test driver could not fill.
-        # With an address, it needs no mark, and so it never unloads a driver of this machine.
-        key = ["--identity", self.box.folder / ".ssh/ci", "--address", "guest"] if {"run", "--"} <= set(words) else []
-        end = words.index("--") if key else 0
+        # With --identity, a job needs no seed disk for cloud-init, which libvirt's test driver could not fill.
+        # With --address, a job accepts a guest without the job's mark, and then never unloads this machine's driver.
+        login = ["--identity", self.box.folder / ".ssh/ci", "--address", "guest"] if {"run", "--"} <= set(words) else []
+        end = words.index("--") if login else 0
         is_remote = "+ssh://" in line
-        env = {"GUEST": UNREACHABLE if is_remote else PREPARED if "prepare" in words else SHELL,
+        env = {"GUEST": UNREACHABLE_HOST if is_remote else PREPARED_GUEST if "prepare" in words else WORKING_GUEST,
                "LIBVIRT_DEFAULT_URI": mock_uri(self.box.folder, *self.domains(words))}
-        outcome = self.box.run("unshare", "--net", BUILD / "gpuvm", *words[:end], *key, *words[end:],
+        outcome = self.box.run("unshare", "--net", BUILD / "gpuvm", *words[:end], *login, *words[end:],
                                env=env, cwd=self.work, input="")
 
         errors = error_codes(outcome, "--json" in words)
         if is_remote:
             assert errors and outcome.status != 2 and "usage" not in errors, f"{line}\n{outcome}"
         else:
-            lacking = {code for word, code in LACKING.items() if word in line}
-            assert outcome.status == 0 or errors and errors <= lacking, f"{line}\n{outcome}"
+            expected = {code for word, code in EXPECTED_ERRORS.items() if word in line}
+            assert outcome.status == 0 or errors and errors <= expected, f"{line}\n{outcome}"
         if tokens[len(words):][:1] == [">"]:
             (self.work / tokens[len(words) + 1].rpartition("/")[2]).write_text(outcome.out)
 
 
-@pytest.mark.parametrize("lines", examples())
+@pytest.mark.parametrize("lines", example_commands())
 def test_the_examples_work(box, lines):
-    reader = Reader(box)
+    host = ExampleHost(box)
     for line in lines:
-        reader.type(line)
+        host.run(line)
+
+
+CHECKED_OUTPUT = re.compile(r"^(?P<indent> *)<!-- checked output(?: on (?P<host>[\w-]+))?: gpuvm (?P<arguments>.*) -->\n"
+                            r" *```text\n(?P<output>(?:.*\n)*?) *```$", re.MULTILINE)
+
+
+def shut_off_domain(name, firmware=""):
+    return f"""<domain type='test'>
+      <name>{name}</name><uuid>6f1c2a34-8d5e-4b7a-9c10-{len(name):012}</uuid>{SHUT_OFF}
+      <memory unit='GiB'>16</memory><vcpu>8</vcpu>
+      <os><type arch='x86_64' machine='q35'>hvm</type>{firmware}</os>
+      <features><acpi/></features>
+    </domain>"""
+
+
+def output_on_host_dump(box, host_name, arguments):
+    """Returns standard output and standard error of the command, in the order in which a terminal would show them."""
+    dump = TOP / (f"tests/unit/plan/golden/{host_name}.json" if host_name else "configs/host.json")
+    ovmf = "<loader readonly='yes' type='pflash'>/usr/share/OVMF/OVMF_CODE.fd</loader>"
+    uri = mock_uri(box.folder, shut_off_domain("vm"), shut_off_domain("uefi-vm", ovmf))
+    words = shlex.split(arguments)
+    host = [] if words[0] in ("--version", "verify") else ["--host-file", dump, "--connect", uri]
+    output = subprocess.run(box.command(BUILD / "gpuvm", *words, *host), env=box.env, stdout=subprocess.PIPE,
+                            stderr=subprocess.STDOUT, text=True, timeout=120).stdout
+    assert output and "[usage]" not in output, f"gpuvm {arguments}\n{output}"
+    # A reader has a real host and the default connection, so the commands that gpuvm suggests must not name the test's.
+    for option in (f" --host-file {dump}", f" --connect {uri}"):
+        output = output.replace(option, "")
+    return output.replace(uri, "qemu:///system")
+
+
+@pytest.mark.parametrize("page", [pytest.param(page, id=str(page.relative_to(TOP)))
+                                  for page in PAGES if "<!-- checked output" in page.read_text()])
+def test_the_shown_output_is_the_programs(box, page):
+    def with_current_output(block):
+        output = textwrap.indent(output_on_host_dump(box, block["host"], block["arguments"]), block["indent"])
+        return block.string[block.start():block.start("output")] + output + block["indent"] + "```"
+
+    shown = page.read_text()
+    current, blocks = CHECKED_OUTPUT.subn(with_current_output, shown)
+    assert blocks == shown.count("<!-- checked output"), "a comment is malformed, or no text block follows it"
+    if os.environ.get("GPUVM_UPDATE_GOLDEN"):
+        page.write_text(current)
+    else:
+        assert shown == current, "run this test with GPUVM_UPDATE_GOLDEN=1, and read the diff"
