@@ -104,7 +104,7 @@ NETWORK = "<interface type='user'><mac address='52:54:00:00:00:01'/></interface>
 A100 = "10de:20b5"
 # Examples with these arguments cannot succeed on the test host, and may fail with these codes. The stand-in has only
 # 6 MiB of memory, and libvirt's test driver drops QEMU's elements from a definition.
-EXPECTED_ERRORS = {"memory=80G": "requirement-unmet", "--reserve-ports": "define-failed"}
+EXPECTED_ERRORS = {"memory=80G": "requirement-unmet", "--reserve-ports": "define-failed", "--p2p": "define-failed"}
 
 
 def error_codes(outcome, is_json):
@@ -115,13 +115,13 @@ def error_codes(outcome, is_json):
 
 
 class ExampleHost:
-    """A made-up host on which the manual's commands run. It has five GPUs on VFIO, and no network."""
+    """A made-up host on which the manual's commands run. It has seven GPUs on VFIO, and no network."""
 
     def __init__(self, box):
         self.box = box
         self.work = box.folder / "work"
         box.set_cpu(46)
-        for number, bus in enumerate(("81", "82", "83", "84", "01"), start=1):
+        for number, bus in enumerate(("81", "82", "83", "84", "01", "1a", "1b"), start=1):
             card = box.add_device(f"0000:{bus}:00.0", A100, driver="vfio-pci", group=number, node=0)
             (card / "config").write_bytes(bytes(256))
         (box.folder / "guest").mkdir()
@@ -152,7 +152,7 @@ class ExampleHost:
                 *(template_xml(name, NETWORK) for name in ("cuda-template", "agent"))]
 
     def run(self, line):
-        """Runs the line up to its first shell operator. Output that is redirected with > goes to the working folder."""
+        """Runs the line up to its first shell operator. A file that > names is written in the working folder."""
         lexer = shlex.shlex(line.replace(" ~/", f" {self.box.folder}/"), posix=True, punctuation_chars=True)
         lexer.whitespace_split = True
         tokens = list(lexer)[1:]
@@ -184,13 +184,14 @@ def test_the_examples_work(box, lines):
         host.run(line)
 
 
-CHECKED_OUTPUT = re.compile(r"^(?P<indent> *)<!-- checked output(?: on (?P<host>[\w-]+))?: gpuvm (?P<arguments>.*) -->\n"
-                            r" *```text\n(?P<output>(?:.*\n)*?) *```$", re.MULTILINE)
+CHECKED_OUTPUT = re.compile(
+    r"^(?P<indent> *)<!-- checked output(?: on (?P<host>[\w-]+))?: gpuvm (?P<arguments>.*) -->\n"
+    r" *```text\n(?P<output>(?:.*\n)*?) *```$", re.MULTILINE)
 
 
 def shut_off_domain(name, firmware=""):
     return f"""<domain type='test'>
-      <name>{name}</name><uuid>6f1c2a34-8d5e-4b7a-9c10-{len(name):012}</uuid>{SHUT_OFF}
+      <name>{name}</name>{SHUT_OFF}
       <memory unit='GiB'>16</memory><vcpu>8</vcpu>
       <os><type arch='x86_64' machine='q35'>hvm</type>{firmware}</os>
       <features><acpi/></features>
@@ -198,7 +199,10 @@ def shut_off_domain(name, firmware=""):
 
 
 def output_on_host_dump(box, host_name, arguments):
-    """Returns standard output and standard error of the command, in the order in which a terminal would show them."""
+    """Returns what the command prints to both streams, up to the XML diff of a dry run.
+
+    The manual leaves that diff out, because it is long and depends on the version of libvirt.
+    """
     dump = TOP / (f"tests/unit/plan/golden/{host_name}.json" if host_name else "configs/host.json")
     ovmf = "<loader readonly='yes' type='pflash'>/usr/share/OVMF/OVMF_CODE.fd</loader>"
     uri = mock_uri(box.folder, shut_off_domain("vm"), shut_off_domain("uefi-vm", ovmf))
@@ -210,7 +214,7 @@ def output_on_host_dump(box, host_name, arguments):
     # A reader has a real host and the default connection, so the commands that gpuvm suggests must not name the test's.
     for option in (f" --host-file {dump}", f" --connect {uri}"):
         output = output.replace(option, "")
-    return output.replace(uri, "qemu:///system")
+    return output.replace(uri, "qemu:///system").partition("\n--- ")[0]
 
 
 @pytest.mark.parametrize("page", [pytest.param(page, id=str(page.relative_to(TOP)))
