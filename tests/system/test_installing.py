@@ -22,8 +22,8 @@ def test_any_prefix_gets_a_program_that_its_service_names(installed):
 
 
 def test_the_reference_is_what_help_says(installed):
-    assert (TOP / "docs/reference.md").read_text() == (BUILD / "reference/reference.md").read_text(), \
-        "copy the build's reference/reference.md to docs/"
+    assert (TOP / "docs/reference/options.md").read_text() == (BUILD / "reference/reference.md").read_text(), \
+        "copy the build's reference/reference.md to docs/reference/options.md"
     for page in (installed / "share/man/man1").iterdir():
         shown = subprocess.run(["groff", "-man", "-ww", "-Tascii", "-P-cbou", page], capture_output=True, text=True)
         assert (shown.returncode, shown.stderr) == (0, "")

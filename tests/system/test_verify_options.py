@@ -30,7 +30,7 @@ def test_the_choice_of_checks(box, arguments, names):
 
 
 def test_every_check_is_documented(box):
-    manual = (TOP / "docs/checks.md").read_text()
+    manual = (TOP / "docs/reference/checks.md").read_text()
     for check in box.gpuvm("verify", "--list-checks").json["checks"]:
         assert f"\n## {check['name']}\n" in manual
 

@@ -23,7 +23,7 @@ struct Code {
     bool operator==(const Code&) const = default;
 };
 
-/// Every code has a row in docs/findings.md.
+/// Every code has a row in docs/reference/findings.md.
 namespace codes {
 
 inline constexpr Code gpu_missing{"gpu-missing", Exit::fault};

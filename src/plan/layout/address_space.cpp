@@ -10,7 +10,7 @@
 #include <algorithm>
 #include <bit>
 
-// docs/first-boot.md has the rules of each firmware that this follows.
+// docs/reference/guest-layout.md has the rules of each firmware that this follows.
 namespace gpuvm {
 namespace {
 
