@@ -1,3 +1,4 @@
+# What `cmake --install` installs, and the Debian package that CPack builds from it.
 include(GNUInstallDirs)
 
 install(TARGETS gpuvm)
@@ -12,7 +13,7 @@ install(FILES ../README.md ../CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(FILES ../LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright)
 install(DIRECTORY ../docs ../configs ../schemas DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
-# The service names the program by its path, which `cmake --install --prefix` may choose.
+# The service needs gpuvm's full path. It is written at install time, since `cmake --install --prefix` can change it.
 install(CODE "
     cmake_path(APPEND CMAKE_INSTALL_PREFIX \"${CMAKE_INSTALL_BINDIR}\" gpuvm OUTPUT_VARIABLE program)
     if(DEFINED ENV{GPUVM_PACKAGE_PREFIX})
@@ -33,7 +34,7 @@ set(CPACK_PROJECT_CONFIG_FILE ${CMAKE_CURRENT_SOURCE_DIR}/debian/prefix.cmake)
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION admin)
-# dpkg-shlibdeps finds the libraries that are linked. These are loaded, run or read.
+# dpkg-shlibdeps finds only linked libraries. gpuvm also loads libarchive at run time, runs ssh and reads pci.ids.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "libarchive13t64 | libarchive13, openssh-client, pci.ids")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libvirt-daemon-system")

@@ -1,3 +1,4 @@
+# Completion for fish. `gpuvm complete` prints the candidates. If it prints none, fish completes file names.
 function __gpuvm_complete
     set -l before (commandline --cut-at-cursor --current-process --tokenize)
     set -l word (commandline --cut-at-cursor --current-token)

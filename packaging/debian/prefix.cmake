@@ -1,2 +1,2 @@
-# CPack installs below a prefix of its own, and this is the one that the package has.
+# CPack installs into a temporary prefix. The systemd service must name the prefix of the installed package instead.
 set(ENV{GPUVM_PACKAGE_PREFIX} /usr)

@@ -2,6 +2,8 @@
 
 #include "gpuvm/base/text.hpp"
 
+#include <algorithm>
+
 namespace gpuvm {
 namespace {
 
@@ -25,18 +27,26 @@ void set_command_context(CommandContext context) {
 }
 
 std::string gpuvm_command(const std::vector<std::string>& words) {
-    return "gpuvm" + quoted_words(words) + quoted_words(command_context().gpuvm_options);
+    const std::vector<std::string>& options = command_context().gpuvm_options;
+    std::vector<std::string> all = words;
+    all.insert(std::ranges::find(all, "--"), options.begin(), options.end());
+    return "gpuvm" + quoted_words(all);
 }
 
 std::string virsh_command(const std::vector<std::string>& words) {
     return "virsh -c " + shell_quote(command_context().uri) + quoted_words(words);
 }
 
-std::string virsh_domain(const std::string& name, const std::string& uuid) {
+bool virsh_reads_as_name(const std::string& name) {
+    constexpr std::size_t uuid_length = 36;
     const bool reads_as_id = name.find_first_not_of("0123456789+ \t") == std::string::npos;
     const bool reads_as_uuid =
-        name.size() == uuid.size() && name.find_first_not_of("0123456789abcdefABCDEF-") == std::string::npos;
-    return reads_as_id || reads_as_uuid || name.starts_with('-') ? uuid : name;
+        name.size() == uuid_length && name.find_first_not_of("0123456789abcdefABCDEF- ") == std::string::npos;
+    return !reads_as_id && !reads_as_uuid && !name.starts_with('-');
+}
+
+std::string virsh_domain(const std::string& name, const std::string& uuid) {
+    return virsh_reads_as_name(name) ? name : uuid;
 }
 
 } // namespace gpuvm

@@ -1,15 +1,43 @@
 #include "cli/command.hpp"
 
+#include <array>
+
 namespace gpuvm::cli {
+namespace {
+
+constexpr std::array command_factories{
+    list_command,   show_command,       topology_command, doctor_command, dump_host_command, attach_command,
+    detach_command, bind_command,       unbind_command,   render_command, prepare_command,   verify_command,
+    run_command,    quarantine_command, recover_command,  guard_command,  complete_command};
+
+} // namespace
 
 std::vector<CommandPtr> all_commands() {
     std::vector<CommandPtr> commands;
-    for (auto* make : {list_command, show_command, topology_command, doctor_command, attach_command, detach_command,
-                       verify_command, prepare_command, run_command, bind_command, unbind_command, render_command,
-                       recover_command, quarantine_command, dump_host_command, guard_command, complete_command}) {
-        commands.push_back(make());
+    commands.reserve(command_factories.size());
+    for (auto* create : command_factories) {
+        commands.push_back(create());
     }
     return commands;
+}
+
+CommandPtr find_command(std::string_view name) {
+    for (auto* create : command_factories) {
+        if (CommandPtr command = create(); command->name() == name) {
+            return command;
+        }
+    }
+    return nullptr;
+}
+
+Words public_command_names() {
+    Words names{"help"};
+    for (const CommandPtr& command : all_commands()) {
+        if (command->help().group != CommandGroup::internal) {
+            names.emplace_back(command->name());
+        }
+    }
+    return names;
 }
 
 } // namespace gpuvm::cli

@@ -1,57 +1,48 @@
 #pragma once
 
 #include "cli/options/config.hpp"
+#include "cli/options/syntax.hpp"
 #include "cli/output/result.hpp"
 
+/// The interface that each of gpuvm's commands implements, and the list of all commands.
 namespace gpuvm::cli {
 
-/// What a value stands for, where that matters to completion or to a command for another host.
-enum class Meaning {
-    plain,
-    domain,
-    gpu,
-    /// Files of this machine.
-    input,
-    output,
-    copy_in,
-    copy_out,
-    copy_out_optional,
-    /// NAME=VALUE, or the NAME of one of gpuvm's own.
-    variable,
+/// The heading under which `gpuvm --help` lists a command.
+enum class CommandGroup {
+    inspecting,
+    assigning,
+    guests_and_jobs,
+    maintenance,
+    /// Other programs call the command. The help, the reference and shell completion do not list it.
+    internal,
 };
 
-/// A flag, an option or a positional argument, and where its value goes.
-struct Option {
-    /// "-c,--connect", or a bare word for a positional argument.
-    std::string names;
-    std::variant<bool*, std::optional<std::string>*, std::vector<std::string>*> target;
-    /// Such as "URI". Empty for a flag or a positional argument.
-    std::string value_name;
-    std::string help;
-    bool required = false;
-    Meaning meaning = Meaning::plain;
-    /// If there are any, the parser takes no other value.
-    std::vector<std::string> choices = {};
+struct Example {
+    /// A sentence that says what the command line achieves.
+    std::string_view purpose;
+    std::string_view command_line;
 };
 
-struct Syntax {
-    std::string name;
-    std::string summary;
-    std::vector<Option> options;
-    /// Where the words after "--" go, for a command that passes them on.
-    std::vector<std::string>* rest = nullptr;
+/// The texts about a command from which --help, its man page and the reference are made.
+struct CommandHelp {
+    CommandGroup group = CommandGroup::internal;
+    /// One line without a full stop, for the list of commands.
+    std::string_view summary;
+    /// Paragraphs that say what the command does, when to use it and what it changes. Put commands in `backticks`.
+    std::vector<std::string_view> description;
+    std::vector<Example> examples = {};
 };
 
-/// What the global options and the configuration come to.
+/// The settings for one run of a command, from the global options and the configuration file.
 struct Context {
     Config config;
     Sources sources;
-    /// By --connect.
-    bool names_connection = false;
+    /// Whether the user passed --connect.
+    bool has_connect_option = false;
     bool json = false;
 };
 
-/// A command describes its options as data, which keeps the parser's heavy header in one file.
+/// One of gpuvm's commands. It describes its options as data, so that only one file includes CLI11's large header.
 class Command {
 public:
     Command() = default;
@@ -59,16 +50,19 @@ public:
     Command& operator=(const Command&) = delete;
     virtual ~Command() = default;
 
+    [[nodiscard]] virtual std::string_view name() const = 0;
+    [[nodiscard]] virtual CommandHelp help() const = 0;
+    /// Returns the command's options, which point at the members of this object that will hold their values.
     [[nodiscard]] virtual Syntax syntax() = 0;
     [[nodiscard]] virtual Result run(const Context& context) const = 0;
-    /// LIBVIRT_DEFAULT_URI does not send it to another host.
-    [[nodiscard]] virtual bool is_for_this_machine() const { return false; }
-    /// For a command whose failures are results too. It may be called from another thread, and before the options are
-    /// all there.
+    /// Returns whether the command stays on this machine even if LIBVIRT_DEFAULT_URI names another host.
+    [[nodiscard]] virtual bool ignores_default_uri() const { return false; }
+    /// Returns the result that reports an error, for a command such as `run` whose failures are results too. Another
+    /// thread may call this function, also before all options are parsed.
     [[nodiscard]] virtual std::optional<Result> account_for(const Error& /*error*/) const { return std::nullopt; }
 };
 
-/// One that may change the host. It runs in a DetachedWorker.
+/// A command that may change the host. It runs in a DetachedWorker, so that it can undo its steps if gpuvm is killed.
 class ChangingCommand : public Command {};
 
 using CommandPtr = std::unique_ptr<Command>;
@@ -77,21 +71,27 @@ using CommandPtr = std::unique_ptr<Command>;
 [[nodiscard]] CommandPtr show_command();
 [[nodiscard]] CommandPtr topology_command();
 [[nodiscard]] CommandPtr doctor_command();
+[[nodiscard]] CommandPtr dump_host_command();
 [[nodiscard]] CommandPtr attach_command();
 [[nodiscard]] CommandPtr detach_command();
 [[nodiscard]] CommandPtr bind_command();
 [[nodiscard]] CommandPtr unbind_command();
 [[nodiscard]] CommandPtr render_command();
-[[nodiscard]] CommandPtr verify_command();
 [[nodiscard]] CommandPtr prepare_command();
+[[nodiscard]] CommandPtr verify_command();
 [[nodiscard]] CommandPtr run_command();
-[[nodiscard]] CommandPtr recover_command();
 [[nodiscard]] CommandPtr quarantine_command();
-[[nodiscard]] CommandPtr dump_host_command();
+[[nodiscard]] CommandPtr recover_command();
 [[nodiscard]] CommandPtr guard_command();
 [[nodiscard]] CommandPtr complete_command();
 
-/// In the order of --help.
+/// Returns every command, in the order in which the help lists them.
 [[nodiscard]] std::vector<CommandPtr> all_commands();
+
+/// Returns the command that has this name, or null if there is none.
+[[nodiscard]] CommandPtr find_command(std::string_view name);
+
+/// Returns the names that a user may type first: those of the commands that are not internal, and "help".
+[[nodiscard]] Words public_command_names();
 
 } // namespace gpuvm::cli

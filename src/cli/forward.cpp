@@ -1,10 +1,12 @@
 #include "cli/forward.hpp"
 
 #include "cli/forwarded_job.hpp"
+#include "cli/options/arguments.hpp"
+#include "cli/options/job_variables.hpp"
 #include "cli/output/junit.hpp"
 #include "cli/output/result_file.hpp"
+#include "cli/printed_commands.hpp"
 #include "gpuvm/base/limits.hpp"
-#include "gpuvm/base/overloaded.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/base/user_file.hpp"
 #include "gpuvm/guest/remote/remote_command.hpp"
@@ -15,59 +17,42 @@
 namespace gpuvm::cli {
 namespace {
 
-using Values = std::vector<std::string>;
-
-/// Only `run` passes words on.
-bool is_job(const Syntax& syntax) {
-    return syntax.rest != nullptr;
-}
-
-/// A flag that is set has one value, which is empty.
-Values values_of(const Option& option) {
-    return std::visit(Overloaded{[](const bool* flag) { return *flag ? Values{""} : Values(); },
-                                 [](const std::optional<std::string>* one) { return *one ? Values{**one} : Values(); },
-                                 [](const Values* all) { return *all; }},
-                      option.target);
-}
-
+/// Reads a local file that an option names. As for ssh, a path that starts with "~/" is in the home folder.
 std::string read_input(const std::string& path) {
     const char* home = std::getenv("HOME");
-    const bool is_at_home = path.starts_with("~/") && home != nullptr;
-    return read_user_bytes(is_at_home ? home + path.substr(1) : path, limits::json_bytes, codes::unreadable_file);
+    const bool is_in_home_folder = path.starts_with("~/") && home != nullptr;
+    return read_user_bytes(is_in_home_folder ? home + path.substr(1) : path, limits::json_bytes,
+                           codes::unreadable_file);
 }
 
-/// Turns parsed options back into a command line for the other host, and gathers what has to travel with it.
-class Packer {
+/// Turns parsed options back into a command line for the other host, and collects the files and variables to send.
+class RemoteCommandBuilder {
 public:
-    /// Nothing is sent until all that is local has been read or found writable.
-    Packer(GlobalArguments& globals, const Syntax& syntax) {
+    /// Reads all local inputs and checks that all local outputs can be written, so that a failure comes before anything
+    /// is sent. `environment` holds variables for the other host's gpuvm.
+    RemoteCommandBuilder(std::string_view command, const Syntax& syntax,
+                         std::map<std::string, std::string> environment) {
+        shipment_.environment = std::move(environment);
         std::vector<Argument>& arguments = shipment_.arguments;
-        arguments.push_back({syntax.name});
-        std::vector<Option> options = globals.options();
-        options.insert(options.end(), syntax.options.begin(), syntax.options.end());
-        std::vector<Argument> positional;
-        for (const Option& option : options) {
-            for (const std::string& value : values_of(option)) {
-                add(option, value, option.names.starts_with('-') ? arguments : positional);
-            }
+        arguments.push_back({std::string(command)});
+        for (const Option* option : syntax.options()) {
+            add_values(*option);
         }
-        if (is_job(syntax)) {
+        if (syntax.trailing) {
             arguments.push_back({"--result=", job_result_name});
+        } else if (!syntax.arguments.empty()) {
+            arguments.push_back({"--"}); // A positional argument that starts with "-" must not be read as an option.
         }
-        // What follows "--" is positional too, unless the command passes it on.
-        arguments.insert(arguments.end(), positional.begin(), positional.end());
-        if (syntax.rest != nullptr) {
+        for (const Option& argument : syntax.arguments) {
+            add_values(argument);
+        }
+        if (syntax.trailing) {
             arguments.push_back({"--"});
-            for (const std::string& word : *syntax.rest) {
-                arguments.push_back({word});
-            }
-        } else if (!positional.empty()) {
-            arguments.insert(arguments.end() - std::ssize(positional), {"--"});
+            add_values(*syntax.trailing);
         }
     }
 
     [[nodiscard]] const Shipment& shipment() const { return shipment_; }
-    [[nodiscard]] const std::string& domain() const { return domain_; }
     [[nodiscard]] FileRequest files() const {
         FileRequest request = FileRequest::of(inputs_, results_, optional_results_);
         request.result_file = result_file_;
@@ -77,64 +62,69 @@ public:
 private:
     using Argument = Shipment::Argument;
 
-    void add(const Option& option, const std::string& value, std::vector<Argument>& arguments) {
-        std::string start;
-        if (option.names.starts_with('-')) {
-            start = fmt::format("{}{}", split(option.names, ',').back(), option.value_name.empty() ? "" : "=");
-        }
-        const std::string name =
-            fmt::format("{}-{}", shipment_.inputs.size() + shipment_.outputs.size(), Path(value).filename().string());
-        if ((start == "--state-dir=" || start == "--rom=") && !value.starts_with('/')) {
-            throw Error(codes::usage, start + value + " is not an absolute path", "it is a path on the other host",
-                        "write it from the root");
-        }
-        if (option.meaning == Meaning::input) {
-            shipment_.inputs[name] = read_input(value);
-            arguments.push_back({start, name});
-        } else if (option.meaning == Meaning::output) {
-            if (!is_stream(value)) { // No failure may leave an earlier run's outcome there.
-                write_result_file(value, start == "--junit=" ? unfinished_junit() : unfinished_job_json());
-            }
-            if (start == "--result=") {
-                result_file_ = value;
-            } else {
-                shipment_.outputs[name] = value;
-                arguments.push_back({start, name});
-            }
-        } else {
-            arguments.push_back({start + plain_value(option.meaning, value)});
+    void add_values(const Option& option) {
+        for (const std::string& value : option.values()) {
+            add_value(option, value);
         }
     }
 
-    std::string plain_value(Meaning meaning, const std::string& value) {
-        if (meaning == Meaning::copy_in) {
+    void add_value(const Option& option, const std::string& value) {
+        const std::string prefix =
+            option.is_positional() ? "" : fmt::format("{}{}", option.long_name(), option.value_name.empty() ? "" : "=");
+        const std::string remote_name =
+            fmt::format("{}-{}", shipment_.inputs.size() + shipment_.outputs.size(), Path(value).filename().string());
+        if ((prefix == "--state-dir=" || prefix == "--rom=") && !value.starts_with('/')) {
+            throw Error(codes::usage, prefix + value + " is not an absolute path",
+                        "the path is on the other host, where your working folder does not apply",
+                        "write the whole path, starting with /");
+        }
+        if (option.kind == ValueKind::input_file) {
+            shipment_.inputs[remote_name] = read_input(value);
+            shipment_.arguments.push_back({prefix, remote_name});
+        } else if (option.kind == ValueKind::output_file) {
+            // The file is overwritten now, so that a failure cannot leave the result of an earlier run in it.
+            if (!is_stream(value)) {
+                write_result_file(value, prefix == "--junit=" ? unfinished_junit() : unfinished_job_json());
+            }
+            if (prefix == "--result=") {
+                result_file_ = value;
+            } else {
+                shipment_.outputs[remote_name] = value;
+                shipment_.arguments.push_back({prefix, remote_name});
+            }
+        } else {
+            shipment_.arguments.push_back({prefix + collect_job_value(option.kind, value)});
+        }
+    }
+
+    /// Notes a job's file or variable that the value names. Returns the value as the other host must see it.
+    std::string collect_job_value(ValueKind kind, const std::string& value) {
+        if (kind == ValueKind::copy_in) {
             return Copy::of(inputs_.emplace_back(value)).name;
         }
-        if (meaning == Meaning::domain) {
-            domain_ = value;
-        } else if (meaning == Meaning::copy_out) {
+        if (kind == ValueKind::copy_out) {
             results_.push_back(value);
-        } else if (meaning == Meaning::copy_out_optional) {
+        } else if (kind == ValueKind::copy_out_optional) {
             optional_results_.push_back(value);
-        } else if (meaning == Meaning::variable && !contains(value, "=")) {
+        } else if (kind == ValueKind::variable && !contains(value, "=")) {
             std::map<std::string, std::string> found;
-            add_variable(found, value);
+            add_job_variable(found, value);
             if (!found.empty()) {
-                shipment_.environment[carried_name(value)] = found.at(value);
+                shipment_.environment[forwarded_job_variable(value)] = found.at(value);
             }
         }
         return value;
     }
 
     Shipment shipment_;
-    std::string domain_;
-    Values inputs_;
-    Values results_;
-    Values optional_results_;
+    Words inputs_;
+    Words results_;
+    Words optional_results_;
     std::optional<Path> result_file_;
 };
 
-/// With --json the object is printed last, so that it cannot say that all is well before a file fails to come back.
+/// Runs a command other than `run` on the other host, fetches its output files, and returns its exit status. With
+/// --json the object is printed last, so that it cannot report success before a file fails to arrive.
 int forward_command(const RemoteHost& host, const Shipment& shipment, bool json) {
     const std::vector<std::string> arguments = shipment.send(host);
     RemoteCommand command(host, arguments, shipment.environment, json);
@@ -143,8 +133,9 @@ int forward_command(const RemoteHost& host, const Shipment& shipment, bool json)
         if (const auto contents = host.get(name)) {
             write_result_file(path, *contents);
         } else if (status == 0) {
-            throw Error(codes::unwritable_file, "could not write " + path.string(), "the other host has not made it",
-                        "check the space in its /tmp");
+            throw Error(codes::unwritable_file, "could not write " + path.string(),
+                        "gpuvm on the other host did not create the file",
+                        "check the free space in /tmp on the other host");
         }
     }
     if (const auto error = command.finish_output()) {
@@ -156,19 +147,26 @@ int forward_command(const RemoteHost& host, const Shipment& shipment, bool json)
 
 } // namespace
 
-int forward(const RemoteUri& remote, GlobalArguments globals, const Syntax& syntax) {
+int forward(const RemoteUri& remote, GlobalArguments globals, Command& command) {
     const Clock::time_point start = Clock::now();
+    const std::map<std::string, std::string> environment = caller_variables(globals);
     globals.connect = remote.uri_there;
-    if (!is_job(syntax)) {
-        const Packer packer(globals, syntax);
-        return forward_command(RemoteHost(remote.ssh, GPUVM_VERSION), packer.shipment(), globals.json);
+    Syntax syntax = command.syntax();
+    syntax.groups.insert(syntax.groups.begin(), globals.group());
+    // Of the commands that users forward, only `run` has trailing words.
+    if (!syntax.trailing) {
+        const RemoteCommandBuilder builder(command.name(), syntax, environment);
+        return forward_command(RemoteHost(remote.ssh, GPUVM_VERSION), builder.shipment(), globals.json);
     }
-    // The other host gets what is left of the time once the files are there.
+    // --timeout is taken out here. The other host gets the time that is left once the job's files have been sent.
     const auto timeout = duration_argument(std::exchange(globals.timeout, {}), "--timeout");
-    const Packer packer(globals, syntax);
-    const ForwardedJob job{packer.domain(), packer.shipment(),
-                           packer.files(),  timeout ? std::optional(start + *timeout) : std::nullopt,
-                           globals.json,    globals.quiet};
+    const RemoteCommandBuilder builder(command.name(), syntax, environment);
+    const ForwardedJob job{.template_name = syntax.named_domain().value_or(""),
+                           .shipment = builder.shipment(),
+                           .files = builder.files(),
+                           .deadline = timeout ? std::optional(start + *timeout) : std::nullopt,
+                           .json = globals.json,
+                           .quiet = globals.quiet};
     return job.run_on(RemoteHost(remote.ssh, GPUVM_VERSION));
 }
 

@@ -1,17 +1,12 @@
 #pragma once
 
-#include "cli/options/arguments.hpp"
+#include "cli/options/global_arguments.hpp"
 #include "gpuvm/guest/remote/uri.hpp"
 
 namespace gpuvm::cli {
 
-/// The variable that carries a value of --env to another host's gpuvm, which a PATH of the job's must not affect.
-[[nodiscard]] inline std::string carried_name(const std::string& name) {
-    return "GPUVM_JOB_" + name;
-}
-
-/// Has that host's gpuvm run the command, whose options are parsed already, with the files that they name. Returns its
-/// exit status.
-[[nodiscard]] int forward(const RemoteUri& remote, GlobalArguments globals, const Syntax& syntax);
+/// Runs a command with the gpuvm of the host that `remote` names, and returns its exit status. The command's options
+/// must be parsed already. The local files that they name are sent to that host, or fetched from it.
+[[nodiscard]] int forward(const RemoteUri& remote, GlobalArguments globals, Command& command);
 
 } // namespace gpuvm::cli

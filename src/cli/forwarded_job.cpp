@@ -13,15 +13,16 @@
 namespace gpuvm::cli {
 namespace {
 
-constexpr Duration last_hop_grace = std::chrono::minutes(1);
+/// How long the copy of the results to this machine may go on after a signal or --timeout.
+constexpr Duration fetch_grace_period = std::chrono::minutes(1);
 
 /// The JSON object of `run`, as the other host's gpuvm wrote it.
-class RemoteOutcome {
+class RemoteJobResult {
 public:
-    /// Empty if the text is no such object.
-    [[nodiscard]] static std::optional<RemoteOutcome> parse(const std::string& text) {
+    /// Returns the result that the text holds, or nothing if the text is not the JSON object of `run`.
+    [[nodiscard]] static std::optional<RemoteJobResult> parse(const std::string& text) {
         try {
-            RemoteOutcome outcome(parse_json_object(text));
+            RemoteJobResult outcome(parse_json_object(text));
             (void)outcome.status();
             (void)field<std::vector<Json>>(outcome.json_, "findings");
             return outcome;
@@ -30,9 +31,9 @@ public:
         }
     }
 
-    /// For a job of which that host has said nothing yet.
-    [[nodiscard]] static RemoteOutcome without_run(const std::string& template_name) {
-        return RemoteOutcome(parse_json_object(to_json_text(JobReport{.template_name = template_name})));
+    /// Returns the empty result of a job about which the other host has reported nothing yet.
+    [[nodiscard]] static RemoteJobResult not_started(const std::string& template_name) {
+        return RemoteJobResult(parse_json_object(to_json_text(JobReport{.template_name = template_name})));
     }
 
     [[nodiscard]] int status() const { return field<int>(json_, "status"); }
@@ -42,31 +43,32 @@ public:
         return field(json_, "seconds", Json::object()).contains(std::string(name_of(phase)));
     }
 
-    /// Adds what has happened on this machine. An error here wins over a signal there, since it is what sent that.
-    [[nodiscard]] RemoteOutcome with(const JobReport& here) const {
-        const Json own = parse_json_object(to_json_text(here));
-        const bool takes_error = here.error && (!has_error() || error_code() == codes::interrupted.name);
+    /// Returns this result with the findings of this machine added. A local error replaces the other host's
+    /// `interrupted`, because the local error is why that host got a signal.
+    [[nodiscard]] RemoteJobResult merged_with(const JobReport& local) const {
+        const Json local_json = parse_json_object(to_json_text(local));
+        const bool local_error_wins = local.error && (!has_error() || error_code() == codes::interrupted.name);
         Json json = json_;
         Json& findings = json["findings"];
-        if (takes_error) {
+        if (local_error_wins) {
             for (const char* key : {"error", "status", "phase"}) {
-                json[key] = own.at(key);
+                json[key] = local_json.at(key);
             }
             std::erase_if(findings.get_ref<Json::array_t&>(), [](const Json& finding) {
                 return field<std::string>(finding, "code", "") == codes::interrupted.name;
             });
         }
-        for (Json finding : own.at("findings")) {
-            finding["severity"] = takes_error ? finding["severity"] : Json("warning");
+        for (Json finding : local_json.at("findings")) {
+            finding["severity"] = local_error_wins ? finding["severity"] : Json("warning");
             findings.push_back(finding);
         }
-        return RemoteOutcome(json);
+        return RemoteJobResult(json);
     }
 
     [[nodiscard]] std::string text() const { return dump_json(json_) + "\n"; }
 
 private:
-    explicit RemoteOutcome(Json json) : json_(std::move(json)) {}
+    explicit RemoteJobResult(Json json) : json_(std::move(json)) {}
 
     [[nodiscard]] std::string error_code() const {
         return field<std::string>(field(json_, "error", Json::object()), "code", "");
@@ -75,28 +77,31 @@ private:
     Json json_;
 };
 
-RemoteOutcome outcome_of(const RemoteHost& host, const std::string& printed, int status) {
-    auto outcome = RemoteOutcome::parse(printed);
-    outcome = outcome ? outcome : RemoteOutcome::parse(host.get(job_result_name).value_or(""));
+/// Returns the job's result from what the other host's gpuvm has printed, or else from its --result file.
+RemoteJobResult read_remote_result(const RemoteHost& host, const std::string& printed, int status) {
+    auto outcome = RemoteJobResult::parse(printed);
+    outcome = outcome ? outcome : RemoteJobResult::parse(host.get(job_result_name).value_or(""));
     if (!outcome) {
         throw Error(codes::work_interrupted,
-                    fmt::format("gpuvm on {} ended with {}, and left no outcome", host.work().machine, status), "",
-                    "check the space in its /tmp, and that it has this release of gpuvm");
+                    fmt::format("gpuvm on {} exited with status {}, and did not report the result of the job",
+                                host.work().machine, status),
+                    "",
+                    "check that the other host has free space in /tmp, and the same release of gpuvm as this machine");
     }
     return *outcome;
 }
 
-/// On the other host each result lies under its name already. If the job has failed, that gpuvm has said what is
-/// missing.
-FileRequest last_hop_of(const FileRequest& files, bool has_passed) {
-    FileRequest hop{.inputs = {}, .results = {}, .optional_results = {}, .result_file = files.result_file};
+/// Returns the request that copies a job's results from the other host, where they already have their final names. If
+/// the job has failed, all results are optional, because that host's gpuvm has reported the missing ones.
+FileRequest results_to_fetch(const FileRequest& files, bool has_passed) {
+    FileRequest request{.inputs = {}, .results = {}, .optional_results = {}, .result_file = files.result_file};
     for (const Copy& copy : files.results) {
-        (has_passed ? hop.results : hop.optional_results).push_back({copy.name, copy.name});
+        (has_passed ? request.results : request.optional_results).push_back({copy.name, copy.name});
     }
     for (const Copy& copy : files.optional_results) {
-        hop.optional_results.push_back({copy.name, copy.name});
+        request.optional_results.push_back({copy.name, copy.name});
     }
-    return hop;
+    return request;
 }
 
 Duration time_until(const std::optional<Clock::time_point>& deadline) {
@@ -111,32 +116,32 @@ void print_findings(const Findings& findings, bool quiet) {
     }
 }
 
-/// One run of a forwarded job.
-class JobTrip {
+/// Carries out a forwarded job: sends its files, runs it on the other host, fetches its results and reports them.
+class ForwardedJobRunner {
 public:
-    JobTrip(const ForwardedJob& job, const RemoteHost& host)
-        : job_(job), host_(host), there_(RemoteOutcome::without_run(job.template_name)) {}
+    ForwardedJobRunner(const ForwardedJob& job, const RemoteHost& host)
+        : job_(job), host_(host), remote_(RemoteJobResult::not_started(job.template_name)) {}
 
     int run() {
         try {
-            run_there(send());
+            run_remotely(send());
             fetch();
         } catch (const std::exception& exception) {
-            here_.fail(to_error(exception), phase_);
+            local_.fail(to_error(exception), phase_);
         }
-        carry_on(last_hop_grace, Signals::heeded);
-        return conclude();
+        carry_on(fetch_grace_period, Signals::heeded);
+        return report();
     }
 
 private:
-    /// Returns the command line.
+    /// Sends the input files to the other host, and returns the command line for its gpuvm.
     std::vector<std::string> send() {
         std::vector<std::string> arguments = job_.shipment.send(host_);
         if (!job_.files.inputs.empty()) {
             phase_ = Phase::copy_in;
             log::phase("sending files to {}", host_.work().machine);
             JobFiles files({.inputs = job_.files.inputs, .results = {}, .optional_results = {}});
-            here_.note(files.send(host_.work()));
+            local_.note(files.send(host_.work()));
         }
         if (job_.deadline) {
             arguments.insert(arguments.begin() + 1, fmt::format("--timeout={}ms", time_until(job_.deadline).count()));
@@ -144,50 +149,50 @@ private:
         return arguments;
     }
 
-    void run_there(const std::vector<std::string>& arguments) {
+    void run_remotely(const std::vector<std::string>& arguments) {
         phase_ = Phase::run;
         std::map<std::string, std::string> environment = job_.shipment.environment;
         environment[forwarded_variable] = host_.results().path;
         RemoteCommand command(host_, arguments, environment, job_.json);
         const int status = command.wait_for_job(time_until(job_.deadline));
         if (const auto& error = command.lost_output()) {
-            here_.fail(*error, phase_);
+            local_.fail(*error, phase_);
         }
-        carry_on(std::max(time_until(job_.deadline), last_hop_grace), Signals::heeded);
-        begin_grace_period(last_hop_grace);
-        extend_grace(last_hop_grace);
-        there_ = outcome_of(host_, command.held_output(), status);
-        here_.job_status = there_.status();
+        carry_on(std::max(time_until(job_.deadline), fetch_grace_period), Signals::heeded);
+        begin_grace_period(fetch_grace_period);
+        extend_grace(fetch_grace_period);
+        remote_ = read_remote_result(host_, command.held_output(), status);
+        local_.job_status = remote_.status();
     }
 
     void fetch() {
-        if (there_.has_reached(Phase::copy_out)) {
+        if (remote_.has_reached(Phase::copy_out)) {
             phase_ = Phase::copy_out;
             log::phase("fetching the results from {}", host_.results().machine);
-            JobFiles(last_hop_of(job_.files, there_.status() == 0)).fetch(host_.results(), here_);
+            JobFiles(results_to_fetch(job_.files, remote_.status() == 0)).fetch(host_.results(), local_);
         }
-        if (const auto signal = cancellation(); signal && !there_.has_error()) {
-            here_.fail(Error(*signal, signal->code.exit), phase_);
+        if (const auto signal = cancellation(); signal && !remote_.has_error()) {
+            local_.fail(Error(*signal, signal->code.exit), phase_);
         }
     }
 
-    int conclude() {
+    int report() {
         try {
             if (const auto& file = job_.files.result_file) {
-                write_result_file(*file, there_.with(here_).text());
+                write_result_file(*file, remote_.merged_with(local_).text());
             }
         } catch (const Error& error) {
-            here_.fail(error, Phase::done);
+            local_.fail(error, Phase::done);
         }
-        const RemoteOutcome outcome = there_.with(here_);
+        const RemoteJobResult outcome = remote_.merged_with(local_);
         int status = outcome.status();
         if (!job_.json) {
-            print_findings(here_.findings, job_.quiet);
+            print_findings(local_.findings, job_.quiet);
         } else if (!write_all(STDOUT_FILENO, outcome.text()) && errno != EPIPE) {
             print_findings({errno_error("write to standard output").finding()}, job_.quiet);
             status = status == 0 ? JobReport::failed : status;
         }
-        if (!there_.is_dry_run()) {
+        if (!remote_.is_dry_run()) {
             log::phase("finished with status {}", status);
         }
         return status;
@@ -196,15 +201,16 @@ private:
     const ForwardedJob& job_;
     const RemoteHost& host_;
     Phase phase_ = Phase::setup;
-    /// What happens on this machine, and what that host's gpuvm has said.
-    JobReport here_;
-    RemoteOutcome there_;
+    /// The errors and warnings that arise on this machine.
+    JobReport local_;
+    /// The result that the other host's gpuvm has reported.
+    RemoteJobResult remote_;
 };
 
 } // namespace
 
 int ForwardedJob::run_on(const RemoteHost& host) const {
-    return JobTrip(*this, host).run();
+    return ForwardedJobRunner(*this, host).run();
 }
 
 } // namespace gpuvm::cli

@@ -5,20 +5,21 @@
 
 namespace gpuvm::cli {
 
-/// What the other host's --result is called there.
+/// The name of the file on the other host to which its gpuvm writes --result.
 inline constexpr const char* job_result_name = "result.json";
 
-/// A `run` for another host's gpuvm. Its files make one more hop each way, and its outcome says how that went.
+/// A `gpuvm run` that another host's gpuvm carries out. The job's files are copied between this machine and that host,
+/// and a failure of those copies becomes part of the job's result.
 struct ForwardedJob {
     std::string template_name;
     Shipment shipment;
     FileRequest files;
-    /// From --timeout.
+    /// The time at which --timeout ends the job.
     std::optional<Clock::time_point> deadline;
     bool json = false;
     bool quiet = false;
 
-    /// Prints and writes the outcome, and returns the exit status.
+    /// Runs the job on `host`, prints its result, writes the --result file, and returns the exit status.
     [[nodiscard]] int run_on(const RemoteHost& host) const;
 };
 

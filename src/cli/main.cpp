@@ -1,7 +1,12 @@
+// The program gpuvm: parses the command line, and runs the command here or on another host.
+
 #include "cli/forward.hpp"
+#include "cli/help/terminal_help.hpp"
+#include "cli/options/arguments.hpp"
+#include "cli/options/mistakes.hpp"
 #include "cli/options/parser.hpp"
 #include "cli/output/console.hpp"
-#include "gpuvm/base/commands.hpp"
+#include "cli/printed_commands.hpp"
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/process/detached_worker.hpp"
 #include "gpuvm/base/process/watchdog.hpp"
@@ -16,7 +21,8 @@
 namespace gpuvm::cli {
 namespace {
 
-/// If a standard stream is closed, the next file would get its number, and with it the output.
+/// Opens /dev/null for each standard stream that is closed. Otherwise the next file that gpuvm opens would get the
+/// number of that stream, and with it the output.
 void fill_standard_streams() {
     for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
         if (fcntl(stream, F_GETFD) < 0) {
@@ -35,38 +41,27 @@ log::Level log_level(const GlobalArguments& globals) {
     return isatty(STDERR_FILENO) == 1 ? log::Level::progress : log::Level::phase;
 }
 
-CommandContext command_context_of(const GlobalArguments& globals) {
-    CommandContext context{globals.uri()};
-    const auto add = [&](const char* option, const auto& value) {
-        if (value) {
-            context.gpuvm_options.insert(context.gpuvm_options.end(), {option, std::string(*value)});
-        }
-    };
-    add("--connect", globals.connect);
-    add("--config", globals.config);
-    add("--state-dir", globals.state_dir);
-    return context;
-}
-
-int run(const std::vector<std::string>& arguments) {
-    GlobalArguments globals;
+int run(const Words& arguments) {
+    CommandLine line(arguments);
+    const GlobalArguments& globals = line.globals();
+    const Command* command = line.command();
     std::optional<DetachedWorker> worker;
-    const std::vector<CommandPtr> commands = all_commands();
-    Command* command = named_command(arguments, commands);
     try {
-        if (const auto text = parse_command_line(arguments, globals, commands)) {
+        line.parse();
+        if (const auto text = globals.version ? version_text() : requested_help(line)) {
             return write_all(STDOUT_FILENO, *text) ? 0 : static_cast<int>(Exit::refused);
         }
+        set_command_context(printed_command_context(line));
+        require_valid(line);
         log::set_level(log_level(globals));
-        set_command_context(command_context_of(globals));
         const Console console(globals.json, globals.quiet, command);
         const auto timeout = duration_argument(globals.timeout, "--timeout");
-        const bool follows_uri = globals.connect || (!command->is_for_this_machine() && !globals.host_file);
+        const bool follows_uri = line.follows_uri();
         if (const auto remote = follows_uri ? RemoteUri::parse(globals.uri()) : std::nullopt) {
             const Watchdog watchdog({.timeout = timeout,
                                      .give_up = [&](const Error& error) { console.finish(error); },
                                      .report_stuck = {}});
-            return forward(*remote, globals, command->syntax());
+            return forward(*remote, globals, *line.command());
         }
         if (dynamic_cast<const ChangingCommand*>(command) != nullptr) {
             worker.emplace();
@@ -83,7 +78,7 @@ int run(const std::vector<std::string>& arguments) {
     } catch (const std::exception& exception) {
         // The parser may have stopped before it got to --json.
         const bool json = globals.json || std::ranges::find(arguments, "--json") < std::ranges::find(arguments, "--");
-        Console(json, globals.quiet, command).finish(to_error(exception));
+        Console(json, globals.quiet, command).finish(explain_gpu_as_domain(to_error(exception), line));
     }
 }
 
@@ -93,6 +88,7 @@ int run(const std::vector<std::string>& arguments) {
 int main(int argc, char** argv) {
     gpuvm::cli::fill_standard_streams();
     (void)std::signal(SIGPIPE, SIG_IGN);
-    (void)std::signal(SIGCHLD, SIG_DFL); // A caller that ignores it would leave no child to wait for.
+    // If the caller ignores SIGCHLD, gpuvm inherits that, and could not get the exit status of its children.
+    (void)std::signal(SIGCHLD, SIG_DFL);
     return gpuvm::cli::run({argv + 1, argv + argc});
 }

@@ -1,7 +1,8 @@
-// Writes the reference from the commands' own descriptions, which --help prints too.
-// usage: gpuvm-reference FOLDER, for reference.md and the man pages
+// The program gpuvm-reference, which the build runs. It writes reference.md and the man pages from the same pages that
+// --help prints.
+// Usage: gpuvm-reference FOLDER
 
-#include "cli/options/arguments.hpp"
+#include "cli/help/help_page.hpp"
 #include "gpuvm/base/atomic_file.hpp"
 #include "gpuvm/base/text.hpp"
 
@@ -12,7 +13,7 @@
 namespace gpuvm::cli {
 namespace {
 
-std::string replaced(std::string_view text, const std::map<char, std::string_view>& replacements) {
+std::string replace_characters(std::string_view text, const std::map<char, std::string_view>& replacements) {
     std::string result;
     for (const char letter : text) {
         const auto found = replacements.find(letter);
@@ -21,91 +22,125 @@ std::string replaced(std::string_view text, const std::map<char, std::string_vie
     return result;
 }
 
-std::string roff(std::string_view text) {
-    return "\\&" + replaced(text, {{'\\', "\\e"}, {'-', "\\-"}, {'\'', "\\(aq"}});
-}
-
-/// "-c, --connect URI", or "GPU".
-std::string term_of(const Option& option) {
-    std::string term = replaced(option.names, {{',', ", "}});
-    if (!term.starts_with('-')) {
-        std::ranges::transform(term, term.begin(), [](unsigned char letter) { return std::toupper(letter); });
+/// Returns the text as one line of a man page. Words between backticks become bold.
+std::string to_roff(std::string_view text) {
+    const std::string escaped =
+        replace_characters(text, {{'\\', "\\e"}, {'-', "\\-"}, {'\'', "\\(aq"}, {'~', "\\(ti"}});
+    std::string line = "\\&";
+    bool is_bold = false;
+    for (const std::string_view part : split(escaped, '`')) {
+        line += is_bold ? fmt::format("\\fB{}\\fP", part) : std::string(part);
+        is_bold = !is_bold;
     }
-    return option.value_name.empty() ? term : term + " " + option.value_name;
+    return line;
 }
 
-std::string synopsis_of(const Syntax& syntax) {
-    std::string text = "gpuvm " + syntax.name + " [OPTION...]";
-    for (const Option& option : syntax.options) {
-        if (!option.names.starts_with('-')) {
-            const bool repeats = std::holds_alternative<std::vector<std::string>*>(option.target);
-            const std::string term = term_of(option) + (repeats ? "..." : "");
-            text += option.required ? " " + term : " [" + term + "]";
+std::string man_page_name(const HelpPage& page) {
+    return page.command.empty() ? "gpuvm" : fmt::format("gpuvm-{}", page.command);
+}
+
+/// Returns a man page without its last sections, FILES and SEE ALSO.
+std::string man_page_body(const HelpPage& page) {
+    std::string text = fmt::format(".TH {0} 1 \"\" \"gpuvm " GPUVM_VERSION "\"\n.nh\n.ad l\n.SH NAME\n{0} \\- {1}\n"
+                                   ".SH SYNOPSIS\n.B {2}\n.SH DESCRIPTION\n",
+                                   man_page_name(page), to_roff(page.summary), to_roff(page.usage));
+    for (const std::string_view paragraph : page.description) {
+        text += fmt::format(".PP\n{}\n", to_roff(paragraph));
+    }
+    for (const HelpSection& section : page.sections) {
+        std::string title(section.title);
+        std::ranges::transform(title, title.begin(), [](unsigned char letter) { return std::toupper(letter); });
+        text += fmt::format(".SH {}\n", title);
+        for (const HelpEntry& entry : section.entries) {
+            text += fmt::format(".TP\n.B {}\n{}\n", to_roff(entry.term), to_roff(entry.text));
         }
     }
-    return text + (syntax.rest != nullptr ? " -- WORD..." : "");
-}
-
-std::string markdown_table(const std::vector<Option>& options) {
-    std::string text = options.empty() ? "" : "\n| Argument | Meaning |\n|---|---|\n";
-    for (const Option& option : options) {
-        text += fmt::format("| `{}` | {} |\n", term_of(option), replaced(option.help, {{'|', "\\|"}, {'<', "\\<"}}));
+    text += ".SH EXAMPLES\n";
+    for (const Example& example : page.examples) {
+        text += fmt::format(".PP\n{}\n.PP\n.RS 2\n.nf\n{}\n.fi\n.RE\n", to_roff(example.purpose),
+                            to_roff(example.command_line));
     }
     return text;
 }
 
-std::string man_options(const std::vector<Option>& options) {
-    std::string text = options.empty() ? "" : ".SH OPTIONS\n";
-    for (const Option& option : options) {
-        text += fmt::format(".TP\n.B {}\n{}\n", roff(term_of(option)), roff(option.help));
-    }
-    return text;
-}
-
-std::string man_head(const std::string& name, std::string_view summary, const std::string& synopsis) {
-    return fmt::format(".TH {} 1 \"\" \"gpuvm " GPUVM_VERSION "\"\n.SH NAME\n{} \\- {}\n.SH SYNOPSIS\n.B {}\n", name,
-                       name, roff(summary), roff(synopsis));
-}
-
-constexpr const char* man_tail = R"(.SH EXIT STATUS
-0 done, or already so; 1 a fault was found; 2 bad input; 3 refused; 4 busy, and worth a retry; 5 failed and rolled back;
-6 failed and not rolled back; 7 libvirt or the guest is out of reach.
-.B run
-exits with its job's status, with 124 on a time-out, and with 125 if gpuvm fails.
-.SH FILES
-.TP
-.I /etc/gpuvm/config.json
-The configuration.
-.TP
-.I /var/lib/gpuvm
-What gpuvm has bound, its jobs, and what it knows of cards and guests.
-.SH SEE ALSO
-.BR virsh (1),
-and the manual in
-.IR share/doc/gpuvm .
+constexpr const char* command_man_page_end = R"(.SH SEE ALSO
+.BR gpuvm (1)
+lists the exit statuses, and the options that every command takes.
 )";
 
-void write_reference(const Path& folder) {
-    const std::vector<Option> globals = GlobalArguments().options();
-    std::string markdown = "# Reference\n\nThe build writes this page from what `--help` prints. Every command takes "
-                           "these options.\n" +
-                           markdown_table(globals);
-    std::string main_page = man_head("gpuvm", "give NVIDIA GPUs to libvirt domains, and prove that they work there",
-                                     "gpuvm [OPTION...] COMMAND [ARGUMENT...]") +
-                            ".SH COMMANDS\n";
-    for (const CommandPtr& command : all_commands()) {
-        const Syntax syntax = command->syntax();
-        const std::string page = "gpuvm-" + syntax.name;
-        markdown += fmt::format("\n## {}\n\n{}.\n\n    {}\n{}", syntax.name, syntax.summary, synopsis_of(syntax),
-                                markdown_table(syntax.options));
-        main_page += fmt::format(".TP\n.BR {} (1)\n{}.\n", roff(page), roff(syntax.summary));
-        replace_file(
-            folder / (page + ".1"),
-            man_head(page, syntax.summary, synopsis_of(syntax)) + man_options(syntax.options) +
-                ".SH SEE ALSO\n.BR gpuvm (1),\nfor the options that every command takes, and its exit status.\n",
-            0644);
+constexpr const char* program_man_page_end = R"(.SH FILES
+.TP
+.I /etc/gpuvm/config.json
+The configuration file.
+.TP
+.I /var/lib/gpuvm
+The state folder. It holds gpuvm's records of bound GPUs, jobs, check results and guest logins.
+.SH SEE ALSO
+The manual is installed in
+.IR share/doc/gpuvm .
+.PP
+)";
+
+/// Returns the text with each option in backticks, so that Markdown does not turn its two hyphens into a dash.
+std::string to_markdown(std::string_view text) {
+    std::string result;
+    bool is_in_code = false;
+    bool is_in_option = false;
+    for (std::size_t index = 0; index < text.size(); ++index) {
+        const char letter = text[index];
+        const bool ends_option = is_in_option && std::isalnum(static_cast<unsigned char>(letter)) == 0 && letter != '-';
+        const bool starts_option = !is_in_code && !is_in_option && text.substr(index).starts_with("--");
+        if (starts_option || ends_option) {
+            result += '`';
+            is_in_option = starts_option;
+        }
+        is_in_code = is_in_code != (letter == '`');
+        result += letter;
     }
-    replace_file(folder / "gpuvm.1", main_page + man_options(globals) + man_tail, 0644);
+    return is_in_option ? result + '`' : result;
+}
+
+std::string markdown_page(const HelpPage& page) {
+    std::string text = fmt::format("\n## {}\n\n{}.\n\n```text\n{}\n```\n",
+                                   page.command.empty() ? "gpuvm" : page.command, page.summary, page.usage);
+    for (const std::string_view paragraph : page.description) {
+        text += fmt::format("\n{}\n", to_markdown(paragraph));
+    }
+    for (const HelpSection& section : page.sections) {
+        text += fmt::format("\n| {} | Meaning |\n|---|---|\n", section.title);
+        for (const HelpEntry& entry : section.entries) {
+            const bool is_command = page.command.empty() && find_command(entry.term);
+            text += fmt::format("| {} | {} |\n",
+                                is_command ? fmt::format("[`{0}`](#{0})", entry.term) : "`" + entry.term + "`",
+                                replace_characters(to_markdown(entry.text), {{'|', "\\|"}}));
+        }
+    }
+    Words examples;
+    for (const Example& example : page.examples) {
+        examples.push_back(fmt::format("# {}\n{}\n", example.purpose, example.command_line));
+    }
+    return text + fmt::format("\n```shell\n{}```\n", join(examples, "\n"));
+}
+
+void write_reference(const Path& folder) {
+    const HelpPage program = program_page();
+    std::string markdown =
+        "# Command reference\n\nThe build writes this page from the texts that `gpuvm help` prints. To "
+        "change it, edit the command's file in\n`src/cli/commands/`.\n" +
+        markdown_page(program);
+    std::string program_man_page = man_page_body(program) + program_man_page_end;
+    for (const CommandPtr& command : all_commands()) {
+        const HelpPage page = command_page(*command);
+        const Path man_file = folder / (man_page_name(page) + ".1");
+        if (command->help().group == CommandGroup::internal) {
+            std::filesystem::remove(man_file); // Every page in the folder is installed, also one from an earlier build.
+            continue;
+        }
+        markdown += markdown_page(page);
+        program_man_page += fmt::format(".BR {} (1),\n", to_roff(man_page_name(page)));
+        replace_file(man_file, man_page_body(page) + command_man_page_end, 0644);
+    }
+    replace_file(folder / "gpuvm.1", program_man_page + ".BR virsh (1)\n", 0644);
     replace_file(folder / "reference.md", markdown, 0644);
 }
 

@@ -28,7 +28,7 @@ COMMANDS = [["list"], ["show", "81:00"], ["attach", "test", "81:00"], ["detach",
     (["verify", "--ssh", "host", "-p", "70000"], "65535"),
     (["verify", "--ssh=-oProxyCommand=id"], "--help"),
 ])
-def test_bad_command_line(box, arguments, fix):
+def test_a_bad_command_line_gets_a_fix(box, arguments, fix):
     assert fix in box.gpuvm(*arguments).fails(2, "usage")["fix"]
 
 
@@ -47,12 +47,16 @@ def test_global_options_go_before_or_after_the_command(box):
         box.text("list", "--host-file", HOST, "--json").ok().json
 
 
-def test_with_takes_one_value(box):
+def test_short_options_may_share_a_word_with_each_other_and_with_a_value(box):
+    assert box.gpuvm("-qc", "test:///default", "doctor", "test", "-vctest:///default").json["domain"] == "test"
+
+
+def test_the_option_with_takes_one_value_each_time(box):
     plan = box.gpuvm("bind", "--with", "c2:00.0", "c1:00.0", "--host-file", HOST).ok()
     assert [gpu["address"] for gpu in plan.json["gpus"]] == ["0000:c1:00.0"]
 
 
-def test_error_form(box):
+def test_an_error_prints_its_message_cause_and_fix(box):
     outcome = box.text("bind", "82:00.0", "--host-file", HOST)
     assert (outcome.status, outcome.out) == (4, "")
     assert outcome.err == ("error: 0000:82:00.0 (Tesla T4) is in use on the host [gpu-busy]\n"
@@ -60,7 +64,7 @@ def test_error_form(box):
                            "  fix: stop these processes, or pass --wait 60s\n")
 
 
-def test_a_refusal_that_waiting_cannot_cure_wins(box):
+def test_a_lasting_refusal_sets_the_exit_status_before_a_busy_gpu(box):
     outcome = box.gpuvm("bind", "82:00.0", "c1:00.0", "--host-file", HOST)
     outcome.fails(3, "group-shared")
     assert outcome.codes == ["group-shared", "gpu-busy"]
@@ -70,18 +74,18 @@ def test_unknown_domain_gets_the_nearest_name(box):
     assert "'test'" in box.gpuvm("detach", "tset").fails(2, "unknown-domain")["fix"]
 
 
-def test_without_libvirt(box):
-    nowhere = f"qemu+unix:///system?socket={box.folder}/absent"
+def test_without_libvirt_only_a_plain_list_works(box):
+    unreachable_uri = f"qemu+unix:///system?socket={box.folder}/absent"
     box.add_device("0000:81:00.0")
-    box.gpuvm("detach", "vm", "-c", nowhere).fails(7, "libvirt-unreachable")
-    box.gpuvm("list", "--free", "-c", nowhere).fails(7, "libvirt-unreachable")
-    listing = box.gpuvm("list", "-c", nowhere).ok()
+    box.gpuvm("detach", "vm", "-c", unreachable_uri).fails(7, "libvirt-unreachable")
+    box.gpuvm("list", "--free", "-c", unreachable_uri).fails(7, "libvirt-unreachable")
+    listing = box.gpuvm("list", "-c", unreachable_uri).ok()
     assert listing.codes == ["owner-unknown"]
     assert listing.json["gpus"][0]["owner_known"] is False
-    assert box.text("-q", "list", "-c", nowhere).ok().err == ""
+    assert box.text("-q", "list", "-c", unreachable_uri).ok().err == ""
 
 
-def test_one_lock_whatever_the_state_folder(box):
+def test_commands_with_different_state_folders_share_one_lock(box):
     with (box.folder / "run/lock/gpuvm.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         box.gpuvm("recover", "--state-dir", box.folder / "other", "--timeout", "200ms").fails(4, "lock-busy")
@@ -94,19 +98,19 @@ def test_timeout_bounds_a_call_that_never_returns(box):
     box.gpuvm("render", box.folder / "pipe", "81:00", "--timeout", "100ms").fails(7, "timeout")
 
 
-def test_full_disk_is_no_success(box):
+def test_output_to_a_full_disk_is_a_failure(box):
     outcome = box.run("sh", "-c", '"$0" dump-host >/dev/full', BUILD / "gpuvm")
     assert outcome.status == 3 and "No space left" in outcome.err
 
 
 @pytest.mark.parametrize("env, coloured", [({"TERM": "xterm"}, True), ({"TERM": "xterm", "NO_COLOR": "1"}, False)])
-def test_colour_on_a_terminal(box, env, coloured):
+def test_a_terminal_gets_colour_unless_no_color_is_set(box, env, coloured):
     outcome = box.run("script", "-qec", f"{BUILD}/gpuvm lst", "/dev/null", env=env, input="")
     assert outcome.status == 2
     assert ("\x1b[" in outcome.out) == coloured
 
 
-def test_configuration_is_used(box):
+def test_the_configuration_applies_unless_an_option_overrides_it(box):
     (box.folder / "state.json").write_text("{")
     config = box.folder / "config.json"
     config.write_text(f'{{"state_dir": "{box.folder}"}}')

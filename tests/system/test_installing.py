@@ -1,3 +1,6 @@
+"""What `cmake --install` installs: the program, its systemd service, the man pages and shell completion."""
+
+import re
 import subprocess
 
 import pytest
@@ -14,24 +17,26 @@ def installed(tmp_path_factory):
     return folder / "opt/gpu vm"
 
 
-def test_any_prefix_gets_a_program_that_its_service_names(installed):
+def test_the_service_names_the_program_under_the_install_prefix(installed):
     assert subprocess.check_output([installed / "bin/gpuvm", "--version"]).startswith(b"gpuvm ")
     assert '\nExecStart="/opt/gpu vm/bin/gpuvm" recover' in (
         installed / "lib/systemd/system/gpuvm-recover.service").read_text()
     assert (installed / "share/doc/gpuvm/configs/config.json").exists()
 
 
-def test_the_reference_is_what_help_says(installed):
+def test_the_reference_and_the_man_pages_match_the_help(installed):
     assert (TOP / "docs/reference.md").read_text() == (BUILD / "reference/reference.md").read_text(), \
         "copy the build's reference/reference.md to docs/"
     for page in (installed / "share/man/man1").iterdir():
         shown = subprocess.run(["groff", "-man", "-ww", "-Tascii", "-P-cbou", page], capture_output=True, text=True)
         assert (shown.returncode, shown.stderr) == (0, "")
-        said = subprocess.check_output([BUILD / "gpuvm", *page.stem.split("-", 1)[1:], "--help"], text=True)
-        options = [word.split(",")[-1] for line in said.splitlines() for word in line.split()[:1] if "--" in word]
-        assert [one for one in options if one not in shown.stdout and one not in ("--help", "--version")] == []
+        help_text = subprocess.check_output([BUILD / "gpuvm", *page.stem.split("-", 1)[1:], "--help"], text=True)
+        options = re.findall(r"^  (?:-\w, )?(--[\w-]+)", help_text, re.MULTILINE)
+        examples = re.findall(r"^  ((?:sudo )?gpuvm .*)", help_text, re.MULTILINE)
+        assert examples and [text for text in options + examples if text not in shown.stdout] == []
 
 
+# For each shell, a command that prints the completions of a line. It takes the installed share folder and the line.
 COMPLETERS = {
     "bash": ["bash", "-c", 'source "$0/bash-completion/completions/gpuvm"; COMP_LINE=$1; COMP_POINT=${#1}; '
                            '_gpuvm gpuvm; printf "%s\\n" "${COMPREPLY[@]}"'],
@@ -56,4 +61,6 @@ def test_shells_complete_commands_options_domains_and_gpus(box, installed, shell
     assert complete(f"-c {uri} attach tr") == ["trainer"]
     assert complete("attach vm --wait 1m ") == ["81:00.0", "c1:00.0"]
     assert complete("attach vm 81:00.0 c1:") == ["00.0" if shell == "bash" else "c1:00.0"]
+    assert complete("help at") == ["attach"]
+    assert complete("bind --force boot") == ["boot-display"]
     assert complete("verify --level st") == ["standard", "stress"]

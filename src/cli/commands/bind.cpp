@@ -3,18 +3,33 @@
 namespace gpuvm::cli {
 namespace {
 
-class Bind : public ChangingCommand {
+class BindCommand : public ChangingCommand {
 public:
+    [[nodiscard]] std::string_view name() const override { return "bind"; }
+
+    [[nodiscard]] CommandHelp help() const override {
+        return {.group = CommandGroup::assigning,
+                .summary = "Move GPUs to VFIO, and keep them there",
+                .description =
+                    {"Moves the GPUs from the host's driver to VFIO, and adds a boot rule in /etc for each. They stay "
+                     "on VFIO through detaches and reboots, until `gpuvm unbind`. No domain is changed.",
+                     "Use it once on a CI host: members of the libvirt group can then attach these GPUs and run jobs "
+                     "without root. You do not need it before `gpuvm attach`, which binds GPUs itself. This command "
+                     "needs root."},
+                .examples = {{"Reserve two GPUs for guests.", "sudo gpuvm bind 81:00.0 82:00.0"},
+                             {"Reserve a GPU that the host is using, from the next boot on.",
+                              "sudo gpuvm bind 81:00.0 --next-boot"}}};
+    }
+
     Syntax syntax() override {
-        return {"bind",
-                "Put GPUs on VFIO, and keep them there through detaches and reboots",
-                {devices_.gpus_option(),
-                 devices_.with_option(),
-                 devices_.no_switches_option(),
-                 {"--next-boot", &next_boot_, "", "touch no driver now: the cards go to VFIO when the host next boots"},
-                 change_.wait_option(),
-                 change_.force_option(),
-                 change_.dry_run_option()}};
+        return {.arguments = {devices_.gpu_argument(Presence::required)},
+                .groups = {{"Options",
+                            {{"--next-boot", &next_boot_, "",
+                              "Only add the boot rules. The GPUs move to VFIO when the host next boots."},
+                             change_.dry_run_option(),
+                             change_.wait_option(),
+                             change_.force_option()}},
+                           devices_.other_devices_group()}};
     }
 
     [[nodiscard]] Result run(const Context& context) const override {
@@ -31,7 +46,7 @@ private:
 } // namespace
 
 CommandPtr bind_command() {
-    return std::make_unique<Bind>();
+    return std::make_unique<BindCommand>();
 }
 
 } // namespace gpuvm::cli

@@ -1,4 +1,4 @@
-#include "cli/options/parser.hpp"
+#include "cli/options/command_line.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
 
@@ -7,52 +7,38 @@
 namespace gpuvm::cli {
 namespace {
 
-using Words = std::vector<std::string>;
-
-const Option* option_named(const std::vector<Option>& options, const std::string& word) {
-    const auto found =
-        std::ranges::find_if(options, [&](const Option& one) { return has(split(one.names, ','), word); });
-    return found != options.end() && word.starts_with('-') ? &*found : nullptr;
+/// Returns the positional argument that the next word would be, or null if the command takes no more.
+const Option* next_argument(const CommandLine& line) {
+    const std::vector<Option>& arguments = line.syntax().arguments;
+    const std::size_t given = line.argument_indexes().size();
+    if (given < arguments.size()) {
+        return &arguments[given];
+    }
+    return !arguments.empty() && arguments.back().is_repeatable() ? &arguments.back() : nullptr;
 }
 
-/// That of the word after `before`. Null if there is none left.
-const Option* option_after(const Words& before, const std::vector<Option>& options, GlobalArguments& globals) {
-    std::vector<const Option*> positional;
-    for (const Option& option : options) {
-        if (!option.names.starts_with('-')) {
-            positional.push_back(&option);
+/// Returns the connection and the state folder in which to look for domains and GPUs. Only --connect is read from the
+/// unfinished command line.
+Sources completion_sources(const Words& words) {
+    GlobalArguments globals;
+    for (std::size_t index = 0; index + 1 < words.size(); ++index) {
+        if (words[index] == "-c" || words[index] == "--connect") {
+            globals.connect = words[index + 1];
         }
     }
-    const Option* open = nullptr;
-    std::size_t plain_words = 0;
-    for (const std::string& word : before) {
-        if (open != nullptr) {
-            globals.connect = open->names.ends_with("--connect") ? word : globals.connect;
-            open = nullptr;
-        } else if (const Option* named = option_named(options, word)) {
-            open = named->value_name.empty() ? nullptr : named;
-        } else {
-            plain_words += word.starts_with('-') ? 0U : 1U;
-        }
-    }
-    if (open != nullptr || plain_words == 0 || positional.empty()) {
-        return open;
-    }
-    // The first plain word is the command, and only a last argument can be a list.
-    const bool repeats = std::holds_alternative<Words*>(positional.back()->target);
-    return plain_words <= positional.size() ? positional[plain_words - 1] : (repeats ? positional.back() : nullptr);
+    return globals.context().sources;
 }
 
-Words values_of(const Option& option, const Sources& sources) {
-    Words values = option.choices;
-    if (option.meaning == Meaning::domain || option.meaning == Meaning::gpu) {
+Words possible_values(const Option& option, const Sources& sources) {
+    Words values = option.listed_values != nullptr ? option.listed_values() : option.choices;
+    if (option.kind == ValueKind::domain || option.kind == ValueKind::gpu) {
         virt::require_local(sources.uri); // A key press must not open a connection to another host.
     }
-    if (option.meaning == Meaning::domain) {
+    if (option.kind == ValueKind::domain) {
         for (const virt::Domain& domain : virt::Connection(sources.uri, virt::Access::read_only).domains()) {
             values.push_back(domain.name());
         }
-    } else if (option.meaning == Meaning::gpu) {
+    } else if (option.kind == ValueKind::gpu) {
         for (const Card& card : observe_devices(sources).cards()) {
             values.push_back(card.gpu.str().substr(card.gpu.domain == 0 ? 5 : 0));
         }
@@ -60,37 +46,44 @@ Words values_of(const Option& option, const Sources& sources) {
     return values;
 }
 
-Words candidates(const Words& before, const std::string& word) {
-    const std::vector<CommandPtr> commands = all_commands();
-    Command* command = named_command(before, commands);
-    GlobalArguments globals;
-    std::vector<Option> options = command != nullptr ? command->syntax().options : std::vector<Option>();
-    std::ranges::copy(globals.options(), std::back_inserter(options));
-    const Option* option = option_after(before, options, globals);
-    const bool is_value = option != nullptr && option->names.starts_with('-');
-
-    Words found;
-    if (word.starts_with('-') && !is_value) {
-        for (const Option& one : options) {
-            const std::vector<std::string_view> names = split(one.names, ',');
-            std::ranges::copy_if(Words(names.begin(), names.end()), std::back_inserter(found),
+/// Returns everything that may follow the words `before`. `word` is what the user has typed of the next word.
+Words completion_candidates(const Words& before, const std::string& word) {
+    const CommandLine line(before);
+    const Option* option = before.empty() ? nullptr : line.syntax().option_awaiting_value(before.back());
+    if (option == nullptr && word.starts_with('-')) {
+        Words long_names;
+        for (const Option* known : line.syntax().options()) {
+            const std::vector<std::string_view> names = split(known->names, ',');
+            std::ranges::copy_if(Words(names.begin(), names.end()), std::back_inserter(long_names),
                                  [](const std::string& name) { return name.starts_with("--"); });
         }
-    } else if (option != nullptr) {
-        found = values_of(*option, globals.context().sources);
-    } else if (command == nullptr) {
-        std::ranges::transform(commands, std::back_inserter(found), [](const auto& one) { return one->syntax().name; });
+        return long_names;
     }
-    return found;
+    option = option != nullptr ? option : next_argument(line);
+    if (option != nullptr) {
+        return possible_values(*option, completion_sources(before));
+    }
+    return line.command() == nullptr ? public_command_names() : Words();
 }
 
-class Complete : public Command {
+class CompleteCommand : public Command {
 public:
-    Syntax syntax() override {
-        return {"complete", "Print what may stand for the last of the words after --, for a shell", {}, &words_};
+    [[nodiscard]] std::string_view name() const override { return "complete"; }
+
+    [[nodiscard]] CommandHelp help() const override {
+        return {
+            .group = CommandGroup::internal,
+            .summary = "Print the possible completions of a command line",
+            .description = {"The completion scripts for bash, zsh and fish run this command. It prints what may stand "
+                            "in the place of the last word, one candidate on each line. It changes nothing."}};
     }
 
-    [[nodiscard]] bool is_for_this_machine() const override { return true; }
+    Syntax syntax() override {
+        return {.trailing =
+                    Option{"WORD", &words_, "", "The words after gpuvm, up to and including the word to complete."}};
+    }
+
+    [[nodiscard]] bool ignores_default_uri() const override { return true; }
 
     [[nodiscard]] Result run(const Context& /*context*/) const override {
         Completions completions;
@@ -99,7 +92,7 @@ public:
         }
         const Words before(words_.begin(), words_.end() - 1);
         if (!has(before, "--")) {
-            completions.words = candidates(before, words_.back());
+            completions.words = completion_candidates(before, words_.back());
         }
         std::erase_if(completions.words, [&](const std::string& one) { return !one.starts_with(words_.back()); });
         std::ranges::sort(completions.words);
@@ -113,7 +106,7 @@ private:
 } // namespace
 
 CommandPtr complete_command() {
-    return std::make_unique<Complete>();
+    return std::make_unique<CompleteCommand>();
 }
 
 } // namespace gpuvm::cli

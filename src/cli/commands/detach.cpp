@@ -3,19 +3,34 @@
 namespace gpuvm::cli {
 namespace {
 
-class Detach : public ChangingCommand {
+class DetachCommand : public ChangingCommand {
 public:
+    [[nodiscard]] std::string_view name() const override { return "detach"; }
+
+    [[nodiscard]] CommandHelp help() const override {
+        return {
+            .group = CommandGroup::assigning,
+            .summary = "Take GPUs out of a domain",
+            .description = {"Removes the GPUs from the domain's definition, removes their boot rules, and gives them "
+                            "back to the host's driver. If you name no GPU, it removes all that gpuvm attached.",
+                            "A running guest keeps its GPUs until it is shut down, unless you pass --live. After the "
+                            "shutdown, `gpuvm recover` gives them back to the host. A GPU that was on VFIO before the "
+                            "attach, for example through `gpuvm bind`, stays on VFIO."},
+            .examples = {{"Take all GPUs out of the domain vm.", "sudo gpuvm detach vm"},
+                         {"Take out only one.", "sudo gpuvm detach vm 81:00.0"},
+                         {"Unplug a GPU from the running guest.", "sudo gpuvm detach vm 81:00.0 --live"}}};
+    }
+
     Syntax syntax() override {
-        Option wait = change_.wait_option();
-        wait.help = "with --live, how long the guest may take to let go of a card (30s)";
-        return {"detach",
-                "Take GPUs out of a domain; with none named, all that gpuvm attached",
-                {domain_option(domain_),
-                 devices_.gpus_option(false),
-                 devices_.with_option(),
-                 {"--live", &live_, "", "also unplug the cards from the running guest"},
-                 wait,
-                 change_.dry_run_option()}};
+        return {.arguments = {domain_argument(domain_, Presence::required), devices_.gpu_argument(Presence::optional)},
+                .groups = {
+                    {"Options",
+                     {{"--live", &live_, "",
+                       "Also unplug the GPUs from the running guest. They must have been attached with --live or "
+                       "--hotpluggable."},
+                      change_.wait_option("With --live, wait this long for the guest to release a GPU. Default: 30s."),
+                      devices_.with_option(),
+                      change_.dry_run_option()}}}};
     }
 
     [[nodiscard]] Result run(const Context& context) const override {
@@ -33,7 +48,7 @@ private:
 } // namespace
 
 CommandPtr detach_command() {
-    return std::make_unique<Detach>();
+    return std::make_unique<DetachCommand>();
 }
 
 } // namespace gpuvm::cli

@@ -3,21 +3,37 @@
 namespace gpuvm::cli {
 namespace {
 
-class Doctor : public Command {
+class DoctorCommand : public Command {
 public:
+    [[nodiscard]] std::string_view name() const override { return "doctor"; }
+
+    [[nodiscard]] CommandHelp help() const override {
+        return {.group = CommandGroup::inspecting,
+                .summary = "Find problems with passthrough, and say how to fix them",
+                .description = {"Runs the checks that `gpuvm attach` runs, and reports every problem with its fix. Use "
+                                "it on a new host, before an attach, or when a domain with GPUs does not start.",
+                                "With no argument, it checks every NVIDIA GPU and the domains that have one. With a "
+                                "domain, it checks whether that domain can start with its devices. With --gpu, it "
+                                "checks whether that GPU can be attached.",
+                                "This command changes nothing. It exits with 1 if it finds an error. Anything that it "
+                                "could not check, for example without root, is reported as a warning."},
+                .examples = {{"Check the whole host.", "sudo gpuvm doctor"},
+                             {"Check whether one GPU can be passed through.", "sudo gpuvm doctor --gpu 81:00.0"},
+                             {"Check whether the domain vm can get that GPU.", "sudo gpuvm doctor vm --gpu 81:00.0"}}};
+    }
+
     Syntax syntax() override {
-        Option gpus = devices_.gpus_option(false);
-        gpus.names = "--gpu";
-        gpus.value_name = "GPU";
-        return {"doctor",
-                "Say what would go wrong, and how to fix it; changes nothing",
-                {domain_option(request_.domain, false),
-                 gpus,
-                 devices_.with_option(),
-                 devices_.no_switches_option(),
-                 {"--all-vendors", &request_.all_vendors, "", "with nothing named, check not only NVIDIA's cards"},
-                 {"--shared", &request_.shared, "", "as for attach"},
-                 change_.force_option()}};
+        return {
+            .arguments = {domain_argument(request_.domain, Presence::optional)},
+            .groups = {{"What to check",
+                        {devices_.gpu_option(
+                             "Check this GPU, given as a PCI address such as 81:00.0 or a PCI ID such as 10de:1bb3."),
+                         {"--all-vendors", &request_.all_vendors, "",
+                          "If no domain or GPU is named, also check the GPUs of vendors other than NVIDIA."},
+                         {"--shared", &request_.shared, "",
+                          "Accept a GPU that another domain also has, as `gpuvm attach --shared` does."},
+                         change_.force_option()}},
+                       devices_.other_devices_group()}};
     }
 
     [[nodiscard]] Result run(const Context& context) const override {
@@ -36,7 +52,7 @@ private:
 } // namespace
 
 CommandPtr doctor_command() {
-    return std::make_unique<Doctor>();
+    return std::make_unique<DoctorCommand>();
 }
 
 } // namespace gpuvm::cli

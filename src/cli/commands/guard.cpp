@@ -7,25 +7,36 @@
 namespace gpuvm::cli {
 namespace {
 
-class GuardHook : public Command {
+class GuardCommand : public Command {
 public:
-    Syntax syntax() override {
-        return {"guard",
-                "Check a start, for the hook of 'attach --bind on-start'",
-                {{"operation",
-                  &operation_,
-                  "",
-                  "libvirt's: prepare or release; the XML is on standard input",
-                  true,
-                  Meaning::plain,
-                  {"prepare", "release"}}}};
+    [[nodiscard]] std::string_view name() const override { return "guard"; }
+
+    [[nodiscard]] CommandHelp help() const override {
+        return {
+            .group = CommandGroup::internal,
+            .summary = "Check a domain's GPUs when libvirt starts or stops it",
+            .description = {
+                "The libvirt hook that `gpuvm attach --bind on-start` installs runs this command, with the domain's "
+                "XML on standard input. An error before the start keeps the domain from starting. The command also "
+                "turns the GPUs' persistence mode off until the guest stops. You do not need to run it yourself."}};
     }
 
-    [[nodiscard]] bool is_for_this_machine() const override { return true; }
+    Syntax syntax() override {
+        return {.arguments = {{.names = "OPERATION",
+                               .target = &operation_,
+                               .value_name = "",
+                               .help = "The operation of libvirt's hook: prepare before the guest starts, or release "
+                                       "after it has stopped.",
+                               .required = true,
+                               .choices = {"prepare", "release"}}}};
+    }
+
+    [[nodiscard]] bool ignores_default_uri() const override { return true; }
 
     [[nodiscard]] Result run(const Context& context) const override {
         if (context.sources.host_file) {
-            throw Error(codes::usage, "guard acts on this host", "", "leave out --host-file, or use doctor");
+            throw Error(codes::usage, "guard works only on this host, and cannot read a host dump", "",
+                        "leave out --host-file, or use doctor");
         }
         const Definition definition(read_user_file("-", limits::xml_bytes, codes::bad_xml));
         return DoctorReport{.findings = operation_ == "prepare" ? guard_start(definition) : guard_stop(definition)};
@@ -38,7 +49,7 @@ private:
 } // namespace
 
 CommandPtr guard_command() {
-    return std::make_unique<GuardHook>();
+    return std::make_unique<GuardCommand>();
 }
 
 } // namespace gpuvm::cli

@@ -1,28 +1,43 @@
-#include "cli/command.hpp"
+#include "cli/options/arguments.hpp"
 #include "gpuvm/base/log.hpp"
 
 namespace gpuvm::cli {
 namespace {
 
-class List : public Command {
+class ListCommand : public Command {
 public:
+    [[nodiscard]] std::string_view name() const override { return "list"; }
+
+    [[nodiscard]] CommandHelp help() const override {
+        return {.group = CommandGroup::inspecting,
+                .summary = "List the host's GPUs and their owners",
+                .description = {"Shows each GPU with its PCI address, model, driver and IOMMU group, and the domain or "
+                                "job that has it. Also shows the jobs that run or wait. Use it to find the address "
+                                "that other commands take as GPU.",
+                                "This command changes nothing, and does not need root. If libvirt cannot be reached, "
+                                "the owners are shown as unknown."},
+                .examples = {{"See all NVIDIA GPUs.", "gpuvm list"},
+                             {"Get the free GPUs as JSON, for a script.", "gpuvm list --free --json"},
+                             {"Write metrics for Prometheus.", "gpuvm list --format prometheus > gpuvm.prom"}}};
+    }
+
     Syntax syntax() override {
-        return {"list",
-                "List the host's GPUs and their owners",
-                {{"--all-vendors", &all_vendors_, "", "not only NVIDIA's"},
-                 {"--free", &free_, "", "only those that no domain or job has, and that are not in quarantine"},
-                 {"--format",
-                  &format_,
-                  "FORMAT",
-                  "text (the default), or prometheus for its textfile collector",
-                  false,
-                  Meaning::plain,
-                  {"text", "prometheus"}}}};
+        return {.groups = {{"Options",
+                            {{"--all-vendors", &all_vendors_, "", "Also list the GPUs of vendors other than NVIDIA."},
+                             {"--free", &free_, "",
+                              "List only the GPUs that have no owner, are not reserved for a queued job, and are not "
+                              "in quarantine."},
+                             {.names = "--format",
+                              .target = &format_,
+                              .value_name = "FORMAT",
+                              .help = "Print text, or prometheus for the textfile collector of the node exporter. For "
+                                      "JSON, use --json. Default: text.",
+                              .choices = {"text", "prometheus"}}}}}};
     }
 
     [[nodiscard]] Result run(const Context& context) const override {
         if (format_ && context.json) {
-            throw Error(codes::usage, "--format and --json contradict each other", "", "leave one out");
+            throw conflicting_options("--format", "--json");
         }
         Listing listing{
             take_inventory(context.sources, free_ ? Owners::required : Owners::if_known), {}, format_ == "prometheus"};
@@ -47,7 +62,7 @@ private:
 } // namespace
 
 CommandPtr list_command() {
-    return std::make_unique<List>();
+    return std::make_unique<ListCommand>();
 }
 
 } // namespace gpuvm::cli

@@ -6,33 +6,51 @@
 namespace gpuvm::cli {
 namespace {
 
-class Prepare : public Command {
+class PrepareCommand : public Command {
 public:
+    [[nodiscard]] std::string_view name() const override { return "prepare"; }
+
+    [[nodiscard]] CommandHelp help() const override {
+        return {
+            .group = CommandGroup::guests_and_jobs,
+            .summary = "Install the NVIDIA driver in a running guest",
+            .description =
+                {"Logs in to the guest with SSH, and installs a driver that suits its GPUs. Use it once for a new "
+                 "guest, or for the template of CI jobs. It supports Debian from 12, Ubuntu from 22.04, and the RHEL "
+                 "family from 8 to 10.",
+                 "It installs packages in the guest, may add a package repository, and reboots the guest if the driver "
+                 "needs that. A suitable driver that is installed already is kept. The guest must be able to reach its "
+                 "repositories, and the user must be root or have sudo without a password."},
+            .examples = {
+                {"Install the driver for the GPUs that the domain vm has.", "gpuvm prepare vm --user debian"},
+                {"Prepare a CI template that has no GPU, with the CUDA toolkit.",
+                 "gpuvm prepare ubuntu-cuda --gpu 81:00.0 --toolkit"},
+                {"Only save the script, to read it or run it yourself.", "gpuvm prepare vm --dry-run > prepare.sh"}}};
+    }
+
     Syntax syntax() override {
-        Syntax syntax{
-            "prepare",
-            "Install the NVIDIA driver in a running guest",
-            {domain_option(domain_),
-             {"--gpu", &gpus_, "GPU", "a card that the guest will get, beside those that it has", false, Meaning::gpu},
-             {"--toolkit", &toolkit_, "", "also install the CUDA toolkit"},
-             {"--repository",
-              &repository_,
-              "WHOSE",
-              "auto (the default), distribution or nvidia",
-              false,
-              Meaning::plain,
-              {"auto", "distribution", "nvidia"}},
-             {"--no-reboot", &no_reboot_, "", "leave a reboot that is needed to you"},
-             {"--dry-run", &dry_run_, "", "print the script, and run nothing"},
-             login_.reset_option()}};
-        login_.declare(syntax);
-        return syntax;
+        return {
+            .arguments = {domain_argument(domain_, Presence::required)},
+            .groups = {
+                {"Installing",
+                 {{"--gpu", &gpus_, "GPU", "Also prepare for this GPU of the host, which the guest will get later.",
+                   ValueKind::gpu},
+                  {"--toolkit", &toolkit_, "", "Also install the CUDA toolkit."},
+                  {.names = "--repository",
+                   .target = &repository_,
+                   .value_name = "SOURCE",
+                   .help = "Take the packages from this source: distribution, nvidia or auto. With auto, gpuvm takes "
+                           "the distribution's driver if it suits the GPUs, and NVIDIA's otherwise. Default: auto.",
+                   .choices = {"auto", "distribution", "nvidia"}},
+                  {"--no-reboot", &no_reboot_, "", "Do not reboot the guest. gpuvm says so if a reboot is needed."},
+                  {"--dry-run", &dry_run_, "", "Print the installation script, and do not run it."}}},
+                login_.group_with_host_key_reset()}};
     }
 
     [[nodiscard]] Result run(const Context& context) const override {
         PrepareRequest request{domain_.value_or(""), {}, toolkit_, repository(), !no_reboot_, dry_run_};
         std::ranges::transform(gpus_, std::back_inserter(request.selectors.gpus), parse_selector);
-        return prepare(context.sources, request, login_.options(context.config));
+        return prepare(context.sources, request, login_.options(name(), context.config));
     }
 
 private:
@@ -57,7 +75,7 @@ private:
 } // namespace
 
 CommandPtr prepare_command() {
-    return std::make_unique<Prepare>();
+    return std::make_unique<PrepareCommand>();
 }
 
 } // namespace gpuvm::cli

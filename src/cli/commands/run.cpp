@@ -1,6 +1,7 @@
 #include "cli/options/arguments.hpp"
 #include "cli/options/check_arguments.hpp"
 #include "cli/options/choice_arguments.hpp"
+#include "cli/options/job_variables.hpp"
 #include "cli/options/login_arguments.hpp"
 #include "cli/output/result_file.hpp"
 #include "gpuvm/base/log.hpp"
@@ -14,49 +15,65 @@
 namespace gpuvm::cli {
 namespace {
 
-class Run : public ChangingCommand {
+class RunCommand : public ChangingCommand {
 public:
+    [[nodiscard]] std::string_view name() const override { return "run"; }
+
+    [[nodiscard]] CommandHelp help() const override {
+        return {.group = CommandGroup::guests_and_jobs,
+                .summary = "Run a CI job in a temporary copy of a domain, with GPUs",
+                .description = {"Chooses free GPUs, boots a copy of the template with them, checks the GPUs, and runs "
+                                "COMMAND in that guest. Use it to give each CI job a clean machine with its own GPUs. "
+                                "Put gpuvm's options before `--`, and the job's command after it.",
+                                "The template is never changed. When the job ends, the copy and its disks are removed, "
+                                "and the GPUs are free again. A GPU that shows a hardware fault before the command "
+                                "starts goes into quarantine, and the job starts again on another GPU.",
+                                "gpuvm exits with the status of COMMAND, with 124 after --timeout, and with 125 if "
+                                "gpuvm itself fails or is interrupted."},
+                .examples = {{"Try the template ubuntu-cuda with one GPU.", "gpuvm run ubuntu-cuda -- nvidia-smi"},
+                             {"Run the tests of the working folder, and fetch their results.",
+                              "gpuvm run ubuntu-cuda --copy-in . --copy-out results -- make test"},
+                             {"Wait up to an hour for two A100s.",
+                              "gpuvm run ubuntu-cuda --count 2 --model A100 --wait 1h -- make test"},
+                             {"If the job fails, keep its guest for 30 minutes to debug it.",
+                              "gpuvm run ubuntu-cuda --keep-for 30m -- sh -c 'make && make test'"}}};
+    }
+
     Syntax syntax() override {
-        Syntax syntax{
-            "run",
-            "Run one job, given after --, in a throw-away copy of a domain with GPUs",
-            {{"domain", &domain_, "", "the template: a shut-off domain without GPUs", true, Meaning::domain},
-             {"--copy-in", &copy_in_, "PATH", "copy this into the job's folder first; . is the working folder", false,
-              Meaning::copy_in},
-             {"--copy-out", &copy_out_, "PATH", "copy this back afterwards, even if the job fails", false,
-              Meaning::copy_out},
-             {"--copy-out-optional", &copy_out_optional_, "PATH", "the same, for a path that the job need not make",
-              false, Meaning::copy_out_optional},
-             {"-e,--env", &environment_, "NAME[=VALUE]", "set a variable for the job, or pass one on", false,
-              Meaning::variable},
-             {"--result", &result_, "FILE", "write the outcome there as JSON", false, Meaning::output},
-             {"--keep-for", &keep_for_, "DURATION", "keep the guest of a failed job this long, to look at it"},
-             {"--storage-pool", &storage_pool_, "NAME", "for the copy's disks (that of the template's, else default)"},
-             {"--min-free", &min_free_, "SIZE", "space to leave free in that pool, or 0 (5% of it, at most 10GiB)"},
-             {"--allow-shared", &allowed_shared_, "KIND", "let jobs share this: " + join(shared_names()), false,
-              Meaning::plain, shared_names()},
-             {"--numa", &numa_, "", "put the guest's memory and vCPUs on its GPUs' NUMA nodes"},
-             {"--no-verify", &no_verify_, "", "run the job without checking the GPUs first"},
-             change_.wait_option(),
-             change_.force_option(),
-             change_.dry_run_option()},
-            &command_};
-        choice_.declare(syntax);
-        checks_.declare(syntax, protocol::Level::quick);
-        login_.declare(syntax);
-        return syntax;
+        OptionGroup checks = checks_.checks_group();
+        checks.options.push_back({"--no-verify", &no_verify_, "", "Run the job without checking the GPUs first."});
+        return {
+            .arguments = {{"TEMPLATE", &domain_, "",
+                           "The libvirt domain to copy. It must be shut off, and have the NVIDIA driver but no GPU.",
+                           ValueKind::domain, true}},
+            .groups = {files_group(),
+                       choice_.group(),
+                       {"Waiting and debugging",
+                        {change_.wait_option("Wait in the queue for this long, such as 90s or 2h, if no suitable GPUs "
+                                             "are free. Default: fail at once."),
+                         {"--keep-for", &keep_for_, "DURATION",
+                          "If the job fails, keep its guest and its GPUs for this long, and print how to log in."},
+                         change_.dry_run_option(),
+                         change_.force_option()}},
+                       copy_group(),
+                       checks,
+                       checks_.requirements_group(),
+                       login_.group()},
+            .trailing = Option{"COMMAND", &command_, "",
+                               "The program to run in the guest, and its arguments. It runs in the job's folder, "
+                               "`~/gpuvm-job`, without a shell."}};
     }
 
     [[nodiscard]] Result run(const Context& context) const override {
         const JobRequest job = request(context);
-        // No kill may leave an earlier run's outcome there.
+        // The file is overwritten now, so that a kill cannot leave the result of an earlier run in it.
         if (result_ && !is_stream(*result_)) {
             write_result_file(*result_, unfinished_job_json());
         }
         for (const Finding& warning : job.warnings) {
             log::phase("{}", warning.summary());
         }
-        JobReport report = published(run_job(job, phase_));
+        JobReport report = save_result(run_job(job, phase_));
         // The status of a forwarded job is known only once its results have reached the other machine.
         if (!report.dry_run && std::getenv(forwarded_variable) == nullptr) {
             log::phase("finished with status {}", report.status());
@@ -67,11 +84,51 @@ public:
     [[nodiscard]] std::optional<Result> account_for(const Error& error) const override {
         JobReport report{.template_name = domain_};
         report.fail(error, phase_);
-        return published(std::move(report));
+        return save_result(std::move(report));
     }
 
 private:
-    [[nodiscard]] JobReport published(JobReport report) const {
+    OptionGroup files_group() {
+        return {
+            "The job's files and variables",
+            {{"--copy-in", &copy_in_, "PATH",
+              "Copy this file or folder into the job's folder before the command starts. A single dot copies the "
+              "contents of the working folder.",
+              ValueKind::copy_in},
+             {"--copy-out", &copy_out_, "PATH",
+              "Copy this file or folder back afterwards, also if the job fails. A job that passes must have created "
+              "it.",
+              ValueKind::copy_out},
+             {"--copy-out-optional", &copy_out_optional_, "PATH",
+              "Copy this file or folder back afterwards, if the job has created it.", ValueKind::copy_out_optional},
+             {"-e,--env", &environment_, "NAME[=VALUE]",
+              "Set this variable for the job. With NAME alone, pass on its value from your environment, which keeps a "
+              "secret off the command line.",
+              ValueKind::variable},
+             {"--result", &result_, "FILE", "Write the job's result to this file as JSON.", ValueKind::output_file}}};
+    }
+
+    OptionGroup copy_group() {
+        return {"The copy of the template",
+                {{"--storage-pool", &storage_pool_, "NAME",
+                  "Create the copy's disks in this libvirt storage pool. Default: the pool of the template's first "
+                  "disk, or else the pool named default."},
+                 {"--min-free", &min_free_, "SIZE",
+                  "End the job if it would leave less free space than this in the storage pool. 0 turns the limit off. "
+                  "Default: 5% of the pool's file system, and at most 10GiB."},
+                 {.names = "--allow-shared",
+                  .target = &allowed_shared_,
+                  .value_name = "KIND",
+                  .help = "Allow a part of the template that all jobs would share, such as a writable folder. Use it "
+                          "only for jobs that you trust.",
+                  .choices = shared_names(),
+                  .listed_values = shared_names},
+                 {"--numa", &numa_, "", "Put the guest's memory and vCPUs on the NUMA nodes of its GPUs."}}};
+    }
+
+    /// Writes the report to the file that --result names, if any. Returns the report, with an error added if that
+    /// fails.
+    [[nodiscard]] JobReport save_result(JobReport report) const {
         try {
             if (result_) {
                 write_result_file(*result_, to_json_text(report));
@@ -82,11 +139,11 @@ private:
         return report;
     }
 
-    [[nodiscard]] std::optional<Criteria> criteria(const Config& config, const GpuRequest& wanted) const {
-        if (no_verify_ && checks_.are_given()) {
-            throw Error(codes::usage, "--no-verify contradicts the options that choose checks", "", "leave one out");
+    [[nodiscard]] std::optional<Criteria> criteria(const Config& config, const GpuRequest& gpu_request) const {
+        if (no_verify_ && checks_.any_given()) {
+            throw conflicting_options("--no-verify", "an option that chooses checks or sets a requirement");
         }
-        return no_verify_ ? std::nullopt : std::optional(checks_.criteria(config, requirements_of(wanted)));
+        return no_verify_ ? std::nullopt : std::optional(checks_.criteria(config, requirements_of(gpu_request)));
     }
 
     [[nodiscard]] std::optional<std::uint64_t> min_free() const {
@@ -96,17 +153,18 @@ private:
         if (const auto bytes = trim_pasted(*min_free_) == "0" ? 0 : parse_bytes(*min_free_)) {
             return bytes;
         }
-        throw Error(codes::usage, "--min-free: '" + *min_free_ + "' is not a size", "", "write it like 20G, or 0");
+        throw Error(codes::usage, "--min-free: '" + *min_free_ + "' is not a size", "",
+                    "write the size like 20G, or 0");
     }
 
     [[nodiscard]] JobRequest request(const Context& context) const {
-        const GpuRequest wanted = choice_.wanted(context.config).value_or(GpuRequest{});
+        const GpuRequest gpu_request = choice_.request(context.config).value_or(GpuRequest{});
         JobRequest job{.template_name = domain_.value_or(""),
-                       .wanted = wanted,
+                       .wanted = gpu_request,
                        .change = change_.options(context),
                        .guest = {.layout_options = {.numa = numa_}},
-                       .visit = login_.options(context.config),
-                       .criteria = criteria(context.config, wanted),
+                       .visit = login_.options(name(), context.config),
+                       .criteria = criteria(context.config, gpu_request),
                        .command = {command_, {}, context.json ? STDERR_FILENO : STDOUT_FILENO},
                        .files = FileRequest::of(copy_in_, copy_out_, copy_out_optional_),
                        .storage_pool = storage_pool_,
@@ -114,14 +172,15 @@ private:
                        .allowed_shared = shared_kinds(allowed_shared_),
                        .keep_for = duration_argument(keep_for_, "--keep-for").value_or(Duration())};
         if (command_.empty() && !job.change.is_dry_run()) {
-            throw Error(codes::usage, "run needs a command", "", "put it after --, as in 'gpuvm run vm -- make test'");
+            throw Error(codes::usage, "run needs a command for the job", "",
+                        "put the command after --, as in: gpuvm run TEMPLATE -- make test");
         }
         for (const std::string& text : environment_) {
-            add_variable(job.command.environment, text);
+            add_job_variable(job.command.environment, text);
             if (!contains(text, "=") && !job.command.environment.contains(text)) {
-                job.warnings.push_back(as_warning({codes::env_unset, "--env " + text + " passes nothing on",
-                                                   "no variable of that name is set",
-                                                   "export it; under sudo, also pass --preserve-env=" + text}));
+                job.warnings.push_back(as_warning(
+                    {codes::env_unset, "--env " + text + " passes nothing on", "no variable of that name is set",
+                     "export the variable; under sudo, also pass --preserve-env=" + text}));
             }
         }
         job.files.result_file = result_;
@@ -143,15 +202,16 @@ private:
     bool no_verify_ = false;
     ChangeArguments change_;
     ChoiceArguments choice_;
-    CheckArguments checks_;
+    CheckArguments checks_{protocol::Level::quick};
     LoginArguments login_;
+    /// The phase that the job has reached. Another thread reads it to report a timeout or a signal.
     mutable std::atomic<Phase> phase_ = Phase::setup;
 };
 
 } // namespace
 
 CommandPtr run_command() {
-    return std::make_unique<Run>();
+    return std::make_unique<RunCommand>();
 }
 
 } // namespace gpuvm::cli

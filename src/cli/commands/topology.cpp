@@ -3,12 +3,26 @@
 namespace gpuvm::cli {
 namespace {
 
-class ShowTopology : public Command {
+class TopologyCommand : public Command {
 public:
+    [[nodiscard]] std::string_view name() const override { return "topology"; }
+
+    [[nodiscard]] CommandHelp help() const override {
+        return {
+            .group = CommandGroup::inspecting,
+            .summary = "Show how the GPUs are connected",
+            .description = {"Shows the host's NUMA nodes, PCIe switches, GPUs and network cards as a tree, and the "
+                            "distance between each two GPUs. Use it to pick GPUs that are close together, which copy "
+                            "data to each other faster.",
+                            "This command changes nothing, and does not need root."},
+            .examples = {{"Show the tree.", "gpuvm topology"},
+                         {"Show the tree of another host, from its dump.", "gpuvm topology --host-file host.json"}}};
+    }
+
     Syntax syntax() override {
-        return {"topology",
-                "Show the NUMA nodes, switches, GPUs and NICs as a tree",
-                {{"--all-vendors", &all_vendors_, "", "not only NVIDIA's GPUs"}}};
+        return {
+            .groups = {{"Options",
+                        {{"--all-vendors", &all_vendors_, "", "Also show the GPUs of vendors other than NVIDIA."}}}}};
     }
 
     [[nodiscard]] Result run(const Context& context) const override {
@@ -22,7 +36,7 @@ private:
 } // namespace
 
 CommandPtr topology_command() {
-    return std::make_unique<ShowTopology>();
+    return std::make_unique<TopologyCommand>();
 }
 
 } // namespace gpuvm::cli

@@ -3,13 +3,26 @@
 namespace gpuvm::cli {
 namespace {
 
-class Unbind : public ChangingCommand {
+class UnbindCommand : public ChangingCommand {
 public:
+    [[nodiscard]] std::string_view name() const override { return "unbind"; }
+
+    [[nodiscard]] CommandHelp help() const override {
+        return {
+            .group = CommandGroup::assigning,
+            .summary = "Give GPUs on VFIO back to the host",
+            .description =
+                {"Moves the GPUs from VFIO back to the host's driver, and removes their boot rules. Use it to reverse "
+                 "`gpuvm bind`.",
+                 "No domain is changed. If a domain has the GPU, use `gpuvm detach` first. This command needs root."},
+            .examples = {{"Give a GPU back to the host.", "sudo gpuvm unbind 81:00.0"},
+                         {"Only see what would happen.", "sudo gpuvm unbind 81:00.0 --dry-run"}}};
+    }
+
     Syntax syntax() override {
-        return {"unbind",
-                "Give GPUs on VFIO back to the host's drivers",
-                {devices_.gpus_option(), devices_.with_option(), devices_.no_switches_option(), change_.wait_option(),
-                 change_.dry_run_option()}};
+        return {
+            .arguments = {devices_.gpu_argument(Presence::required)},
+            .groups = {{"Options", {change_.dry_run_option(), change_.wait_option()}}, devices_.other_devices_group()}};
     }
 
     [[nodiscard]] Result run(const Context& context) const override {
@@ -24,7 +37,7 @@ private:
 } // namespace
 
 CommandPtr unbind_command() {
-    return std::make_unique<Unbind>();
+    return std::make_unique<UnbindCommand>();
 }
 
 } // namespace gpuvm::cli

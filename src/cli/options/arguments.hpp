@@ -2,72 +2,54 @@
 
 #include "cli/command.hpp"
 
-/// Arguments that several commands have.
+/// The arguments that name a domain and its devices, and the options that control a change. Several commands have them.
 namespace gpuvm::cli {
 
-/// Throws `usage`. `name` is the option's.
+/// Parses the value of the option `name` as a duration. Returns nothing if the option was not given. Throws `usage`.
 [[nodiscard]] std::optional<Duration> duration_argument(const std::optional<std::string>& text, std::string_view name);
 
-/// Takes a value of --env. A bare name passes on gpuvm's own value, if it has one. Throws `usage`.
-void add_variable(std::map<std::string, std::string>& environment, const std::string& text);
+/// Returns the `usage` error for two options that exclude each other.
+[[nodiscard]] Error conflicting_options(std::string_view first, std::string_view second);
 
-[[nodiscard]] Option domain_option(std::optional<std::string>& target, bool required = true);
+/// Whether the user must give a positional argument.
+enum class Presence { required, optional };
 
+[[nodiscard]] Option domain_argument(std::optional<std::string>& target, Presence presence);
+
+/// The arguments that name GPUs, and other PCI devices that move together with them.
 class DeviceArguments {
 public:
-    [[nodiscard]] Option gpus_option(bool required = true);
+    /// Returns the positional argument GPU.
+    [[nodiscard]] Option gpu_argument(Presence presence);
+    /// Returns the option --gpu, for a command that has no positional argument GPU.
+    [[nodiscard]] Option gpu_option(std::string_view help);
     [[nodiscard]] Option with_option();
-    [[nodiscard]] Option no_switches_option();
+    /// Returns the options --with and --no-switches.
+    [[nodiscard]] OptionGroup other_devices_group();
+    /// Throws `bad-address` if a value is neither a PCI address nor a PCI ID.
     [[nodiscard]] Selectors selectors() const;
 
 private:
-    std::vector<std::string> gpus_;
-    std::vector<std::string> companions_;
+    Words gpus_;
+    Words other_devices_;
     bool no_switches_ = false;
 };
 
-/// Those of `attach` and `render` that shape the definition.
-class GuestArguments {
-public:
-    void declare(Syntax& syntax);
-    /// Throws `usage`, also if there is neither a GPU nor a port to add.
-    [[nodiscard]] GuestOptions options(const Selectors& selectors, bool chooses_gpus = false) const;
-
-private:
-    std::string command_;
-    GuestOptions options_;
-    std::optional<std::string> ports_;
-    std::optional<std::string> rom_;
-};
-
+/// The options that control how a command changes the host: --dry-run, --force and --wait.
 class ChangeArguments {
 public:
     [[nodiscard]] Option dry_run_option();
     [[nodiscard]] Option force_option();
-    [[nodiscard]] Option wait_option();
+    [[nodiscard]] Option
+    wait_option(std::string_view help = "Wait this long, such as 90s or 2h, for GPUs that a process "
+                                        "or another domain is using. Default: do not wait.");
+    /// Throws `usage` if a value is not valid.
     [[nodiscard]] ChangeOptions options(const Context& context) const;
 
 private:
     bool dry_run_ = false;
-    std::vector<std::string> forced_;
+    Words forced_;
     std::optional<std::string> wait_;
-};
-
-/// The options that go before or after any command.
-struct GlobalArguments {
-    std::optional<std::string> connect;
-    std::optional<std::string> config;
-    std::optional<std::string> state_dir;
-    std::optional<std::string> host_file;
-    std::optional<std::string> timeout;
-    bool json = false;
-    bool verbose = false;
-    bool quiet = false;
-
-    [[nodiscard]] std::vector<Option> options();
-    [[nodiscard]] std::string uri() const;
-    /// Reads the configuration.
-    [[nodiscard]] Context context() const;
 };
 
 } // namespace gpuvm::cli

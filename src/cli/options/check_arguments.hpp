@@ -5,19 +5,28 @@
 
 namespace gpuvm::cli {
 
-/// The options that choose checks, and what to hold their results against.
+/// The options of `verify` and `run` that choose the checks, and say what their results must meet.
 class CheckArguments {
 public:
-    void declare(Syntax& syntax, protocol::Level default_level);
+    /// `default_level` applies if the user passes neither --level nor --check. It is `quick` or `standard`.
+    explicit CheckArguments(protocol::Level default_level) : default_level_(default_level) {}
+
+    /// Returns the options that say which checks run.
+    [[nodiscard]] OptionGroup checks_group();
+    /// Returns the options that say what the results must meet.
+    [[nodiscard]] OptionGroup requirements_group();
+    /// Returns the --force option of `verify`, which accepts other codes than the --force of a change.
     [[nodiscard]] Option force_option();
-    [[nodiscard]] bool are_given() const;
-    /// `needs` count beside those of --require. Reads the baseline. Throws `usage`.
-    [[nodiscard]] Criteria criteria(const Config& config, const std::vector<Requirement>& needs = {}) const;
+    /// Returns whether the user has passed an option that chooses checks or sets a requirement.
+    [[nodiscard]] bool any_given() const;
+    /// Parses the options, and reads the baseline file. `more_requirements` are added to those of --require.
+    /// Throws `usage` if a value is not valid.
+    [[nodiscard]] Criteria criteria(const Config& config, const std::vector<Requirement>& more_requirements = {}) const;
 
 private:
     void choose_checks(Criteria& criteria) const;
 
-    protocol::Level default_level_ = protocol::Level::standard;
+    protocol::Level default_level_;
     std::optional<std::string> level_;
     std::vector<std::string> checks_;
     std::vector<std::string> skipped_;

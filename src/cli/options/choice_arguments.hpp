@@ -4,12 +4,12 @@
 
 namespace gpuvm::cli {
 
-/// The options that ask for cards without naming them.
+/// The options that ask gpuvm to choose GPUs, so that the user need not name them.
 class ChoiceArguments {
 public:
-    void declare(Syntax& syntax);
-    /// Empty if none of them is given. Throws `usage`.
-    [[nodiscard]] std::optional<GpuRequest> wanted(const Config& config) const;
+    [[nodiscard]] OptionGroup group();
+    /// Returns what the user asks for, or nothing if no such option is given. Throws `usage` if a value is not valid.
+    [[nodiscard]] std::optional<GpuRequest> request(const Config& config) const;
 
 private:
     std::optional<std::string> count_;

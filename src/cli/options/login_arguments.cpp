@@ -4,26 +4,33 @@
 
 namespace gpuvm::cli {
 
-void LoginArguments::declare(Syntax& syntax) {
-    command_ = syntax.name;
-    syntax.options.insert(
-        syntax.options.end(),
-        {{"--address", &ssh_.login.address, "HOST", "the guest's address, if libvirt cannot find it"},
-         {"-l,--user", &ssh_.login.user, "USER", "the account to log in to"},
-         {"-i,--identity,--key", &ssh_.login.identity, "FILE", "its private key", false, Meaning::input},
-         {"-p,--port", &port_, "PORT", "sshd's port"},
-         {"-J,--jump", &ssh_.login.jump, "DEST", "a jump host, or none"},
-         {"-F,--ssh-config", &ssh_.config_file, "FILE", "an ssh_config file", false, Meaning::input},
-         {"-o,--ssh-option", &ssh_.options, "KEY=VALUE", "any other option of ssh"},
+OptionGroup LoginArguments::group() {
+    return {
+        "Logging in to the guest",
+        {{"-l,--user", &ssh_.login.user, "USER", "Log in as this user."},
+         {"-i,--identity,--key", &ssh_.login.identity, "FILE", "Log in with this private key.", ValueKind::input_file},
+         {"--address", &ssh_.login.address, "HOST",
+          "Connect to this address. Default: the guest's address as libvirt reports it."},
+         {"-p,--port", &port_, "PORT", "Connect to this SSH port. Default: the port that ssh would use."},
+         {"-J,--jump", &ssh_.login.jump, "DEST",
+          "Connect through this jump host. The value none turns a saved jump host off."},
+         {"-F,--ssh-config", &ssh_.config_file, "FILE", "Make ssh read this configuration file.",
+          ValueKind::input_file},
+         {"-o,--ssh-option", &ssh_.options, "KEY=VALUE", "Pass this option to ssh."},
          {"--boot-timeout", &boot_timeout_, "DURATION",
-          "how long to wait for the guest to start (5m, and 30s for each 128 GiB of BARs)"}});
+          "Wait this long for the guest to accept a login. Default: 5m, plus 30s for each 128 GiB of the GPUs' "
+          "PCI memory regions (BARs)."}}};
 }
 
-Option LoginArguments::reset_option() {
-    return {"--reset-host-key", &reset_host_key_, "", "forget the domain's host key, and learn it anew"};
+OptionGroup LoginArguments::group_with_host_key_reset() {
+    OptionGroup login = group();
+    login.options.push_back({"--reset-host-key", &reset_host_key_, "",
+                             "Forget the domain's saved SSH host key, and save the current one. Use it after you "
+                             "have reinstalled the guest."});
+    return login;
 }
 
-ConnectOptions LoginArguments::options(const Config& config, const Login& destination) const {
+ConnectOptions LoginArguments::options(std::string_view command, const Config& config, const Login& destination) const {
     SshSettings ssh = ssh_;
     Login& login = ssh.login;
     if (port_) {
@@ -31,13 +38,16 @@ ConnectOptions LoginArguments::options(const Config& config, const Login& destin
     }
     login = login.over(destination);
     if (const auto problem = login.problem()) {
-        throw Error(codes::usage, *problem, "", "see 'gpuvm " + command_ + " --help'");
+        throw Error(codes::usage, *problem, "", see_help(command));
     }
     if (login.identity && !login.identity->starts_with('~')) {
-        if (!is_present(*login.identity)) { // ssh would only warn, and try its other keys
-            throw Error(codes::unreadable_file, "there is no key " + *login.identity, "", "check the path");
+        // ssh would only warn about a missing key, and then try its other keys.
+        if (!is_present(*login.identity)) {
+            throw Error(codes::unreadable_file, "the private key " + *login.identity + " does not exist", "",
+                        "check the path that you gave to --identity");
         }
-        login.identity = std::filesystem::absolute(*login.identity); // It is remembered.
+        // The path is saved for later logins, which may start in another working folder.
+        login.identity = std::filesystem::absolute(*login.identity);
     }
     return {ssh,
             config.login,

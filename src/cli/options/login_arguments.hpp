@@ -5,20 +5,22 @@
 
 namespace gpuvm::cli {
 
-/// The options that say how to reach a guest.
+/// The options that say how to log in to a guest with SSH.
 class LoginArguments {
 public:
-    void declare(Syntax& syntax);
-    /// For a guest that is remembered.
-    [[nodiscard]] Option reset_option();
+    [[nodiscard]] OptionGroup group();
+    /// Returns `group()` and --reset-host-key, for a command that saves the host key of a domain.
+    [[nodiscard]] OptionGroup group_with_host_key_reset();
 
-    /// Whether it has an option that makes sense only for a domain.
-    [[nodiscard]] bool is_for_domain() const { return ssh_.login.address || reset_host_key_; }
-    /// `destination` fills what the options leave open. Throws `usage`.
-    [[nodiscard]] ConnectOptions options(const Config& config, const Login& destination = {}) const;
+    /// Returns whether the user has passed an option that applies only to a libvirt domain.
+    [[nodiscard]] bool has_domain_only_option() const { return ssh_.login.address || reset_host_key_; }
+    /// Returns the settings for the login. `destination` supplies what the options do not say. `command` is the name
+    /// of the command, for messages. Throws `usage` if a value is not valid, and `unreadable-file` if the key is
+    /// missing.
+    [[nodiscard]] ConnectOptions options(std::string_view command, const Config& config,
+                                         const Login& destination = {}) const;
 
 private:
-    std::string command_;
     SshSettings ssh_;
     std::optional<std::string> port_;
     bool reset_host_key_ = false;

@@ -1,16 +1,15 @@
 #pragma once
 
-#include "cli/options/arguments.hpp"
+#include "cli/options/syntax.hpp"
 
+/// The bridge from a Syntax to the library CLI11.
 namespace gpuvm::cli {
 
-/// The command that these arguments name, whatever else is wrong with them. Null if there is none.
-[[nodiscard]] Command* named_command(const std::vector<std::string>& arguments,
-                                     const std::vector<CommandPtr>& commands);
+/// Stores the values in `arguments` in the targets of the syntax's options. Returns the words that fit no option and no
+/// positional argument. Throws `usage` if a value is missing or empty.
+[[nodiscard]] Words parse_options(Words arguments, const Syntax& syntax);
 
-/// Fills in `globals` and that command's options. Returns the text that --help or --version asks for. Throws `usage`.
-[[nodiscard]] std::optional<std::string> parse_command_line(std::vector<std::string> arguments,
-                                                            GlobalArguments& globals,
-                                                            const std::vector<CommandPtr>& commands);
+/// Returns the line that --version prints.
+[[nodiscard]] std::string version_text();
 
 } // namespace gpuvm::cli

@@ -1,0 +1,105 @@
+#include "cli/options/unknown_command.hpp"
+
+#include "cli/options/corrected_command.hpp"
+#include "gpuvm/base/commands.hpp"
+#include "gpuvm/base/ranges.hpp"
+#include "gpuvm/base/text.hpp"
+
+#include <fmt/core.h>
+
+namespace gpuvm::cli {
+namespace {
+
+/// A command of virsh or gpuvm that does what users mean by words that are not gpuvm's commands.
+struct Equivalent {
+    /// The words that users type, with spaces between them.
+    std::string_view typed;
+    std::string_view command;
+    /// What the command does. The text completes "to ...".
+    std::string_view purpose;
+};
+
+std::optional<Equivalent> find_equivalent(std::string_view word, std::initializer_list<Equivalent> equivalents) {
+    for (const Equivalent& equivalent : equivalents) {
+        if (has(words(equivalent.typed), word)) {
+            return equivalent;
+        }
+    }
+    return std::nullopt;
+}
+
+std::optional<Equivalent> virsh_equivalent(std::string_view word) {
+    return find_equivalent(word, {{"start boot up", "start", "start a domain"},
+                                  {"stop shutdown halt poweroff down", "shutdown", "shut a guest down"},
+                                  {"restart reboot", "reboot", "reboot a guest"},
+                                  {"destroy kill", "destroy", "power a guest off at once"},
+                                  {"suspend pause", "suspend", "pause a guest"},
+                                  {"resume", "resume", "resume a paused guest"},
+                                  {"console", "console", "open a guest's console"},
+                                  {"edit", "edit", "edit a domain"},
+                                  {"ssh login shell exec", "domifaddr", "find a guest's address for ssh"}});
+}
+
+std::optional<Equivalent> gpuvm_equivalent(std::string_view word) {
+    return find_equivalent(word, {{"status ls ps jobs queue gpus", "list", "see the GPUs, their owners and the jobs"},
+                                  {"info inspect describe", "show", "see the details of a GPU"},
+                                  {"tree topo", "topology", "see how the GPUs are connected"},
+                                  {"check diagnose", "doctor", "check the host"},
+                                  {"test bench benchmark", "verify", "test the GPUs in a guest"},
+                                  {"add assign give passthrough", "attach", "give a GPU to a domain"},
+                                  {"remove rm release unassign", "detach", "take a GPU out of a domain"},
+                                  {"install setup", "prepare", "install the NVIDIA driver in a guest"},
+                                  {"cleanup clean prune repair", "recover", "clean up after interrupted commands"}});
+}
+
+std::string virsh_fix(const Equivalent& equivalent, const std::string& domain) {
+    // virsh would read a name such as 15 as the ID of another domain, and the UUID that avoids this is not known here.
+    if (domain.empty() || !virsh_reads_as_name(domain)) {
+        return fmt::format("to {}, use virsh {}; to see the domains, run: {}", equivalent.purpose, equivalent.command,
+                           virsh_command({"list", "--all"}));
+    }
+    return fmt::format("to {}, run: {}", equivalent.purpose, virsh_command({std::string(equivalent.command), domain}));
+}
+
+/// Returns the fix for the unknown command `word`. `next` is the argument after it, and may be empty.
+std::string unknown_command_fix(const std::string& word, const std::string& next) {
+    if (word == "version") {
+        return "to see gpuvm's version, run: gpuvm --version";
+    }
+    if (word == "create" || word == "define") {
+        return "gpuvm works on domains that exist already; create one with virt-install or virsh define";
+    }
+    if (const auto equivalent = virsh_equivalent(word)) {
+        return virsh_fix(*equivalent, next);
+    }
+    if (const auto equivalent = gpuvm_equivalent(word)) {
+        const std::string command(equivalent->command);
+        if (command == "list" || command == "topology" ||
+            command == "doctor") { // These only read, and need no argument.
+            return fmt::format("to {}, run: {}", equivalent->purpose, gpuvm_command({command}));
+        }
+        return fmt::format("to {}, use gpuvm {}; {}", equivalent->purpose, command, see_help(command));
+    }
+    return suggest(word, public_command_names(), see_help(""));
+}
+
+} // namespace
+
+Error unknown_command_error(const CommandLine& line) {
+    std::vector<std::size_t> indexes = line.argument_indexes();
+    if (indexes.size() > 1 && line.words()[indexes.front()] == "help") {
+        indexes.erase(indexes.begin());
+    }
+    if (indexes.empty()) {
+        return {codes::usage, "no command is given", "", see_help("")};
+    }
+    const std::string& word = line.words()[indexes.front()];
+    const std::string next = indexes.size() > 1 ? line.words()[indexes[1]] : "";
+    std::string fix = unknown_command_fix(lower(word), next);
+    if (fix == see_help("") && find_command(next)) {
+        fix = CorrectedCommand(line.words()).move_before(indexes[1], indexes.front()).fix("put the command first");
+    }
+    return {codes::usage, fmt::format("gpuvm has no command '{}'", word), "", fix};
+}
+
+} // namespace gpuvm::cli

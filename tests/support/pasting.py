@@ -1,0 +1,15 @@
+"""Pastes the command at the end of a message's fix into a shell, as a user would."""
+
+from support.outcome import BUILD
+
+
+def printed_command(fix):
+    assert "run: " in fix, fix
+    return fix.rpartition("run: ")[2]
+
+
+def paste(box, fix, **options):
+    """Runs the fix's command with this build's gpuvm, in a shell whose default connection has no domains."""
+    box.write("empty-node.xml", "<node/>")
+    env = {"PATH": f"{BUILD}:{box.env['PATH']}", "LIBVIRT_DEFAULT_URI": f"test://{box.folder}/empty-node.xml"}
+    return box.run("sh", "-c", printed_command(fix), env=env, **options)

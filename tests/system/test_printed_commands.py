@@ -1,0 +1,83 @@
+"""The virsh and gpuvm commands in gpuvm's messages work when they are pasted into the user's shell."""
+
+import shlex
+
+import pytest
+
+from support.desk import Desk
+from support.jobs import CARDS, template_xml
+from support.libvirt import domain_xml, mock_uri
+from support.outcome import TOP
+from support.pasting import paste, printed_command
+
+
+def fix_for_doctor_of_gpu(run_gpuvm, gpu, *options):
+    """Returns a fix that ends in `gpuvm doctor --gpu GPU`. Only a gpuvm that has asked libvirt can print it."""
+    return run_gpuvm("doctor", gpu, *options).fails(2, "unknown-domain")["fix"]
+
+
+@pytest.mark.parametrize("name", ["15", "my vm", "it's $HOME"])
+def test_virsh_commands_act_on_the_domain_that_the_message_is_about(box, name):
+    box.add_device("0000:81:00.0", driver="vfio-pci", group=1)
+    # These running domains get the IDs 1 to 15, so `virsh shutdown 15` would stop the wrong one.
+    others = [domain_xml(f"other-{number}", kind="test") for number in range(1, 16)]
+
+    box.env["LIBVIRT_DEFAULT_URI"] = mock_uri(box.folder, *others, with_uuid(template_xml(name)))
+    fix = box.gpuvm("verify", name).fails(7, "domain-not-running")["fix"]
+    assert f"Domain '{name}' started" in paste(box, fix).ok().out
+
+    box.env["LIBVIRT_DEFAULT_URI"] = mock_uri(box.folder, *others, with_uuid(domain_xml(name, kind="test")))
+    fix = box.gpuvm("run", name, "--", "true").fails(125, "template-unfit")["fix"]
+    assert f"Domain '{name}' is being shutdown" in paste(box, fix).ok().out
+
+
+def with_uuid(xml):
+    """Gives the domain a fixed UUID. libvirt's test driver would invent another one for each connection."""
+    return xml.replace("</name>", "</name><uuid>11111111-2222-4333-8444-555555555555</uuid>")
+
+
+def test_the_virsh_command_for_an_unknown_command_works(box):
+    uri = mock_uri(box.folder, template_xml("my vm"))
+    fix = box.gpuvm("start", "my vm", "-c", uri).fails(2, "usage")["fix"]
+    assert "Domain 'my vm' started" in paste(box, fix).ok().out
+
+
+def test_a_gpuvm_command_repeats_the_default_uri_and_the_state_folder(box):
+    box.add_device("0000:81:00.0", driver="vfio-pci", group=1)
+    uri = box.env["LIBVIRT_DEFAULT_URI"] = mock_uri(box.folder, domain_xml(kind="test"))
+    state = box.folder / "my state"
+    box.gpuvm("quarantine", "add", "81:00.0", "--state-dir", state).ok()
+    fix = fix_for_doctor_of_gpu(box.gpuvm, "81:00.0", "--state-dir", state)
+    assert shlex.split(printed_command(fix))[4:] == ["--connect", uri, "--state-dir", str(state)]
+    assert "[quarantined]" in paste(box, fix).out
+
+
+def test_a_gpuvm_command_that_is_printed_for_a_host_dump_reads_that_dump(box):
+    fix = fix_for_doctor_of_gpu(box.gpuvm, "82:00.0", "--host-file", TOP / "configs/host.json")
+    assert "Tesla T4" in paste(box, fix).out
+
+
+def test_a_default_uri_that_the_command_ignores_is_not_repeated(box):
+    fix = box.gpuvm("show", "vm", "--host-file", "host.json").fails(2, "bad-address")["fix"]
+    assert printed_command(fix) == "gpuvm list --host-file host.json"
+
+
+@pytest.fixture
+def client(fleet):
+    """A machine without the GPUs, whose default URI names the fleet's host."""
+    machine = Desk(fleet)
+    yield machine
+    machine.sshd.stop()
+
+
+def test_a_gpuvm_command_from_another_host_has_the_users_uri_and_files(client):
+    client.box.write("my.json", "{}")
+    fix = fix_for_doctor_of_gpu(client.gpuvm, CARDS[0], "--config", "my.json")
+    assert shlex.split(printed_command(fix))[4:] == ["--connect", client.uri, "--config", "my.json"]
+    report = paste(client.box, fix + " --json", cwd=client.box.folder).json
+    assert [gpu["address"] for gpu in report["gpus"]] == CARDS[:1]
+
+
+def test_a_virsh_command_from_another_host_has_the_users_uri(client):
+    fix = client.gpuvm("verify", "base").fails(7, "domain-not-running")["fix"]
+    assert shlex.split(printed_command(fix)) == ["virsh", "-c", client.uri, "start", "base"]
