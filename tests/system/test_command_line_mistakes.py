@@ -63,7 +63,8 @@ def test_a_command_of_other_tools_gets_its_virsh_command(box, typed, meant):
     assert printed_command(fix) == f"virsh -c test:///default {meant}"
 
 
-@pytest.mark.parametrize("typed", ["stop", "start", "frobnicate", "help frobnicate", "list --frobnicate", "--frobnicate"])
+@pytest.mark.parametrize("typed", [
+    "stop", "start", "frobnicate", "help frobnicate", "list --frobnicate", "--frobnicate"])
 def test_no_far_fetched_guess(box, typed):
     assert "did you mean" not in box.gpuvm(*typed.split()).fails(2, "usage")["fix"]
 

@@ -10,6 +10,13 @@ from support.libvirt import domain_xml, mock_uri
 from support.outcome import TOP
 from support.pasting import paste, printed_command
 
+UUID = "11111111-2222-4333-8444-555555555555"
+
+
+def with_uuid(xml):
+    """Gives the domain a fixed UUID. libvirt's test driver would invent another one for each connection."""
+    return xml.replace("</name>", f"</name><uuid>{UUID}</uuid>")
+
 
 def fix_for_doctor_of_gpu(run_gpuvm, gpu, *options):
     """Returns a fix that ends in `gpuvm doctor --gpu GPU`. Only a gpuvm that has asked libvirt can print it."""
@@ -28,12 +35,8 @@ def test_virsh_commands_act_on_the_domain_that_the_message_is_about(box, name):
 
     box.env["LIBVIRT_DEFAULT_URI"] = mock_uri(box.folder, *others, with_uuid(domain_xml(name, kind="test")))
     fix = box.gpuvm("run", name, "--", "true").fails(125, "template-unfit")["fix"]
-    assert f"Domain '{name}' is being shutdown" in paste(box, fix).ok().out
-
-
-def with_uuid(xml):
-    """Gives the domain a fixed UUID. libvirt's test driver would invent another one for each connection."""
-    return xml.replace("</name>", "</name><uuid>11111111-2222-4333-8444-555555555555</uuid>")
+    # virsh shutdown repeats the word that it was given, and not the domain's name.
+    assert f"Domain '{UUID if name == '15' else name}' is being shutdown" in paste(box, fix).ok().out
 
 
 def test_the_virsh_command_for_an_unknown_command_works(box):
@@ -46,10 +49,10 @@ def test_a_gpuvm_command_repeats_the_default_uri_and_the_state_folder(box):
     box.add_device("0000:81:00.0", driver="vfio-pci", group=1)
     uri = box.env["LIBVIRT_DEFAULT_URI"] = mock_uri(box.folder, domain_xml(kind="test"))
     state = box.folder / "my state"
-    box.gpuvm("quarantine", "add", "81:00.0", "--state-dir", state).ok()
+    box.write("my state/state.json", "{")
     fix = fix_for_doctor_of_gpu(box.gpuvm, "81:00.0", "--state-dir", state)
     assert shlex.split(printed_command(fix))[4:] == ["--connect", uri, "--state-dir", str(state)]
-    assert "[quarantined]" in paste(box, fix).out
+    assert "[state-damaged]" in paste(box, fix).out
 
 
 def test_a_gpuvm_command_that_is_printed_for_a_host_dump_reads_that_dump(box):
