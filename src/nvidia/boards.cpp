@@ -7,8 +7,9 @@
 namespace gpuvm::nvidia {
 namespace {
 
-// The IDs are those of pci.ids, and of "Compatible GPUs" in the README of NVIDIA's open-gpu-kernel-modules.
+// The IDs are from pci.ids, and from "Compatible GPUs" in the README of NVIDIA's open-gpu-kernel-modules.
 
+/// The PCI device ID of an SXM module, and the board that the module is made for.
 struct SxmModule {
     std::uint16_t id;
     Board board;
@@ -69,7 +70,8 @@ bool is_data_centre(PciId id) {
 }
 
 bool has_narrow_link_after_bus_reset(PciId id) {
-    // GB202 and GB203. Thread 178461 of Proxmox's forum reports an RTX 5090 that is at x8 after the reset for a guest.
+    // These are the IDs of GB202 and GB203. Thread 178461 of Proxmox's forum reports an RTX 5090 that is at x8 after
+    // the reset for a guest.
     return id.is_nvidia() && id.device >= 0x2b80 && id.device <= 0x2c7f;
 }
 

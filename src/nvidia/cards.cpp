@@ -6,7 +6,7 @@
 namespace gpuvm::nvidia {
 namespace {
 
-// IDs and names are those of pci.ids, and of "Compatible GPUs" in the README of NVIDIA's open-gpu-kernel-modules.
+// IDs and names are from pci.ids, and from "Compatible GPUs" in the README of NVIDIA's open-gpu-kernel-modules.
 // Capabilities are from developer.nvidia.com/cuda-gpus, branches from the drivers' release notes, and sizes from the
 // data sheets.
 
@@ -103,8 +103,9 @@ constexpr auto models = std::to_array<Model>({
     {0x2bb5, 96, "RTX PRO 6000 Blackwell"},
 });
 
-// IDs up to here that are in no generation are Fermi's or older. Those after it are newer than the table.
-constexpr std::uint16_t first_maxwell = 0x1340;
+/// A card of no known generation is Fermi or older if its ID is below this one, and otherwise newer than the table.
+constexpr std::uint16_t first_maxwell_id = 0x1340;
+/// The generation that is assumed for a card which is newer than the table.
 constexpr Generation newest_generation{0, {12, 0}, 580, 570};
 
 /// Grace Hopper needs the open module, as Blackwell does. Its IDs are from detect-self-hosted.h in NVIDIA's modules.
@@ -126,7 +127,7 @@ std::string_view name_of(Flavour flavour) {
 
 std::optional<DriverNeeds> driver_needs(PciId id) {
     const auto known = generation_of(id);
-    if (!known && id.device < first_maxwell) {
+    if (!known && id.device < first_maxwell_id) {
         return std::nullopt;
     }
     const auto [first_id, capability, branch, earliest_branch] = known.value_or(newest_generation);
@@ -137,10 +138,10 @@ std::optional<DriverNeeds> driver_needs(PciId id) {
 }
 
 std::optional<DriverNeeds> needs_of_both(const DriverNeeds& one, const DriverNeeds& other) {
-    const bool has_two_ends = one.newest_branch && other.newest_branch;
+    const bool both_have_newest = one.newest_branch && other.newest_branch;
     const DriverNeeds both{std::max(one.flavour, other.flavour), std::max(one.oldest_branch, other.oldest_branch),
-                           has_two_ends ? std::min(one.newest_branch, other.newest_branch)
-                                        : std::max(one.newest_branch, other.newest_branch)};
+                           both_have_newest ? std::min(one.newest_branch, other.newest_branch)
+                                            : std::max(one.newest_branch, other.newest_branch)};
     const bool flavours_clash = std::min(one.flavour, other.flavour) != Flavour::any && one.flavour != other.flavour;
     const bool branches_clash = both.newest_branch && both.oldest_branch > both.newest_branch;
     return flavours_clash || branches_clash ? std::nullopt : std::optional(both);

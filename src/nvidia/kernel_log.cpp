@@ -24,7 +24,7 @@ bool contains_any(std::string_view text, Texts parts) {
     return std::ranges::any_of(parts, [&](std::string_view part) { return contains(text, part); });
 }
 
-/// The text of a record of /dev/kmsg, such as "3,700,9000000,-;text". Empty for any other line.
+/// Returns the text of a record of /dev/kmsg, such as "3,700,9000000,-;text", or nothing for any other line.
 std::optional<std::string_view> record_text(std::string_view line) {
     const std::size_t end = line.find(';');
     const auto fields = split(line.substr(0, end), ',');
@@ -33,8 +33,8 @@ std::optional<std::string_view> record_text(std::string_view line) {
     return is_record ? std::optional(line.substr(end + 1)) : std::nullopt;
 }
 
-/// A line of dmesg without its "<3>[  1.23][  T42] ".
-std::string_view without_stamps(std::string_view line) {
+/// Returns a line of dmesg without its level, time and caller, such as "<3>[  1.23][  T42] ".
+std::string_view without_dmesg_prefix(std::string_view line) {
     while (line.starts_with('<') || line.starts_with('[')) {
         const std::size_t end = line.find(line.front() == '<' ? '>' : ']');
         if (end == std::string_view::npos) {
@@ -62,8 +62,8 @@ void add_lines(std::string& message, std::string_view lines) {
         message, [](char letter) { return letter < ' ' || letter > '~'; }, '?');
 }
 
-/// Whether `line` is the next line of `message`, though the log gives it a time of its own.
-bool continues(std::string_view message, std::string_view line) {
+/// Returns whether `line` is the next line of `message`, although the log gives it a time of its own.
+bool continues_message(std::string_view message, std::string_view line) {
     if (!message.starts_with("NVRM: ") || !line.starts_with("NVRM: ") || message.size() == longest_message) {
         return false;
     }
@@ -71,14 +71,14 @@ bool continues(std::string_view message, std::string_view line) {
                                "NVRM: [Assign IRQ"})) {
         return true;
     }
-    const Texts long_ones{"NVRM: The NVIDIA ", "NVRM: This ", "NVRM: API mismatch", "NVRM: request_mem_region"};
+    const Texts multi_line_starts{"NVRM: The NVIDIA ", "NVRM: This ", "NVRM: API mismatch", "NVRM: request_mem_region"};
     const bool is_unfinished =
-        starts_with_any(message, long_ones) && !message.ends_with('.') && !contains(message, "(PCI:");
-    return is_unfinished && !starts_with_any(line, long_ones) &&
+        starts_with_any(message, multi_line_starts) && !message.ends_with('.') && !contains(message, "(PCI:");
+    return is_unfinished && !starts_with_any(line, multi_line_starts) &&
            !starts_with_any(line, {"NVRM: Xid", "NVRM: GPU", "NVRM: loading", "NVRM: No NVIDIA"});
 }
 
-/// "pci 0000:01:00.0: BAR 1", if the kernel's message is about one of a device's own memory BARs.
+/// If a message of the kernel is about one of a device's own memory BARs, returns its start: "pci 0000:01:00.0: BAR 1".
 std::optional<std::string_view> memory_bar_in(std::string_view message) {
     constexpr std::string_view mark = ".0: BAR ";
     const std::size_t at = message.find(mark);
@@ -91,7 +91,7 @@ std::optional<std::string_view> memory_bar_in(std::string_view message) {
     return index && *index < 6 ? std::optional(message.substr(0, at + mark.size() + 1)) : std::nullopt;
 }
 
-bool bears_on_driver(std::string_view message) {
+bool concerns_driver(std::string_view message) {
     return is_from_driver(message) ||
            (contains_any(message,
                          {"unsigned module", "module with unavailable key", "module with unsupported crypto"}) &&
@@ -100,8 +100,8 @@ bool bears_on_driver(std::string_view message) {
            (memory_bar_in(message) && contains(message, "failed to assign"));
 }
 
-std::optional<LoggedXid> xid_in(const std::string& message) {
-    // "NVRM: Xid (PCI:0000:3b:00): 79, pid=..."; old drivers leave "PCI:" out, and MIG adds " GPU-I:05".
+std::optional<LoggedXid> parse_xid(const std::string& message) {
+    // The format is "NVRM: Xid (PCI:0000:3b:00): 79, pid=...". Old drivers omit "PCI:", and MIG adds " GPU-I:05".
     const std::size_t start = message.find("NVRM: Xid (");
     const std::size_t end = message.find("): ", start);
     if (end == std::string::npos) {
@@ -113,100 +113,102 @@ std::optional<LoggedXid> xid_in(const std::string& message) {
     return gpu && number ? std::optional(LoggedXid{*gpu, *number, message}) : std::nullopt;
 }
 
-/// Whether the message is the last that the driver or the kernel logs when a card fails to start.
-bool ends_failure(std::string_view message) {
+/// Returns whether the message is the last that the driver or the kernel logs when a card fails to start.
+bool ends_failed_start(std::string_view message) {
     return contains_any(message, {"RmInitAdapter failed!", "rm_init_adapter failed", "nvidia: probe of ",
                                   "probe with driver nvidia failed", "ignoring the legacy GPU"});
 }
 
-/// For each message, the index of the message that names its card.
-std::vector<std::optional<std::size_t>> naming_messages(const std::vector<std::string>& messages) {
-    std::vector<std::optional<std::size_t>> naming(messages.size());
+/// Returns, for each message, the index of the message that has the address of its card.
+std::vector<std::optional<std::size_t>> find_messages_with_address(const std::vector<std::string>& messages) {
+    std::vector<std::optional<std::size_t>> address_source(messages.size());
     std::optional<std::size_t> last_named;
-    std::vector<std::size_t> waiting;
+    std::vector<std::size_t> without_address;
     for (std::size_t index = 0; index < messages.size(); ++index) {
         const std::string& message = messages[index];
         if (is_module_start(message) || is_module_load(message)) {
             last_named.reset();
-            waiting.clear();
+            without_address.clear();
         } else if (gpu_named_in(message)) {
-            naming[index] = index;
-            if (ends_failure(message)) {
-                std::ranges::for_each(waiting, [&](std::size_t earlier) { naming[earlier] = index; });
-                waiting.clear();
+            address_source[index] = index;
+            if (ends_failed_start(message)) {
+                std::ranges::for_each(without_address, [&](std::size_t earlier) { address_source[earlier] = index; });
+                without_address.clear();
             }
-            if (ends_failure(message) || message.starts_with("NVRM")) {
+            if (ends_failed_start(message) || message.starts_with("NVRM")) {
                 last_named = index;
             }
-        } else if (contains(message, "NVIDIA probe routine")) { // It sums up the failures before it.
-            naming[index] = last_named;
+        } else if (contains(message, "NVIDIA probe routine")) {
+            // The message about the probe routine sums up the failures before it.
+            address_source[index] = last_named;
         } else if (message.starts_with("NVRM") &&
                    !starts_with_any(message, {"NVRM: API mismatch", "NVRM: No NVIDIA", "NVRM: None of the NVIDIA"})) {
-            naming[index] = last_named;
-            waiting.push_back(index);
+            address_source[index] = last_named;
+            without_address.push_back(index);
         }
     }
-    return naming;
+    return address_source;
 }
 
-/// What a message has in common with its repeats, which differ in process IDs, addresses and counts.
-std::string gist_of(const std::string& message) {
-    if (const auto xid = xid_in(message)) {
+/// Returns what a message has in common with its repeats, which differ in process IDs, addresses and counts.
+std::string repeat_key(const std::string& message) {
+    if (const auto xid = parse_xid(message)) {
         const std::size_t action = std::min(message.find("recovery action"), message.size());
         return std::to_string(xid->number) + (contains(message, " Fatal ") ? " fatal" : " ") + message.substr(action);
     }
     if (contains(message, "RmInitAdapter failed!")) {
         return message;
     }
-    std::string gist;
+    std::string key;
     for (const std::string_view word : words(message)) {
         if (word.find_first_of("0123456789") == std::string_view::npos) {
-            gist.append(word).append(" ");
+            key.append(word).append(" ");
         }
     }
-    return gist;
+    return key;
 }
 
-enum class Worth { module_load, xid, failure, about_card, other, assertion };
+/// How important it is to keep a message when the log is too long. The most important kind comes first.
+enum class MessagePriority { module_load, xid, failure, about_card, other, assertion };
 
-Worth worth_of(const std::string& message) {
+MessagePriority message_priority(const std::string& message) {
     if (is_module_start(message) || is_module_load(message)) {
-        return Worth::module_load;
+        return MessagePriority::module_load;
     }
-    if (xid_in(message)) {
-        return Worth::xid;
+    if (parse_xid(message)) {
+        return MessagePriority::xid;
     }
     if (contains_any(message, {"Assertion failed", "Check failed"})) {
-        return Worth::assertion;
+        return MessagePriority::assertion;
     }
-    if (ends_failure(message) || contains(message, "fallen off the bus")) {
-        return Worth::failure;
+    if (ends_failed_start(message) || contains(message, "fallen off the bus")) {
+        return MessagePriority::failure;
     }
-    return is_from_driver(message) && gpu_named_in(message) ? Worth::about_card : Worth::other;
+    return is_from_driver(message) && gpu_named_in(message) ? MessagePriority::about_card : MessagePriority::other;
 }
 
-/// Keeps the first and the last of each card's repeats. If those are still too many, it keeps the most useful kinds,
-/// and of each kind the oldest and the newest.
-std::vector<std::string> thinned(const std::vector<std::string>& messages) {
-    const auto naming = naming_messages(messages);
+/// Shortens a log that has too many messages. Of each card's repeats it keeps the first and the last. If there are
+/// still too many, it prefers the most important kinds, and within each kind the oldest and the newest messages.
+std::vector<std::string> drop_least_important(const std::vector<std::string>& messages) {
+    const auto address_source = find_messages_with_address(messages);
     std::map<std::pair<std::optional<PciAddress>, std::string>, std::pair<std::size_t, std::size_t>> repeats;
     for (std::size_t index = 0; index < messages.size(); ++index) {
-        const auto gpu = naming[index] ? gpu_named_in(messages[*naming[index]]) : std::nullopt;
-        repeats.try_emplace({gpu, gist_of(messages[index])}, index, index).first->second.second = index;
+        const auto gpu = address_source[index] ? gpu_named_in(messages[*address_source[index]]) : std::nullopt;
+        repeats.try_emplace({gpu, repeat_key(messages[index])}, index, index).first->second.second = index;
     }
-    std::set<std::tuple<Worth, std::size_t, std::size_t>> ranked;
-    for (const auto& [gist, ends] : repeats) {
+    std::set<std::tuple<MessagePriority, std::size_t, std::size_t>> ranked;
+    for (const auto& [key, ends] : repeats) {
         for (const std::size_t index : {ends.first, ends.second}) {
-            ranked.emplace(worth_of(messages[index]), std::min(index, messages.size() - index), index);
+            ranked.emplace(message_priority(messages[index]), std::min(index, messages.size() - index), index);
         }
     }
     std::set<std::size_t> kept;
-    for (const auto& [worth, distance, index] : ranked) {
+    for (const auto& [priority, distance, index] : ranked) {
         if (kept.size() + 2 > most_messages) {
             break;
         }
         // Without the message that names its card, a message would seem to be another card's.
-        kept.insert({index, naming[index].value_or(index)});
+        kept.insert({index, address_source[index].value_or(index)});
     }
     std::vector<std::string> result;
     result.reserve(kept.size());
@@ -225,7 +227,7 @@ std::vector<std::string> driver_messages(std::string_view kmsg) {
     for (const std::string_view line : split(kmsg, '\n')) {
         const auto record = record_text(line);
         if (line.starts_with(' ')) {
-            // After a record this is one of its properties. In dmesg's output it is the message's next line.
+            // In /dev/kmsg an indented line is a property of the record. In dmesg's output it continues the message.
             if (!after_record && last_was_kept) {
                 add_lines(messages.back(), line);
             }
@@ -233,9 +235,9 @@ std::vector<std::string> driver_messages(std::string_view kmsg) {
         }
         after_record = record.has_value();
         std::string message;
-        add_lines(message, record ? *record : without_stamps(line));
-        last_was_kept = bears_on_driver(message);
-        if (last_was_kept && !messages.empty() && continues(messages.back(), message)) {
+        add_lines(message, record ? *record : without_dmesg_prefix(line));
+        last_was_kept = concerns_driver(message);
+        if (last_was_kept && !messages.empty() && continues_message(messages.back(), message)) {
             add_lines(messages.back(), message);
         } else if (last_was_kept) {
             messages.push_back(message);
@@ -244,7 +246,7 @@ std::vector<std::string> driver_messages(std::string_view kmsg) {
             std::erase_if(messages, [&](const std::string& earlier) { return earlier.starts_with(*bar); });
         }
     }
-    return messages.size() > most_messages ? thinned(messages) : messages;
+    return messages.size() > most_messages ? drop_least_important(messages) : messages;
 }
 
 std::vector<LoggedXid> xids_in(const std::vector<std::string>& messages) {
@@ -253,7 +255,7 @@ std::vector<LoggedXid> xids_in(const std::vector<std::string>& messages) {
     for (const std::string& message : messages) {
         if (is_module_load(message)) {
             before_load = xids.size();
-        } else if (const auto xid = xid_in(message)) {
+        } else if (const auto xid = parse_xid(message)) {
             xids.push_back(*xid);
         }
     }
@@ -282,10 +284,10 @@ std::optional<PciAddress> gpu_named_in(std::string_view message) {
     return std::nullopt;
 }
 
-std::vector<std::optional<PciAddress>> gpus_concerned(const std::vector<std::string>& messages) {
+std::vector<std::optional<PciAddress>> gpu_of_each_message(const std::vector<std::string>& messages) {
     std::vector<std::optional<PciAddress>> gpus;
     gpus.reserve(messages.size());
-    for (const auto index : naming_messages(messages)) {
+    for (const auto index : find_messages_with_address(messages)) {
         gpus.push_back(index ? gpu_named_in(messages[*index]) : std::nullopt);
     }
     return gpus;

@@ -7,13 +7,13 @@
 namespace gpuvm::nvidia {
 namespace {
 
-// Which flavour serves which generation is from NVIDIA's article "NVIDIA Transitions Fully Towards Open-Source GPU
+// Which flavour supports which generation is from NVIDIA's article "NVIDIA Transitions Fully Towards Open-Source GPU
 // Kernel Modules".
 
-/// Fermi's. Older cards lost their driver even earlier.
+/// These are the needs of a Fermi card. Cards older than Fermi lost their driver even earlier.
 constexpr DriverNeeds needs_before_kepler{Flavour::closed, 0, 390};
 
-/// Such as "branch 570 or newer with the open kernel module".
+/// Describes the driver to install, such as "branch 570 or newer with the open kernel module".
 std::string suitable_driver(const DriverNeeds& needs) {
     std::string branch = needs.newest_branch ? fmt::format("branch {}", *needs.newest_branch)
                                              : fmt::format("branch {} or newer", needs.oldest_branch);
@@ -41,26 +41,28 @@ std::optional<Finding> check_module(PciId id, const std::string& name, std::stri
 
     if (branch && needs.newest_branch && *branch > *needs.newest_branch) {
         return Finding{
-            codes::driver_unsuitable, fmt::format("NVIDIA's branch {} no longer serves {}", *branch, name),
-            fmt::format("the module is {}, and {}", version,
-                        known_needs ? fmt::format("branch {} is the last that serves this card", *needs.newest_branch)
+            codes::driver_unsuitable, fmt::format("branch {} of NVIDIA's driver no longer supports {}", *branch, name),
+            fmt::format("the kernel module has version {}, and {}", version,
+                        known_needs ? fmt::format("branch {} is the last that supports this card", *needs.newest_branch)
                                     : "the card is older than Kepler"),
             known_needs ? install : "use a newer card"};
     }
     const auto generation = generation_of(id);
     if (branch && generation && *branch < generation->earliest_branch) {
-        return Finding{codes::driver_too_old, "NVIDIA's driver is too old for " + name,
-                       fmt::format("the module is {}, and the card came out after branch {}", version, *branch),
-                       install};
+        return Finding{
+            codes::driver_too_old, "NVIDIA's driver is too old for " + name,
+            fmt::format("the kernel module has version {}, and the card came out after branch {}", version, *branch),
+            install};
     }
     if (flavour == Flavour::closed && needs.flavour == Flavour::open) {
-        return Finding{codes::driver_unsuitable, name + " needs NVIDIA's open kernel module",
-                       "the module is the closed one, which serves neither Grace Hopper nor Blackwell and later cards",
-                       install};
+        return Finding{
+            codes::driver_unsuitable, name + " needs NVIDIA's open kernel module",
+            "the kernel module is the closed one, which supports neither Grace Hopper nor Blackwell and later cards",
+            install};
     }
     if (flavour == Flavour::open && needs.flavour == Flavour::closed) {
         return Finding{codes::driver_unsuitable, name + " needs NVIDIA's closed kernel module",
-                       "the module is the open one, which serves only Turing and later cards",
+                       "the kernel module is the open one, which supports only Turing and later cards",
                        known_needs ? install : "use a newer card"};
     }
     return std::nullopt;

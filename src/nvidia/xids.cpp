@@ -12,10 +12,10 @@ namespace {
 // copy of October 2025 in leptonai/gpud. Numbers that only older cards log are from nverror.h in NVIDIA's
 // open-gpu-kernel-modules.
 //
-// Most errors that a reset cures are faults and not lasting ones: the driver does not log the reset, so the old line
-// would fail a card that works again. Uncorrectable memory errors and the loss of the card are the exceptions.
+// Most errors that a reset cures count as `fault` and not as `lasting_fault`. The driver does not log the reset, so
+// the old message would fail a card that works again. The exceptions are uncorrectable memory errors and a lost card.
 
-constexpr std::string_view mend_program = "find the bug in the program that caused it, such as with compute-sanitizer";
+constexpr std::string_view debug_program = "find the bug in the program that caused it, such as with compute-sanitizer";
 constexpr std::string_view no_action = "nothing needs to be done";
 constexpr std::string_view run_again = "run the work again; if the error returns, try another driver release, and then "
                                        "report the card to its vendor";
@@ -24,7 +24,7 @@ constexpr std::string_view reset_gpu = "reset the GPU or restart the machine; if
 constexpr std::string_view reset_firmware = "reset the GPU or restart the machine; if the error returns, update the "
                                             "driver and the card's firmware";
 constexpr std::string_view reset_when_idle = "reset the GPU or restart the machine when it is idle";
-constexpr std::string_view send_back = "take the card out of service, and report it to its vendor";
+constexpr std::string_view return_to_vendor = "take the card out of service, and report it to its vendor";
 constexpr std::string_view check_pcie =
     "if the error returns, reseat the card and its riser, and test the host's memory";
 constexpr std::string_view check_nvlink =
@@ -35,6 +35,7 @@ constexpr std::string_view copy_error = "a copy engine failed";
 constexpr std::string_view video_error = "a video or image engine failed";
 constexpr std::string_view display_error = "the display engine failed";
 
+/// The Xids from `first` to `last`, which share one meaning.
 struct XidRange {
     std::int64_t first;
     std::int64_t last;
@@ -50,23 +51,23 @@ constexpr auto xid_catalogue = [] {
     using enum XidKind;
     return std::to_array<XidRange>({
         {8, 8, fault, "the GPU stopped working on a program's commands", run_again},
-        {11, 11, program, "a program sent invalid commands", mend_program},
-        {13, 13, program, "a program's kernel hit an exception, such as a bad address or instruction", mend_program},
-        {14, 14, notice, "a test made up an error", no_action},
+        {11, 11, program, "a program sent invalid commands", debug_program},
+        {13, 13, program, "a program's kernel hit an exception, such as a bad address or instruction", debug_program},
+        {14, 14, notice, "a test reported a simulated error", no_action},
         {16, 16, fault, display_error, run_again},
         {19, 19, fault, display_error, run_again},
         {20, 22, fault, video_error, run_again},
         {23, 23, notice, "the logging of errors was turned on", no_action},
-        {25, 25, program, "a program sent invalid commands", mend_program},
+        {25, 25, program, "a program sent invalid commands", debug_program},
         {27, 29, fault, video_error, run_again},
-        {31, 31, program, "a program used an address that is not mapped", mend_program},
+        {31, 31, program, "a program used an address that is not mapped", debug_program},
         {32, 32, fault, "commands were invalid or damaged when they reached the GPU", check_pcie},
         {34, 36, fault, video_error, run_again},
-        {37, 37, program, "a program asked for something that the GPU's firmware lacks", mend_program},
+        {37, 37, program, "a program asked for something that the GPU's firmware lacks", debug_program},
         {38, 38, fault, "the firmware that switches between programs timed out", run_again},
         {39, 41, fault, copy_error, run_again},
         {42, 42, fault, video_error, run_again},
-        {43, 43, program, "the driver stopped a program after that program's own error", mend_program},
+        {43, 43, program, "the driver stopped a program after that program's own error", debug_program},
         {44, 44, fault, "the GPU failed while it switched between programs", run_again},
         {45, 45, notice, "the driver cleaned up after a program that was killed, or after another error",
          "nothing needs to be done, unless another Xid came with it"},
@@ -80,12 +81,12 @@ constexpr auto xid_catalogue = [] {
         {60, 60, fault, "the GPU's security processor had an error", run_again},
         {61, 61, fault, "the GPU's power controller hit a breakpoint", reset_firmware},
         {62, 62, fault, "the GPU's power controller has halted", reset_firmware},
-        {63, 63, remap_pending, "the GPU has marked bad memory to be set aside", reset_when_idle},
-        {64, 64, permanent_fault, "the GPU could not set bad memory aside", send_back},
+        {63, 63, remap_pending, "the GPU has marked bad memory to be retired", reset_when_idle},
+        {64, 64, permanent_fault, "the GPU could not retire bad memory", return_to_vendor},
         {65, 65, fault, video_error, run_again},
         {66, 67, fault, "the GPU refused an access by the driver", run_again},
         {68, 68, fault, video_error, run_again},
-        {69, 69, program, "a program sent a command that the graphics engine rejects", mend_program},
+        {69, 69, program, "a program sent a command that the graphics engine rejects", debug_program},
         {70, 72, fault, copy_error, run_again},
         {73, 73, fault, video_error, run_again},
         {74, 74, fault, "an NVLink had an error", check_nvlink},
@@ -109,7 +110,7 @@ constexpr auto xid_catalogue = [] {
         {95, 95, lasting_fault, "an uncorrectable memory error may have reached every program", reset_gpu},
         {96, 105, fault, video_error, run_again},
         {106, 107, notice, "the server's management controller asked for a test message", no_action},
-        {108, 108, program, "a program used a bad address of another GPU", mend_program},
+        {108, 108, program, "a program used a bad address of another GPU", debug_program},
         {109, 109, fault, "the GPU timed out while it switched between programs", reset_firmware},
         {110, 110, fault, "the GPU found a security fault, and has locked itself",
          "undo recent changes to the hardware, and turn the host off and on"},
@@ -120,11 +121,11 @@ constexpr auto xid_catalogue = [] {
         {122, 125, fault, "the card's flash memory or its InfoROM had an error", reset_gpu},
         {126, 135, fault, copy_error, run_again},
         {136, 136, fault, "an NVLink could not be trained", check_nvlink},
-        {137, 137, program, "a program made a forbidden access to another GPU", mend_program},
+        {137, 137, program, "a program made a forbidden access to another GPU", debug_program},
         {139, 139, fault, video_error, run_again},
         {140, 140, lasting_fault, "the GPU had an uncorrectable memory error that its firmware could not handle",
          reset_gpu},
-        {141, 141, program, "a program's work on CUDA's fast path failed", mend_program},
+        {141, 141, program, "a program's work on CUDA's fast path failed", debug_program},
         {142, 142, fault, video_error, run_again},
         {143, 143, fault, "the GPU's firmware did not start", reset_gpu},
         nvlink5_errors,
@@ -132,12 +133,12 @@ constexpr auto xid_catalogue = [] {
         {152, 153, fault, "the deep-learning accelerator beside the GPU failed", run_again},
         {154, 154, fault, "the driver asks for a recovery action after another error", reset_gpu},
         {155, 155, fault, "software took an NVLink down", check_nvlink},
-        {156, 156, remap_pending, "the GPU has marked a faulty unit to be set aside", reset_when_idle},
-        {157, 157, permanent_fault, "the GPU could not set a faulty unit aside", send_back},
+        {156, 156, remap_pending, "the GPU has marked a faulty unit to be retired", reset_when_idle},
+        {157, 157, permanent_fault, "the GPU could not retire a faulty unit", return_to_vendor},
         {158, 158, fault, "the GPU had a fatal time-out", reset_gpu},
         {159, 159, fault, "a request on the link between the CPU and the GPU failed", run_again},
-        {160, 160, remap_pending, "the GPU has marked a memory channel to be set aside", reset_when_idle},
-        {161, 161, permanent_fault, "the GPU could not set a memory channel aside", send_back},
+        {160, 160, remap_pending, "the GPU has marked a memory channel to be retired", reset_when_idle},
+        {161, 161, permanent_fault, "the GPU could not retire a memory channel", return_to_vendor},
         {162, 163, notice, "the GPU's power smoothing was turned on or off", no_action},
         {164, 165, notice, "the GPU's power smoothing is near or at the end of its life", no_action},
         {166, 166, fault, "an NVLink carried confidential data before its encryption was set up", check_nvlink},
@@ -167,14 +168,14 @@ bool tells_of_recovery(const LoggedXid& logged) {
 
 Xid xid_logged(const LoggedXid& logged) {
     const std::int64_t number = logged.number;
-    // "GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)"
+    // Xid 154 reads like "GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)"
     if (tells_of_recovery(logged)) {
         return {number, XidKind::notice, "the GPU needs no recovery action any more", no_action};
     }
     if (number == recovery_action_changed && contains(logged.message, " to 0x4 (")) {
         return {number, XidKind::remap_pending, "the GPU can finish its work, and then needs a reset", reset_when_idle};
     }
-    // Where such an error does need an action, the driver also logs Xid 154.
+    // If a non-fatal NVLink error does need an action, the driver also logs Xid 154.
     if (number >= nvlink5_errors.first && number <= nvlink5_errors.last && contains(logged.message, " Nonfatal ")) {
         return {number, XidKind::notice, "an NVLink had an error that is not fatal", no_action};
     }

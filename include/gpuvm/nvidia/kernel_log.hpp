@@ -5,46 +5,48 @@
 /// Reads what NVIDIA's modules wrote to the kernel's log. The guest's probe links this too.
 namespace gpuvm::nvidia {
 
-/// The limits of what driver_messages() returns. A message's length is in bytes.
+/// driver_messages() returns at most this many messages.
 inline constexpr std::size_t most_messages = 400;
+/// driver_messages() cuts each message to this many bytes.
 inline constexpr std::size_t longest_message = 600;
 
-/// The messages of NVIDIA's modules, and the kernel's own that bear on them, oldest first. Each is one line of ASCII.
-/// `kmsg` holds records of /dev/kmsg, or the output of dmesg.
+/// Returns the messages of NVIDIA's modules, and the kernel's own messages that concern them, oldest first. Each is one
+/// line of ASCII. `kmsg` holds records of /dev/kmsg, or the output of dmesg.
 ///
-/// A log that is over the limit loses its repeats first. So the result shows that something happened, not how often.
-/// To find what is new in a log, pass only the new records.
+/// If the log has too many messages, repeated ones are dropped first. So the result shows that something happened, but
+/// not how often. To find what is new in a log, pass only the new records.
 [[nodiscard]] std::vector<std::string> driver_messages(std::string_view kmsg);
 
-/// An error report of the driver. xids.hpp says what its number means.
+/// An Xid, which is a numbered error report of NVIDIA's driver. xids.hpp says what its number means.
 struct LoggedXid {
-    /// Its function is 0.
+    /// The GPU that the report is about. The address always has function 0.
     PciAddress gpu;
     std::int64_t number = 0;
     std::string message;
-    /// Whether the module has been loaded again since.
+    /// True if the nvidia module has been loaded again since this report.
     bool before_last_load = false;
 
     bool operator==(const LoggedXid&) const = default;
 };
 
-/// The Xids among the result of driver_messages(), oldest first.
+/// Returns the Xids in the result of driver_messages(), oldest first.
 [[nodiscard]] std::vector<LoggedXid> xids_in(const std::vector<std::string>& messages);
 
-/// The first PCI address in a message, with function 0.
+/// Returns the first PCI address in a message, with its function set to 0.
 [[nodiscard]] std::optional<PciAddress> gpu_named_in(std::string_view message);
 
-/// The card that each message is about, or none if it is about the module as a whole. Many of the driver's messages
-/// have no address: they belong to the card whose failure ends them, or else to the card that was named before them.
-[[nodiscard]] std::vector<std::optional<PciAddress>> gpus_concerned(const std::vector<std::string>& messages);
+/// Returns the card that each message is about, or nothing for a message about the module as a whole. Many of the
+/// driver's messages have no address. Such a message belongs to the card whose failure is logged next, or if there is
+/// no such failure, to the card that was named last.
+[[nodiscard]] std::vector<std::optional<PciAddress>> gpu_of_each_message(const std::vector<std::string>& messages);
 
-/// Whether one of NVIDIA's modules wrote the message, or the kernel did so in the module's name.
+/// Returns whether one of NVIDIA's modules wrote the message, or the kernel did so in the module's name.
 [[nodiscard]] bool is_from_driver(std::string_view message);
 
-/// Whether the message is the first that the nvidia module logs as it starts to load.
+/// Returns whether the message is the first that the nvidia module logs as it starts to load.
 [[nodiscard]] bool is_module_start(std::string_view message);
 
-/// Whether the message says that the nvidia module has loaded. It comes after the module has probed the cards.
+/// Returns whether the message says that the nvidia module has loaded. It comes after the module has probed the cards.
 [[nodiscard]] bool is_module_load(std::string_view message);
 
 } // namespace gpuvm::nvidia

@@ -2,39 +2,42 @@
 
 #include "gpuvm/nvidia/kernel_log.hpp"
 
-/// What the numbers of the driver's error reports mean.
+/// The meaning of each Xid, which is a numbered error report of NVIDIA's driver.
 namespace gpuvm::nvidia {
 
+/// How serious an Xid is, from the least serious to the most.
 enum class XidKind {
-    /// A program's own bug also logs it.
+    /// A bug in a CUDA program can cause the Xid on a healthy card.
     program,
-    /// It needs no action, and a healthy card may log it.
+    /// The Xid needs no action, and a healthy card may log it.
     notice,
-    /// Bad memory is set aside at the next reset. It is a warning, like NVML's pending remap.
+    /// The card will retire bad memory at its next reset. The Xid is a warning, like NVML's pending remap.
     remap_pending,
-    /// It fails the run that it happens in, and is a warning in later runs.
+    /// The Xid fails the run of `verify` in which it happens, and is a warning in later runs.
     fault,
-    /// The card needs a reset, so it also fails later runs.
+    /// The card needs a reset, so the Xid also fails later runs of `verify`.
     lasting_fault,
-    /// The card must go back, and no reset cures it.
+    /// No reset cures the fault, so the card must go back to its vendor.
     permanent_fault,
 };
 
+/// What an Xid means, and what to do about it.
 struct Xid {
     std::int64_t number = 0;
     XidKind kind = XidKind::fault;
-    /// A clause, such as "the GPU has fallen off the bus".
+    /// The meaning as a clause, such as "the GPU has fallen off the bus".
     std::string_view meaning;
     std::string_view fix;
 };
 
-/// A number that is not in the table is a fault.
+/// Looks up an Xid by its number. A number that gpuvm's table lacks counts as a fault.
 [[nodiscard]] Xid xid_numbered(std::int64_t number);
 
-/// Whether it says that the card needs no recovery action any more.
+/// Returns whether the report says that the card needs no recovery action any more.
 [[nodiscard]] bool tells_of_recovery(const LoggedXid& logged);
 
-/// Like xid_numbered(), and more exact where the message says how bad it is, as that of Xid 154 does.
+/// Looks up a logged Xid by its number. If the message says how serious the error is, as that of Xid 154 does, the
+/// result follows the message.
 [[nodiscard]] Xid xid_logged(const LoggedXid& logged);
 
 } // namespace gpuvm::nvidia

@@ -1,3 +1,5 @@
+// What gpuvm's tables say about a PCI ID: the drivers that support the card, its generation and its board.
+
 #include "gpuvm/nvidia/module_fit.hpp"
 
 #include "support/test.hpp"
@@ -12,51 +14,52 @@ PciId nvidia_id(std::uint16_t device) {
     return {0x10de, device};
 }
 
-Finding misfit(std::uint16_t device, std::string_view version, Flavour flavour) {
+/// Returns the finding of check_module(), or a finding with the code "fits" if there is none.
+Finding module_finding(std::uint16_t device, std::string_view version, Flavour flavour) {
     return nvidia::check_module(nvidia_id(device), "the card", version, flavour)
         .value_or(Finding{{"fits"}, "", "", ""});
 }
 
 } // namespace
 
-TEST_CASE("a module that serves a card is never called unsuitable") {
-    CHECK(misfit(0x102d, "470.256.02", Flavour::closed).code.name == "fits"); // K80
-    CHECK(misfit(0x128b, "470.256.02", Flavour::closed).code.name == "fits"); // GT 710
-    CHECK(misfit(0x15f8, "580.95.05", Flavour::closed).code.name == "fits");  // P100
-    CHECK(misfit(0x1b80, "367.27", Flavour::closed).code.name == "fits");     // GTX 1080
-    CHECK(misfit(0x1eb8, "595.71.05", Flavour::open).code.name == "fits");    // T4
-    CHECK(misfit(0x2335, "580.95.05", Flavour::closed).code.name == "fits");  // H200
-    CHECK(misfit(0x2684, "520.56.06", Flavour::closed).code.name == "fits");  // RTX 4090
-    CHECK(misfit(0x2b85, "570.86.16", Flavour::open).code.name == "fits");    // RTX 5090
-    CHECK(misfit(0x2b85, "", Flavour::any).code.name == "fits");
-    CHECK(misfit(0x15f8, "current", Flavour::any).code.name == "fits");
-    CHECK(misfit(0x3f00, "570.86.16", Flavour::open).code.name == "fits"); // newer than the table
+TEST_CASE("a module that supports a card is never called unsuitable") {
+    CHECK(module_finding(0x102d, "470.256.02", Flavour::closed).code.name == "fits"); // K80
+    CHECK(module_finding(0x128b, "470.256.02", Flavour::closed).code.name == "fits"); // GT 710
+    CHECK(module_finding(0x15f8, "580.95.05", Flavour::closed).code.name == "fits");  // P100
+    CHECK(module_finding(0x1b80, "367.27", Flavour::closed).code.name == "fits");     // GTX 1080
+    CHECK(module_finding(0x1eb8, "595.71.05", Flavour::open).code.name == "fits");    // T4
+    CHECK(module_finding(0x2335, "580.95.05", Flavour::closed).code.name == "fits");  // H200
+    CHECK(module_finding(0x2684, "520.56.06", Flavour::closed).code.name == "fits");  // RTX 4090
+    CHECK(module_finding(0x2b85, "570.86.16", Flavour::open).code.name == "fits");    // RTX 5090
+    CHECK(module_finding(0x2b85, "", Flavour::any).code.name == "fits");
+    CHECK(module_finding(0x15f8, "current", Flavour::any).code.name == "fits");
+    CHECK(module_finding(0x3f00, "570.86.16", Flavour::open).code.name == "fits"); // newer than the table
     CHECK_FALSE(nvidia::check_module({0x1002, 0x15f8}, "the card", "595.71.05", Flavour::open));
 }
 
-TEST_CASE("a branch that has dropped a card names the last one that serves it") {
-    const Finding pascal = misfit(0x15f8, "595.71.05", Flavour::open);
+TEST_CASE("a branch that has dropped a card names the last one that supports it") {
+    const Finding pascal = module_finding(0x15f8, "595.71.05", Flavour::open);
     CHECK(pascal.code == codes::driver_unsuitable);
-    CHECK(pascal.message == "NVIDIA's branch 595 no longer serves the card");
+    CHECK(pascal.message == "branch 595 of NVIDIA's driver no longer supports the card");
     CHECK(pascal.fix == "install branch 580 with the closed (proprietary) kernel module, and reboot");
-    CHECK(contains(misfit(0x102d, "535.183.01", Flavour::any).fix, "branch 470"));
-    CHECK(misfit(0x1091, "470.256.02", Flavour::closed).fix == "use a newer card"); // Fermi
+    CHECK(contains(module_finding(0x102d, "535.183.01", Flavour::any).fix, "branch 470"));
+    CHECK(module_finding(0x1091, "470.256.02", Flavour::closed).fix == "use a newer card"); // Fermi
 }
 
-TEST_CASE("a branch from before a card is too old") {
-    const Finding blackwell = misfit(0x2b85, "550.163.01", Flavour::closed);
+TEST_CASE("a branch that is older than the card is too old") {
+    const Finding blackwell = module_finding(0x2b85, "550.163.01", Flavour::closed);
     CHECK(blackwell.code == codes::driver_too_old);
     CHECK(blackwell.fix == "install branch 570 or newer with the open kernel module, and reboot");
-    CHECK(misfit(0x26b9, "470.256.02", Flavour::closed).fix == "install branch 525 or newer, and reboot");
+    CHECK(module_finding(0x26b9, "470.256.02", Flavour::closed).fix == "install branch 525 or newer, and reboot");
 }
 
-TEST_CASE("the wrong flavour of module names the right one") {
+TEST_CASE("the finding for a wrong flavour of module names the right flavour") {
     for (const int device : {0x2342, 0x2901, 0x2b85, 0x2e12, 0x3182, 0x3f00}) {
-        const Finding finding = misfit(static_cast<std::uint16_t>(device), "580.95.05", Flavour::closed);
+        const Finding finding = module_finding(static_cast<std::uint16_t>(device), "580.95.05", Flavour::closed);
         CHECK(finding.code == codes::driver_unsuitable);
         CHECK(contains(finding.fix, "open kernel module"));
     }
-    CHECK(misfit(0x1db4, "", Flavour::open).message == "the card needs NVIDIA's closed kernel module");
+    CHECK(module_finding(0x1db4, "", Flavour::open).message == "the card needs NVIDIA's closed kernel module");
 }
 
 TEST_CASE("the chips of Blackwell have their own capabilities") {
@@ -77,7 +80,7 @@ TEST_CASE("only SXM modules have a board with switches") {
     CHECK(nvidia::board_of({0x8086, 0x2335}) == Board::none);
 }
 
-TEST_CASE("server cards are told from desktop and workstation cards") {
+TEST_CASE("only server cards count as data-centre cards") {
     for (const int device : {0x102d, 0x1bb3, 0x1eb8, 0x2331, 0x2335, 0x26b9, 0x2901, 0x2bb5}) {
         CHECK(nvidia::is_data_centre(nvidia_id(static_cast<std::uint16_t>(device))));
     }

@@ -1,3 +1,5 @@
+// Reading NVIDIA's messages from /dev/kmsg and from the output of dmesg.
+
 #include "gpuvm/nvidia/kernel_log.hpp"
 
 #include "gpuvm/base/ranges.hpp"
@@ -8,8 +10,8 @@ namespace {
 
 using nvidia::driver_messages;
 
-/// A different word with no digit for each number.
-std::string word_for(int number) {
+/// Spells a number in letters, so that messages which differ only in that number do not count as repeats.
+std::string digits_as_letters(int number) {
     std::string word = std::to_string(number);
     std::ranges::for_each(word, [](char& letter) { letter = static_cast<char>(letter - '0' + 'k'); });
     return word;
@@ -36,12 +38,12 @@ TEST_CASE("a message of several lines becomes one, in each format of the log") {
                           "nvidia: probe of 0000:01:00.0 failed with error -1") == expected);
 }
 
-TEST_CASE("an unfinished message does not swallow an Xid") {
+TEST_CASE("an unfinished message is not joined with the Xid after it") {
     CHECK(driver_messages("[1.0] NVRM: The NVIDIA GPU 0000:01:00.0\n[1.0] NVRM: Xid (PCI:0000:02:00): 79, gone\n")
               .size() == 2);
 }
 
-TEST_CASE("messages that do not bear on the driver are left out") {
+TEST_CASE("messages that do not concern the driver are left out") {
     CHECK(driver_messages("6,1,9,-;nvidia-gpu 0000:01:00.3: i2c timeout error e0000000\n"
                           "6,2,9,-;input: HDA NVidia HDMI/DP,pcm=3\n"
                           "6,3,9,-;Lockdown: systemd-logind: hibernation is restricted; see man kernel_lockdown.7\n"
@@ -54,14 +56,14 @@ TEST_CASE("messages that do not bear on the driver are left out") {
               .empty());
 }
 
-TEST_CASE("a message is short and plain") {
+TEST_CASE("a message is cut to the limit, and has only printable ASCII") {
     const Strings messages = driver_messages("4,1,9,-;NVRM: \x1b[2J\xff " + std::string(5000, 'x'));
     REQUIRE(messages.size() == 1);
     CHECK(messages[0].starts_with("NVRM: ?[2J? xx"));
     CHECK(messages[0].size() == nvidia::longest_message);
 }
 
-TEST_CASE("Xids are read in each spelling, and know whether the module was loaded again") {
+TEST_CASE("Xids are read in each format, and those before the module's last load are marked") {
     const Strings messages{"NVRM: Xid (PCI:0000:3b:00): 79, pid='<unknown>', name=<unknown>",
                            "NVRM: GPU 0000:3b:00.0: GPU has fallen off the bus.",
                            "NVRM: loading NVIDIA UNIX x86_64 Kernel Module 580.95.05 Wed Oct 29 23:15:11 UTC 2025",
@@ -82,7 +84,7 @@ TEST_CASE("only a PCI address names a card") {
     CHECK_FALSE(nvidia::gpu_named_in("(PCI ID: 10de:2b85) 580.95.05 Wed Oct 29 23:15:11 VBIOS 95.02.66.00.15"));
 }
 
-TEST_CASE("a flood pushes out no serious message") {
+TEST_CASE("serious messages are kept when the log has too many messages") {
     const Strings serious{"NVRM: Xid (PCI:0000:01:00): 48, pid=1, An uncorrectable double bit error",
                           "NVRM: loading NVIDIA UNIX Open Kernel Module for x86_64 580.95.05",
                           "NVRM: _kgspBootGspRm: unexpected WPR2 already up, cannot proceed with booting GSP",
@@ -93,8 +95,9 @@ TEST_CASE("a flood pushes out no serious message") {
     for (const std::string& message : serious) {
         log += "4,1,9,-;" + message + "\n";
         for (int line = 0; line < 500; ++line, ++count) {
-            log += "4,1,9,-;NVRM: Xid (PCI:0000:01:00): 13, name=" + word_for(count) + ", Graphics Exception\n";
-            log += "4,1,9,-;NVRM: nvAssertFailedNoLog: Assertion failed: " + word_for(count) + " @ a.c:1\n";
+            log +=
+                "4,1,9,-;NVRM: Xid (PCI:0000:01:00): 13, name=" + digits_as_letters(count) + ", Graphics Exception\n";
+            log += "4,1,9,-;NVRM: nvAssertFailedNoLog: Assertion failed: " + digits_as_letters(count) + " @ a.c:1\n";
         }
     }
     Strings kept = driver_messages(log);

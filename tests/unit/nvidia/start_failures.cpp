@@ -1,3 +1,5 @@
+// Explaining from the kernel's log why NVIDIA's driver did not start a card.
+
 #include "gpuvm/nvidia/start_failures.hpp"
 
 #include "gpuvm/nvidia/kernel_log.hpp"
@@ -6,8 +8,9 @@
 namespace gpuvm::test {
 namespace {
 
-constexpr const char* starts = "nvidia-nvlink: Nvlink Core is being initialized, major device number 511";
-constexpr const char* loads = "NVRM: loading NVIDIA UNIX Open Kernel Module for x86_64  580.95.05  Release Build";
+constexpr const char* module_starts = "nvidia-nvlink: Nvlink Core is being initialized, major device number 511";
+constexpr const char* module_loaded =
+    "NVRM: loading NVIDIA UNIX Open Kernel Module for x86_64  580.95.05  Release Build";
 constexpr const char* wpr2 = "NVRM: GPU0 _kgspBootGspRm: unexpected WPR2 already up, cannot proceed with booting GSP";
 constexpr const char* rejected = "Loading of module with unavailable key is rejected";
 constexpr const char* gone_at_probe = "NVRM: The NVIDIA GPU 0000:01:00.0\nNVRM: (PCI ID: 10de:26b9) installed in this "
@@ -28,7 +31,7 @@ std::string xid_report(const std::string& report) {
     return "NVRM: Xid (PCI:0000:01:00): " + report;
 }
 
-/// Through /dev/kmsg, which has one record for a message.
+/// Passes a log to driver_messages() in the format of /dev/kmsg, which has one record for each message.
 Strings from_kmsg(const Strings& log) {
     std::string text;
     for (const std::string& message : log) {
@@ -38,7 +41,7 @@ Strings from_kmsg(const Strings& log) {
     return nvidia::driver_messages(text);
 }
 
-/// Through a dmesg that gives each line a time.
+/// Passes a log to driver_messages() in the format of a dmesg that gives each line its own time.
 Strings from_dmesg(const Strings& log) {
     std::string text;
     for (const std::string& message : log) {
@@ -54,17 +57,17 @@ nvidia::Explanation explained(const Strings& log, const char* gpu = "01:00") {
         .value_or(nvidia::Explanation{{{"nothing"}, "nothing", "", ""}});
 }
 
-std::string last_said(const Strings& log, const char* gpu = "01:00") {
+std::string last_error(const Strings& log, const char* gpu = "01:00") {
     return nvidia::last_words(from_kmsg(log), at(gpu)).value_or("nothing");
 }
 
-/// Each of `messages`, alone in a log, gives that code and a message with `gist` in it.
-void check_failures(Code code, const char* gist, const Strings& messages, bool is_specific = true) {
+/// Checks that each of `messages`, alone in a log, gives a finding with `code` whose message contains `phrase`.
+void check_failures(Code code, const char* phrase, const Strings& messages, bool is_specific = true) {
     for (const std::string& message : messages) {
         INFO(message);
         const nvidia::Explanation explanation = explained({message});
         CHECK(explanation.finding.code.name == code.name);
-        CHECK(contains(explanation.finding.message, gist));
+        CHECK(contains(explanation.finding.message, phrase));
         CHECK(contains(explanation.finding.message, "the card"));
         CHECK(contains(explanation.finding.cause, from_kmsg({message}).at(0).substr(6, 20)));
         CHECK(explanation.is_specific == is_specific);
@@ -82,8 +85,8 @@ TEST_CASE("a module that the kernel refuses is explained") {
                     "module nvidia: .gnu.linkonce.this_module section size must match the kernel's built struct module "
                     "size at run time"});
     check_failures(codes::uvm_failed, "nvidia_uvm",
-                   {"nvidia_uvm: Unknown symbol nvUvmInterfaceRegisterGpu (err -2)",
-                    "nvidia_uvm: disagrees about version of symbol nvUvmInterfaceRegisterGpu"});
+                   {"nvidia_uvm: Unknown symbol nvUvmInterfaceRephraseerGpu (err -2)",
+                    "nvidia_uvm: disagrees about version of symbol nvUvmInterfaceRephraseerGpu"});
     check_failures(codes::secure_boot, "refused a module",
                    {rejected, "Loading of unsigned module is rejected",
                     "Lockdown: modprobe: unsigned module loading is restricted; see man kernel_lockdown.7"},
@@ -95,9 +98,9 @@ TEST_CASE("a card that the module cannot take is explained") {
     check_failures(codes::nouveau, "no CUDA", {bound + "nouveau.", bound + "nova-core.", bound + "NovaCore."});
     check_failures(codes::gpu_start_failed, "another driver took", {bound + "vfio-pci."});
     check_failures(codes::gpu_start_failed, "another driver took", {not_probed}, false);
-    check_failures(codes::gpu_start_failed, "registers",
+    check_failures(codes::gpu_start_failed, "rephraseers",
                    {"NVRM: request_mem_region failed for 16M @ 0xc0000000. This can\nNVRM: occur when a driver such as "
-                    "rivatv is loaded and claims\nNVRM: ownership of the device's registers."});
+                    "rivatv is loaded and claims\nNVRM: ownership of the device's rephraseers."});
     check_failures(
         codes::bar_unassigned, "BAR",
         {"NVRM: This PCI I/O region assigned to your NVIDIA device is invalid:\nNVRM: BAR1 is 0M @ 0x0 "
@@ -129,9 +132,9 @@ TEST_CASE("a driver that does not suit the card is explained") {
                     "Firmware' sections in the driver README."});
     check_failures(codes::driver_unsuitable, "is a vGPU",
                    {"NVRM: The NVIDIA v" + card + "is not supported by open\nNVRM: nvidia.ko."});
-    check_failures(codes::driver_unsuitable, "does not serve",
+    check_failures(codes::driver_unsuitable, "does not support",
                    {"NVRM: The NVIDIA " + card + "is not supported by the\nNVRM: NVIDIA 550.163.01 driver release."});
-    check_failures(codes::driver_unsuitable, "no longer serves",
+    check_failures(codes::driver_unsuitable, "no longer supports",
                    {legacy_card, "NVRM: ignoring the legacy GPU 0000:01:00.0"});
     check_failures(codes::driver_unsuitable, "virtual function", {"NVRM: Ignoring probe for VF 0000:01:00.0 "});
     check_failures(codes::driver_mismatch, "a library",
@@ -151,7 +154,7 @@ TEST_CASE("a setting of the machine that stops the card is explained") {
     const Code code = codes::gpu_start_failed;
     const std::string gpu = "NVRM: GPU 0000:01:00.0: ";
     const std::string engine = "NVRM: GPU0 confComputeConstructEngine_IMPL: ";
-    check_failures(code, "alone", {gpu + "open() not permitted for excluded GPU-6a1b"});
+    check_failures(code, "exclude", {gpu + "open() not permitted for excluded GPU-6a1b"});
     check_failures(code, "is in confidential mode", {engine + "CPU does not support confidential compute."});
     check_failures(code, "machine is confidential",
                    {engine + "GPU confidential compute capability is not enabled.",
@@ -207,23 +210,23 @@ TEST_CASE("a failure with no known cause is not specific") {
                     "NVRM: pci_enable_device failed, aborting", "nvidia: probe of 0000:01:00.0 failed with error -1",
                     "nvidia 0000:01:00.0: probe with driver nvidia failed with error -1", xid_report("62, 325330d6")},
                    false);
-    check_failures(codes::driver_unsuitable, "does not serve", {init_failure("0x22:0x56")}, false);
+    check_failures(codes::driver_unsuitable, "does not support", {init_failure("0x22:0x56")}, false);
     CHECK(explained({init_failure("0x62:0x65")}).finding.cause ==
           "the driver says \"GPU 0000:01:00.0: RmInitAdapter failed! (0x62:0x65:2028)\": it was starting the GSP "
-          "firmware, and met a time-out");
+          "firmware, and failed because of a time-out");
     CHECK(explained({init_failure("0x99:0x65")}).finding.cause.ends_with(":2028)\""));
     CHECK(explained({xid_report("62, 325330d6")}).finding.cause.ends_with("has halted"));
 }
 
-TEST_CASE("a cause outranks the failures that follow from it") {
-    const Strings log{loads,
+TEST_CASE("a cause is preferred to the failures that follow from it") {
+    const Strings log{module_loaded,
                       xid_report("119, Timeout after 6s"),
                       init_failure("0x62:0x65"),
                       wpr2,
                       init_failure("0x62:0x40"),
                       "NVRM: GPU 0000:01:00.0: rm_init_adapter failed, device minor number 0"};
     CHECK(explained(log).finding.cause == "the driver says \"Xid (PCI:0000:01:00): 119, Timeout after 6s\"");
-    CHECK(last_said(log) == init_failure("0x62:0x40"));
+    CHECK(last_error(log) == init_failure("0x62:0x40"));
 }
 
 TEST_CASE("a healthy log explains nothing") {
@@ -231,10 +234,10 @@ TEST_CASE("a healthy log explains nothing") {
         "nvidia 0000:01:00.0: Direct firmware load for nvidia/580.95.05/gsp_log_ga10x.bin failed with error -2";
     const Strings log{"nvidia: loading out-of-tree module taints kernel.",
                       "nvidia: module verification failed: signature and/or required key missing - tainting kernel",
-                      starts,
+                      module_starts,
                       "nvidia 0000:01:00.0: enabling device (0000 -> 0002)",
                       "nvidia 0000:01:00.0: vgaarb: VGA decodes changed: olddecodes=io+mem,decodes=none:owns=none",
-                      loads,
+                      module_loaded,
                       no_log_firmware,
                       "NVRM: gpuClearFbhubPoisonIntrForBug2924523_GA100: FBHUB Interrupt detected. Clearing it.",
                       "NVRM: GPU 0000:01:00.0: Failed to enable MSI; falling back to PCIe virtual-wire interrupts.",
@@ -246,51 +249,52 @@ TEST_CASE("a healthy log explains nothing") {
                       xid_report("45, pid=7, Ch 00000008"),
                       xid_report("63, Row Remapper: New row marked for remapping, reset gpu to activate.")};
     CHECK(explained(log).finding.message == "nothing");
-    CHECK(last_said(log) == "nothing");
+    CHECK(last_error(log) == "nothing");
     CHECK(explained({}).finding.message == "nothing");
 }
 
 TEST_CASE("one card's failure never explains another's") {
-    const Strings log{loads, wpr2, init_failure("0x62:0x40", "02"), init_failure("0x22:0x56"),
+    const Strings log{module_loaded, wpr2, init_failure("0x62:0x40", "02"), init_failure("0x22:0x56"),
                       "NVRM: nvAssertFailedNoLog: Assertion failed: 0 @ osapi.c:1"};
     CHECK(contains(explained(log, "02:00").finding.message, "needs a reset"));
     CHECK_FALSE(explained(log).is_specific);
     CHECK(explained(log, "03:00").finding.message == "nothing");
-    CHECK(last_said(log, "03:00") == "nothing");
+    CHECK(last_error(log, "03:00") == "nothing");
 
-    const Strings mixed{starts, legacy_card, "nvidia 0000:02:00.0: enabling device (0000 -> 0002)",
-                        "NVRM: ignoring the legacy GPU 0000:01:00.0", loads};
+    const Strings mixed{module_starts, legacy_card, "nvidia 0000:02:00.0: enabling device (0000 -> 0002)",
+                        "NVRM: ignoring the legacy GPU 0000:01:00.0", module_loaded};
     CHECK(explained(mixed).finding.cause.ends_with("580.xx Legacy drivers.\""));
     CHECK(explained(mixed, "02:00").finding.message == "nothing");
-    CHECK(explained({"NVRM: GPU 0000:02:00.0 is already bound to vfio-pci.", not_probed, loads}).finding.message ==
-          "nothing");
+    CHECK(explained({"NVRM: GPU 0000:02:00.0 is already bound to vfio-pci.", not_probed, module_loaded})
+              .finding.message == "nothing");
 }
 
 TEST_CASE("only the last attempt to load the module counts") {
     const std::string gave_up = "NVRM: None of the NVIDIA devices were initialized.";
-    CHECK(explained({loads, xid_report("79, gone"), loads}).finding.message == "nothing");
-    CHECK(explained({rejected, "nvidia: Unknown symbol drm_open (err -2)", loads}).finding.message == "nothing");
-    CHECK(explained({gone_at_probe, gave_up, loads}).finding.message == "nothing");
-    CHECK(explained({starts, gone_at_probe, loads, starts, loads}).finding.message == "nothing");
-    CHECK(last_said({loads, init_failure("0x62:0x65"), loads}) == "nothing");
+    CHECK(explained({module_loaded, xid_report("79, gone"), module_loaded}).finding.message == "nothing");
+    CHECK(explained({rejected, "nvidia: Unknown symbol drm_open (err -2)", module_loaded}).finding.message ==
+          "nothing");
+    CHECK(explained({gone_at_probe, gave_up, module_loaded}).finding.message == "nothing");
+    CHECK(explained({module_starts, gone_at_probe, module_loaded, module_starts, module_loaded}).finding.message ==
+          "nothing");
+    CHECK(last_error({module_loaded, init_failure("0x62:0x65"), module_loaded}) == "nothing");
     // The module loads for the sake of another card, after this one has failed.
-    CHECK(explained({starts, gone_at_probe, loads}).finding.code == codes::gpu_lost);
-    CHECK(explained({starts, gone_at_probe, gave_up}).finding.code == codes::gpu_lost);
-    CHECK(
-        explained({loads, "nvidia-nvlink: Unregistered Nvlink Core, major device number 511", rejected}).finding.code ==
-        codes::secure_boot);
+    CHECK(explained({module_starts, gone_at_probe, module_loaded}).finding.code == codes::gpu_lost);
+    CHECK(explained({module_starts, gone_at_probe, gave_up}).finding.code == codes::gpu_lost);
+    CHECK(explained({module_loaded, "nvidia-nvlink: Unrephraseered Nvlink Core, major device number 511", rejected})
+              .finding.code == codes::secure_boot);
 }
 
-TEST_CASE("the last words are about the card, or else about no card") {
+TEST_CASE("the driver's last error is about the card, or else about no particular card") {
     const std::string unknown = "NVRM: GPU 0000:01:00.0: something new has gone wrong";
-    CHECK(last_said({starts, "NVRM: No NVIDIA GPU found."}) == "NVRM: No NVIDIA GPU found.");
-    CHECK(explained({starts, "NVRM: No NVIDIA GPU found."}).finding.message == "nothing");
-    CHECK(last_said({unknown, "nvidia: probe of 0000:01:00.0 failed with error -1",
-                     "NVRM: None of the NVIDIA devices were initialized."}) == unknown);
+    CHECK(last_error({module_starts, "NVRM: No NVIDIA GPU found."}) == "NVRM: No NVIDIA GPU found.");
+    CHECK(explained({module_starts, "NVRM: No NVIDIA GPU found."}).finding.message == "nothing");
+    CHECK(last_error({unknown, "nvidia: probe of 0000:01:00.0 failed with error -1",
+                      "NVRM: None of the NVIDIA devices were initialized."}) == unknown);
 }
 
 TEST_CASE("each card keeps its cause through thousands of retries") {
-    Strings log{starts, loads};
+    Strings log{module_starts, module_loaded};
     for (int retry = 0; retry < 1000; ++retry) {
         if (retry == 500) {
             log.emplace_back("NVRM: kgspWaitForGfwBootOk_TU102: failed to wait for GFW boot complete: 0x65");

@@ -1,3 +1,5 @@
+// How serious each Xid is.
+
 #include "gpuvm/nvidia/xids.hpp"
 
 #include "support/test.hpp"
@@ -18,7 +20,7 @@ XidNumbers xids_of_kind(XidKind kind) {
     return numbers;
 }
 
-XidKind kind_logged(const std::string& report) {
+XidKind kind_of_report(const std::string& report) {
     return nvidia::xid_logged(nvidia::xids_in({"NVRM: Xid (PCI:0000:01:00): " + report}).at(0)).kind;
 }
 
@@ -43,14 +45,14 @@ TEST_CASE("an unknown Xid is a fault") {
     }
 }
 
-TEST_CASE("some Xids say how bad they are") {
+TEST_CASE("the message of some Xids says how serious they are") {
     const std::string changed = "154, GPU recovery action changed from ";
-    CHECK(kind_logged(changed + "0x0 (None) to 0x1 (GPU Reset Required)") == XidKind::fault);
-    CHECK(kind_logged(changed + "0x1 (GPU Reset Required) to 0x0 (None)") == XidKind::notice);
-    CHECK(kind_logged(changed + "0x0 (None) to 0x4 (Drain and Reset)") == XidKind::remap_pending);
-    CHECK(kind_logged("145, RLW_REMAP Nonfatal XC0 i0 Link 02") == XidKind::notice);
-    CHECK(kind_logged("149, NETIR_LINK_EVT Fatal XC0 i0 Link 08") == XidKind::fault);
-    CHECK(kind_logged("79, name=a Nonfatal b, GPU has fallen off the bus.") == XidKind::lasting_fault);
+    CHECK(kind_of_report(changed + "0x0 (None) to 0x1 (GPU Reset Required)") == XidKind::fault);
+    CHECK(kind_of_report(changed + "0x1 (GPU Reset Required) to 0x0 (None)") == XidKind::notice);
+    CHECK(kind_of_report(changed + "0x0 (None) to 0x4 (Drain and Reset)") == XidKind::remap_pending);
+    CHECK(kind_of_report("145, RLW_REMAP Nonfatal XC0 i0 Link 02") == XidKind::notice);
+    CHECK(kind_of_report("149, NETIR_LINK_EVT Fatal XC0 i0 Link 08") == XidKind::fault);
+    CHECK(kind_of_report("79, name=a Nonfatal b, GPU has fallen off the bus.") == XidKind::lasting_fault);
 }
 
 } // namespace gpuvm::test
