@@ -1,3 +1,5 @@
+"""What gpuvm gives to monitoring: Prometheus metrics, and entries in the system journal."""
+
 import socket
 import subprocess
 
@@ -8,7 +10,7 @@ from support.libvirt import domain_xml, hostdev
 from support.sandbox import faults
 
 
-def test_metrics_pass_promtool_and_say_what_list_does(fleet):
+def test_metrics_pass_promtool_and_agree_with_list(fleet):
     fleet.run("--level", "standard").ok()
     fleet.box.gpuvm("quarantine", "add", CARDS[1]).ok()
     text = fleet.box.text("list", "--format", "prometheus").ok().out
@@ -37,7 +39,7 @@ def test_a_domains_name_cannot_break_the_metrics(box, qemu):
 
 @pytest.fixture
 def journal(box):
-    """Returns the entries since it was last called."""
+    """A stand-in for journald. Gives a function that returns the entries which arrived since its last call."""
     (box.folder / "run/systemd/journal").mkdir(parents=True)
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as server:
         server.bind(str(box.folder / "run/systemd/journal/socket"))

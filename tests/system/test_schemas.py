@@ -1,4 +1,4 @@
-"""The published schemas, and the JUnit file. Outcome.json holds the output of all other tests to those schemas too."""
+"""The published schemas, and the JUnit file. In all other tests, Outcome.json checks the schemas too."""
 
 import copy
 import json
@@ -17,10 +17,10 @@ FILES = sorted(path.name for path in FOLDER.glob("*.json"))
 HOST = ["--host-file", TOP / "configs/host.json"]
 
 
-def fits(output, kind):
-    """By the files as they are, as a user would check it."""
+def is_valid(output, kind):
+    """Returns whether the output is valid by the published schema, which allows unknown fields. A user checks so."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # What replaces RefResolver came with jsonschema 4.18.
+        warnings.simplefilter("ignore", DeprecationWarning)  # RefResolver's successor needs jsonschema 4.18.
         resolver = jsonschema.RefResolver((FOLDER / f"{kind}.json").as_uri(), published(f"{kind}.json"))
         return jsonschema.Draft202012Validator(published(f"{kind}.json"), resolver=resolver).is_valid(output)
 
@@ -57,28 +57,28 @@ def test_each_command_fits_its_schema(box, fleet):
         ("error", box.gpuvm("bind", "82:00", *HOST)),
     ]
     for kind, outcome in outcomes:
-        assert kind_of(outcome.json) == kind and fits(outcome.json, kind), outcome
+        assert kind_of(outcome.json) == kind and is_valid(outcome.json, kind), outcome
     assert validated((fleet.work / "result.json").read_text()) == job.json
     assert {f"{kind}.json" for kind, _ in outcomes} == set(FILES) - {"common.json"}
 
 
 def test_a_wrong_output_fails(box):
-    right = box.gpuvm("show", "81:00", *HOST).json
+    correct = box.gpuvm("show", "81:00", *HOST).json
 
-    def spoilt(spoil):
-        output = copy.deepcopy(right)
-        spoil(output["gpus"][0])
+    def damaged_output(damage):
+        output = copy.deepcopy(correct)
+        damage(output["gpus"][0])
         with pytest.raises(AssertionError, match="does not fit schemas/show.json"):
             validated(json.dumps(output))
         return output
 
-    assert not fits(spoilt(lambda gpu: gpu.pop("vendor_id")), "show")
-    assert not fits(spoilt(lambda gpu: gpu.update(address="81:00.0")), "show")
-    assert not fits(spoilt(lambda gpu: gpu.update(pinned=None)), "show")
-    assert not fits(spoilt(lambda gpu: gpu["link"].update(width="16")), "show")
-    # A later release may add these, and this one has to put them in the schema.
-    assert fits(spoilt(lambda gpu: gpu.update(colour="green")), "show")
-    assert fits(spoilt(lambda gpu: gpu["devices"][0]["usage"]["holders"][0].update(user="root")), "show")
+    assert not is_valid(damaged_output(lambda gpu: gpu.pop("vendor_id")), "show")
+    assert not is_valid(damaged_output(lambda gpu: gpu.update(address="81:00.0")), "show")
+    assert not is_valid(damaged_output(lambda gpu: gpu.update(pinned=None)), "show")
+    assert not is_valid(damaged_output(lambda gpu: gpu["link"].update(width="16")), "show")
+    # The published schemas allow unknown fields, since later releases add some. gpuvm's own tests refuse them.
+    assert is_valid(damaged_output(lambda gpu: gpu.update(colour="green")), "show")
+    assert is_valid(damaged_output(lambda gpu: gpu["devices"][0]["usage"]["holders"][0].update(user="root")), "show")
 
 
 def test_a_junit_parser_reads_a_pass_a_failure_and_a_skip(box):

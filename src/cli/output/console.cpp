@@ -10,30 +10,21 @@
 namespace gpuvm::cli {
 namespace {
 
-bool wants_colour(int stream) {
-    const char* refusal = std::getenv("NO_COLOR");
-    const char* terminal = std::getenv("TERM");
-    return isatty(stream) == 1 && (refusal == nullptr || *refusal == '\0') &&
-           (terminal == nullptr || std::string_view(terminal) != "dumb");
-}
-
-void tell(const Finding& finding) {
-    (void)write_all(STDERR_FILENO, to_text(finding, wants_colour(STDERR_FILENO)));
-}
-
-Exit last_word(const std::function<Exit()>& speak) {
-    static std::mutex speaking;
-    static std::optional<Exit> said;
-    const std::lock_guard lock(speaking);
-    said = said ? *said : speak();
-    return *said;
+/// Calls `print` unless the process has printed its result already. Returns the exit status of the first call.
+Exit print_only_once(const std::function<Exit()>& print) {
+    static std::mutex mutex;
+    static std::optional<Exit> first_exit;
+    const std::lock_guard lock(mutex);
+    first_exit = first_exit ? *first_exit : print();
+    return *first_exit;
 }
 
 } // namespace
 
-// No destructors of statics: a libvirt call that has hung, or its event loop, may still be running.
+// _exit skips the destructors of static objects, because a libvirt call that has hung, or libvirt's event loop, may
+// still be using them.
 void Console::finish(const Result& result) const {
-    _exit(static_cast<int>(last_word([&] { return say(result); })));
+    _exit(static_cast<int>(print_only_once([&] { return print_result(result); })));
 }
 
 void Console::finish(const Error& error) const {
@@ -41,38 +32,38 @@ void Console::finish(const Error& error) const {
 }
 
 Exit Console::report(const Error& error) const {
-    return last_word([&] {
+    return print_only_once([&] {
         const auto result = command_ != nullptr ? command_->account_for(error) : std::nullopt;
-        return result ? say(*result)
-                      : conclude(json_ ? to_json_text(error) : "", error.all_findings(), error.exit(), error.exit());
+        return result ? print_result(*result)
+                      : print(json_ ? to_json_text(error) : "", error.all_findings(), error.exit(), error.exit());
     });
 }
 
-Exit Console::say(const Result& result) const {
+Exit Console::print_result(const Result& result) const {
     const auto* job = std::get_if<JobReport>(&result);
-    // A change has been made, whether or not its report arrives.
-    const Exit if_unwritten = std::holds_alternative<ChangeReport>(result) ? Exit::ok : codes::system_error.exit;
+    // A change that has been made is a success, even if its report cannot be written.
+    const Exit exit_if_unwritten = std::holds_alternative<ChangeReport>(result) ? Exit::ok : codes::system_error.exit;
     const Exit exit =
-        conclude(json_ ? to_json_text(result) : to_text(result, wants_colour(STDOUT_FILENO)),
-                 std::holds_alternative<DoctorReport>(result) ? std::vector<Finding>() : findings_of(result),
-                 exit_of(result), job != nullptr ? static_cast<Exit>(JobReport::failed) : if_unwritten);
+        print(json_ ? to_json_text(result) : to_text(result, TextStyle::for_stream(STDOUT_FILENO)),
+              std::holds_alternative<DoctorReport>(result) ? std::vector<Finding>() : result_findings(result),
+              exit_status(result), job != nullptr ? static_cast<Exit>(JobReport::failed) : exit_if_unwritten);
     if (job != nullptr && !json_) {
-        (void)write_all(STDERR_FILENO, kept_text(*job));
+        (void)write_all(STDERR_FILENO, kept_guest_text(*job, TextStyle::for_stream(STDERR_FILENO)));
     }
     return exit;
 }
 
-Exit Console::conclude(const std::string& output, const std::vector<Finding>& findings, Exit exit,
-                       Exit if_unwritten) const {
+Exit Console::print(const std::string& output, const std::vector<Finding>& findings, Exit exit,
+                    Exit exit_if_unwritten) const {
     log::status("");
-    // A reader that has seen enough, such as head, is no failure. A full disk under `render > file` is.
+    // A reader that closes the pipe early, as head does, is no failure. A full disk under `render > file` is a failure.
     if (!write_all(STDOUT_FILENO, output) && errno != EPIPE) {
-        tell(errno_error("write to standard output").finding());
-        exit = exit == Exit::ok ? if_unwritten : exit;
+        print_finding(errno_error("write to standard output").finding());
+        exit = exit == Exit::ok ? exit_if_unwritten : exit;
     }
     for (const Finding& finding : json_ ? std::vector<Finding>() : findings) {
         if (finding.severity == Severity::error || !quiet_) {
-            tell(finding);
+            print_finding(finding);
         }
     }
     return exit;

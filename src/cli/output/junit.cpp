@@ -10,8 +10,8 @@
 namespace gpuvm::cli {
 namespace {
 
-/// XML has no way to write control characters, nor the last two of Unicode's first plane.
-std::string for_xml(std::string_view text) {
+/// Replaces the characters that XML cannot hold: control characters, U+FFFE and U+FFFF.
+std::string xml_safe(std::string_view text) {
     std::string safe = printable(text);
     for (const char* forbidden : {"\xef\xbf\xbe", "\xef\xbf\xbf"}) {
         for (std::size_t at = safe.find(forbidden); at != std::string::npos; at = safe.find(forbidden, at)) {
@@ -21,25 +21,26 @@ std::string for_xml(std::string_view text) {
     return safe;
 }
 
-class Suite {
+/// A JUnit document with one test suite, which has a test case for each check.
+class JunitSuite {
 public:
-    explicit Suite(const std::string& name) : suite_(document_.root().child("testsuite")) {
-        suite_.set("name", for_xml(name));
+    explicit JunitSuite(const std::string& name) : suite_(document_.root().child("testsuite")) {
+        suite_.set("name", xml_safe(name));
     }
 
     XmlElement add_case(std::string_view check, const std::string& name, double seconds) {
         ++counts_["tests"];
         seconds_ += seconds;
         return suite_.add("testcase", {{"classname", fmt::format("gpuvm.{}", check)},
-                                       {"name", for_xml(name)},
+                                       {"name", xml_safe(name)},
                                        {"time", fmt::format("{:.3f}", seconds)}});
     }
 
-    /// `tag` is "failure" or "error".
+    /// Marks a test case as not passed. `tag` is "failure" for a failed check, or "error" if `verify` could not run.
     void add_problem(XmlElement test, const std::string& tag, const Finding& finding) {
         ++counts_[tag + "s"];
-        test.add(tag.c_str(), {{"type", std::string(finding.code.name)}, {"message", for_xml(finding.message)}})
-            .set_text(for_xml(finding.summary()) + "\nfix: " + for_xml(finding.fix));
+        test.add(tag.c_str(), {{"type", std::string(finding.code.name)}, {"message", xml_safe(finding.message)}})
+            .set_text(xml_safe(finding.summary()) + "\nfix: " + xml_safe(finding.fix));
     }
 
     void add(const CheckResult& check) {
@@ -49,11 +50,11 @@ public:
             add_problem(test, "failure", *check.failure);
         } else if (check.skipped) {
             ++counts_["skipped"];
-            test.add("skipped", {{"message", for_xml(*check.skipped)}});
+            test.add("skipped", {{"message", xml_safe(*check.skipped)}});
         }
         std::string figures;
         for (const auto& [name, metric] : check.metrics) {
-            figures += for_xml(name + ": " + metric_text(name, metric)) + "\n";
+            figures += xml_safe(name + ": " + metric_text(name, metric)) + "\n";
         }
         if (!figures.empty()) {
             test.add("system-out").set_text(figures);
@@ -78,7 +79,7 @@ private:
     static void add_warnings(XmlElement parent, const std::vector<Finding>& warnings) {
         std::string text;
         for (const Finding& warning : warnings) {
-            text += for_xml(fmt::format("warning: {} [{}]", warning.summary(), warning.code.name)) + "\n";
+            text += xml_safe(fmt::format("warning: {} [{}]", warning.summary(), warning.code.name)) + "\n";
         }
         if (!text.empty()) {
             parent.add("system-err").set_text(text);
@@ -92,9 +93,9 @@ private:
     double seconds_ = 0;
 };
 
-std::string junit_of(const Verdict& verdict) {
+std::string to_junit(const Verdict& verdict) {
     const std::string target = verdict.domain.value_or(verdict.address ? verdict.address->host : "--local");
-    Suite suite("gpuvm verify " + target);
+    JunitSuite suite("gpuvm verify " + target);
     for (const CheckResult& check : verdict.checks) {
         suite.add(check);
     }
@@ -102,8 +103,8 @@ std::string junit_of(const Verdict& verdict) {
     return suite.str();
 }
 
-std::string junit_of(const Finding& error) {
-    Suite suite("gpuvm verify");
+std::string to_junit(const Finding& error) {
+    JunitSuite suite("gpuvm verify");
     suite.add_problem(suite.add_case("verify", "verify", 0), "error", error);
     return suite.str();
 }
@@ -111,8 +112,9 @@ std::string junit_of(const Finding& error) {
 } // namespace
 
 std::string unfinished_junit() {
-    return junit_of({codes::interrupted, "gpuvm verify did not finish",
-                     "it was interrupted, timed out or is still running", "run it again"});
+    return to_junit({codes::interrupted, "gpuvm verify did not finish",
+                     "it was interrupted, timed out or is still running",
+                     "wait for it to finish, or run the command again"});
 }
 
 Verdict with_junit(const Path& path, const std::function<Verdict()>& verify) {
@@ -123,10 +125,10 @@ Verdict with_junit(const Path& path, const std::function<Verdict()>& verify) {
     try {
         verdict = verify();
     } catch (const std::exception& exception) {
-        write_result_file(path, junit_of(to_error(exception).finding()));
+        write_result_file(path, to_junit(to_error(exception).finding()));
         throw;
     }
-    write_result_file(path, junit_of(*verdict));
+    write_result_file(path, to_junit(*verdict));
     return *verdict;
 }
 

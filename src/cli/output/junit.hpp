@@ -5,13 +5,15 @@
 
 #include <functional>
 
+/// Writes the result of `verify` as JUnit XML, for --junit.
 namespace gpuvm::cli {
 
-/// An error case, for a `verify` that has not finished.
+/// Returns a JUnit document with one error, which says that `verify` has not finished.
 [[nodiscard]] std::string unfinished_junit();
 
-/// Runs `verify`, and leaves its verdict or its error in that file as JUnit XML. Until then the file says that it has
-/// not finished, so that no kill can leave an earlier run's passes there. Throws `unwritable-file` before it starts.
+/// Calls `verify`, and writes its verdict or its error to `path` as JUnit XML. Until then the file says that `verify`
+/// has not finished, so that a kill cannot leave the passes of an earlier run there. If the file cannot be written,
+/// this throws `unwritable-file` before it calls `verify`.
 [[nodiscard]] Verdict with_junit(const Path& path, const std::function<Verdict()>& verify);
 
 } // namespace gpuvm::cli

@@ -1,3 +1,5 @@
+// The output of `list --format prometheus`.
+
 #include "cli/output/text_output.hpp"
 #include "gpuvm/base/text.hpp"
 
@@ -8,8 +10,8 @@ namespace {
 
 using Labels = std::vector<std::pair<const char*, std::string>>;
 
-/// In Prometheus's text format, where the samples of one metric have to stand together.
-class Exposition {
+/// Collects gauges in Prometheus's text format, which requires that all samples of one metric stand together.
+class PrometheusGauges {
 public:
     void add(const std::string& name, const char* help, const Labels& labels, double value) {
         std::string& text = gauges_[name];
@@ -47,40 +49,45 @@ private:
     std::map<std::string, std::string> gauges_;
 };
 
-void add_measurement(Exposition& out, const Measurement& last) {
+void add_measurement(PrometheusGauges& out, const Measurement& last) {
     const Labels card{{"address", last.device.address.str()}};
-    out.add_flag("gpu_verify_passed", "Whether each check that it has had passed the last time.", card, last.passed());
-    out.add("gpu_verify_timestamp_seconds", "When its last verify was.", card,
+    out.add_flag("gpu_verify_passed", "1 if the GPU passed each of its checks the last time that the check ran.", card,
+                 last.passed());
+    out.add("gpu_verify_timestamp_seconds", "The Unix time of the GPU's last verify.", card,
             static_cast<double>(last.time.time_since_epoch().count()));
-    out.add("gpu_verify_age_seconds", "How long before this output that was.", card,
+    out.add("gpu_verify_age_seconds", "The time from the GPU's last verify to this output.", card,
             static_cast<double>((current_time() - last.time).count()));
-    // Every rate is in thousands of millions, and its name ends in its unit.
+    // Each rate is stored in units of 10^9 a second. The end of its name says whether it counts bytes.
     for (const auto& [name, rate] : last.rates) {
         const Labels labels{card.front(), {"rate", name}};
         if (name.ends_with("gb_s")) {
-            out.add("gpu_rate_bytes_per_second", "A bandwidth that verify last measured.", labels, rate * 1e9);
-        } else {
-            out.add("gpu_rate_operations_per_second", "An arithmetic rate that verify last measured.", labels,
+            out.add("gpu_rate_bytes_per_second", "A bandwidth of the GPU, as verify last measured it.", labels,
                     rate * 1e9);
+        } else {
+            out.add("gpu_rate_operations_per_second", "An arithmetic rate of the GPU, as verify last measured it.",
+                    labels, rate * 1e9);
         }
     }
 }
 
-void add_card(Exposition& out, const Inventory& inventory, const Card& card) {
+void add_card(PrometheusGauges& out, const Inventory& inventory, const Card& card) {
     const PciDevice& gpu = inventory.world.host.at(card.gpu);
     const std::pair<const char*, std::string> address{"address", gpu.address.str()};
-    out.add("gpu_info", "Each GPU of the host.",
+    out.add("gpu_info", "Always 1. The labels describe a GPU of the host.",
             {address, {"id", gpu.id.str()}, {"model", gpu.model.value_or("")}, {"driver", gpu.driver.value_or("")}}, 1);
-    for (const std::string& owner : inventory.owners(card)) {
-        out.add("gpu_owner", "Each domain or job that has the GPU.", {address, {"domain", owner}}, 1);
+    for (const CardOwner& owner : inventory.owners(card)) {
+        out.add("gpu_owner", "Always 1. The labels name a GPU and a domain or job that has it.",
+                {address, {"domain", owner.name}}, 1);
     }
     if (inventory.owners_known) {
-        out.add_flag("gpu_free", "Whether it has no owner, and is not in quarantine.", {address},
-                     inventory.is_free(card));
+        out.add_flag("gpu_free",
+                     "1 if the GPU has no owner, is not reserved for a queued job, and is not in quarantine.",
+                     {address}, inventory.is_free(card));
     }
-    out.add_flag("gpu_quarantined", "Whether it is in quarantine.", {address},
-                 record_of(inventory.world.quarantines, gpu) != nullptr);
-    if (const Measurement* last = record_of(inventory.world.measurements, gpu)) {
+    out.add_flag("gpu_quarantined", "1 if the GPU is in quarantine.", {address}, inventory.quarantine(card) != nullptr);
+    out.add_flag("gpu_reserved", "1 if the GPU has no owner, and is reserved for a queued job.", {address},
+                 inventory.reserved_for(card) != nullptr);
+    if (const Measurement* last = inventory.last_verify(card)) {
         add_measurement(out, *last);
     }
 }
@@ -88,8 +95,10 @@ void add_card(Exposition& out, const Inventory& inventory, const Card& card) {
 } // namespace
 
 std::string prometheus_text(const Listing& listing) {
-    Exposition out;
-    out.add_flag("owners_known", "Whether libvirt answered.", {}, listing.inventory.owners_known);
+    PrometheusGauges out;
+    out.add_flag("owners_known",
+                 "1 if libvirt answered. If it is 0, gpuvm_gpu_free is absent and gpuvm_gpu_owner lacks the domains.",
+                 {}, listing.inventory.owners_known);
     for (const Card& card : listing.cards) {
         add_card(out, listing.inventory, card);
     }
@@ -98,7 +107,7 @@ std::string prometheus_text(const Listing& listing) {
         ++jobs[lease.state()];
     }
     for (const auto& [state, count] : jobs) {
-        out.add("jobs", "How many jobs are in each state.", {{"state", std::string(state)}}, count);
+        out.add("jobs", "The number of jobs in each state.", {{"state", std::string(state)}}, count);
     }
     return out.str();
 }

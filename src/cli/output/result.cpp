@@ -1,18 +1,20 @@
 #include "cli/output/result.hpp"
 
+#include <unistd.h>
+
 namespace gpuvm::cli {
 
-Exit exit_of(const Result& result) {
+Exit exit_status(const Result& result) {
     if (const auto* job = std::get_if<JobReport>(&result)) {
         return static_cast<Exit>(job->status());
     }
     const auto* verdict = std::get_if<Verdict>(&result);
-    const auto* checkup = std::get_if<DoctorReport>(&result);
-    return (verdict != nullptr && !verdict->passed()) || (checkup != nullptr && !checkup->passed()) ? Exit::fault
-                                                                                                    : Exit::ok;
+    const auto* doctor = std::get_if<DoctorReport>(&result);
+    const bool has_fault = (verdict != nullptr && !verdict->passed()) || (doctor != nullptr && !doctor->passed());
+    return has_fault ? Exit::fault : Exit::ok;
 }
 
-std::vector<Finding> findings_of(const Result& result) {
+std::vector<Finding> result_findings(const Result& result) {
     return std::visit(
         []<typename Kind>(const Kind& value) -> std::vector<Finding> {
             if constexpr (requires { value.inventory; }) {
@@ -26,6 +28,10 @@ std::vector<Finding> findings_of(const Result& result) {
             }
         },
         result);
+}
+
+void print_finding(const Finding& finding) {
+    (void)write_all(STDERR_FILENO, to_text(finding, TextStyle::for_stream(STDERR_FILENO)));
 }
 
 } // namespace gpuvm::cli

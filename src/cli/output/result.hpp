@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cli/output/text_style.hpp"
 #include "gpuvm/engine/change.hpp"
 #include "gpuvm/engine/doctor.hpp"
 #include "gpuvm/engine/quarantine.hpp"
@@ -10,37 +11,48 @@
 
 #include <variant>
 
+/// The results that commands return, and their conversion to text, to JSON and to an exit status.
 namespace gpuvm::cli {
 
+/// The result of `list`.
 struct Listing {
     Inventory inventory;
+    /// The cards to show, after --free and --all-vendors have been applied.
     std::vector<Card> cards;
     bool for_prometheus = false;
 };
 
+/// The result of `complete`: the words that a shell may offer.
 struct Completions {
     std::vector<std::string> words;
 };
 
+/// The result of `verify --list-checks`.
 struct CheckList {
+    /// The checks that the command's other options would run.
     std::set<protocol::Check> selected;
 };
 
-/// What a command has to say. A Host is the output of `dump-host`.
+/// The result of any command. A Host is the result of `dump-host`.
 using Result = std::variant<Listing, CardDetails, Topology, Host, DoctorReport, ChangeReport, Rendered, Verdict,
                             CheckList, JobReport, QuarantineReport, Preparation, Completions>;
 
-/// 1 if it is a fault that was found. A job's may be any status.
-[[nodiscard]] Exit exit_of(const Result& result);
-[[nodiscard]] std::vector<Finding> findings_of(const Result& result);
+/// Returns the exit status: a job's own status, 1 if `verify` or `doctor` has found a fault, and otherwise 0.
+[[nodiscard]] Exit exit_status(const Result& result);
+/// Returns the errors and warnings that a result carries.
+[[nodiscard]] std::vector<Finding> result_findings(const Result& result);
 
-/// One object and a newline.
+/// Returns the output for --json: one object and a newline. schemas/ describes it.
 [[nodiscard]] std::string to_json_text(const Result& result);
 [[nodiscard]] std::string to_json_text(const Error& error);
 
-/// For people. Findings are not part of it, since they go to standard error, unless they are the
-/// result, as doctor's are.
-[[nodiscard]] std::string to_text(const Result& result, bool colour);
-[[nodiscard]] std::string to_text(const Finding& finding, bool colour);
+/// Returns the output for people. It lacks the findings, which go to standard error. Only the findings of `doctor` are
+/// in it, because they are that command's result.
+[[nodiscard]] std::string to_text(const Result& result, const TextStyle& style);
+/// Returns a finding's lines: the message with its code, the cause, and the fix.
+[[nodiscard]] std::string to_text(const Finding& finding, const TextStyle& style);
+
+/// Writes a finding to standard error, in the style of that stream.
+void print_finding(const Finding& finding);
 
 } // namespace gpuvm::cli

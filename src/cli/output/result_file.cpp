@@ -1,6 +1,7 @@
 #include "cli/output/result_file.hpp"
 
 #include "cli/output/result.hpp"
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/guest/transfer/draft.hpp"
 
 #include <fcntl.h>
@@ -11,7 +12,7 @@ namespace gpuvm::cli {
 std::string unfinished_job_json() {
     JobReport unfinished;
     unfinished.fail({codes::interrupted, "gpuvm run did not finish", "it was killed, or is still running",
-                     "run 'gpuvm recover' once it has ended"},
+                     "when the job has ended, remove what it left behind; run: " + gpuvm_command({"recover"})},
                     Phase::setup);
     return to_json_text(unfinished);
 }
@@ -34,7 +35,7 @@ void write_result_file(const Path& path, const std::string& text) {
         }
     } catch (const std::exception& exception) {
         throw Error(codes::unwritable_file, "could not write " + path.string(), to_error(exception).finding().cause,
-                    "name a file in a folder that exists, and that you may write");
+                    "name a file in a folder that exists and that you have permission to write to");
     }
 }
 

@@ -2,16 +2,16 @@
 
 #include "gpuvm/base/file.hpp"
 
-/// A file that an option names for a command's result.
+/// Writes a command's result to the file that --result or --junit names.
 namespace gpuvm::cli {
 
-/// What --result holds until its job has ended.
+/// Returns the JSON that the file of --result holds until its job has ended.
 [[nodiscard]] std::string unfinished_job_json();
 
-/// A pipe or a device takes one document, and must not be replaced.
+/// Returns whether the path is a pipe or a device. Such a file takes only one document, and must not be replaced.
 [[nodiscard]] bool is_stream(const Path& path);
 
-/// Throws `unwritable-file`.
+/// Replaces a plain file in one step, or writes to a pipe or a device. Throws `unwritable-file` if that fails.
 void write_result_file(const Path& path, const std::string& text);
 
 } // namespace gpuvm::cli

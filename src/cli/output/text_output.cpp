@@ -1,7 +1,7 @@
 #include "cli/output/text_output.hpp"
 
-#include "cli/output/table.hpp"
 #include "gpuvm/base/overloaded.hpp"
+#include "gpuvm/base/terminal.hpp"
 #include "gpuvm/base/text.hpp"
 
 #include <fmt/core.h>
@@ -9,38 +9,54 @@
 namespace gpuvm::cli {
 namespace {
 
-std::string diff_text(std::string_view diff, bool colour) {
+std::string diff_text(std::string_view diff, const TextStyle& style) {
     std::string text = "--- stored\n+++ planned\n";
     for (const std::string_view line : split(diff.substr(0, diff.rfind('\n')), '\n')) {
-        const Colour shade =
+        const Colour colour =
             line.starts_with('+') ? Colour::green : (line.starts_with('-') ? Colour::red : Colour::none);
-        text += paint(line, shade, colour) + "\n";
+        text += colourise(line, colour, style) + "\n";
     }
     return text;
 }
 
-std::string change_text(const ChangeReport& report, bool colour) {
+std::string change_text(const ChangeReport& report, const TextStyle& style) {
     std::string text;
     for (const Step& step : report.steps) {
         text += fmt::format("{} {}\n", report.dry_run ? "would" : "done:", printable(step.description));
     }
-    if (report.steps.empty()) {
-        text += report.changed
-                    ? fmt::format("{} update gpuvm's record; no driver changes\n", report.dry_run ? "would" : "done:")
-                    : "nothing to change\n";
+    if (report.steps.empty() && report.changed) {
+        text += fmt::format("{} gpuvm's records; no card changes its driver\n",
+                            report.dry_run ? "would update" : "updated");
+    } else if (report.steps.empty()) {
+        text += "nothing to change\n";
     }
-    for (const std::string& reason : report.changed || report.dry_run ? report.reasons : std::vector<std::string>()) {
-        text += fmt::format("why: {}\n", printable(reason));
+    if (report.changed || report.dry_run) {
+        text += reasons_text(report.reasons);
     }
     if (report.pending_restart) {
-        text += fmt::format("domain '{}' keeps its present cards and settings until it is shut down\n",
+        text += fmt::format("domain '{}' is running, and keeps its present cards and settings until it is shut down\n",
                             printable(report.domain.value_or("")));
     }
-    text += report.pending_reboot ? "the host keeps the cards until it reboots\n" : "";
-    return text + (report.diff ? "\n" + diff_text(*report.diff, colour) : "");
+    text += report.pending_reboot ? "the cards stay on the host's driver until the host reboots\n" : "";
+    return wrap_text(text, style.width) + (report.diff ? "\n" + diff_text(*report.diff, style) : "");
 }
 
-std::string lines_text(const std::vector<std::string>& lines) {
+std::string preparation_text(const Preparation& preparation, const TextStyle& style) {
+    if (preparation.dry_run) {
+        return preparation.recipe.script();
+    }
+    std::string text = preparation.steps.empty() ? "nothing to change\n" : "";
+    for (const std::string& step : preparation.steps) {
+        text += fmt::format("done: {}\n", printable(step));
+    }
+    const std::string domain = printable(preparation.domain);
+    text += preparation.driver
+                ? fmt::format("domain '{}' has NVIDIA's driver {}\n", domain, printable(*preparation.driver))
+                : fmt::format("the version of NVIDIA's driver in domain '{}' is not known\n", domain);
+    return wrap_text(text, style.width);
+}
+
+std::string one_on_each_line(const std::vector<std::string>& lines) {
     std::string text;
     for (const std::string& line : lines) {
         text += printable(line) + "\n";
@@ -48,51 +64,61 @@ std::string lines_text(const std::vector<std::string>& lines) {
     return text;
 }
 
-std::string counted(std::size_t count, const char* noun) {
+/// Returns a phrase such as "1 card" or "2 cards".
+std::string count_with_noun(std::size_t count, const char* noun) {
     return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-std::string checkup_text(const DoctorReport& checkup, bool colour) {
+std::string doctor_text(const DoctorReport& report, const TextStyle& style) {
     std::string text;
     std::size_t errors = 0;
-    for (const Finding& finding : checkup.findings) {
-        text += to_text(finding, colour);
+    for (const Finding& finding : report.findings) {
+        text += to_text(finding, style);
         errors += finding.severity == Severity::error ? 1 : 0;
     }
-    return text + fmt::format("{} checked: {}, {}\n", counted(checkup.gpus.size(), "card"), counted(errors, "error"),
-                              counted(checkup.findings.size() - errors, "warning"));
+    return text + fmt::format("{} checked: {}, {}\n", count_with_noun(report.gpus.size(), "card"),
+                              count_with_noun(errors, "error"),
+                              count_with_noun(report.findings.size() - errors, "warning"));
 }
 
 } // namespace
 
-std::string to_text(const Result& result, bool colour) {
-    return std::visit(Overloaded{[](const Listing& listing) {
-                                     return listing.for_prometheus ? prometheus_text(listing) : listing_text(listing);
-                                 },
-                                 [](const Completions& completions) { return lines_text(completions.words); },
-                                 [](const CardDetails& details) { return details_text(details); },
-                                 [](const Topology& topology) { return topology_text(topology); },
-                                 [&](const Host& /*dump*/) { return to_json_text(result); },
-                                 [&](const DoctorReport& checkup) { return checkup_text(checkup, colour); },
-                                 [&](const ChangeReport& report) { return change_text(report, colour); },
-                                 [](const Rendered& rendered) { return rendered.xml; },
-                                 [](const CheckList& list) { return check_list_text(list); },
-                                 [](const JobReport& report) { return job_text(report); },
-                                 [](const QuarantineReport& report) { return quarantine_text(report); },
-                                 [](const Preparation& preparation) { return preparation_text(preparation); },
-                                 [&](const Verdict& verdict) { return verdict_text(verdict, colour); }},
-                      result);
+std::string reasons_text(const std::vector<std::string>& reasons) {
+    std::string text;
+    for (const std::string& reason : reasons) {
+        text += fmt::format("why: {}\n", printable(reason));
+    }
+    return text;
 }
 
-std::string to_text(const Finding& finding, bool colour) {
+std::string to_text(const Result& result, const TextStyle& style) {
+    const Overloaded format{[&](const Listing& listing) {
+                                return listing.for_prometheus ? prometheus_text(listing) : listing_text(listing, style);
+                            },
+                            [](const Completions& completions) { return one_on_each_line(completions.words); },
+                            [&](const CardDetails& details) { return card_details_text(details, style); },
+                            [&](const Topology& topology) { return topology_text(topology, style); },
+                            [&](const Host& /*dump*/) { return to_json_text(result); },
+                            [&](const DoctorReport& report) { return doctor_text(report, style); },
+                            [&](const ChangeReport& report) { return change_text(report, style); },
+                            [](const Rendered& rendered) { return rendered.xml; },
+                            [&](const CheckList& list) { return check_list_text(list, style); },
+                            [&](const JobReport& report) { return job_text(report, style); },
+                            [&](const QuarantineReport& report) { return quarantine_text(report, style); },
+                            [&](const Preparation& preparation) { return preparation_text(preparation, style); },
+                            [&](const Verdict& verdict) { return verdict_text(verdict, style); }};
+    return std::visit(format, result);
+}
+
+std::string to_text(const Finding& finding, const TextStyle& style) {
     const bool is_error = finding.severity == Severity::error;
     std::string text = fmt::format(
-        "{} {} [{}]\n", paint(is_error ? "error:" : "warning:", is_error ? Colour::red : Colour::yellow, colour),
+        "{} {} [{}]\n", colourise(is_error ? "error:" : "warning:", is_error ? Colour::red : Colour::yellow, style),
         printable(finding.message), finding.code.name);
     if (!finding.cause.empty()) {
         text += fmt::format("  {}\n", printable(finding.cause));
     }
-    return text + fmt::format("  fix: {}\n", printable(finding.fix));
+    return wrap_text(text + fmt::format("  fix: {}\n", printable(finding.fix)), style.width);
 }
 
 } // namespace gpuvm::cli

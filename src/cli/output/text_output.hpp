@@ -2,26 +2,30 @@
 
 #include "cli/output/result.hpp"
 
-/// The parts of `to_text` that have files of their own.
+/// The parts of to_text(), one for each kind of result. Each subject has a source file of its own.
 namespace gpuvm::cli {
 
-[[nodiscard]] std::string listing_text(const Listing& listing);
+[[nodiscard]] std::string listing_text(const Listing& listing, const TextStyle& style);
+/// Returns the output of `list --format prometheus`.
 [[nodiscard]] std::string prometheus_text(const Listing& listing);
-[[nodiscard]] std::string details_text(const CardDetails& details);
-[[nodiscard]] std::string topology_text(const Topology& topology);
-[[nodiscard]] std::string verdict_text(const Verdict& verdict, bool colour);
-[[nodiscard]] std::string check_list_text(const CheckList& list);
-/// Nothing unless it is a dry run, since standard output is the job's.
-[[nodiscard]] std::string job_text(const JobReport& report);
-/// For standard error.
-[[nodiscard]] std::string kept_text(const JobReport& report);
-[[nodiscard]] std::string queue_text(const Leases& leases);
-[[nodiscard]] std::string quarantine_text(const QuarantineReport& report);
-[[nodiscard]] std::string preparation_text(const Preparation& preparation);
+[[nodiscard]] std::string card_details_text(const CardDetails& details, const TextStyle& style);
+[[nodiscard]] std::string topology_text(const Topology& topology, const TextStyle& style);
+[[nodiscard]] std::string quarantine_text(const QuarantineReport& report, const TextStyle& style);
+
+[[nodiscard]] std::string verdict_text(const Verdict& verdict, const TextStyle& style);
+[[nodiscard]] std::string check_list_text(const CheckList& list, const TextStyle& style);
+/// Formats one value that a check has measured. A metric whose name ends in "bytes" gets a unit, such as GiB.
 [[nodiscard]] std::string metric_text(const std::string& name, const protocol::Metric& metric);
 
-/// "Gen4 x16"
-[[nodiscard]] std::string link_text(double speed_gt_s, int width);
-[[nodiscard]] std::string owner_text(const Inventory& inventory, const Card& card);
+/// Returns what a dry run of a job would do. It is empty for a real job, because the job's command owns standard
+/// output.
+[[nodiscard]] std::string job_text(const JobReport& report, const TextStyle& style);
+/// Says how to reach and end a guest that --keep-for has kept, for standard error. It is empty if no guest is kept.
+[[nodiscard]] std::string kept_guest_text(const JobReport& report, const TextStyle& style);
+/// Returns a blank line and a table of the jobs that run or wait. It is empty if there are none.
+[[nodiscard]] std::string queue_text(const Leases& leases, const TextStyle& style);
+
+/// Returns a line "why: ..." for each reason for gpuvm's choice of cards and settings.
+[[nodiscard]] std::string reasons_text(const std::vector<std::string>& reasons);
 
 } // namespace gpuvm::cli

@@ -1,5 +1,9 @@
+// The text of `topology`: a tree of the devices, and a matrix of the distances between the GPUs.
+
+#include "cli/output/card_state_text.hpp"
 #include "cli/output/table.hpp"
 #include "cli/output/text_output.hpp"
+#include "gpuvm/base/terminal.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/host/topology.hpp"
 
@@ -21,8 +25,8 @@ std::string node_text(const Host& host, std::optional<std::uint32_t> id) {
                                                             format_bytes(node->second.memory)));
 }
 
-/// The lines above a device in the tree.
-std::vector<std::string> branches_of(const Host& host, const PciDevice& device) {
+/// Returns the branches that lead to a device in the tree: its NUMA node, its root complex and its switches.
+std::vector<std::string> branches_above(const Host& host, const PciDevice& device) {
     std::vector<std::string> branches{node_text(host, node_of(host, device)),
                                       "root complex " + root_complex_of(device).bus_str()};
     for (const PciAddress upstream : switches_above(device)) {
@@ -31,43 +35,54 @@ std::vector<std::string> branches_of(const Host& host, const PciDevice& device) 
     return branches;
 }
 
-std::string tree_text(const Topology& topology) {
+/// Returns a device's row in the tree. Only a GPU has memory and health.
+std::vector<std::string> device_row(const Topology& topology, const PciDevice& device, std::size_t depth) {
+    const Card card = topology.unit_of(device.address);
+    const bool is_gpu = device.pci_class.is_display();
+    return {std::string(2 * depth, ' ') + device.address.str(),
+            std::string(kind_of(device)),
+            device.model.value_or(device.id.str()),
+            is_gpu ? memory_text(topology.inventory, card) : "",
+            link_text(device),
+            is_gpu ? health_text(topology.inventory, card) : "",
+            "owner: " + owner_text(topology.inventory, card)};
+}
+
+std::string tree_text(const Topology& topology, const TextStyle& style) {
     const Host& host = topology.inventory.world.host;
     std::vector<PciAddress> devices = topology.devices;
-    const auto rank = [&](PciAddress address) {
+    const auto sort_key = [&](PciAddress address) {
         const PciDevice& device = host.at(address);
         return std::tuple(node_of(host, device), root_complex_of(device), switches_above(device), address);
     };
-    std::sort(devices.begin(), devices.end(), [&](PciAddress a, PciAddress b) { return rank(a) < rank(b); });
+    std::sort(devices.begin(), devices.end(), [&](PciAddress a, PciAddress b) { return sort_key(a) < sort_key(b); });
 
-    // The branches are left out of the table, so that they do not widen its first column.
     Table table;
-    std::vector<std::string> headings;
-    std::vector<std::string> open;
+    std::vector<std::string> last_branches;
     for (const PciAddress address : devices) {
         const PciDevice& device = host.at(address);
-        const std::vector<std::string> branches = branches_of(host, device);
-        auto depth = static_cast<std::size_t>(
-            std::mismatch(branches.begin(), branches.end(), open.begin(), open.end()).first - branches.begin());
-        for (headings.emplace_back(); depth < branches.size(); ++depth) {
-            headings.back() += std::string(2 * depth, ' ') + branches[depth] + "\n";
+        const std::vector<std::string> branches = branches_above(host, device);
+        // Only the branches that the device before this one does not share are printed.
+        auto depth = static_cast<std::size_t>(std::ranges::mismatch(branches, last_branches).in1 - branches.begin());
+        for (; depth < branches.size(); ++depth) {
+            table.add_line(std::string(2 * depth, ' ') + branches[depth]);
         }
-        open = branches;
-        table.add({std::string(2 * depth, ' ') + address.str(), std::string(kind_of(device)),
-                   device.model.value_or(device.id.str()),
-                   device.link ? link_text(device.link->speed_gt_s, device.link->width) : "-",
-                   owner_text(topology.inventory, topology.unit_of(address))});
+        table.add(device_row(topology, device, depth));
+        last_branches = branches;
     }
-    const std::string rows = table.str();
-    const auto lines = split(rows, '\n');
-    std::string text;
-    for (std::size_t row = 0; row < headings.size(); ++row) {
-        text += fmt::format("{}{}\n", headings[row], lines.at(row));
-    }
-    return text;
+    return table.str(style);
 }
 
-std::string matrix_text(const Host& host, const std::vector<PciAddress>& gpus) {
+constexpr std::string_view distance_legend = R"(
+The path between two GPUs goes through:
+  PIX   one PCIe switch
+  PXB   several PCIe switches
+  PHB   one root complex
+  NODE  two root complexes of one NUMA node
+  SYS   the link between two NUMA nodes
+)";
+
+std::string distance_matrix_text(const Host& host, const std::vector<PciAddress>& gpus, const TextStyle& style) {
     Table table;
     std::vector<std::string> heading{"", ""};
     for (std::size_t column = 0; column < gpus.size(); ++column) {
@@ -81,15 +96,18 @@ std::string matrix_text(const Host& host, const std::vector<PciAddress>& gpus) {
         }
         table.add(cells);
     }
-    return table.str() + "\nPIX: one switch; PXB: several; PHB: one root complex; NODE: one node; SYS: between nodes\n";
+    return table.str(style) + wrap_text(distance_legend, style.width);
 }
 
 } // namespace
 
-std::string topology_text(const Topology& topology) {
+std::string topology_text(const Topology& topology, const TextStyle& style) {
+    if (topology.devices.empty()) {
+        return wrap_text("this host has no NVIDIA GPU, no NVSwitch and no network card\n", style.width);
+    }
     const std::vector<PciAddress> gpus = topology.gpus();
-    return (topology.devices.empty() ? "the host has no such GPU, and no NIC\n" : tree_text(topology)) +
-           (gpus.size() > 1 ? "\n" + matrix_text(topology.inventory.world.host, gpus) : "");
+    return tree_text(topology, style) +
+           (gpus.size() > 1 ? "\n" + distance_matrix_text(topology.inventory.world.host, gpus, style) : "");
 }
 
 } // namespace gpuvm::cli

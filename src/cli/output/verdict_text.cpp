@@ -1,7 +1,10 @@
+// The text of `verify` and of `verify --list-checks`.
+
 #include "cli/output/table.hpp"
 #include "cli/output/text_output.hpp"
 #include "gpuvm/base/overloaded.hpp"
 #include "gpuvm/base/ranges.hpp"
+#include "gpuvm/base/terminal.hpp"
 #include "gpuvm/base/text.hpp"
 
 #include <fmt/core.h>
@@ -11,9 +14,9 @@ namespace {
 
 using protocol::Check;
 
-/// What a person wants to see of each check: lines of phrases, each with one {metric}. A phrase whose metric is absent
-/// is left out.
-std::vector<std::string_view> lines_for(std::string_view check) {
+/// Returns the templates of the lines that sum up a check which has passed. A template is a list of phrases with "|"
+/// between them, and each phrase has one {metric}.
+std::vector<std::string_view> summary_templates(std::string_view check) {
     const std::map<std::string_view, std::vector<std::string_view>> lines{
         {"guest-pci", {"{id}|functions: {functions}|BARs: {bars}|on {driver}"}},
         {"device-query",
@@ -49,7 +52,8 @@ std::vector<std::string_view> lines_for(std::string_view check) {
     return found != lines.end() ? found->second : std::vector<std::string_view>();
 }
 
-std::string fill_in(std::string_view line, const protocol::Metrics& metrics) {
+/// Puts the metrics into a template of summary_templates(). A phrase whose metric is absent is left out.
+std::string fill_template(std::string_view line, const protocol::Metrics& metrics) {
     std::vector<std::string> parts;
     for (const std::string_view phrase : split(line, '|')) {
         const std::size_t open = phrase.find('{');
@@ -69,8 +73,8 @@ std::string fill_in(std::string_view line, const protocol::Metrics& metrics) {
     return join(parts);
 }
 
-/// The code, the reason or the figures.
-std::vector<std::string> details_of(const Verdict& verdict, const CheckResult& check) {
+/// Returns the lines of a check's last column: the code of its failure, why it was skipped, or its figures.
+std::vector<std::string> detail_lines(const Verdict& verdict, const CheckResult& check) {
     if (check.failure) {
         const std::string cause = check.explained_by ? "; see " + verdict.checks.at(*check.explained_by).label() : "";
         return {std::string(check.failure->code.name) + cause};
@@ -81,10 +85,10 @@ std::vector<std::string> details_of(const Verdict& verdict, const CheckResult& c
     std::vector<std::string> details;
     protocol::Metrics metrics = check.metrics;
     if (const TestedGpu* gpu = verdict.find(check.gpu); gpu != nullptr && gpu->device.is_instance()) {
-        metrics.erase("percent_of_memory"); // That is a share of the instance, and not of the card.
+        metrics.erase("percent_of_memory"); // Under MIG, this metric is a share of the instance and not of the card.
     }
-    for (const std::string_view line : lines_for(check.name)) {
-        if (std::string text = fill_in(line, metrics); !text.empty() || details.empty()) {
+    for (const std::string_view line : summary_templates(check.name)) {
+        if (std::string text = fill_template(line, metrics); !text.empty() || details.empty()) {
             details.push_back(std::move(text));
         }
     }
@@ -94,12 +98,13 @@ std::vector<std::string> details_of(const Verdict& verdict, const CheckResult& c
     return details;
 }
 
-bool is_pair(const CheckResult& check) {
+/// Returns whether this is the p2p check between two different GPUs.
+bool is_p2p_pair(const CheckResult& check) {
     return check.is(Check::p2p) && check.peer && !check.loopback;
 }
 
-/// With a row for each sender.
-std::string peer_matrix(const Verdict& verdict) {
+/// Returns the p2p results as a matrix, with a row for each sending GPU and a column for each receiving GPU.
+std::string peer_matrix(const Verdict& verdict, const TextStyle& style) {
     Table table;
     std::vector<std::string> heading{"p2p: GB/s, us, link"};
     for (std::size_t index = 0; index < verdict.gpus.size(); ++index) {
@@ -110,7 +115,7 @@ std::string peer_matrix(const Verdict& verdict) {
         std::vector<std::string> row(heading.size(), "-");
         row.front() = fmt::format("{} {}", &sender - verdict.gpus.data(), sender.name.str());
         for (const CheckResult& check : verdict.checks) {
-            if (!is_pair(check) || check.gpu != sender.name) {
+            if (!is_p2p_pair(check) || check.gpu != sender.name) {
                 continue;
             }
             const auto figure = [&](const char* name) { return protocol::number(check.metrics, name).value_or(0); };
@@ -123,25 +128,26 @@ std::string peer_matrix(const Verdict& verdict) {
         }
         table.add(row);
     }
-    return "\n" + table.str();
+    return "\n" + table.str(style);
 }
 
-/// At most a dozen of them.
-std::string timeline(const CheckResult& check) {
+/// Returns a table of at most twelve of a check's samples, evenly spaced and ending with the last.
+std::string sample_table(const CheckResult& check, const TextStyle& style) {
     const std::size_t stride = (check.samples.size() + 11) / 12;
     Table table;
     for (std::size_t index = (check.samples.size() - 1) % stride; index < check.samples.size(); index += stride) {
         std::vector<std::string> row{""};
         for (const char* phrase :
              {"{seconds} s", "{gflops}FLOP/s", "{power_w} W", "{sm_mhz} MHz", "{temperature_c} C", "{throttling}"}) {
-            row.push_back(fill_in(phrase, check.samples[index]));
+            row.push_back(fill_template(phrase, check.samples[index]));
         }
         table.add(row);
     }
-    return "\n" + check.label() + "\n" + table.str();
+    return "\n" + check.label() + "\n" + table.str(style);
 }
 
-std::size_t rank_of(const CheckResult& check) {
+/// Returns a check's place in the output. The rows of --require and --baseline come last.
+std::size_t display_order(const CheckResult& check) {
     const auto known = protocol::check_named(check.name);
     return known ? static_cast<std::size_t>(*known) : protocol::all_checks().size();
 }
@@ -149,7 +155,7 @@ std::size_t rank_of(const CheckResult& check) {
 } // namespace
 
 std::string metric_text(const std::string& name, const protocol::Metric& metric) {
-    const Overloaded spell{
+    const Overloaded format{
         [](const std::string& text) { return text; },
         [](double figure) { return fmt::format("{:g}", figure); },
         [](bool state) { return std::string(state ? "on" : "off"); },
@@ -162,58 +168,60 @@ std::string metric_text(const std::string& name, const protocol::Metric& metric)
         [&](std::int64_t whole) {
             return name.ends_with("bytes") ? format_bytes(static_cast<std::uint64_t>(whole)) : std::to_string(whole);
         }};
-    return std::visit(spell, metric);
+    return std::visit(format, metric);
 }
 
-std::string verdict_text(const Verdict& verdict, bool colour) {
+std::string verdict_text(const Verdict& verdict, const TextStyle& style) {
     std::vector<const CheckResult*> sorted;
     std::map<Status, std::size_t> counts;
     for (const CheckResult& check : verdict.checks) {
         sorted.push_back(&check);
         ++counts[check.status()];
     }
-    std::stable_sort(sorted.begin(), sorted.end(), [](auto* a, auto* b) { return rank_of(*a) < rank_of(*b); });
+    std::stable_sort(sorted.begin(), sorted.end(),
+                     [](auto* a, auto* b) { return display_order(*a) < display_order(*b); });
 
-    // Past two GPUs, only the matrix has the pairs, but for the first failure and each reason to skip.
-    const auto pairs = std::count_if(verdict.checks.begin(), verdict.checks.end(), is_pair);
+    // With more than two GPUs, the p2p pairs are shown only in the matrix. The exceptions get a row too: a failure that
+    // no other explains, and the first pair that was skipped for each reason.
+    const auto pairs = std::count_if(verdict.checks.begin(), verdict.checks.end(), is_p2p_pair);
     std::set<std::optional<std::string>> reasons_shown{std::nullopt};
     Table table;
-    std::string appendix = pairs > 0 ? peer_matrix(verdict) : "";
+    std::string appendix = pairs > 0 ? peer_matrix(verdict, style) : "";
     for (const CheckResult* check : sorted) {
-        if (pairs > 2 && is_pair(*check) &&
+        if (pairs > 2 && is_p2p_pair(*check) &&
             (check->failure ? check->explained_by.has_value() : !reasons_shown.insert(check->skipped).second)) {
             continue;
         }
         const Status status = check->status();
-        const Colour unless_passed = status == Status::fail ? Colour::red : Colour::yellow;
-        const std::vector<std::string> details = details_of(verdict, *check);
+        const Colour problem_colour = status == Status::fail ? Colour::red : Colour::yellow;
+        const std::vector<std::string> details = detail_lines(verdict, *check);
         table.add(
             {std::string(name_of(status)), std::string(check->name), check->gpu ? check->place() : "-", details.at(0)},
-            status == Status::pass ? Colour::green : unless_passed);
+            status == Status::pass ? Colour::green : problem_colour);
         for (std::size_t line = 1; line < details.size(); ++line) {
             table.add({"", "", "", details[line]});
         }
-        appendix += check->samples.empty() ? "" : timeline(*check);
+        appendix += check->samples.empty() ? "" : sample_table(*check, style);
     }
     appendix += verdict.untested.empty() ? "" : "\n";
     for (const Untested& entry : verdict.untested) {
-        appendix += "not tested: " + printable(entry.str()) + "\n";
+        appendix += wrap_text("not tested: " + printable(entry.str()), style.width) + "\n";
     }
     const bool passed = verdict.passed();
-    return table.str(colour) + appendix + (appendix.empty() ? "" : "\n") +
+    return table.str(style) + appendix + (appendix.empty() ? "" : "\n") +
            fmt::format("{}: {} passed, {} failed, {} skipped\n",
-                       paint(passed ? "PASS" : "FAIL", passed ? Colour::green : Colour::red, colour),
+                       colourise(passed ? "PASS" : "FAIL", passed ? Colour::green : Colour::red, style),
                        counts[Status::pass], counts[Status::fail], counts[Status::skip]);
 }
 
-std::string check_list_text(const CheckList& list) {
+std::string check_list_text(const CheckList& list, const TextStyle& style) {
     Table table;
-    table.add({"CHECK", "LEVEL", "RUNS", "SHOWS"});
+    table.add({"CHECK", "LEVEL", "SELECTED", "WHAT IT SHOWS"});
     for (const protocol::CheckInfo& info : protocol::all_checks()) {
         table.add({std::string(info.name), std::string(name_of(info.level)),
                    list.selected.contains(info.check) ? "yes" : "no", std::string(info.summary)});
     }
-    return table.str();
+    return table.str(style);
 }
 
 } // namespace gpuvm::cli

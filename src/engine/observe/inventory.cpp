@@ -5,22 +5,53 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <future>
 
 namespace gpuvm {
+namespace {
 
-std::vector<std::string> Inventory::owners(const Card& card) const {
-    std::vector<std::string> names;
-    for (const bool live : {true, false}) {
-        for (const PciAddress function : card.functions) {
-            for (const Claim& claim : world.claims_on(function)) {
-                if (claim.live == live && !has(names, claim.domain)) {
-                    names.push_back(claim.domain);
-                }
-            }
+std::set<std::string> list_running_domains(const virt::Connection& connection) {
+    std::set<std::string> uuids;
+    for (const virt::Domain& domain : connection.domains()) {
+        if (domain.was_running()) {
+            uuids.insert(domain.uuid());
         }
     }
-    return names;
+    return uuids;
+}
+
+/// Returns how the domain or job with this UUID has a card. `claims` are all claims on the card.
+CardOwner::State owner_state(const Inventory& inventory, const std::vector<Claim>& claims, const std::string& uuid) {
+    using enum CardOwner::State;
+    if (std::ranges::any_of(inventory.world.leases, [&](const Lease& lease) { return lease.id.uuid() == uuid; })) {
+        return job;
+    }
+    const auto has_claim = [&](bool live) {
+        return std::ranges::any_of(claims,
+                                   [&](const Claim& claim) { return claim.uuid == uuid && claim.live == live; });
+    };
+    if (has_claim(true)) {
+        return has_claim(false) ? running : pending_detach;
+    }
+    return inventory.running_domains.contains(uuid) ? pending_attach : shut_off;
+}
+
+} // namespace
+
+std::vector<CardOwner> Inventory::owners(const Card& card) const {
+    std::vector<Claim> claims;
+    for (const PciAddress function : card.functions) {
+        std::ranges::move(world.claims_on(function), std::back_inserter(claims));
+    }
+    std::ranges::stable_partition(claims, &Claim::live);
+    std::vector<CardOwner> found;
+    for (const Claim& claim : claims) {
+        if (std::ranges::find(found, claim.domain, &CardOwner::name) == found.end()) {
+            found.push_back({claim.domain, owner_state(*this, claims, claim.uuid)});
+        }
+    }
+    return found;
 }
 
 Binding Inventory::binding(const Card& card) const {
@@ -28,28 +59,47 @@ Binding Inventory::binding(const Card& card) const {
     return found != world.bindings.end() ? found->second : Binding{};
 }
 
+const Lease* Inventory::reserved_for(const Card& card) const {
+    const auto first = std::ranges::find_if(
+        world.leases, [&](const Lease& lease) { return lease.alive && has(lease.awaited, card.gpu); });
+    return first != world.leases.end() && owners(card).empty() ? &*first : nullptr;
+}
+
+const Quarantine* Inventory::quarantine(const Card& card) const {
+    return record_of(world.quarantines, world.host.at(card.gpu));
+}
+
+const Measurement* Inventory::last_verify(const Card& card) const {
+    return record_of(world.measurements, world.host.at(card.gpu));
+}
+
 bool Inventory::is_free(const Card& card) const {
-    return owners(card).empty() && record_of(world.quarantines, world.host.at(card.gpu)) == nullptr;
+    return owners(card).empty() && reserved_for(card) == nullptr && quarantine(card) == nullptr;
 }
 
 Inventory take_inventory(const Sources& sources, Owners owners) {
     virt::require_local(sources.uri);
-    // Most of libvirt's time is the daemon's, so the host is read meanwhile.
+    // A call to libvirt mostly waits for the daemon, so another thread reads the host during that time.
     auto host = std::async(std::launch::async, [&] { return observe_host(sources); });
     Inventory inventory{{.host = {}, .is_root = geteuid() == 0}};
     try {
         if (sources.use_libvirt) {
-            inventory.world.claims = observe_claims(virt::Connection(sources.uri, virt::Access::read_only));
+            const virt::Connection connection(sources.uri, virt::Access::read_only);
+            inventory.world.claims = observe_claims(connection);
+            if (!inventory.world.claims.empty()) {
+                inventory.running_domains = list_running_domains(connection);
+            }
             inventory.owners_known = true;
         } else if (owners == Owners::required) {
-            throw Error(codes::usage, "a host dump does not say who owns its cards", "", "add --connect URI");
+            throw Error(codes::usage, "a host dump does not say which domains have its cards", "",
+                        "add --connect URI, so that gpuvm can ask libvirt");
         }
     } catch (const Error& error) {
         if (owners == Owners::required || error.finding().code != codes::libvirt_unreachable) {
             throw;
         }
-        inventory.findings.push_back(
-            as_warning({codes::owner_unknown, "the cards' owners are unknown", error.what(), error.finding().fix}));
+        inventory.findings.push_back(as_warning(
+            {codes::owner_unknown, "it is not known which domains have the cards", error.what(), error.finding().fix}));
     }
     try {
         observe_state(sources, inventory.world);
@@ -67,8 +117,10 @@ Inventory take_inventory(const Sources& sources, Owners owners) {
     inventory.world.host = host.get();
     for (const auto& [address, device] : inventory.world.host.devices) {
         if (!device.readable) {
-            inventory.findings.push_back(as_warning({codes::device_unreadable, "could not identify " + address.str(),
-                                                     "the kernel gives no IDs or class for it", "see dmesg"}));
+            inventory.findings.push_back(
+                as_warning({codes::device_unreadable, "could not identify the PCI device " + address.str(),
+                            "the kernel gives no IDs or class for it",
+                            "look for the device in the kernel's log; run: sudo dmesg"}));
         }
     }
     return inventory;

@@ -2,25 +2,61 @@
 
 #include "gpuvm/engine/observe/observe.hpp"
 
+#include <set>
+
+/// The host's cards and who has them, for the commands that only look: `list`, `show`, `topology` and `doctor`.
 namespace gpuvm {
 
-/// What `list` and `show` print.
+/// A domain or a job that has a card.
+struct CardOwner {
+    enum class State {
+        /// The card is in the running guest, and in the domain's definition.
+        running,
+        /// The card is in the running guest, but not in the definition. It leaves when the guest shuts down.
+        pending_detach,
+        /// The card is in the definition, but not in the running guest. The guest gets it at its next start.
+        pending_attach,
+        /// The card is in the definition of a domain that does not run.
+        shut_off,
+        /// A job has a lease on the card.
+        job,
+    };
+
+    std::string name;
+    State state = State::running;
+
+    bool operator==(const CardOwner&) const = default;
+};
+
+/// The host, the domains' claims on its cards, and gpuvm's records of them.
 struct Inventory {
     World world;
+    /// True if libvirt has answered. Otherwise a card that seems to have no owner may have one.
     bool owners_known = false;
+    /// Warnings about what could not be read.
     std::vector<Finding> findings = {};
+    /// The UUIDs of the domains that run. They are read only if some domain names a host device.
+    std::set<std::string> running_domains = {};
 
-    /// The domains that name any function of the card, a running one first.
-    [[nodiscard]] std::vector<std::string> owners(const Card& card) const;
-    /// Blank if gpuvm has no record of the card.
+    /// Returns the domains and jobs that have any function of the card. A guest that has it now comes first.
+    [[nodiscard]] std::vector<CardOwner> owners(const Card& card) const;
+    /// Returns gpuvm's record of the card's binding to VFIO, or a blank record if there is none.
     [[nodiscard]] Binding binding(const Card& card) const;
-    /// No domain or job has it, and it is not in quarantine.
+    /// Returns the queued command for which a card without an owner is reserved, or null.
+    [[nodiscard]] const Lease* reserved_for(const Card& card) const;
+    /// Returns the card's quarantine, or null if it is not in quarantine.
+    [[nodiscard]] const Quarantine* quarantine(const Card& card) const;
+    /// Returns what `verify` has found out about the card, or null if it was never verified.
+    [[nodiscard]] const Measurement* last_verify(const Card& card) const;
+    /// Returns true if the card has no owner, is not reserved for a queued command, and is not in quarantine.
     [[nodiscard]] bool is_free(const Card& card) const;
 };
 
+/// Whether a command fails if the cards' owners cannot be read.
 enum class Owners { required, if_known };
 
-/// Trouble with libvirt or the stored state is a warning here, unless the owners are required.
+/// Reads the inventory. If libvirt or the state folder cannot be read, that is a warning, unless the owners are
+/// required.
 [[nodiscard]] Inventory take_inventory(const Sources& sources, Owners owners);
 
 } // namespace gpuvm

@@ -1,0 +1,89 @@
+#include "cli/output/card_state_text.hpp"
+
+#include "gpuvm/base/text.hpp"
+#include "gpuvm/nvidia/cards.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+
+namespace gpuvm::cli {
+namespace {
+
+std::string owner_state_text(CardOwner::State state, const Lease* lease) {
+    switch (state) {
+    case CardOwner::State::running:
+        return "running";
+    case CardOwner::State::pending_detach:
+        return "running, keeps it until shutdown";
+    case CardOwner::State::pending_attach:
+        return "gets it at its next start";
+    case CardOwner::State::shut_off:
+        return "shut off";
+    case CardOwner::State::job:
+        break;
+    }
+    return lease != nullptr ? fmt::format("{} job", lease->state()) : "job";
+}
+
+} // namespace
+
+std::string format_link(double speed_gt_s, int width) {
+    // Gen1 has 2.5 GT/s, Gen2 has 5 and Gen3 has 8. Each later generation doubles the rate.
+    const auto rate = static_cast<unsigned>(std::clamp(speed_gt_s, 0.0, 1024.0));
+    return fmt::format("Gen{} x{}", static_cast<int>(std::bit_width(rate)) - 1, width);
+}
+
+std::string link_text(const PciDevice& device) {
+    if (!device.link) {
+        return "-";
+    }
+    const Link& link = *device.link;
+    const double shared_speed = std::min(link.max_speed_gt_s, link.slot_speed_gt_s.value_or(link.max_speed_gt_s));
+    return format_link(std::max(shared_speed, link.speed_gt_s), link.width);
+}
+
+std::string memory_text(const Inventory& inventory, const Card& card) {
+    const Measurement* last = inventory.last_verify(card);
+    const std::int64_t measured =
+        last != nullptr && last->cuda && !last->cuda->is_instance() ? last->cuda->memory_bytes : 0;
+    // The "GB" of a label is at most a GiB.
+    constexpr std::int64_t gibibyte = std::int64_t{1} << 30U;
+    const nvidia::Model* model = nvidia::model_of(inventory.world.host.at(card.gpu).id);
+    if (model != nullptr && measured <= model->gigabytes * gibibyte) {
+        return fmt::format("{} GB", model->gigabytes);
+    }
+    return measured > 0 ? format_bytes(static_cast<std::uint64_t>(measured)) : "-";
+}
+
+std::string health_text(const Inventory& inventory, const Card& card) {
+    if (inventory.quarantine(card) != nullptr) {
+        return "quarantined";
+    }
+    const Measurement* last = inventory.last_verify(card);
+    if (last == nullptr) {
+        return "untested";
+    }
+    return last->passed() ? "passed" : "failed";
+}
+
+std::string owner_text(const Inventory& inventory, const Card& card) {
+    std::vector<std::string> owners;
+    for (const CardOwner& owner : inventory.owners(card)) {
+        owners.push_back(
+            fmt::format("{} ({})", owner.name, owner_state_text(owner.state, inventory.world.lease_on(card.gpu))));
+    }
+    std::string text = join(owners);
+    if (!inventory.owners_known && owners.empty()) {
+        text = "unknown";
+    } else if (const Lease* waiter = inventory.reserved_for(card)) {
+        text = "reserved for " + waiter->id.name();
+    } else if (owners.empty()) {
+        text = "-";
+    }
+    const Binding binding = inventory.binding(card);
+    return text + (binding.pinned ? " (pinned)" : "") + (binding.release_pending ? " (release pending)" : "");
+}
+
+} // namespace gpuvm::cli

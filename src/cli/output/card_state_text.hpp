@@ -1,0 +1,25 @@
+#pragma once
+
+#include "gpuvm/engine/observe/inventory.hpp"
+
+/// Short phrases for a card's state, which `list`, `show` and `topology` share.
+namespace gpuvm::cli {
+
+/// Formats a PCIe link's speed and width, such as "Gen4 x16".
+[[nodiscard]] std::string format_link(double speed_gt_s, int width);
+
+/// Returns the link that a device has when it is busy: the highest speed that the device and its slot share, and the
+/// present width. The present speed would mislead, because an idle card lowers it. Returns "-" without a link.
+[[nodiscard]] std::string link_text(const PciDevice& device);
+
+/// Returns the size of a card's memory as its label gives it, such as "24 GB". If gpuvm's table lacks the model, or
+/// `verify` has found more memory than that, it returns the size that `verify` found. Returns "-" if neither is known.
+[[nodiscard]] std::string memory_text(const Inventory& inventory, const Card& card);
+
+/// Returns "quarantined", "failed", "passed" or "untested".
+[[nodiscard]] std::string health_text(const Inventory& inventory, const Card& card);
+
+/// Says who has a card and how, such as "trainer (running), backup (shut off)". Returns "-" if nobody has it.
+[[nodiscard]] std::string owner_text(const Inventory& inventory, const Card& card);
+
+} // namespace gpuvm::cli

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "cli/output/result.hpp"
+#include "gpuvm/base/json.hpp"
+
+/// The parts of to_json_text(). Each subject has a source file of its own, and each result has a schema in schemas/.
+namespace gpuvm::cli {
+
+// Each result_json() returns the fields of one kind of result. to_json_text() adds "schema" and "findings".
+[[nodiscard]] Json result_json(const Listing& listing);
+[[nodiscard]] Json result_json(const CardDetails& details);
+[[nodiscard]] Json result_json(const Topology& topology);
+[[nodiscard]] Json result_json(const QuarantineReport& report);
+[[nodiscard]] Json result_json(const Verdict& verdict);
+[[nodiscard]] Json result_json(const CheckList& list);
+[[nodiscard]] Json result_json(const JobReport& report);
+[[nodiscard]] Json result_json(const Host& host);
+[[nodiscard]] Json result_json(const DoctorReport& report);
+[[nodiscard]] Json result_json(const ChangeReport& report);
+[[nodiscard]] Json result_json(const Rendered& rendered);
+[[nodiscard]] Json result_json(const Completions& completions);
+[[nodiscard]] Json result_json(const Preparation& preparation);
+
+/// Returns a finding's code, message and fix.
+[[nodiscard]] Json error_json(const Finding& finding);
+/// Returns the cards that a command was about. A card that has left the host has only its address.
+[[nodiscard]] Json cards_json(const Host& host, const std::vector<PciAddress>& gpus);
+[[nodiscard]] Json quarantine_json(const Quarantine& quarantine);
+[[nodiscard]] Json lease_json(const Lease& lease);
+
+/// Returns an array with the result of `convert` for each item.
+template <typename Items, typename Convert>
+[[nodiscard]] Json json_array_from(const Items& items, Convert convert) {
+    Json array = Json::array();
+    for (const auto& item : items) {
+        array.push_back(convert(item));
+    }
+    return array;
+}
+
+/// Returns the result of `convert` for what a pointer or an optional holds, or null if it holds nothing.
+template <typename Nullable, typename Convert>
+[[nodiscard]] Json json_or_null(const Nullable& value, Convert convert) {
+    return value ? Json(convert(*value)) : Json();
+}
+
+} // namespace gpuvm::cli

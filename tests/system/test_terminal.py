@@ -1,0 +1,138 @@
+"""Output on a terminal: text that wraps between words, and the status line that shows progress."""
+
+import fcntl
+import os
+import pty
+import re
+import select
+import signal
+import struct
+import subprocess
+import termios
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from support.outcome import BUILD, TOP
+from support.sandbox import stand_in
+
+HOST = ["--host-file", TOP / "configs/host.json"]
+WAITING = "waiting for another gpuvm command"
+
+
+class Terminal:
+    """A pseudo-terminal, on which a command runs in the sandbox."""
+
+    def __init__(self, box, columns, *command, env=None):
+        self.master, slave = pty.openpty()
+        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
+        self.process = subprocess.Popen(["setsid", "--ctty", *box.command(*command)], stdin=slave, stdout=slave,
+                                        stderr=slave, env={**box.env, "NO_COLOR": "1", **(env or {})})
+        os.close(slave)
+        self.output = ""
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        os.close(self.master)
+        self.process.wait(timeout=60)
+
+    def read_until(self, text=None):
+        """Reads until `text` has been printed, or without a text, until the command has ended."""
+        deadline = time.monotonic() + 60
+        while text is None or text not in self.output:
+            assert select.select([self.master], [], [], max(0, deadline - time.monotonic()))[0], self.output
+            try:
+                self.output += os.read(self.master, 65536).decode(errors="replace")
+            except OSError:  # The last process has closed the terminal.
+                assert text is None, self.output
+                return
+
+    def final_screen(self):
+        """Returns the lines that a user sees once the command has ended."""
+        self.read_until()
+        lines = []
+        for line in self.output.split("\r\n"):
+            visible = ""
+            for part in line.split("\r"):
+                visible = part + visible[len(part):]
+            lines.append(visible.rstrip())
+        return lines
+
+
+def screen(box, columns, *arguments, env=None):
+    with Terminal(box, columns, BUILD / "gpuvm", *arguments, env=env) as terminal:
+        return terminal.final_screen()
+
+
+@contextmanager
+def host_lock_held(box):
+    """Holds the host's lock, so that a command which changes something has to wait."""
+    box.gpuvm("recover").ok()
+    [path] = [path for path in (box.folder / "run/lock").rglob("*") if path.is_file()]
+    with path.open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@pytest.mark.parametrize("columns", [60, 100])
+@pytest.mark.parametrize("arguments", [["verify", "--local", "--level", "quick"], ["verify", "--list-checks"],
+                                       ["show", "81:00", *HOST], ["doctor", *HOST]])
+def test_text_wraps_between_words(box, columns, arguments):
+    lines = screen(box, columns, *arguments, env=stand_in())
+    piped = box.text(*arguments, env=stand_in())
+    assert " ".join(lines).split() == (piped.out + piped.err).split()
+    for before, line in zip(["", *lines], lines):
+        assert len(line) <= columns or before.endswith(":") or line.lstrip().startswith("'"), lines
+
+
+def test_list_leaves_out_columns_on_a_narrow_terminal(box):
+    box.add_device("0000:01:00.0", group=1)
+    heading, row, note, _ = screen(box, 80, "list")
+    assert heading.split() == ["ADDRESS", "MODEL", "MEMORY", "DRIVER", "GROUP", "NUMA", "LINK", "HEALTH", "OWNER"]
+    assert len(row) <= 80 and note.endswith("also shows ID)")
+
+
+def test_the_status_line_moves_while_a_command_waits_and_is_erased_afterwards(box):
+    with host_lock_held(box):
+        terminal = Terminal(box, 80, BUILD / "gpuvm", "recover")
+        terminal.read_until(" 3s")
+    with terminal:
+        lines = terminal.final_screen()
+    assert len(set(re.findall(r"\r[|/\\-] \d+s", terminal.output))) > 2
+    assert lines[0].startswith(WAITING) and lines[1:] == ["nothing to change", ""]
+
+
+def test_ctrl_c_stops_a_command_whose_status_line_moves(box):
+    with host_lock_held(box), Terminal(box, 80, "env", "--default-signal=INT", BUILD / "gpuvm", "recover") as terminal:
+        terminal.read_until(" 2s")
+        terminal.process.send_signal(signal.SIGINT)
+        assert re.match(r"error: .*\[interrupted\]", terminal.final_screen()[1])
+
+
+def test_a_command_in_the_background_draws_no_status_line(box):
+    script = f"{BUILD}/gpuvm recover --timeout 3s & wait"
+    with host_lock_held(box), Terminal(box, 80, "sh", "-mc", script) as terminal:
+        terminal.read_until()
+    assert WAITING in terminal.output and not re.search(r"\r[|/\\-] \d+s", terminal.output)
+
+
+def test_only_a_terminal_gets_a_thread_for_the_status_line(box):
+    def worker_threads(process):
+        [worker] = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+        return len(os.listdir(f"/proc/{worker}/task"))
+
+    with host_lock_held(box):
+        piped = subprocess.Popen(box.command(BUILD / "gpuvm", "-v", "recover"), env=box.env, text=True,
+                                 stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+        assert any(WAITING in line for line in piped.stderr)
+        terminal = Terminal(box, 80, BUILD / "gpuvm", "recover")
+        terminal.read_until(" 2s")
+        threads = worker_threads(piped), worker_threads(terminal.process)
+    with terminal:
+        terminal.read_until()
+    piped.communicate(timeout=60)
+    assert threads[1] == threads[0] + 1
