@@ -20,6 +20,7 @@ from support.sandbox import stand_in
 
 HOST = ["--host-file", TOP / "configs/host.json"]
 WAITING = "waiting for another gpuvm command"
+STATUS_LINE = r"\r[|/\\-] \d+s"
 
 
 class Terminal:
@@ -40,15 +41,15 @@ class Terminal:
         os.close(self.master)
         self.process.wait(timeout=60)
 
-    def read_until(self, text=None):
-        """Reads until `text` has been printed, or without a text, until the command has ended."""
+    def read_until(self, status_lines=None):
+        """Reads until that many different status lines have been drawn, or else until the command has ended."""
         deadline = time.monotonic() + 60
-        while text is None or text not in self.output:
+        while status_lines is None or len(set(re.findall(STATUS_LINE, self.output))) < status_lines:
             assert select.select([self.master], [], [], max(0, deadline - time.monotonic()))[0], self.output
             try:
                 self.output += os.read(self.master, 65536).decode(errors="replace")
             except OSError:  # The last process has closed the terminal.
-                assert text is None, self.output
+                assert status_lines is None, self.output
                 return
 
     def final_screen(self):
@@ -99,16 +100,15 @@ def test_list_leaves_out_columns_on_a_narrow_terminal(box):
 def test_the_status_line_moves_while_a_command_waits_and_is_erased_afterwards(box):
     with host_lock_held(box):
         terminal = Terminal(box, 80, BUILD / "gpuvm", "recover")
-        terminal.read_until(" 3s")
+        terminal.read_until(status_lines=3)
     with terminal:
         lines = terminal.final_screen()
-    assert len(set(re.findall(r"\r[|/\\-] \d+s", terminal.output))) > 2
     assert lines[0].startswith(WAITING) and lines[1:] == ["nothing to change", ""]
 
 
 def test_ctrl_c_stops_a_command_whose_status_line_moves(box):
     with host_lock_held(box), Terminal(box, 80, "env", "--default-signal=INT", BUILD / "gpuvm", "recover") as terminal:
-        terminal.read_until(" 2s")
+        terminal.read_until(status_lines=1)
         terminal.process.send_signal(signal.SIGINT)
         assert re.match(r"error: .*\[interrupted\]", terminal.final_screen()[1])
 
@@ -117,7 +117,7 @@ def test_a_command_in_the_background_draws_no_status_line(box):
     script = f"{BUILD}/gpuvm recover --timeout 3s & wait"
     with host_lock_held(box), Terminal(box, 80, "sh", "-mc", script) as terminal:
         terminal.read_until()
-    assert WAITING in terminal.output and not re.search(r"\r[|/\\-] \d+s", terminal.output)
+    assert WAITING in terminal.output and not re.search(STATUS_LINE, terminal.output)
 
 
 def test_only_a_terminal_gets_a_thread_for_the_status_line(box):
@@ -130,7 +130,7 @@ def test_only_a_terminal_gets_a_thread_for_the_status_line(box):
                                  stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
         assert any(WAITING in line for line in piped.stderr)
         terminal = Terminal(box, 80, BUILD / "gpuvm", "recover")
-        terminal.read_until(" 2s")
+        terminal.read_until(status_lines=1)
         threads = worker_threads(piped), worker_threads(terminal.process)
     with terminal:
         terminal.read_until()

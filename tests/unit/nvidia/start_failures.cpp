@@ -98,9 +98,9 @@ TEST_CASE("a card that the module cannot take is explained") {
     check_failures(codes::nouveau, "no CUDA", {bound + "nouveau.", bound + "nova-core.", bound + "NovaCore."});
     check_failures(codes::gpu_start_failed, "another driver took", {bound + "vfio-pci."});
     check_failures(codes::gpu_start_failed, "another driver took", {not_probed}, false);
-    check_failures(codes::gpu_start_failed, "rephraseers",
+    check_failures(codes::gpu_start_failed, "registers",
                    {"NVRM: request_mem_region failed for 16M @ 0xc0000000. This can\nNVRM: occur when a driver such as "
-                    "rivatv is loaded and claims\nNVRM: ownership of the device's rephraseers."});
+                    "rivatv is loaded and claims\nNVRM: ownership of the device's registers."});
     check_failures(
         codes::bar_unassigned, "BAR",
         {"NVRM: This PCI I/O region assigned to your NVIDIA device is invalid:\nNVRM: BAR1 is 0M @ 0x0 "
@@ -281,7 +281,7 @@ TEST_CASE("only the last attempt to load the module counts") {
     // The module loads for the sake of another card, after this one has failed.
     CHECK(explained({module_starts, gone_at_probe, module_loaded}).finding.code == codes::gpu_lost);
     CHECK(explained({module_starts, gone_at_probe, gave_up}).finding.code == codes::gpu_lost);
-    CHECK(explained({module_loaded, "nvidia-nvlink: Unrephraseered Nvlink Core, major device number 511", rejected})
+    CHECK(explained({module_loaded, "nvidia-nvlink: Unregistered Nvlink Core, major device number 511", rejected})
               .finding.code == codes::secure_boot);
 }
 
