@@ -148,7 +148,7 @@ int forward_command(const RemoteHost& host, const Shipment& shipment, bool json)
         }
     }
     if (const auto error = command.finish_output()) {
-        (void)write_all(STDERR_FILENO, to_text(error->finding(), false));
+        print_finding(error->finding());
         return status == 0 ? static_cast<int>(error->exit()) : status;
     }
     return status;

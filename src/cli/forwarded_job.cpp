@@ -106,7 +106,7 @@ Duration time_until(const std::optional<Clock::time_point>& deadline) {
 void print_findings(const Findings& findings, bool quiet) {
     for (const Finding& finding : findings) {
         if (finding.severity == Severity::error || !quiet) {
-            (void)write_all(STDERR_FILENO, to_text(finding, false));
+            print_finding(finding);
         }
     }
 }

@@ -39,6 +39,7 @@ ChangeReport when_free(const ChangeOptions& options, const std::function<ChangeR
             }
             if (!busy || busy->finding() != finding) {
                 log::progress("waiting: {}", error.what());
+                log::start_timer(std::chrono::ceil<Duration>(end - Clock::now()));
             }
             busy = error;
         }

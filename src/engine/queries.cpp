@@ -1,5 +1,6 @@
 #include "gpuvm/engine/queries.hpp"
 
+#include "engine/observe/model_names.hpp"
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/host/read.hpp"
 
@@ -48,6 +49,7 @@ Host observe_everything(const Sources& sources) {
     UsageReader reader;
     if (!sources.host_file) {
         name_models(host, Naming::also_network);
+        name_unknown_models(host);
     }
     observe_usage(sources, host, host.endpoints(), reader);
     observe_condition(sources, host, host.endpoints());

@@ -43,6 +43,7 @@ public:
             }
             if (first) {
                 log::progress("waiting up to {} for the guest's sshd", format_duration(boot_timeout_));
+                log::start_timer(boot_timeout_);
             }
             pause();
         }

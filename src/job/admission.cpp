@@ -9,7 +9,10 @@ namespace gpuvm {
 
 Admission::Admission(ChangeOptions options, const GpuRequest& wanted, const std::string& template_name)
     : options_(std::move(options)), applicant_(options_, wanted, template_name), wait_left_(options_.wait) {
-    applicant_.on_queued([](const std::string& place) { log::phase("{}", place); });
+    applicant_.on_queued([](const std::string& place) {
+        log::phase("{}", place);
+        log::start_timer();
+    });
 }
 
 void Admission::connect() {
@@ -80,6 +83,7 @@ ChangeReport Admission::patiently(const std::function<ChangeReport()>& change) {
             }
             if (std::exchange(obstacle, code) != code) {
                 log::phase("waiting: {}", error.finding().message);
+                log::start_timer(std::chrono::ceil<Duration>(end - Clock::now()));
             }
             pause_after(error.finding(), end);
         }

@@ -91,6 +91,7 @@ private:
         if (!request_.files.inputs.empty()) {
             enter(Phase::copy_in);
             log::phase("copying files in");
+            log::start_timer();
             report_.note(files_.send(link_.value().work()));
         }
         enter(Phase::run);
@@ -151,6 +152,7 @@ private:
         const Template& source = template_.value();
         const JobId id = lease().id;
         log::phase("{} has {}; booting a copy of '{}'", id.name(), join(report_.gpus), source.name());
+        log::start_timer();
         report_.note(source.warnings());
         Lease with_volumes = lease();
         with_volumes.storage_pool = source.pool();
@@ -273,6 +275,7 @@ private:
     void fetch_results() {
         if (request_.files.has_results()) {
             log::phase("copying results out");
+            log::start_timer();
             enter(Phase::copy_out);
             files_.fetch(link_.value().work(), report_);
         }

@@ -129,6 +129,15 @@ void ReportReader::accept(protocol::End end) {
     ended_ = true;
 }
 
+std::optional<double> ReportReader::fraction_done() const {
+    if (report_.tasks.empty()) {
+        return std::nullopt;
+    }
+    const auto done =
+        std::ranges::count_if(report_.tasks, [](const TaskReport& one) { return one.outcome.has_value(); });
+    return static_cast<double>(done) / static_cast<double>(report_.tasks.size());
+}
+
 std::string ReportReader::progress() const {
     if (lines_ < opening_records) {
         return "starting CUDA";

@@ -31,6 +31,8 @@ public:
     bool take(std::string_view line);
     /// For people, such as "[3/12] memory".
     [[nodiscard]] std::string progress() const;
+    /// Returns the share of the checks that have a result, or nothing before the probe has listed the GPUs.
+    [[nodiscard]] std::optional<double> fraction_done() const;
     [[nodiscard]] ProbeReport finish(const Session& session);
 
 private:

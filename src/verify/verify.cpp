@@ -12,7 +12,7 @@ std::pair<ProbeReport, LoginResult> run_probe(const Connector& connector, const 
     ReportReader reader(suite);
     const auto take = [&](std::string_view line) {
         const bool is_sound = reader.take(line);
-        log::status(reader.progress());
+        log::status(reader.progress(), reader.fraction_done());
         return is_sound;
     };
     const bool burns = suite.checks.contains(protocol::Check::burn);

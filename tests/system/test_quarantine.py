@@ -67,7 +67,7 @@ def test_a_card_is_added_and_cleared_by_hand(fleet):
     assert box.gpuvm("quarantine", "add", "41:00", "--reason", "fan noise").ok().json["changed"]
     assert not box.gpuvm("quarantine", "add", "41:00").ok().json["changed"]
     assert "fan noise" in box.text("quarantine", "list").ok().out
-    assert "(quarantined)" in box.text("list").ok().out
+    assert "  quarantined  " in box.text("list").ok().out
     assert [gpu["address"] for gpu in box.gpuvm("list", "--free").json["gpus"]] == CARDS[1:]
     assert "fan noise" in box.gpuvm("attach", "base", "41:00").fails(3, "quarantined")["message"]
     box.gpuvm("attach", "base", "41:00", "--force", "quarantined").ok()

@@ -194,5 +194,5 @@ def test_summary_for_people(box):
 def test_progress_is_one_line_and_only_on_a_terminal(box):
     command = f"{BUILD / 'gpuvm'} verify --local --level quick >/dev/null"
     shown = box.run("script", "-qec", command, "/dev/null", env=stand_in()).ok().out.splitlines()
-    assert "[1/4] vector-add" in shown and shown[-1].strip() == ""
+    assert any("[#####-----" in line and "[1/4] vector-add" in line for line in shown) and shown[-1].strip() == ""
     assert box.run("sh", "-c", command, env=stand_in()).ok().err == ""

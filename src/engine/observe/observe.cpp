@@ -1,5 +1,6 @@
 #include "gpuvm/engine/observe/observe.hpp"
 
+#include "engine/observe/model_names.hpp"
 #include "engine/steps/boot_rules.hpp"
 #include "engine/steps/hook.hpp"
 #include "engine/store/state.hpp"
@@ -72,6 +73,7 @@ Host observe_host(const Sources& sources) {
 void observe_models(const Sources& sources, Host& host) {
     if (!sources.host_file) {
         name_models(host);
+        name_unknown_models(host);
     }
 }
 

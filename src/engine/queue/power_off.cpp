@@ -48,6 +48,7 @@ void let_drivers_go(const virt::Domain& guest, const Lease& lease) {
     };
     if (!have_let_go() && guest.request_shutdown()) {
         log::progress("waiting for {} to shut down", guest.name());
+        log::start_timer(shutdown_limit);
         wait_until(have_let_go, shutdown_limit);
     }
 }

@@ -1,5 +1,6 @@
 #include "guest/transfer/batch.hpp"
 
+#include "gpuvm/base/log.hpp"
 #include "gpuvm/base/process/watchdog.hpp"
 #include "gpuvm/base/text.hpp"
 #include "guest/transfer/unpack.hpp"
@@ -29,7 +30,9 @@ std::unique_ptr<Draft> draft_from(TarReader& reader, Arrival& arrival, Destinati
     if (!write_for(arrival, [&] { draft = destination.begin_file(arrival.place, file.mode); })) {
         return nullptr;
     }
+    log::ProgressBar bar("copying " + file.name, static_cast<std::uint64_t>(file.size));
     while (const auto block = reader.next_block()) {
+        bar.advance(block->bytes.size());
         const auto write = [&] {
             file.has_holes ? write_with_holes(*draft, *block) : draft->write(block->offset, block->bytes);
         };

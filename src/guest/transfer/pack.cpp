@@ -1,5 +1,6 @@
 #include "guest/transfer/pack.hpp"
 
+#include "gpuvm/base/log.hpp"
 #include "gpuvm/base/process/watchdog.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/guest/transfer/archive.hpp"
@@ -93,6 +94,7 @@ public:
     }
 
     void read(Extent extent, const ByteSink& sink) const {
+        log::ProgressBar bar("copying " + path_.string(), static_cast<std::uint64_t>(extent.end - extent.start));
         std::string chunk(static_cast<std::size_t>(std::min(chunk_bytes, extent.end - extent.start)), '\0');
         while (extent.start < extent.end) {
             const auto wanted = static_cast<std::size_t>(std::min(chunk_bytes, extent.end - extent.start));
@@ -102,6 +104,7 @@ public:
             }
             sink({chunk.data(), static_cast<std::size_t>(count)});
             extent.start += count;
+            bar.advance(static_cast<std::uint64_t>(count));
         }
     }
 

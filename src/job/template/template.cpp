@@ -154,6 +154,7 @@ ImageChain Template::make_disk(const DiskPlan& disk, const JobId& id) const {
     const std::string name = volume_name(id, disk);
     if (disk.full_copy) {
         log::phase("copying disk {} of '{}', {}", disk.target, name_, format_bytes(disk.full_copy->bytes));
+        log::start_timer();
         return {{pool_.value().create_from(qcow2_volume_xml(name, std::nullopt), disk.full_copy->source), "qcow2"}};
     }
     ImageChain chain = disk.chain;
