@@ -39,6 +39,7 @@ ChangeReport retry_while_busy(const ChangeOptions& options, const std::function<
             }
             if (!busy || busy->finding() != finding) {
                 log::progress("waiting: {}", error.what());
+                log::start_timer(std::chrono::ceil<Duration>(end - Clock::now()));
             }
             busy = error;
         }

@@ -37,6 +37,7 @@ public:
     void add(Claim claim);
     void remove_if(const std::function<bool(const Claim&)>& predicate);
 
+    [[nodiscard]] bool empty() const { return by_device_.empty(); }
     [[nodiscard]] std::vector<Claim> all() const;
     /// Returns the claims on the resources of one host device.
     [[nodiscard]] std::vector<Claim> on(PciAddress device) const;

@@ -3,6 +3,7 @@
 #include "engine/control/boot_rules.hpp"
 #include "engine/control/hook.hpp"
 #include "engine/observe/domains.hpp"
+#include "engine/observe/model_names.hpp"
 #include "engine/store/state.hpp"
 #include "gpuvm/engine/store/card_records.hpp"
 #include "gpuvm/engine/store/leases.hpp"
@@ -50,6 +51,7 @@ World Observer::read_devices() const {
 void Observer::read_sysfs(const Needs& needs, Host& host) {
     if (needs.models || needs.network_models) {
         name_models(host, needs.network_models ? Naming::also_network : Naming::gpus);
+        name_unknown_models(host);
     }
     if (needs.platform) {
         host.platform = read_platform(host);
