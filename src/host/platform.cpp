@@ -4,7 +4,7 @@
 #include "gpuvm/base/sysfs.hpp"
 #include "gpuvm/base/text.hpp"
 #include "host/hooks.hpp"
-#include "host/nodes.hpp"
+#include "host/numa_nodes.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -1,6 +1,6 @@
 #include "gpuvm/host/condition.hpp"
 #include "gpuvm/host/read.hpp"
-#include "host/nodes.hpp"
+#include "host/numa_nodes.hpp"
 #include "support/test.hpp"
 
 namespace gpuvm::test {

@@ -1,4 +1,4 @@
-#include "domain/own_buses.hpp"
+#include "domain/edit/owned_controllers.hpp"
 
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/base/ranges.hpp"

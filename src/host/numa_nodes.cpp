@@ -1,4 +1,4 @@
-#include "host/nodes.hpp"
+#include "host/numa_nodes.hpp"
 
 #include "gpuvm/base/sysfs.hpp"
 #include "gpuvm/base/text.hpp"

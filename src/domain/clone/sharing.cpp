@@ -1,6 +1,6 @@
 #include "gpuvm/domain/sharing.hpp"
 
-#include "domain/qemu_arguments.hpp"
+#include "domain/clone/qemu_arguments.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/domain/clone.hpp"

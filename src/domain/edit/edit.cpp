@@ -1,6 +1,6 @@
 #include "gpuvm/domain/edit.hpp"
 
-#include "domain/guest_slots.hpp"
+#include "domain/edit/guest_slots.hpp"
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/base/text.hpp"
 

@@ -1,6 +1,6 @@
-#include "domain/guest_slots.hpp"
+#include "domain/edit/guest_slots.hpp"
 
-#include "domain/own_buses.hpp"
+#include "domain/edit/owned_controllers.hpp"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "domain/qemu_arguments.hpp"
+#include "domain/clone/qemu_arguments.hpp"
 
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
