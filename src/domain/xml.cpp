@@ -20,13 +20,13 @@ const xmlChar* to_xml(const char* text) {
     return reinterpret_cast<const xmlChar*>(text);
 }
 
-std::string_view view(const xmlChar* text) {
+std::string_view as_view(const xmlChar* text) {
     return text != nullptr ? reinterpret_cast<const char*>(text) : "";
 }
 
-std::optional<std::string> take(xmlChar* text) {
+std::optional<std::string> take_string(xmlChar* text) {
     const std::unique_ptr<xmlChar, xmlFreeFunc> owner(text, xmlFree);
-    return text != nullptr ? std::optional(std::string(view(text))) : std::nullopt;
+    return text != nullptr ? std::optional(std::string(as_view(text))) : std::nullopt;
 }
 
 bool is_space(const xmlNode* node) {
@@ -34,11 +34,11 @@ bool is_space(const xmlNode* node) {
 }
 
 /// The line break and indentation before a node.
-std::string margin_of(const xmlNode* node) {
+std::string margin_before(const xmlNode* node) {
     if (node->parent->type == XML_DOCUMENT_NODE) {
         return "\n";
     }
-    const std::string_view space = is_space(node->prev) ? view(node->prev->content) : "";
+    const std::string_view space = is_space(node->prev) ? as_view(node->prev->content) : "";
     const std::size_t line_break = space.rfind('\n');
     return std::string(line_break == std::string_view::npos ? "" : space.substr(line_break));
 }
@@ -48,78 +48,79 @@ xmlNode* new_text(const xmlNode* neighbour, const std::string& text) {
 }
 
 // libxml2's time grows with the square of each of these. A domain has a few hundred names, and no long tag.
-constexpr int most_attributes = 256;
-constexpr int most_names = 50000;
+constexpr int max_attributes = 256;
+constexpr int max_names = 50000;
 
 /// What the parser's callbacks share.
-struct Reading {
+struct ParserState {
     std::string_view unread;
     int skipped_lines = 0;
     /// The first thing that is wrong. libxml2 goes on after an error, and later ones mislead.
     std::string problem = {};
 
-    void note(const std::string& why) {
+    void record_problem(const std::string& why) {
         if (problem.empty()) {
             problem = why;
         }
     }
 };
 
-xmlParserCtxt& context_of(void* parser) {
+xmlParserCtxt& parser_context(void* parser) {
     return *static_cast<xmlParserCtxt*>(parser);
 }
 
-Reading& reading_of(void* parser) {
-    return *static_cast<Reading*>(context_of(parser)._private);
+ParserState& parser_state(void* parser) {
+    return *static_cast<ParserState*>(parser_context(parser)._private);
 }
 
 /// `attributes` is the number that the current tag is known to have.
 void check_limits(void* parser, int attributes) {
-    const xmlParserCtxt& context = context_of(parser);
-    if (attributes > most_attributes || context.nsNr / 2 > most_attributes) {
-        reading_of(parser).note(
-            fmt::format("an element has more attributes or namespaces than the limit of {}", most_attributes));
-    } else if (xmlDictSize(context.dict) > most_names) {
-        reading_of(parser).note(fmt::format("it has more different names than the limit of {}", most_names));
+    const xmlParserCtxt& context = parser_context(parser);
+    if (attributes > max_attributes || context.nsNr / 2 > max_attributes) {
+        parser_state(parser).record_problem(
+            fmt::format("an element has more attributes or namespaces than the limit of {}", max_attributes));
+    } else if (xmlDictSize(context.dict) > max_names) {
+        parser_state(parser).record_problem(fmt::format("it has more different names than the limit of {}", max_names));
     }
 }
 
 /// Ends the input at the first problem. Inside a tag or an error, that is the only safe way to stop the parser.
-int feed(void* parser, char* buffer, int size) {
+int read_input(void* parser, char* buffer, int size) {
     // The parser keeps 5 pointers for an attribute, and room for up to twice as many as it has seen.
-    check_limits(parser, context_of(parser).maxatts / 20);
-    Reading& reading = reading_of(parser);
-    const std::size_t count = reading.problem.empty() ? reading.unread.copy(buffer, static_cast<std::size_t>(size)) : 0;
-    reading.unread.remove_prefix(count);
+    check_limits(parser, parser_context(parser).maxatts / 20);
+    ParserState& state = parser_state(parser);
+    const std::size_t count = state.problem.empty() ? state.unread.copy(buffer, static_cast<std::size_t>(size)) : 0;
+    state.unread.remove_prefix(count);
     return static_cast<int>(count);
 }
 
 void start_element(void* parser, const xmlChar* name, const xmlChar* prefix, const xmlChar* uri, int name_space_count,
                    const xmlChar** name_spaces, int attribute_count, int defaulted_count, const xmlChar** attributes) {
     check_limits(parser, attribute_count);
-    if (context_of(parser).nodeNr >= limits::nesting) {
-        reading_of(parser).note(fmt::format("it is nested deeper than the limit of {}", limits::nesting));
+    if (parser_context(parser).nodeNr >= limits::nesting) {
+        parser_state(parser).record_problem(fmt::format("it is nested deeper than the limit of {}", limits::nesting));
     }
-    if (reading_of(parser).problem.empty()) {
+    if (parser_state(parser).problem.empty()) {
         xmlSAX2StartElementNs(parser, name, prefix, uri, name_space_count, name_spaces, attribute_count,
                               defaulted_count, attributes);
     } else {
-        xmlStopParser(&context_of(parser));
+        xmlStopParser(&parser_context(parser));
     }
 }
 
-void install_guards(xmlSAXHandler& handler) {
+void install_callbacks(xmlSAXHandler& handler) {
     handler.setDocumentLocator = [](void* parser, auto /*locator*/) {
-        context_of(parser).input->line += reading_of(parser).skipped_lines;
+        parser_context(parser).input->line += parser_state(parser).skipped_lines;
     };
     handler.serror = [](void* parser, auto* error) {
         if (error->level >= XML_ERR_ERROR) {
-            reading_of(parser).note(fmt::format("line {}: {}", error->line, trim(view(to_xml(error->message)))));
+            parser_state(parser).record_problem(
+                fmt::format("line {}: {}", error->line, trim(as_view(to_xml(error->message)))));
         }
     };
     handler.internalSubset = [](void* parser, auto... /*names*/) {
-        reading_of(parser).note("it has a DOCTYPE, which is not allowed");
-        xmlStopParser(&context_of(parser));
+        parser_state(parser).record_problem("it has a DOCTYPE, which is not allowed");
+        xmlStopParser(&parser_context(parser));
     };
     handler.startElementNs = start_element;
 }
@@ -127,11 +128,11 @@ void install_guards(xmlSAXHandler& handler) {
 } // namespace
 
 std::string_view XmlElement::name() const {
-    return node_ != nullptr ? view(node_->name) : "";
+    return node_ != nullptr ? as_view(node_->name) : "";
 }
 
 std::string_view XmlElement::name_space() const {
-    return node_ != nullptr && node_->ns != nullptr ? view(node_->ns->href) : "";
+    return node_ != nullptr && node_->ns != nullptr ? as_view(node_->ns->href) : "";
 }
 
 long XmlElement::line() const {
@@ -139,11 +140,11 @@ long XmlElement::line() const {
 }
 
 std::string XmlElement::text() const {
-    return std::string(trim(take(xmlNodeGetContent(node_)).value_or("")));
+    return std::string(trim(take_string(xmlNodeGetContent(node_)).value_or("")));
 }
 
 std::optional<std::string> XmlElement::attribute(const char* key) const {
-    return take(xmlGetNoNsProp(node_, to_xml(key)));
+    return take_string(xmlGetNoNsProp(node_, to_xml(key)));
 }
 
 std::size_t XmlElement::attribute_count() const {
@@ -159,7 +160,7 @@ std::string XmlElement::str() const {
     if (node_ != nullptr) {
         xmlNodeDump(buffer.get(), node_->doc, node_, 0, 0);
     }
-    return std::string(view(xmlBufferContent(buffer.get())));
+    return std::string(as_view(xmlBufferContent(buffer.get())));
 }
 
 std::vector<XmlElement> XmlElement::children() const {
@@ -170,14 +171,14 @@ std::vector<XmlElement> XmlElement::children() const {
     return found;
 }
 
-std::vector<XmlElement> XmlElement::children(std::string_view wanted, std::string_view uri) const {
+std::vector<XmlElement> XmlElement::children(std::string_view tag, std::string_view uri) const {
     std::vector<XmlElement> found = children();
-    std::erase_if(found, [&](XmlElement one) { return one.name() != wanted || one.name_space() != uri; });
+    std::erase_if(found, [&](XmlElement one) { return one.name() != tag || one.name_space() != uri; });
     return found;
 }
 
-XmlElement XmlElement::child(std::string_view wanted, std::string_view uri) const {
-    const std::vector<XmlElement> found = children(wanted, uri);
+XmlElement XmlElement::child(std::string_view tag, std::string_view uri) const {
+    const std::vector<XmlElement> found = children(tag, uri);
     return found.empty() ? XmlElement() : found.front();
 }
 
@@ -203,9 +204,10 @@ void XmlElement::set_text(const std::string& text) {
 }
 
 XmlElement XmlElement::add(const char* tag, Attributes attributes, XmlElement sibling) {
-    const xmlNode* model = sibling ? sibling.node_ : xmlLastElementChild(node_);
-    const std::string own_margin = margin_of(node_);
-    const std::string margin = model != nullptr ? margin_of(model) : own_margin + (own_margin.empty() ? "" : "  ");
+    const xmlNode* reference = sibling ? sibling.node_ : xmlLastElementChild(node_);
+    const std::string own_margin = margin_before(node_);
+    const std::string margin =
+        reference != nullptr ? margin_before(reference) : own_margin + (own_margin.empty() ? "" : "  ");
     if (node_->children == nullptr) {
         xmlAddChild(node_, new_text(node_, own_margin));
     }
@@ -258,15 +260,15 @@ XmlDocument::XmlDocument(std::string_view text, const std::string& source) : doc
     }
     has_declaration_ = text.starts_with("<?xml ");
 
-    Reading reading{text, skipped_lines, text.empty() ? "it is empty" : ""};
+    ParserState state{text, skipped_lines, text.empty() ? "it is empty" : ""};
     const std::unique_ptr<xmlParserCtxt, void (*)(xmlParserCtxt*)> parser(xmlNewParserCtxt(), xmlFreeParserCtxt);
-    parser->_private = &reading;
-    install_guards(*parser->sax);
+    parser->_private = &state;
+    install_callbacks(*parser->sax);
     // Editors convert a file and leave its declared encoding, so valid UTF-8 is taken for what it is.
     const int options = XML_PARSE_NONET | XML_PARSE_BIG_LINES | (is_utf8(text) ? XML_PARSE_IGNORE_ENC : 0);
-    document_.reset(xmlCtxtReadIO(parser.get(), feed, nullptr, parser.get(), nullptr, nullptr, options));
-    if (!document_ || !reading.problem.empty()) {
-        throw Error(codes::bad_xml, source + " is not valid XML", reading.problem,
+    document_.reset(xmlCtxtReadIO(parser.get(), read_input, nullptr, parser.get(), nullptr, nullptr, options));
+    if (!document_ || !state.problem.empty()) {
+        throw Error(codes::bad_xml, source + " is not valid XML", state.problem,
                     "correct the file; 'virsh dumpxml --inactive DOMAIN' prints a definition");
     }
 }
@@ -285,7 +287,7 @@ std::string XmlDocument::str() const {
             xmlSaveToBuffer(buffer.get(), "UTF-8", has_declaration_ ? 0 : XML_SAVE_NO_DECL), xmlSaveClose);
         xmlSaveDoc(writer.get(), document_.get());
     }
-    return std::string(view(xmlBufferContent(buffer.get())));
+    return std::string(as_view(xmlBufferContent(buffer.get())));
 }
 
 } // namespace gpuvm

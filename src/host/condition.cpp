@@ -13,23 +13,23 @@
 namespace gpuvm {
 namespace {
 
-std::optional<std::vector<int>> capabilities(const Path& folder) {
+std::optional<std::vector<int>> read_capability_offsets(const Path& folder) {
     constexpr std::size_t list_pointer = 0x34;
-    constexpr std::size_t most = 48;
-    std::array<std::uint8_t, 256> space{};
+    constexpr std::size_t max_capabilities = 48;
+    std::array<std::uint8_t, 256> config_space{};
     const Fd config = Fd::open(folder / "config", O_RDONLY);
-    if (!config || read(config.get(), space.data(), space.size()) != std::ssize(space)) {
+    if (!config || read(config.get(), config_space.data(), config_space.size()) != std::ssize(config_space)) {
         return std::nullopt;
     }
     std::vector<int> offsets;
-    for (unsigned at = space[list_pointer] & 0xfcU; at > list_pointer && offsets.size() < most;
-         at = space.at(at + 1) & 0xfcU) {
+    for (unsigned at = config_space[list_pointer] & 0xfcU; at > list_pointer && offsets.size() < max_capabilities;
+         at = config_space.at(at + 1) & 0xfcU) {
         offsets.push_back(static_cast<int>(at));
     }
     return offsets;
 }
 
-std::optional<std::vector<std::string>> reserved_regions(const Path& folder) {
+std::optional<std::vector<std::string>> read_reserved_regions(const Path& folder) {
     const auto table = read_file(folder / "iommu_group/reserved_regions");
     if (!table) {
         return std::nullopt;
@@ -43,7 +43,7 @@ std::optional<std::vector<std::string>> reserved_regions(const Path& folder) {
     return regions;
 }
 
-std::vector<std::string> mediated_devices(const Path& folder) {
+std::vector<std::string> read_mediated_devices(const Path& folder) {
     constexpr std::size_t uuid_length = 36;
     std::vector<std::string> names =
         is_present(folder / "mdev_supported_types") ? list_folder(folder) : std::vector<std::string>();
@@ -59,13 +59,13 @@ Condition read_condition(const PciDevice& device, const Path& root) {
     return {.answers = sysfs::answers(folder),
             .resettable = methods ? !methods->empty() : is_present(folder / "reset"),
             .behind_bridge = is_present(folder / "../class"),
-            .reserved_regions = reserved_regions(folder),
+            .reserved_regions = read_reserved_regions(folder),
             .virtual_functions = sysfs::number<int>(folder / "sriov_numvfs").value_or(0),
-            .mediated_devices = mediated_devices(folder),
+            .mediated_devices = read_mediated_devices(folder),
             // Reading that file blocks while an unbind hangs, but by then the device shows no driver.
             .overridden =
                 device.on_vfio() && sysfs::is_vfio_driver(sysfs::text(folder / "driver_override").value_or("")),
-            .capabilities = device.is_nvidia_gpu() ? capabilities(folder) : std::nullopt};
+            .capabilities = device.is_nvidia_gpu() ? read_capability_offsets(folder) : std::nullopt};
 }
 
 } // namespace gpuvm

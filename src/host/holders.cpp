@@ -30,7 +30,7 @@ std::optional<std::string> systemd_unit(const Path& process) {
     return unit;
 }
 
-std::optional<Node> node_at(int folder, const char* path) {
+std::optional<DeviceNode> node_at(int folder, const char* path) {
     struct statx status {};
     errno = 0;
     // DONT_SYNC: a file on a dead NFS server must not hang the scan.
@@ -38,11 +38,11 @@ std::optional<Node> node_at(int folder, const char* path) {
         !(S_ISCHR(status.stx_mode) || S_ISBLK(status.stx_mode))) {
         return std::nullopt;
     }
-    return Node{S_ISBLK(status.stx_mode), status.stx_rdev_major, status.stx_rdev_minor};
+    return DeviceNode{S_ISBLK(status.stx_mode), status.stx_rdev_major, status.stx_rdev_minor};
 }
 
 /// False if the process may not be inspected.
-bool add_descriptors(const Path& process, std::set<Node>& nodes) {
+bool add_descriptors(const Path& process, std::set<DeviceNode>& nodes) {
     const Path descriptors = process / "fd";
     const Fd folder = Fd::open(descriptors, O_RDONLY | O_DIRECTORY);
     if (!folder) {
@@ -57,18 +57,18 @@ bool add_descriptors(const Path& process, std::set<Node>& nodes) {
 }
 
 /// `fields` are those of a line of `maps`: range, mode, offset, device, inode and path.
-std::optional<Node> mapped_node(const Path& process, const std::vector<std::string_view>& fields) {
+std::optional<DeviceNode> mapped_node(const Path& process, const std::vector<std::string_view>& fields) {
     const auto ends = split(fields.front(), '-');
     const auto address = [](std::string_view text) { return parse_number<std::uint64_t>(text, 16).value_or(0); };
     // map_files drops the leading zeros that maps has.
     const auto node =
-        Node::at(process / fmt::format("map_files/{:x}-{:x}", address(ends.front()), address(ends.back())));
+        DeviceNode::at(process / fmt::format("map_files/{:x}-{:x}", address(ends.front()), address(ends.back())));
     // Without the capability for map_files, as in a container, the path is the next best thing.
-    return was_denied() && fields.size() == 6 ? Node::at(process / "root" / fields[5].substr(1)) : node;
+    return was_denied() && fields.size() == 6 ? DeviceNode::at(process / "root" / fields[5].substr(1)) : node;
 }
 
 /// A mapping keeps a device open after its descriptor is closed. False if the process may not be inspected.
-bool add_mappings(const Path& process, std::set<Node>& nodes) {
+bool add_mappings(const Path& process, std::set<DeviceNode>& nodes) {
     const auto maps = read_file(process / "maps");
     if (!maps) {
         return !was_denied();
@@ -89,18 +89,18 @@ bool add_mappings(const Path& process, std::set<Node>& nodes) {
 
 } // namespace
 
-std::optional<Node> Node::parse(std::string_view text, bool block) {
+std::optional<DeviceNode> DeviceNode::parse(std::string_view text, bool block) {
     const auto parts = split(text, ':');
     const auto major = parse_number<unsigned>(parts.front());
     const auto minor = parse_number<unsigned>(parts.back());
-    return parts.size() == 2 && major && minor ? std::optional(Node{block, *major, *minor}) : std::nullopt;
+    return parts.size() == 2 && major && minor ? std::optional(DeviceNode{block, *major, *minor}) : std::nullopt;
 }
 
-std::optional<Node> Node::at(const Path& path) {
+std::optional<DeviceNode> DeviceNode::at(const Path& path) {
     return node_at(AT_FDCWD, path.c_str());
 }
 
-bool HolderFinder::inspect(int pid, std::string_view stat, std::set<Node>& nodes) {
+bool HolderFinder::inspect(int pid, std::string_view stat, std::set<DeviceNode>& nodes) {
     // Places in "pid (name) state ...", counted from the state. The name may hold anything.
     enum Field : std::size_t { state = 0, flags = 6, start_time = 19, size = 20 };
     constexpr unsigned kernel_thread = 0x00200000;
@@ -125,20 +125,21 @@ bool HolderFinder::inspect(int pid, std::string_view stat, std::set<Node>& nodes
         return false;
     }
     Mappings& known = mappings_[pid];
-    if (std::string stamp = fmt::format("{} {}", fields[start_time], fields[size]); stamp != known.stamp) {
+    if (std::string process_stamp = fmt::format("{} {}", fields[start_time], fields[size]);
+        process_stamp != known.process_stamp) {
         known = {};
         if (!add_mappings(process, known.nodes)) {
             return false;
         }
-        known.stamp = std::move(stamp);
+        known.process_stamp = std::move(process_stamp);
     }
     nodes.insert(known.nodes.begin(), known.nodes.end());
     return true;
 }
 
-HolderScan HolderFinder::scan(const std::set<Node>& wanted) {
+HolderScan HolderFinder::scan(const std::set<DeviceNode>& nodes_to_find) {
     HolderScan result;
-    if (wanted.empty()) {
+    if (nodes_to_find.empty()) {
         return result;
     }
     for (const std::string& name : list_folder(proc_)) {
@@ -153,12 +154,12 @@ HolderScan HolderFinder::scan(const std::set<Node>& wanted) {
             continue;
         }
         const auto stat = read_file(folder + "/stat");
-        std::set<Node> held;
+        std::set<DeviceNode> held;
         if (stat ? !inspect(*pid, *stat, held) : was_denied()) {
             result.complete = false;
         }
-        for (const Node& node : held) {
-            if (stat && wanted.contains(node)) {
+        for (const DeviceNode& node : held) {
+            if (stat && nodes_to_find.contains(node)) {
                 const std::size_t start = stat->find('(') + 1;
                 result.holders[node].push_back(
                     {*pid, stat->substr(start, stat->rfind(')') - start), systemd_unit(folder)});

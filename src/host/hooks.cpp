@@ -14,9 +14,9 @@
 namespace gpuvm {
 namespace {
 
-constexpr std::size_t longest_script = std::size_t{1} << 20U;
+constexpr std::size_t max_script_bytes = std::size_t{1} << 20U;
 // A common dispatcher runs qemu.d/DOMAIN/prepare/begin/SCRIPT.
-constexpr int deepest_folder = 5;
+constexpr int max_folder_depth = 5;
 
 bool calls_libvirt(std::string line) {
     constexpr std::array clients{"virsh", "virt-xml", "virt-install", "libvirt.open", "libvirt.openReadOnly"};
@@ -64,12 +64,12 @@ std::optional<std::vector<std::string>> find_libvirt_calls(const Path& root) {
             if (errno == EACCES) {
                 return std::nullopt;
             }
-        } else if (S_ISDIR(status.st_mode) && depth < deepest_folder) {
+        } else if (S_ISDIR(status.st_mode) && depth < max_folder_depth) {
             for (const std::string& name : list_folder(root / path)) {
                 pending.emplace_back(path / name, depth + 1);
             }
         } else if (S_ISREG(status.st_mode) && (status.st_mode & S_IXUSR) != 0) {
-            if (const auto line = find_libvirt_call(read_all(file.get(), longest_script).value_or(""))) {
+            if (const auto line = find_libvirt_call(read_all(file.get(), max_script_bytes).value_or(""))) {
                 calls.push_back(fmt::format("/{}:{}", path.string(), *line));
             }
         }

@@ -13,13 +13,13 @@
 namespace gpuvm {
 namespace {
 
-struct Generator {
-    const char* lister;
+struct InitramfsTool {
+    const char* list_program;
     const char* rebuild;
 };
 
 // initramfs-tools copies every local rule by itself, and dracut is told to by a file of gpuvm's.
-constexpr std::array<Generator, 3> generators{
+constexpr std::array<InitramfsTool, 3> initramfs_tools{
     {{"usr/bin/lsinitramfs", "run 'update-initramfs -u -k all'"},
      {"usr/bin/lsinitrd", "run 'dracut --force --regenerate-all'"},
      {"usr/bin/lsinitcpio", "list /etc/udev/rules.d/10-gpuvm* under FILES in /etc/mkinitcpio.conf, and run "
@@ -40,11 +40,11 @@ std::optional<Initramfs> find_initramfs(const Path& root) {
                         fmt::format("{} {} {}.{}", name, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec),
                         {},
                         "rebuild it with /etc/udev/rules.d/10-gpuvm* inside"};
-        const auto* generator = std::find_if(generators.begin(), generators.end(),
-                                             [&](const Generator& one) { return is_present(root / one.lister); });
-        if (generator != generators.end()) {
-            found.lister = root / generator->lister;
-            found.rebuild = generator->rebuild;
+        const auto* tool = std::find_if(initramfs_tools.begin(), initramfs_tools.end(),
+                                        [&](const InitramfsTool& one) { return is_present(root / one.list_program); });
+        if (tool != initramfs_tools.end()) {
+            found.list_program = root / tool->list_program;
+            found.rebuild = tool->rebuild;
         }
         return found;
     }
@@ -67,10 +67,10 @@ InitramfsFiles parse_initramfs_listing(std::string_view listing) {
 }
 
 std::optional<InitramfsFiles> list_initramfs(const Initramfs& initramfs) {
-    if (!initramfs.lister) {
+    if (!initramfs.list_program) {
         return std::nullopt;
     }
-    const Completed listing = run_program({{*initramfs.lister, initramfs.image}}, std::chrono::minutes(2));
+    const Completed listing = run_program({{*initramfs.list_program, initramfs.image}}, std::chrono::minutes(2));
     return listing.status == 0 ? std::optional(parse_initramfs_listing(listing.output)) : std::nullopt;
 }
 

@@ -16,19 +16,19 @@ namespace fs = std::filesystem;
 /// With NVMe multipath, a controller has only the hidden nvme0c1n2, and the disk nvme0n2 is elsewhere.
 std::optional<std::string> multipath_disk(const std::string& name) {
     const std::size_t controller = name.find('c');
-    const std::size_t space = name.rfind('n');
-    if (!name.starts_with("nvme") || controller == std::string::npos || space < controller) {
+    const std::size_t namespace_start = name.rfind('n');
+    if (!name.starts_with("nvme") || controller == std::string::npos || namespace_start < controller) {
         return std::nullopt;
     }
-    return name.substr(0, controller) + name.substr(space);
+    return name.substr(0, controller) + name.substr(namespace_start);
 }
 
-void note_folder(const Path& folder, const Path& root, KernelDevices& found, std::vector<Path>& pending) {
+void inspect_folder(const Path& folder, const Path& root, KernelDevices& found, std::vector<Path>& pending) {
     const std::string name = folder.filename();
     const std::string parent = folder.parent_path().filename();
     if (const auto number = sysfs::text(folder / "dev")) {
         const bool block = sysfs::link_name(folder / "subsystem") == "block";
-        if (const auto node = Node::parse(*number, block)) {
+        if (const auto node = DeviceNode::parse(*number, block)) {
             found.nodes.insert(*node);
         }
         if (block) {
@@ -46,7 +46,7 @@ void note_folder(const Path& folder, const Path& root, KernelDevices& found, std
 }
 
 /// NVIDIA's driver registers no nodes in sysfs.
-void add_nvidia_nodes(const PciDevice& device, const Path& root, std::set<Node>& nodes) {
+void add_nvidia_nodes(const PciDevice& device, const Path& root, std::set<DeviceNode>& nodes) {
     constexpr unsigned gpu_major = 195;
     constexpr unsigned control_minor = 255;
     const auto add_all = [&](unsigned major) {
@@ -54,7 +54,7 @@ void add_nvidia_nodes(const PciDevice& device, const Path& root, std::set<Node>&
             nodes.insert({false, major, minor});
         }
     };
-    const auto number_beside = [](const Path& file, std::string_view label, bool last) {
+    const auto number_on_line = [](const Path& file, std::string_view label, bool last) {
         const std::string text = read_file(file).value_or("");
         std::optional<unsigned> number;
         for (const std::string_view line : split(text, '\n')) {
@@ -66,31 +66,31 @@ void add_nvidia_nodes(const PciDevice& device, const Path& root, std::set<Node>&
     };
     if (device.driver == "nvidia") {
         const Path information = root / "proc/driver/nvidia/gpus" / device.address.str() / "information";
-        if (const auto minor = number_beside(information, "Device Minor:", true)) {
+        if (const auto minor = number_on_line(information, "Device Minor:", true)) {
             nodes.insert({false, gpu_major, *minor});
         } else {
             add_all(gpu_major); // Without its number, a user of any GPU may be a user of this one.
         }
     } else if (device.driver == "nvidia-nvswitch") {
-        if (const auto major = number_beside(root / "proc/devices", " nvidia-nvswitch", false)) {
+        if (const auto major = number_on_line(root / "proc/devices", " nvidia-nvswitch", false)) {
             add_all(*major);
         }
     }
 }
 
-std::optional<std::string> mount_point(Node disk, const Path& root) {
+std::optional<std::string> mount_point(DeviceNode disk, const Path& root) {
     const std::string table = read_file(root / "proc/self/mountinfo").value_or("");
     for (const std::string_view line : split(table, '\n')) {
-        if (const auto fields = words(line); fields.size() > 4 && Node::parse(fields[2], true) == disk) {
+        if (const auto fields = words(line); fields.size() > 4 && DeviceNode::parse(fields[2], true) == disk) {
             return std::string(fields[4]);
         }
     }
     return std::nullopt;
 }
 
-std::optional<std::string> block_service(const Path& folder, const Path& root) {
+std::optional<std::string> describe_disk_use(const Path& folder, const Path& root) {
     const std::string name = folder.filename();
-    const Node node = Node::parse(sysfs::text(folder / "dev").value_or(""), true).value_or(Node{});
+    const DeviceNode node = DeviceNode::parse(sysfs::text(folder / "dev").value_or(""), true).value_or(DeviceNode{});
     if (const auto point = mount_point(node, root)) {
         return fmt::format("{} is mounted on {}", name, *point);
     }
@@ -102,13 +102,13 @@ std::optional<std::string> block_service(const Path& folder, const Path& root) {
     }
     // Btrfs, ZFS and mounts in other namespaces show in none of those, but all claim the disk exclusively.
     const Path path = root / "dev" / name;
-    if (Node::at(path) == node && !Fd::open(path, O_RDONLY | O_EXCL | O_NONBLOCK) && errno == EBUSY) {
+    if (DeviceNode::at(path) == node && !Fd::open(path, O_RDONLY | O_EXCL | O_NONBLOCK) && errno == EBUSY) {
         return name + " is claimed by a file system or a storage pool";
     }
     return std::nullopt;
 }
 
-std::optional<std::string> interface_service(const Path& folder) {
+std::optional<std::string> describe_interface_use(const Path& folder) {
     const std::string name = folder.filename();
     if (const auto master = sysfs::link_name(folder / "master")) {
         return fmt::format("{} belongs to {}", name, *master);
@@ -121,16 +121,17 @@ std::optional<std::string> interface_service(const Path& folder) {
 
 KernelDevices find_kernel_devices(const PciDevice& device, const Path& root) {
     // Large folders that hold attributes and no devices.
-    static const std::set<std::string> barren{"power",  "msi_irqs", "link",       "queue",
-                                              "queues", "mq",       "statistics", "widgets"};
+    static const std::set<std::string> attribute_folders{"power",  "msi_irqs", "link",       "queue",
+                                                         "queues", "mq",       "statistics", "widgets"};
     KernelDevices found;
     for (std::vector<Path> pending{device_folder(device.address, root)}; !pending.empty();) {
         const Path folder = std::move(pending.back());
         pending.pop_back();
-        note_folder(folder, root, found, pending);
+        inspect_folder(folder, root, found, pending);
         std::error_code gone;
         for (fs::directory_iterator entry(folder, gone); entry != fs::directory_iterator(); entry.increment(gone)) {
-            if (!entry->is_symlink(gone) && entry->is_directory(gone) && !barren.contains(entry->path().filename())) {
+            if (!entry->is_symlink(gone) && entry->is_directory(gone) &&
+                !attribute_folders.contains(entry->path().filename())) {
                 pending.push_back(entry->path());
             }
         }
@@ -138,26 +139,26 @@ KernelDevices find_kernel_devices(const PciDevice& device, const Path& root) {
     add_nvidia_nodes(device, root, found.nodes);
     if (device.on_vfio() && device.iommu_group) {
         const Path group = root / "sys/class/vfio" / std::to_string(*device.iommu_group) / "dev";
-        if (const auto node = Node::parse(sysfs::text(group).value_or(""), false)) {
+        if (const auto node = DeviceNode::parse(sysfs::text(group).value_or(""), false)) {
             found.nodes.insert(*node);
         }
     }
     return found;
 }
 
-std::vector<std::string> find_services(const KernelDevices& offspring, const Path& root) {
+std::vector<std::string> describe_host_uses(const KernelDevices& kernel_devices, const Path& root) {
     std::vector<std::string> services;
-    for (const Path& folder : offspring.block_devices) {
-        if (auto service = block_service(folder, root)) {
+    for (const Path& folder : kernel_devices.block_devices) {
+        if (auto service = describe_disk_use(folder, root)) {
             services.push_back(std::move(*service));
         }
     }
-    for (const Path& folder : offspring.interfaces) {
-        if (auto service = interface_service(folder)) {
+    for (const Path& folder : kernel_devices.interfaces) {
+        if (auto service = describe_interface_use(folder)) {
             services.push_back(std::move(*service));
         }
     }
-    if (offspring.hidden_interface) {
+    if (kernel_devices.hidden_interface) {
         services.emplace_back("its interface is in another network namespace");
     }
     return services;

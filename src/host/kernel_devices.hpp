@@ -6,7 +6,7 @@ namespace gpuvm {
 
 /// What a device's driver has made of it, at any depth: a disk behind a USB controller counts.
 struct KernelDevices {
-    std::set<Node> nodes;
+    std::set<DeviceNode> nodes;
     /// Folders in sysfs.
     std::vector<Path> block_devices;
     std::vector<Path> interfaces;
@@ -18,6 +18,6 @@ struct KernelDevices {
 [[nodiscard]] KernelDevices find_kernel_devices(const PciDevice& device, const Path& root);
 
 /// How the host relies on these disks and interfaces, a phrase for each.
-[[nodiscard]] std::vector<std::string> find_services(const KernelDevices& offspring, const Path& root);
+[[nodiscard]] std::vector<std::string> describe_host_uses(const KernelDevices& kernel_devices, const Path& root);
 
 } // namespace gpuvm

@@ -10,12 +10,12 @@
 namespace gpuvm {
 namespace {
 
-NumberSet read_set(const Path& path) {
+NumberSet read_cpu_list(const Path& path) {
     return parse_number_set(sysfs::text(path).value_or("")).value_or(NumberSet());
 }
 
 /// From "Node 0 MemTotal:  131072 kB".
-std::uint64_t read_size(const Path& node) {
+std::uint64_t read_node_memory(const Path& node) {
     const std::string table = read_file(node / "meminfo").value_or("");
     const auto fields = words(table);
     const auto key = std::find(fields.begin(), fields.end(), "MemTotal:");
@@ -33,11 +33,12 @@ NumaNodes read_numa_nodes(const Path& root) {
             continue;
         }
         NumaNode& node = nodes[*id];
-        node.memory = read_size(system / "node" / name);
-        for (NumberSet left = read_set(system / "node" / name / "cpulist"); !left.empty();) {
-            NumberSet core = read_set(system / fmt::format("cpu/cpu{}/topology/thread_siblings_list", *left.begin()));
-            core.insert(*left.begin());
-            std::erase_if(core, [&](std::uint32_t cpu) { return left.erase(cpu) == 0; });
+        node.memory = read_node_memory(system / "node" / name);
+        for (NumberSet remaining = read_cpu_list(system / "node" / name / "cpulist"); !remaining.empty();) {
+            NumberSet core =
+                read_cpu_list(system / fmt::format("cpu/cpu{}/topology/thread_siblings_list", *remaining.begin()));
+            core.insert(*remaining.begin());
+            std::erase_if(core, [&](std::uint32_t cpu) { return remaining.erase(cpu) == 0; });
             node.cores.push_back(core);
         }
     }

@@ -16,7 +16,7 @@ namespace gpuvm {
 namespace {
 
 /// The first word after "KEY:" in a file such as /proc/meminfo.
-std::string_view value_of(std::string_view table, std::string_view key) {
+std::string_view table_value(std::string_view table, std::string_view key) {
     for (const std::string_view line : split(table, '\n')) {
         if (const std::size_t colon = line.find(':');
             colon != std::string::npos && trim(line.substr(0, colon)) == key) {
@@ -67,11 +67,12 @@ bool allows_unsafe_interrupts(const Host& host, const Path& root) {
 
 std::optional<Memory> read_memory(const Path& root) {
     const std::string table = read_file(root / "proc/meminfo").value_or("");
-    const auto available = parse_number<std::uint64_t>(value_of(table, "MemAvailable"));
+    const auto available = parse_number<std::uint64_t>(table_value(table, "MemAvailable"));
     if (!available) {
         return std::nullopt;
     }
-    Memory memory{*available << 10U, parse_number<std::uint64_t>(value_of(table, "Hugepagesize")).value_or(0) << 10U};
+    Memory memory{*available << 10U, parse_number<std::uint64_t>(table_value(table, "Hugepagesize")).value_or(0)
+                                         << 10U};
     const Path pools = root / "sys/kernel/mm/hugepages";
     for (const std::string& name : list_folder(pools)) {
         const auto count = [&](const char* file) {
@@ -97,13 +98,13 @@ void read_processor(const Path& root, Platform& platform) {
         }
         table.append(piece.data(), static_cast<std::size_t>(count));
     }
-    if (const std::string_view vendor = value_of(table, "vendor_id"); !vendor.empty()) {
+    if (const std::string_view vendor = table_value(table, "vendor_id"); !vendor.empty()) {
         platform.cpu_vendor = vendor;
     }
-    if (!value_of(table, "flags").empty()) {
+    if (!table_value(table, "flags").empty()) {
         platform.gigabyte_pages = has(words(table), "pdpe1gb");
     }
-    platform.address_bits = parse_number<std::uint8_t>(value_of(table, "address sizes"));
+    platform.address_bits = parse_number<std::uint8_t>(table_value(table, "address sizes"));
 }
 
 } // namespace

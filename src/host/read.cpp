@@ -82,10 +82,10 @@ void name_models(Host& host, Naming naming) {
     // Once for each ID, since a lookup may read the whole of pci.ids.
     std::map<PciId, std::optional<std::string>> names;
     for (auto& [address, device] : host.devices) {
-        const bool is_wanted =
+        const bool needs_name =
             device.pci_class.is_display() ||
             (naming == Naming::also_network && (device.pci_class.is_network() || device.is_nvswitch()));
-        if (is_wanted && !device.model) {
+        if (needs_name && !device.model) {
             const auto [name, is_new] = names.try_emplace(device.id);
             if (is_new) {
                 name->second = look_up_model(device.id);

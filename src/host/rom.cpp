@@ -11,18 +11,18 @@
 namespace gpuvm {
 
 void require_option_rom(const Path& path) {
-    constexpr std::size_t largest = std::size_t{16} << 20U;
-    constexpr std::size_t block = 512;
+    constexpr std::size_t max_rom_bytes = std::size_t{16} << 20U;
+    constexpr std::size_t block_size = 512;
     const Fd file = Fd::open(path, O_RDONLY | O_NONBLOCK); // QEMU opens it again, so a pipe is not waited for.
-    const auto bytes = file ? read_all(file.get(), largest) : std::nullopt;
+    const auto bytes = file ? read_all(file.get(), max_rom_bytes) : std::nullopt;
     if (!bytes) {
         throw Error(codes::unreadable_file, "could not read " + path.string(), std::strerror(errno), "check the path");
     }
     std::size_t start = 0;
     while (start < bytes->size() && bytes->compare(start, 2, "\x55\xaa") != 0) {
-        start += block;
+        start += block_size;
     }
-    if (start >= bytes->size() || bytes->size() > largest) {
+    if (start >= bytes->size() || bytes->size() > max_rom_bytes) {
         throw Error(codes::bad_rom, path.string() + " is not an option ROM",
                     "such a file starts with the bytes 55 AA, and has at most 16 MiB",
                     "read the card's own from /sys/bus/pci/devices/ADDRESS/rom");

@@ -49,12 +49,12 @@ std::optional<std::uint32_t> node_of(const Host& host, const PciDevice& device) 
     return nodes.size() == 1 ? std::optional(nodes.begin()->first) : std::nullopt;
 }
 
-CliquePlace clique_place(const Host& host, const PciDevice& gpu) {
+CliqueKey clique_key(const Host& host, const PciDevice& gpu) {
     const auto node = node_of(host, gpu);
     return {node, node ? PciAddress{} : root_complex_of(gpu)};
 }
 
-std::vector<Board> boards_of(const Host& host) {
+std::vector<Board> find_boards(const Host& host) {
     constexpr std::size_t gpus_per_board = 8;
     std::vector<PciAddress> switches;
     std::map<PciId, std::vector<PciAddress>> by_model;
@@ -65,14 +65,15 @@ std::vector<Board> boards_of(const Host& host) {
             by_model[device.id].push_back(address);
         }
     }
-    const auto most = std::max_element(by_model.begin(), by_model.end(),
-                                       [](const auto& a, const auto& b) { return a.second.size() < b.second.size(); });
+    const auto commonest_model = std::max_element(by_model.begin(), by_model.end(), [](const auto& a, const auto& b) {
+        return a.second.size() < b.second.size();
+    });
     // Old NVIDIA chipsets have devices of that class too, but never this many GPUs.
-    if (switches.empty() || most == by_model.end() || most->second.size() <= gpus_per_board / 2) {
+    if (switches.empty() || commonest_model == by_model.end() || commonest_model->second.size() <= gpus_per_board / 2) {
         return {};
     }
     // Nothing on PCI says which board a device is on. The boards of a DGX-2 follow each other by address.
-    const std::vector<PciAddress>& gpus = most->second;
+    const std::vector<PciAddress>& gpus = commonest_model->second;
     std::vector<Board> boards((gpus.size() + gpus_per_board - 1) / gpus_per_board);
     for (std::size_t at = 0; at < gpus.size(); ++at) {
         boards[at / gpus_per_board].gpus.push_back(gpus[at]);

@@ -39,8 +39,9 @@ std::optional<std::string> firmware_framebuffer(const Path& folder, const Path& 
     return std::nullopt;
 }
 
-std::optional<std::string> display_role(const Path& folder, const KernelDevices& offspring, const Path& root) {
-    if (offspring.first_framebuffer && console_is_on_framebuffer(root)) {
+std::optional<std::string> describe_display_use(const Path& folder, const KernelDevices& kernel_devices,
+                                                const Path& root) {
+    if (kernel_devices.first_framebuffer && console_is_on_framebuffer(root)) {
         return "the kernel's console is on its framebuffer";
     }
     if (const auto name = firmware_framebuffer(folder, root)) {
@@ -57,7 +58,7 @@ bool has_modeset(const Path& folder, const Path& root) {
     return is_present(folder / "drm") && sysfs::text(root / "sys/module/nvidia_drm/parameters/modeset") == "Y";
 }
 
-std::optional<std::vector<Holder>> holders_of(const std::set<Node>& nodes, const HolderScan& scan) {
+std::optional<std::vector<Holder>> select_holders(const std::set<DeviceNode>& nodes, const HolderScan& scan) {
     std::map<int, Holder> by_pid;
     for (const auto& [node, holders] : scan.holders) {
         for (const Holder& holder : nodes.contains(node) ? holders : std::vector<Holder>()) {
@@ -76,44 +77,44 @@ std::optional<std::vector<Holder>> holders_of(const std::set<Node>& nodes, const
 }
 
 /// Returns the nodes through which a process would hold the device.
-std::set<Node> read_all_but_holders(PciDevice& device, const Path& root) {
+std::set<DeviceNode> read_usage_except_holders(PciDevice& device, const Path& root) {
     const Path folder = device_folder(device.address, root);
-    const KernelDevices offspring = find_kernel_devices(device, root);
-    device.usage = {.services = find_services(offspring, root)};
+    const KernelDevices kernel_devices = find_kernel_devices(device, root);
+    device.usage = {.services = describe_host_uses(kernel_devices, root)};
     if (device.pci_class.is_display() && !device.on_vfio()) {
-        device.usage.display = display_role(folder, offspring, root);
+        device.usage.display = describe_display_use(folder, kernel_devices, root);
     }
     if (device.driver == "nvidia") {
         device.usage.modeset = has_modeset(folder, root);
         device.usage.persistence = read_persistence(device.address);
     }
-    return offspring.nodes;
+    return kernel_devices.nodes;
 }
 
 } // namespace
 
 void UsageReader::read(PciDevice& device) {
-    const std::set<Node> nodes = read_all_but_holders(device, root_);
-    device.usage.holders = holders_of(nodes, finder_.scan(nodes));
+    const std::set<DeviceNode> nodes = read_usage_except_holders(device, root_);
+    device.usage.holders = select_holders(nodes, finder_.scan(nodes));
 }
 
 void UsageReader::read(Host& host, const std::vector<PciAddress>& addresses) {
-    std::map<PciAddress, std::set<Node>> nodes;
-    std::set<Node> all_nodes;
+    std::map<PciAddress, std::set<DeviceNode>> nodes;
+    std::set<DeviceNode> all_nodes;
     for (const PciAddress address : addresses) {
         PciDevice& device = host.devices.at(address);
-        nodes[address] = read_all_but_holders(device, root_);
+        nodes[address] = read_usage_except_holders(device, root_);
         all_nodes.insert(nodes[address].begin(), nodes[address].end());
     }
     const HolderScan scan = finder_.scan(all_nodes);
     for (const auto& [address, own] : nodes) {
-        host.devices.at(address).usage.holders = holders_of(own, scan);
+        host.devices.at(address).usage.holders = select_holders(own, scan);
     }
 }
 
 std::optional<std::vector<Holder>> UsageReader::holders(const PciDevice& device) {
-    const std::set<Node> nodes = find_kernel_devices(device, root_).nodes;
-    return holders_of(nodes, finder_.scan(nodes));
+    const std::set<DeviceNode> nodes = find_kernel_devices(device, root_).nodes;
+    return select_holders(nodes, finder_.scan(nodes));
 }
 
 } // namespace gpuvm

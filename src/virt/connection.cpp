@@ -2,7 +2,7 @@
 
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/text.hpp"
-#include "virt/failure.hpp"
+#include "virt/libvirt_error.hpp"
 
 #include <libvirt/libvirt.h>
 #include <libvirt/virterror.h>
@@ -42,7 +42,7 @@ virConnectPtr open_connection(const std::string& uri, Access access) {
 std::string resolved_uri(virConnectPtr connection) {
     const std::unique_ptr<char, void (*)(void*)> text(virConnectGetURI(connection), std::free);
     if (!text) {
-        throw read_failure("the connection's URI");
+        throw libvirt_read_error("the connection's URI");
     }
     return text.get();
 }
@@ -73,8 +73,8 @@ Connection::Connection(const std::string& uri, Access access) : uri_(uri) {
     if (virConnectPtr opened = open_connection(uri, access)) {
         handle_.reset(opened, virConnectClose);
     } else {
-        throw failure(codes::libvirt_unreachable, "could not connect to " + uri,
-                      "start libvirtd, and run gpuvm as root or as a member of the libvirt group");
+        throw libvirt_error(codes::libvirt_unreachable, "could not connect to " + uri,
+                            "start libvirtd, and run gpuvm as root or as a member of the libvirt group");
     }
     if (!contains(uri, "://")) { // an alias from libvirt.conf
         require_local(resolved_uri(handle_.get()));
@@ -123,7 +123,7 @@ std::optional<Domain> Connection::find_by_uuid(const std::string& uuid) const {
         return Domain(found);
     }
     if (virGetLastErrorCode() != VIR_ERR_NO_DOMAIN && virGetLastErrorCode() != VIR_ERR_INVALID_ARG) {
-        throw read_failure("domain " + uuid);
+        throw libvirt_read_error("domain " + uuid);
     }
     return std::nullopt;
 }
@@ -131,7 +131,7 @@ std::optional<Domain> Connection::find_by_uuid(const std::string& uuid) const {
 int Connection::running_domains() const {
     const int count = virConnectNumOfDomains(handle_.get());
     if (count < 0) {
-        throw read_failure("the list of domains");
+        throw libvirt_read_error("the list of domains");
     }
     return count;
 }
@@ -140,7 +140,7 @@ std::vector<Domain> Connection::domains() const {
     virDomainPtr* list = nullptr;
     const int count = virConnectListAllDomains(handle_.get(), &list, 0);
     if (count < 0) {
-        throw read_failure("the list of domains");
+        throw libvirt_read_error("the list of domains");
     }
     const std::unique_ptr<virDomainPtr, void (*)(void*)> owner(list, std::free);
     const std::span handles(list, static_cast<std::size_t>(count));
@@ -150,8 +150,8 @@ std::vector<Domain> Connection::domains() const {
 void Connection::define(const std::string& xml) const {
     virDomainPtr defined = virDomainDefineXML(handle_.get(), xml.c_str());
     if (defined == nullptr) {
-        throw failure(codes::define_failed, "libvirt did not accept the new definition",
-                      "correct what libvirt names; 'gpuvm render' shows the XML");
+        throw libvirt_error(codes::define_failed, "libvirt did not accept the new definition",
+                            "correct what libvirt names; 'gpuvm render' shows the XML");
     }
     virDomainFree(defined);
 }
@@ -159,15 +159,16 @@ void Connection::define(const std::string& xml) const {
 void Connection::move_to_vfio(PciAddress address) const {
     const NodeDevice device = find_device(handle_.get(), address);
     if (!device || virNodeDeviceDetachFlags(device.get(), "vfio", 0) != 0) {
-        throw failure(codes::bind_failed, "could not move " + address.str() + " to VFIO",
-                      "check that 'modprobe vfio-pci' works, and see dmesg");
+        throw libvirt_error(codes::bind_failed, "could not move " + address.str() + " to VFIO",
+                            "check that 'modprobe vfio-pci' works, and see dmesg");
     }
 }
 
 void Connection::return_to_host(PciAddress address) const {
     const NodeDevice device = find_device(handle_.get(), address);
     if (!device || virNodeDeviceReAttach(device.get()) != 0) {
-        throw failure(codes::release_failed, "could not give " + address.str() + " back to the host", "see dmesg");
+        throw libvirt_error(codes::release_failed, "could not give " + address.str() + " back to the host",
+                            "see dmesg");
     }
 }
 

@@ -16,7 +16,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-Error not_reloaded(const std::string& cause) {
+Error reload_error(const std::string& cause) {
     return {codes::hook_missing, "could not make libvirt see gpuvm's hook", cause,
             "run the command on the host itself, where libvirtd or virtqemud is running"};
 }
@@ -46,16 +46,16 @@ std::vector<Path> threads_named(pid_t daemon, std::string_view part) {
 }
 
 /// A worker that waits for a job sleeps on a futex. In a call it runs, or waits for the kernel or for a child.
-bool is_working(const Path& thread) {
+bool is_handling_call(const Path& thread) {
     const std::string stat = sysfs::text(thread / "stat").value_or(") S");
-    const std::string channel = sysfs::text(thread / "wchan").value_or("0");
-    return !contains(stat, ") S") || (channel != "0" && !contains(channel, "futex"));
+    const std::string wait_channel = sysfs::text(thread / "wchan").value_or("0");
+    return !contains(stat, ") S") || (wait_channel != "0" && !contains(wait_channel, "futex"));
 }
 
 void wait_until(const std::function<bool()>& condition) {
     for (const auto end = Clock::now() + 1min; !condition(); pause_for(10ms)) {
         if (Clock::now() > end) {
-            throw not_reloaded("it did not reload within a minute");
+            throw reload_error("it did not reload within a minute");
         }
     }
 }
@@ -68,7 +68,7 @@ void wait_until(const std::function<bool()>& condition) {
 void reload_daemon() {
     const auto daemon = find_daemon();
     if (!daemon) {
-        throw not_reloaded("no daemon holds /run/libvirtd.pid or /run/virtqemud.pid");
+        throw reload_error("no daemon holds /run/libvirtd.pid or /run/virtqemud.pid");
     }
     const auto is_reloading = [&] { return !threads_named(*daemon, "daemon-reload").empty(); };
     wait_until([&] { return !is_reloading(); });
@@ -96,7 +96,7 @@ void wait_for_calls_in_progress() {
                         "libvirt has been in one call for a minute, and that may be the interrupted command's",
                         "run the command again once a save or a migration has ended; see dmesg if there is none");
         }
-        std::erase_if(workers, [](const Path& worker) { return !is_working(worker); });
+        std::erase_if(workers, [](const Path& worker) { return !is_handling_call(worker); });
     }
 }
 

@@ -1,7 +1,7 @@
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/virt/connection.hpp"
-#include "virt/failure.hpp"
+#include "virt/libvirt_error.hpp"
 
 #include <libvirt/libvirt.h>
 #include <libvirt/virterror.h>
@@ -12,16 +12,16 @@
 namespace gpuvm::virt {
 namespace {
 
-bool answer(int result, const Domain& domain) {
+bool checked_bool(int result, const Domain& domain) {
     if (result < 0) {
-        throw read_failure(fmt::format("the state of domain '{}'", domain.name()));
+        throw libvirt_read_error(fmt::format("the state of domain '{}'", domain.name()));
     }
     return result == 1;
 }
 
-Error not_removed(const Domain& domain) {
-    return failure(codes::cleanup_failed, fmt::format("could not remove domain '{}'", domain.name()),
-                   "correct what libvirt names, then run 'gpuvm recover'");
+Error removal_error(const Domain& domain) {
+    return libvirt_error(codes::cleanup_failed, fmt::format("could not remove domain '{}'", domain.name()),
+                         "correct what libvirt names, then run 'gpuvm recover'");
 }
 
 unsigned source_flag(AddressSource source) {
@@ -51,21 +51,21 @@ bool Domain::was_running() const {
 }
 
 bool Domain::is_running() const {
-    return answer(virDomainIsActive(handle_.get()), *this);
+    return checked_bool(virDomainIsActive(handle_.get()), *this);
 }
 
 bool Domain::is_persistent() const {
-    return !was_running() || answer(virDomainIsPersistent(handle_.get()), *this);
+    return !was_running() || checked_bool(virDomainIsPersistent(handle_.get()), *this);
 }
 
 bool Domain::has_managed_save() const {
-    return answer(virDomainHasManagedSaveImage(handle_.get(), 0), *this);
+    return checked_bool(virDomainHasManagedSaveImage(handle_.get(), 0), *this);
 }
 
 std::string Domain::xml(unsigned flags) const {
     const std::unique_ptr<char, void (*)(void*)> text(virDomainGetXMLDesc(handle_.get(), flags), std::free);
     if (!text) {
-        throw read_failure(fmt::format("the definition of domain '{}'", name()));
+        throw libvirt_read_error(fmt::format("the definition of domain '{}'", name()));
     }
     return text.get();
 }
@@ -117,7 +117,7 @@ std::vector<InterfaceAddress> Domain::addresses(AddressSource source) const {
 
 void Domain::start() const {
     if (virDomainCreate(handle_.get()) != 0) {
-        throw failure(
+        throw libvirt_error(
             codes::start_failed, fmt::format("domain '{}' did not start", name()),
             fmt::format("see /var/log/libvirt/qemu/{}.log; 'attach' without --start keeps the cards", name()));
     }
@@ -131,32 +131,32 @@ bool Domain::request_shutdown() const {
 void Domain::destroy() const {
     if (virDomainDestroy(handle_.get()) != 0 && virGetLastErrorCode() != VIR_ERR_OPERATION_INVALID &&
         virGetLastErrorCode() != VIR_ERR_NO_DOMAIN) {
-        throw not_removed(*this);
+        throw removal_error(*this);
     }
 }
 
 void Domain::undefine() const {
-    constexpr unsigned leftovers = VIR_DOMAIN_UNDEFINE_MANAGED_SAVE | VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA;
+    constexpr unsigned common_flags = VIR_DOMAIN_UNDEFINE_MANAGED_SAVE | VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA;
     // Only QEMU's driver takes these.
-    constexpr unsigned qemu_leftovers = VIR_DOMAIN_UNDEFINE_NVRAM | VIR_DOMAIN_UNDEFINE_CHECKPOINTS_METADATA;
-    if (virDomainUndefineFlags(handle_.get(), leftovers | qemu_leftovers) != 0 &&
+    constexpr unsigned qemu_flags = VIR_DOMAIN_UNDEFINE_NVRAM | VIR_DOMAIN_UNDEFINE_CHECKPOINTS_METADATA;
+    if (virDomainUndefineFlags(handle_.get(), common_flags | qemu_flags) != 0 &&
         virGetLastErrorCode() != VIR_ERR_NO_DOMAIN &&
-        (virGetLastErrorCode() != VIR_ERR_INVALID_ARG || virDomainUndefineFlags(handle_.get(), leftovers) != 0)) {
-        throw not_removed(*this);
+        (virGetLastErrorCode() != VIR_ERR_INVALID_ARG || virDomainUndefineFlags(handle_.get(), common_flags) != 0)) {
+        throw removal_error(*this);
     }
 }
 
 void Domain::plug(const std::string& xml) const {
     if (virDomainAttachDeviceFlags(handle_.get(), xml.c_str(), VIR_DOMAIN_AFFECT_LIVE) != 0) {
-        throw failure(codes::plug_failed, fmt::format("could not plug a device into domain '{}'", name()),
-                      "leave out --live, and restart the domain");
+        throw libvirt_error(codes::plug_failed, fmt::format("could not plug a device into domain '{}'", name()),
+                            "leave out --live, and restart the domain");
     }
 }
 
 void Domain::request_unplug(const std::string& xml) const {
     if (virDomainDetachDeviceFlags(handle_.get(), xml.c_str(), VIR_DOMAIN_AFFECT_LIVE) != 0) {
-        throw failure(codes::not_hotpluggable, fmt::format("could not unplug a device from domain '{}'", name()),
-                      "leave out --live, and shut the domain down");
+        throw libvirt_error(codes::not_hotpluggable, fmt::format("could not unplug a device from domain '{}'", name()),
+                            "leave out --live, and shut the domain down");
     }
 }
 

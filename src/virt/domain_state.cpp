@@ -1,5 +1,5 @@
 #include "gpuvm/virt/connection.hpp"
-#include "virt/failure.hpp"
+#include "virt/libvirt_error.hpp"
 
 #include <fmt/core.h>
 #include <libvirt/libvirt.h>
@@ -11,7 +11,7 @@
 namespace gpuvm::virt {
 namespace {
 
-Halt after_disk_error(virDomainPtr domain) {
+Halt describe_disk_error(virDomainPtr domain) {
     std::array<virDomainDiskError, 32> errors{};
     const int count = virDomainGetDiskErrors(domain, errors.data(), errors.size(), 0);
     Halt halt{Halt::Kind::stopped, "libvirt has paused it after an I/O error on a disk"};
@@ -27,10 +27,10 @@ Halt after_disk_error(virDomainPtr domain) {
     return halt;
 }
 
-Halt while_paused(virDomainPtr domain, int reason) {
+Halt describe_pause(virDomainPtr domain, int reason) {
     switch (reason) {
     case VIR_DOMAIN_PAUSED_IOERROR:
-        return after_disk_error(domain);
+        return describe_disk_error(domain);
     case VIR_DOMAIN_PAUSED_WATCHDOG:
         return {Halt::Kind::stopped, "its watchdog has paused it"};
     case VIR_DOMAIN_PAUSED_CRASHED:
@@ -40,7 +40,7 @@ Halt while_paused(virDomainPtr domain, int reason) {
     }
 }
 
-std::string why_shut_off(int reason) {
+std::string describe_shutoff(int reason) {
     switch (reason) {
     case VIR_DOMAIN_SHUTOFF_SHUTDOWN:
         return "it has shut down";
@@ -62,13 +62,13 @@ std::optional<Halt> Domain::halt() const {
     int state = 0;
     int reason = 0;
     if (virDomainGetState(handle_.get(), &state, &reason, 0) != 0) {
-        throw read_failure(fmt::format("the state of domain '{}'", name()));
+        throw libvirt_read_error(fmt::format("the state of domain '{}'", name()));
     }
     switch (state) {
     case VIR_DOMAIN_PAUSED:
-        return while_paused(handle_.get(), reason);
+        return describe_pause(handle_.get(), reason);
     case VIR_DOMAIN_SHUTOFF:
-        return Halt{Halt::Kind::stopped, why_shut_off(reason)};
+        return Halt{Halt::Kind::stopped, describe_shutoff(reason)};
     case VIR_DOMAIN_CRASHED:
         return Halt{Halt::Kind::stopped, "its kernel has crashed"};
     case VIR_DOMAIN_PMSUSPENDED:

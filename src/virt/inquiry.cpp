@@ -1,6 +1,6 @@
 #include "gpuvm/virt/inquiry.hpp"
 
-#include "virt/failure.hpp"
+#include "virt/libvirt_error.hpp"
 
 #include <libvirt/libvirt.h>
 #include <libvirt/virterror.h>
@@ -12,7 +12,7 @@ namespace gpuvm::virt {
 std::string capabilities(const Connection& connection) {
     const std::unique_ptr<char, void (*)(void*)> text(virConnectGetCapabilities(connection.handle()), std::free);
     if (!text) {
-        throw read_failure("the host's capabilities");
+        throw libvirt_read_error("the host's capabilities");
     }
     return text.get();
 }
@@ -21,8 +21,8 @@ std::string qemu_command(const Connection& connection, const std::string& xml) {
     const std::unique_ptr<char, void (*)(void*)> text(
         virConnectDomainXMLToNative(connection.handle(), "qemu-argv", xml.c_str(), 0), std::free);
     if (!text) {
-        throw failure(codes::clone_failed, "could not learn how libvirt starts the template",
-                      "check that 'virsh start' starts it");
+        throw libvirt_error(codes::clone_failed, "could not learn how libvirt starts the template",
+                            "check that 'virsh start' starts it");
     }
     return text.get();
 }

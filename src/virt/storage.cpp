@@ -1,6 +1,6 @@
 #include "gpuvm/virt/storage.hpp"
 
-#include "virt/failure.hpp"
+#include "virt/libvirt_error.hpp"
 
 #include <fmt/core.h>
 #include <libvirt/libvirt.h>
@@ -14,10 +14,10 @@ using Stream = std::unique_ptr<virStream, int (*)(virStreamPtr)>;
 
 constexpr const char* see_pool = "check the pool with 'virsh pool-info', or name another with --storage-pool";
 
-Path path_of_volume(const Volume& volume) {
+Path volume_path(const Volume& volume) {
     const std::unique_ptr<char, void (*)(void*)> path(virStorageVolGetPath(volume.get()), std::free);
     if (!path) {
-        throw failure(codes::clone_failed, "could not read the path of a volume", see_pool);
+        throw libvirt_error(codes::clone_failed, "could not read the path of a volume", see_pool);
     }
     return path.get();
 }
@@ -28,8 +28,8 @@ bool upload(const Volume& volume, std::string_view contents) {
         return false;
     }
     while (!contents.empty()) {
-        constexpr std::size_t largest_message = 65536;
-        const int sent = virStreamSend(stream.get(), contents.data(), std::min(contents.size(), largest_message));
+        constexpr std::size_t max_message_bytes = 65536;
+        const int sent = virStreamSend(stream.get(), contents.data(), std::min(contents.size(), max_message_bytes));
         if (sent < 0) {
             return false;
         }
@@ -47,7 +47,7 @@ std::optional<StoragePool> StoragePool::named(const Connection& connection, cons
         return StoragePool(found);
     }
     if (virGetLastErrorCode() != VIR_ERR_NO_STORAGE_POOL) {
-        throw read_failure(fmt::format("storage pool '{}'", name));
+        throw libvirt_read_error(fmt::format("storage pool '{}'", name));
     }
     return std::nullopt;
 }
@@ -64,7 +64,7 @@ std::string StoragePool::name() const {
 std::string StoragePool::xml() const {
     const std::unique_ptr<char, void (*)(void*)> text(virStoragePoolGetXMLDesc(handle_.get(), 0), std::free);
     if (!text) {
-        throw read_failure("the definition of a storage pool");
+        throw libvirt_read_error("the definition of a storage pool");
     }
     return text.get();
 }
@@ -77,26 +77,26 @@ Path StoragePool::path_of(const std::string& volume) const {
     const std::string message = fmt::format("storage pool '{}' has no volume '{}'", name(), volume);
     const Volume found(virStorageVolLookupByName(handle_.get(), volume.c_str()), virStorageVolFree);
     if (!found) {
-        throw failure(codes::clone_failed, message, "start or refresh that pool, or correct the template");
+        throw libvirt_error(codes::clone_failed, message, "start or refresh that pool, or correct the template");
     }
-    return path_of_volume(found);
+    return volume_path(found);
 }
 
 Path StoragePool::create(const std::string& xml, std::string_view contents) const {
     const std::string message = fmt::format("could not make a volume in storage pool '{}'", name());
     const Volume volume(virStorageVolCreateXML(handle_.get(), xml.c_str(), 0), virStorageVolFree);
     if (!volume || (!contents.empty() && !upload(volume, contents))) {
-        throw failure(codes::clone_failed, message, see_pool);
+        throw libvirt_error(codes::clone_failed, message, see_pool);
     }
-    return path_of_volume(volume);
+    return volume_path(volume);
 }
 
 void StoragePool::remove_volume(const std::string& volume) const {
     const std::string message = fmt::format("could not remove volume '{}' from pool '{}'", volume, name());
     const Volume found(virStorageVolLookupByName(handle_.get(), volume.c_str()), virStorageVolFree);
     if ((!found || virStorageVolDelete(found.get(), 0) != 0) && virGetLastErrorCode() != VIR_ERR_NO_STORAGE_VOL) {
-        throw failure(codes::cleanup_failed, message,
-                      "start that pool, or correct what libvirt names; then run 'gpuvm recover'");
+        throw libvirt_error(codes::cleanup_failed, message,
+                            "start that pool, or correct what libvirt names; then run 'gpuvm recover'");
     }
 }
 
@@ -104,9 +104,9 @@ Path StoragePool::create_from(const std::string& xml, const StorageVolume& sourc
     const std::string message = fmt::format("could not copy a volume into storage pool '{}'", name());
     const Volume volume(virStorageVolCreateXMLFrom(handle_.get(), xml.c_str(), source.handle(), 0), virStorageVolFree);
     if (!volume) {
-        throw failure(codes::clone_failed, message, see_pool);
+        throw libvirt_error(codes::clone_failed, message, see_pool);
     }
-    return path_of_volume(volume);
+    return volume_path(volume);
 }
 
 void StoragePool::try_refresh() const {

@@ -16,7 +16,7 @@ enum class Chipset { i440fx, q35, arm_virt };
 enum class BusKind { root_port, expander, switch_upstream, switch_downstream, other };
 
 /// libvirt's name for such a controller.
-[[nodiscard]] const char* model_of(BusKind kind, Chipset chipset);
+[[nodiscard]] const char* controller_model(BusKind kind, Chipset chipset);
 
 struct Bus {
     XmlElement element;
@@ -50,6 +50,6 @@ void place(XmlElement device, PciAddress address);
 /// The alias that a user gave a device, if libvirt would keep it.
 [[nodiscard]] std::optional<std::string> alias_of(XmlElement device);
 /// Unless it has one.
-void give_alias(XmlElement device, const std::string& alias);
+void ensure_alias(XmlElement device, const std::string& alias);
 
 } // namespace gpuvm

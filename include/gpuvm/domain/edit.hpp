@@ -15,17 +15,17 @@ struct Assignment {
 };
 
 /// Where in the guest a device belongs. A blank one is anywhere.
-struct Site {
+struct Placement {
     /// A guest NUMA node.
     std::optional<std::uint32_t> node = {};
     /// Devices with the same hub share a PCIe switch in the guest.
-    std::optional<PciAddress> hub = {};
+    std::optional<PciAddress> switch_group = {};
 
-    bool operator==(const Site&) const = default;
+    bool operator==(const Placement&) const = default;
 };
 
 /// By host address.
-using Sites = std::map<PciAddress, Site>;
+using Placements = std::map<PciAddress, Placement>;
 
 /// What a GPU shows as its option ROM. A blank one changes nothing.
 struct Rom {
@@ -52,8 +52,8 @@ struct Edit {
 
     // Where one of these is empty, that part stays as it is.
     std::optional<std::uint32_t> spare_ports = {};
-    std::optional<Sites> sites = {};
-    std::optional<Tuning> tuning = {};
+    std::optional<Placements> placements = {};
+    std::optional<DomainSettings> tuning = {};
 
     bool operator==(const Edit&) const = default;
 };

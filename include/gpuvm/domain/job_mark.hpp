@@ -9,7 +9,7 @@ namespace gpuvm {
 
 /// Writes the mark into the SMBIOS chassis version, and into the serial number of the `seed` disk. The second is for
 /// guests that have no SMBIOS, or have the host's. Any account can read both, and cloud-init looks at neither.
-void mark_as_job(const Definition& definition, const JobId& id, const std::optional<Path>& seed);
+void add_job_marks(const Definition& definition, const JobId& id, const std::optional<Path>& seed);
 
 /// A shell command that prints a machine's marks. It changes nothing, and does not give away which mark is expected.
 inline constexpr std::string_view print_job_marks =

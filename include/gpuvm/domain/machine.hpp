@@ -9,7 +9,7 @@ enum class Firmware { seabios, uefi };
 /// The guest's CPU, as far as it decides which addresses exist.
 struct GuestCpu {
     /// It has the host's physical bits, whatever `bits` says.
-    bool passes_width = false;
+    bool uses_host_address_bits = false;
     /// QEMU's phys-bits and host-phys-bits-limit.
     std::optional<std::uint32_t> bits = {};
     std::optional<std::uint32_t> limit = {};
@@ -36,7 +36,7 @@ struct Machine {
     /// With the room for memory that may be hot-plugged.
     std::uint64_t memory = 0;
     /// <pcihole64>. On x86 it sizes no window of the firmware's, but QEMU wants addresses for it.
-    std::uint64_t hole = 0;
+    std::uint64_t pcihole64 = 0;
 };
 
 inline constexpr std::string_view ovmf_window_name = "opt/ovmf/X-PciMmio64Mb";

@@ -60,7 +60,7 @@ struct Ownership {
     /// By controller index.
     std::map<std::uint32_t, OwnedPort> ports;
     LayoutOptions layout_options = {};
-    AppliedTuning tuning = {};
+    AppliedDomainSettings tuning = {};
 
     /// It has neither a device nor a reserved port.
     [[nodiscard]] bool is_idle() const;

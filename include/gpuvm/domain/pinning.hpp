@@ -8,7 +8,7 @@
 namespace gpuvm {
 
 /// A guest NUMA node.
-struct Cell {
+struct NumaCell {
     NumberSet vcpus = {};
     std::uint64_t memory = 0;
     /// The host nodes that its memory is bound to; none if it is free to be anywhere.
@@ -20,7 +20,7 @@ struct Pinning {
     std::uint32_t vcpus = 1;
     /// The guest's threads to a core.
     std::uint32_t threads = 1;
-    std::map<std::uint32_t, Cell> cells = {};
+    std::map<std::uint32_t, NumaCell> cells = {};
 
     /// The host CPUs of each vCPU that has a pin of its own.
     std::map<std::uint32_t, NumberSet> vcpu_pins = {};
@@ -35,7 +35,7 @@ struct Pinning {
     [[nodiscard]] bool pins_cpus() const { return is_automatic || !vcpu_pins.empty() || !default_cpus.empty(); }
     [[nodiscard]] bool binds_memory() const;
     /// The host CPUs of these vCPUs, as far as they are pinned.
-    [[nodiscard]] NumberSet cpus_of(const NumberSet& some) const;
+    [[nodiscard]] NumberSet host_cpus_for(const NumberSet& vcpu_numbers) const;
     [[nodiscard]] NumberSet all_vcpus() const;
     /// Every host CPU that some pin names.
     [[nodiscard]] NumberSet pinned_cpus() const;

@@ -26,11 +26,11 @@ struct Argument {
     bool operator==(const Argument&) const = default;
 };
 
-struct Tuning {
+struct DomainSettings {
     std::vector<Setting> settings = {};
     std::vector<Argument> arguments = {};
 
-    bool operator==(const Tuning&) const = default;
+    bool operator==(const DomainSettings&) const = default;
 };
 
 struct AppliedSetting {
@@ -41,20 +41,21 @@ struct AppliedSetting {
     bool operator==(const AppliedSetting&) const = default;
 };
 
-struct AppliedTuning {
+struct AppliedDomainSettings {
     std::vector<AppliedSetting> settings = {};
     std::vector<Argument> arguments = {};
 
-    bool operator==(const AppliedTuning&) const = default;
+    bool operator==(const AppliedDomainSettings&) const = default;
 };
 
 /// Takes back what is applied and no longer wanted, and applies the rest. An element that somebody has changed since is
 /// theirs, and is not taken back.
-void retune(Definition& definition, AppliedTuning& applied, const Tuning& wanted);
+void update_settings(Definition& definition, AppliedDomainSettings& applied, const DomainSettings& requested);
 
-[[nodiscard]] bool is_in_effect(const Definition& definition, const Tuning& tuning);
+[[nodiscard]] bool is_in_effect(const Definition& definition, const DomainSettings& tuning);
 /// The first of these that is not in the definition, if any.
-[[nodiscard]] std::optional<std::string> find_lost_setting(const Definition& definition, const AppliedTuning& applied);
+[[nodiscard]] std::optional<std::string> find_missing_setting(const Definition& definition,
+                                                              const AppliedDomainSettings& applied);
 
 /// The element at a Setting's path, or none.
 [[nodiscard]] XmlElement element_at(const Definition& definition, std::string_view path);
@@ -62,6 +63,6 @@ void retune(Definition& definition, AppliedTuning& applied, const Tuning& wanted
 [[nodiscard]] std::string property_path(const std::string& alias, std::string_view property);
 [[nodiscard]] Setting property_setting(const std::string& alias, std::string_view property, std::uint64_t value);
 /// The value of each use of an option in <qemu:commandline>, in order.
-[[nodiscard]] std::vector<std::string> option_values(const Definition& definition, std::string_view option);
+[[nodiscard]] std::vector<std::string> qemu_option_values(const Definition& definition, std::string_view option);
 
 } // namespace gpuvm

@@ -10,8 +10,8 @@
 namespace gpuvm {
 
 /// What a copy shares with the host and with other jobs only if `run --allow-shared` names it.
-enum class Shared { filesystem, shmem, network, host_device, qemu_args, unknown };
-using SharedKinds = std::set<Shared>;
+enum class SharedKind { filesystem, shmem, network, host_device, qemu_args, unknown };
+using SharedKinds = std::set<SharedKind>;
 
 /// The words of --allow-shared, in the order of the enum.
 [[nodiscard]] std::vector<std::string> shared_names();

@@ -33,8 +33,8 @@ public:
     [[nodiscard]] std::string str() const;
 
     [[nodiscard]] std::vector<XmlElement> children() const;
-    [[nodiscard]] std::vector<XmlElement> children(std::string_view wanted, std::string_view uri = "") const;
-    [[nodiscard]] XmlElement child(std::string_view wanted, std::string_view uri = "") const;
+    [[nodiscard]] std::vector<XmlElement> children(std::string_view tag, std::string_view uri = "") const;
+    [[nodiscard]] XmlElement child(std::string_view tag, std::string_view uri = "") const;
     /// No children but white space.
     [[nodiscard]] bool is_blank() const;
 

@@ -12,7 +12,7 @@ struct Initramfs {
     /// Changes whenever the image does.
     std::string stamp;
     /// Empty if the distribution's tools are not known.
-    std::optional<Path> lister;
+    std::optional<Path> list_program;
     /// What the user has to do.
     std::string rebuild;
 };

@@ -24,8 +24,8 @@ enum class Distance { same, one_switch, switches, root_complex, node, system };
 
 /// A GPU's NUMA node, or else its root complex. Peer traffic passes the root complex, and is slow or lost between two
 /// sockets.
-using CliquePlace = std::pair<std::optional<std::uint32_t>, PciAddress>;
-[[nodiscard]] CliquePlace clique_place(const Host& host, const PciDevice& gpu);
+using CliqueKey = std::pair<std::optional<std::uint32_t>, PciAddress>;
+[[nodiscard]] CliqueKey clique_key(const Host& host, const PciDevice& gpu);
 
 /// An HGX or DGX baseboard.
 struct Board {
@@ -34,6 +34,6 @@ struct Board {
 };
 
 /// Those whose NVSwitches are PCI devices. Needs no layout.
-[[nodiscard]] std::vector<Board> boards_of(const Host& host);
+[[nodiscard]] std::vector<Board> find_boards(const Host& host);
 
 } // namespace gpuvm

@@ -9,12 +9,12 @@
 namespace gpuvm {
 namespace {
 
-std::string target_of(XmlElement disk) {
+std::string disk_target(XmlElement disk) {
     return disk.child("target").attribute("dev").value_or("");
 }
 
 /// `layer` is a <disk> or a <backingStore>. Empty unless it names a file, a block device or a volume.
-std::optional<DiskImage> image_of(XmlElement layer, XmlElement format) {
+std::optional<DiskImage> read_layer(XmlElement layer, XmlElement format) {
     const std::map<std::string, const char*> keys{{"file", "file"}, {"block", "dev"}, {"volume", "volume"}};
     const auto key = keys.find(layer.attribute("type").value_or("file"));
     const auto name = key != keys.end() ? layer.child("source").attribute(key->second) : std::nullopt;
@@ -30,7 +30,7 @@ std::optional<DiskImage> image_of(XmlElement layer, XmlElement format) {
     return image;
 }
 
-void remove_all(XmlElement parent, std::initializer_list<std::string_view> names) {
+void remove_children(XmlElement parent, std::initializer_list<std::string_view> names) {
     for (const std::string_view name : names) {
         for (XmlElement child : parent.children(name)) {
             child.remove();
@@ -38,7 +38,7 @@ void remove_all(XmlElement parent, std::initializer_list<std::string_view> names
     }
 }
 
-void unset_all(XmlElement element, std::initializer_list<const char*> keys) {
+void unset_attributes(XmlElement element, std::initializer_list<const char*> keys) {
     for (const char* key : element ? keys : std::initializer_list<const char*>()) {
         element.unset(key);
     }
@@ -47,8 +47,8 @@ void unset_all(XmlElement element, std::initializer_list<const char*> keys) {
 void write_source(XmlElement layer, const DiskImage& image) {
     layer.set("type", image.is_block ? "block" : "file");
     XmlElement source = layer.ensure("source");
-    unset_all(source, {"file", "dev", "pool", "volume", "mode", "index"});
-    remove_all(source, {"seclabel"});
+    unset_attributes(source, {"file", "dev", "pool", "volume", "mode", "index"});
+    remove_children(source, {"seclabel"});
     source.set(image.is_block ? "dev" : "file", image.path);
     for (const std::string& model : image.untouched_by) {
         source.add("seclabel", {{"model", model}, {"relabel", "no"}});
@@ -57,8 +57,8 @@ void write_source(XmlElement layer, const DiskImage& image) {
 
 /// Every layer is written out. A layer that libvirt finds by itself gets a new owner for good, and AppArmor's helper
 /// cannot look for one in a block device.
-void write_chain(XmlElement disk, const ImageChain& chain) {
-    remove_all(disk, {"backingStore", "transient", "shareable"});
+void write_backing_chain(XmlElement disk, const ImageChain& chain) {
+    remove_children(disk, {"backingStore", "transient", "shareable"});
     disk.ensure("driver").set("name", "qemu");
     disk.child("driver").set("type", chain.at(0).format);
     write_source(disk, chain.front());
@@ -71,7 +71,7 @@ void write_chain(XmlElement disk, const ImageChain& chain) {
 }
 
 /// A guest names its disks in the order of their ports, and libvirt would take the first free one.
-void add_seed(const Definition& definition, const Path& seed) {
+void add_seed_disk(const Definition& definition, const Path& seed) {
     XmlElement devices = definition.devices();
     std::uint32_t last_bus = 0;
     bool has_root_ports = false;
@@ -93,7 +93,7 @@ void add_seed(const Definition& definition, const Path& seed) {
     disk.add("readonly");
 }
 
-void rename(XmlElement root, const JobId& id) {
+void set_identity(XmlElement root, const JobId& id) {
     const std::string title = "a job's copy of " + root.child("name").text();
     root.ensure("name").set_text(id.name());
     root.ensure("uuid").set_text(id.uuid());
@@ -110,7 +110,7 @@ void rename(XmlElement root, const JobId& id) {
     }
 }
 
-void give_own_nvram(XmlElement os, const std::optional<Path>& variables) {
+void use_private_nvram(XmlElement os, const std::optional<Path>& variables) {
     XmlElement nvram = os.child("nvram");
     if (!nvram) {
         return;
@@ -120,7 +120,7 @@ void give_own_nvram(XmlElement os, const std::optional<Path>& variables) {
     // libvirt takes no such file while it is to choose the firmware. From 9.2 on it has written down its choice.
     if (variables && !trim(os.child("loader").text()).empty()) {
         os.unset("firmware");
-        remove_all(os, {"firmware"});
+        remove_children(os, {"firmware"});
         nvram.set("template", *variables);
         if (nvram.attribute("templateFormat")) {
             nvram.set("templateFormat", nvram.attribute("format").value_or("raw"));
@@ -130,7 +130,7 @@ void give_own_nvram(XmlElement os, const std::optional<Path>& variables) {
 
 /// Under a static SELinux or AppArmor label, every copy could open the files of the others. The account that QEMU runs
 /// as stays, and libvirt has to give it the copy's new volumes.
-void give_own_labels(XmlElement root) {
+void use_private_security_labels(XmlElement root) {
     for (XmlElement label : root.children("seclabel")) {
         const bool is_dac = label.attribute("model") == "dac";
         if (label.attribute("type") == (is_dac ? "none" : "static")) {
@@ -154,71 +154,71 @@ void forbid_core_dumps(const Definition& definition) {
     }
 }
 
-void give_own_link(XmlElement interface, const std::string& mac) {
+void reset_interface(XmlElement interface, const std::string& mac) {
     if (interface.child("target").attribute("managed") != "no") {
-        remove_all(interface, {"target"});
+        remove_children(interface, {"target"});
     }
-    remove_all(interface, {"mac"});
-    remove_all(interface.child("virtualport"), {"parameters"});
-    unset_all(interface.child("backend"), {"logFile"});
+    remove_children(interface, {"mac"});
+    remove_children(interface.child("virtualport"), {"parameters"});
+    unset_attributes(interface.child("backend"), {"logFile"});
     interface.add("mac", {{"address", mac}});
 }
 
-void give_own_port(XmlElement port) {
+void use_private_char_backend(XmlElement port) {
     if (port.attribute("type") == "unix" && port.child("target").attribute("type") == "virtio") {
-        remove_all(port, {"source"}); // libvirt then chooses a socket for each domain.
+        remove_children(port, {"source"}); // libvirt then chooses a socket for each domain.
     } else if (!has_private_backend(port)) {
-        remove_all(port, {"source", "protocol"});
+        remove_children(port, {"source", "protocol"});
         port.set("type", "pty");
     }
 }
 
-void give_own_display(XmlElement graphics) {
+void use_automatic_display_port(XmlElement graphics) {
     if (graphics.attribute("port") || graphics.attribute("tlsPort")) {
         graphics.set("autoport", "yes");
     }
-    unset_all(graphics, {"port", "tlsPort", "websocket", "socket", "address"});
+    unset_attributes(graphics, {"port", "tlsPort", "websocket", "socket", "address"});
     for (const XmlElement listen : graphics.children("listen")) {
-        unset_all(listen, {"socket"});
+        unset_attributes(listen, {"socket"});
     }
 }
 
 /// The guest keeps its sound card, which then plays to nothing.
-void mute(XmlElement audio) {
+void mute_audio(XmlElement audio) {
     if (!has(words("none spice dbus"), audio.attribute("type").value_or(""))) {
-        remove_all(audio, {"input", "output"});
-        unset_all(audio, {"path", "driver", "serverName", "runtimeDir", "tryMMap", "exclusive", "dspPolicy"});
+        remove_children(audio, {"input", "output"});
+        unset_attributes(audio, {"path", "driver", "serverName", "runtimeDir", "tryMMap", "exclusive", "dspPolicy"});
         audio.set("type", "none");
     }
 }
 
 /// Files, sockets and ports of the host, which two guests cannot have at once.
-void free_host_ends(XmlElement device) {
+void remove_exclusive_host_resources(XmlElement device) {
     const std::string_view kind = device.name();
-    remove_all(device, {"log"});
+    remove_children(device, {"log"});
     if (has(words("serial console parallel channel"), kind)) {
-        give_own_port(device);
+        use_private_char_backend(device);
     } else if (kind == "graphics") {
-        give_own_display(device);
+        use_automatic_display_port(device);
     } else if (kind == "audio") {
-        mute(device);
+        mute_audio(device);
     } else if (kind == "rng") {
-        remove_all(device.child("backend"), {"log"});
+        remove_children(device.child("backend"), {"log"});
     } else if (kind == "vsock") {
-        remove_all(device, {"cid"});
+        remove_children(device, {"cid"});
         device.add("cid", {{"auto", "yes"}});
     } else if (kind == "tpm" && device.child("backend").attribute("type") == "emulator") {
         device.child("backend").unset("persistent_state");
-        remove_all(device.child("backend"), {"source"});
+        remove_children(device.child("backend"), {"source"});
     } else if (kind == "pstore") {
         device.remove(); // It keeps a crash log for the next boot, and a copy has none.
     }
 }
 
 /// gpuvm reads a job's console through libvirt, which can open only a pseudo-terminal.
-void give_console(XmlElement devices) {
+void ensure_pty_console(XmlElement devices) {
     XmlElement serial = devices.ensure("serial");
-    remove_all(serial, {"source", "protocol"});
+    remove_children(serial, {"source", "protocol"});
     serial.set("type", "pty");
 }
 
@@ -227,7 +227,7 @@ void give_console(XmlElement devices) {
 bool is_writable_disk(XmlElement disk) {
     const XmlElement source = disk.child("source");
     const bool is_local = has(words("file block volume"), disk.attribute("type").value_or("file"));
-    const bool is_empty = is_local ? !image_of(disk, {}) : !source;
+    const bool is_empty = is_local ? !read_layer(disk, {}) : !source;
     return !disk.child("readonly") && disk.attribute("device") != "cdrom" && !is_empty;
 }
 
@@ -242,17 +242,17 @@ bool has_private_backend(XmlElement device) {
 std::vector<LocalDisk> local_disks(const Definition& definition) {
     std::vector<LocalDisk> disks;
     for (const XmlElement element : definition.devices().children("disk")) {
-        const auto top = image_of(element, element.child("driver"));
+        const auto top = read_layer(element, element.child("driver"));
         if (!top) {
             continue;
         }
         ImageChain chain{*top};
         XmlElement layer = element.child("backingStore");
-        for (; const auto image = image_of(layer, layer.child("format")); layer = layer.child("backingStore")) {
+        for (; const auto image = read_layer(layer, layer.child("format")); layer = layer.child("backingStore")) {
             chain.push_back(*image);
         }
         const XmlElement source = element.child("source");
-        disks.push_back({.target = target_of(element),
+        disks.push_back({.target = disk_target(element),
                          .is_writable = is_writable_disk(element),
                          .is_plain = is_plain_source(source) && !element.child("encryption"),
                          .chain = std::move(chain),
@@ -282,25 +282,25 @@ std::vector<Path> boot_files(const Definition& definition) {
 }
 
 Definition clone_of(Definition definition, const CloneParts& parts) {
-    rename(definition.root(), parts.id);
-    give_own_nvram(definition.root().child("os"), parts.nvram);
-    give_own_labels(definition.root());
+    set_identity(definition.root(), parts.id);
+    use_private_nvram(definition.root().child("os"), parts.nvram);
+    use_private_security_labels(definition.root());
     forbid_core_dumps(definition);
     std::size_t interfaces = 0;
     for (const XmlElement device : definition.devices().children()) {
-        if (device.name() == "disk" && (is_writable_disk(device) || parts.disks.contains(target_of(device)))) {
-            write_chain(device, parts.disks.at(target_of(device)));
+        if (device.name() == "disk" && (is_writable_disk(device) || parts.disks.contains(disk_target(device)))) {
+            write_backing_chain(device, parts.disks.at(disk_target(device)));
         } else if (device.name() == "interface") {
-            give_own_link(device, parts.macs.at(interfaces++));
+            reset_interface(device, parts.macs.at(interfaces++));
         } else {
-            free_host_ends(device);
+            remove_exclusive_host_resources(device);
         }
     }
-    give_console(definition.root().ensure("devices"));
+    ensure_pty_console(definition.root().ensure("devices"));
     if (parts.seed) {
-        add_seed(definition, *parts.seed);
+        add_seed_disk(definition, *parts.seed);
     }
-    mark_as_job(definition, parts.id, parts.seed);
+    add_job_marks(definition, parts.id, parts.seed);
     return definition;
 }
 

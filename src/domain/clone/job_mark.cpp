@@ -29,7 +29,7 @@ void set_chassis_version(XmlElement chassis, const std::string& version) {
 
 } // namespace
 
-void mark_as_job(const Definition& definition, const JobId& id, const std::optional<Path>& seed) {
+void add_job_marks(const Definition& definition, const JobId& id, const std::optional<Path>& seed) {
     if (XmlElement smbios = ensure_smbios(definition)) {
         set_chassis_version(smbios.ensure("chassis"), smbios_mark(id));
     }

@@ -23,7 +23,7 @@ bool sets_only_chipset(std::string_view machine) {
 }
 
 /// For a value in QEMU's key=value syntax or in JSON.
-bool turns_on(std::string value, std::string_view keys) {
+bool enables_any(std::string value, std::string_view keys) {
     std::erase_if(value, [](char letter) { return letter == '"' || letter == ' '; });
     std::ranges::replace(value, ':', '=');
     std::ranges::replace(value, '{', ',');
@@ -50,11 +50,11 @@ bool QemuOption::is_harmless() const {
 
 bool QemuOption::writes_an_image() const {
     if (name == "-drive") {
-        return contains(value, "file") && !turns_on(value, "readonly read-only snapshot") &&
+        return contains(value, "file") && !enables_any(value, "readonly read-only snapshot") &&
                !has(split(value, ','), "media=cdrom");
     }
     if (name == "-blockdev") {
-        return contains(value, "filename") && !turns_on(value, "read-only");
+        return contains(value, "filename") && !enables_any(value, "read-only");
     }
     // QEMU takes a word that follows no option as its first disk.
     return name.empty() || has(words("-hda -hdb -hdc -hdd -fda -fdb -sd -mtdblock -pflash"), name);

@@ -15,14 +15,14 @@ namespace gpuvm {
 namespace {
 
 /// Why a copy cannot have an element.
-struct Objection {
+struct CloneProblem {
     std::string cause;
     /// Completes "in 'virsh edit DOMAIN', ...".
-    std::string edit = "take that out";
+    std::string xml_fix = "take that out";
     /// Empty if no option allows it.
-    std::optional<Shared> kind = {};
+    std::optional<SharedKind> kind = {};
 };
-using Objections = std::vector<Objection>;
+using CloneProblems = std::vector<CloneProblem>;
 
 /// How an element is treated. Lists of names are separated by spaces.
 struct ElementRule {
@@ -30,32 +30,33 @@ struct ElementRule {
     /// The children that it may have. "*" is for elements whose content describes only the guest.
     std::string_view children;
     /// Null if the element is harmless, or if `clone_of` makes it the copy's own.
-    Objections (*check)(XmlElement) = nullptr;
+    CloneProblems (*check)(XmlElement) = nullptr;
 };
 
-bool is_among(std::string_view name, std::string_view list) {
+bool is_listed(std::string_view name, std::string_view list) {
     return has(words(list), name);
 }
 
 bool has_type(XmlElement element, std::string_view list) {
-    return is_among(element.attribute("type").value_or(""), list);
+    return is_listed(element.attribute("type").value_or(""), list);
 }
 
 /// Such as "<interface type='mcast'>".
-std::string tag_of(XmlElement element) {
+std::string start_tag(XmlElement element) {
     const auto type = element.attribute("type");
     return fmt::format("<{}{}>", element.name(), type ? fmt::format(" type='{}'", *type) : "");
 }
 
-Objections shares(Shared kind, XmlElement element, std::string_view what) {
-    return {{.cause = fmt::format("its {} {}", tag_of(element), what), .kind = kind}};
+CloneProblems shared_resource(SharedKind kind, XmlElement element, std::string_view what) {
+    return {{.cause = fmt::format("its {} {}", start_tag(element), what), .kind = kind}};
 }
 
-Objections not_known(XmlElement element, std::string_view place) {
-    return shares(Shared::unknown, element, fmt::format("in <{}> is not known to be safe in a copy", place));
+CloneProblems unknown_element(XmlElement element, std::string_view place) {
+    return shared_resource(SharedKind::unknown, element,
+                           fmt::format("in <{}> is not known to be safe in a copy", place));
 }
 
-Objections check_os(XmlElement os) {
+CloneProblems check_os(XmlElement os) {
     const XmlElement loader = os.child("loader");
     const XmlElement nvram = os.child("nvram");
     if (loader.attribute("readonly").value_or(has_type(loader, "pflash") ? "no" : "yes") == "no" &&
@@ -64,46 +65,48 @@ Objections check_os(XmlElement os) {
             {"a job would write to the firmware in its <loader>", "give it a <loader readonly='yes'> and an <nvram>"}};
     }
     if (nvram.attribute("type").value_or("file") != "file" || !is_plain_source(nvram.child("source"))) {
-        return {{fmt::format("its {} is no plain file", tag_of(nvram)), "name a file with the variables in <nvram>"}};
+        return {
+            {fmt::format("its {} is no plain file", start_tag(nvram)), "name a file with the variables in <nvram>"}};
     }
     return {};
 }
 
-Objections check_command_line(XmlElement command_line) {
-    Objections found;
+CloneProblems check_command_line(XmlElement command_line) {
+    CloneProblems found;
     for (const QemuOption& option : qemu_options(command_line)) {
         if (option.writes_an_image()) {
             found.push_back({fmt::format("a job would write to the disk '{}' in its <qemu:commandline>", option.str()),
                              "make that a <disk>, or use -drive with snapshot=on or readonly=on"});
         } else if (!option.is_harmless()) {
             found.push_back({.cause = fmt::format("'{}' in its <qemu:commandline> may reach the host", option.str()),
-                             .kind = Shared::qemu_args});
+                             .kind = SharedKind::qemu_args});
         }
     }
     if (command_line.child("env", command_line.name_space())) {
-        found.push_back({.cause = "its <qemu:env> may lead QEMU to the host's services", .kind = Shared::qemu_args});
+        found.push_back(
+            {.cause = "its <qemu:env> may lead QEMU to the host's services", .kind = SharedKind::qemu_args});
     }
     return found;
 }
 
 /// Only a string can name a file or a backend.
-Objections check_override(XmlElement overrides) {
-    Objections found;
+CloneProblems check_override(XmlElement overrides) {
+    CloneProblems found;
     const std::string_view uri = overrides.name_space();
     for (const XmlElement device : overrides.children()) {
         for (const XmlElement property : device.child("frontend", uri).children()) {
             const std::string name = property.attribute("name").value_or("");
             if (has_type(property, "string") || name == "guest-cid") {
                 found.push_back({.cause = fmt::format("'{}' in its <qemu:override> may reach the host", name),
-                                 .kind = Shared::qemu_args});
+                                 .kind = SharedKind::qemu_args});
             }
         }
     }
     return found;
 }
 
-Objections check_other_hypervisor(XmlElement element) {
-    return shares(Shared::unknown, element, "is for another hypervisor than QEMU");
+CloneProblems check_other_hypervisor(XmlElement element) {
+    return shared_resource(SharedKind::unknown, element, "is for another hypervisor than QEMU");
 }
 
 bool has_plain_backing(XmlElement disk) {
@@ -115,10 +118,10 @@ bool has_plain_backing(XmlElement disk) {
     return true;
 }
 
-Objections check_disk(XmlElement disk) {
+CloneProblems check_disk(XmlElement disk) {
     const XmlElement source = disk.child("source");
     const std::string name = fmt::format("its <disk> {}", disk.child("target").attribute("dev").value_or(""));
-    const bool is_local = is_among(disk.attribute("type").value_or("file"), "file block volume");
+    const bool is_local = is_listed(disk.attribute("type").value_or("file"), "file block volume");
     if (disk.attribute("device") == "lun" || source.child("reservations") ||
         has_type(disk, "nvme vhostuser vhostvdpa")) {
         return {{name + " is a device of the host, or of one of its services", "give it a qcow2 file instead"}};
@@ -139,75 +142,78 @@ bool is_writable_folder(XmlElement filesystem) {
     return !filesystem.child("readonly") || filesystem.child("source").attribute("socket");
 }
 
-Objections check_filesystem(XmlElement filesystem) {
+CloneProblems check_filesystem(XmlElement filesystem) {
     if (!is_writable_folder(filesystem)) {
         return {};
     }
     return {{fmt::format("every job could write to the host through its <filesystem> '{}'",
                          filesystem.child("target").attribute("dir").value_or("")),
-             "mark that <readonly/> or take it out", Shared::filesystem}};
+             "mark that <readonly/> or take it out", SharedKind::filesystem}};
 }
 
-Objections check_shmem(XmlElement shmem) {
-    return shares(Shared::shmem, shmem, "is memory that the host and every job could write to");
+CloneProblems check_shmem(XmlElement shmem) {
+    return shared_resource(SharedKind::shmem, shmem, "is memory that the host and every job could write to");
 }
 
-Objections check_interface(XmlElement interface) {
+CloneProblems check_interface(XmlElement interface) {
     const XmlElement source = interface.child("source");
     const bool is_passt = has_type(interface.child("backend"), "passt");
     if (interface.child("portForward")) {
-        return shares(Shared::network, interface, "has a <portForward>, whose port only one guest can have");
+        return shared_resource(SharedKind::network, interface,
+                               "has a <portForward>, whose port only one guest can have");
     }
     if (interface.child("target").attribute("managed") == "no" || source.attribute("mode") == "passthrough" ||
         source.child("ip") || source.child("route")) {
-        return shares(Shared::network, interface, "takes a link or an address of the host for itself");
+        return shared_resource(SharedKind::network, interface, "takes a link or an address of the host for itself");
     }
     // `check_template` refuses type='hostdev' with the host's other devices.
     if (is_passt || has_type(interface, "network bridge direct user ethernet null hostdev")) {
         return {};
     }
-    return shares(Shared::network, interface, "names a socket or a device that every job would use");
+    return shared_resource(SharedKind::network, interface, "names a socket or a device that every job would use");
 }
 
-Objections host_device_unless(bool is_own, XmlElement device) {
-    return is_own ? Objections() : shares(Shared::host_device, device, "uses a device or a service of the host");
+CloneProblems refuse_unless_private(bool is_private, XmlElement device) {
+    return is_private ? CloneProblems()
+                      : shared_resource(SharedKind::host_device, device, "uses a device or a service of the host");
 }
 
-Objections check_input(XmlElement input) {
-    return host_device_unless(has_type(input, "tablet mouse keyboard"), input);
+CloneProblems check_input(XmlElement input) {
+    return refuse_unless_private(has_type(input, "tablet mouse keyboard"), input);
 }
 
-Objections check_graphics(XmlElement graphics) {
-    return host_device_unless(
+CloneProblems check_graphics(XmlElement graphics) {
+    return refuse_unless_private(
         has_type(graphics, "vnc spice rdp dbus") && graphics.child("gl").attribute("enable") != "yes", graphics);
 }
 
-Objections check_video(XmlElement video) {
+CloneProblems check_video(XmlElement video) {
     const XmlElement acceleration = video.child("model").child("acceleration");
-    return host_device_unless(
+    return refuse_unless_private(
         video.child("driver").attribute("name") != "vhostuser" && !acceleration.attribute("rendernode"), video);
 }
 
-Objections check_redirection(XmlElement device) {
-    return host_device_unless(has_private_backend(device), device);
+CloneProblems check_redirection(XmlElement device) {
+    return refuse_unless_private(has_private_backend(device), device);
 }
 
-Objections check_rng(XmlElement rng) {
-    return host_device_unless(is_among(rng.child("backend").attribute("model").value_or(""), "random builtin"), rng);
+CloneProblems check_rng(XmlElement rng) {
+    return refuse_unless_private(is_listed(rng.child("backend").attribute("model").value_or(""), "random builtin"),
+                                 rng);
 }
 
-Objections check_tpm(XmlElement tpm) {
+CloneProblems check_tpm(XmlElement tpm) {
     if (has_type(tpm.child("backend"), "external")) {
         return {{"a job would write to the state of its external <tpm>", "give that a <backend type='emulator'>"}};
     }
-    return host_device_unless(has_type(tpm.child("backend"), "emulator"), tpm);
+    return refuse_unless_private(has_type(tpm.child("backend"), "emulator"), tpm);
 }
 
-Objections check_lease(XmlElement lease) {
-    return shares(Shared::host_device, lease, "is a lock that only one guest can hold");
+CloneProblems check_lease(XmlElement lease) {
+    return shared_resource(SharedKind::host_device, lease, "is a lock that only one guest can hold");
 }
 
-Objections check_memory_device(XmlElement memory) {
+CloneProblems check_memory_device(XmlElement memory) {
     if (memory.child("source").child("path")) {
         return {{"a job would write to the file of its <memory> device"}};
     }
@@ -278,44 +284,44 @@ std::string rule_name(XmlElement element) {
 }
 
 template <typename Rules>
-Objections check_children(XmlElement parent, const Rules& rules, std::string_view common_children) {
-    Objections found;
-    const auto add = [&](const Objections& more) { found.insert(found.end(), more.begin(), more.end()); };
+CloneProblems check_children(XmlElement parent, const Rules& rules, std::string_view common_children) {
+    CloneProblems found;
+    const auto add = [&](const CloneProblems& more) { found.insert(found.end(), more.begin(), more.end()); };
     for (const XmlElement element : parent.children()) {
         const auto rule = std::ranges::find_if(
-            rules, [name = rule_name(element)](const ElementRule& one) { return is_among(name, one.names); });
+            rules, [name = rule_name(element)](const ElementRule& one) { return is_listed(name, one.names); });
         if (rule == rules.end()) {
-            add(not_known(element, parent.name()));
+            add(unknown_element(element, parent.name()));
             continue;
         }
         for (const XmlElement child : rule->children == "*" ? std::vector<XmlElement>() : element.children()) {
-            if (!is_among(rule_name(child), rule->children) && !is_among(rule_name(child), common_children)) {
-                add(not_known(child, element.name()));
+            if (!is_listed(rule_name(child), rule->children) && !is_listed(rule_name(child), common_children)) {
+                add(unknown_element(child, element.name()));
             }
         }
-        add(rule->check != nullptr ? rule->check(element) : Objections());
+        add(rule->check != nullptr ? rule->check(element) : CloneProblems());
     }
     return found;
 }
 
-Finding refusal_of(const Definition& definition, const Objection& objection) {
+Finding to_finding(const Definition& definition, const CloneProblem& problem) {
     std::string fix =
-        fmt::format("in 'virsh edit {}', {}", shell_quote(definition.root().child("name").text()), objection.edit);
-    if (objection.kind) {
+        fmt::format("in 'virsh edit {}', {}", shell_quote(definition.root().child("name").text()), problem.xml_fix);
+    if (problem.kind) {
         fix += fmt::format("; or pass --allow-shared {} if you trust every job with it",
-                           shared_names().at(static_cast<std::size_t>(*objection.kind)));
+                           shared_names().at(static_cast<std::size_t>(*problem.kind)));
     }
-    return unfit_template(definition, objection.cause, fix);
+    return unfit_template(definition, problem.cause, fix);
 }
 
-Path without_links(const Path& path) {
+Path resolve_links(const Path& path) {
     std::error_code error;
     const Path real = std::filesystem::weakly_canonical(path, error);
     return error ? path.lexically_normal() : real;
 }
 
 bool is_in_folder(const Path& file, const Path& folder) {
-    const Path rest = without_links(file).lexically_relative(without_links(folder));
+    const Path rest = resolve_links(file).lexically_relative(resolve_links(folder));
     return !rest.empty() && *rest.begin() != "..";
 }
 
@@ -330,7 +336,7 @@ SharedKinds shared_kinds(const std::vector<std::string>& names) {
     const std::vector<std::string> known = shared_names();
     for (std::size_t index = 0; index < known.size(); ++index) {
         if (has(names, known[index])) {
-            kinds.insert(static_cast<Shared>(index));
+            kinds.insert(static_cast<SharedKind>(index));
         }
     }
     return kinds;
@@ -350,11 +356,11 @@ Findings check_template(const Definition& definition, const SharedKinds& allowed
             definition, "it has devices of the host (hostdev), which only one guest can have",
             fmt::format("take them out: 'gpuvm detach {}' for GPUs, 'virsh edit' for others", shell_quote(name))));
     }
-    for (const Objections& objections : {check_children(definition.root(), domain_rules, ""),
-                                         check_children(definition.devices(), device_rules, common_device_children)}) {
-        for (const Objection& objection : objections) {
-            if (!objection.kind || !allowed.contains(*objection.kind)) {
-                findings.push_back(refusal_of(definition, objection));
+    for (const CloneProblems& problems : {check_children(definition.root(), domain_rules, ""),
+                                          check_children(definition.devices(), device_rules, common_device_children)}) {
+        for (const CloneProblem& problem : problems) {
+            if (!problem.kind || !allowed.contains(*problem.kind)) {
+                findings.push_back(to_finding(definition, problem));
             }
         }
     }
@@ -371,14 +377,14 @@ Findings check_reach(const Definition& definition, const std::vector<Path>& file
         for (const XmlElement filesystem : definition.devices().children("filesystem")) {
             const auto folder = filesystem.child("source").attribute("dir");
             if (folder && is_writable_folder(filesystem) && is_in_folder(file, *folder)) {
-                findings.push_back(refusal_of(
+                findings.push_back(to_finding(
                     definition, {fmt::format("its <filesystem> {} holds the template's own {}", *folder, file.string()),
                                  "mark that <readonly/>, or share another folder"}));
             }
         }
         for (const QemuOption& option : qemu_options(element_at(definition, "qemu:commandline"))) {
             if (!option.is_harmless() && contains(option.value, file.string())) {
-                findings.push_back(refusal_of(
+                findings.push_back(to_finding(
                     definition,
                     {fmt::format("'{}' in its <qemu:commandline> names a file of the template's own", option.str())}));
             }

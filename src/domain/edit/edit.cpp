@@ -9,7 +9,7 @@
 namespace gpuvm {
 namespace {
 
-XmlElement add_or_adopt(Definition& definition, PciAddress source, bool managed) {
+XmlElement add_or_adopt_hostdev(Definition& definition, PciAddress source, bool managed) {
     auto hostdev = definition.hostdev(source);
     if (!hostdev) {
         XmlElement added = definition.devices().add(
@@ -29,7 +29,7 @@ XmlElement add_or_adopt(Definition& definition, PciAddress source, bool managed)
 }
 
 /// libvirt unplugs nothing from a multifunction slot.
-void make_single(const Definition& definition, XmlElement hostdev, bool hidden) {
+void make_single_function(const Definition& definition, XmlElement hostdev, bool hidden) {
     XmlElement address = hostdev.child("address");
     if (hidden ? address.attribute("type") == "unassigned" : !address) {
         return;
@@ -60,9 +60,10 @@ void add_assignment(Definition& definition, Ownership& ownership, const Assignme
     for (const PciIdentity& function : assignment.functions) {
         OwnedDevice& owned = ownership.devices[function.address];
         owned = {function, assignment.role, edit.guard, owned.hot_plug || edit.hot_plug};
-        const XmlElement hostdev = add_or_adopt(definition, function.address, edit.guard.has_value());
+        const XmlElement hostdev = add_or_adopt_hostdev(definition, function.address, edit.guard.has_value());
         if (owned.hot_plug) {
-            make_single(definition, hostdev, assignment.role == Role::card && function != assignment.functions.front());
+            make_single_function(definition, hostdev,
+                                 assignment.role == Role::card && function != assignment.functions.front());
         }
         if (edit.rom != Rom{} && function.pci_class.is_display()) {
             set_rom(hostdev, edit.rom);
@@ -71,8 +72,8 @@ void add_assignment(Definition& definition, Ownership& ownership, const Assignme
 }
 
 /// A GPU's clique is set by its alias. libvirt numbers the hostdevs that have none, and people use those numbers.
-void name_gpus(const Definition& definition, const Ownership& ownership) {
-    const std::string for_qemu =
+void add_gpu_aliases(const Definition& definition, const Ownership& ownership) {
+    const std::string qemu_elements =
         element_at(definition, "qemu:commandline").str() + element_at(definition, "qemu:override").str();
     std::vector<XmlElement> numbered = definition.devices().children("hostdev");
     std::erase_if(numbered, alias_of);
@@ -82,18 +83,19 @@ void name_gpus(const Definition& definition, const Ownership& ownership) {
             continue;
         }
         for (auto at = std::find(numbered.begin(), numbered.end(), hostdev->element); at != numbered.end(); ++at) {
-            if (const std::string name = "hostdev" + std::to_string(at - numbered.begin()); contains(for_qemu, name)) {
+            if (const std::string name = "hostdev" + std::to_string(at - numbered.begin());
+                contains(qemu_elements, name)) {
                 throw Error(codes::p2p_unsupported, "a clique needs an alias for " + address.str(),
                             "the definition refers to " + name + ", which would then be another device or none",
                             "give that hostdev an <alias> that starts with ua-, and refer to it by that");
             }
         }
-        give_alias(hostdev->element, "ua-gpuvm-" + address.libvirt_name());
+        ensure_alias(hostdev->element, "ua-gpuvm-" + address.libvirt_name());
     }
 }
 
-std::optional<std::string> find_device_omission(const Definition& definition, const Ownership& ownership,
-                                                const PciIdentity& function, const Edit& edit) {
+std::optional<std::string> find_unapplied_device(const Definition& definition, const Ownership& ownership,
+                                                 const PciIdentity& function, const Edit& edit) {
     const auto hostdev = definition.hostdev(function.address);
     const auto owned = ownership.devices.find(function.address);
     if (!hostdev || hostdev->managed != edit.guard.has_value() || owned == ownership.devices.end() ||
@@ -127,11 +129,12 @@ bool apply_edit(Definition& definition, const Edit& edit) {
     ownership.layout_options =
         ownership.devices.empty() ? LayoutOptions{} : ownership.layout_options.with(edit.layout_options);
     if (ownership.layout_options.p2p) {
-        name_gpus(definition, ownership);
+        add_gpu_aliases(definition, ownership);
     }
-    arrange(definition, ownership, edit);
+    assign_guest_slots(definition, ownership, edit);
     if (edit.tuning || ownership.is_idle()) {
-        retune(definition, ownership.tuning, ownership.is_idle() ? Tuning{} : edit.tuning.value_or(Tuning{}));
+        update_settings(definition, ownership.tuning,
+                        ownership.is_idle() ? DomainSettings{} : edit.tuning.value_or(DomainSettings{}));
     }
     write_ownership(definition, ownership);
     return definition.str() != before;
@@ -141,8 +144,8 @@ std::optional<std::string> find_omission(const Definition& definition, const Edi
     const Ownership ownership = read_ownership(definition);
     for (const Assignment& assignment : edit.add) {
         for (const PciIdentity& function : assignment.functions) {
-            if (auto omission = find_device_omission(definition, ownership, function, edit)) {
-                return omission;
+            if (auto difference = find_unapplied_device(definition, ownership, function, edit)) {
+                return difference;
             }
         }
     }
@@ -151,18 +154,18 @@ std::optional<std::string> find_omission(const Definition& definition, const Edi
             return address.str() + " is still in it";
         }
     }
-    if (const auto lost = edit.tuning ? find_lost_setting(definition, ownership.tuning) : std::nullopt) {
-        return "the setting '" + *lost + "' is gone from it";
+    if (const auto missing = edit.tuning ? find_missing_setting(definition, ownership.tuning) : std::nullopt) {
+        return "the setting '" + *missing + "' is gone from it";
     }
     return std::nullopt;
 }
 
 Edit devices_of(const Edit& edit) {
-    Edit bare{edit.add, edit.remove, edit.guard};
-    for (Assignment& assignment : bare.add) {
+    Edit device_edit{edit.add, edit.remove, edit.guard};
+    for (Assignment& assignment : device_edit.add) {
         assignment.role = assignment.role == Role::card ? Role::card : Role::companion;
     }
-    return bare;
+    return device_edit;
 }
 
 } // namespace gpuvm

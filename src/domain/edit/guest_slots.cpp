@@ -10,36 +10,36 @@ namespace {
 constexpr const char* port_alias_prefix = "ua-gpuvm-port-";
 
 /// Host functions that share a guest slot.
-using Group = std::vector<PciAddress>;
+using SlotGroup = std::vector<PciAddress>;
 
-class Arrangement {
+class SlotAssigner {
 public:
-    Arrangement(Definition& definition, Ownership& ownership, const Edit& edit)
-        : definition_(definition), ownership_(ownership), edit_(edit), own_(definition, ownership.ports) {}
+    SlotAssigner(Definition& definition, Ownership& ownership, const Edit& edit)
+        : definition_(definition), ownership_(ownership), edit_(edit), controllers_(definition, ownership.ports) {}
 
     void run() {
         if (edit_.spare_ports == 0) {
-            own_.reserve(0);
+            controllers_.reserve(0);
         }
-        const std::vector<Group> groups = find_groups();
-        if ((edit_.sites || groups.empty()) && !all_at_their_sites(groups)) {
-            unplace_movable(groups);
-            own_.flatten();
+        const std::vector<SlotGroup> groups = find_groups();
+        if ((edit_.placements || groups.empty()) && !is_layout_as_requested(groups)) {
+            clear_movable_addresses(groups);
+            controllers_.keep_only_root_ports();
         }
-        for (const Group& group : groups) {
+        for (const SlotGroup& group : groups) {
             place_group(group);
         }
         if (edit_.spare_ports > 0) {
-            own_.reserve(edit_.spare_ports.value_or(0));
+            controllers_.reserve(edit_.spare_ports.value_or(0));
         }
-        own_.remove_idle();
-        name_hot_plug_ports();
+        controllers_.remove_idle();
+        update_hot_plug_aliases();
     }
 
 private:
     /// Cards first. Hidden functions have no place in the guest.
-    [[nodiscard]] std::vector<Group> find_groups() const {
-        std::vector<Group> groups;
+    [[nodiscard]] std::vector<SlotGroup> find_groups() const {
+        std::vector<SlotGroup> groups;
         for (const Role role : {Role::card, Role::companion, Role::fabric}) {
             const std::size_t first = groups.size();
             for (const auto& [address, device] : ownership_.devices) {
@@ -56,39 +56,42 @@ private:
         return groups;
     }
 
-    [[nodiscard]] XmlElement element_of(PciAddress source) const { return definition_.hostdev(source).value().element; }
-
-    [[nodiscard]] std::optional<PciAddress> address_of(PciAddress source) const {
-        return definition_.guest_address(element_of(source));
+    [[nodiscard]] XmlElement hostdev_element(PciAddress source) const {
+        return definition_.hostdev(source).value().element;
     }
 
-    [[nodiscard]] Site site_of(const Group& group) const {
-        return edit_.sites && edit_.sites->contains(group.front()) ? edit_.sites->at(group.front()) : Site{};
+    [[nodiscard]] std::optional<PciAddress> guest_address(PciAddress source) const {
+        return definition_.guest_address(hostdev_element(source));
+    }
+
+    [[nodiscard]] Placement requested_placement(const SlotGroup& group) const {
+        return edit_.placements && edit_.placements->contains(group.front()) ? edit_.placements->at(group.front())
+                                                                             : Placement{};
     }
 
     /// And none of gpuvm's expanders and switches is left over.
-    [[nodiscard]] bool all_at_their_sites(const std::vector<Group>& groups) const {
+    [[nodiscard]] bool is_layout_as_requested(const std::vector<SlotGroup>& groups) const {
         const Buses buses = read_buses(definition_);
         std::set<std::uint32_t> used;
         std::map<PciAddress, std::uint32_t> switches;
-        std::map<std::uint32_t, PciAddress> hubs;
-        for (const Group& group : groups) {
-            const Site site = site_of(group);
-            Site found;
-            for (const std::uint32_t index : buses_above(buses, address_of(group.front()).value_or(PciAddress{}))) {
+        std::map<std::uint32_t, PciAddress> switch_groups;
+        for (const SlotGroup& group : groups) {
+            const Placement placement = requested_placement(group);
+            Placement found;
+            for (const std::uint32_t index : buses_above(buses, guest_address(group.front()).value_or(PciAddress{}))) {
                 used.insert(index);
-                if (buses.contains(index) && (site.node || own_.is_own(index, BusKind::expander))) {
+                if (buses.contains(index) && (placement.node || controllers_.is_owned(index, BusKind::expander))) {
                     found.node = buses.at(index).node();
                 }
-                if (own_.is_own(index, BusKind::switch_upstream)) {
-                    const PciAddress hub = site.hub.value_or(PciAddress{});
-                    if (switches.emplace(hub, index).first->second != index) {
+                if (controllers_.is_owned(index, BusKind::switch_upstream)) {
+                    const PciAddress switch_group = placement.switch_group.value_or(PciAddress{});
+                    if (switches.emplace(switch_group, index).first->second != index) {
                         return false;
                     }
-                    found.hub = hubs.emplace(index, hub).first->second;
+                    found.switch_group = switch_groups.emplace(index, switch_group).first->second;
                 }
             }
-            if (found != site) {
+            if (found != placement) {
                 return false;
             }
         }
@@ -97,14 +100,15 @@ private:
     }
 
     /// All that are behind gpuvm's ports, so that none of those keeps a controller below it from being removed.
-    void unplace_movable(const std::vector<Group>& groups) {
-        for (const Group& group : groups) {
-            const auto port = ownership_.ports.find(address_of(group.front()).value_or(PciAddress{}).bus);
-            if (site_of(group) == Site{} && (port == ownership_.ports.end() || port->second.reserved)) {
+    void clear_movable_addresses(const std::vector<SlotGroup>& groups) {
+        for (const SlotGroup& group : groups) {
+            const auto port = ownership_.ports.find(guest_address(group.front()).value_or(PciAddress{}).bus);
+            if (requested_placement(group) == Placement{} &&
+                (port == ownership_.ports.end() || port->second.reserved)) {
                 continue;
             }
             for (const PciAddress source : group) {
-                if (XmlElement address = element_of(source).child("address")) {
+                if (XmlElement address = hostdev_element(source).child("address")) {
                     address.remove();
                 }
             }
@@ -112,8 +116,8 @@ private:
     }
 
     /// The slot of the card's first function, if that was placed by hand and the slot has room for the others.
-    [[nodiscard]] std::optional<PciAddress> slot_to_join(const Group& group, const Group& unplaced) const {
-        const auto slot = address_of(group.front());
+    [[nodiscard]] std::optional<PciAddress> slot_to_join(const SlotGroup& group, const SlotGroup& unplaced) const {
+        const auto slot = guest_address(group.front());
         if (!slot || slot->function != 0) {
             return std::nullopt;
         }
@@ -136,54 +140,57 @@ private:
         return is_free ? std::optional(slot->second) : std::nullopt;
     }
 
-    PciAddress make_slot(const Group& group) {
-        const Site site = site_of(group);
-        if (const auto slot = site == Site{} ? live_slot(group.front()) : std::nullopt) {
+    PciAddress make_slot(const SlotGroup& group) {
+        const Placement placement = requested_placement(group);
+        if (const auto slot = placement == Placement{} ? live_slot(group.front()) : std::nullopt) {
             return *slot;
         }
-        const std::uint32_t bus = site.node ? own_.expander_for(*site.node) : 0;
+        const std::uint32_t bus = placement.node ? controllers_.ensure_expander(*placement.node) : 0;
         if (chipset_of(definition_) == Chipset::i440fx) {
-            return own_.free_slot(bus);
+            return controllers_.free_slot(bus);
         }
-        if (site.hub && !switches_.contains(*site.hub)) {
-            switches_[*site.hub] = own_.add(BusKind::switch_upstream, own_.port_on(bus));
+        if (placement.switch_group && !upstream_ports_.contains(*placement.switch_group)) {
+            upstream_ports_[*placement.switch_group] =
+                controllers_.add(BusKind::switch_upstream, controllers_.ensure_idle_port(bus));
         }
-        return own_.free_slot(site.hub ? own_.add(BusKind::switch_downstream, switches_.at(*site.hub))
-                                       : own_.port_on(bus));
+        return controllers_.free_slot(
+            placement.switch_group
+                ? controllers_.add(BusKind::switch_downstream, upstream_ports_.at(*placement.switch_group))
+                : controllers_.ensure_idle_port(bus));
     }
 
-    void place_group(const Group& group) {
-        Group unplaced = group;
-        std::erase_if(unplaced, [&](PciAddress source) { return address_of(source).has_value(); });
+    void place_group(const SlotGroup& group) {
+        SlotGroup unplaced = group;
+        std::erase_if(unplaced, [&](PciAddress source) { return guest_address(source).has_value(); });
         if (unplaced.empty()) {
             return;
         }
         const auto joined = slot_to_join(group, unplaced);
         const PciAddress slot = joined ? *joined : make_slot(group);
         // A guest scans no further in a slot without function 0.
-        const PciAddress leader = joined ? group.front() : unplaced.front();
+        const PciAddress function_zero = joined ? group.front() : unplaced.front();
         for (const PciAddress source : unplaced) {
-            place(element_of(source), slot.with_function(source == leader ? 0 : source.function));
+            place(hostdev_element(source), slot.with_function(source == function_zero ? 0 : source.function));
         }
-        if (leader != unplaced.back()) {
-            element_of(leader).child("address").set("multifunction", "on");
+        if (function_zero != unplaced.back()) {
+            hostdev_element(function_zero).child("address").set("multifunction", "on");
         }
     }
 
     /// A port's window is set by its alias.
-    void name_hot_plug_ports() {
-        std::set<std::uint32_t> named;
+    void update_hot_plug_aliases() {
+        std::set<std::uint32_t> hot_plug_ports;
         for (const Hostdev& hostdev : definition_.hostdevs()) {
             const auto owned = ownership_.devices.find(hostdev.source);
             if (owned != ownership_.devices.end() && owned->second.hot_plug) {
-                named.insert(definition_.guest_address(hostdev.element).value_or(PciAddress{}).bus);
+                hot_plug_ports.insert(definition_.guest_address(hostdev.element).value_or(PciAddress{}).bus);
             }
         }
         const Buses buses = read_buses(definition_);
         for (const auto& [index, port] : ownership_.ports) {
             const Bus& bus = buses.at(index);
-            if (bus.kind == BusKind::root_port && (port.reserved || named.contains(index))) {
-                give_alias(bus.element, port_alias_prefix + std::to_string(index));
+            if (bus.kind == BusKind::root_port && (port.reserved || hot_plug_ports.contains(index))) {
+                ensure_alias(bus.element, port_alias_prefix + std::to_string(index));
             } else if (alias_of(bus.element).value_or("").starts_with(port_alias_prefix)) {
                 bus.element.child("alias").remove();
             }
@@ -193,15 +200,15 @@ private:
     Definition& definition_;
     Ownership& ownership_;
     const Edit& edit_;
-    OwnBuses own_;
+    OwnedControllers controllers_;
     /// The upstream port that this edit has added for each hub.
-    std::map<PciAddress, std::uint32_t> switches_;
+    std::map<PciAddress, std::uint32_t> upstream_ports_;
 };
 
 } // namespace
 
-void arrange(Definition& definition, Ownership& ownership, const Edit& edit) {
-    Arrangement(definition, ownership, edit).run();
+void assign_guest_slots(Definition& definition, Ownership& ownership, const Edit& edit) {
+    SlotAssigner(definition, ownership, edit).run();
 }
 
 } // namespace gpuvm

@@ -12,7 +12,7 @@ constexpr std::uint32_t bus_count = 256;
 // For an expander and all below it. The guest's other buses count up from 0.
 constexpr std::uint32_t buses_per_expander = 24;
 
-Error no_bus_number() {
+Error no_bus_number_error() {
     return {codes::no_free_slot, "the guest has no free PCI bus number", "", "remove unused PCI controllers"};
 }
 
@@ -41,7 +41,7 @@ std::uint32_t free_chassis(const Definition& definition, std::uint32_t preferred
 }
 
 /// libvirt's own choice would leave room for one port.
-std::uint32_t free_bus_range(const Definition& definition) {
+std::uint32_t free_expander_bus_number(const Definition& definition) {
     const Buses buses = read_buses(definition);
     std::uint32_t lowest = bus_count;
     for (const auto& [index, bus] : buses) {
@@ -50,7 +50,7 @@ std::uint32_t free_bus_range(const Definition& definition) {
         }
     }
     if (lowest <= buses_per_expander + buses.size()) {
-        throw no_bus_number();
+        throw no_bus_number_error();
     }
     return lowest - buses_per_expander;
 }
@@ -81,21 +81,21 @@ XmlElement last_before_hostdevs(const Definition& definition) {
 
 } // namespace
 
-OwnBuses::OwnBuses(Definition& definition, std::map<std::uint32_t, OwnedPort>& record)
-    : definition_(definition), record_(record) {
-    const Buses buses = record_.empty() ? Buses() : read_buses(definition_);
-    std::erase_if(record_, [&](const auto& entry) {
+OwnedControllers::OwnedControllers(Definition& definition, std::map<std::uint32_t, OwnedPort>& owned_ports)
+    : definition_(definition), owned_ports_(owned_ports) {
+    const Buses buses = owned_ports_.empty() ? Buses() : read_buses(definition_);
+    std::erase_if(owned_ports_, [&](const auto& entry) {
         const auto bus = buses.find(entry.first);
         return bus == buses.end() || bus->second.kind != entry.second.kind || bus->second.place != entry.second.place;
     });
 }
 
-bool OwnBuses::is_own(std::uint32_t index, BusKind kind) const {
-    const auto found = record_.find(index);
-    return found != record_.end() && found->second.kind == kind;
+bool OwnedControllers::is_owned(std::uint32_t index, BusKind kind) const {
+    const auto found = owned_ports_.find(index);
+    return found != owned_ports_.end() && found->second.kind == kind;
 }
 
-PciAddress OwnBuses::free_slot(std::uint32_t bus) const {
+PciAddress OwnedControllers::free_slot(std::uint32_t bus) const {
     const std::set<PciAddress> taken = taken_addresses(definition_);
     auto slot = bus == 0 ? free_root_slot(definition_) : PciAddress::make(0, bus, 0, 0);
     while (slot && taken.contains(*slot)) {
@@ -112,10 +112,10 @@ PciAddress OwnBuses::free_slot(std::uint32_t bus) const {
 
 /// A slot of its own: libvirt would mark the user's port as multifunction if the two shared one. Once the root bus is
 /// full, gpuvm's ports share among themselves.
-PciAddress OwnBuses::room_for(BusKind kind, std::uint32_t parent) const {
+PciAddress OwnedControllers::choose_address(BusKind kind, std::uint32_t parent) const {
     if (parent == 0 && kind == BusKind::root_port && !free_root_slot(definition_)) {
         const std::set<PciAddress> taken = taken_addresses(definition_);
-        for (const auto& [index, port] : record_) {
+        for (const auto& [index, port] : owned_ports_) {
             for (std::uint8_t function = 1; function < 8 && port.is_plain(); ++function) {
                 if (!taken.contains(port.place.with_function(function))) {
                     return port.place.with_function(function);
@@ -126,40 +126,40 @@ PciAddress OwnBuses::room_for(BusKind kind, std::uint32_t parent) const {
     return free_slot(parent);
 }
 
-void OwnBuses::build(std::uint32_t index, BusKind kind, PciAddress address) {
-    const std::string target =
-        std::to_string(kind == BusKind::expander ? free_bus_range(definition_) : free_chassis(definition_, index));
+void OwnedControllers::write_controller(std::uint32_t index, BusKind kind, PciAddress address) {
+    const std::string target = std::to_string(kind == BusKind::expander ? free_expander_bus_number(definition_)
+                                                                        : free_chassis(definition_, index));
     XmlElement controller = definition_.devices().add(
         "controller",
-        {{"type", "pci"}, {"index", std::to_string(index)}, {"model", model_of(kind, chipset_of(definition_))}},
+        {{"type", "pci"}, {"index", std::to_string(index)}, {"model", controller_model(kind, chipset_of(definition_))}},
         last_before_hostdevs(definition_));
     if (kind != BusKind::switch_upstream) {
         controller.add("target", {{kind == BusKind::expander ? "busNr" : "chassis", target}});
     }
     place(controller, address);
-    record_[index] = {address, kind};
+    owned_ports_[index] = {address, kind};
 }
 
-std::uint32_t OwnBuses::add(BusKind kind, std::uint32_t parent) {
-    const PciAddress address = room_for(kind, parent);
+std::uint32_t OwnedControllers::add(BusKind kind, std::uint32_t parent) {
+    const PciAddress address = choose_address(kind, parent);
     const std::uint32_t highest = highest_index(definition_);
     if (highest >= bus_count - 1) {
-        throw no_bus_number();
+        throw no_bus_number_error();
     }
-    build(highest + 1, kind, address);
+    write_controller(highest + 1, kind, address);
 
     const Buses buses = read_buses(definition_);
     const std::vector<std::uint32_t> above = buses_above(buses, address);
     if (!above.empty() && buses.contains(above.back()) && buses.at(above.back()).kind == BusKind::expander &&
         spare_bus_numbers(definition_, buses, above.back()) < 0) {
-        throw no_bus_number();
+        throw no_bus_number_error();
     }
     return highest + 1;
 }
 
-std::uint32_t OwnBuses::port_on(std::uint32_t bus) {
+std::uint32_t OwnedControllers::ensure_idle_port(std::uint32_t bus) {
     const std::set<PciAddress> taken = taken_addresses(definition_);
-    for (const auto& [index, port] : record_) {
+    for (const auto& [index, port] : owned_ports_) {
         if (port.kind == BusKind::root_port && port.place.bus == bus && !port.reserved && is_idle(taken, index)) {
             return index;
         }
@@ -167,12 +167,12 @@ std::uint32_t OwnBuses::port_on(std::uint32_t bus) {
     return add(BusKind::root_port, bus);
 }
 
-std::uint32_t OwnBuses::expander_for(std::uint32_t node) {
-    constexpr long for_card_and_nic = 4;
+std::uint32_t OwnedControllers::ensure_expander(std::uint32_t node) {
+    constexpr long buses_for_card_and_nic = 4;
     const Buses buses = read_buses(definition_);
     for (const auto& [index, bus] : buses) {
-        if (bus.node() == node &&
-            (is_own(index, BusKind::expander) || spare_bus_numbers(definition_, buses, index) >= for_card_and_nic)) {
+        if (bus.node() == node && (is_owned(index, BusKind::expander) ||
+                                   spare_bus_numbers(definition_, buses, index) >= buses_for_card_and_nic)) {
             return index;
         }
     }
@@ -181,35 +181,36 @@ std::uint32_t OwnBuses::expander_for(std::uint32_t node) {
     return index;
 }
 
-void OwnBuses::reserve(std::uint32_t count) {
+void OwnedControllers::reserve(std::uint32_t count) {
     const std::set<PciAddress> taken = taken_addresses(definition_);
     std::uint32_t spare = 0;
-    for (auto& [index, port] : record_) {
+    for (auto& [index, port] : owned_ports_) {
         if (port.reserved && (count == 0 || is_idle(taken, index))) {
             port.reserved = ++spare <= count;
         }
     }
     for (; spare < count; ++spare) {
-        record_.at(port_on(0)).reserved = true;
+        owned_ports_.at(ensure_idle_port(0)).reserved = true;
     }
 }
 
-void OwnBuses::remove(std::uint32_t index) {
+void OwnedControllers::remove(std::uint32_t index) {
     read_buses(definition_).at(index).element.remove();
-    record_.erase(index);
+    owned_ports_.erase(index);
 }
 
 /// Only from the top, since libvirt fills a gap in the indexes with a new port.
-void OwnBuses::remove_idle() {
-    while (!record_.empty()) {
-        const std::uint32_t index = record_.rbegin()->first;
-        const OwnedPort port = record_.rbegin()->second;
+void OwnedControllers::remove_idle() {
+    while (!owned_ports_.empty()) {
+        const std::uint32_t index = owned_ports_.rbegin()->first;
+        const OwnedPort port = owned_ports_.rbegin()->second;
         const std::set<PciAddress> taken = taken_addresses(definition_);
-        const bool leads_slot =
+        const bool is_function_zero_of_shared_slot =
             port.place.function == 0 && std::any_of(taken.begin(), taken.end(), [&](PciAddress one) {
                 return one != port.place && one.same_slot(port.place);
             });
-        if (port.reserved || index != highest_index(definition_) || !is_idle(taken, index) || leads_slot) {
+        if (port.reserved || index != highest_index(definition_) || !is_idle(taken, index) ||
+            is_function_zero_of_shared_slot) {
             return;
         }
         remove(index);
@@ -217,17 +218,17 @@ void OwnBuses::remove_idle() {
 }
 
 /// What cannot be removed becomes the root port that libvirt would put there, and stays in the record.
-void OwnBuses::flatten() {
+void OwnedControllers::keep_only_root_ports() {
     remove_idle();
-    for (const auto& [index, port] : std::vector(record_.rbegin(), record_.rend())) {
+    for (const auto& [index, port] : std::vector(owned_ports_.rbegin(), owned_ports_.rend())) {
         if (port.is_plain()) {
             continue;
         }
         const Buses buses = read_buses(definition_);
-        const bool carries_bus = std::any_of(buses.begin(), buses.end(), [&, own = index](const auto& other) {
+        const bool has_child_controller = std::any_of(buses.begin(), buses.end(), [&, own = index](const auto& other) {
             return other.second.place && other.second.place->bus == own;
         });
-        if (carries_bus) { // Somebody else's, so this one stays as it is. Only its guest node may go.
+        if (has_child_controller) { // Somebody else's, so this one stays as it is. Only its guest node may go.
             if (XmlElement node = buses.at(index).element.child("target").child("node")) {
                 node.remove();
             }
@@ -235,7 +236,7 @@ void OwnBuses::flatten() {
         }
         remove(index);
         if (chipset_of(definition_) != Chipset::i440fx) {
-            build(index, BusKind::root_port, room_for(BusKind::root_port, 0));
+            write_controller(index, BusKind::root_port, choose_address(BusKind::root_port, 0));
         }
     }
 }

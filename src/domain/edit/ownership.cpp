@@ -9,17 +9,17 @@
 namespace gpuvm {
 namespace {
 
-constexpr const char* name_space = "urn:gpuvm:domain";
+constexpr const char* record_name_space = "urn:gpuvm:domain";
 constexpr int format_version = 3;
 
 constexpr std::array<std::string_view, 3> role_names{"card", "companion", "fabric"};
 constexpr std::array<std::string_view, 4> kind_names{"root-port", "expander", "upstream", "downstream"};
-constexpr std::array<std::pair<const char*, bool LayoutOptions::*>, 3> wish_names{
+constexpr std::array<std::pair<const char*, bool LayoutOptions::*>, 3> layout_option_names{
     {{"numa", &LayoutOptions::numa}, {"p2p", &LayoutOptions::p2p}, {"hide-kvm", &LayoutOptions::hide_kvm}}};
 
 /// The oldest that can say all of it, so that more releases can read it.
 int version_for(const Ownership& ownership) {
-    int version = ownership.layout_options != LayoutOptions{} || ownership.tuning != AppliedTuning{} ? 3 : 1;
+    int version = ownership.layout_options != LayoutOptions{} || ownership.tuning != AppliedDomainSettings{} ? 3 : 1;
     for (const auto& [address, device] : ownership.devices) {
         version = std::max({version, device.guard ? 2 : 1, device.hot_plug || device.role == Role::fabric ? 3 : 1});
     }
@@ -29,8 +29,8 @@ int version_for(const Ownership& ownership) {
     return version;
 }
 
-XmlElement record_of(const Definition& definition) {
-    const auto records = definition.root().child("metadata").children("ownership", name_space);
+XmlElement find_record(const Definition& definition) {
+    const auto records = definition.root().child("metadata").children("ownership", record_name_space);
     if (records.size() > 1) {
         definition.reject(records.back(), "gpuvm's record is there twice");
     }
@@ -41,27 +41,27 @@ class RecordReader {
 public:
     explicit RecordReader(const Definition& definition) : definition_(definition) {}
 
-    [[nodiscard]] std::uint32_t number(XmlElement element, const char* key, std::uint32_t most) const {
+    [[nodiscard]] std::uint32_t number(XmlElement element, const char* key, std::uint32_t maximum) const {
         const auto value = definition_.number(element, key, 10);
-        return required(element, key, value <= most ? value : std::nullopt);
+        return required(element, key, value <= maximum ? value : std::nullopt);
     }
 
     [[nodiscard]] Ownership read(XmlElement record) const {
         Ownership ownership;
-        for (const auto& [name, wish] : wish_names) {
-            ownership.layout_options.*wish = record.attribute(name) == "yes";
+        for (const auto& [name, option] : layout_option_names) {
+            ownership.layout_options.*option = record.attribute(name) == "yes";
         }
-        for (const XmlElement element : record.children("device", name_space)) {
+        for (const XmlElement element : record.children("device", record_name_space)) {
             const OwnedDevice owned = device(element);
             ownership.devices[owned.identity.address] = owned;
         }
-        for (const XmlElement element : record.children("port", name_space)) {
+        for (const XmlElement element : record.children("port", record_name_space)) {
             ownership.ports[number(element, "index", 0xff)] = port(element);
         }
-        for (const XmlElement element : record.children("setting", name_space)) {
+        for (const XmlElement element : record.children("setting", record_name_space)) {
             ownership.tuning.settings.push_back(setting(element));
         }
-        for (const XmlElement element : record.children("argument", name_space)) {
+        for (const XmlElement element : record.children("argument", record_name_space)) {
             ownership.tuning.arguments.push_back(
                 {text(element, "option"), text(element, "value"), element.attribute("was")});
         }
@@ -82,7 +82,7 @@ private:
     }
 
     template <typename Enum, typename Names>
-    [[nodiscard]] Enum choice(XmlElement element, const char* key, const Names& names) const {
+    [[nodiscard]] Enum enum_value(XmlElement element, const char* key, const Names& names) const {
         const auto found = std::find(names.begin(), names.end(), text(element, key));
         return required(element, key,
                         found != names.end() ? std::optional(static_cast<Enum>(found - names.begin())) : std::nullopt);
@@ -92,7 +92,7 @@ private:
         OwnedDevice owned{{required(element, "address", PciAddress::parse(text(element, "address"))),
                            required(element, "id", PciId::parse(text(element, "id"))),
                            required(element, "class", PciClass::parse(text(element, "class")))},
-                          choice<Role>(element, "role", role_names),
+                          enum_value<Role>(element, "role", role_names),
                           {},
                           element.attribute("hot-plug") == "yes"};
         if (element.attribute("bind") == "on-start") {
@@ -107,13 +107,13 @@ private:
         const auto part = [&](const char* key) { return definition_.number(element, key, 10).value_or(0); };
         return {required(element, "address",
                          PciAddress::make(0, part("bus"), number(element, "slot", 0xff), part("function"))),
-                element.attribute("kind") ? choice<BusKind>(element, "kind", kind_names) : BusKind::root_port,
+                element.attribute("kind") ? enum_value<BusKind>(element, "kind", kind_names) : BusKind::root_port,
                 element.attribute("reserved") == "yes"};
     }
 
     [[nodiscard]] AppliedSetting setting(XmlElement element) const {
         AppliedSetting applied{{text(element, "path"), {}}, AttributeValues()};
-        for (const XmlElement value : element.children("value", name_space)) {
+        for (const XmlElement value : element.children("value", record_name_space)) {
             const std::string key = text(value, "of");
             const bool is_name = !key.empty() && std::all_of(key.begin(), key.end(), ::islower);
             applied.setting.values.emplace_back(
@@ -130,20 +130,21 @@ private:
     const Definition& definition_;
 };
 
-enum class Whose { own, any };
+enum class RecordScope { this_domain, any_domain };
 
-Ownership read_record(const Definition& definition, Whose whose) {
-    const XmlElement record = record_of(definition);
+Ownership read_record(const Definition& definition, RecordScope scope) {
+    const XmlElement record = find_record(definition);
     if (!record) {
         return {};
     }
     const RecordReader reader(definition);
     require_known_version("gpuvm's record in the domain", static_cast<int>(reader.number(record, "version", 0xffff)),
                           format_version);
-    return whose == Whose::own && record.attribute("uuid") != definition.uuid() ? Ownership{} : reader.read(record);
+    return scope == RecordScope::this_domain && record.attribute("uuid") != definition.uuid() ? Ownership{}
+                                                                                              : reader.read(record);
 }
 
-XmlElement metadata_of(Definition& definition) {
+XmlElement ensure_metadata(Definition& definition) {
     XmlElement root = definition.root();
     const XmlElement metadata = root.child("metadata");
     return metadata ? metadata : root.add("metadata", {}, root.child(root.child("uuid") ? "uuid" : "name"));
@@ -176,7 +177,7 @@ void write_port(XmlElement record, std::uint32_t index, const OwnedPort& port) {
     set_if(port.reserved, element, "reserved");
 }
 
-void write_tuning(XmlElement record, const AppliedTuning& tuning) {
+void write_settings(XmlElement record, const AppliedDomainSettings& tuning) {
     for (const auto& [setting, replaced] : tuning.settings) {
         XmlElement element = record.add("setting", {{"path", setting.path}});
         set_if(!replaced, element, "added");
@@ -203,21 +204,21 @@ bool Ownership::is_idle() const {
 }
 
 Ownership read_ownership(const Definition& definition) {
-    return read_record(definition, Whose::own);
+    return read_record(definition, RecordScope::this_domain);
 }
 
 Ownership read_any_ownership(const Definition& definition) {
-    return read_record(definition, Whose::any);
+    return read_record(definition, RecordScope::any_domain);
 }
 
 void write_ownership(Definition& definition, const Ownership& ownership) {
     if ((ownership.is_idle() ? Ownership{} : ownership) == read_ownership(definition)) {
         return;
     }
-    if (XmlElement old = record_of(definition)) {
+    if (XmlElement old = find_record(definition)) {
         old.remove();
     }
-    XmlElement metadata = metadata_of(definition);
+    XmlElement metadata = ensure_metadata(definition);
     if (ownership.is_idle()) {
         if (metadata.is_blank()) {
             metadata.remove();
@@ -225,10 +226,10 @@ void write_ownership(Definition& definition, const Ownership& ownership) {
         return;
     }
     XmlElement record = metadata.add("ownership", {{"version", std::to_string(version_for(ownership))}});
-    record.declare_name_space("gpuvm", name_space);
+    record.declare_name_space("gpuvm", record_name_space);
     set_if(definition.uuid().has_value(), record, "uuid", definition.uuid().value_or(""));
-    for (const auto& [name, wish] : wish_names) {
-        set_if(ownership.layout_options.*wish, record, name);
+    for (const auto& [name, option] : layout_option_names) {
+        set_if(ownership.layout_options.*option, record, name);
     }
     for (const auto& [address, device] : ownership.devices) {
         write_device(record, device);
@@ -236,7 +237,7 @@ void write_ownership(Definition& definition, const Ownership& ownership) {
     for (const auto& [index, port] : ownership.ports) {
         write_port(record, index, port);
     }
-    write_tuning(record, ownership.tuning);
+    write_settings(record, ownership.tuning);
 }
 
 } // namespace gpuvm

@@ -15,14 +15,14 @@ namespace {
 // High slots first. Firmware numbers buses in slot order, and libvirt fills from the bottom, so a port up here leaves
 // the guest's other buses, and the interface names that follow from them, as they were. The slots that are left out
 // are those of the chipset, the primary video card and ICH9's USB and sound.
-constexpr std::array<std::uint8_t, 24> root_slots{0x10, 0x11, 0x12, 0x13, 0x14, 0x15, 0x16, 0x17,
-                                                  0x18, 0x19, 0x1c, 0x0f, 0x0e, 0x0d, 0x0c, 0x0b,
-                                                  0x0a, 0x09, 0x08, 0x07, 0x06, 0x05, 0x04, 0x03};
+constexpr std::array<std::uint8_t, 24> preferred_root_slots{0x10, 0x11, 0x12, 0x13, 0x14, 0x15, 0x16, 0x17,
+                                                            0x18, 0x19, 0x1c, 0x0f, 0x0e, 0x0d, 0x0c, 0x0b,
+                                                            0x0a, 0x09, 0x08, 0x07, 0x06, 0x05, 0x04, 0x03};
 
-BusKind kind_of(const std::string& model) {
+BusKind parse_bus_kind(const std::string& model) {
     for (const BusKind kind :
          {BusKind::root_port, BusKind::expander, BusKind::switch_upstream, BusKind::switch_downstream}) {
-        if (model == model_of(kind, Chipset::q35) || model == model_of(kind, Chipset::i440fx)) {
+        if (model == controller_model(kind, Chipset::q35) || model == controller_model(kind, Chipset::i440fx)) {
             return kind;
         }
     }
@@ -66,7 +66,7 @@ Chipset chipset_of(const Definition& definition) {
                 "it knows q35 and i440fx on x86, and virt on AArch64", "use one of those machine types");
 }
 
-const char* model_of(BusKind kind, Chipset chipset) {
+const char* controller_model(BusKind kind, Chipset chipset) {
     switch (kind) {
     case BusKind::root_port:
         return "pcie-root-port";
@@ -96,7 +96,7 @@ Buses read_buses(const Definition& definition) {
         if (const auto index = definition.number(controller, "index", 10)) {
             buses.insert(
                 {*index,
-                 {controller, *index == 0 ? BusKind::other : kind_of(controller.attribute("model").value_or("")),
+                 {controller, *index == 0 ? BusKind::other : parse_bus_kind(controller.attribute("model").value_or("")),
                   definition.guest_address(controller)}});
         }
     }
@@ -135,9 +135,9 @@ std::optional<PciAddress> free_root_slot(const Definition& definition) {
             used.insert(address.slot);
         }
     }
-    const auto* slot =
-        std::find_if(root_slots.begin(), root_slots.end(), [&](auto one) { return !used.contains(one); });
-    return slot != root_slots.end() ? std::optional(PciAddress{.slot = *slot}) : std::nullopt;
+    const auto* slot = std::find_if(preferred_root_slots.begin(), preferred_root_slots.end(),
+                                    [&](auto one) { return !used.contains(one); });
+    return slot != preferred_root_slots.end() ? std::optional(PciAddress{.slot = *slot}) : std::nullopt;
 }
 
 void set_address(XmlElement element, PciAddress address) {
@@ -162,7 +162,7 @@ std::optional<std::string> alias_of(XmlElement device) {
                                                                                                      : std::nullopt;
 }
 
-void give_alias(XmlElement device, const std::string& alias) {
+void ensure_alias(XmlElement device, const std::string& alias) {
     if (!alias_of(device)) {
         device.ensure("alias").set("name", alias);
     }

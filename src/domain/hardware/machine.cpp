@@ -11,10 +11,10 @@ namespace gpuvm {
 namespace {
 
 // More than any machine has, and little enough that sums do not overflow.
-constexpr std::uint64_t largest = std::uint64_t{1} << 54U;
+constexpr std::uint64_t max_plausible_bytes = std::uint64_t{1} << 54U;
 
 /// From QEMU's "a,b=1,c=2". The last one counts.
-std::optional<std::string_view> value_in(std::string_view list, std::string_view key) {
+std::optional<std::string_view> property_value(std::string_view list, std::string_view key) {
     std::optional<std::string_view> value;
     for (const std::string_view part : split(list, ',')) {
         if (const auto sides = split(part, '='); sides.front() == key) {
@@ -34,26 +34,27 @@ bool has_gigabyte_pages(const std::string& model) {
 }
 
 /// `properties` are those of -cpu, or of -global without the type.
-void apply_properties(GuestCpu& cpu, std::string_view properties, bool is_emulated) {
+void apply_cpu_properties(GuestCpu& cpu, std::string_view properties, bool is_emulated) {
     for (const auto& [key, field] : {std::pair{"phys-bits", &cpu.bits}, {"host-phys-bits-limit", &cpu.limit}}) {
-        if (const auto value = value_in(properties, key)) {
+        if (const auto value = property_value(properties, key)) {
             *field = parse_number<std::uint32_t>(*value);
         }
     }
-    if (const auto value = value_in(properties, "host-phys-bits")) {
-        cpu.passes_width = is_on(*value) && !is_emulated;
+    if (const auto value = property_value(properties, "host-phys-bits")) {
+        cpu.uses_host_address_bits = is_on(*value) && !is_emulated;
     }
-    if (const auto value = value_in(properties, "pdpe1gb"); value || value_in(properties, "+pdpe1gb")) {
+    if (const auto value = property_value(properties, "pdpe1gb"); value || property_value(properties, "+pdpe1gb")) {
         cpu.gigabyte_pages = is_on(value.value_or("on"));
     }
-    if (value_in(properties, "-pdpe1gb")) {
+    if (property_value(properties, "-pdpe1gb")) {
         cpu.gigabyte_pages = false;
     }
 }
 
-void apply_element(GuestCpu& cpu, const Definition& definition, bool is_emulated) {
+void apply_cpu_element(GuestCpu& cpu, const Definition& definition, bool is_emulated) {
     const XmlElement width = element_at(definition, "cpu/maxphysaddr");
-    cpu.passes_width = cpu.passes_width || (width.attribute("mode") == "passthrough" && !is_emulated);
+    cpu.uses_host_address_bits =
+        cpu.uses_host_address_bits || (width.attribute("mode") == "passthrough" && !is_emulated);
     for (const auto& [key, field] : {std::pair{"bits", &cpu.bits}, {"limit", &cpu.limit}}) {
         if (const auto value = definition.number(width, key, 10)) {
             *field = value;
@@ -67,27 +68,27 @@ void apply_element(GuestCpu& cpu, const Definition& definition, bool is_emulated
 
 GuestCpu read_cpu(const Definition& definition, bool is_emulated) {
     const XmlElement element = definition.root().child("cpu");
-    const std::vector<std::string> arguments = option_values(definition, "-cpu");
+    const std::vector<std::string> arguments = qemu_option_values(definition, "-cpu");
     const std::string mode = element.attribute("mode").value_or("custom");
     const std::string model = !arguments.empty() ? std::string(split(arguments.back(), ',').front())
                                                  : (mode == "custom" ? element.child("model").text() : mode);
     const bool is_host = model == "host" || model == "max" || model == "host-passthrough" || model == "maximum";
     // Red Hat's machine types, and some of Ubuntu's, give every model the host's width.
     const std::string machine = element_at(definition, "os/type").attribute("machine").value_or("");
-    GuestCpu cpu{.passes_width = !is_emulated && (is_host || contains(machine, "rhel") || machine.ends_with("-hpb")),
-                 .gigabyte_pages =
-                     is_host || model == "host-model" ? std::nullopt : std::optional(has_gigabyte_pages(model))};
-    for (const std::string& global : option_values(definition, "-global")) {
+    GuestCpu cpu{
+        .uses_host_address_bits = !is_emulated && (is_host || contains(machine, "rhel") || machine.ends_with("-hpb")),
+        .gigabyte_pages = is_host || model == "host-model" ? std::nullopt : std::optional(has_gigabyte_pages(model))};
+    for (const std::string& global : qemu_option_values(definition, "-global")) {
         constexpr std::string_view type_end = "-cpu.";
         if (const std::size_t at = global.find(type_end); at != std::string::npos) {
-            apply_properties(cpu, std::string_view(global).substr(at + type_end.size()), is_emulated);
+            apply_cpu_properties(cpu, std::string_view(global).substr(at + type_end.size()), is_emulated);
         }
     }
     if (arguments.empty()) {
-        apply_element(cpu, definition, is_emulated);
+        apply_cpu_element(cpu, definition, is_emulated);
     } else {
         cpu.argument = arguments.back();
-        apply_properties(cpu, arguments.back(), is_emulated);
+        apply_cpu_properties(cpu, arguments.back(), is_emulated);
     }
     return cpu;
 }
@@ -95,7 +96,7 @@ GuestCpu read_cpu(const Definition& definition, bool is_emulated) {
 Firmware read_firmware(const Definition& definition) {
     const XmlElement os = definition.root().child("os");
     std::string images = os.child("loader").text();
-    for (const std::string& image : option_values(definition, "-bios")) {
+    for (const std::string& image : qemu_option_values(definition, "-bios")) {
         images += image;
     }
     images = lower(images);
@@ -106,9 +107,9 @@ Firmware read_firmware(const Definition& definition) {
 }
 
 std::optional<WindowSetting> read_ovmf_window(const Definition& definition) {
-    for (const std::string& value : option_values(definition, "-fw_cfg")) {
-        if (value_in(value, ovmf_window_name) || value_in(value, "name") == ovmf_window_name) {
-            const std::string_view digits = value_in(value, "string").value_or("");
+    for (const std::string& value : qemu_option_values(definition, "-fw_cfg")) {
+        if (property_value(value, ovmf_window_name) || property_value(value, "name") == ovmf_window_name) {
+            const std::string_view digits = property_value(value, "string").value_or("");
             const auto mebibytes = parse_number<std::uint32_t>(digits, digits.starts_with("0x") ? 16 : 10);
             return WindowSetting{std::uint64_t{mebibytes.value_or(0)} << 20U, value};
         }
@@ -116,19 +117,19 @@ std::optional<WindowSetting> read_ovmf_window(const Definition& definition) {
     return std::nullopt;
 }
 
-std::uint64_t read_hole(const Definition& definition) {
+std::uint64_t read_pcihole64(const Definition& definition) {
     for (const XmlElement controller : definition.devices().children("controller")) {
-        if (const XmlElement hole = controller.child("pcihole64")) {
-            return std::min(largest, read_bytes(definition, hole, hole.text()));
+        if (const XmlElement pcihole64 = controller.child("pcihole64")) {
+            return std::min(max_plausible_bytes, read_bytes(definition, pcihole64, pcihole64.text()));
         }
     }
     return 0;
 }
 
-std::optional<WindowSetting> read_arm_window(const Definition& definition, std::uint64_t hole) {
-    std::optional<WindowSetting> window = hole != 0 ? std::optional(WindowSetting{hole}) : std::nullopt;
-    for (const std::string& value : option_values(definition, "-machine")) {
-        if (const std::string size = lower(value_in(value, arm_window_name).value_or("")); size.size() > 1) {
+std::optional<WindowSetting> read_arm_window(const Definition& definition, std::uint64_t pcihole64) {
+    std::optional<WindowSetting> window = pcihole64 != 0 ? std::optional(WindowSetting{pcihole64}) : std::nullopt;
+    for (const std::string& value : qemu_option_values(definition, "-machine")) {
+        if (const std::string size = lower(property_value(value, arm_window_name).value_or("")); size.size() > 1) {
             const std::uint64_t count = parse_number<std::uint16_t>(size.substr(0, size.size() - 1)).value_or(0);
             window = {size.back() == 't' ? count << 40U : count << 30U, value};
         }
@@ -141,17 +142,18 @@ std::optional<WindowSetting> read_arm_window(const Definition& definition, std::
 Machine read_machine(const Definition& definition) {
     Machine machine{.chipset = chipset_of(definition),
                     .is_emulated = definition.root().attribute("type") == "qemu",
-                    .memory = std::min(largest, read_memory_demand(definition).total),
-                    .hole = read_hole(definition)};
-    if (const XmlElement most = definition.root().child("maxMemory")) {
+                    .memory = std::min(max_plausible_bytes, read_memory_demand(definition).total),
+                    .pcihole64 = read_pcihole64(definition)};
+    if (const XmlElement max_memory = definition.root().child("maxMemory")) {
         // QEMU leaves 1 GiB for the alignment of each slot.
-        const std::uint64_t slots = std::min(definition.number(most, "slots", 10).value_or(0), 256U);
+        const std::uint64_t slots = std::min(definition.number(max_memory, "slots", 10).value_or(0), 256U);
         machine.memory =
-            std::clamp(read_bytes(definition, most, most.text()), machine.memory, largest) + (slots << 30U);
+            std::clamp(read_bytes(definition, max_memory, max_memory.text()), machine.memory, max_plausible_bytes) +
+            (slots << 30U);
     }
     if (machine.chipset == Chipset::arm_virt) {
         machine.firmware = Firmware::uefi;
-        machine.window = read_arm_window(definition, machine.hole);
+        machine.window = read_arm_window(definition, machine.pcihole64);
     } else {
         machine.firmware = read_firmware(definition);
         machine.cpu = read_cpu(definition, machine.is_emulated);

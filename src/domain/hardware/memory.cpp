@@ -6,7 +6,7 @@ namespace gpuvm {
 namespace {
 
 /// The page size for a guest node, or for a guest without nodes. Empty for ordinary pages.
-std::optional<std::uint64_t> page_size(const Definition& definition, std::optional<std::uint32_t> node) {
+std::optional<std::uint64_t> huge_page_size(const Definition& definition, std::optional<std::uint32_t> node) {
     const XmlElement backing = definition.root().child("memoryBacking").child("hugepages");
     const std::vector<XmlElement> pages = backing.children("page");
     std::optional<std::uint64_t> size = backing && pages.empty() ? std::optional<std::uint64_t>(0) : std::nullopt;
@@ -19,8 +19,8 @@ std::optional<std::uint64_t> page_size(const Definition& definition, std::option
             }
         }
     }
-    constexpr std::uint64_t ordinary = 4096;
-    return size == ordinary ? std::nullopt : size;
+    constexpr std::uint64_t normal_page_size = 4096;
+    return size == normal_page_size ? std::nullopt : size;
 }
 
 } // namespace
@@ -46,7 +46,7 @@ MemoryDemand read_memory_demand(const Definition& definition) {
     MemoryDemand demand;
     const auto add = [&](std::uint64_t bytes, std::optional<std::uint32_t> node) {
         demand.total += bytes;
-        if (const auto size = page_size(definition, node)) {
+        if (const auto size = huge_page_size(definition, node)) {
             demand.huge[*size] += bytes;
         }
     };

@@ -8,12 +8,12 @@
 namespace gpuvm {
 namespace {
 
-void add_to(NumberSet& set, const NumberSet& more) {
+void insert_all(NumberSet& set, const NumberSet& more) {
     set.insert(more.begin(), more.end());
 }
 
-std::map<std::uint32_t, Cell> read_cells(const Definition& definition) {
-    std::map<std::uint32_t, Cell> cells;
+std::map<std::uint32_t, NumaCell> read_cells(const Definition& definition) {
+    std::map<std::uint32_t, NumaCell> cells;
     std::uint32_t position = 0;
     NumberSet seen;
     for (const XmlElement cell : definition.root().child("cpu").child("numa").children("cell")) {
@@ -21,7 +21,7 @@ std::map<std::uint32_t, Cell> read_cells(const Definition& definition) {
         if (overlap(vcpus, seen)) {
             definition.reject(cell, "this cell has a vCPU of an earlier one");
         }
-        add_to(seen, vcpus);
+        insert_all(seen, vcpus);
         cells[definition.number(cell, "id", 10).value_or(position++)] = {
             vcpus, read_bytes(definition, cell, cell.attribute("memory").value_or(""))};
     }
@@ -40,15 +40,15 @@ bool Pinning::binds_memory() const {
            std::any_of(cells.begin(), cells.end(), [](const auto& cell) { return !cell.second.host_nodes.empty(); });
 }
 
-NumberSet Pinning::cpus_of(const NumberSet& some) const {
+NumberSet Pinning::host_cpus_for(const NumberSet& vcpu_numbers) const {
     NumberSet cpus;
     bool uses_default = false;
-    for (const std::uint32_t vcpu : some) {
+    for (const std::uint32_t vcpu : vcpu_numbers) {
         const auto pin = vcpu_pins.find(vcpu);
         uses_default = uses_default || pin == vcpu_pins.end();
-        add_to(cpus, pin != vcpu_pins.end() ? pin->second : NumberSet());
+        insert_all(cpus, pin != vcpu_pins.end() ? pin->second : NumberSet());
     }
-    add_to(cpus, uses_default ? default_cpus : NumberSet());
+    insert_all(cpus, uses_default ? default_cpus : NumberSet());
     return cpus;
 }
 
@@ -61,17 +61,17 @@ NumberSet Pinning::all_vcpus() const {
 }
 
 NumberSet Pinning::pinned_cpus() const {
-    NumberSet cpus = cpus_of(all_vcpus());
-    add_to(cpus, emulator_cpus);
+    NumberSet cpus = host_cpus_for(all_vcpus());
+    insert_all(cpus, emulator_cpus);
     return cpus;
 }
 
 Pinning read_pinning(const Definition& definition) {
-    constexpr std::uint32_t most_vcpus = 4096; // QEMU's limit
+    constexpr std::uint32_t max_vcpus = 4096; // QEMU's limit
     const XmlElement root = definition.root();
     const XmlElement count = root.child("vcpu");
     const auto vcpus = count ? parse_number<std::uint32_t>(count.text()) : 1;
-    if (!vcpus || *vcpus == 0 || *vcpus > most_vcpus) {
+    if (!vcpus || *vcpus == 0 || *vcpus > max_vcpus) {
         definition.reject(count, "that is not a number of vCPUs");
     }
     const XmlElement memory = root.child("numatune").child("memory");
@@ -86,7 +86,7 @@ Pinning read_pinning(const Definition& definition) {
         if (pin.name() == "vcpupin") {
             pinning.vcpu_pins[definition.number(pin, "vcpu", 10).value_or(0)] = definition.number_set(pin, "cpuset");
         } else if (pin.name() == "emulatorpin" || pin.name() == "iothreadpin") {
-            add_to(pinning.emulator_cpus, definition.number_set(pin, "cpuset"));
+            insert_all(pinning.emulator_cpus, definition.number_set(pin, "cpuset"));
         }
     }
     return pinning;

@@ -5,7 +5,7 @@
 namespace gpuvm {
 
 struct AddressSpace {
-    LayoutChanges advice;
+    LayoutChanges changes;
     /// The 64-bit window that the firmware then gives an empty port by itself.
     std::uint64_t port_padding = 0;
     /// The guest's CPU has addresses that the host cannot map.

@@ -13,29 +13,29 @@ namespace gpuvm {
 namespace {
 
 // Beyond any address space, so a sum that is cut off here still does not fit.
-constexpr std::uint64_t too_large = std::uint64_t{1} << 56U;
+constexpr std::uint64_t size_cap = std::uint64_t{1} << 56U;
 // For emulated devices, and for the ports that libvirt adds to a template.
-constexpr std::uint64_t other_bars = 256 * mebibyte;
-constexpr std::uint64_t other_ports = 8;
+constexpr std::uint64_t other_bars_size = 256 * mebibyte;
+constexpr std::uint64_t other_port_count = 8;
 
-std::uint64_t rounded(std::uint64_t size) {
-    return size == 0 ? 0 : std::bit_ceil(std::min(size, too_large));
+std::uint64_t round_to_power_of_two(std::uint64_t size) {
+    return size == 0 ? 0 : std::bit_ceil(std::min(size, size_cap));
 }
 
 /// Behind a bridge, only a prefetchable BAR can go above 4 GiB.
-bool goes_high(const Bar& bar) {
+bool may_lie_above_4_gib(const Bar& bar) {
     return (bar.is_64_bit && bar.prefetchable) || bar.size >= gibibyte;
 }
 
 /// The most aligned first, as firmware does it. Among equals, the order that wastes most.
-Span pack(std::vector<Span> spans) {
-    const auto waste = [](const Span& span) { return align_up(span.size, span.alignment) - span.size; };
-    std::sort(spans.begin(), spans.end(), [&](const Span& a, const Span& b) {
+AlignedSize pack(std::vector<AlignedSize> spans) {
+    const auto waste = [](const AlignedSize& span) { return align_up(span.size, span.alignment) - span.size; };
+    std::sort(spans.begin(), spans.end(), [&](const AlignedSize& a, const AlignedSize& b) {
         return std::pair(a.alignment, waste(a)) > std::pair(b.alignment, waste(b));
     });
-    Span whole;
-    for (const Span& span : spans) {
-        whole.size = std::min(too_large, align_up(whole.size, span.alignment) + span.size);
+    AlignedSize whole;
+    for (const AlignedSize& span : spans) {
+        whole.size = std::min(size_cap, align_up(whole.size, span.alignment) + span.size);
         whole.alignment = std::max(whole.alignment, span.alignment);
     }
     return whole;
@@ -47,11 +47,12 @@ PortWindows windows_for(const Host& host, const std::vector<PciAddress>& functio
     PortWindows windows;
     for (const PciAddress address : functions) {
         for (const Bar& bar : host.at(address).bars) {
-            std::uint64_t& window = goes_high(bar) ? windows.high : windows.low;
-            window = std::min(too_large, window + rounded(bar.size));
+            std::uint64_t& window = may_lie_above_4_gib(bar) ? windows.high : windows.low;
+            window = std::min(size_cap, window + round_to_power_of_two(bar.size));
         }
     }
-    return {rounded(windows.high), rounded(windows.low + mebibyte)}; // with room for an option ROM
+    return {round_to_power_of_two(windows.high),
+            round_to_power_of_two(windows.low + mebibyte)}; // with room for an option ROM
 }
 
 std::uint64_t reserved_window(const Definition& definition, const Bus& port) {
@@ -63,20 +64,21 @@ std::uint64_t reserved_window(const Definition& definition, const Bus& port) {
 BarDemand::BarDemand(const Host& host, const Definition& definition, Firmware firmware) : firmware_(firmware) {
     for (const auto& [index, bus] : read_buses(definition)) {
         const std::uint32_t parent = bus.place.value_or(PciAddress{}).bus;
-        branches_[index] = {parent < index ? parent : 0, bus.kind, rounded(reserved_window(definition, bus))};
+        buses_[index] = {parent < index ? parent : 0, bus.kind,
+                         round_to_power_of_two(reserved_window(definition, bus))};
     }
     const auto add = [&](XmlElement device, std::uint64_t size) {
         // libvirt gives a device without an address a port of its own.
         const auto address = definition.guest_address(device);
-        const std::uint32_t bus = address ? address->bus : std::max(0xffU, branches_.rbegin()->first) + 1;
-        branches_[bus].bars.push_back({rounded(size), rounded(size)});
-        ++counts_[rounded(size)];
+        const std::uint32_t bus = address ? address->bus : std::max(0xffU, buses_.rbegin()->first) + 1;
+        buses_[bus].bars.push_back({round_to_power_of_two(size), round_to_power_of_two(size)});
+        ++bar_counts_by_size_[round_to_power_of_two(size)];
     };
-    branches_[0] = {};
+    buses_[0] = {};
     for (const Hostdev& hostdev : definition.hostdevs()) {
         const PciDevice* device = hostdev.hidden ? nullptr : host.find(hostdev.source);
         for (const Bar& bar : device != nullptr ? device->bars : std::vector<Bar>()) {
-            if (goes_high(bar) && bar.size > 0) {
+            if (may_lie_above_4_gib(bar) && bar.size > 0) {
                 add(hostdev.element, bar.size);
             }
         }
@@ -88,40 +90,39 @@ BarDemand::BarDemand(const Host& host, const Definition& definition, Firmware fi
     }
 }
 
-Span BarDemand::laid_out(std::uint64_t padding) const {
-    std::map<std::uint32_t, std::vector<Span>> children{{0, {{other_bars + other_ports * padding}}}};
+AlignedSize BarDemand::total_size(std::uint64_t padding) const {
+    std::map<std::uint32_t, std::vector<AlignedSize>> children{{0, {{other_bars_size + other_port_count * padding}}}};
     std::uint64_t before_expanders = 0;
-    for (auto entry = branches_.rbegin();; ++entry) {
-        const auto& [index, branch] = *entry;
-        std::vector<Span> spans = children[index];
-        spans.insert(spans.end(), branch.bars.begin(), branch.bars.end());
-        Span window = pack(spans);
+    for (auto entry = buses_.rbegin();; ++entry) {
+        const auto& [index, bus_bars] = *entry;
+        std::vector<AlignedSize> spans = children[index];
+        spans.insert(spans.end(), bus_bars.bars.begin(), bus_bars.bars.end());
+        AlignedSize window = pack(spans);
         if (index == 0) {
             return {window.size + before_expanders, window.alignment};
         }
-        if (branch.kind == BusKind::root_port || branch.kind == BusKind::switch_downstream) {
-            const std::uint64_t least = branch.reserved != 0 ? branch.reserved : padding;
+        if (bus_bars.kind == BusKind::root_port || bus_bars.kind == BusKind::switch_downstream) {
+            const std::uint64_t least = bus_bars.reserved != 0 ? bus_bars.reserved : padding;
             window = {std::max(window.size, least), std::max(window.alignment, least)};
         }
         // OVMF places each root bus in turn, so the small BARs of the first can push a large one up.
-        if (branch.kind == BusKind::expander && firmware_ == Firmware::uefi) {
+        if (bus_bars.kind == BusKind::expander && firmware_ == Firmware::uefi) {
             before_expanders = std::max(before_expanders, window.alignment);
         }
-        if (branch.kind == BusKind::expander || firmware_ == Firmware::seabios) {
+        if (bus_bars.kind == BusKind::expander || firmware_ == Firmware::seabios) {
             window.size = align_up(window.size, window.alignment);
         }
-        children[branch.parent].push_back(window);
+        children[bus_bars.parent].push_back(window);
     }
 }
 
 long BarDemand::reserved_ports() const {
-    return std::count_if(branches_.begin(), branches_.end(),
-                         [](const auto& entry) { return entry.second.reserved != 0; });
+    return std::count_if(buses_.begin(), buses_.end(), [](const auto& entry) { return entry.second.reserved != 0; });
 }
 
 std::string BarDemand::describe() const {
     std::vector<std::string> parts;
-    for (const auto& [size, count] : counts_) {
+    for (const auto& [size, count] : bar_counts_by_size_) {
         if (parts.empty() || size >= gibibyte) {
             parts.push_back(fmt::format("{} BAR{} of {}", count, count == 1 ? "" : "s", format_bytes(size)));
         }

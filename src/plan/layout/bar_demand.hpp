@@ -13,7 +13,7 @@ inline constexpr std::uint64_t gibibyte = std::uint64_t{1} << 30U;
 }
 
 /// A range of guest addresses that has yet to be placed.
-struct Span {
+struct AlignedSize {
     std::uint64_t size = 0;
     std::uint64_t alignment = mebibyte;
 };
@@ -35,23 +35,23 @@ public:
     BarDemand(const Host& host, const Definition& definition, Firmware firmware);
 
     /// As the firmware lays them out, if it gives each port at least `padding`.
-    [[nodiscard]] Span laid_out(std::uint64_t padding) const;
+    [[nodiscard]] AlignedSize total_size(std::uint64_t padding) const;
     [[nodiscard]] long reserved_ports() const;
     /// Such as "2 BARs of 128 GiB".
     [[nodiscard]] std::string describe() const;
 
 private:
-    struct Branch {
+    struct BusBars {
         std::uint32_t parent = 0;
         BusKind kind = BusKind::other;
         std::uint64_t reserved = 0;
-        std::vector<Span> bars = {};
+        std::vector<AlignedSize> bars = {};
     };
 
     Firmware firmware_;
     /// By controller index; 0 is the root bus.
-    std::map<std::uint32_t, Branch> branches_;
-    std::map<std::uint64_t, int, std::greater<>> counts_;
+    std::map<std::uint32_t, BusBars> buses_;
+    std::map<std::uint64_t, int, std::greater<>> bar_counts_by_size_;
 };
 
 } // namespace gpuvm

@@ -5,9 +5,7 @@
 namespace gpuvm {
 
 void LayoutChanges::add(const LayoutChanges& more) {
-    const auto extend = [](auto& list, const auto& further) {
-        list.insert(list.end(), further.begin(), further.end());
-    };
+    const auto extend = [](auto& list, const auto& extra) { list.insert(list.end(), extra.begin(), extra.end()); };
     extend(tuning.settings, more.tuning.settings);
     extend(tuning.arguments, more.tuning.arguments);
     extend(reasons, more.reasons);
@@ -16,12 +14,13 @@ void LayoutChanges::add(const LayoutChanges& more) {
 }
 
 Findings check_overrides(const Hypervisor& hypervisor, const std::string& purpose) {
-    constexpr Version first_sound{8, 5}; // <qemu:override> came in 8.2, and could crash the daemon.
-    if (hypervisor.libvirt >= first_sound) {
+    constexpr Version first_safe_version{8, 5}; // <qemu:override> came in 8.2, and could crash the daemon.
+    if (hypervisor.libvirt >= first_safe_version) {
         return {};
     }
     return {{codes::version_too_old, fmt::format("libvirt {} is too old for {}", hypervisor.libvirt.str(), purpose),
-             "that needs <qemu:override>, which works from " + first_sound.str(), "upgrade libvirt, or leave it out"}};
+             "that needs <qemu:override>, which works from " + first_safe_version.str(),
+             "upgrade libvirt, or leave it out"}};
 }
 
 } // namespace gpuvm

@@ -7,7 +7,7 @@ namespace gpuvm {
 
 /// What one concern asks of a definition, and why.
 struct LayoutChanges {
-    Tuning tuning = {};
+    DomainSettings tuning = {};
     std::vector<std::string> reasons = {};
     Findings findings = {};
     /// It would differ with another libvirt or QEMU.

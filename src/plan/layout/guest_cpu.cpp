@@ -5,55 +5,59 @@
 namespace gpuvm {
 namespace {
 
-constexpr Version has_width{8, 7};
-constexpr Version has_limit{9, 3};
-constexpr const char* width_path = "cpu/maxphysaddr";
+constexpr Version first_with_maxphysaddr{8, 7};
+constexpr Version first_with_maxphysaddr_limit{9, 3};
+constexpr const char* maxphysaddr_path = "cpu/maxphysaddr";
 
 /// In QEMU's options, the last value of a property counts.
-Argument extended(const GuestCpu& cpu, CpuChange change) {
+Argument changed_cpu_argument(const GuestCpu& cpu, CpuChange change) {
     std::string value = cpu.argument.value_or("");
-    constexpr std::string_view without_pages = ",-pdpe1gb"; // which would win over any other spelling
-    if (const std::size_t at = value.find(without_pages); change.gigabyte_pages && at != std::string::npos) {
-        value.erase(at, without_pages.size());
+    constexpr std::string_view no_gigabyte_pages = ",-pdpe1gb"; // which would win over any other spelling
+    if (const std::size_t at = value.find(no_gigabyte_pages); change.gigabyte_pages && at != std::string::npos) {
+        value.erase(at, no_gigabyte_pages.size());
     }
     if (change.bits) {
-        value += fmt::format(",{}={}", cpu.passes_width ? "host-phys-bits-limit" : "phys-bits", *change.bits);
+        value += fmt::format(",{}={}", cpu.uses_host_address_bits ? "host-phys-bits-limit" : "phys-bits", *change.bits);
     }
     return {"-cpu", value + (change.gigabyte_pages ? ",pdpe1gb=on" : ""), cpu.argument};
 }
 
-void set_width(const Definition& definition, const GuestCpu& cpu, Version libvirt, std::uint32_t bits, Tuning& tuning) {
+void set_address_bits(const Definition& definition, const GuestCpu& cpu, Version libvirt, std::uint32_t bits,
+                      DomainSettings& tuning) {
     const std::string number = std::to_string(bits);
-    const XmlElement present = element_at(definition, width_path);
-    const bool is_passed = present.attribute("mode") == "passthrough";
+    const XmlElement present = element_at(definition, maxphysaddr_path);
+    const bool is_passthrough = present.attribute("mode") == "passthrough";
     const bool is_host = definition.root().child("cpu").attribute("mode") == "host-passthrough";
-    if (cpu.passes_width && (is_host || is_passed) && (libvirt >= has_limit || present.attribute("limit"))) {
-        tuning.settings.push_back({width_path, {{"mode", "passthrough"}, {"limit", number}, {"bits", std::nullopt}}});
+    if (cpu.uses_host_address_bits && (is_host || is_passthrough) &&
+        (libvirt >= first_with_maxphysaddr_limit || present.attribute("limit"))) {
+        tuning.settings.push_back(
+            {maxphysaddr_path, {{"mode", "passthrough"}, {"limit", number}, {"bits", std::nullopt}}});
         return;
     }
     // Where QEMU passes the host's width, it ignores the bits that libvirt sets, and follows only a limit.
-    if (cpu.passes_width) {
+    if (cpu.uses_host_address_bits) {
         tuning.arguments.push_back({"-global", "x86_64-cpu.host-phys-bits-limit=" + number});
     }
-    if (libvirt < has_width && !present) {
-        if (!cpu.passes_width) {
+    if (libvirt < first_with_maxphysaddr && !present) {
+        if (!cpu.uses_host_address_bits) {
             tuning.arguments.push_back({"-global", "x86_64-cpu.phys-bits=" + number});
         }
-    } else if (!cpu.passes_width || (!is_passed && cpu.bits != bits)) {
-        tuning.settings.push_back({width_path, {{"mode", "emulate"}, {"bits", number}, {"limit", std::nullopt}}});
+    } else if (!cpu.uses_host_address_bits || (!is_passthrough && cpu.bits != bits)) {
+        tuning.settings.push_back({maxphysaddr_path, {{"mode", "emulate"}, {"bits", number}, {"limit", std::nullopt}}});
     }
 }
 
 } // namespace
 
-Tuning change_cpu(const Definition& definition, const GuestCpu& cpu, const Hypervisor& hypervisor, CpuChange change) {
+DomainSettings plan_cpu_settings(const Definition& definition, const GuestCpu& cpu, const Hypervisor& hypervisor,
+                                 CpuChange change) {
     if (!change.bits && !change.gigabyte_pages) {
         return {};
     }
     if (cpu.argument) {
-        return {.arguments = {extended(cpu, change)}};
+        return {.arguments = {changed_cpu_argument(cpu, change)}};
     }
-    Tuning tuning;
+    DomainSettings tuning;
     // A feature needs a model. This is the one that libvirt would write into a template.
     const XmlElement element = definition.root().child("cpu");
     if (change.gigabyte_pages && element.attribute("mode").value_or("custom") == "custom" && !element.child("model")) {
@@ -63,7 +67,7 @@ Tuning change_cpu(const Definition& definition, const GuestCpu& cpu, const Hyper
         tuning.settings.push_back({"cpu/model", {{"fallback", "forbid"}, {"#text", "qemu64"}}});
     }
     if (change.bits) {
-        set_width(definition, cpu, hypervisor.libvirt, *change.bits, tuning);
+        set_address_bits(definition, cpu, hypervisor.libvirt, *change.bits, tuning);
     }
     if (change.gigabyte_pages) {
         tuning.settings.push_back({"cpu/feature[name=pdpe1gb]", {{"policy", "require"}}});

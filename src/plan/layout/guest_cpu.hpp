@@ -11,7 +11,7 @@ struct CpuChange {
 };
 
 /// The settings that make an x86 guest's CPU so, in the terms that this libvirt understands.
-[[nodiscard]] Tuning change_cpu(const Definition& definition, const GuestCpu& cpu, const Hypervisor& hypervisor,
-                                CpuChange change);
+[[nodiscard]] DomainSettings plan_cpu_settings(const Definition& definition, const GuestCpu& cpu,
+                                               const Hypervisor& hypervisor, CpuChange change);
 
 } // namespace gpuvm

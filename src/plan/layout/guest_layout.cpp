@@ -18,17 +18,17 @@
 namespace gpuvm {
 namespace {
 
-Definition edited(Definition definition, const Edit& edit) {
+Definition with_edit(Definition definition, const Edit& edit) {
     apply_edit(definition, edit);
     return definition;
 }
 
 /// A NIC that shares a PCIe switch with a GPU does so in the guest too, since NCCL uses GPUDirect RDMA only then.
 /// Devices that were placed by hand or for hot-plug stay out of it.
-void add_hubs(const Host& host, const Definition& draft, const Ownership& ownership, Sites& sites,
-              LayoutChanges& advice) {
+void add_switch_groups(const Host& host, const Definition& draft, const Ownership& ownership, Placements& placements,
+                       LayoutChanges& changes) {
     std::vector<const PciDevice*> gpus;
-    std::vector<const PciDevice*> cards;
+    std::vector<const PciDevice*> nics;
     for (const auto& [address, owned] : ownership.devices) {
         const auto hostdev = draft.hostdev(address);
         const auto place = hostdev ? draft.guest_address(hostdev->element) : std::nullopt;
@@ -38,30 +38,30 @@ void add_hubs(const Host& host, const Definition& draft, const Ownership& owners
             if (device->pci_class.is_display()) {
                 gpus.push_back(device);
             } else if (device->pci_class.is_network()) {
-                cards.push_back(device);
+                nics.push_back(device);
             }
         }
     }
-    for (const PciDevice* nic : cards) {
+    for (const PciDevice* nic : nics) {
         // Among GPUs that are equally near, one that has no NIC yet.
         const auto rank = [&](const PciDevice* gpu) {
-            return std::pair(distance_between(*gpu, *nic), sites[gpu->address].hub.has_value());
+            return std::pair(distance_between(*gpu, *nic), placements[gpu->address].switch_group.has_value());
         };
         const auto gpu =
             std::min_element(gpus.begin(), gpus.end(), [&](auto* a, auto* b) { return rank(a) < rank(b); });
         if (gpu != gpus.end() && rank(*gpu).first <= Distance::switches) {
-            Site& site = sites[(*gpu)->address];
-            site.hub = (*gpu)->address;
-            sites[nic->address] = site;
-            advice.reasons.push_back(fmt::format("{} shares a PCIe switch with {} on the host, and so in the guest",
-                                                 nic->address.str(), (*gpu)->address.str()));
+            Placement& placement = placements[(*gpu)->address];
+            placement.switch_group = (*gpu)->address;
+            placements[nic->address] = placement;
+            changes.reasons.push_back(fmt::format("{} shares a PCIe switch with {} on the host, and so in the guest",
+                                                  nic->address.str(), (*gpu)->address.str()));
         }
     }
 }
 
-Sites find_sites(const Host& host, const Definition& draft, const Ownership& ownership, const NumaPlan& numa,
-                 LayoutChanges& advice) {
-    Sites sites;
+Placements plan_placements(const Host& host, const Definition& draft, const Ownership& ownership, const NumaPlan& numa,
+                           LayoutChanges& changes) {
+    Placements placements;
     for (const auto& [address, owned] : ownership.devices) {
         const PciDevice* device = host.find(address);
         const auto node = device != nullptr ? node_of(host, *device) : std::nullopt;
@@ -69,26 +69,26 @@ Sites find_sites(const Host& host, const Definition& draft, const Ownership& own
             continue;
         }
         if (!owned.hot_plug || chipset_of(draft) != Chipset::i440fx) {
-            sites[address].node = numa.guest_nodes.at(*node);
+            placements[address].node = numa.guest_nodes.at(*node);
         } else if (device->pci_class.is_display()) {
-            advice.findings.push_back(as_warning(
+            changes.findings.push_back(as_warning(
                 {codes::numa_unfit, "the guest does not see the node of " + address.str(),
                  "on i440fx, a card behind an expander bus could not be unplugged", "make it a q35 machine"}));
         }
     }
-    add_hubs(host, draft, ownership, sites, advice);
-    std::erase_if(sites, [](const auto& entry) { return entry.second == Site{}; });
-    return sites;
+    add_switch_groups(host, draft, ownership, placements, changes);
+    std::erase_if(placements, [](const auto& entry) { return entry.second == Placement{}; });
+    return placements;
 }
 
 /// The CPUs that gpuvm has pinned this domain to.
-NumberSet held_cpus(const Definition& stored) {
+NumberSet previously_pinned_cpus(const Definition& stored) {
     return read_ownership(stored).layout_options.numa ? read_pinning(stored).pinned_cpus() : NumberSet();
 }
 
 /// Once somebody has changed one of gpuvm's pins, the others cannot be worked out afresh. They stay as they are.
-std::vector<Setting> frozen_pins(const Definition& stored, const Definition& draft) {
-    const Pinning theirs = read_pinning(draft);
+std::vector<Setting> pins_to_keep(const Definition& stored, const Definition& draft) {
+    const Pinning user_pinning = read_pinning(draft);
     std::vector<Setting> pins;
     bool is_mixed = false;
     for (const AppliedSetting& applied : read_ownership(stored).tuning.settings) {
@@ -96,25 +96,25 @@ std::vector<Setting> frozen_pins(const Definition& stored, const Definition& dra
         const bool is_cell = path.starts_with("cpu/numa/");
         const bool is_cpu = path.starts_with("cputune/");
         const bool is_memory = path.starts_with("numatune/");
-        if ((is_cell || is_cpu || is_memory) && is_in_effect(stored, Tuning{{applied.setting}})) {
+        if ((is_cell || is_cpu || is_memory) && is_in_effect(stored, DomainSettings{{applied.setting}})) {
             pins.push_back(applied.setting);
-            is_mixed = is_mixed || (theirs.pins_cpus() && !is_memory) || (theirs.binds_memory() && !is_cpu);
+            is_mixed = is_mixed || (user_pinning.pins_cpus() && !is_memory) || (user_pinning.binds_memory() && !is_cpu);
         }
     }
     return is_mixed ? pins : std::vector<Setting>();
 }
 
-NumaPlan shape_numa(const World& world, const Definition& stored, Definition draft) {
-    const Tuning frozen{frozen_pins(stored, draft)};
-    AppliedTuning applied;
-    retune(draft, applied, frozen);
-    NumaPlan numa = plan_numa(world, draft, held_cpus(stored));
-    numa.advice.tuning.settings.insert(numa.advice.tuning.settings.begin(), frozen.settings.begin(),
-                                       frozen.settings.end());
+NumaPlan plan_numa_with_kept_pins(const World& world, const Definition& stored, Definition draft) {
+    const DomainSettings kept{pins_to_keep(stored, draft)};
+    AppliedDomainSettings applied;
+    update_settings(draft, applied, kept);
+    NumaPlan numa = plan_numa(world, draft, previously_pinned_cpus(stored));
+    numa.changes.tuning.settings.insert(numa.changes.tuning.settings.begin(), kept.settings.begin(),
+                                        kept.settings.end());
     return numa;
 }
 
-void explain_moves(const Definition& before, const Definition& after, LayoutChanges& advice) {
+void explain_moves(const Definition& before, const Definition& after, LayoutChanges& changes) {
     std::map<PciAddress, std::optional<PciAddress>> places;
     for (const Hostdev& hostdev : before.hostdevs()) {
         places.emplace(hostdev.source, before.guest_address(hostdev.element));
@@ -127,13 +127,13 @@ void explain_moves(const Definition& before, const Definition& after, LayoutChan
         }
     }
     if (!moved.empty()) {
-        advice.reasons.push_back("the guest's buses are laid out anew, which gives a new guest address to " +
-                                 join(moved));
+        changes.reasons.push_back("the guest's buses are laid out anew, which gives a new guest address to " +
+                                  join(moved));
     }
 }
 
 /// A template may have a placeholder where a number belongs.
-void unless_template(Findings& findings, const std::string& what, const std::function<void()>& action) {
+void warn_on_placeholder(Findings& findings, const std::string& what, const std::function<void()>& action) {
     try {
         action();
     } catch (const Error& error) {
@@ -145,20 +145,20 @@ void unless_template(Findings& findings, const std::string& what, const std::fun
     }
 }
 
-Findings check_whole(const Host& host, const Definition& definition) {
+Findings check_final_definition(const Host& host, const Definition& definition) {
     Findings findings;
-    unless_template(findings, "the guest's pinning", [&] { findings = check_pinning(host, definition); });
+    warn_on_placeholder(findings, "the guest's pinning", [&] { findings = check_pinning(host, definition); });
     append(findings, check_boards(host, definition.host_addresses()));
     append(findings, check_kvm_visible(definition));
     return findings;
 }
 
-/// Adds to `advice`, whose settings so far are applied to `draft` on the way, since ports need room too.
-void add_address_space(const World& world, Definition& draft, LayoutChanges& advice) {
-    AppliedTuning applied;
-    retune(draft, applied, advice.tuning);
-    unless_template(advice.findings, "the guest's address space",
-                    [&] { advice.add(fit_address_space(world.host, draft, world.hypervisor).advice); });
+/// Adds to `changes`, whose settings so far are applied to `draft` on the way, since ports need room too.
+void add_address_space(const World& world, Definition& draft, LayoutChanges& changes) {
+    AppliedDomainSettings applied;
+    update_settings(draft, applied, changes.tuning);
+    warn_on_placeholder(changes.findings, "the guest's address space",
+                        [&] { changes.add(fit_address_space(world.host, draft, world.hypervisor).changes); });
 }
 
 } // namespace
@@ -173,49 +173,50 @@ void GuestLayout::add_to(Plan& plan) const {
 
 GuestLayout plan_guest_layout(const World& world, const Definition& stored, Edit edit) {
     // The draft has the new devices and none of gpuvm's settings, so that all of those are worked out afresh.
-    edit.sites.emplace();
+    edit.placements.emplace();
     edit.tuning.emplace();
-    Definition draft = edited(stored, edit);
+    Definition draft = with_edit(stored, edit);
     const Ownership ownership = read_ownership(draft);
     if (ownership.is_idle()) {
         return {std::move(draft), std::move(edit)};
     }
-    const NumaPlan numa = ownership.layout_options.numa ? shape_numa(world, stored, draft) : NumaPlan{};
-    LayoutChanges advice = numa.advice;
-    edit.sites = find_sites(world.host, draft, ownership, numa, advice);
-    if (!edit.sites->empty()) {
-        draft = edited(stored, edit);
+    const NumaPlan numa = ownership.layout_options.numa ? plan_numa_with_kept_pins(world, stored, draft) : NumaPlan{};
+    LayoutChanges changes = numa.changes;
+    edit.placements = plan_placements(world.host, draft, ownership, numa, changes);
+    if (!edit.placements->empty()) {
+        draft = with_edit(stored, edit);
     }
     if (ownership.layout_options.p2p) {
-        advice.add(plan_cliques(world, draft));
+        changes.add(plan_cliques(world, draft));
     }
     if (ownership.layout_options.hide_kvm && element_at(draft, "features/kvm/hidden").attribute("state") != "on") {
-        advice.tuning.settings.push_back({"features/kvm/hidden", {{"state", "on"}}});
+        changes.tuning.settings.push_back({"features/kvm/hidden", {{"state", "on"}}});
     }
-    advice.add(size_hot_plug_ports(world, draft));
-    add_address_space(world, draft, advice);
+    changes.add(size_hot_plug_ports(world, draft));
+    add_address_space(world, draft, changes);
 
-    edit.tuning = advice.tuning;
+    edit.tuning = changes.tuning;
     if (ownership.layout_options.numa && world.pins_unknown) {
-        advice.findings.push_back(as_warning({codes::unchecked, "could not check which CPUs other domains pin",
-                                              "libvirt did not answer, so the same ones may have been chosen",
-                                              "pass --connect with the connection that will run the domain"}));
+        changes.findings.push_back(as_warning({codes::unchecked, "could not check which CPUs other domains pin",
+                                               "libvirt did not answer, so the same ones may have been chosen",
+                                               "pass --connect with the connection that will run the domain"}));
     }
-    if (advice.depends_on_versions && world.hypervisor.is_assumed) {
-        advice.findings.push_back(as_warning(
+    if (changes.depends_on_versions && world.hypervisor.is_assumed) {
+        changes.findings.push_back(as_warning(
             {codes::unchecked, "could not check the versions of libvirt and QEMU",
              fmt::format("the plan is for {} and {}", world.hypervisor.libvirt.str(), world.hypervisor.qemu.str()),
              "pass --connect with the QEMU connection that will run the domain"}));
     }
-    const bool is_plain = advice.tuning == Tuning{} && read_ownership(stored).tuning == AppliedTuning{};
-    Definition result = is_plain ? std::move(draft) : edited(stored, edit);
-    append(advice.findings, check_whole(world.host, result));
-    explain_moves(stored, result, advice);
+    const bool has_no_settings =
+        changes.tuning == DomainSettings{} && read_ownership(stored).tuning == AppliedDomainSettings{};
+    Definition result = has_no_settings ? std::move(draft) : with_edit(stored, edit);
+    append(changes.findings, check_final_definition(world.host, result));
+    explain_moves(stored, result, changes);
     return {std::move(result),
             std::move(edit),
-            advice.findings,
-            advice.reasons,
-            advice.depends_on_versions,
+            changes.findings,
+            changes.reasons,
+            changes.depends_on_versions,
             ownership.layout_options.numa};
 }
 
@@ -228,16 +229,16 @@ Findings check_guest_layout(const World& world, const DomainState& domain) {
         return {};
     }
     const AddressSpace space = fit_address_space(world.host, definition, world.hypervisor);
-    const LayoutChanges& advice = space.advice;
-    Findings findings = advice.findings;
-    if (advice.tuning != Tuning{}) {
+    const LayoutChanges& changes = space.changes;
+    Findings findings = changes.findings;
+    if (changes.tuning != DomainSettings{}) {
         findings.push_back(
             {space.is_too_wide ? codes::address_width : codes::mmio_window,
              fmt::format("the firmware of domain '{}' may leave a BAR without a usable address", domain.name),
-             "attach would see to that: " + join(advice.reasons, "; "),
+             "attach would see to that: " + join(changes.reasons, "; "),
              fmt::format("run: gpuvm attach {} {}", shell_quote(domain.name), gpu->str())});
     }
-    append(findings, check_whole(world.host, definition));
+    append(findings, check_final_definition(world.host, definition));
     return findings;
 }
 

@@ -10,23 +10,23 @@
 namespace gpuvm {
 namespace {
 
-constexpr std::uint16_t first_hopper_switch = 0x22a3;
-constexpr std::size_t whole_board = 8;
+constexpr std::uint16_t first_hopper_switch_id = 0x22a3;
+constexpr std::size_t gpus_per_board = 8;
 constexpr PciId b200{0x10de, 0x2901};
 
-std::size_t count_among(const std::vector<PciAddress>& some, const std::vector<PciAddress>& functions) {
+std::size_t count_among(const std::vector<PciAddress>& addresses, const std::vector<PciAddress>& functions) {
     return static_cast<std::size_t>(
-        std::count_if(some.begin(), some.end(), [&](PciAddress one) { return has(functions, one); }));
+        std::count_if(addresses.begin(), addresses.end(), [&](PciAddress one) { return has(functions, one); }));
 }
 
-Finding partial(const Host& host, const Board& board, std::size_t gpus) {
+Finding partial_board_finding(const Host& host, const Board& board, std::size_t gpus) {
     const std::string message =
         fmt::format("the domain has {} of a board's {} GPUs, and not its NVSwitches", gpus, board.gpus.size());
     if (gpus == board.gpus.size()) {
         return {codes::nvswitch_missing, message, "unless a fabric manager serves them from outside, CUDA returns 802",
                 "repeat 'attach' for one of its GPUs, without --no-switches"};
     }
-    if (host.at(board.switches.front()).id.device >= first_hopper_switch) {
+    if (host.at(board.switches.front()).id.device >= first_hopper_switch_id) {
         return {codes::nvswitch_missing, message,
                 "NVIDIA passes through either all of this board, or one GPU without NVLink; else CUDA returns 802",
                 gpus == 1 ? "load the guest's driver with NVreg_NvLinkDisable=1, or attach the whole board"
@@ -41,9 +41,9 @@ Finding partial(const Host& host, const Board& board, std::size_t gpus) {
 
 /// Its switches are no PCI devices. The guest manages them through four functions of a ConnectX-7 on the board.
 Findings check_b200(const Host& host, const std::vector<PciAddress>& functions) {
-    const auto count = [&](auto is_wanted) {
+    const auto count = [&](auto matches) {
         return std::count_if(functions.begin(), functions.end(), [&](PciAddress address) {
-            return host.find(address) != nullptr && is_wanted(host.at(address));
+            return host.find(address) != nullptr && matches(host.at(address));
         });
     };
     if (count([](const PciDevice& one) { return one.id == b200; }) < 2 ||
@@ -59,7 +59,7 @@ Findings check_b200(const Host& host, const std::vector<PciAddress>& functions) 
 
 std::vector<PciAddress> switches_for(const Host& host, const std::vector<PciAddress>& functions) {
     std::vector<PciAddress> switches;
-    for (const Board& board : boards_of(host)) {
+    for (const Board& board : find_boards(host)) {
         if (count_among(board.gpus, functions) == board.gpus.size()) {
             switches.insert(switches.end(), board.switches.begin(), board.switches.end());
         }
@@ -68,51 +68,51 @@ std::vector<PciAddress> switches_for(const Host& host, const std::vector<PciAddr
 }
 
 std::vector<std::size_t> board_sizes(const Host& host, const std::vector<PciAddress>& gpus) {
-    const std::vector<Board> boards = boards_of(host);
+    const std::vector<Board> boards = find_boards(host);
     if (std::ranges::none_of(boards, [&](const Board& board) { return count_among(board.gpus, gpus) > 0; })) {
         return {};
     }
-    if (host.at(boards.front().switches.front()).id.device >= first_hopper_switch) {
-        return {1, whole_board};
+    if (host.at(boards.front().switches.front()).id.device >= first_hopper_switch_id) {
+        return {1, gpus_per_board};
     }
-    return boards.size() > 1 ? std::vector<std::size_t>{1, 2, 4, whole_board, 2 * whole_board}
-                             : std::vector<std::size_t>{1, 2, 4, whole_board};
+    return boards.size() > 1 ? std::vector<std::size_t>{1, 2, 4, gpus_per_board, 2 * gpus_per_board}
+                             : std::vector<std::size_t>{1, 2, 4, gpus_per_board};
 }
 
 std::vector<std::vector<PciAddress>> families_among(const Host& host, const std::vector<PciAddress>& gpus,
                                                     std::size_t count, bool p2p) {
-    const std::vector<Board> boards = boards_of(host);
+    const std::vector<Board> boards = find_boards(host);
     const bool fits_boards = has(board_sizes(host, gpus), count);
-    std::map<std::tuple<std::ptrdiff_t, PciId, CliquePlace>, std::vector<PciAddress>> by_kind;
+    std::map<std::tuple<std::ptrdiff_t, PciId, CliqueKey>, std::vector<PciAddress>> by_kind;
     for (const PciAddress gpu : gpus) {
         const auto board = std::ranges::find_if(boards, [&](const Board& one) { return has(one.gpus, gpu); });
         const bool is_on_board = board != boards.end();
         if (is_on_board && !fits_boards) {
             continue;
         }
-        const std::ptrdiff_t place = is_on_board && count > whole_board ? 0 : board - boards.begin();
+        const std::ptrdiff_t board_index = is_on_board && count > gpus_per_board ? 0 : board - boards.begin();
         // Only whole boards bring their NVSwitches.
-        const bool needs_clique = p2p && !(is_on_board && count >= whole_board);
+        const bool needs_clique = p2p && !(is_on_board && count >= gpus_per_board);
         const PciDevice& device = host.at(gpu);
-        by_kind[{place, p2p ? device.id : PciId{}, needs_clique ? clique_place(host, device) : CliquePlace{}}]
+        by_kind[{board_index, p2p ? device.id : PciId{}, needs_clique ? clique_key(host, device) : CliqueKey{}}]
             .push_back(gpu);
     }
-    std::vector<std::vector<PciAddress>> families;
-    families.reserve(by_kind.size());
-    for (auto& [kind, family] : by_kind) {
-        families.push_back(std::move(family));
+    std::vector<std::vector<PciAddress>> groups;
+    groups.reserve(by_kind.size());
+    for (auto& [kind, group] : by_kind) {
+        groups.push_back(std::move(group));
     }
-    return families;
+    return groups;
 }
 
 Findings check_boards(const Host& host, const std::vector<PciAddress>& functions) {
     Findings findings = check_b200(host, functions);
-    for (const Board& board : boards_of(host)) {
+    for (const Board& board : find_boards(host)) {
         const std::size_t gpus = count_among(board.gpus, functions);
         const std::size_t switches = count_among(board.switches, functions);
         // With some of the switches beside some of the GPUs, the user has laid out a partition.
         if (gpus > 0 && switches < board.switches.size() && (switches == 0 || gpus == board.gpus.size())) {
-            findings.push_back(as_warning(partial(host, board, gpus)));
+            findings.push_back(as_warning(partial_board_finding(host, board, gpus)));
         }
     }
     return findings;

@@ -12,24 +12,26 @@ CardCapabilities capabilities_of(const PciDevice& gpu, const Measurements& measu
     const auto name = model != nullptr ? std::optional<std::string>(model->name) : std::nullopt;
     const std::int64_t bytes = model != nullptr ? model->gigabytes * std::int64_t{1'000'000'000} : 0;
     const auto generation = nvidia::generation_of(gpu.id);
-    CardCapabilities abilities{{.address = gpu.address,
-                                .name = name.value_or(gpu.model.value_or("")),
-                                .capability = generation.value_or(nvidia::Generation{}).capability,
-                                .concurrent_kernels = generation.has_value(),
-                                .managed_memory = generation.has_value()},
-                               {gpu.model.value_or(""), name.value_or("")}};
+    CardCapabilities capabilities{{.address = gpu.address,
+                                   .name = name.value_or(gpu.model.value_or("")),
+                                   .capability = generation.value_or(nvidia::Generation{}).capability,
+                                   .concurrent_kernels = generation.has_value(),
+                                   .managed_memory = generation.has_value()},
+                                  {gpu.model.value_or(""), name.value_or("")}};
     const Measurement* last = record_of(measurements, gpu);
     if (last != nullptr && last->cuda) {
-        abilities.cuda = *last->cuda;
-        abilities.names.push_back(last->cuda->name);
-        abilities.is_measured = true;
+        capabilities.cuda = *last->cuda;
+        capabilities.names.push_back(last->cuda->name);
+        capabilities.is_measured = true;
     }
     // CUDA reports a little less than the label of some cards, whose ECC takes a share.
-    abilities.cuda.memory_bytes = std::max(abilities.cuda.memory_bytes, bytes);
+    capabilities.cuda.memory_bytes = std::max(capabilities.cuda.memory_bytes, bytes);
 
-    const bool is_for_games = contains(abilities.cuda.name, "GeForce") || contains(abilities.cuda.name, "TITAN");
-    abilities.p2p = last != nullptr && last->p2p ? *last->p2p : abilities.cuda.capability.major != 0 && !is_for_games;
-    return abilities;
+    const bool is_consumer_card =
+        contains(capabilities.cuda.name, "GeForce") || contains(capabilities.cuda.name, "TITAN");
+    capabilities.p2p =
+        last != nullptr && last->p2p ? *last->p2p : capabilities.cuda.capability.major != 0 && !is_consumer_card;
+    return capabilities;
 }
 
 } // namespace gpuvm

@@ -8,137 +8,138 @@ namespace gpuvm {
 namespace {
 
 /// A candidate, reduced to what the score depends on.
-struct Entrant {
+struct Candidate {
     PciAddress gpu;
     /// What it adds to a set of the kept cards, apart from switches and nodes.
-    Score own = {};
+    Score own_score = {};
     /// The wholly free switches and the node above it, as places in `Search::touches_`.
     std::vector<std::size_t> switches = {};
     std::vector<std::size_t> nodes = {};
     std::vector<Distance> distances = {};
     /// The sums of its distances to its nearest 0, 1, 2 and more other entrants.
-    std::vector<int> nearest = {};
+    std::vector<int> nearest_sums = {};
     /// The last earlier entrant that could take its place in any set, at the same score.
-    std::optional<std::size_t> twin = {};
+    std::optional<std::size_t> equivalent = {};
 };
 
-void reach(Score& score, Distance distance) {
+void add_distance(Score& score, Distance distance) {
     score.farthest = std::max(score.farthest, distance);
     score.distance += static_cast<int>(distance);
 }
 
 /// Goes through the sets in the order of their addresses, and leaves out those that cannot beat the best so far.
-class Search {
+class GpuSetSearch {
 public:
-    Search(const Host& host, const Occupancy& occupancy, const Candidates& candidates, std::size_t count)
+    GpuSetSearch(const Host& host, const Occupancy& occupancy, const Candidates& candidates, std::size_t count)
         : count_(count), is_chosen_(candidates.size()) {
-        std::set<Group> broken;
+        std::set<TopologyGroup> partly_taken;
         for (const PciAddress gpu : occupancy.taken) {
-            broken.merge(groups_of(host, host.at(gpu)));
+            partly_taken.merge(topology_groups(host, host.at(gpu)));
         }
-        for (const auto& [gpu, ability] : candidates) {
-            enter(host, occupancy, host.at(gpu), broken).own.ability = ability;
+        for (const auto& [gpu, capability_rank] : candidates) {
+            add_candidate(host, occupancy, host.at(gpu), partly_taken).own_score.capability_rank = capability_rank;
         }
-        for (std::size_t at = 0; at < entrants_.size(); ++at) {
-            measure(host, at);
+        for (std::size_t at = 0; at < candidates_.size(); ++at) {
+            compute_distances(host, at);
         }
     }
 
-    RankedSet run(const Score& of_kept) {
-        extend(0, of_kept);
+    RankedSet run(const Score& kept_score) {
+        extend(0, kept_score);
         return best_.value();
     }
 
 private:
-    using Group = std::variant<PciAddress, std::uint32_t>;
+    using TopologyGroup = std::variant<PciAddress, std::uint32_t>;
 
-    static std::set<Group> groups_of(const Host& host, const PciDevice& gpu) {
+    static std::set<TopologyGroup> topology_groups(const Host& host, const PciDevice& gpu) {
         const std::vector<PciAddress> switches = switches_above(gpu);
-        std::set<Group> groups(switches.begin(), switches.end());
+        std::set<TopologyGroup> groups(switches.begin(), switches.end());
         if (const auto node = node_of(host, gpu)) {
             groups.insert(*node);
         }
         return groups;
     }
 
-    Entrant& enter(const Host& host, const Occupancy& occupancy, const PciDevice& gpu, const std::set<Group>& broken) {
-        Entrant& entrant = entrants_.emplace_back(Entrant{gpu.address});
+    Candidate& add_candidate(const Host& host, const Occupancy& occupancy, const PciDevice& gpu,
+                             const std::set<TopologyGroup>& partly_taken) {
+        Candidate& candidate = candidates_.emplace_back(Candidate{gpu.address});
         for (const PciAddress other : occupancy.kept) {
-            reach(entrant.own, distance_between(gpu, host.at(other)));
+            add_distance(candidate.own_score, distance_between(gpu, host.at(other)));
         }
         for (const PciAddress other : occupancy.running) {
-            entrant.own.load +=
+            candidate.own_score.load +=
                 static_cast<int>(Distance::system) - static_cast<int>(distance_between(gpu, host.at(other)));
         }
-        for (const Group& group : groups_of(host, gpu)) {
-            if (!broken.contains(group)) {
-                const std::size_t place = groups_.try_emplace(group, groups_.size()).first->second;
-                (std::holds_alternative<PciAddress>(group) ? entrant.switches : entrant.nodes).push_back(place);
+        for (const TopologyGroup& group : topology_groups(host, gpu)) {
+            if (!partly_taken.contains(group)) {
+                const std::size_t index = group_indexes_.try_emplace(group, group_indexes_.size()).first->second;
+                (std::holds_alternative<PciAddress>(group) ? candidate.switches : candidate.nodes).push_back(index);
             }
         }
-        touches_.resize(groups_.size());
-        return entrant;
+        chosen_per_group_.resize(group_indexes_.size());
+        return candidate;
     }
 
-    void measure(const Host& host, std::size_t at) {
-        Entrant& entrant = entrants_[at];
-        for (const Entrant& other : entrants_) {
-            entrant.distances.push_back(distance_between(host.at(entrant.gpu), host.at(other.gpu)));
-            entrant.nearest.push_back(static_cast<int>(entrant.distances.back()));
+    void compute_distances(const Host& host, std::size_t at) {
+        Candidate& candidate = candidates_[at];
+        for (const Candidate& other : candidates_) {
+            candidate.distances.push_back(distance_between(host.at(candidate.gpu), host.at(other.gpu)));
+            candidate.nearest_sums.push_back(static_cast<int>(candidate.distances.back()));
         }
-        std::ranges::sort(entrant.nearest); // The first is the 0 to itself.
-        std::partial_sum(entrant.nearest.begin(), entrant.nearest.end(), entrant.nearest.begin());
+        std::ranges::sort(candidate.nearest_sums); // The first is the 0 to itself.
+        std::partial_sum(candidate.nearest_sums.begin(), candidate.nearest_sums.end(), candidate.nearest_sums.begin());
         for (std::size_t earlier = 0; earlier < at; ++earlier) {
-            entrant.twin = are_twins(earlier, at) ? earlier : entrant.twin;
+            candidate.equivalent = are_equivalent(earlier, at) ? earlier : candidate.equivalent;
         }
     }
 
-    [[nodiscard]] bool are_twins(std::size_t first, std::size_t second) const {
-        const Entrant& a = entrants_[first];
-        const Entrant& b = entrants_[second];
+    [[nodiscard]] bool are_equivalent(std::size_t first, std::size_t second) const {
+        const Candidate& a = candidates_[first];
+        const Candidate& b = candidates_[second];
         std::vector<Distance> swapped = b.distances;
         std::swap(swapped[first], swapped[second]);
-        return a.own == b.own && a.switches == b.switches && a.nodes == b.nodes && a.distances == swapped;
+        return a.own_score == b.own_score && a.switches == b.switches && a.nodes == b.nodes && a.distances == swapped;
     }
 
     /// Apart from switches and nodes.
-    [[nodiscard]] Score with(Score score, const Entrant& entrant) const {
-        score.farthest = std::max(score.farthest, entrant.own.farthest);
-        score.distance += entrant.own.distance;
-        score.ability += entrant.own.ability;
-        score.load += entrant.own.load;
+    [[nodiscard]] Score score_with(Score score, const Candidate& candidate) const {
+        score.farthest = std::max(score.farthest, candidate.own_score.farthest);
+        score.distance += candidate.own_score.distance;
+        score.capability_rank += candidate.own_score.capability_rank;
+        score.load += candidate.own_score.load;
         for (const std::size_t other : chosen_) {
-            reach(score, entrant.distances[other]);
+            add_distance(score, candidate.distances[other]);
         }
         return score;
     }
 
     /// Returns how many of the groups were untouched.
-    int touch(const std::vector<std::size_t>& groups, int step) {
-        int untouched = 0;
+    int adjust_group_counts(const std::vector<std::size_t>& groups, int step) {
+        int unused = 0;
         for (const std::size_t group : groups) {
-            untouched += touches_[group] == 0 ? 1 : 0;
-            touches_[group] += step;
+            unused += chosen_per_group_[group] == 0 ? 1 : 0;
+            chosen_per_group_[group] += step;
         }
-        return untouched;
+        return unused;
     }
 
     /// Whether some way to fill the set from `first` on may beat the best.
-    [[nodiscard]] bool has_hope(std::size_t first, Score score, const Score& best) {
+    [[nodiscard]] bool can_beat(std::size_t first, Score score, const Score& best) {
         const std::size_t missing = count_ - chosen_.size();
-        doubled_.clear();
-        for (std::size_t at = first; at < entrants_.size(); ++at) {
+        doubled_distances_.clear();
+        for (std::size_t at = first; at < candidates_.size(); ++at) {
             // A pair of newcomers is counted from both ends.
-            if (const Score added = with({}, entrants_[at]); added.farthest <= best.farthest) {
-                doubled_.push_back(2 * added.distance + entrants_[at].nearest[missing - 1]);
+            if (const Score added = score_with({}, candidates_[at]); added.farthest <= best.farthest) {
+                doubled_distances_.push_back(2 * added.distance + candidates_[at].nearest_sums[missing - 1]);
             }
         }
-        if (doubled_.size() < missing) {
+        if (doubled_distances_.size() < missing) {
             return false;
         }
-        const auto end = doubled_.begin() + static_cast<std::ptrdiff_t>(missing);
-        std::nth_element(doubled_.begin(), end - 1, doubled_.end());
-        score.distance += std::accumulate(doubled_.begin(), end, 1) / 2;
+        const auto end = doubled_distances_.begin() + static_cast<std::ptrdiff_t>(missing);
+        std::nth_element(doubled_distances_.begin(), end - 1, doubled_distances_.end());
+        score.distance += std::accumulate(doubled_distances_.begin(), end, 1) / 2;
         return score < best;
     }
 
@@ -147,53 +148,53 @@ private:
             if (!best_ || score < best_->score) {
                 best_ = RankedSet{score, {}};
                 for (const std::size_t at : chosen_) {
-                    best_->gpus.push_back(entrants_[at].gpu);
+                    best_->gpus.push_back(candidates_[at].gpu);
                 }
             }
             return;
         }
-        if (best_ && !has_hope(first, score, best_->score)) {
+        if (best_ && !can_beat(first, score, best_->score)) {
             return;
         }
-        for (std::size_t at = first; at + count_ - chosen_.size() <= entrants_.size(); ++at) {
-            const Entrant& entrant = entrants_[at];
-            if (entrant.twin && !is_chosen_[*entrant.twin]) {
+        for (std::size_t at = first; at + count_ - chosen_.size() <= candidates_.size(); ++at) {
+            const Candidate& candidate = candidates_[at];
+            if (candidate.equivalent && !is_chosen_[*candidate.equivalent]) {
                 continue;
             }
-            Score next = with(score, entrant);
-            next.switches += touch(entrant.switches, 1);
-            next.nodes += touch(entrant.nodes, 1);
+            Score next = score_with(score, candidate);
+            next.switches += adjust_group_counts(candidate.switches, 1);
+            next.nodes += adjust_group_counts(candidate.nodes, 1);
             chosen_.push_back(at);
             is_chosen_[at] = true;
             extend(at + 1, next);
             is_chosen_[at] = false;
             chosen_.pop_back();
-            touch(entrant.switches, -1);
-            touch(entrant.nodes, -1);
+            adjust_group_counts(candidate.switches, -1);
+            adjust_group_counts(candidate.nodes, -1);
         }
     }
 
     std::size_t count_;
-    std::vector<Entrant> entrants_;
-    std::map<Group, std::size_t> groups_;
+    std::vector<Candidate> candidates_;
+    std::map<TopologyGroup, std::size_t> group_indexes_;
     /// How many of the chosen are in each group.
-    std::vector<int> touches_;
+    std::vector<int> chosen_per_group_;
     std::vector<std::size_t> chosen_;
     std::vector<bool> is_chosen_;
-    std::vector<int> doubled_;
+    std::vector<int> doubled_distances_;
     std::optional<RankedSet> best_;
 };
 
 } // namespace
 
 RankedSet best_set(const Host& host, const Occupancy& occupancy, const Candidates& candidates, std::size_t count) {
-    Score of_kept;
+    Score kept_score;
     for (std::size_t second = 0; second < occupancy.kept.size(); ++second) {
         for (std::size_t first = 0; first < second; ++first) {
-            reach(of_kept, distance_between(host.at(occupancy.kept[first]), host.at(occupancy.kept[second])));
+            add_distance(kept_score, distance_between(host.at(occupancy.kept[first]), host.at(occupancy.kept[second])));
         }
     }
-    return Search(host, occupancy, candidates, count).run(of_kept);
+    return GpuSetSearch(host, occupancy, candidates, count).run(kept_score);
 }
 
 } // namespace gpuvm

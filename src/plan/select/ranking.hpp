@@ -13,8 +13,8 @@ struct Score {
     Distance farthest = Distance::same;
     /// The sum over all pairs.
     int distance = 0;
-    /// The sum of its cards' `ability`.
-    int ability = 0;
+    /// The sum of its cards' `capability_rank`.
+    int capability_rank = 0;
     /// How many it touches that were wholly free.
     int switches = 0;
     int nodes = 0;

@@ -6,12 +6,12 @@
 namespace gpuvm::test {
 namespace {
 
-JobId some_job() {
+JobId sample_job() {
     return JobId::parse("11111111-2222-4333-8444-555555555555").value();
 }
 
 /// Such as "vda rw /top qcow2 /base raw .", with a full stop for a chain that is complete.
-Strings disks_of(const Definition& definition) {
+Strings describe_disks(const Definition& definition) {
     Strings lines;
     for (const LocalDisk& disk : local_disks(definition)) {
         Strings parts{disk.target, disk.is_writable ? "rw" : "ro"};
@@ -56,28 +56,28 @@ TEST_CASE("a copy shares nothing that it writes with its template") {
         </devices><seclabel type='static' model='selinux'><label>OLD</label></seclabel>
         <seclabel type='static' model='dac' relabel='no'><label>ci:ci</label></seclabel></domain>)");
     CHECK(check_template(original, {}).empty());
-    CHECK(disks_of(original) == Strings{"vda rw /OLD.qcow2 qcow2 /OLD raw", "vdb rw block:/dev/OLD raw",
-                                        "vdc rw fastOLD raw", "sda ro /tools.iso raw"});
+    CHECK(describe_disks(original) == Strings{"vda rw /OLD.qcow2 qcow2 /OLD raw", "vdb rw block:/dev/OLD raw",
+                                              "vdc rw fastOLD raw", "sda ro /tools.iso raw"});
 
     const Definition copy =
-        clone_of(original, {some_job(),
+        clone_of(original, {sample_job(),
                             {"52:54:00:00:00:01", "52:54:00:00:00:02"},
                             {{"vda", {{"/a", "qcow2"}}}, {"vdb", {{"/b", "qcow2"}}}, {"vdc", {{"/c", "qcow2"}}}},
                             "/seed.iso",
                             nvram_of(original)});
     const std::string text = copy.str();
-    for (const char* gone : {"OLD", "0A-0B", "5999", "shareable", "firmware", ">/vars.fd"}) {
-        CAPTURE(gone);
-        CHECK_FALSE(contains(text, gone));
+    for (const char* removed : {"OLD", "0A-0B", "5999", "shareable", "firmware", ">/vars.fd"}) {
+        CAPTURE(removed);
+        CHECK_FALSE(contains(text, removed));
     }
-    for (const char* there : {">gpuvm-job-11111111-2222<", "template=\"/vars.fd\"", "/tools.iso", "cache=\"none\"",
-                              "passwd=\"kept\"", ">kept<", "/seed.iso", "webdav", "relabel=\"yes\"><label>ci:ci"}) {
-        CAPTURE(there);
-        CHECK(contains(text, there));
+    for (const char* kept : {">gpuvm-job-11111111-2222<", "template=\"/vars.fd\"", "/tools.iso", "cache=\"none\"",
+                             "passwd=\"kept\"", ">kept<", "/seed.iso", "webdav", "relabel=\"yes\"><label>ci:ci"}) {
+        CAPTURE(kept);
+        CHECK(contains(text, kept));
     }
     CHECK(copy.mac_addresses() == Strings{"52:54:00:00:00:01", "52:54:00:00:00:02"});
-    CHECK(disks_of(copy) == Strings{"vda rw /a qcow2 .", "vdb rw /b qcow2 .", "vdc rw /c qcow2 .",
-                                    "sda ro /tools.iso raw", "vdzz ro /seed.iso raw"});
+    CHECK(describe_disks(copy) == Strings{"vda rw /a qcow2 .", "vdb rw /b qcow2 .", "vdc rw /c qcow2 .",
+                                          "sda ro /tools.iso raw", "vdzz ro /seed.iso raw"});
 }
 
 TEST_CASE("a copy names every layer of its disks, and says which ones libvirt must not relabel") {
@@ -87,14 +87,14 @@ TEST_CASE("a copy names every layer of its disks, and says which ones libvirt mu
     const ImageChain system{
         {"/own", "qcow2"}, {"/top", "qcow2", false, {"selinux", "dac"}}, {"/dev/vg/base", "raw", true}};
     const ImageChain cdrom{{"/p/v", "raw", false, {"dac"}}};
-    CHECK(disks_of(clone_of(original, {some_job(), {}, {{"vda", system}, {"sda", cdrom}}})) ==
+    CHECK(describe_disks(clone_of(original, {sample_job(), {}, {{"vda", system}, {"sda", cdrom}}})) ==
           Strings{"vda rw /own qcow2 /top qcow2 selinux dac block:/dev/vg/base raw .", "sda ro /p/v raw dac ."});
 }
 
 TEST_CASE("the first serial port of a copy is a pseudo-terminal") {
     for (const char* serial :
          {"", "<serial type='null'/>", "<serial type='spiceport'><source channel='a'/></serial>"}) {
-        const Definition copy = clone_of(Definition(domain_xml(serial)), {some_job()});
+        const Definition copy = clone_of(Definition(domain_xml(serial)), {sample_job()});
         REQUIRE(copy.devices().children("serial").size() == 1);
         CHECK(copy.devices().child("serial").str() == R"(<serial type="pty"/>)");
     }
@@ -111,7 +111,7 @@ TEST_CASE("a job's ID can name nothing else") {
 TEST_CASE("a copy that crashes leaves no core dump on the host") {
     const Definition original(R"(<domain><name>base</name><on_crash>coredump-restart</on_crash>
         <devices><watchdog model='i6300esb' action='dump'/></devices></domain>)");
-    const std::string copy = clone_of(original, {.id = some_job()}).str();
+    const std::string copy = clone_of(original, {.id = sample_job()}).str();
     CHECK((contains(copy, "<on_crash>destroy<") && contains(copy, "poweroff") && !contains(copy, "dump")));
 }
 

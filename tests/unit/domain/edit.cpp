@@ -7,13 +7,13 @@
 namespace gpuvm::test {
 namespace {
 
-Edit adding(const Strings& gpus) {
+Edit edit_adding(const Strings& gpus) {
     const Host host = sample_world().host;
     return {.add = select(host, named(gpus)).assignments(host)};
 }
 
 /// Where each hostdev is in the guest, in the definition's order.
-Strings places(const Definition& definition) {
+Strings guest_slots(const Definition& definition) {
     Strings found;
     for (const Hostdev& hostdev : definition.hostdevs()) {
         const auto address = definition.guest_address(hostdev.element);
@@ -22,10 +22,10 @@ Strings places(const Definition& definition) {
     return found;
 }
 
-Strings places_after_adding(const std::string& devices, const std::string& machine = "q35") {
+Strings slots_after_adding_gpu(const std::string& devices, const std::string& machine = "q35") {
     Definition definition(domain_xml(devices, machine));
-    apply_edit(definition, adding({"01:00"}));
-    return places(definition);
+    apply_edit(definition, edit_adding({"01:00"}));
+    return guest_slots(definition);
 }
 
 std::string address_xml(int bus, int slot, int function = 0) {
@@ -36,7 +36,7 @@ std::string address_xml(int bus, int slot, int function = 0) {
 
 TEST_CASE("a card gets one slot behind a new root port, and leaves no trace") {
     Definition definition(domain_xml());
-    CHECK(apply_edit(definition, adding({"01:00"})));
+    CHECK(apply_edit(definition, edit_adding({"01:00"})));
     CHECK(definition.str() == R"(<domain>
   <name>vm</name>
   <uuid>0A-0B</uuid>
@@ -71,32 +71,33 @@ TEST_CASE("a card gets one slot behind a new root port, and leaves no trace") {
   </devices>
 </domain>
 )");
-    CHECK_FALSE(apply_edit(definition, adding({"01:00"})));
+    CHECK_FALSE(apply_edit(definition, edit_adding({"01:00"})));
     CHECK(apply_edit(definition, {.remove = {at("01:00.0"), at("01:00.1")}}));
     CHECK(definition.str() == domain_xml());
 }
 
 TEST_CASE("the new slot avoids what is there") {
-    CHECK(places_after_adding("<rng>" + address_xml(0, 16) + "</rng>", "pc-i440fx-7.2") ==
+    CHECK(slots_after_adding_gpu("<rng>" + address_xml(0, 16) + "</rng>", "pc-i440fx-7.2") ==
           Strings{"00:11.0", "00:11.1"});
-    CHECK(places_after_adding("<rng>" + address_xml(6, 0) + "</rng>") == Strings{"07:00.0", "07:00.1"});
-    CHECK(places_after_adding("</devices><q:commandline xmlns:q='http://libvirt.org/schemas/domain/qemu/1.0'>"
-                              "<q:arg value='ivshmem,addr=10.0'/><q:arg value='{\"driver\":\"x\",\"addr\":\"0x11\"}'/>"
-                              "</q:commandline><devices>",
-                              "pc") == Strings{"00:12.0", "00:12.1"});
+    CHECK(slots_after_adding_gpu("<rng>" + address_xml(6, 0) + "</rng>") == Strings{"07:00.0", "07:00.1"});
+    CHECK(
+        slots_after_adding_gpu("</devices><q:commandline xmlns:q='http://libvirt.org/schemas/domain/qemu/1.0'>"
+                               "<q:arg value='ivshmem,addr=10.0'/><q:arg value='{\"driver\":\"x\",\"addr\":\"0x11\"}'/>"
+                               "</q:commandline><devices>",
+                               "pc") == Strings{"00:12.0", "00:12.1"});
 
     Definition definition(
         domain_xml("<controller type='pci' index='1' model='pcie-root-port'><target chassis='2'/></controller>"));
-    apply_edit(definition, adding({"81:00"}));
+    apply_edit(definition, edit_adding({"81:00"}));
     CHECK(contains(definition.str(), "<target chassis=\"255\"/>"));
 }
 
 TEST_CASE("hand-written hostdevs keep their place") {
-    CHECK(places_after_adding(hostdev_xml(1, 0, address_xml(4, 0))) == Strings{"04:00.0", "04:00.1"});
-    CHECK(places_after_adding(hostdev_xml(1, 1, address_xml(4, 0))) == Strings{"04:00.0", "05:00.0"});
-    CHECK(places_after_adding(hostdev_xml(1, 1) + hostdev_xml(1, 0)) == Strings{"01:00.1", "01:00.0"});
-    CHECK(places_after_adding(hostdev_xml(1, 1, "<address type='unassigned'/>")) == Strings{"none", "01:00.0"});
-    CHECK(places_after_adding(hostdev_xml(1, 0, address_xml(4, 0)) + "<rng>" + address_xml(4, 0, 1) + "</rng>") ==
+    CHECK(slots_after_adding_gpu(hostdev_xml(1, 0, address_xml(4, 0))) == Strings{"04:00.0", "04:00.1"});
+    CHECK(slots_after_adding_gpu(hostdev_xml(1, 1, address_xml(4, 0))) == Strings{"04:00.0", "05:00.0"});
+    CHECK(slots_after_adding_gpu(hostdev_xml(1, 1) + hostdev_xml(1, 0)) == Strings{"01:00.1", "01:00.0"});
+    CHECK(slots_after_adding_gpu(hostdev_xml(1, 1, "<address type='unassigned'/>")) == Strings{"none", "01:00.0"});
+    CHECK(slots_after_adding_gpu(hostdev_xml(1, 0, address_xml(4, 0)) + "<rng>" + address_xml(4, 0, 1) + "</rng>") ==
           Strings{"04:00.0", "05:00.0"});
 }
 
@@ -106,7 +107,7 @@ TEST_CASE("controller 0 is the root bus, whatever it is called") {
 }
 
 TEST_CASE("an empty <address/> is filled in") {
-    CHECK(places_after_adding(hostdev_xml(1, 0, "<address/>")) == Strings{"01:00.0", "01:00.1"});
+    CHECK(slots_after_adding_gpu(hostdev_xml(1, 0, "<address/>")) == Strings{"01:00.0", "01:00.1"});
 }
 
 TEST_CASE("a record that is there twice, or names an impossible port, is refused") {
@@ -120,18 +121,18 @@ TEST_CASE("a record that is there twice, or names an impossible port, is refused
 
 TEST_CASE("a port below another is kept, reused, and removed in its turn") {
     Definition definition(domain_xml());
-    apply_edit(definition, adding({"81:00", "82:00"}));
+    apply_edit(definition, edit_adding({"81:00", "82:00"}));
     apply_edit(definition, {.remove = {at("81:00")}});
     CHECK(read_ownership(definition).ports.size() == 2);
-    apply_edit(definition, adding({"c1:00"}));
-    CHECK(places(definition) == Strings{"02:00.0", "01:00.0"});
+    apply_edit(definition, edit_adding({"c1:00"}));
+    CHECK(guest_slots(definition) == Strings{"02:00.0", "01:00.0"});
     apply_edit(definition, {.remove = {at("82:00"), at("c1:00")}});
     CHECK(definition.str() == domain_xml());
 }
 
 TEST_CASE("a port whose slot somebody else has joined stays") {
     Definition definition(domain_xml());
-    apply_edit(definition, adding({"81:00"}));
+    apply_edit(definition, edit_adding({"81:00"}));
     definition.devices().add("rng").add("address", {{"type", "pci"}, {"slot", "16"}, {"function", "1"}});
     apply_edit(definition, {.remove = {at("81:00")}});
     CHECK(contains(definition.str(), "pcie-root-port"));
@@ -139,23 +140,24 @@ TEST_CASE("a port whose slot somebody else has joined stays") {
 }
 
 TEST_CASE("where a card cannot go") {
-    CHECK(thrown_by([] { return places_after_adding("", "microvm"); }).code == codes::machine_unsupported);
-    std::string crowd;
+    CHECK(thrown_by([] { return slots_after_adding_gpu("", "microvm"); }).code == codes::machine_unsupported);
+    std::string full_bus;
     for (int slot = 1; slot < 32; ++slot) {
-        crowd += "<rng>" + address_xml(0, slot) + "</rng>";
+        full_bus += "<rng>" + address_xml(0, slot) + "</rng>";
     }
-    CHECK(thrown_by([&] { return places_after_adding(crowd); }).code == codes::no_free_slot);
+    CHECK(thrown_by([&] { return slots_after_adding_gpu(full_bus); }).code == codes::no_free_slot);
 }
 
 TEST_CASE("a disk or an interface is not adopted") {
     CHECK(thrown_by([] {
-              return places_after_adding("<disk type='nvme'><source><address bus='1' function='1'/></source></disk>");
+              return slots_after_adding_gpu(
+                  "<disk type='nvme'><source><address bus='1' function='1'/></source></disk>");
           }).code == codes::wrong_device);
 }
 
 TEST_CASE("what libvirt drops is noticed") {
     Definition definition(domain_xml());
-    const Edit edit = adding({"01:00"});
+    const Edit edit = edit_adding({"01:00"});
     apply_edit(definition, edit);
     CHECK_FALSE(find_omission(definition, edit));
     definition.hostdevs().back().element.remove();

@@ -15,11 +15,11 @@ Definition template_with(std::string_view xml) {
     return Definition(fmt::format("<domain xmlns:q='{}'><name>it's</name>{}</domain>", qemu_name_space, xml));
 }
 
-std::string among_devices(std::string_view xml) {
+std::string devices_xml(std::string_view xml) {
     return fmt::format("<devices>{}</devices>", xml);
 }
 
-std::string qemu_words(std::string_view line) {
+std::string qemu_command_line_xml(std::string_view line) {
     std::string xml;
     for (const std::string_view word : words(line)) {
         xml += fmt::format("<q:arg value='{}'/>", word);
@@ -28,7 +28,7 @@ std::string qemu_words(std::string_view line) {
 }
 
 /// "fit", the word of --allow-shared that makes the template fit, or "never".
-std::string standing_of(const std::string& xml) {
+std::string template_verdict(const std::string& xml) {
     const Definition definition = template_with(xml);
     const Findings findings = check_template(definition, {});
     for (const std::string& name : findings.empty() ? Strings() : shared_names()) {
@@ -73,13 +73,13 @@ private:
 };
 
 /// An element of that pattern.
-std::string instance_of(XmlElement pattern, std::string_view inside = "") {
+std::string element_xml(XmlElement pattern, std::string_view inside = "") {
     const std::string name = pattern.attribute("name").value();
     const auto uri = pattern.attribute("ns");
     return fmt::format("<{0}{1}>{2}</{0}>", name, uri ? fmt::format(" xmlns='{}'", *uri) : "", inside);
 }
 
-bool is_undecided(const std::string& xml) {
+bool lacks_rule(const std::string& xml) {
     return std::ranges::any_of(check_template(template_with(xml), {}),
                                [](const Finding& one) { return contains(one.cause, "not known to be safe"); });
 }
@@ -89,29 +89,29 @@ bool is_undecided(const std::string& xml) {
 TEST_CASE("every element and device in libvirt's schema has a rule, and so has each of their children") {
     const DomainSchema schema("/usr/share/libvirt/schemas");
     std::size_t devices = 0;
-    Strings undecided;
+    Strings without_rule;
     for (const XmlElement element : schema.elements_in(schema.rule("domaincontents"))) {
         const auto name = element.attribute("name");
         if (element.attribute("ns").value_or(std::string(qemu_name_space)) != qemu_name_space) {
-            CHECK(standing_of(instance_of(element)) == "unknown");
+            CHECK(template_verdict(element_xml(element)) == "unknown");
             continue;
         }
-        Strings samples{instance_of(element)};
+        Strings samples{element_xml(element)};
         for (const XmlElement child : name == "metadata" ? std::vector<XmlElement>() : schema.elements_in(element)) {
-            samples.push_back(instance_of(element, instance_of(child)));
+            samples.push_back(element_xml(element, element_xml(child)));
             for (const XmlElement part : name == "devices" ? schema.elements_in(child) : std::vector<XmlElement>()) {
-                samples.push_back(among_devices(instance_of(child, instance_of(part))));
+                samples.push_back(devices_xml(element_xml(child, element_xml(part))));
             }
             devices += name == "devices" ? 1U : 0U;
         }
-        std::ranges::copy_if(samples, std::back_inserter(undecided), is_undecided);
+        std::ranges::copy_if(samples, std::back_inserter(without_rule), lacks_rule);
     }
-    CAPTURE(undecided);
-    CHECK(undecided.empty());
+    CAPTURE(without_rule);
+    CHECK(without_rule.empty());
     CHECK(devices >= 28);
     for (const char* xml : {"<novel/>", "<devices><novel/></devices>", "<devices><video><novel/></video></devices>",
                             "<os><novel/></os>", "<devices><q:hub/></devices>"}) {
-        CHECK((is_undecided(xml) && standing_of(xml) == "unknown"));
+        CHECK((lacks_rule(xml) && template_verdict(xml) == "unknown"));
     }
 }
 
@@ -152,20 +152,20 @@ TEST_CASE("a device is harmless, needs an option, or is always refused") {
           "<disk><source file='/a'><reservations/></source><readonly/></disk>",
           "<disk><source file='/a'/><backingStore type='network'><source name='b'/></backingStore></disk>",
           "<memory model='nvdimm'><source><path>/a</path></source></memory>"}}};
-    for (const auto& [standing, devices] : cases) {
+    for (const auto& [verdict, devices] : cases) {
         for (const std::string& device : devices) {
             CAPTURE(device);
-            CHECK(standing_of(among_devices(device)) == standing);
+            CHECK(template_verdict(devices_xml(device)) == verdict);
         }
     }
 }
 
 TEST_CASE("firmware that a job could write to is refused") {
-    CHECK(standing_of("<os><loader type='pflash'>/a</loader></os>") == "never");
-    CHECK(standing_of("<os firmware='efi'><loader readonly='no'/></os>") == "never");
-    CHECK(standing_of("<os><nvram type='network'><source name='a'/></nvram></os>") == "never");
-    CHECK(standing_of("<os><loader type='pflash' readonly='yes'>/a</loader><nvram>/b</nvram></os>") == "fit");
-    CHECK(standing_of("<os><loader>/bios.bin</loader></os>") == "fit");
+    CHECK(template_verdict("<os><loader type='pflash'>/a</loader></os>") == "never");
+    CHECK(template_verdict("<os firmware='efi'><loader readonly='no'/></os>") == "never");
+    CHECK(template_verdict("<os><nvram type='network'><source name='a'/></nvram></os>") == "never");
+    CHECK(template_verdict("<os><loader type='pflash' readonly='yes'>/a</loader><nvram>/b</nvram></os>") == "fit");
+    CHECK(template_verdict("<os><loader>/bios.bin</loader></os>") == "fit");
 }
 
 TEST_CASE("QEMU's own arguments are harmless, need an option, or write to a disk") {
@@ -179,17 +179,17 @@ TEST_CASE("QEMU's own arguments are harmless, need an option, or write to a disk
         {"never",
          {"-drive file=/a,if=none", "-drive file=/readonly=on,readonly=off", "-hda /a", "-cpu host /a",
           "-blockdev driver=file,filename=/a,auto-read-only=on"}}};
-    for (const auto& [standing, lines] : cases) {
+    for (const auto& [verdict, lines] : cases) {
         for (const std::string& line : lines) {
             CAPTURE(line);
-            CHECK(standing_of(qemu_words(line)) == standing);
+            CHECK(template_verdict(qemu_command_line_xml(line)) == verdict);
         }
     }
-    CHECK(standing_of("<q:commandline><q:env name='A'/></q:commandline>") == "qemu-args");
+    CHECK(template_verdict("<q:commandline><q:env name='A'/></q:commandline>") == "qemu-args");
     constexpr std::string_view property = "<q:override><q:device><q:frontend><q:property name='a' type='{}'/>"
                                           "</q:frontend></q:device></q:override>";
-    CHECK(standing_of(fmt::format(property, "unsigned")) == "fit");
-    CHECK(standing_of(fmt::format(property, "string")) == "qemu-args");
+    CHECK(template_verdict(fmt::format(property, "unsigned")) == "fit");
+    CHECK(template_verdict(fmt::format(property, "string")) == "qemu-args");
 }
 
 TEST_CASE("no option lets a job reach the template's own files") {
@@ -197,14 +197,14 @@ TEST_CASE("no option lets a job reach the template's own files") {
     tree.write("images/disk", "");
     tree.link("alias", "images");
     const Path image = tree.root() / "images/disk";
-    const auto reaches = [&](const std::string& xml) { return !check_reach(template_with(xml), {image}).empty(); };
+    const auto is_refused = [&](const std::string& xml) { return !check_reach(template_with(xml), {image}).empty(); };
     const auto folder = [&](const Path& name, std::string_view more = "") {
-        return among_devices(
+        return devices_xml(
             fmt::format("<filesystem><source dir='{}'/>{}</filesystem>", (tree.root() / name).string(), more));
     };
-    CHECK((reaches(folder("images/")) && reaches(folder("alias")) && reaches(folder("/"))));
-    CHECK_FALSE((reaches(folder("images", "<readonly/>")) || reaches(folder("image"))));
-    CHECK(reaches(qemu_words("-object memory-backend-file,mem-path=" + image.string())));
+    CHECK((is_refused(folder("images/")) && is_refused(folder("alias")) && is_refused(folder("/"))));
+    CHECK_FALSE((is_refused(folder("images", "<readonly/>")) || is_refused(folder("image"))));
+    CHECK(is_refused(qemu_command_line_xml("-object memory-backend-file,mem-path=" + image.string())));
 }
 
 } // namespace gpuvm::test

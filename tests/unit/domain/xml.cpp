@@ -4,13 +4,13 @@
 namespace gpuvm::test {
 namespace {
 
-std::string complaint_about(const std::string& xml) {
+std::string parse_error_cause(const std::string& xml) {
     const Finding finding = thrown_by([&] { return Definition(xml).hostdevs(); });
     CHECK(finding.code == codes::bad_xml);
     return finding.cause;
 }
 
-std::string nested(std::size_t depth) {
+std::string nested_xml(std::size_t depth) {
     std::string inside;
     for (std::size_t level = 1; level < depth; ++level) {
         inside.insert(0, "<a>").append("</a>");
@@ -33,15 +33,15 @@ TEST_CASE("blank lines and a stale declaration are forgiven") {
 }
 
 TEST_CASE("bad XML is named with its line") {
-    CHECK(complaint_about("") == "it is empty");
-    CHECK(complaint_about("\n\n<domain>\n<a></b></domain>").starts_with("line 4: "));
-    CHECK(contains(complaint_about("<network/>"), "<network>"));
-    CHECK(
-        contains(complaint_about("<!DOCTYPE d [<!ENTITY e SYSTEM 'file:///absent'>]><domain>&e;</domain>"), "DOCTYPE"));
-    CHECK(contains(complaint_about(nested(101)), "limit of 100"));
-    CHECK_NOTHROW(Definition(nested(100)));
-    CHECK(contains(complaint_about(domain_xml(hostdev_xml(256))), "out of range"));
-    CHECK(contains(complaint_about(domain_xml("<hostdev type='pci'><source><address bus='08'/></source></hostdev>")),
+    CHECK(parse_error_cause("") == "it is empty");
+    CHECK(parse_error_cause("\n\n<domain>\n<a></b></domain>").starts_with("line 4: "));
+    CHECK(contains(parse_error_cause("<network/>"), "<network>"));
+    CHECK(contains(parse_error_cause("<!DOCTYPE d [<!ENTITY e SYSTEM 'file:///absent'>]><domain>&e;</domain>"),
+                   "DOCTYPE"));
+    CHECK(contains(parse_error_cause(nested_xml(101)), "limit of 100"));
+    CHECK_NOTHROW(Definition(nested_xml(100)));
+    CHECK(contains(parse_error_cause(domain_xml(hostdev_xml(256))), "out of range"));
+    CHECK(contains(parse_error_cause(domain_xml("<hostdev type='pci'><source><address bus='08'/></source></hostdev>")),
                    "octal"));
 }
 

@@ -63,12 +63,12 @@ TEST_CASE("capabilities are known only from the whole of configuration space") {
     const Tree tree;
     const Path config = tree.add_device("0000:01:00.0", "0x030200", "nvidia") / "config";
     const auto found = [&] { return read_condition(read_host(tree.root()).at(at("01:00")), tree.root()).capabilities; };
-    std::string space(256, '\0');
-    space[0x34] = '\x60';
-    space[0x61] = '\xc8';
-    tree.write(config, space);
+    std::string config_space(256, '\0');
+    config_space[0x34] = '\x60';
+    config_space[0x61] = '\xc8';
+    tree.write(config, config_space);
     CHECK(found() == std::vector{0x60, 0xc8});
-    tree.write(config, space.substr(0, 64));
+    tree.write(config, config_space.substr(0, 64));
     CHECK_FALSE(found());
 }
 

@@ -12,23 +12,23 @@
 namespace gpuvm::test {
 namespace {
 
-Usage usage_in(const Tree& tree) {
+Usage read_usage(const Tree& tree) {
     Host host = read_host(tree.root());
     UsageReader(tree.root()).read(host, {at("01:00.0")});
     return host.at(at("01:00.0")).usage;
 }
 
 /// A made-up nvidia-smi, first on the path.
-class NvidiaSmi {
+class FakeNvidiaSmi {
 public:
-    NvidiaSmi(const Tree& tree, const std::string& script) : path_(std::getenv("PATH")) {
+    FakeNvidiaSmi(const Tree& tree, const std::string& script) : path_(std::getenv("PATH")) {
         tree.write("bin/nvidia-smi", "#!/bin/sh\n" + script);
         std::filesystem::permissions(tree.root() / "bin/nvidia-smi", std::filesystem::perms::owner_all);
         setenv("PATH", (tree.root() / "bin").c_str(), 1);
     }
-    NvidiaSmi(const NvidiaSmi&) = delete;
-    NvidiaSmi& operator=(const NvidiaSmi&) = delete;
-    ~NvidiaSmi() { setenv("PATH", path_.c_str(), 1); }
+    FakeNvidiaSmi(const FakeNvidiaSmi&) = delete;
+    FakeNvidiaSmi& operator=(const FakeNvidiaSmi&) = delete;
+    ~FakeNvidiaSmi() { setenv("PATH", path_.c_str(), 1); }
 
 private:
     std::string path_;
@@ -37,7 +37,7 @@ private:
 } // namespace
 
 TEST_CASE("a real process is found by a descriptor, and by a mapping that outlives it") {
-    const Node zero = Node::at("/dev/zero").value();
+    const DeviceNode zero = DeviceNode::at("/dev/zero").value();
     HolderFinder finder;
     const auto held_here = [&] {
         const std::vector<Holder> holders = finder.scan({zero}).holders[zero];
@@ -56,33 +56,33 @@ TEST_CASE("a real process is found by a descriptor, and by a mapping that outliv
 TEST_CASE("a holder has its name and unit, and hidden processes make the answer unknown") {
     const Tree tree;
     tree.write(tree.add_device("0000:01:00.0", "0x030000", "amdgpu") / "drm/card0/dev", "1:3\n");
-    CHECK_FALSE(usage_in(tree).holders);
+    CHECK_FALSE(read_usage(tree).holders);
 
-    const std::string rest = " S 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0\n";
-    tree.write("proc/1/stat", "1 (init)" + rest);
+    const std::string stat_fields = " S 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0\n";
+    tree.write("proc/1/stat", "1 (init)" + stat_fields);
     tree.link("proc/1/fd/0", "/dev/zero");
-    CHECK_FALSE(usage_in(tree).holders); // as in a container
+    CHECK_FALSE(read_usage(tree).holders); // as in a container
     tree.write("proc/2/stat", "2 (kthreadd) S 0 0 0 0 0 2129984 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0\n");
-    CHECK(usage_in(tree).holders == std::vector<Holder>());
+    CHECK(read_usage(tree).holders == std::vector<Holder>());
 
-    tree.write("proc/7/stat", "7 (odd) name)" + rest);
+    tree.write("proc/7/stat", "7 (odd) name)" + stat_fields);
     tree.write("proc/7/cgroup", "0::/system.slice/trainer.service/worker\n");
     tree.link("proc/7/fd/3", "/dev/null");
     tree.write("proc/7/maps", "/dev/\n0-1 /\n");
-    CHECK(usage_in(tree).holders == std::vector<Holder>{{7, "odd) name", "trainer.service"}});
+    CHECK(read_usage(tree).holders == std::vector<Holder>{{7, "odd) name", "trainer.service"}});
 }
 
 TEST_CASE("the persistence daemon alone does not settle who holds a card, while processes are hidden") {
     const Tree tree;
     tree.write(tree.add_device("0000:01:00.0", "0x030000", "amdgpu") / "drm/card0/dev", "1:3\n");
-    const std::string rest = " S 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0\n";
-    tree.write("proc/5/stat", "5 (nvidia-persiste)" + rest);
+    const std::string stat_fields = " S 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0\n";
+    tree.write("proc/5/stat", "5 (nvidia-persiste)" + stat_fields);
     tree.link("proc/5/fd/3", "/dev/null");
-    CHECK_FALSE(usage_in(tree).holders);
+    CHECK_FALSE(read_usage(tree).holders);
 
-    tree.write("proc/7/stat", "7 (trainer)" + rest);
+    tree.write("proc/7/stat", "7 (trainer)" + stat_fields);
     tree.link("proc/7/fd/3", "/dev/null");
-    CHECK(usage_in(tree).holders.value().size() == 2);
+    CHECK(read_usage(tree).holders.value().size() == 2);
 }
 
 TEST_CASE("NVIDIA's driver: its node, modesetting and persistence mode") {
@@ -91,20 +91,20 @@ TEST_CASE("NVIDIA's driver: its node, modesetting and persistence mode") {
     const PciDevice device = read_host(tree.root()).at(at("01:00.0"));
     CHECK(find_kernel_devices(device, tree.root()).nodes.size() == 256);
     tree.write("proc/driver/nvidia/gpus/0000:01:00.0/information", "IRQ: \t 41\nDevice Minor: \t 3\n");
-    CHECK(find_kernel_devices(device, tree.root()).nodes == std::set<Node>{{false, 195, 3}});
+    CHECK(find_kernel_devices(device, tree.root()).nodes == std::set<DeviceNode>{{false, 195, 3}});
 
     for (const auto& [script, mode] :
          {std::pair{"echo Enabled", Persistence::on}, std::pair{"echo Disabled", Persistence::off},
           std::pair{"echo Disabled; exit 9", Persistence::unknown}}) {
-        const NvidiaSmi program(tree, script);
-        CHECK(usage_in(tree).persistence == mode);
+        const FakeNvidiaSmi program(tree, script);
+        CHECK(read_usage(tree).persistence == mode);
     }
-    const NvidiaSmi program(tree, "echo Disabled");
+    const FakeNvidiaSmi program(tree, "echo Disabled");
     tree.write(gpu / "drm/card0/dev", "226:0\n");
     tree.write("sys/module/nvidia_drm/parameters/modeset", "N\n");
-    CHECK_FALSE(usage_in(tree).modeset);
+    CHECK_FALSE(read_usage(tree).modeset);
     tree.write("sys/module/nvidia_drm/parameters/modeset", "Y\n");
-    CHECK(usage_in(tree).modeset);
+    CHECK(read_usage(tree).modeset);
 }
 
 TEST_CASE("each sign of the host's display, and its near miss") {
@@ -113,15 +113,15 @@ TEST_CASE("each sign of the host's display, and its near miss") {
     tree.write(gpu / "resource", "0xc0000000 0xcfffffff 0x40200\n");
     tree.write(gpu / "graphics/fb0/name", "");
     tree.write("sys/class/vtconsole/vtcon1/name", "(M) frame buffer device\n");
-    for (const auto& [file, sign, miss] : std::vector<std::tuple<Path, std::string, std::string>>{
+    for (const auto& [file, matching, not_matching] : std::vector<std::tuple<Path, std::string, std::string>>{
              {gpu / "boot_vga", "1", "0"},
              {"sys/class/vtconsole/vtcon1/bind", "1", "0"},
              {"proc/iomem", "  c1000000-c12fffff : BOOTFB\n", "  d0000000-d02fffff : BOOTFB\n"}}) {
         CAPTURE(file);
-        tree.write(file, sign);
-        CHECK(usage_in(tree).display);
-        tree.write(file, miss);
-        CHECK_FALSE(usage_in(tree).display);
+        tree.write(file, matching);
+        CHECK(read_usage(tree).display);
+        tree.write(file, not_matching);
+        CHECK_FALSE(read_usage(tree).display);
     }
 }
 
@@ -138,14 +138,14 @@ TEST_CASE("disks and interfaces that serve the host") {
     tree.write(device / "nvme/nvme0/nvme0c0n1/size", "");
     add_disk("sys/block/nvme0n1", "259:0");
     tree.write(device / "usb2/net/eth0/flags", "0x1002");
-    CHECK(usage_in(tree).services.empty());
+    CHECK(read_usage(tree).services.empty());
 
     tree.write("proc/self/mountinfo", "21 1 8:1 / /boot rw - ext4 /dev/sda1 rw\n");
     tree.write("proc/swaps", "Filename Type\n/dev/sda2   partition\n");
     tree.write("sys/block/nvme0n1/holders/dm-0", "");
     tree.link(device / "usb2/net/eth0/master", "../bond0");
     std::filesystem::create_directories(tree.root() / device / "usb3/net");
-    Strings services = usage_in(tree).services;
+    Strings services = read_usage(tree).services;
     std::sort(services.begin(), services.end());
     CHECK(services == Strings{"eth0 belongs to bond0", "its interface is in another network namespace",
                               "nvme0n1 is part of dm-0", "sda1 is mounted on /boot", "sda2 is swap space"});

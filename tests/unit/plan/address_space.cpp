@@ -7,18 +7,18 @@
 namespace gpuvm::test {
 namespace {
 
-constexpr const char* pages = "cpu/feature[name=pdpe1gb] require";
+constexpr const char* require_gigabyte_pages = "cpu/feature[name=pdpe1gb] require";
 constexpr const char* window_prefix = "-fw_cfg name=opt/ovmf/X-PciMmio64Mb,string=";
 
-std::string model(const std::string& name, const std::string& more = "") {
+std::string cpu_model(const std::string& name, const std::string& more = "") {
     return "<cpu mode=\"custom\"><model>" + name + "</model>" + more + "</cpu>";
 }
 
-Plan for_h100s(std::size_t count, const Guest& guest, Version libvirt = {9, 0}, Version qemu = {7, 2}) {
+Plan attach_h100s(std::size_t count, const Guest& guest, Version libvirt = {9, 0}, Version qemu = {7, 2}) {
     return attach_plan(golden_world("hgx", libvirt, qemu), named(hgx_gpus(count)), guest.domain());
 }
 
-Plan for_desktop(const Guest& guest, Version libvirt = {9, 0}) {
+Plan attach_on_desktop(const Guest& guest, Version libvirt = {9, 0}) {
     return attach_plan(golden_world("desktop", libvirt), named({"01:00"}), guest.domain());
 }
 
@@ -31,58 +31,60 @@ TEST_CASE("small BARs need nothing") {
 }
 
 TEST_CASE("a new OVMF gets a width, and an old one a window") {
-    const Guest guest{model("qemu64")};
-    CHECK(settings_of(for_h100s(1, guest)) == Strings{"cpu/maxphysaddr emulate 41", pages});
-    CHECK(settings_of(for_h100s(2, {model("EPYC-Rome")})) == Strings{"cpu/maxphysaddr emulate 42"});
-    CHECK(settings_of(for_h100s(1, guest, {8, 0}, {6, 2})) == Strings{std::string(window_prefix) + "262144"});
-    CHECK(settings_of(for_h100s(8, guest, {8, 10}, {7, 1})) ==
-          Strings{"cpu/maxphysaddr emulate 42", pages, std::string(window_prefix) + "2097152"});
-    CHECK(settings_of(for_h100s(8, guest, {8, 0}, {6, 2})) ==
-          Strings{pages, std::string(window_prefix) + "2097152", "-global x86_64-cpu.phys-bits=42"});
+    const Guest guest{cpu_model("qemu64")};
+    CHECK(settings_of(attach_h100s(1, guest)) == Strings{"cpu/maxphysaddr emulate 41", require_gigabyte_pages});
+    CHECK(settings_of(attach_h100s(2, {cpu_model("EPYC-Rome")})) == Strings{"cpu/maxphysaddr emulate 42"});
+    CHECK(settings_of(attach_h100s(1, guest, {8, 0}, {6, 2})) == Strings{std::string(window_prefix) + "262144"});
+    CHECK(settings_of(attach_h100s(8, guest, {8, 10}, {7, 1})) ==
+          Strings{"cpu/maxphysaddr emulate 42", require_gigabyte_pages, std::string(window_prefix) + "2097152"});
+    CHECK(settings_of(attach_h100s(8, guest, {8, 0}, {6, 2})) ==
+          Strings{require_gigabyte_pages, std::string(window_prefix) + "2097152", "-global x86_64-cpu.phys-bits=42"});
 }
 
 TEST_CASE("SeaBIOS needs only a width, and a large guest more of it") {
-    CHECK(settings_of(for_h100s(2, {.firmware = "bios"})).empty());
-    CHECK(settings_of(for_h100s(8, {.firmware = "bios"})) == Strings{"cpu/maxphysaddr emulate 42"});
-    CHECK(settings_of(for_h100s(8, {.firmware = "bios", .machine = "pc"})) == Strings{"cpu/maxphysaddr emulate 41"});
-    CHECK(settings_of(for_h100s(1, {.gibibytes = 900, .firmware = "bios"})) == Strings{"cpu/maxphysaddr emulate 41"});
-    CHECK(settings_of(for_h100s(1, {.settings = "<maxMemory slots='4' unit='GiB'>900</maxMemory>",
-                                    .firmware = "bios"})) == Strings{"cpu/maxphysaddr emulate 41"});
+    CHECK(settings_of(attach_h100s(2, {.firmware = "bios"})).empty());
+    CHECK(settings_of(attach_h100s(8, {.firmware = "bios"})) == Strings{"cpu/maxphysaddr emulate 42"});
+    CHECK(settings_of(attach_h100s(8, {.firmware = "bios", .machine = "pc"})) == Strings{"cpu/maxphysaddr emulate 41"});
+    CHECK(settings_of(attach_h100s(1, {.gibibytes = 900, .firmware = "bios"})) ==
+          Strings{"cpu/maxphysaddr emulate 41"});
+    CHECK(settings_of(attach_h100s(1, {.settings = "<maxMemory slots='4' unit='GiB'>900</maxMemory>",
+                                       .firmware = "bios"})) == Strings{"cpu/maxphysaddr emulate 41"});
 }
 
 TEST_CASE("the user's own settings stay if they suffice") {
     for (const std::string& settings :
-         {std::string(host_cpu), model("qemu64", "<maxphysaddr mode='emulate' bits='46'/><feature name='pdpe1gb'/>"),
+         {std::string(host_cpu),
+          cpu_model("qemu64", "<maxphysaddr mode='emulate' bits='46'/><feature name='pdpe1gb'/>"),
           command_line("-fw_cfg", "opt/ovmf/X-PciMmio64Mb,string=262144"),
           command_line("-fw_cfg", "name=opt/ovmf/X-PciMmio64Mb,string=0x40000"),
           command_line("-cpu", "qemu64,+pdpe1gb,phys-bits=42")}) {
         CAPTURE(settings);
-        CHECK(settings_of(for_h100s(1, {settings})).empty());
+        CHECK(settings_of(attach_h100s(1, {settings})).empty());
     }
 }
 
 TEST_CASE("and are raised in place if not, until detach") {
     const auto check = [](const std::string& settings, const Strings& expected) {
         const DomainState domain = Guest{settings}.domain();
-        const Plan plan = for_h100s(2, {settings});
+        const Plan plan = attach_h100s(2, {settings});
         CHECK(settings_of(plan) == expected);
         const DomainState attached = after(domain, plan);
-        CHECK(option_values(Definition(attached.stored_xml), "-fw_cfg").size() <= 1);
+        CHECK(qemu_option_values(Definition(attached.stored_xml), "-fw_cfg").size() <= 1);
         CHECK(after(attached, plan_detach(golden_world("hgx"), attached, {})).stored_xml == domain.stored_xml);
     };
     check(host_cpu + command_line("-fw_cfg", "opt/ovmf/X-PciMmio64Mb,string=65536"),
           {"-fw_cfg opt/ovmf/X-PciMmio64Mb,string=524288"});
-    check(model("qemu64", R"(<maxphysaddr mode="emulate" bits="41"/><feature policy="disable" name="pdpe1gb"/>)"),
-          {"cpu/maxphysaddr emulate 42", pages});
+    check(cpu_model("qemu64", R"(<maxphysaddr mode="emulate" bits="41"/><feature policy="disable" name="pdpe1gb"/>)"),
+          {"cpu/maxphysaddr emulate 42", require_gigabyte_pages});
     check(command_line("-cpu", "Haswell,kvm=off"), {"-cpu Haswell,kvm=off,phys-bits=42,pdpe1gb=on"});
     check(command_line("-cpu", "host,-pdpe1gb"), {"-cpu host,pdpe1gb=on"});
-    check(model("EPYC") + command_line("-fw_cfg", "opt/ovmf/X-PciMmio64Mb,string=1048576"),
+    check(cpu_model("EPYC") + command_line("-fw_cfg", "opt/ovmf/X-PciMmio64Mb,string=1048576"),
           {"cpu/maxphysaddr emulate 41"});
 }
 
 TEST_CASE("the width follows the cards as they come and go") {
     const World world = golden_world("hgx");
-    DomainState domain = Guest{model("EPYC")}.domain();
+    DomainState domain = Guest{cpu_model("EPYC")}.domain();
     const auto bits_after = [&](const Plan& plan) {
         domain = after(domain, plan);
         return element_at(Definition(domain.stored_xml), "cpu/maxphysaddr").attribute("bits").value_or("none");
@@ -92,24 +94,26 @@ TEST_CASE("the width follows the cards as they come and go") {
     CHECK(bits_after(plan_detach(world, domain, named({"13:00"}))) == "42");
 
     // A value that somebody has changed since is theirs.
-    Definition theirs(domain.stored_xml);
-    element_at(theirs, "cpu/maxphysaddr").set("bits", "46");
-    domain.stored_xml = theirs.str();
+    Definition edited_by_user(domain.stored_xml);
+    element_at(edited_by_user, "cpu/maxphysaddr").set("bits", "46");
+    domain.stored_xml = edited_by_user.str();
     CHECK(bits_after(plan_detach(world, domain, {})) == "46");
 }
 
 TEST_CASE("a guest stays within what the IOMMU maps") {
-    CHECK(settings_of(for_desktop({host_cpu}, {9, 3})) == Strings{"cpu/maxphysaddr passthrough 39"});
-    CHECK(settings_of(for_desktop({host_cpu})) ==
+    CHECK(settings_of(attach_on_desktop({host_cpu}, {9, 3})) == Strings{"cpu/maxphysaddr passthrough 39"});
+    CHECK(settings_of(attach_on_desktop({host_cpu})) ==
           Strings{"cpu/maxphysaddr emulate 39", "-global x86_64-cpu.host-phys-bits-limit=39"});
-    CHECK(settings_of(for_desktop({"<cpu mode='host-passthrough'><maxphysaddr mode='passthrough' limit='39'/></cpu>"}))
+    CHECK(settings_of(
+              attach_on_desktop({"<cpu mode='host-passthrough'><maxphysaddr mode='passthrough' limit='39'/></cpu>"}))
               .empty());
     // QEMU's 40 bits are harmless, since no firmware trusts them.
-    CHECK(settings_of(for_desktop({"<cpu mode='host-model'/>"})) == Strings{std::string(window_prefix) + "65536"});
+    CHECK(settings_of(attach_on_desktop({"<cpu mode='host-model'/>"})) ==
+          Strings{std::string(window_prefix) + "65536"});
 }
 
 TEST_CASE("what cannot fit is refused with the arithmetic") {
-    const Plan narrow = for_desktop({host_cpu, 480});
+    const Plan narrow = attach_on_desktop({host_cpu, 480});
     CHECK(codes_of(narrow.findings) == Strings{"address-width", "memory-short?"});
     CHECK(narrow.findings.front().cause ==
           "the window for 1 BAR of 32 GiB would be 64 GiB; above memory that ends at 484 GiB, "
@@ -125,16 +129,16 @@ TEST_CASE("what cannot fit is refused with the arithmetic") {
 
 TEST_CASE("AArch64 has 512 GiB, and more only from QEMU 10") {
     const Guest guest{.machine = "virt", .architecture = "aarch64"};
-    CHECK(settings_of(for_h100s(2, guest)).empty());
-    CHECK(codes_of(for_h100s(8, guest).findings) == Strings{"version-too-old"});
-    CHECK(settings_of(for_h100s(8, guest, {11, 3}, {10, 0})) == Strings{"-machine highmem-mmio-size=2048G"});
+    CHECK(settings_of(attach_h100s(2, guest)).empty());
+    CHECK(codes_of(attach_h100s(8, guest).findings) == Strings{"version-too-old"});
+    CHECK(settings_of(attach_h100s(8, guest, {11, 3}, {10, 0})) == Strings{"-machine highmem-mmio-size=2048G"});
 }
 
 TEST_CASE("QEMU wants addresses for a <pcihole64> too") {
     const std::string hole =
         "<controller type='pci' model='pcie-root'><pcihole64 unit='TiB'>1</pcihole64></controller>";
-    CHECK(codes_of(for_desktop({.settings = host_cpu, .devices = hole}).findings) == Strings{"address-width"});
-    CHECK(settings_of(for_h100s(1, {.firmware = "bios", .devices = hole})) == Strings{"cpu/maxphysaddr emulate 41"});
+    CHECK(codes_of(attach_on_desktop({.settings = host_cpu, .devices = hole}).findings) == Strings{"address-width"});
+    CHECK(settings_of(attach_h100s(1, {.firmware = "bios", .devices = hole})) == Strings{"cpu/maxphysaddr emulate 41"});
 }
 
 TEST_CASE("a template with placeholders is rendered, and what could not be checked is said") {
@@ -167,9 +171,9 @@ TEST_CASE("what was assumed is said") {
 
 TEST_CASE("doctor sees a definition that lacks its window, or is too wide") {
     const World server = golden_world("server");
-    const DomainState bare = Guest{.devices = hostdev_xml(0x41)}.domain();
-    CHECK(codes_of(check_guest_layout(server, bare)) == Strings{"mmio-window"});
-    CHECK(check_guest_layout(server, after(bare, attach_plan(server, named({"41:00"}), bare))).empty());
+    const DomainState unconfigured = Guest{.devices = hostdev_xml(0x41)}.domain();
+    CHECK(codes_of(check_guest_layout(server, unconfigured)) == Strings{"mmio-window"});
+    CHECK(check_guest_layout(server, after(unconfigured, attach_plan(server, named({"41:00"}), unconfigured))).empty());
 
     const World desktop = golden_world("desktop");
     const DomainState wide = Guest{.settings = host_cpu, .devices = hostdev_xml(1)}.domain();

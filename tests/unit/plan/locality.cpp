@@ -79,14 +79,14 @@ TEST_CASE("the user's pinning is kept, with a warning if it is far") {
     const auto plan_with = [&](const std::string& settings, const AttachOptions& options) {
         return attach_plan(world, named({"9a:00"}), Guest{host_cpu + settings}.domain(), options);
     };
-    const std::string near = "<cputune><vcpupin vcpu='0' cpuset='8-15'/></cputune>";
-    CHECK(settings_of(plan_with(near, numa)) == Strings{"numatune/memory strict 1"});
-    CHECK(plan_with(near, numa).findings.empty());
-    for (const char* far :
+    const std::string local_pinning = "<cputune><vcpupin vcpu='0' cpuset='8-15'/></cputune>";
+    CHECK(settings_of(plan_with(local_pinning, numa)) == Strings{"numatune/memory strict 1"});
+    CHECK(plan_with(local_pinning, numa).findings.empty());
+    for (const char* remote_pinning :
          {"<cputune><vcpupin vcpu='0' cpuset='0-7'/></cputune>", "<numatune><memory nodeset='0'/></numatune>"}) {
-        CHECK(settings_of(plan_with(far, numa)).empty());
-        CHECK(codes_of(plan_with(far, numa).findings) == Strings{"numa-far?"});
-        CHECK(codes_of(plan_with(far, {}).findings) == Strings{"numa-far?"});
+        CHECK(settings_of(plan_with(remote_pinning, numa)).empty());
+        CHECK(codes_of(plan_with(remote_pinning, numa).findings) == Strings{"numa-far?"});
+        CHECK(codes_of(plan_with(remote_pinning, {}).findings) == Strings{"numa-far?"});
     }
 }
 

@@ -4,30 +4,30 @@
 namespace gpuvm::test {
 
 TEST_CASE("the search finds what trying every set finds") {
-    Seeded chance;
-    CAPTURE(chance.seed());
+    Seeded random;
+    CAPTURE(random.seed());
     for (int round = 0; round < 300; ++round) {
         std::vector<Slot> slots = two_sockets(10);
         for (Slot& slot : slots) {
             slot =
-                round % 3 == 0 ? slot : Slot{chance.between(0, round % 3), chance.between(0, 1), chance.between(0, 2)};
+                round % 3 == 0 ? slot : Slot{random.between(0, round % 3), random.between(0, 1), random.between(0, 2)};
         }
         const Host host = server_with(slots);
         Occupancy occupancy;
         Candidates candidates;
         for (const auto& [address, device] : host.devices) {
-            if (candidates.empty() || !chance.one_in(4)) {
-                candidates[address] = round % 2 * chance.between(0, 2);
+            if (candidates.empty() || !random.one_in(4)) {
+                candidates[address] = round % 2 * random.between(0, 2);
                 continue;
             }
             occupancy.taken.insert(address);
-            if (chance.one_in(4)) {
+            if (random.one_in(4)) {
                 occupancy.kept.push_back(address);
-            } else if (chance.one_in(2)) {
+            } else if (random.one_in(2)) {
                 occupancy.running.insert(address);
             }
         }
-        const auto count = chance.between<std::size_t>(1, candidates.size());
+        const auto count = random.between<std::size_t>(1, candidates.size());
         const RankedSet found = best_set(host, occupancy, candidates, count);
         const RankedSet expected = best_of_every_set(host, occupancy, candidates, count);
         CAPTURE(round);

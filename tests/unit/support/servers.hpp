@@ -62,7 +62,7 @@ inline Score score_of(const Host& host, const Occupancy& occupancy, const Candid
     std::set<PciAddress> switches;
     std::set<std::optional<int>> nodes;
     for (const PciAddress gpu : gpus) {
-        score.ability += candidates.at(gpu);
+        score.capability_rank += candidates.at(gpu);
         const std::vector<PciAddress> above = switches_above(host.at(gpu));
         switches.insert(above.begin(), above.end());
         nodes.insert(host.at(gpu).numa_node);
@@ -90,7 +90,7 @@ inline RankedSet best_of_every_set(const Host& host, const Occupancy& occupancy,
         }
         RankedSet set;
         unsigned bit = 0;
-        for (const auto& [gpu, ability] : candidates) {
+        for (const auto& [gpu, capability_rank] : candidates) {
             if ((members >> bit++ & 1U) != 0) {
                 set.gpus.push_back(gpu);
             }

@@ -59,7 +59,7 @@ inline DomainState after(DomainState domain, const Plan& plan) {
 
 /// Such as "cpu/maxphysaddr emulate 44", or an option with its value.
 inline Strings settings_of(const Plan& plan) {
-    const Tuning tuning = plan.edit.tuning.value_or(Tuning{});
+    const DomainSettings tuning = plan.edit.tuning.value_or(DomainSettings{});
     Strings lines;
     for (const Setting& setting : tuning.settings) {
         lines.push_back(setting.path);

@@ -1,4 +1,4 @@
-#include "virt/failure.hpp"
+#include "virt/libvirt_error.hpp"
 
 #include "gpuvm/base/text.hpp"
 
@@ -6,7 +6,7 @@
 
 namespace gpuvm::virt {
 
-Error failure(Code code, std::string message, std::string fix) {
+Error libvirt_error(Code code, std::string message, std::string fix) {
     // QEMU's complaints come as several lines.
     std::vector<std::string> lines;
     for (const std::string_view line : split(trim(virGetLastErrorMessage()), '\n')) {
@@ -15,11 +15,11 @@ Error failure(Code code, std::string message, std::string fix) {
     return {code, std::move(message), "libvirt: " + join(lines, " / "), std::move(fix)};
 }
 
-Error read_failure(const std::string& what) {
+Error libvirt_read_error(const std::string& what) {
     if (virGetLastErrorCode() == VIR_ERR_NO_DOMAIN) {
-        return failure(codes::unknown_domain, "could not read " + what, "'virsh list --all' shows the domains");
+        return libvirt_error(codes::unknown_domain, "could not read " + what, "'virsh list --all' shows the domains");
     }
-    return failure(codes::libvirt_unreachable, "could not read " + what, "check that libvirtd is running");
+    return libvirt_error(codes::libvirt_unreachable, "could not read " + what, "check that libvirtd is running");
 }
 
 } // namespace gpuvm::virt
