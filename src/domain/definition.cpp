@@ -17,7 +17,7 @@ Definition::Definition(std::string_view xml, std::string source) : source_(std::
 
 void Definition::reject(XmlElement element, const std::string& why) const {
     throw Error(codes::bad_xml, source_ + " is not a valid domain", fmt::format("line {}: {}", element.line(), why),
-                "correct that line");
+                "correct that line of the XML");
 }
 
 std::optional<std::string> Definition::uuid() const {
@@ -73,7 +73,7 @@ std::optional<PciAddress> Definition::guest_address(XmlElement device) const {
 std::vector<Hostdev> Definition::hostdevs() const {
     std::vector<Hostdev> found;
     for (const XmlElement device : devices().children()) {
-        // A running domain shows what it took from a network's pool in the same place.
+        // A running domain also shows here the device that it took from a network's pool of devices.
         const XmlElement source = device.child("source").child("address");
         const bool is_hostdev = device.name() == "hostdev" && device.attribute("type") == "pci";
         const bool is_interface =

@@ -9,8 +9,6 @@
 #include <libxml/parser.h>
 #include <libxml/xmlsave.h>
 
-#include <algorithm>
-
 namespace gpuvm {
 namespace {
 
@@ -24,6 +22,7 @@ std::string_view as_view(const xmlChar* text) {
     return text != nullptr ? reinterpret_cast<const char*>(text) : "";
 }
 
+/// Copies a string that libxml2 has allocated, and frees it.
 std::optional<std::string> take_string(xmlChar* text) {
     const std::unique_ptr<xmlChar, xmlFreeFunc> owner(text, xmlFree);
     return text != nullptr ? std::optional(std::string(as_view(text))) : std::nullopt;
@@ -33,7 +32,7 @@ bool is_space(const xmlNode* node) {
     return node != nullptr && node->type == XML_TEXT_NODE && xmlIsBlankNode(node) != 0;
 }
 
-/// The line break and indentation before a node.
+/// Returns the line break and the indentation before a node.
 std::string margin_before(const xmlNode* node) {
     if (node->parent->type == XML_DOCUMENT_NODE) {
         return "\n";
@@ -47,15 +46,15 @@ xmlNode* new_text(const xmlNode* neighbour, const std::string& text) {
     return xmlNewDocText(neighbour->doc, to_xml(text.c_str()));
 }
 
-// libxml2's time grows with the square of each of these. A domain has a few hundred names, and no long tag.
+// libxml2's parsing time grows with the square of the number of attributes in a tag, and of different names. A real
+// domain has a few hundred names, and only short tags.
 constexpr int max_attributes = 256;
 constexpr int max_names = 50000;
 
-/// What the parser's callbacks share.
+/// The state that the parser's callbacks share.
 struct ParserState {
     std::string_view unread;
-    int skipped_lines = 0;
-    /// The first thing that is wrong. libxml2 goes on after an error, and later ones mislead.
+    /// The first error. libxml2 goes on after an error, and its later errors are misleading.
     std::string problem = {};
 
     void record_problem(const std::string& why) {
@@ -73,7 +72,7 @@ ParserState& parser_state(void* parser) {
     return *static_cast<ParserState*>(parser_context(parser)._private);
 }
 
-/// `attributes` is the number that the current tag is known to have.
+/// Records a problem if the input is past a limit. The current tag is known to have at least `attributes` attributes.
 void check_limits(void* parser, int attributes) {
     const xmlParserCtxt& context = parser_context(parser);
     if (attributes > max_attributes || context.nsNr / 2 > max_attributes) {
@@ -84,9 +83,10 @@ void check_limits(void* parser, int attributes) {
     }
 }
 
-/// Ends the input at the first problem. Inside a tag or an error, that is the only safe way to stop the parser.
+/// Gives the parser its next bytes, and ends the input at the first problem. That is the only safe way to stop the
+/// parser inside a tag or an error handler.
 int read_input(void* parser, char* buffer, int size) {
-    // The parser keeps 5 pointers for an attribute, and room for up to twice as many as it has seen.
+    // The parser keeps 5 pointers for each attribute, and has room for up to twice as many attributes as it has seen.
     check_limits(parser, parser_context(parser).maxatts / 20);
     ParserState& state = parser_state(parser);
     const std::size_t count = state.problem.empty() ? state.unread.copy(buffer, static_cast<std::size_t>(size)) : 0;
@@ -108,14 +108,17 @@ void start_element(void* parser, const xmlChar* name, const xmlChar* prefix, con
     }
 }
 
+std::string_view describe_parse_error(const xmlError& error) {
+    return error.code == XML_ERR_RESERVED_XML_NAME
+               ? "nothing may come before the <?xml ...?> declaration, not even a blank line"
+               : trim(as_view(to_xml(error.message)));
+}
+
 void install_callbacks(xmlSAXHandler& handler) {
-    handler.setDocumentLocator = [](void* parser, auto /*locator*/) {
-        parser_context(parser).input->line += parser_state(parser).skipped_lines;
-    };
+
     handler.serror = [](void* parser, auto* error) {
         if (error->level >= XML_ERR_ERROR) {
-            parser_state(parser).record_problem(
-                fmt::format("line {}: {}", error->line, trim(as_view(to_xml(error->message)))));
+            parser_state(parser).record_problem(fmt::format("line {}: {}", error->line, describe_parse_error(*error)));
         }
     };
     handler.internalSubset = [](void* parser, auto... /*names*/) {
@@ -237,7 +240,7 @@ void XmlElement::use_root_name_space(const char* prefix, const char* uri) {
     known = known != nullptr ? known : xmlNewNs(xmlDocGetRootElement(node_->doc), to_xml(uri), to_xml(prefix));
     if (known != nullptr) {
         xmlSetNs(node_, known);
-    } else { // The root has that prefix for something else.
+    } else { // The root element uses that prefix for another namespace.
         declare_name_space(prefix, uri);
     }
 }
@@ -250,26 +253,20 @@ void XmlElement::remove() {
     node_ = nullptr;
 }
 
-XmlDocument::XmlDocument(std::string_view text, const std::string& source) : document_(nullptr, xmlFreeDoc) {
-    // XML allows nothing before its declaration, but people paste blank lines there.
-    const std::string_view blank = text.substr(0, text.find('<'));
-    int skipped_lines = 0;
-    if (trim(blank).empty()) {
-        text.remove_prefix(blank.size());
-        skipped_lines = static_cast<int>(std::count(blank.begin(), blank.end(), '\n'));
-    }
-    has_declaration_ = text.starts_with("<?xml ");
-
-    ParserState state{text, skipped_lines, text.empty() ? "it is empty" : ""};
+XmlDocument::XmlDocument(std::string_view text, const std::string& source)
+    : document_(nullptr, xmlFreeDoc), has_declaration_(text.starts_with("<?xml ")) {
+    ParserState state{text, trim(text).empty() ? "it is empty" : ""};
     const std::unique_ptr<xmlParserCtxt, void (*)(xmlParserCtxt*)> parser(xmlNewParserCtxt(), xmlFreeParserCtxt);
     parser->_private = &state;
     install_callbacks(*parser->sax);
-    // Editors convert a file and leave its declared encoding, so valid UTF-8 is taken for what it is.
-    const int options = XML_PARSE_NONET | XML_PARSE_BIG_LINES | (is_utf8(text) ? XML_PARSE_IGNORE_ENC : 0);
+    constexpr int options = XML_PARSE_NONET | XML_PARSE_BIG_LINES | XML_PARSE_IGNORE_ENC;
     document_.reset(xmlCtxtReadIO(parser.get(), read_input, nullptr, parser.get(), nullptr, nullptr, options));
     if (!document_ || !state.problem.empty()) {
+        if (!is_utf8(text)) {
+            throw Error(codes::bad_xml, source + " is not valid XML", "it is not UTF-8 text", "save the file as UTF-8");
+        }
         throw Error(codes::bad_xml, source + " is not valid XML", state.problem,
-                    "correct the file; 'virsh dumpxml --inactive DOMAIN' prints a definition");
+                    "correct the file; it must hold only XML, as the dumpxml command of virsh prints it");
     }
 }
 

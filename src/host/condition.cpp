@@ -13,6 +13,7 @@
 namespace gpuvm {
 namespace {
 
+/// Returns where each PCI capability starts, or nothing if the whole configuration space cannot be read.
 std::optional<std::vector<int>> read_capability_offsets(const Path& folder) {
     constexpr std::size_t list_pointer = 0x34;
     constexpr std::size_t max_capabilities = 48;
@@ -29,6 +30,7 @@ std::optional<std::vector<int>> read_capability_offsets(const Path& folder) {
     return offsets;
 }
 
+/// Returns the address ranges that the firmware needs mapped directly for the device's IOMMU group.
 std::optional<std::vector<std::string>> read_reserved_regions(const Path& folder) {
     const auto table = read_file(folder / "iommu_group/reserved_regions");
     if (!table) {
@@ -62,7 +64,8 @@ Condition read_condition(const PciDevice& device, const Path& root) {
             .reserved_regions = read_reserved_regions(folder),
             .virtual_functions = sysfs::number<int>(folder / "sriov_numvfs").value_or(0),
             .mediated_devices = read_mediated_devices(folder),
-            // Reading that file blocks while an unbind hangs, but by then the device shows no driver.
+            // Reading driver_override blocks while an unbind hangs. Such a device shows no driver, so its file is not
+            // read.
             .overridden =
                 device.on_vfio() && sysfs::is_vfio_driver(sysfs::text(folder / "driver_override").value_or("")),
             .capabilities = device.is_nvidia_gpu() ? read_capability_offsets(folder) : std::nullopt};

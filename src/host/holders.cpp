@@ -33,7 +33,7 @@ std::optional<std::string> systemd_unit(const Path& process) {
 std::optional<DeviceNode> node_at(int folder, const char* path) {
     struct statx status {};
     errno = 0;
-    // DONT_SYNC: a file on a dead NFS server must not hang the scan.
+    // AT_STATX_DONT_SYNC keeps a file on a dead NFS server from hanging the scan.
     if (statx(folder, path, AT_STATX_DONT_SYNC, STATX_TYPE, &status) != 0 ||
         !(S_ISCHR(status.stx_mode) || S_ISBLK(status.stx_mode))) {
         return std::nullopt;
@@ -41,7 +41,7 @@ std::optional<DeviceNode> node_at(int folder, const char* path) {
     return DeviceNode{S_ISBLK(status.stx_mode), status.stx_rdev_major, status.stx_rdev_minor};
 }
 
-/// False if the process may not be inspected.
+/// Adds the device nodes that the process has open to `nodes`. Returns false if the process may not be inspected.
 bool add_descriptors(const Path& process, std::set<DeviceNode>& nodes) {
     const Path descriptors = process / "fd";
     const Fd folder = Fd::open(descriptors, O_RDONLY | O_DIRECTORY);
@@ -56,18 +56,20 @@ bool add_descriptors(const Path& process, std::set<DeviceNode>& nodes) {
     return true;
 }
 
-/// `fields` are those of a line of `maps`: range, mode, offset, device, inode and path.
+/// Returns the device node behind a line of /proc/PID/maps. `fields` are its range, mode, offset, device, inode and
+/// path.
 std::optional<DeviceNode> mapped_node(const Path& process, const std::vector<std::string_view>& fields) {
     const auto ends = split(fields.front(), '-');
     const auto address = [](std::string_view text) { return parse_number<std::uint64_t>(text, 16).value_or(0); };
     // map_files drops the leading zeros that maps has.
     const auto node =
         DeviceNode::at(process / fmt::format("map_files/{:x}-{:x}", address(ends.front()), address(ends.back())));
-    // Without the capability for map_files, as in a container, the path is the next best thing.
+    // Reading map_files needs a capability that a container lacks. Without it, the mapped path is used instead.
     return was_denied() && fields.size() == 6 ? DeviceNode::at(process / "root" / fields[5].substr(1)) : node;
 }
 
-/// A mapping keeps a device open after its descriptor is closed. False if the process may not be inspected.
+/// Adds the device nodes that the process has mapped to `nodes`. A mapping keeps a device open after its descriptor is
+/// closed. Returns false if the process may not be inspected.
 bool add_mappings(const Path& process, std::set<DeviceNode>& nodes) {
     const auto maps = read_file(process / "maps");
     if (!maps) {
@@ -101,26 +103,28 @@ std::optional<DeviceNode> DeviceNode::at(const Path& path) {
 }
 
 bool HolderFinder::inspect(int pid, std::string_view stat, std::set<DeviceNode>& nodes) {
-    // Places in "pid (name) state ...", counted from the state. The name may hold anything.
+    // These are the positions of fields in "pid (name) state ...". They count from the state, since the name may hold
+    // any character.
     enum Field : std::size_t { state = 0, flags = 6, start_time = 19, size = 20 };
     constexpr unsigned kernel_thread = 0x00200000;
     const auto fields = words(stat.substr(stat.rfind(')') + 1));
     if (fields.size() <= size) {
-        return true; // It has just ended.
+        return true; // The process has just ended.
     }
     if ((parse_number<unsigned>(fields[flags]).value_or(0) & kernel_thread) != 0) {
         kernel_threads_.insert(pid);
         return true;
     }
     const Path process = proc_ / std::to_string(pid);
-    if (fields[state] == "Z") { // The first thread has ended, but others may live on with its files.
+    if (fields[state] == "Z") { // The main thread has ended, but other threads may still hold its files.
         const auto threads = list_folder(process / "task");
         return std::all_of(threads.begin(), threads.end(), [&](const std::string& thread) {
             return thread == std::to_string(pid) ||
                    (add_descriptors(proc_ / thread, nodes) && add_mappings(proc_ / thread, nodes));
         });
     }
-    // Descriptors first: a process that maps a device and then closes it shows in one or the other.
+    // Descriptors are read before mappings, so a process that maps a device and then closes it is seen in at least one
+    // of them.
     if (!add_descriptors(process, nodes)) {
         return false;
     }
@@ -147,7 +151,7 @@ HolderScan HolderFinder::scan(const std::set<DeviceNode>& nodes_to_find) {
         if (!pid) {
             continue;
         }
-        // A kernel thread has no program, and so one call tells whether its id has passed to a process.
+        // A kernel thread has no exe link, so one call tells whether a process has reused its ID since the last scan.
         const std::string folder = proc_.native() + "/" + name;
         if (char first = 0;
             kernel_threads_.contains(*pid) && readlink((folder + "/exe").c_str(), &first, 1) < 0 && errno == ENOENT) {
@@ -166,7 +170,7 @@ HolderScan HolderFinder::scan(const std::set<DeviceNode>& nodes_to_find) {
             }
         }
     }
-    // In a container, or under hidepid, other processes are not even listed, and nor are the kernel's threads.
+    // In a container, or with hidepid, /proc hides other processes. Seeing no kernel thread is the sign of that.
     result.complete = result.complete && !kernel_threads_.empty();
     return result;
 }

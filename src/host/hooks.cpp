@@ -15,12 +15,12 @@ namespace gpuvm {
 namespace {
 
 constexpr std::size_t max_script_bytes = std::size_t{1} << 20U;
-// A common dispatcher runs qemu.d/DOMAIN/prepare/begin/SCRIPT.
+// A common hook dispatcher runs qemu.d/DOMAIN/prepare/begin/SCRIPT, so the search must go this deep.
 constexpr int max_folder_depth = 5;
 
 bool calls_libvirt(std::string line) {
     constexpr std::array clients{"virsh", "virt-xml", "virt-install", "libvirt.open", "libvirt.openReadOnly"};
-    // All that connect. A mere mention of gpuvm, as in a test for its file, is no call.
+    // These gpuvm commands connect to libvirt. A mere mention of gpuvm, as in a test for its file, is not a call.
     constexpr std::array own_commands{"attach",  "bind", "detach", "doctor",   "list",   "prepare",
                                       "recover", "run",  "show",   "topology", "unbind", "verify"};
     std::replace_if(

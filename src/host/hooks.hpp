@@ -2,14 +2,15 @@
 
 #include "gpuvm/base/file.hpp"
 
+/// Finds libvirt hook scripts that call libvirt. Such a call deadlocks the daemon, which is waiting for the hook.
 namespace gpuvm {
 
-/// Under the root of the file system.
+/// The folder of libvirt's hooks, relative to the root of the file system.
 inline constexpr const char* hooks_folder = "etc/libvirt/hooks";
 
-/// The number of the first line on which a script calls libvirt, outside comments.
+/// Returns the number of the first line on which a script calls libvirt outside a comment, or nothing if it never does.
 [[nodiscard]] std::optional<std::size_t> find_libvirt_call(std::string_view script);
-/// "PATH:LINE" for each QEMU hook that does. Empty if the hooks cannot be read.
+/// Returns "PATH:LINE" for each QEMU hook that calls libvirt, or nothing if the hooks cannot be read.
 [[nodiscard]] std::optional<std::vector<std::string>> find_libvirt_calls(const Path& root);
 
 } // namespace gpuvm

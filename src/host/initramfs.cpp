@@ -18,12 +18,13 @@ struct InitramfsTool {
     const char* rebuild;
 };
 
-// initramfs-tools copies every local rule by itself, and dracut is told to by a file of gpuvm's.
+// initramfs-tools copies every local udev rule by itself. dracut copies gpuvm's boot rules because a configuration file
+// of gpuvm's tells it to.
 constexpr std::array<InitramfsTool, 3> initramfs_tools{
-    {{"usr/bin/lsinitramfs", "run 'update-initramfs -u -k all'"},
-     {"usr/bin/lsinitrd", "run 'dracut --force --regenerate-all'"},
-     {"usr/bin/lsinitcpio", "list /etc/udev/rules.d/10-gpuvm* under FILES in /etc/mkinitcpio.conf, and run "
-                            "'mkinitcpio -P'"}}};
+    {{"usr/bin/lsinitramfs", "run: sudo update-initramfs -u -k all"},
+     {"usr/bin/lsinitrd", "run: sudo dracut --force --regenerate-all"},
+     {"usr/bin/lsinitcpio",
+      "list /etc/udev/rules.d/10-gpuvm* under FILES in /etc/mkinitcpio.conf, then run: sudo mkinitcpio -P"}}};
 
 } // namespace
 
@@ -39,7 +40,7 @@ std::optional<Initramfs> find_initramfs(const Path& root) {
         Initramfs found{image,
                         fmt::format("{} {} {}.{}", name, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec),
                         {},
-                        "rebuild it with /etc/udev/rules.d/10-gpuvm* inside"};
+                        "rebuild the initramfs so that it includes /etc/udev/rules.d/10-gpuvm*"};
         const auto* tool = std::find_if(initramfs_tools.begin(), initramfs_tools.end(),
                                         [&](const InitramfsTool& one) { return is_present(root / one.list_program); });
         if (tool != initramfs_tools.end()) {
@@ -57,7 +58,7 @@ InitramfsFiles parse_initramfs_listing(std::string_view listing) {
         std::string name(word.substr(word.rfind('/') + 1));
         if (name.ends_with(".rules")) {
             files.insert(name);
-        } else if (const std::size_t end = name.find(".ko"); end != std::string::npos) { // perhaps .ko.zst
+        } else if (const std::size_t end = name.find(".ko"); end != std::string::npos) { // The name may end in .ko.zst.
             name.resize(end + 3);
             std::replace(name.begin(), name.end(), '-', '_');
             files.insert(name);

@@ -13,7 +13,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// With NVMe multipath, a controller has only the hidden nvme0c1n2, and the disk nvme0n2 is elsewhere.
+/// Returns the disk nvme0n2 for the name nvme0c1n2, or nothing for other names. With NVMe multipath, only the hidden
+/// nvme0c1n2 is below the controller in sysfs.
 std::optional<std::string> multipath_disk(const std::string& name) {
     const std::size_t controller = name.find('c');
     const std::size_t namespace_start = name.rfind('n');
@@ -45,7 +46,7 @@ void inspect_folder(const Path& folder, const Path& root, KernelDevices& found, 
     found.first_framebuffer = found.first_framebuffer || (parent == "graphics" && name == "fb0");
 }
 
-/// NVIDIA's driver registers no nodes in sysfs.
+/// Adds the device nodes of NVIDIA's driver, which registers none of them in sysfs.
 void add_nvidia_nodes(const PciDevice& device, const Path& root, std::set<DeviceNode>& nodes) {
     constexpr unsigned gpu_major = 195;
     constexpr unsigned control_minor = 255;
@@ -69,7 +70,7 @@ void add_nvidia_nodes(const PciDevice& device, const Path& root, std::set<Device
         if (const auto minor = number_on_line(information, "Device Minor:", true)) {
             nodes.insert({false, gpu_major, *minor});
         } else {
-            add_all(gpu_major); // Without its number, a user of any GPU may be a user of this one.
+            add_all(gpu_major); // The GPU's minor number is unknown, so a user of any GPU counts.
         }
     } else if (device.driver == "nvidia-nvswitch") {
         if (const auto major = number_on_line(root / "proc/devices", " nvidia-nvswitch", false)) {
@@ -100,7 +101,7 @@ std::optional<std::string> describe_disk_use(const Path& folder, const Path& roo
     if (const auto users = list_folder(folder / "holders"); !users.empty()) {
         return fmt::format("{} is part of {}", name, join(users));
     }
-    // Btrfs, ZFS and mounts in other namespaces show in none of those, but all claim the disk exclusively.
+    // Btrfs, ZFS and mounts in other namespaces show in none of the tables above, but each claims the disk exclusively.
     const Path path = root / "dev" / name;
     if (DeviceNode::at(path) == node && !Fd::open(path, O_RDONLY | O_EXCL | O_NONBLOCK) && errno == EBUSY) {
         return name + " is claimed by a file system or a storage pool";
@@ -120,7 +121,7 @@ std::optional<std::string> describe_interface_use(const Path& folder) {
 } // namespace
 
 KernelDevices find_kernel_devices(const PciDevice& device, const Path& root) {
-    // Large folders that hold attributes and no devices.
+    // The search skips these large folders, which hold attributes and no devices.
     static const std::set<std::string> attribute_folders{"power",  "msi_irqs", "link",       "queue",
                                                          "queues", "mq",       "statistics", "widgets"};
     KernelDevices found;

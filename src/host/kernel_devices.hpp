@@ -2,22 +2,25 @@
 
 #include "gpuvm/host/holders.hpp"
 
+/// Finds the device nodes, disks and network interfaces that the kernel has created for a PCI device.
 namespace gpuvm {
 
-/// What a device's driver has made of it, at any depth: a disk behind a USB controller counts.
+/// The kernel devices below a PCI device, at any depth. For example, a disk behind a USB controller counts.
 struct KernelDevices {
     std::set<DeviceNode> nodes;
-    /// Folders in sysfs.
+    /// The sysfs folders of its disks and partitions.
     std::vector<Path> block_devices;
+    /// The sysfs folders of its network interfaces.
     std::vector<Path> interfaces;
-    /// It has an interface that another network namespace hides.
+    /// Whether it has a network interface that is in another network namespace, and so cannot be seen.
     bool hidden_interface = false;
+    /// Whether it provides fb0, the framebuffer that the kernel's console uses.
     bool first_framebuffer = false;
 };
 
 [[nodiscard]] KernelDevices find_kernel_devices(const PciDevice& device, const Path& root);
 
-/// How the host relies on these disks and interfaces, a phrase for each.
+/// Returns a phrase for each disk or interface that the host uses, such as "sda1 is mounted on /".
 [[nodiscard]] std::vector<std::string> describe_host_uses(const KernelDevices& kernel_devices, const Path& root);
 
 } // namespace gpuvm

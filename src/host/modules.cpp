@@ -19,7 +19,7 @@ std::string kernel_release() {
 
 std::optional<std::string> module_of(const std::string& driver, const Path& root) {
     const Path folder = root / "sys/bus/pci/drivers" / driver;
-    if (!is_present(folder)) { // not loaded, and so a module
+    if (!is_present(folder)) { // A driver that is not loaded cannot be built in.
         std::string name = driver;
         std::replace(name.begin(), name.end(), '-', '_');
         return name;

@@ -14,7 +14,7 @@ NumberSet read_cpu_list(const Path& path) {
     return parse_number_set(sysfs::text(path).value_or("")).value_or(NumberSet());
 }
 
-/// From "Node 0 MemTotal:  131072 kB".
+/// Returns a node's memory in bytes, from a line such as "Node 0 MemTotal: 131072 kB", or 0 if it is unknown.
 std::uint64_t read_node_memory(const Path& node) {
     const std::string table = read_file(node / "meminfo").value_or("");
     const auto fields = words(table);

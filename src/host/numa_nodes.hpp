@@ -3,9 +3,10 @@
 #include "gpuvm/base/file.hpp"
 #include "gpuvm/host/host.hpp"
 
+/// Reads the host's NUMA nodes from sysfs.
 namespace gpuvm {
 
-/// None for a kernel without NUMA.
+/// Returns the cores and the memory size of each node. The map is empty for a kernel without NUMA.
 [[nodiscard]] NumaNodes read_numa_nodes(const Path& root = "/");
 
 } // namespace gpuvm

@@ -15,7 +15,7 @@
 namespace gpuvm {
 namespace {
 
-/// The first word after "KEY:" in a file such as /proc/meminfo.
+/// Returns the first word after "KEY:" in a file such as /proc/meminfo.
 std::string_view table_value(std::string_view table, std::string_view key) {
     for (const std::string_view line : split(table, '\n')) {
         if (const std::size_t colon = line.find(':');
@@ -45,7 +45,7 @@ bool allows_unsafe_interrupts(const Host& host, const Path& root) {
     if (const auto loaded = sysfs::text(root / "sys/module/vfio_iommu_type1/parameters/allow_unsafe_interrupts")) {
         return loaded == "Y";
     }
-    // The module is not loaded yet, so what counts is what it will be loaded with.
+    // The module is not loaded yet, so look at the options that it will be loaded with.
     std::vector<std::string> settings = host.kernel_arguments;
     for (const std::string& name : list_folder(root / "etc/modprobe.d")) {
         const std::string text = name.ends_with(".conf") ? read_file(root / "etc/modprobe.d" / name).value_or("") : "";
@@ -78,7 +78,7 @@ std::optional<Memory> read_memory(const Path& root) {
         const auto count = [&](const char* file) {
             return sysfs::number<std::uint64_t>(pools / name / file).value_or(0);
         };
-        // "hugepages-2048kB"
+        // The folder has a name such as "hugepages-2048kB".
         if (const auto size = parse_number<std::uint64_t>(split(split(name, '-').back(), 'k').front())) {
             const std::uint64_t free = count("free_hugepages");
             memory.free_huge_pages[*size << 10U] = free == 0 ? 0 : free - std::min(free, count("resv_hugepages"));
@@ -88,7 +88,7 @@ std::optional<Memory> read_memory(const Path& root) {
 }
 
 void read_processor(const Path& root, Platform& platform) {
-    // Only as far as the first CPU, since the whole file is slow on a large machine.
+    // Only the first CPU is read, since reading the whole file is slow on a large machine.
     const Fd file = Fd::open(root / "proc/cpuinfo", O_RDONLY);
     std::string table;
     for (std::array<char, 2048> piece{}; file && !contains(table, "\n\n");) {

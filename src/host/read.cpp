@@ -10,7 +10,7 @@ namespace gpuvm {
 namespace {
 
 std::optional<Link> read_link(const Path& folder) {
-    // The kernel reads these files from configuration space, which would power the card up.
+    // The kernel reads the link's files from configuration space, which would power the card up.
     if (sysfs::text(folder / "power_state") == "D3cold") {
         return std::nullopt;
     }
@@ -23,7 +23,8 @@ std::optional<Link> read_link(const Path& folder) {
     return link.speed_gt_s > 0 && link.width > 0 ? std::optional(link) : std::nullopt;
 }
 
-/// libpciaccess looks names up without pci_system_init, which one odd device would fail for the whole machine.
+/// Returns a device's model name from pci.ids. pci_system_init is not called: the lookup does not need it, and one odd
+/// device would make it fail for the whole machine.
 std::optional<std::string> look_up_model(PciId id) {
     pci_device device{};
     device.vendor_id = id.vendor;
@@ -79,7 +80,7 @@ void read_layout(PciDevice& device, const Path& root) {
 }
 
 void name_models(Host& host, Naming naming) {
-    // Once for each ID, since a lookup may read the whole of pci.ids.
+    // Each ID is looked up only once, since a lookup may read the whole of pci.ids.
     std::map<PciId, std::optional<std::string>> names;
     for (auto& [address, device] : host.devices) {
         const bool needs_name =

@@ -13,7 +13,8 @@ namespace gpuvm {
 void require_option_rom(const Path& path) {
     constexpr std::size_t max_rom_bytes = std::size_t{16} << 20U;
     constexpr std::size_t block_size = 512;
-    const Fd file = Fd::open(path, O_RDONLY | O_NONBLOCK); // QEMU opens it again, so a pipe is not waited for.
+    // A pipe is not waited for. It would be of no use, since QEMU opens the file again.
+    const Fd file = Fd::open(path, O_RDONLY | O_NONBLOCK);
     const auto bytes = file ? read_all(file.get(), max_rom_bytes) : std::nullopt;
     if (!bytes) {
         throw Error(codes::unreadable_file, "could not read " + path.string(), std::strerror(errno), "check the path");
@@ -24,12 +25,14 @@ void require_option_rom(const Path& path) {
     }
     if (start >= bytes->size() || bytes->size() > max_rom_bytes) {
         throw Error(codes::bad_rom, path.string() + " is not an option ROM",
-                    "such a file starts with the bytes 55 AA, and has at most 16 MiB",
-                    "read the card's own from /sys/bus/pci/devices/ADDRESS/rom");
+                    "an option ROM starts with the bytes 55 AA, and has at most 16 MiB",
+                    "read the card's own ROM from /sys/bus/pci/devices/ADDRESS/rom");
     }
-    if (start > 0) { // as in the dumps of NVFlash and GPU-Z
-        throw Error(codes::bad_rom, path.string() + " has a header before its option ROM", "firmware would ignore it",
-                    fmt::format("cut that off: tail -c +{} {} >new.rom", start + 1, shell_quote(path.string())));
+    if (start > 0) { // NVFlash and GPU-Z write such a header.
+        throw Error(codes::bad_rom, path.string() + " has a header before its option ROM",
+                    "the guest's firmware would ignore a file with such a header",
+                    fmt::format("use a copy without the header; to make one, run: tail -c +{} {} >new.rom", start + 1,
+                                shell_quote(path.string())));
     }
 }
 

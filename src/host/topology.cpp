@@ -68,7 +68,7 @@ std::vector<Board> find_boards(const Host& host) {
     const auto commonest_model = std::max_element(by_model.begin(), by_model.end(), [](const auto& a, const auto& b) {
         return a.second.size() < b.second.size();
     });
-    // Old NVIDIA chipsets have devices of that class too, but never this many GPUs.
+    // Old NVIDIA chipsets also have devices with the PCI class of an NVSwitch, but never this many GPUs.
     if (switches.empty() || commonest_model == by_model.end() || commonest_model->second.size() <= gpus_per_board / 2) {
         return {};
     }

@@ -20,12 +20,13 @@ bool console_is_on_framebuffer(const Path& root) {
     });
 }
 
-/// The name under which the firmware's framebuffer claims a part of one of the device's BARs.
+/// Returns the name under which the firmware's framebuffer claims part of one of the device's BARs, or nothing if it
+/// claims none.
 std::optional<std::string> firmware_framebuffer(const Path& folder, const Path& root) {
     static const std::set<std::string_view> names{"BOOTFB", "efifb", "vesafb", "simplefb", "simple-framebuffer.0"};
     const std::string map = read_file(root / "proc/iomem").value_or("");
     for (const std::string_view line : split(map, '\n')) {
-        const auto fields = words(line); // "start-end : name"
+        const auto fields = words(line); // A line reads "start-end : name".
         if (fields.size() != 3 || !names.contains(fields[2])) {
             continue;
         }
@@ -39,6 +40,7 @@ std::optional<std::string> firmware_framebuffer(const Path& folder, const Path& 
     return std::nullopt;
 }
 
+/// Returns why the device is taken to be the host's display, or nothing if it is not.
 std::optional<std::string> describe_display_use(const Path& folder, const KernelDevices& kernel_devices,
                                                 const Path& root) {
     if (kernel_devices.first_framebuffer && console_is_on_framebuffer(root)) {
@@ -54,10 +56,11 @@ std::optional<std::string> describe_display_use(const Path& folder, const Kernel
 }
 
 bool has_modeset(const Path& folder, const Path& root) {
-    // Only root can read the parameter. For anyone else it counts as off, and the holders are unknown anyway.
+    // Only root can read the parameter. For other users it counts as off, and they cannot see the holders anyway.
     return is_present(folder / "drm") && sysfs::text(root / "sys/module/nvidia_drm/parameters/modeset") == "Y";
 }
 
+/// Returns the processes that hold one of `nodes`, or nothing if the scan could not tell whether the device is in use.
 std::optional<std::vector<Holder>> select_holders(const std::set<DeviceNode>& nodes, const HolderScan& scan) {
     std::map<int, Holder> by_pid;
     for (const auto& [node, holders] : scan.holders) {
@@ -70,13 +73,14 @@ std::optional<std::vector<Holder>> select_holders(const std::set<DeviceNode>& no
     for (const auto& [pid, holder] : by_pid) {
         holders.push_back(holder);
     }
-    // One holder settles that the device is in use, unless it is the daemon, which may be excused.
+    // Even in an incomplete scan, one holder proves that the device is in use. The persistence daemon does not, since
+    // gpuvm may make it let go.
     const bool is_certain =
         scan.complete || nodes.empty() || !std::ranges::all_of(holders, &Holder::is_persistence_daemon);
     return is_certain ? std::optional(holders) : std::nullopt;
 }
 
-/// Returns the nodes through which a process would hold the device.
+/// Fills in a device's usage except its holders. Returns the device nodes through which a process would hold it.
 std::set<DeviceNode> read_usage_except_holders(PciDevice& device, const Path& root) {
     const Path folder = device_folder(device.address, root);
     const KernelDevices kernel_devices = find_kernel_devices(device, root);

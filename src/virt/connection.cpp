@@ -1,5 +1,6 @@
 #include "gpuvm/virt/connection.hpp"
 
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/text.hpp"
 #include "virt/libvirt_error.hpp"
@@ -16,7 +17,7 @@ namespace {
 
 using NodeDevice = std::unique_ptr<virNodeDevice, int (*)(virNodeDevicePtr)>;
 
-/// A driver that runs inside this process needs an event loop. A daemon has its own.
+/// Starts libvirt's event loop, which an embedded driver needs. A daemon has its own loop.
 void start_event_loop() {
     static std::once_flag once;
     std::call_once(once, [] {
@@ -35,7 +36,7 @@ virConnectPtr open_connection(const std::string& uri, Access access) {
     if (contains(uri, ":///embed")) {
         start_event_loop();
     }
-    // With no authentication callback, nothing can prompt.
+    // With no authentication callback, libvirt cannot prompt for a password.
     return access == Access::read_only ? virConnectOpenReadOnly(uri.c_str()) : virConnectOpen(uri.c_str());
 }
 
@@ -56,9 +57,9 @@ NodeDevice find_device(virConnectPtr connection, PciAddress address) {
 void require_local(const std::string& uri) {
     const std::size_t scheme_end = uri.find("://");
     if (scheme_end != std::string::npos && uri.size() > scheme_end + 3 && uri[scheme_end + 3] != '/') {
-        throw Error(codes::remote_unsupported, uri + " names a host",
-                    "gpuvm would check this machine's devices and change those of another",
-                    "name it as qemu+ssh://HOST/system, which runs the gpuvm that is installed there");
+        throw Error(codes::remote_unsupported, uri + " names a host, and gpuvm cannot use such a libvirt connection",
+                    "gpuvm would check the devices of this machine and change those of another",
+                    "pass --connect qemu+ssh://HOST/system, which runs the gpuvm that is installed on that host");
     }
 }
 
@@ -76,7 +77,7 @@ Connection::Connection(const std::string& uri, Access access) : uri_(uri) {
         throw libvirt_error(codes::libvirt_unreachable, "could not connect to " + uri,
                             "start libvirtd, and run gpuvm as root or as a member of the libvirt group");
     }
-    if (!contains(uri, "://")) { // an alias from libvirt.conf
+    if (!contains(uri, "://")) { // The URI is an alias from libvirt.conf.
         require_local(resolved_uri(handle_.get()));
     }
 }
@@ -110,12 +111,13 @@ Domain Connection::find(const std::string& name) const {
     if (found != nullptr) {
         return Domain(found);
     }
-    std::vector<std::string> names; // The listing throws if the lookups failed for want of libvirt.
+    std::vector<std::string> names; // If the lookups failed because libvirt is down, the listing throws that error.
     for (const Domain& domain : domains()) {
         names.push_back(domain.name());
     }
     throw Error(codes::unknown_domain, fmt::format("there is no domain '{}'", name), "",
-                suggest(name, names, "'virsh list --all' shows the domains; --connect chooses where to look"));
+                suggest(name, names,
+                        "check the name and --connect; to list the domains, run: " + virsh_command({"list", "--all"})));
 }
 
 std::optional<Domain> Connection::find_by_uuid(const std::string& uuid) const {
@@ -150,8 +152,9 @@ std::vector<Domain> Connection::domains() const {
 void Connection::define(const std::string& xml) const {
     virDomainPtr defined = virDomainDefineXML(handle_.get(), xml.c_str());
     if (defined == nullptr) {
-        throw libvirt_error(codes::define_failed, "libvirt did not accept the new definition",
-                            "correct what libvirt names; 'gpuvm render' shows the XML");
+        throw libvirt_error(
+            codes::define_failed, "libvirt did not accept the new definition",
+            "correct the problem that libvirt reports; the render command of gpuvm shows the XML that gpuvm writes");
     }
     virDomainFree(defined);
 }
@@ -159,8 +162,9 @@ void Connection::define(const std::string& xml) const {
 void Connection::move_to_vfio(PciAddress address) const {
     const NodeDevice device = find_device(handle_.get(), address);
     if (!device || virNodeDeviceDetachFlags(device.get(), "vfio", 0) != 0) {
-        throw libvirt_error(codes::bind_failed, "could not move " + address.str() + " to VFIO",
-                            "check that 'modprobe vfio-pci' works, and see dmesg");
+        throw libvirt_error(
+            codes::bind_failed, "could not move " + address.str() + " to VFIO",
+            "look in dmesg for the reason; to check that the VFIO driver loads, run: sudo modprobe vfio-pci");
     }
 }
 
@@ -168,7 +172,7 @@ void Connection::return_to_host(PciAddress address) const {
     const NodeDevice device = find_device(handle_.get(), address);
     if (!device || virNodeDeviceReAttach(device.get()) != 0) {
         throw libvirt_error(codes::release_failed, "could not give " + address.str() + " back to the host",
-                            "see dmesg");
+                            "look in dmesg for the reason");
     }
 }
 

@@ -21,7 +21,7 @@ Error reload_error(const std::string& cause) {
             "run the command on the host itself, where libvirtd or virtqemud is running"};
 }
 
-/// By the lock on its pid file, since the number in that file may be stale.
+/// Returns the process ID of the daemon, which holds a lock on its pid file. The number inside that file may be stale.
 std::optional<pid_t> find_daemon() {
     for (const char* path : {"/run/virtqemud.pid", "/run/libvirtd.pid"}) {
         struct flock lock {};
@@ -45,7 +45,8 @@ std::vector<Path> threads_named(pid_t daemon, std::string_view part) {
     return threads;
 }
 
-/// A worker that waits for a job sleeps on a futex. In a call it runs, or waits for the kernel or for a child.
+/// Returns whether a worker thread of the daemon is in a call. An idle worker sleeps on a futex. A busy worker runs, or
+/// waits for the kernel or for a child process.
 bool is_handling_call(const Path& thread) {
     const std::string stat = sysfs::text(thread / "stat").value_or(") S");
     const std::string wait_channel = sysfs::text(thread / "wchan").value_or("0");
@@ -55,16 +56,16 @@ bool is_handling_call(const Path& thread) {
 void wait_until(const std::function<bool()>& condition) {
     for (const auto end = Clock::now() + 1min; !condition(); pause_for(10ms)) {
         if (Clock::now() > end) {
-            throw reload_error("it did not reload within a minute");
+            throw reload_error("the libvirt daemon did not reload within a minute");
         }
     }
 }
 
 } // namespace
 
-/// A reload runs in a thread of the daemon's, and nothing reports its end. That thread looks for hooks and then reads
-/// the folder of definitions, so the opening of the folder shows that it has begun. A definition that is written while
-/// the thread lives may be replaced by the old one.
+/// A reload runs in a thread of the daemon, and nothing reports its end. That thread looks for hooks and then reads the
+/// folder of definitions, so the opening of that folder shows that the reload has begun. This function also waits for
+/// the thread to end, since the thread could replace a new definition with the old one.
 void reload_daemon() {
     const auto daemon = find_daemon();
     if (!daemon) {
@@ -88,13 +89,15 @@ bool is_daemon_confined() {
 void wait_for_calls_in_progress() {
     const auto daemon = find_daemon();
     const auto end = Clock::now() + 1min;
-    // Each worker need be seen idle only once, so a steady stream of other calls does not prolong this.
+    // It is enough to see each worker idle once, so a steady stream of other calls does not prolong the wait.
     for (std::vector<Path> workers = daemon ? threads_named(*daemon, "rpc-") : std::vector<Path>(); !workers.empty();
          pause_for(20ms)) {
         if (Clock::now() > end) {
-            throw Error(codes::lock_busy, "interrupted work cannot be settled yet",
-                        "libvirt has been in one call for a minute, and that may be the interrupted command's",
-                        "run the command again once a save or a migration has ended; see dmesg if there is none");
+            throw Error(
+                codes::lock_busy, "the work of an interrupted command cannot be recovered yet",
+                "libvirt has been busy with one call for a minute, and the interrupted command may have made that call",
+                "if a guest is being saved or migrated, wait for that and run the command again; otherwise look in "
+                "dmesg");
         }
         std::erase_if(workers, [](const Path& worker) { return !is_handling_call(worker); });
     }

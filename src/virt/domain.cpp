@@ -1,3 +1,4 @@
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/virt/connection.hpp"
@@ -12,6 +13,7 @@
 namespace gpuvm::virt {
 namespace {
 
+/// Converts the result of a libvirt call that returns 1, 0 or -1. Throws for -1.
 bool checked_bool(int result, const Domain& domain) {
     if (result < 0) {
         throw libvirt_read_error(fmt::format("the state of domain '{}'", domain.name()));
@@ -21,7 +23,7 @@ bool checked_bool(int result, const Domain& domain) {
 
 Error removal_error(const Domain& domain) {
     return libvirt_error(codes::cleanup_failed, fmt::format("could not remove domain '{}'", domain.name()),
-                         "correct what libvirt names, then run 'gpuvm recover'");
+                         "correct the problem that libvirt reports, then run: " + gpuvm_command({"recover"}));
 }
 
 unsigned source_flag(AddressSource source) {
@@ -117,14 +119,15 @@ std::vector<InterfaceAddress> Domain::addresses(AddressSource source) const {
 
 void Domain::start() const {
     if (virDomainCreate(handle_.get()) != 0) {
-        throw libvirt_error(
-            codes::start_failed, fmt::format("domain '{}' did not start", name()),
-            fmt::format("see /var/log/libvirt/qemu/{}.log; 'attach' without --start keeps the cards", name()));
+        throw libvirt_error(codes::start_failed, fmt::format("domain '{}' did not start", name()),
+                            fmt::format("look in /var/log/libvirt/qemu/{}.log for the reason; to attach the cards "
+                                        "without starting the domain, leave out --start",
+                                        name()));
     }
 }
 
 bool Domain::request_shutdown() const {
-    // Not through the agent, for whose answer libvirt would wait a minute.
+    // The guest agent is not used, because libvirt would wait a minute for its answer.
     return virDomainShutdownFlags(handle_.get(), VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN) == 0;
 }
 
@@ -137,7 +140,7 @@ void Domain::destroy() const {
 
 void Domain::undefine() const {
     constexpr unsigned common_flags = VIR_DOMAIN_UNDEFINE_MANAGED_SAVE | VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA;
-    // Only QEMU's driver takes these.
+    // Only libvirt's QEMU driver accepts the NVRAM and checkpoint flags.
     constexpr unsigned qemu_flags = VIR_DOMAIN_UNDEFINE_NVRAM | VIR_DOMAIN_UNDEFINE_CHECKPOINTS_METADATA;
     if (virDomainUndefineFlags(handle_.get(), common_flags | qemu_flags) != 0 &&
         virGetLastErrorCode() != VIR_ERR_NO_DOMAIN &&

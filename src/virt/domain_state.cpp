@@ -14,14 +14,14 @@ namespace {
 Halt describe_disk_error(virDomainPtr domain) {
     std::array<virDomainDiskError, 32> errors{};
     const int count = virDomainGetDiskErrors(domain, errors.data(), errors.size(), 0);
-    Halt halt{Halt::Kind::stopped, "libvirt has paused it after an I/O error on a disk"};
+    Halt halt{Halt::Kind::stopped, "libvirt has paused the guest after an I/O error on a disk"};
     for (const virDomainDiskError& error : std::span(errors).first(static_cast<std::size_t>(std::max(count, 0)))) {
         const std::unique_ptr<char, void (*)(void*)> disk(error.disk, std::free);
         if (error.error == VIR_DOMAIN_DISK_ERROR_NO_SPACE) {
             halt = {Halt::Kind::out_of_space,
                     fmt::format("libvirt has paused the guest, since its disk {} cannot grow", disk.get())};
         } else if (halt.kind != Halt::Kind::out_of_space) {
-            halt.reason = fmt::format("libvirt has paused it after an I/O error on its disk {}", disk.get());
+            halt.reason = fmt::format("libvirt has paused the guest after an I/O error on its disk {}", disk.get());
         }
     }
     return halt;
@@ -32,27 +32,27 @@ Halt describe_pause(virDomainPtr domain, int reason) {
     case VIR_DOMAIN_PAUSED_IOERROR:
         return describe_disk_error(domain);
     case VIR_DOMAIN_PAUSED_WATCHDOG:
-        return {Halt::Kind::stopped, "its watchdog has paused it"};
+        return {Halt::Kind::stopped, "the guest's watchdog has paused it"};
     case VIR_DOMAIN_PAUSED_CRASHED:
-        return {Halt::Kind::stopped, "its kernel has crashed"};
+        return {Halt::Kind::stopped, "the guest's kernel has crashed"};
     default:
-        return {Halt::Kind::paused, "it is paused"};
+        return {Halt::Kind::paused, "the guest is paused"};
     }
 }
 
 std::string describe_shutoff(int reason) {
     switch (reason) {
     case VIR_DOMAIN_SHUTOFF_SHUTDOWN:
-        return "it has shut down";
+        return "the guest has shut down";
     case VIR_DOMAIN_SHUTOFF_DESTROYED:
-        return "somebody has stopped it, as 'virsh destroy' does";
+        return "somebody has stopped the guest by force, as the destroy command of virsh does";
     case VIR_DOMAIN_SHUTOFF_CRASHED:
     case VIR_DOMAIN_SHUTOFF_FAILED:
-        return "its QEMU has crashed or was killed, perhaps for want of memory on the host";
+        return "the guest's QEMU has crashed or was killed, perhaps because the host ran out of memory";
     case VIR_DOMAIN_SHUTOFF_SAVED:
-        return "somebody has saved it to a file";
+        return "somebody has saved the guest to a file";
     default:
-        return "it is shut off";
+        return "the guest is shut off";
     }
 }
 
@@ -70,9 +70,9 @@ std::optional<Halt> Domain::halt() const {
     case VIR_DOMAIN_SHUTOFF:
         return Halt{Halt::Kind::stopped, describe_shutoff(reason)};
     case VIR_DOMAIN_CRASHED:
-        return Halt{Halt::Kind::stopped, "its kernel has crashed"};
+        return Halt{Halt::Kind::stopped, "the guest's kernel has crashed"};
     case VIR_DOMAIN_PMSUSPENDED:
-        return Halt{Halt::Kind::stopped, "it has suspended itself"};
+        return Halt{Halt::Kind::stopped, "the guest has suspended itself"};
     default:
         return std::nullopt;
     }

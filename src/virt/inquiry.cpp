@@ -21,8 +21,8 @@ std::string qemu_command(const Connection& connection, const std::string& xml) {
     const std::unique_ptr<char, void (*)(void*)> text(
         virConnectDomainXMLToNative(connection.handle(), "qemu-argv", xml.c_str(), 0), std::free);
     if (!text) {
-        throw libvirt_error(codes::clone_failed, "could not learn how libvirt starts the template",
-                            "check that 'virsh start' starts it");
+        throw libvirt_error(codes::clone_failed, "could not find out how libvirt starts the template",
+                            "correct the problem that libvirt reports, and check that the template itself can start");
     }
     return text.get();
 }

@@ -1,5 +1,6 @@
 #include "virt/libvirt_error.hpp"
 
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/text.hpp"
 
 #include <libvirt/virterror.h>
@@ -7,7 +8,7 @@
 namespace gpuvm::virt {
 
 Error libvirt_error(Code code, std::string message, std::string fix) {
-    // QEMU's complaints come as several lines.
+    // An error from QEMU may have several lines.
     std::vector<std::string> lines;
     for (const std::string_view line : split(trim(virGetLastErrorMessage()), '\n')) {
         lines.emplace_back(line);
@@ -17,7 +18,8 @@ Error libvirt_error(Code code, std::string message, std::string fix) {
 
 Error libvirt_read_error(const std::string& what) {
     if (virGetLastErrorCode() == VIR_ERR_NO_DOMAIN) {
-        return libvirt_error(codes::unknown_domain, "could not read " + what, "'virsh list --all' shows the domains");
+        return libvirt_error(codes::unknown_domain, "could not read " + what,
+                             "to list the domains, run: " + virsh_command({"list", "--all"}));
     }
     return libvirt_error(codes::libvirt_unreachable, "could not read " + what, "check that libvirtd is running");
 }

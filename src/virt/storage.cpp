@@ -1,5 +1,6 @@
 #include "gpuvm/virt/storage.hpp"
 
+#include "gpuvm/base/commands.hpp"
 #include "virt/libvirt_error.hpp"
 
 #include <fmt/core.h>
@@ -12,12 +13,15 @@ namespace {
 using Volume = std::unique_ptr<virStorageVol, int (*)(virStorageVolPtr)>;
 using Stream = std::unique_ptr<virStream, int (*)(virStreamPtr)>;
 
-constexpr const char* see_pool = "check the pool with 'virsh pool-info', or name another with --storage-pool";
+std::string check_pool_fix(const std::string& pool) {
+    return "name another pool with --storage-pool; or, to check this pool, run: " +
+           virsh_command({"pool-info", "--pool", pool});
+}
 
-Path volume_path(const Volume& volume) {
+Path volume_path(const Volume& volume, const std::string& pool) {
     const std::unique_ptr<char, void (*)(void*)> path(virStorageVolGetPath(volume.get()), std::free);
     if (!path) {
-        throw libvirt_error(codes::clone_failed, "could not read the path of a volume", see_pool);
+        throw libvirt_error(codes::clone_failed, "could not read the path of a volume", check_pool_fix(pool));
     }
     return path.get();
 }
@@ -74,39 +78,45 @@ bool StoragePool::is_running() const {
 }
 
 Path StoragePool::path_of(const std::string& volume) const {
-    const std::string message = fmt::format("storage pool '{}' has no volume '{}'", name(), volume);
+    const std::string pool = name();
+    const std::string message = fmt::format("storage pool '{}' has no volume '{}'", pool, volume);
     const Volume found(virStorageVolLookupByName(handle_.get(), volume.c_str()), virStorageVolFree);
     if (!found) {
-        throw libvirt_error(codes::clone_failed, message, "start or refresh that pool, or correct the template");
+        throw libvirt_error(codes::clone_failed, message,
+                            "start or refresh that pool, or correct the volume's name in the template");
     }
-    return volume_path(found);
+    return volume_path(found, pool);
 }
 
 Path StoragePool::create(const std::string& xml, std::string_view contents) const {
-    const std::string message = fmt::format("could not make a volume in storage pool '{}'", name());
+    const std::string pool = name();
+    const std::string message = fmt::format("could not create a volume in storage pool '{}'", pool);
     const Volume volume(virStorageVolCreateXML(handle_.get(), xml.c_str(), 0), virStorageVolFree);
     if (!volume || (!contents.empty() && !upload(volume, contents))) {
-        throw libvirt_error(codes::clone_failed, message, see_pool);
+        throw libvirt_error(codes::clone_failed, message, check_pool_fix(pool));
     }
-    return volume_path(volume);
+    return volume_path(volume, pool);
 }
 
 void StoragePool::remove_volume(const std::string& volume) const {
-    const std::string message = fmt::format("could not remove volume '{}' from pool '{}'", volume, name());
+    const std::string pool = name();
+    const std::string message = fmt::format("could not remove volume '{}' from pool '{}'", volume, pool);
     const Volume found(virStorageVolLookupByName(handle_.get(), volume.c_str()), virStorageVolFree);
     if ((!found || virStorageVolDelete(found.get(), 0) != 0) && virGetLastErrorCode() != VIR_ERR_NO_STORAGE_VOL) {
         throw libvirt_error(codes::cleanup_failed, message,
-                            "start that pool, or correct what libvirt names; then run 'gpuvm recover'");
+                            "start that pool, or correct the problem that libvirt reports; then run: " +
+                                gpuvm_command({"recover"}));
     }
 }
 
 Path StoragePool::create_from(const std::string& xml, const StorageVolume& source) const {
-    const std::string message = fmt::format("could not copy a volume into storage pool '{}'", name());
+    const std::string pool = name();
+    const std::string message = fmt::format("could not copy a volume into storage pool '{}'", pool);
     const Volume volume(virStorageVolCreateXMLFrom(handle_.get(), xml.c_str(), source.handle(), 0), virStorageVolFree);
     if (!volume) {
-        throw libvirt_error(codes::clone_failed, message, see_pool);
+        throw libvirt_error(codes::clone_failed, message, check_pool_fix(pool));
     }
-    return volume_path(volume);
+    return volume_path(volume, pool);
 }
 
 void StoragePool::try_refresh() const {

@@ -10,7 +10,7 @@ StorageVolume::StorageVolume(_virStorageVol* handle) : handle_(handle, virStorag
 
 std::optional<StorageVolume> StorageVolume::at(const Connection& connection, const Path& path) {
     virStorageVolPtr found = virStorageVolLookupByPath(connection.handle(), path.c_str());
-    // A pool does not notice a file that was put into its folder.
+    // A pool notices a file that was put into its folder only after a refresh.
     if (const auto pool = found == nullptr ? StoragePool::at(connection, path.parent_path()) : std::nullopt) {
         pool->try_refresh();
         found = virStorageVolLookupByPath(connection.handle(), path.c_str());

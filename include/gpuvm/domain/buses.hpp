@@ -5,51 +5,56 @@
 #include <map>
 #include <set>
 
-/// The guest's PCI tree, as its definition has it. The bus of a guest address is the index of a controller.
+/// Reads and edits the guest's PCI tree in a definition. In a guest address, the bus number is the index of a PCI
+/// controller.
 namespace gpuvm {
 
 enum class Chipset { i440fx, q35, arm_virt };
 
-/// Throws `machine-unsupported` for any other.
+/// Returns the chipset of the guest's machine type. Throws `machine-unsupported` if gpuvm does not know that type.
 [[nodiscard]] Chipset chipset_of(const Definition& definition);
 
+/// What kind of PCI controller provides a bus. An expander is an extra root bus, which can belong to a guest NUMA node.
 enum class BusKind { root_port, expander, switch_upstream, switch_downstream, other };
 
-/// libvirt's name for such a controller.
+/// Returns libvirt's model name for a controller of this kind, such as "pcie-root-port".
 [[nodiscard]] const char* controller_model(BusKind kind, Chipset chipset);
 
+/// A PCI controller of the guest, and the bus that it provides.
 struct Bus {
     XmlElement element;
     BusKind kind = BusKind::other;
-    /// Empty for the root bus, or if libvirt is yet to choose.
+    /// The controller's own guest address. The root bus has none, and nor has a controller that libvirt has not placed
+    /// yet.
     std::optional<PciAddress> place;
 
-    /// It takes one device, which can be hot-plugged.
+    /// Returns whether the bus is a PCIe port. A port takes one device, which can be hot-plugged.
     [[nodiscard]] bool is_port() const { return kind == BusKind::root_port || kind == BusKind::switch_downstream; }
-    /// The guest node of an expander.
+    /// Returns the guest NUMA node of an expander bus, or nothing for any other bus.
     [[nodiscard]] std::optional<std::uint32_t> node() const;
 };
 
-/// By index.
+/// The guest's buses, by the index of their controller.
 using Buses = std::map<std::uint32_t, Bus>;
 
 [[nodiscard]] Buses read_buses(const Definition& definition);
-/// The indexes of the buses above a guest address, nearest first, without the root bus.
+/// Returns the indexes of the buses above a guest address, nearest first. The root bus is left out.
 [[nodiscard]] std::vector<std::uint32_t> buses_above(const Buses& buses, PciAddress address);
 
-/// Every guest address that the definition gives to a device or a controller.
+/// Returns every guest address that the definition gives to a device or a controller.
 [[nodiscard]] std::set<PciAddress> taken_addresses(const Definition& definition);
+/// Returns whether none of the `taken` guest addresses is on this bus.
 [[nodiscard]] bool is_idle(const std::set<PciAddress>& taken, std::uint32_t bus);
-/// The first slot of the root bus that suits a new device, if any is free.
+/// Returns the best free slot of the root bus for a new device, or nothing if the bus is full.
 [[nodiscard]] std::optional<PciAddress> free_root_slot(const Definition& definition);
 
-/// Sets the four attributes of an <address>.
+/// Sets the domain, bus, slot and function attributes of an <address> element.
 void set_address(XmlElement element, PciAddress address);
 /// Puts a device at a guest address.
 void place(XmlElement device, PciAddress address);
-/// The alias that a user gave a device, if libvirt would keep it.
+/// Returns the device's user alias ("ua-..."), or nothing if it has no alias that libvirt would keep.
 [[nodiscard]] std::optional<std::string> alias_of(XmlElement device);
-/// Unless it has one.
+/// Gives the device this alias, unless it has a user alias already.
 void ensure_alias(XmlElement device, const std::string& alias);
 
 } // namespace gpuvm

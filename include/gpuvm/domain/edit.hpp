@@ -4,9 +4,10 @@
 
 #include <set>
 
+/// Adds host devices to a definition and removes them, with the guest slots and the settings that they need.
 namespace gpuvm {
 
-/// Host functions of one slot, in ascending order.
+/// The PCI functions of one host slot that a guest gets, in ascending order.
 struct Assignment {
     std::vector<PciIdentity> functions;
     Role role = Role::card;
@@ -14,20 +15,20 @@ struct Assignment {
     bool operator==(const Assignment&) const = default;
 };
 
-/// Where in the guest a device belongs. A blank one is anywhere.
+/// Where a device must be in the guest's PCI tree. With no member set, it may be anywhere.
 struct Placement {
-    /// A guest NUMA node.
+    /// The guest NUMA node that the device must be on.
     std::optional<std::uint32_t> node = {};
-    /// Devices with the same hub share a PCIe switch in the guest.
+    /// Devices with the same value here share a PCIe switch in the guest. The value is the host address of their GPU.
     std::optional<PciAddress> switch_group = {};
 
     bool operator==(const Placement&) const = default;
 };
 
-/// By host address.
+/// The placement of each device, by its host address.
 using Placements = std::map<PciAddress, Placement>;
 
-/// What a GPU shows as its option ROM. A blank one changes nothing.
+/// The option ROM that a GPU shows to the guest: a file, or no ROM. With no member set, the ROM stays as it is.
 struct Rom {
     std::optional<std::string> file = {};
     bool hidden = false;
@@ -39,33 +40,37 @@ struct Rom {
 struct Edit {
     std::vector<Assignment> add = {};
     std::set<PciAddress> remove = {};
-    /// With one, what is added is managed by libvirt.
+    /// Set for --bind on-start. libvirt then binds the added devices when the guest starts (managed='yes').
     std::optional<Guard> guard = {};
 
-    /// Each device that is added gets a guest slot to itself, and a card shows only its first function.
+    /// Whether each added device gets a guest slot to itself, so that it can be unplugged. The guest then sees only the
+    /// first function of a card.
     bool hot_plug = false;
     /// The guest addresses to prefer, by host address.
     std::map<PciAddress, PciAddress> live_slots = {};
     Rom rom = {};
-    /// In addition to those on record.
+    /// The layout options to turn on, in addition to those that the domain has already.
     LayoutOptions layout_options = {};
 
-    // Where one of these is empty, that part stays as it is.
+    // How many empty root ports to keep for hot-plug. Without a value, the reserved ports stay as they are.
     std::optional<std::uint32_t> spare_ports = {};
+    /// Where the devices must be in the guest. Without a value, no device is moved.
     std::optional<Placements> placements = {};
+    /// All the settings that gpuvm should have in the definition. Without a value, the settings stay as they are.
     std::optional<DomainSettings> tuning = {};
 
     bool operator==(const Edit&) const = default;
 };
 
-/// Hostdevs are appended, and those already there are adopted where they stand. A second application changes nothing.
-/// True if the definition changed.
+/// Applies the edit, and returns whether the definition changed. New hostdevs are appended, and existing ones are
+/// adopted where they stand. Applying the same edit twice changes nothing the second time.
 bool apply_edit(Definition& definition, const Edit& edit);
 
-/// What `edit` asks for and `definition` lacks, if anything. libvirt drops what it dislikes without a word.
+/// Describes the first change of `edit` that `definition` lacks, or returns nothing if it has them all. libvirt
+/// silently drops the parts of a definition that it does not accept.
 [[nodiscard]] std::optional<std::string> find_omission(const Definition& definition, const Edit& edit);
 
-/// Only which devices come and go.
+/// Returns only the part of an edit that adds and removes devices.
 [[nodiscard]] Edit devices_of(const Edit& edit);
 
 } // namespace gpuvm

@@ -5,24 +5,29 @@
 
 #include <map>
 
+/// Reads and writes gpuvm's metadata in a definition, which records what gpuvm has added, so that `detach` can remove
+/// exactly that.
 namespace gpuvm {
 
-/// Why a device is in a domain: as a function of a GPU's card, by --with, or as an NVSwitch of a whole board.
+/// Why a device is in a domain: it is a function of a GPU's card (card), --with named it (companion), or it is an
+/// NVSwitch of a whole board (fabric).
 enum class Role { card, companion, fabric };
 
-/// By --bind on-start: libvirt takes the device when the guest starts, once gpuvm's hook has checked it.
+/// Marks a device that was attached with --bind on-start. libvirt binds such a device when the guest starts, after the
+/// hook `gpuvm guard` has checked it.
 struct Guard {
-    /// The codes that --force named.
+    /// The finding codes that --force named, which the hook ignores.
     std::vector<std::string> forced = {};
 
     bool operator==(const Guard&) const = default;
 };
 
+/// A host device that gpuvm added to the definition, or adopted.
 struct OwnedDevice {
     PciIdentity identity;
     Role role = Role::card;
     std::optional<Guard> guard = {};
-    /// It is placed so that it can be unplugged.
+    /// Whether the device is placed so that it can be unplugged from the running guest.
     bool hot_plug = false;
 
     bool operator==(const OwnedDevice&) const = default;
@@ -30,23 +35,25 @@ struct OwnedDevice {
 
 /// A PCI controller that gpuvm added.
 struct OwnedPort {
+    /// The controller's address in the guest.
     PciAddress place;
     BusKind kind = BusKind::root_port;
-    /// For hot-plug: it stays while it is idle.
+    /// Whether the port is reserved for hot-plug. A reserved port stays in the definition while it is empty.
     bool reserved = false;
 
-    /// A root port on the root bus.
+    /// Returns whether the controller is a root port on the root bus.
     [[nodiscard]] bool is_plain() const { return kind == BusKind::root_port && place.bus == 0; }
 
     bool operator==(const OwnedPort&) const = default;
 };
 
-/// Options of `attach` that hold for all of a domain's cards, until the last has left.
+/// The options of `attach` that apply to all of a domain's cards, until the last card is detached.
 struct LayoutOptions {
     bool numa = false;
     bool p2p = false;
     bool hide_kvm = false;
 
+    /// Returns the options that are on either here or in `more`.
     [[nodiscard]] LayoutOptions with(LayoutOptions more) const {
         return {numa || more.numa, p2p || more.p2p, hide_kvm || more.hide_kvm};
     }
@@ -54,26 +61,28 @@ struct LayoutOptions {
     bool operator==(const LayoutOptions&) const = default;
 };
 
-/// What gpuvm has put into a definition. It is kept in that definition's <metadata>.
+/// Everything that gpuvm has put into a definition. It is stored in that definition's <metadata>.
 struct Ownership {
     std::map<PciAddress, OwnedDevice> devices;
-    /// By controller index.
+    /// gpuvm's PCI controllers, by their index.
     std::map<std::uint32_t, OwnedPort> ports;
     LayoutOptions layout_options = {};
     AppliedDomainSettings tuning = {};
 
-    /// It has neither a device nor a reserved port.
+    /// Returns whether gpuvm has neither a device nor a reserved port in the definition.
     [[nodiscard]] bool is_idle() const;
 
     bool operator==(const Ownership&) const = default;
 };
 
-/// Empty for a clone, whose record names another UUID. Throws `format-newer` or `bad-xml`.
+/// Reads gpuvm's metadata, of version 1, 2 or 3. The result is empty if the metadata names another UUID, as it does in
+/// a cloned domain. Throws `format-newer` or `bad-xml`.
 [[nodiscard]] Ownership read_ownership(const Definition& definition);
 
-/// The same, whichever domain the record names.
+/// Reads gpuvm's metadata like `read_ownership`, but also if it names another domain's UUID.
 [[nodiscard]] Ownership read_any_ownership(const Definition& definition);
-/// Removes the record if it is idle.
+/// Writes gpuvm's metadata as version 3, or removes it if `ownership` is idle. Metadata that already says the same
+/// stays as it is, whatever its version, so that a repeated `attach` changes nothing.
 void write_ownership(Definition& definition, const Ownership& ownership);
 
 } // namespace gpuvm

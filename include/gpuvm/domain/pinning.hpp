@@ -5,43 +5,45 @@
 
 #include <map>
 
+/// Reads which host CPUs and NUMA nodes a definition pins its guest to.
 namespace gpuvm {
 
 /// A guest NUMA node.
 struct NumaCell {
     NumberSet vcpus = {};
     std::uint64_t memory = 0;
-    /// The host nodes that its memory is bound to; none if it is free to be anywhere.
+    /// The host nodes that the cell's memory is bound to. The set is empty if the memory may be anywhere.
     NumberSet host_nodes = {};
 };
 
-/// Where a definition puts its guest on the host.
+/// A guest's vCPUs and NUMA nodes, and the host CPUs and nodes that they are pinned to.
 struct Pinning {
     std::uint32_t vcpus = 1;
-    /// The guest's threads to a core.
+    /// The number of threads in each core of the guest.
     std::uint32_t threads = 1;
     std::map<std::uint32_t, NumaCell> cells = {};
 
-    /// The host CPUs of each vCPU that has a pin of its own.
+    /// The host CPUs of each vCPU that has a <vcpupin> of its own.
     std::map<std::uint32_t, NumberSet> vcpu_pins = {};
-    /// Those of the other vCPUs; none if they are free.
+    /// The host CPUs of the vCPUs without a <vcpupin>. The set is empty if they may run anywhere.
     NumberSet default_cpus = {};
-    /// Those of QEMU's other threads.
+    /// The host CPUs of QEMU's emulator and I/O threads.
     NumberSet emulator_cpus = {};
+    /// The host nodes that <numatune> binds the whole guest's memory to.
     NumberSet memory_nodes = {};
-    /// numad chooses.
+    /// Whether the definition has placement='auto', so that numad chooses the CPUs and nodes.
     bool is_automatic = false;
 
     [[nodiscard]] bool pins_cpus() const { return is_automatic || !vcpu_pins.empty() || !default_cpus.empty(); }
     [[nodiscard]] bool binds_memory() const;
-    /// The host CPUs of these vCPUs, as far as they are pinned.
+    /// Returns the host CPUs that these vCPUs are pinned to. A vCPU that is not pinned adds none.
     [[nodiscard]] NumberSet host_cpus_for(const NumberSet& vcpu_numbers) const;
     [[nodiscard]] NumberSet all_vcpus() const;
-    /// Every host CPU that some pin names.
+    /// Returns every host CPU that a vCPU or another thread of QEMU is pinned to.
     [[nodiscard]] NumberSet pinned_cpus() const;
 };
 
-/// Throws `bad-xml`.
+/// Reads the guest's pinning from its definition. Throws `bad-xml`.
 [[nodiscard]] Pinning read_pinning(const Definition& definition);
 
 } // namespace gpuvm

@@ -2,30 +2,34 @@
 
 #include "gpuvm/domain/definition.hpp"
 
-/// Changes to a definition outside its devices, made so that each can be taken back alone.
+/// Changes the parts of a definition outside its devices, in such a way that each change can be reverted alone.
 namespace gpuvm {
 
-/// An empty value means that the attribute is absent. The name "#text" stands for the element's text.
+/// The names and values of an element's attributes. A name without a value means that the attribute is absent. The name
+/// "#text" stands for the element's text.
 using AttributeValues = std::vector<std::pair<std::string, std::optional<std::string>>>;
 
+/// The attribute values that one element of a definition must have.
 struct Setting {
-    /// From <domain> down, such as "cputune/vcpupin[vcpu=3]". Names in QEMU's namespace start with "qemu:".
+    /// The element's path below <domain>, such as "cputune/vcpupin[vcpu=3]". Names in QEMU's namespace start with
+    /// "qemu:".
     std::string path;
     AttributeValues values;
 
     bool operator==(const Setting&) const = default;
 };
 
-/// An option and its value in <qemu:commandline>.
+/// A QEMU option and its value in <qemu:commandline>.
 struct Argument {
     std::string option;
     std::string value;
-    /// The user's value, where theirs is changed instead of one being added.
+    /// The value that the user gave this option, if gpuvm changes that value instead of adding the option again.
     std::optional<std::string> replaces = {};
 
     bool operator==(const Argument&) const = default;
 };
 
+/// The XML settings and QEMU arguments that gpuvm needs in a definition.
 struct DomainSettings {
     std::vector<Setting> settings = {};
     std::vector<Argument> arguments = {};
@@ -33,14 +37,16 @@ struct DomainSettings {
     bool operator==(const DomainSettings&) const = default;
 };
 
+/// A setting that gpuvm has written, with what is needed to revert it.
 struct AppliedSetting {
     Setting setting;
-    /// The same attributes as they were. Empty if gpuvm made the element.
+    /// The values that the attributes had before. It has no value if gpuvm added the element.
     std::optional<AttributeValues> replaced = {};
 
     bool operator==(const AppliedSetting&) const = default;
 };
 
+/// The XML settings and QEMU arguments that gpuvm has written into a definition.
 struct AppliedDomainSettings {
     std::vector<AppliedSetting> settings = {};
     std::vector<Argument> arguments = {};
@@ -48,21 +54,23 @@ struct AppliedDomainSettings {
     bool operator==(const AppliedDomainSettings&) const = default;
 };
 
-/// Takes back what is applied and no longer wanted, and applies the rest. An element that somebody has changed since is
-/// theirs, and is not taken back.
+/// Reverts the settings in `applied` that are not in `requested`, applies the new ones, and updates `applied`. An
+/// element that somebody has changed since gpuvm wrote it is not reverted.
 void update_settings(Definition& definition, AppliedDomainSettings& applied, const DomainSettings& requested);
 
+/// Returns whether the definition has all of these settings and arguments.
 [[nodiscard]] bool is_in_effect(const Definition& definition, const DomainSettings& tuning);
-/// The first of these that is not in the definition, if any.
+/// Returns the first setting or argument of `applied` that the definition lacks, or nothing if it has them all.
 [[nodiscard]] std::optional<std::string> find_missing_setting(const Definition& definition,
                                                               const AppliedDomainSettings& applied);
 
-/// The element at a Setting's path, or none.
+/// Returns the element at a path as in `Setting::path`, or a null element if there is none.
 [[nodiscard]] XmlElement element_at(const Definition& definition, std::string_view path);
-/// The path of a QEMU property of the device with this alias.
+/// Returns the path of the <qemu:override> element that sets a QEMU property of the device with this alias.
 [[nodiscard]] std::string property_path(const std::string& alias, std::string_view property);
+/// Returns the setting that gives a QEMU property of the device with this alias a numeric value.
 [[nodiscard]] Setting property_setting(const std::string& alias, std::string_view property, std::uint64_t value);
-/// The value of each use of an option in <qemu:commandline>, in order.
+/// Returns the value of each use of an option in <qemu:commandline>, in order.
 [[nodiscard]] std::vector<std::string> qemu_option_values(const Definition& definition, std::string_view option);
 
 } // namespace gpuvm

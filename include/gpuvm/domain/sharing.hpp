@@ -6,25 +6,28 @@
 
 #include <set>
 
-/// Which parts of a domain a job's copy may have. Whatever is not known to be safe is refused.
+/// Checks that copies of a template can run as jobs without sharing anything by accident. Whatever is not known to be
+/// safe is refused.
 namespace gpuvm {
 
-/// What a copy shares with the host and with other jobs only if `run --allow-shared` names it.
+/// The kinds of resource that a job's guest may share with the host and other jobs, if `run --allow-shared` names them.
 enum class SharedKind { filesystem, shmem, network, host_device, qemu_args, unknown };
 using SharedKinds = std::set<SharedKind>;
 
-/// The words of --allow-shared, in the order of the enum.
+/// Returns the values of --allow-shared, in the order of `SharedKind`.
 [[nodiscard]] std::vector<std::string> shared_names();
-/// Other words are left out.
+/// Converts values of --allow-shared to their kinds. Unknown values are ignored.
 [[nodiscard]] SharedKinds shared_kinds(const std::vector<std::string>& names);
 
-/// `template-unfit`, for each thing that a copy would share with its template, the host or other copies.
+/// Returns a `template-unfit` finding for each thing that a copy would share with its template, the host or other
+/// copies.
 [[nodiscard]] Findings check_template(const Definition& definition, const SharedKinds& allowed);
 
-/// `template-unfit`, for each writable folder or QEMU argument that leads to one of the template's own `files`.
-/// Follows the host's symbolic links.
+/// Returns a `template-unfit` finding for each writable shared folder or QEMU argument through which a job could change
+/// one of the template's own `files`. It follows the host's symbolic links.
 [[nodiscard]] Findings check_reach(const Definition& definition, const std::vector<Path>& files);
 
+/// Returns the finding that the template cannot be copied, with this cause and fix.
 [[nodiscard]] Finding unfit_template(const Definition& definition, std::string cause, std::string fix);
 
 } // namespace gpuvm

@@ -3,14 +3,16 @@
 #include "gpuvm/base/file.hpp"
 #include "gpuvm/base/pci.hpp"
 
-/// PCI drivers, and the kernel modules that hold them.
+/// Looks up PCI drivers, and the kernel modules that hold them.
 namespace gpuvm {
 
-/// As uname gives it.
+/// Returns the release of the running kernel, as `uname -r` prints it.
 [[nodiscard]] std::string kernel_release();
-/// With '_' for '-', as the kernel spells it. Empty if the driver is built into the kernel.
+/// Returns the module of a PCI driver, spelled with '_' in place of '-' as the kernel does. Returns nothing if the
+/// driver is built into the kernel.
 [[nodiscard]] std::optional<std::string> module_of(const std::string& driver, const Path& root = "/");
-/// The VFIO driver that libvirt would choose: a variant for this very device if the kernel has one, else vfio-pci.
+/// Returns the VFIO driver that libvirt would choose: a variant driver for this device if the kernel has one, and else
+/// vfio-pci.
 [[nodiscard]] std::string vfio_driver_for(PciAddress address, const Path& root = "/");
 
 } // namespace gpuvm

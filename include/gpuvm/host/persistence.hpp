@@ -3,10 +3,12 @@
 #include "gpuvm/base/process/process.hpp"
 #include "gpuvm/host/host.hpp"
 
-/// Persistence mode keeps NVIDIA's driver attached to an idle GPU, and so blocks an unbind like any holder.
+/// Reads NVIDIA's persistence mode. That mode keeps the driver attached to an idle GPU, which blocks an unbind just as
+/// a process that holds the GPU does.
 namespace gpuvm {
 
-/// With two arguments, for one GPU. NVML in this process would make it a holder itself.
+/// Runs nvidia-smi for one GPU, with two further arguments. gpuvm does not use NVML here, because that would make this
+/// process hold the GPU.
 [[nodiscard]] Completed nvidia_smi(PciAddress gpu, const std::string& first, const std::string& second);
 
 [[nodiscard]] Persistence read_persistence(PciAddress gpu);

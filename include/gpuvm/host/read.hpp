@@ -3,23 +3,26 @@
 #include "gpuvm/base/file.hpp"
 #include "gpuvm/host/host.hpp"
 
+/// Reads the host's PCI devices from sysfs.
 namespace gpuvm {
 
-/// The devices without their model, usage and condition, from the /sys and /proc under `root`. Needs no privileges and
-/// wakes no GPU.
+/// Reads the host's devices from the /sys and /proc under `root`, without their model names, usage and condition. It
+/// needs no privileges, and wakes no GPU.
 [[nodiscard]] Host read_host(const Path& root = "/");
 
-/// Adds where the device sits, and its BARs.
+/// Fills in a device's bridges, NUMA node, link, BARs and IOMMU address width.
 void read_layout(PciDevice& device, const Path& root = "/");
 
+/// Which devices get a model name: only GPUs, or also NICs and NVSwitches.
 enum class Naming { gpus, also_network };
 
-/// From pci.ids, for those that have no name yet.
+/// Looks up the model name in pci.ids for each device that has none yet.
 void name_models(Host& host, Naming naming = Naming::gpus);
 
+/// Returns a device's folder in sysfs.
 [[nodiscard]] Path device_folder(PciAddress address, const Path& root = "/");
 
-/// "Tesla P4" from pci.ids' "GP104GL [Tesla P4]".
+/// Returns the product name in an entry of pci.ids, such as "Tesla P4" for "GP104GL [Tesla P4]".
 [[nodiscard]] std::string marketing_name(std::string_view listed);
 
 } // namespace gpuvm

@@ -2,9 +2,10 @@
 
 #include "gpuvm/base/file.hpp"
 
+/// Checks a file that the user wants to give a GPU as its option ROM.
 namespace gpuvm {
 
-/// Throws `unreadable-file`, or `bad-rom` unless firmware would take the file as an option ROM.
+/// Throws `bad-rom` unless firmware would accept the file as an option ROM, and `unreadable-file` if it cannot be read.
 void require_option_rom(const Path& path);
 
 } // namespace gpuvm

@@ -2,38 +2,40 @@
 
 #include "gpuvm/host/host.hpp"
 
-/// How the host's devices are wired. All of it needs their layout to have been read.
+/// Tells how the host's PCI devices are connected. Except where noted, `read_layout` must have filled in the devices
+/// first.
 namespace gpuvm {
 
-/// What lies between two devices, nearest first.
+/// What traffic between two devices must cross, from the shortest path to the longest.
 enum class Distance { same, one_switch, switches, root_complex, node, system };
 
-/// As nvidia-smi has them: X, PIX, PXB, PHB, NODE and SYS.
+/// Returns the name that `nvidia-smi topo` has for a distance: X, PIX, PXB, PHB, NODE or SYS.
 [[nodiscard]] std::string_view name_of(Distance distance);
 [[nodiscard]] Distance distance_between(const PciDevice& first, const PciDevice& second);
 
-/// "GPU", "NIC" or "NVSwitch".
+/// Returns "GPU", "NIC" or "NVSwitch".
 [[nodiscard]] std::string_view kind_of(const PciDevice& device);
 
-/// The root bus, as an address with slot and function 0.
+/// Returns the root bus above a device, as an address with slot and function 0.
 [[nodiscard]] PciAddress root_complex_of(const PciDevice& device);
-/// The upstream port of each PCIe switch above the device, from the top.
+/// Returns the upstream port of each PCIe switch above a device, starting nearest to the root.
 [[nodiscard]] std::vector<PciAddress> switches_above(const PciDevice& device);
-/// On a host with one node, the kernel names none for a device.
+/// Returns a device's NUMA node, or nothing if it is unknown. On a host with one node the kernel names none, so that
+/// one node is returned.
 [[nodiscard]] std::optional<std::uint32_t> node_of(const Host& host, const PciDevice& device);
 
-/// A GPU's NUMA node, or else its root complex. Peer traffic passes the root complex, and is slow or lost between two
-/// sockets.
+/// GPUs with the same key can form a peer-to-peer clique. The key is the GPU's NUMA node, or its root complex if the
+/// node is unknown. Peer traffic passes the root complex, and is slow or lost between two CPU sockets.
 using CliqueKey = std::pair<std::optional<std::uint32_t>, PciAddress>;
 [[nodiscard]] CliqueKey clique_key(const Host& host, const PciDevice& gpu);
 
-/// An HGX or DGX baseboard.
+/// An HGX or DGX baseboard, with its GPUs and its NVSwitches.
 struct Board {
     std::vector<PciAddress> gpus;
     std::vector<PciAddress> switches;
 };
 
-/// Those whose NVSwitches are PCI devices. Needs no layout.
+/// Returns the host's boards whose NVSwitches are PCI devices. It does not need `read_layout`.
 [[nodiscard]] std::vector<Board> find_boards(const Host& host);
 
 } // namespace gpuvm

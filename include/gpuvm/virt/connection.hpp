@@ -9,9 +9,10 @@
 struct _virConnect; // NOLINT(bugprone-reserved-identifier,readability-identifier-naming): libvirt's name
 struct _virDomain;  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming): libvirt's name
 
-/// libvirt. A failed call throws Error with libvirt's own message as the cause.
+/// Connections to libvirt, and its domains. A failed call throws Error, with libvirt's own message as the cause.
 namespace gpuvm::virt {
 
+/// Where libvirt looks for a guest's IP addresses: in DHCP leases, through the guest agent, or in the host's ARP table.
 enum class AddressSource { lease, agent, arp };
 
 struct InterfaceAddress {
@@ -22,72 +23,78 @@ struct InterfaceAddress {
 /// Why a guest does not run, as libvirt tells it.
 struct Halt {
     enum class Kind {
-        /// It will not go on by itself.
+        /// The guest will not run again by itself.
         stopped,
-        /// libvirt has paused it, since the storage of a disk is full.
+        /// libvirt has paused the guest, because the storage of one of its disks is full.
         out_of_space,
-        /// Somebody has paused it, and may resume it.
+        /// Somebody has paused the guest, and may resume it.
         paused,
     };
 
     Kind kind = Kind::stopped;
-    /// Such as "it has crashed".
+    /// The reason for a message, such as "the guest's kernel has crashed".
     std::string reason;
 };
 
+/// A handle to a libvirt domain.
 class Domain {
 public:
-    /// Takes over the reference.
+    /// Takes ownership of libvirt's reference to the domain.
     explicit Domain(_virDomain* handle);
 
     [[nodiscard]] const std::string& name() const { return name_; }
-    /// For the other classes of this folder.
+    /// Returns libvirt's handle, which only code in src/virt may use.
     [[nodiscard]] _virDomain* handle() const { return handle_.get(); }
     [[nodiscard]] std::string uuid() const;
-    /// When this handle was made. Costs no call.
+    /// Returns whether the domain was running when this handle was made. It makes no call to the daemon.
     [[nodiscard]] bool was_running() const;
     [[nodiscard]] bool is_running() const;
-    /// Empty while its CPUs run.
+    /// Returns why the guest's CPUs do not run, or nothing while they run.
     [[nodiscard]] std::optional<Halt> halt() const;
     [[nodiscard]] bool is_persistent() const;
     [[nodiscard]] bool has_managed_save() const;
 
-    /// With its passwords, which a definition made from it would otherwise lose. Needs a read-write connection.
+    /// Returns the stored definition with its passwords, so that defining it again does not lose them. It needs a
+    /// read-write connection.
     [[nodiscard]] std::string stored_xml() const;
     [[nodiscard]] std::string stored_xml_without_secrets() const;
     [[nodiscard]] std::string live_xml() const;
 
-    /// In bytes; 0 if libvirt cannot say.
+    /// Returns the resident memory of the guest's QEMU in bytes, or 0 if libvirt cannot tell.
     [[nodiscard]] std::uint64_t resident_memory() const;
-    /// None if that source has nothing to say, or fails.
+    /// Returns the guest's IP addresses. The list is empty if the source knows none, or fails.
     [[nodiscard]] std::vector<InterfaceAddress> addresses(AddressSource source) const;
 
     void start() const;
-    /// Presses its power button. False if that fails.
+    /// Presses the guest's ACPI power button, and returns false if that fails.
     [[nodiscard]] bool request_shutdown() const;
-    /// Stops it at once, if it runs. Throws `cleanup-failed`.
+    /// Stops the guest at once, if it runs. Throws `cleanup-failed`.
     void destroy() const;
-    /// With its NVRAM, its saved state, and the records of its snapshots and checkpoints. Throws `cleanup-failed`.
+    /// Removes the domain, with its NVRAM, its saved state, and the metadata of its snapshots and checkpoints. Throws
+    /// `cleanup-failed`.
     void undefine() const;
-    /// Adds to the account's keys, through the guest agent. If that fails, returns libvirt's or the agent's error.
+    /// Adds SSH keys to an account in the guest, through the guest agent. Returns libvirt's or the agent's error
+    /// message if that fails, and else nothing.
     [[nodiscard]] std::optional<std::string> authorize(const std::string& user,
                                                        const std::vector<std::string>& keys) const;
-    /// By default, libvirt waits for ever for a guest that freezes in the middle of a call to its agent.
+    /// Sets a timeout for calls to the guest agent. By default, libvirt waits for ever if the guest freezes during a
+    /// call.
     void limit_agent_calls(std::chrono::seconds limit) const;
-    /// These two change the running guest only. `xml` is the device's.
+    /// Adds the device that `xml` describes to the running guest. The stored definition does not change.
     void plug(const std::string& xml) const;
-    /// Success says only that the guest was asked.
+    /// Asks the running guest to release the device that `xml` describes. The guest may still have the device when this
+    /// returns. The stored definition does not change.
     void request_unplug(const std::string& xml) const;
 
 private:
     [[nodiscard]] std::string xml(unsigned flags) const;
 
     std::unique_ptr<_virDomain, int (*)(_virDomain*)> handle_;
-    /// Kept here, since asking libvirt for it would clear the error that a message is about.
+    /// The name is cached, because asking libvirt for it would clear the last error before a message could quote it.
     std::string name_;
 };
 
-/// As libvirt numbers them: 9000000 for 9.0.0.
+/// The versions of libvirt and QEMU in libvirt's notation, in which 9000000 means 9.0.0.
 struct Versions {
     unsigned long libvirt = 0;
     unsigned long qemu = 0;
@@ -95,32 +102,34 @@ struct Versions {
 
 enum class Access { read_only, read_write };
 
-/// Copies share one connection.
+/// A connection to libvirt on this host. Copies of the object share one connection.
 class Connection {
 public:
-    /// Throws `remote-unsupported` or `libvirt-unreachable`.
+    /// Opens the connection. Throws `remote-unsupported` or `libvirt-unreachable`.
     Connection(const std::string& uri, Access access);
 
-    /// As it was given.
+    /// Returns the URI or alias as the caller gave it.
     [[nodiscard]] const std::string& uri() const { return uri_; }
-    /// For the other classes of this folder.
+    /// Returns libvirt's handle, which only code in src/virt may use.
     [[nodiscard]] _virConnect* handle() const { return handle_.get(); }
     [[nodiscard]] bool is_to_system_daemon() const;
-    /// A user's own.
+    /// Returns whether the connection is to a user's own daemon, as with qemu:///session.
     [[nodiscard]] bool is_to_session_daemon() const;
-    /// Empty if the driver is not QEMU's, or cannot say.
+    /// Returns the versions, or nothing if the driver is not QEMU's or cannot tell them.
     [[nodiscard]] std::optional<Versions> versions() const;
 
-    /// By name, UUID or ID. Throws `unknown-domain`.
+    /// Finds a domain by its name, else by its UUID, else by its ID. Throws `unknown-domain`.
     [[nodiscard]] Domain find(const std::string& name) const;
     [[nodiscard]] std::optional<Domain> find_by_uuid(const std::string& uuid) const;
     [[nodiscard]] std::vector<Domain> domains() const;
     [[nodiscard]] int running_domains() const;
 
     void define(const std::string& xml) const;
-    /// libvirt looks neither at who uses the device nor at the driver that results.
+    /// Asks libvirt to bind a device to VFIO. libvirt checks neither who uses the device, nor which driver it has
+    /// afterwards.
     void move_to_vfio(PciAddress address) const;
-    /// Unbinds whatever driver the device has, not only VFIO.
+    /// Asks libvirt to give a device back to its host driver. libvirt unbinds whatever driver the device has, not only
+    /// VFIO.
     void return_to_host(PciAddress address) const;
 
 private:
@@ -130,7 +139,8 @@ private:
 
 /// Throws `remote-unsupported` if the URI names a host.
 void require_local(const std::string& uri);
-/// The same, for a command that may open no connection. Only libvirt knows what an alias stands for.
+/// Throws `remote-unsupported` if the URI, or the URI behind an alias, names a host. It is for commands that may open
+/// no connection. For an alias it does connect, since only libvirt can resolve one.
 void require_local_even_by_alias(const std::string& uri);
 
 } // namespace gpuvm::virt

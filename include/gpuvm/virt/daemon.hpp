@@ -1,15 +1,16 @@
 #pragma once
 
+/// Watches and signals the system's libvirt daemon, which is libvirtd or virtqemud.
 namespace gpuvm::virt {
 
-/// Makes the system's libvirtd or virtqemud look for hooks again, and returns once it has. Throws `hook-missing`.
+/// Makes the daemon look for hooks again, and waits until it has. Throws `hook-missing`.
 void reload_daemon();
 
-/// Whether AppArmor enforces a profile on it.
+/// Returns whether AppArmor enforces a profile on the daemon.
 [[nodiscard]] bool is_daemon_confined();
 
-/// Returns once the calls that the daemon is working on now have ended, whoever made them. Only root can tell; for
-/// anyone else it returns at once. Throws `lock-busy` after a minute.
+/// Waits until the calls that the daemon is handling now have ended, whoever made them. Only root can see those calls,
+/// so for other users it returns at once. Throws `lock-busy` after a minute.
 void wait_for_calls_in_progress();
 
 } // namespace gpuvm::virt

@@ -1,5 +1,6 @@
 #include "gpuvm/domain/clone.hpp"
 
+#include "domain/clone/char_devices.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/domain/job_mark.hpp"
@@ -8,27 +9,6 @@
 
 namespace gpuvm {
 namespace {
-
-std::string disk_target(XmlElement disk) {
-    return disk.child("target").attribute("dev").value_or("");
-}
-
-/// `layer` is a <disk> or a <backingStore>. Empty unless it names a file, a block device or a volume.
-std::optional<DiskImage> read_layer(XmlElement layer, XmlElement format) {
-    const std::map<std::string, const char*> keys{{"file", "file"}, {"block", "dev"}, {"volume", "volume"}};
-    const auto key = keys.find(layer.attribute("type").value_or("file"));
-    const auto name = key != keys.end() ? layer.child("source").attribute(key->second) : std::nullopt;
-    if (!name) {
-        return std::nullopt;
-    }
-    DiskImage image{*name, format.attribute("type").value_or("raw"), key->first == "block"};
-    for (const XmlElement label : layer.child("source").children("seclabel")) {
-        if (label.attribute("relabel") == "no") {
-            image.untouched_by.push_back(label.attribute("model").value_or(""));
-        }
-    }
-    return image;
-}
 
 void remove_children(XmlElement parent, std::initializer_list<std::string_view> names) {
     for (const std::string_view name : names) {
@@ -55,8 +35,8 @@ void write_source(XmlElement layer, const DiskImage& image) {
     }
 }
 
-/// Every layer is written out. A layer that libvirt finds by itself gets a new owner for good, and AppArmor's helper
-/// cannot look for one in a block device.
+/// Writes every layer of a disk into the definition. If libvirt found a layer by itself, it would change that file's
+/// owner permanently. Also, AppArmor's helper cannot look for a backing file inside a block device.
 void write_backing_chain(XmlElement disk, const ImageChain& chain) {
     remove_children(disk, {"backingStore", "transient", "shareable"});
     disk.ensure("driver").set("name", "qemu");
@@ -70,7 +50,8 @@ void write_backing_chain(XmlElement disk, const ImageChain& chain) {
     }
 }
 
-/// A guest names its disks in the order of their ports, and libvirt would take the first free one.
+/// Adds the seed image as the last disk, behind a new port. A guest names its disks in the order of their ports, and
+/// libvirt would choose the first free port, which could rename the other disks.
 void add_seed_disk(const Definition& definition, const Path& seed) {
     XmlElement devices = definition.devices();
     std::uint32_t last_bus = 0;
@@ -117,7 +98,8 @@ void use_private_nvram(XmlElement os, const std::optional<Path>& variables) {
     }
     nvram.set_text("");
     nvram.unset("type");
-    // libvirt takes no such file while it is to choose the firmware. From 9.2 on it has written down its choice.
+    // libvirt accepts no NVRAM template while it is asked to choose the firmware. From version 9.2 on, it has already
+    // written its choice into the definition.
     if (variables && !trim(os.child("loader").text()).empty()) {
         os.unset("firmware");
         remove_children(os, {"firmware"});
@@ -128,8 +110,8 @@ void use_private_nvram(XmlElement os, const std::optional<Path>& variables) {
     }
 }
 
-/// Under a static SELinux or AppArmor label, every copy could open the files of the others. The account that QEMU runs
-/// as stays, and libvirt has to give it the copy's new volumes.
+/// Removes static SELinux and AppArmor labels, under which every job could open the files of the other jobs. The
+/// account that QEMU runs as is kept, and libvirt must be allowed to give it the job's new volumes.
 void use_private_security_labels(XmlElement root) {
     for (XmlElement label : root.children("seclabel")) {
         const bool is_dac = label.attribute("model") == "dac";
@@ -141,7 +123,7 @@ void use_private_security_labels(XmlElement root) {
     }
 }
 
-/// A guest that crashes would otherwise have libvirt write all its memory to a folder of the host.
+/// Turns off core dumps. Otherwise libvirt would write all the memory of a crashed guest to a folder of the host.
 void forbid_core_dumps(const Definition& definition) {
     XmlElement on_crash = definition.root().child("on_crash");
     if (on_crash.text().starts_with("coredump-")) {
@@ -154,6 +136,7 @@ void forbid_core_dumps(const Definition& definition) {
     }
 }
 
+/// Gives a network interface a new MAC address, and removes the host-side names that only one guest can have.
 void reset_interface(XmlElement interface, const std::string& mac) {
     if (interface.child("target").attribute("managed") != "no") {
         remove_children(interface, {"target"});
@@ -164,6 +147,7 @@ void reset_interface(XmlElement interface, const std::string& mac) {
     interface.add("mac", {{"address", mac}});
 }
 
+/// Gives a serial port, console or channel a host side that no other guest uses.
 void use_private_char_backend(XmlElement port) {
     if (port.attribute("type") == "unix" && port.child("target").attribute("type") == "virtio") {
         remove_children(port, {"source"}); // libvirt then chooses a socket for each domain.
@@ -183,7 +167,7 @@ void use_automatic_display_port(XmlElement graphics) {
     }
 }
 
-/// The guest keeps its sound card, which then plays to nothing.
+/// Disconnects the guest's audio from the host. The guest keeps its sound card.
 void mute_audio(XmlElement audio) {
     if (!has(words("none spice dbus"), audio.attribute("type").value_or(""))) {
         remove_children(audio, {"input", "output"});
@@ -192,7 +176,7 @@ void mute_audio(XmlElement audio) {
     }
 }
 
-/// Files, sockets and ports of the host, which two guests cannot have at once.
+/// Removes a device's use of the host's files, sockets and ports, which two guests cannot have at once.
 void remove_exclusive_host_resources(XmlElement device) {
     const std::string_view kind = device.name();
     remove_children(device, {"log"});
@@ -211,11 +195,12 @@ void remove_exclusive_host_resources(XmlElement device) {
         device.child("backend").unset("persistent_state");
         remove_children(device.child("backend"), {"source"});
     } else if (kind == "pstore") {
-        device.remove(); // It keeps a crash log for the next boot, and a copy has none.
+        device.remove(); // A pstore keeps a crash log for the next boot, and a job's guest has no next boot.
     }
 }
 
-/// gpuvm reads a job's console through libvirt, which can open only a pseudo-terminal.
+/// Makes the first serial port a pseudo-terminal. gpuvm reads a job's console through libvirt, which can open no other
+/// kind.
 void ensure_pty_console(XmlElement devices) {
     XmlElement serial = devices.ensure("serial");
     remove_children(serial, {"source", "protocol"});
@@ -223,63 +208,6 @@ void ensure_pty_console(XmlElement devices) {
 }
 
 } // namespace
-
-bool is_writable_disk(XmlElement disk) {
-    const XmlElement source = disk.child("source");
-    const bool is_local = has(words("file block volume"), disk.attribute("type").value_or("file"));
-    const bool is_empty = is_local ? !read_layer(disk, {}) : !source;
-    return !disk.child("readonly") && disk.attribute("device") != "cdrom" && !is_empty;
-}
-
-bool is_plain_source(XmlElement source) {
-    return !source.attribute("fdgroup") && source.children().size() == source.children("seclabel").size();
-}
-
-bool has_private_backend(XmlElement device) {
-    return has(words("pty null vc spicevmc spiceport qemu-vdagent dbus"), device.attribute("type").value_or(""));
-}
-
-std::vector<LocalDisk> local_disks(const Definition& definition) {
-    std::vector<LocalDisk> disks;
-    for (const XmlElement element : definition.devices().children("disk")) {
-        const auto top = read_layer(element, element.child("driver"));
-        if (!top) {
-            continue;
-        }
-        ImageChain chain{*top};
-        XmlElement layer = element.child("backingStore");
-        for (; const auto image = read_layer(layer, layer.child("format")); layer = layer.child("backingStore")) {
-            chain.push_back(*image);
-        }
-        const XmlElement source = element.child("source");
-        disks.push_back({.target = disk_target(element),
-                         .is_writable = is_writable_disk(element),
-                         .is_plain = is_plain_source(source) && !element.child("encryption"),
-                         .chain = std::move(chain),
-                         .is_complete = static_cast<bool>(layer),
-                         .pool = source.attribute("pool")});
-    }
-    return disks;
-}
-
-std::optional<Path> nvram_of(const Definition& definition) {
-    const XmlElement nvram = definition.root().child("os").child("nvram");
-    const std::string path = nvram.child("source").attribute("file").value_or(std::string(trim(nvram.text())));
-    return path.empty() ? std::nullopt : std::optional<Path>(path);
-}
-
-std::vector<Path> boot_files(const Definition& definition) {
-    const XmlElement os = definition.root().child("os");
-    std::vector<Path> files{nvram_of(definition).value_or(Path())};
-    for (const std::string_view name : words("loader kernel initrd shim dtb")) {
-        files.emplace_back(os.child(name).text());
-    }
-    for (const XmlElement table : os.child("acpi").children("table")) {
-        files.emplace_back(table.text());
-    }
-    std::erase(files, Path());
-    return files;
-}
 
 Definition clone_of(Definition definition, const CloneParts& parts) {
     set_identity(definition.root(), parts.id);
@@ -302,25 +230,6 @@ Definition clone_of(Definition definition, const CloneParts& parts) {
     }
     add_job_marks(definition, parts.id, parts.seed);
     return definition;
-}
-
-std::string qcow2_volume_xml(const std::string& name, const std::optional<DiskImage>& backing) {
-    const XmlDocument volume("<volume><name/><target><format type='qcow2'/><compat>1.1</compat></target></volume>",
-                             "a volume");
-    volume.root().child("name").set_text(name);
-    if (backing) {
-        XmlElement store = volume.root().add("backingStore");
-        store.add("path").set_text(backing->path);
-        store.add("format", {{"type", backing->format}});
-    }
-    return volume.str();
-}
-
-std::string raw_volume_xml(const std::string& name, std::size_t bytes) {
-    const XmlDocument volume("<volume><name/><capacity/><target><format type='raw'/></target></volume>", "a volume");
-    volume.root().child("name").set_text(name);
-    volume.root().child("capacity").set_text(std::to_string(bytes));
-    return volume.str();
 }
 
 } // namespace gpuvm

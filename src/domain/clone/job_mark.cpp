@@ -11,8 +11,8 @@ std::string smbios_mark(const JobId& id) {
     return "gpuvm-job-" + id.uuid();
 }
 
-/// A virtio disk's serial number has at most 20 letters. The job's name shows the start of the UUID, so this is its
-/// end.
+/// Returns the mark for the seed disk, whose virtio serial number can have at most 20 characters. The mark uses the end
+/// of the UUID, because the job's name already shows the start.
 std::string disk_mark(const JobId& id) {
     constexpr std::size_t uuid_letters = 14;
     return "gpuvm-" + id.uuid().substr(id.uuid().size() - uuid_letters);

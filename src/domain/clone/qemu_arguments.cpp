@@ -8,7 +8,7 @@
 namespace gpuvm {
 namespace {
 
-/// The driver of "-global DRIVER.PROPERTY=VALUE" or "-global driver=DRIVER,property=...".
+/// Returns DRIVER from "-global DRIVER.PROPERTY=VALUE" or "-global driver=DRIVER,property=...".
 std::string_view global_driver(std::string_view value) {
     constexpr std::string_view key = "driver=";
     return value.starts_with(key) ? split(value.substr(key.size()), ',').front() : split(value, '.').front();
@@ -22,7 +22,7 @@ bool sets_only_chipset(std::string_view machine) {
     });
 }
 
-/// For a value in QEMU's key=value syntax or in JSON.
+/// Returns whether `value` turns on one of the space-separated `keys`. It may be in QEMU's key=value syntax or in JSON.
 bool enables_any(std::string value, std::string_view keys) {
     std::erase_if(value, [](char letter) { return letter == '"' || letter == ' '; });
     std::ranges::replace(value, ':', '=');

@@ -21,7 +21,7 @@ XmlElement ensure_smbios(const Definition& definition) {
         if (mode == "sysinfo") {
             return information;
         }
-        information.remove(); // In any other mode the guest has not seen these values, and must not begin to.
+        information.remove(); // The guest has not seen these values so far, and must not see them now.
     }
     root.ensure("os").ensure("smbios").set("mode", "sysinfo");
     return root.add("sysinfo", {{"type", "smbios"}});

@@ -9,6 +9,7 @@
 namespace gpuvm {
 namespace {
 
+/// Returns the <hostdev> of a host device, which is added if the definition has none.
 XmlElement add_or_adopt_hostdev(Definition& definition, PciAddress source, bool managed) {
     auto hostdev = definition.hostdev(source);
     if (!hostdev) {
@@ -19,8 +20,9 @@ XmlElement add_or_adopt_hostdev(Definition& definition, PciAddress source, bool 
     }
     if (hostdev->element.name() != "hostdev") {
         throw Error(codes::wrong_device, source.str() + " is in the domain already",
-                    "it is there as <" + std::string(hostdev->element.name()) + ">, which gpuvm does not adopt",
-                    "leave it out of the command");
+                    "the definition has it as <" + std::string(hostdev->element.name()) +
+                        ">, and gpuvm adopts only <hostdev> elements",
+                    "leave that device out of the command");
     }
     if (hostdev->managed != managed) {
         hostdev->element.set("managed", managed ? "yes" : "no");
@@ -28,7 +30,8 @@ XmlElement add_or_adopt_hostdev(Definition& definition, PciAddress source, bool 
     return hostdev->element;
 }
 
-/// libvirt unplugs nothing from a multifunction slot.
+/// Takes a hostdev out of a multifunction slot, from which libvirt cannot unplug it. With `hidden`, the guest does not
+/// see the function at all.
 void make_single_function(const Definition& definition, XmlElement hostdev, bool hidden) {
     XmlElement address = hostdev.child("address");
     if (hidden ? address.attribute("type") == "unassigned" : !address) {
@@ -71,7 +74,8 @@ void add_assignment(Definition& definition, Ownership& ownership, const Assignme
     }
 }
 
-/// A GPU's clique is set by its alias. libvirt numbers the hostdevs that have none, and people use those numbers.
+/// Gives each of gpuvm's NVIDIA GPUs an alias, through which its clique is set. libvirt numbers the hostdevs without an
+/// alias (hostdev0, hostdev1), so this throws if the user's QEMU options use a number that would change.
 void add_gpu_aliases(const Definition& definition, const Ownership& ownership) {
     const std::string qemu_elements =
         element_at(definition, "qemu:commandline").str() + element_at(definition, "qemu:override").str();
@@ -85,9 +89,11 @@ void add_gpu_aliases(const Definition& definition, const Ownership& ownership) {
         for (auto at = std::find(numbered.begin(), numbered.end(), hostdev->element); at != numbered.end(); ++at) {
             if (const std::string name = "hostdev" + std::to_string(at - numbered.begin());
                 contains(qemu_elements, name)) {
-                throw Error(codes::p2p_unsupported, "a clique needs an alias for " + address.str(),
-                            "the definition refers to " + name + ", which would then be another device or none",
-                            "give that hostdev an <alias> that starts with ua-, and refer to it by that");
+                throw Error(
+                    codes::p2p_unsupported, "--p2p cannot give an alias to " + address.str(),
+                    "a clique needs an alias, but the definition's QEMU options refer to " + name +
+                        ", and that name would then mean another device or none",
+                    "give that hostdev an <alias> that starts with ua-, and use that alias in the QEMU options");
             }
         }
         ensure_alias(hostdev->element, "ua-gpuvm-" + address.libvirt_name());
@@ -100,11 +106,11 @@ std::optional<std::string> find_unapplied_device(const Definition& definition, c
     const auto owned = ownership.devices.find(function.address);
     if (!hostdev || hostdev->managed != edit.guard.has_value() || owned == ownership.devices.end() ||
         owned->second.guard != edit.guard) {
-        return function.address.str() + " is not in it as gpuvm wrote it";
+        return function.address.str() + " is missing from the definition, or differs from what gpuvm wrote";
     }
     if (edit.rom.file && function.pci_class.is_display() &&
         hostdev->element.child("rom").attribute("file") != edit.rom.file) {
-        return function.address.str() + " lacks its ROM";
+        return function.address.str() + " lacks its ROM file in the definition";
     }
     return std::nullopt;
 }
@@ -151,11 +157,11 @@ std::optional<std::string> find_omission(const Definition& definition, const Edi
     }
     for (const PciAddress address : edit.remove) {
         if (definition.hostdev(address) || ownership.devices.contains(address)) {
-            return address.str() + " is still in it";
+            return address.str() + " is still in the definition";
         }
     }
     if (const auto missing = edit.tuning ? find_missing_setting(definition, ownership.tuning) : std::nullopt) {
-        return "the setting '" + *missing + "' is gone from it";
+        return "the setting '" + *missing + "' is missing from the definition";
     }
     return std::nullopt;
 }

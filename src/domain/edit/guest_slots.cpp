@@ -37,7 +37,7 @@ public:
     }
 
 private:
-    /// Cards first. Hidden functions have no place in the guest.
+    /// Groups gpuvm's devices by the guest slot that they share, with cards first. Hidden functions need no slot.
     [[nodiscard]] std::vector<SlotGroup> find_groups() const {
         std::vector<SlotGroup> groups;
         for (const Role role : {Role::card, Role::companion, Role::fabric}) {
@@ -69,7 +69,7 @@ private:
                                                                              : Placement{};
     }
 
-    /// And none of gpuvm's expanders and switches is left over.
+    /// Returns whether every group is where the edit asks, and none of gpuvm's expanders and switches is unused.
     [[nodiscard]] bool is_layout_as_requested(const std::vector<SlotGroup>& groups) const {
         const Buses buses = read_buses(definition_);
         std::set<std::uint32_t> used;
@@ -99,7 +99,8 @@ private:
                            [&](const auto& entry) { return entry.second.is_plain() || used.contains(entry.first); });
     }
 
-    /// All that are behind gpuvm's ports, so that none of those keeps a controller below it from being removed.
+    /// Removes the guest address of every group that has a placement or is behind an unreserved port of gpuvm's. Any
+    /// port that stayed in use would keep the controllers with lower indexes from being removed.
     void clear_movable_addresses(const std::vector<SlotGroup>& groups) {
         for (const SlotGroup& group : groups) {
             const auto port = ownership_.ports.find(guest_address(group.front()).value_or(PciAddress{}).bus);
@@ -115,7 +116,8 @@ private:
         }
     }
 
-    /// The slot of the card's first function, if that was placed by hand and the slot has room for the others.
+    /// Returns the guest slot of the group's first function, if the user placed it and the slot has room for the other
+    /// functions.
     [[nodiscard]] std::optional<PciAddress> slot_to_join(const SlotGroup& group, const SlotGroup& unplaced) const {
         const auto slot = guest_address(group.front());
         if (!slot || slot->function != 0) {
@@ -126,7 +128,8 @@ private:
         return std::none_of(unplaced.begin(), unplaced.end(), collides) ? slot : std::nullopt;
     }
 
-    /// Where the running guest is about to get the device, if that is free in the definition too.
+    /// Returns the slot in which the running guest is about to get the device, if that slot is also free in the stored
+    /// definition.
     [[nodiscard]] std::optional<PciAddress> live_slot(PciAddress source) const {
         const auto slot = edit_.live_slots.find(source);
         if (slot == edit_.live_slots.end()) {
@@ -167,7 +170,7 @@ private:
         }
         const auto joined = slot_to_join(group, unplaced);
         const PciAddress slot = joined ? *joined : make_slot(group);
-        // A guest scans no further in a slot without function 0.
+        // A guest ignores a slot that has no function 0.
         const PciAddress function_zero = joined ? group.front() : unplaced.front();
         for (const PciAddress source : unplaced) {
             place(hostdev_element(source), slot.with_function(source == function_zero ? 0 : source.function));
@@ -177,7 +180,8 @@ private:
         }
     }
 
-    /// A port's window is set by its alias.
+    /// Gives an alias to each port for hot-plug, and removes it from other ports. A port's memory windows are set
+    /// through its alias.
     void update_hot_plug_aliases() {
         std::set<std::uint32_t> hot_plug_ports;
         for (const Hostdev& hostdev : definition_.hostdevs()) {
@@ -201,7 +205,7 @@ private:
     Ownership& ownership_;
     const Edit& edit_;
     OwnedControllers controllers_;
-    /// The upstream port that this edit has added for each hub.
+    /// The controller index of the upstream port that this edit has added for each switch group.
     std::map<PciAddress, std::uint32_t> upstream_ports_;
 };
 

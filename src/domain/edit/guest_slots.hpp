@@ -2,10 +2,11 @@
 
 #include "gpuvm/domain/edit.hpp"
 
+/// Chooses the guest PCI addresses of the devices that gpuvm adds.
 namespace gpuvm {
 
-/// Gives a guest address to each of gpuvm's devices that lacks one or is not at its site, and adds and removes the
-/// controllers for that. Throws `no-free-slot` or `machine-unsupported`.
+/// Gives a guest address to each of gpuvm's devices that has none, or is not where `edit.placements` asks. Adds and
+/// removes PCI controllers as needed. Throws `no-free-slot` or `machine-unsupported`.
 void assign_guest_slots(Definition& definition, Ownership& ownership, const Edit& edit);
 
 } // namespace gpuvm

@@ -9,14 +9,17 @@ namespace gpuvm {
 namespace {
 
 constexpr std::uint32_t bus_count = 256;
-// For an expander and all below it. The guest's other buses count up from 0.
+// The bus numbers that an expander gets for itself and the buses below it. They are taken from the top, since the
+// guest's other buses count up from 0.
 constexpr std::uint32_t buses_per_expander = 24;
 
 Error no_bus_number_error() {
-    return {codes::no_free_slot, "the guest has no free PCI bus number", "", "remove unused PCI controllers"};
+    return {codes::no_free_slot, "the guest has no free PCI bus number", "",
+            "remove unused PCI controllers from the domain's definition"};
 }
 
-/// libvirt makes up any controller that an address refers to, so addresses count too.
+/// Returns the highest controller index in use. Addresses count too, since libvirt adds any controller that an address
+/// refers to.
 std::uint32_t highest_index(const Definition& definition) {
     const Buses buses = read_buses(definition);
     std::uint32_t highest = buses.empty() ? 0 : buses.rbegin()->first;
@@ -26,13 +29,14 @@ std::uint32_t highest_index(const Definition& definition) {
     return highest;
 }
 
-/// QEMU wants a different chassis on each port. libvirt uses the index where none is given.
+/// Returns an unused chassis number. QEMU needs a different one on each port, and libvirt uses the controller's index
+/// where none is given.
 std::uint32_t free_chassis(const Definition& definition, std::uint32_t preferred) {
     std::set<std::uint32_t> used;
     for (const auto& [index, bus] : read_buses(definition)) {
         used.insert(definition.number(bus.element.child("target"), "chassis").value_or(index));
     }
-    // Down from the top, away from the indexes of controllers that are added later.
+    // Search down from the top, away from the indexes that later controllers will get.
     std::uint32_t chassis = preferred;
     for (std::uint32_t next = bus_count - 1; used.contains(chassis) && next > 0; --next) {
         chassis = next;
@@ -40,7 +44,7 @@ std::uint32_t free_chassis(const Definition& definition, std::uint32_t preferred
     return chassis;
 }
 
-/// libvirt's own choice would leave room for one port.
+/// Returns the first bus number (busNr) for a new expander. libvirt's own choice would leave room for only one port.
 std::uint32_t free_expander_bus_number(const Definition& definition) {
     const Buses buses = read_buses(definition);
     std::uint32_t lowest = bus_count;
@@ -55,7 +59,8 @@ std::uint32_t free_expander_bus_number(const Definition& definition) {
     return lowest - buses_per_expander;
 }
 
-/// An expander has the numbers up to those of the next one. Without a number, libvirt gives it two.
+/// Returns how many of an expander's bus numbers are unused. Its range ends where that of the next expander starts. If
+/// it has no busNr, libvirt gives it two numbers.
 long spare_bus_numbers(const Definition& definition, const Buses& buses, std::uint32_t expander) {
     const auto number_of = [&](const Bus& bus) { return definition.number(bus.element.child("target"), "busNr"); };
     const std::uint32_t first = number_of(buses.at(expander)).value_or(bus_count - 2);
@@ -70,7 +75,8 @@ long spare_bus_numbers(const Definition& definition, const Buses& buses, std::ui
     return end - first - used;
 }
 
-/// The last controller, or in a template without any, what precedes its hostdevs.
+/// Returns the element after which a new controller goes: the last controller, or else the element before the first
+/// hostdev.
 XmlElement last_before_hostdevs(const Definition& definition) {
     const auto controllers = definition.devices().children("controller");
     const auto devices = definition.devices().children();
@@ -102,16 +108,17 @@ PciAddress OwnedControllers::free_slot(std::uint32_t bus) const {
         slot = PciAddress::make(0, bus, slot->slot + 1U, 0);
     }
     if (!slot) {
-        throw Error(codes::no_free_slot,
-                    bus == 0 ? "the guest's root bus has no free slot" : "a guest bus has no free slot",
-                    "each card needs a slot of its own",
-                    "remove devices from that bus, or group its root ports as functions of fewer slots");
+        throw Error(
+            codes::no_free_slot, bus == 0 ? "the guest's root bus has no free slot" : "a guest bus has no free slot",
+            "each card needs a PCI slot of its own in the guest",
+            "remove devices from that bus in the definition, or group its root ports as functions of fewer slots");
     }
     return *slot;
 }
 
-/// A slot of its own: libvirt would mark the user's port as multifunction if the two shared one. Once the root bus is
-/// full, gpuvm's ports share among themselves.
+/// Returns the guest address for a new controller. It gets a slot of its own, because libvirt would mark the user's
+/// port as multifunction if the two shared a slot. When the root bus is full, gpuvm's ports share slots with each
+/// other.
 PciAddress OwnedControllers::choose_address(BusKind kind, std::uint32_t parent) const {
     if (parent == 0 && kind == BusKind::root_port && !free_root_slot(definition_)) {
         const std::set<PciAddress> taken = taken_addresses(definition_);
@@ -199,7 +206,7 @@ void OwnedControllers::remove(std::uint32_t index) {
     owned_ports_.erase(index);
 }
 
-/// Only from the top, since libvirt fills a gap in the indexes with a new port.
+/// Only the controller with the highest index can go, since libvirt fills a gap in the indexes with a new port.
 void OwnedControllers::remove_idle() {
     while (!owned_ports_.empty()) {
         const std::uint32_t index = owned_ports_.rbegin()->first;
@@ -217,7 +224,8 @@ void OwnedControllers::remove_idle() {
     }
 }
 
-/// What cannot be removed becomes the root port that libvirt would put there, and stays in the record.
+/// A controller whose index must stay in use becomes the root port that libvirt would put there, and gpuvm still owns
+/// it.
 void OwnedControllers::keep_only_root_ports() {
     remove_idle();
     for (const auto& [index, port] : std::vector(owned_ports_.rbegin(), owned_ports_.rend())) {
@@ -228,7 +236,7 @@ void OwnedControllers::keep_only_root_ports() {
         const bool has_child_controller = std::any_of(buses.begin(), buses.end(), [&, own = index](const auto& other) {
             return other.second.place && other.second.place->bus == own;
         });
-        if (has_child_controller) { // Somebody else's, so this one stays as it is. Only its guest node may go.
+        if (has_child_controller) { // The child is not gpuvm's, so this controller stays. Only its NUMA node goes.
             if (XmlElement node = buses.at(index).element.child("target").child("node")) {
                 node.remove();
             }

@@ -17,26 +17,15 @@ constexpr std::array<std::string_view, 4> kind_names{"root-port", "expander", "u
 constexpr std::array<std::pair<const char*, bool LayoutOptions::*>, 3> layout_option_names{
     {{"numa", &LayoutOptions::numa}, {"p2p", &LayoutOptions::p2p}, {"hide-kvm", &LayoutOptions::hide_kvm}}};
 
-/// The oldest that can say all of it, so that more releases can read it.
-int version_for(const Ownership& ownership) {
-    int version = ownership.layout_options != LayoutOptions{} || ownership.tuning != AppliedDomainSettings{} ? 3 : 1;
-    for (const auto& [address, device] : ownership.devices) {
-        version = std::max({version, device.guard ? 2 : 1, device.hot_plug || device.role == Role::fabric ? 3 : 1});
-    }
-    for (const auto& [index, port] : ownership.ports) {
-        version = port == OwnedPort{{.slot = port.place.slot}} ? version : 3;
-    }
-    return version;
-}
-
 XmlElement find_record(const Definition& definition) {
     const auto records = definition.root().child("metadata").children("ownership", record_name_space);
     if (records.size() > 1) {
-        definition.reject(records.back(), "gpuvm's record is there twice");
+        definition.reject(records.back(), "the definition has gpuvm's metadata twice");
     }
     return records.empty() ? XmlElement() : records.front();
 }
 
+/// Parses gpuvm's <ownership> element. Each version only added to the one before, so one reader serves them all.
 class RecordReader {
 public:
     explicit RecordReader(const Definition& definition) : definition_(definition) {}
@@ -72,7 +61,7 @@ private:
     template <typename T>
     [[nodiscard]] T required(XmlElement element, const char* key, const std::optional<T>& value) const {
         if (!value) {
-            definition_.reject(element, std::string("gpuvm's record has no valid ") + key);
+            definition_.reject(element, std::string("gpuvm's metadata has no valid ") + key);
         }
         return *value;
     }
@@ -130,6 +119,7 @@ private:
     const Definition& definition_;
 };
 
+/// Whether metadata counts only if it names this domain's UUID, or whichever domain it names.
 enum class RecordScope { this_domain, any_domain };
 
 Ownership read_record(const Definition& definition, RecordScope scope) {
@@ -138,7 +128,7 @@ Ownership read_record(const Definition& definition, RecordScope scope) {
         return {};
     }
     const RecordReader reader(definition);
-    require_known_version("gpuvm's record in the domain", static_cast<int>(reader.number(record, "version", 0xffff)),
+    require_known_version("gpuvm's metadata in the domain", static_cast<int>(reader.number(record, "version", 0xffff)),
                           format_version);
     return scope == RecordScope::this_domain && record.attribute("uuid") != definition.uuid() ? Ownership{}
                                                                                               : reader.read(record);
@@ -150,6 +140,7 @@ XmlElement ensure_metadata(Definition& definition) {
     return metadata ? metadata : root.add("metadata", {}, root.child(root.child("uuid") ? "uuid" : "name"));
 }
 
+/// Sets an attribute if `condition` is true.
 void set_if(bool condition, XmlElement element, const char* key, std::string_view value = "yes") {
     if (condition) {
         element.set(key, std::string(value));
@@ -225,7 +216,7 @@ void write_ownership(Definition& definition, const Ownership& ownership) {
         }
         return;
     }
-    XmlElement record = metadata.add("ownership", {{"version", std::to_string(version_for(ownership))}});
+    XmlElement record = metadata.add("ownership", {{"version", std::to_string(format_version)}});
     record.declare_name_space("gpuvm", record_name_space);
     set_if(definition.uuid().has_value(), record, "uuid", definition.uuid().value_or(""));
     for (const auto& [name, option] : layout_option_names) {

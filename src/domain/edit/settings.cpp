@@ -16,6 +16,7 @@ constexpr std::string_view qemu_prefix = "qemu:";
 constexpr std::string_view text_key = "#text";
 constexpr std::string_view cell_path = "cpu/numa/cell";
 
+/// One part of a setting's path, such as "vcpupin[vcpu=3]": an element name, and perhaps an attribute that selects it.
 struct PathStep {
     explicit PathStep(std::string_view text) : is_qemu(text.starts_with(qemu_prefix)) {
         text.remove_prefix(is_qemu ? qemu_prefix.size() : 0);
@@ -62,11 +63,12 @@ XmlElement ensure_element(const Definition& definition, std::string_view path) {
     return element;
 }
 
+/// Returns 1 if the last step of the path selects by an attribute, as "cell[id=0]" does, and else 0.
 std::size_t selector_attribute_count(std::string_view path) {
     return path.ends_with(']') ? 1 : 0;
 }
 
-/// Removes the element, and then each above it for as long as it says nothing.
+/// Removes the element at `path`, and then each parent that has no other content or attributes.
 void remove_with_empty_parents(const Definition& definition, std::string_view path) {
     element_at(definition, path).remove();
     while (contains(path, "/")) {
@@ -82,6 +84,7 @@ void remove_with_empty_parents(const Definition& definition, std::string_view pa
     }
 }
 
+/// Returns the values that `element` has now for the attributes that `values` names.
 AttributeValues current_values(XmlElement element, AttributeValues values) {
     for (auto& [key, value] : values) {
         value = key == text_key ? element.text() : element.attribute(key.c_str());
@@ -106,6 +109,7 @@ bool is_in_effect(const Definition& definition, const Setting& setting) {
     return element && current_values(element, setting.values) == setting.values;
 }
 
+/// Returns whether the element is still as gpuvm wrote it.
 bool is_unchanged_by_user(const Definition& definition, const AppliedSetting& applied) {
     const Setting& setting = applied.setting;
     const XmlElement element = element_at(definition, setting.path);
@@ -117,7 +121,8 @@ bool is_unchanged_by_user(const Definition& definition, const AppliedSetting& ap
              element.attribute_count() == selector_attribute_count(setting.path) + static_cast<std::size_t>(written)));
 }
 
-/// Guest nodes add up to the guest, so they go together or not at all. Memory hot-plug depends on them.
+/// Returns whether gpuvm's NUMA cells may be removed. The cells add up to the whole guest, so either all go or none
+/// does. Memory hot-plug (<maxMemory>) needs them.
 bool may_remove_cells(const Definition& definition, const AppliedDomainSettings& applied) {
     const auto untouched = std::count_if(applied.settings.begin(), applied.settings.end(), [&](const auto& one) {
         return one.setting.path.starts_with(cell_path) && is_unchanged_by_user(definition, one);
@@ -126,7 +131,8 @@ bool may_remove_cells(const Definition& definition, const AppliedDomainSettings&
            !definition.root().child("maxMemory");
 }
 
-/// When a guest gets more vCPUs, libvirt puts them into its first node. That is nobody's edit of the node.
+/// Adds to `applied` the vCPUs that libvirt has put into gpuvm's NUMA cells. When a guest gets more vCPUs, libvirt puts
+/// them into its first cell, and that must not count as a change by the user.
 void record_added_vcpus(const Definition& definition, AppliedDomainSettings& applied) {
     std::vector<std::pair<std::optional<std::string>*, XmlElement>> cells;
     NumberSet recorded;
@@ -168,6 +174,7 @@ AppliedSetting apply(const Definition& definition, const Setting& setting) {
     return applied;
 }
 
+/// The two <qemu:arg> elements of a QEMU option and its value.
 struct OptionUse {
     XmlElement option;
     XmlElement value;
@@ -185,7 +192,7 @@ std::vector<OptionUse> find_option_uses(const Definition& definition, std::strin
     return uses;
 }
 
-/// The last, since that is the one that QEMU follows.
+/// Returns the last use of an option with this value, since QEMU follows the last one.
 std::optional<OptionUse> find_option_use(const Definition& definition, const std::string& option,
                                          const std::string& value) {
     const std::vector<OptionUse> uses = find_option_uses(definition, option);

@@ -12,9 +12,9 @@
 namespace gpuvm {
 namespace {
 
-// High slots first. Firmware numbers buses in slot order, and libvirt fills from the bottom, so a port up here leaves
-// the guest's other buses, and the interface names that follow from them, as they were. The slots that are left out
-// are those of the chipset, the primary video card and ICH9's USB and sound.
+// The root-bus slots for new devices, high slots first. Firmware numbers buses in slot order, and libvirt fills slots
+// from the bottom. A port in a high slot therefore does not renumber the guest's other buses, or rename the network
+// interfaces on them. The list omits the slots of the chipset, the primary video card, and ICH9's USB and sound.
 constexpr std::array<std::uint8_t, 24> preferred_root_slots{0x10, 0x11, 0x12, 0x13, 0x14, 0x15, 0x16, 0x17,
                                                             0x18, 0x19, 0x1c, 0x0f, 0x0e, 0x0d, 0x0c, 0x0b,
                                                             0x0a, 0x09, 0x08, 0x07, 0x06, 0x05, 0x04, 0x03};
@@ -29,11 +29,11 @@ BusKind parse_bus_kind(const std::string& model) {
     return BusKind::other;
 }
 
-/// Root-bus slots of devices in <qemu:commandline>, which libvirt does not know about.
+/// Returns the root-bus slots that devices in <qemu:commandline> use. libvirt does not know about those devices.
 std::set<std::uint8_t> command_line_slots(const Definition& definition) {
     std::set<std::uint8_t> slots;
     for (const XmlElement argument : element_at(definition, "qemu:commandline").children()) {
-        // Either addr=0x10.0 or, in JSON, "addr":"0x10".
+        // The slot is written as addr=0x10.0, or in JSON as "addr":"0x10".
         std::string value = argument.attribute("value").value_or("");
         std::erase_if(value, [](char letter) { return contains("\"' {}", std::string_view(&letter, 1)); });
         for (const std::string_view option : split(value, ',')) {
@@ -62,8 +62,9 @@ Chipset chipset_of(const Definition& definition) {
         return Chipset::arm_virt;
     }
     throw Error(codes::machine_unsupported,
-                fmt::format("gpuvm cannot place a GPU on machine '{}' ({})", machine, architecture),
-                "it knows q35 and i440fx on x86, and virt on AArch64", "use one of those machine types");
+                fmt::format("gpuvm cannot add a GPU to a guest of machine type '{}' ({})", machine, architecture),
+                "gpuvm supports the machine types q35 and i440fx on x86, and virt on AArch64",
+                "change the domain to one of those machine types");
 }
 
 const char* controller_model(BusKind kind, Chipset chipset) {
@@ -105,7 +106,7 @@ Buses read_buses(const Definition& definition) {
 
 std::vector<std::uint32_t> buses_above(const Buses& buses, PciAddress address) {
     std::vector<std::uint32_t> above;
-    // libvirt plugs a controller only into one with a lower index.
+    // libvirt plugs a controller only into a controller with a lower index, so this loop always ends.
     for (std::uint32_t index = address.bus; index != 0 && (above.empty() || index < above.back());) {
         above.push_back(index);
         const auto bus = buses.find(index);

@@ -10,10 +10,10 @@
 namespace gpuvm {
 namespace {
 
-// More than any machine has, and little enough that sums do not overflow.
+// Sizes are capped at this value. It is more than any machine has, and small enough that sums do not overflow.
 constexpr std::uint64_t max_plausible_bytes = std::uint64_t{1} << 54U;
 
-/// From QEMU's "a,b=1,c=2". The last one counts.
+/// Returns the value of `key` in a QEMU property list such as "a,b=1,c=2". If the key repeats, its last value counts.
 std::optional<std::string_view> property_value(std::string_view list, std::string_view key) {
     std::optional<std::string_view> value;
     for (const std::string_view part : split(list, ',')) {
@@ -33,7 +33,7 @@ bool has_gigabyte_pages(const std::string& model) {
     return std::any_of(parts.begin(), parts.end(), [&](const char* part) { return contains(model, part); });
 }
 
-/// `properties` are those of -cpu, or of -global without the type.
+/// Applies the property list of a -cpu option, or of a -global option without its type name.
 void apply_cpu_properties(GuestCpu& cpu, std::string_view properties, bool is_emulated) {
     for (const auto& [key, field] : {std::pair{"phys-bits", &cpu.bits}, {"host-phys-bits-limit", &cpu.limit}}) {
         if (const auto value = property_value(properties, key)) {
@@ -73,7 +73,7 @@ GuestCpu read_cpu(const Definition& definition, bool is_emulated) {
     const std::string model = !arguments.empty() ? std::string(split(arguments.back(), ',').front())
                                                  : (mode == "custom" ? element.child("model").text() : mode);
     const bool is_host = model == "host" || model == "max" || model == "host-passthrough" || model == "maximum";
-    // Red Hat's machine types, and some of Ubuntu's, give every model the host's width.
+    // Red Hat's machine types, and some of Ubuntu's, give every CPU model the host's address bits.
     const std::string machine = element_at(definition, "os/type").attribute("machine").value_or("");
     GuestCpu cpu{
         .uses_host_address_bits = !is_emulated && (is_host || contains(machine, "rhel") || machine.ends_with("-hpb")),
@@ -145,7 +145,7 @@ Machine read_machine(const Definition& definition) {
                     .memory = std::min(max_plausible_bytes, read_memory_demand(definition).total),
                     .pcihole64 = read_pcihole64(definition)};
     if (const XmlElement max_memory = definition.root().child("maxMemory")) {
-        // QEMU leaves 1 GiB for the alignment of each slot.
+        // QEMU reserves 1 GiB for the alignment of each memory slot.
         const std::uint64_t slots = std::min(definition.number(max_memory, "slots", 10).value_or(0), 256U);
         machine.memory =
             std::clamp(read_bytes(definition, max_memory, max_memory.text()), machine.memory, max_plausible_bytes) +

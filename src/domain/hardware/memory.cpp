@@ -5,7 +5,7 @@
 namespace gpuvm {
 namespace {
 
-/// The page size for a guest node, or for a guest without nodes. Empty for ordinary pages.
+/// Returns the huge page size of a guest NUMA node, or of a guest without nodes. Returns nothing for normal pages.
 std::optional<std::uint64_t> huge_page_size(const Definition& definition, std::optional<std::uint32_t> node) {
     const XmlElement backing = definition.root().child("memoryBacking").child("hugepages");
     const std::vector<XmlElement> pages = backing.children("page");
@@ -25,7 +25,7 @@ std::optional<std::uint64_t> huge_page_size(const Definition& definition, std::o
 
 } // namespace
 
-/// libvirt's units: b or bytes, then KB for 1000, k or KiB for 1024, and so on up to exa.
+/// libvirt's units are b or bytes, KB for 1000 bytes, k or KiB for 1024 bytes, and so on up to exabytes.
 std::uint64_t read_bytes(const Definition& definition, XmlElement element, const std::string& digits) {
     const std::string unit = lower(element.attribute("unit").value_or("KiB"));
     const std::size_t power = unit.empty() ? 1 : std::string_view("bkmgtpe").find(unit.front());
@@ -37,7 +37,7 @@ std::uint64_t read_bytes(const Definition& definition, XmlElement element, const
         }
     }
     if (!bytes) {
-        definition.reject(element, "that is not an amount of memory");
+        definition.reject(element, "the element's value is not an amount of memory");
     }
     return *bytes;
 }
@@ -57,7 +57,7 @@ MemoryDemand read_memory_demand(const Definition& definition) {
             definition.number(cell, "id", 10).value_or(position));
         ++position;
     }
-    // <memory> is the sum of the nodes and of any DIMMs.
+    // <memory> is the sum of the NUMA nodes and of any DIMMs.
     if (const XmlElement memory = root.child("memory")) {
         if (const std::uint64_t bytes = read_bytes(definition, memory, memory.text()); bytes > demand.total) {
             add(bytes - demand.total, std::nullopt);

@@ -19,7 +19,7 @@ std::map<std::uint32_t, NumaCell> read_cells(const Definition& definition) {
     for (const XmlElement cell : definition.root().child("cpu").child("numa").children("cell")) {
         const NumberSet vcpus = definition.number_set(cell, "cpus");
         if (overlap(vcpus, seen)) {
-            definition.reject(cell, "this cell has a vCPU of an earlier one");
+            definition.reject(cell, "this NUMA cell has a vCPU that an earlier cell has too");
         }
         insert_all(seen, vcpus);
         cells[definition.number(cell, "id", 10).value_or(position++)] = {
@@ -67,12 +67,12 @@ NumberSet Pinning::pinned_cpus() const {
 }
 
 Pinning read_pinning(const Definition& definition) {
-    constexpr std::uint32_t max_vcpus = 4096; // QEMU's limit
+    constexpr std::uint32_t max_vcpus = 4096; // This is QEMU's limit.
     const XmlElement root = definition.root();
     const XmlElement count = root.child("vcpu");
     const auto vcpus = count ? parse_number<std::uint32_t>(count.text()) : 1;
     if (!vcpus || *vcpus == 0 || *vcpus > max_vcpus) {
-        definition.reject(count, "that is not a number of vCPUs");
+        definition.reject(count, "the value of <vcpu> is not a valid number of vCPUs");
     }
     const XmlElement memory = root.child("numatune").child("memory");
     Pinning pinning{.vcpus = *vcpus,

@@ -12,22 +12,25 @@
 namespace gpuvm {
 namespace {
 
-// Beyond any address space, so a sum that is cut off here still does not fit.
+// Sizes are capped at this value. It is larger than any address space, so a capped sum still does not fit.
 constexpr std::uint64_t size_cap = std::uint64_t{1} << 56U;
-// For emulated devices, and for the ports that libvirt adds to a template.
+// The space that is set aside for the BARs of emulated devices.
 constexpr std::uint64_t other_bars_size = 256 * mebibyte;
+/// The number of ports that libvirt may still add to a definition that it has not seen yet.
 constexpr std::uint64_t other_port_count = 8;
 
 std::uint64_t round_to_power_of_two(std::uint64_t size) {
     return size == 0 ? 0 : std::bit_ceil(std::min(size, size_cap));
 }
 
-/// Behind a bridge, only a prefetchable BAR can go above 4 GiB.
+/// Returns whether a BAR goes into the 64-bit window. Behind a bridge, only a prefetchable BAR can lie above 4 GiB. A
+/// BAR of 1 GiB or more counts in any case.
 bool may_lie_above_4_gib(const Bar& bar) {
     return (bar.is_64_bit && bar.prefetchable) || bar.size >= gibibyte;
 }
 
-/// The most aligned first, as firmware does it. Among equals, the order that wastes most.
+/// Returns the space that these ranges take together. The range with the largest alignment comes first, as in firmware.
+/// Ranges with equal alignment come in the order that wastes the most space.
 AlignedSize pack(std::vector<AlignedSize> spans) {
     const auto waste = [](const AlignedSize& span) { return align_up(span.size, span.alignment) - span.size; };
     std::sort(spans.begin(), spans.end(), [&](const AlignedSize& a, const AlignedSize& b) {
@@ -52,7 +55,7 @@ PortWindows windows_for(const Host& host, const std::vector<PciAddress>& functio
         }
     }
     return {round_to_power_of_two(windows.high),
-            round_to_power_of_two(windows.low + mebibyte)}; // with room for an option ROM
+            round_to_power_of_two(windows.low + mebibyte)}; // The extra MiB is for an option ROM.
 }
 
 std::uint64_t reserved_window(const Definition& definition, const Bus& port) {
@@ -105,7 +108,8 @@ AlignedSize BarDemand::total_size(std::uint64_t padding) const {
             const std::uint64_t least = bus_bars.reserved != 0 ? bus_bars.reserved : padding;
             window = {std::max(window.size, least), std::max(window.alignment, least)};
         }
-        // OVMF places each root bus in turn, so the small BARs of the first can push a large one up.
+        // OVMF places each root bus in turn, so the small BARs of the first root bus can push a large BAR to a higher
+        // address.
         if (bus_bars.kind == BusKind::expander && firmware_ == Firmware::uefi) {
             before_expanders = std::max(before_expanders, window.alignment);
         }

@@ -3,6 +3,7 @@
 #include "gpuvm/domain/machine.hpp"
 #include "gpuvm/host/host.hpp"
 
+/// Works out how much guest address space the BARs of a guest's devices take.
 namespace gpuvm {
 
 inline constexpr std::uint64_t mebibyte = std::uint64_t{1} << 20U;
@@ -12,32 +13,36 @@ inline constexpr std::uint64_t gibibyte = std::uint64_t{1} << 30U;
     return (value + alignment - 1) / alignment * alignment;
 }
 
-/// A range of guest addresses that has yet to be placed.
+/// The size and the alignment of a range of guest addresses that the firmware has yet to place.
 struct AlignedSize {
     std::uint64_t size = 0;
     std::uint64_t alignment = mebibyte;
 };
 
-/// The two windows that a port needs for some devices, each a power of two or 0.
+/// The sizes of the two memory windows that a PCIe port needs for its devices. Each is a power of two, or 0.
 struct PortWindows {
+    /// The size of the 64-bit prefetchable window, which may lie above 4 GiB.
     std::uint64_t high = 0;
-    /// Below 4 GiB.
+    /// The size of the window below 4 GiB.
     std::uint64_t low = 0;
 };
 
+/// Returns the windows that a port needs to hold these host functions.
 [[nodiscard]] PortWindows windows_for(const Host& host, const std::vector<PciAddress>& functions);
-/// The 64-bit window that a definition reserves on a port; 0 if it leaves that to the firmware.
+/// Returns the size of the 64-bit window that a definition reserves on a port, or 0 if it leaves that to the firmware.
 [[nodiscard]] std::uint64_t reserved_window(const Definition& definition, const Bus& port);
 
-/// A guest's 64-bit BARs, in its tree of buses.
+/// The 64-bit BARs of a guest's devices, arranged by the bus that each device is on.
 class BarDemand {
 public:
     BarDemand(const Host& host, const Definition& definition, Firmware firmware);
 
-    /// As the firmware lays them out, if it gives each port at least `padding`.
+    /// Returns the space that all the BARs take when the firmware lays them out, and gives each port at least `padding`
+    /// bytes.
     [[nodiscard]] AlignedSize total_size(std::uint64_t padding) const;
+    /// Returns the number of ports on which the definition reserves a window for hot-plug.
     [[nodiscard]] long reserved_ports() const;
-    /// Such as "2 BARs of 128 GiB".
+    /// Describes the BARs for a message, such as "2 BARs of 128 GiB".
     [[nodiscard]] std::string describe() const;
 
 private:
@@ -49,7 +54,7 @@ private:
     };
 
     Firmware firmware_;
-    /// By controller index; 0 is the root bus.
+    /// The BARs on each bus, by controller index. Index 0 is the root bus.
     std::map<std::uint32_t, BusBars> buses_;
     std::map<std::uint64_t, int, std::greater<>> bar_counts_by_size_;
 };

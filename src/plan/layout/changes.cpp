@@ -14,13 +14,14 @@ void LayoutChanges::add(const LayoutChanges& more) {
 }
 
 Findings check_overrides(const Hypervisor& hypervisor, const std::string& purpose) {
-    constexpr Version first_safe_version{8, 5}; // <qemu:override> came in 8.2, and could crash the daemon.
+    // libvirt has <qemu:override> since 8.2, but before 8.5 it could crash the daemon.
+    constexpr Version first_safe_version{8, 5};
     if (hypervisor.libvirt >= first_safe_version) {
         return {};
     }
     return {{codes::version_too_old, fmt::format("libvirt {} is too old for {}", hypervisor.libvirt.str(), purpose),
-             "that needs <qemu:override>, which works from " + first_safe_version.str(),
-             "upgrade libvirt, or leave it out"}};
+             purpose + " needs <qemu:override>, which works in libvirt " + first_safe_version.str() + " and later",
+             "upgrade libvirt, or leave out " + purpose}};
 }
 
 } // namespace gpuvm

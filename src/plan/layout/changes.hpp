@@ -3,20 +3,23 @@
 #include "gpuvm/domain/settings.hpp"
 #include "gpuvm/plan/checks/devices.hpp"
 
+/// The result type that the planners of a guest's layout share.
 namespace gpuvm {
 
-/// What one concern asks of a definition, and why.
+/// The settings that one part of the layout, such as NUMA or the address space, needs in a definition.
 struct LayoutChanges {
     DomainSettings tuning = {};
+    /// Sentences that tell the user why the settings are needed.
     std::vector<std::string> reasons = {};
     Findings findings = {};
-    /// It would differ with another libvirt or QEMU.
+    /// Whether the changes would differ with another version of libvirt or QEMU.
     bool depends_on_versions = false;
 
     void add(const LayoutChanges& more);
 };
 
-/// `version-too-old` if libvirt cannot set a QEMU property of a device. `purpose` is the option that needs that.
+/// Returns a `version-too-old` finding if libvirt cannot set a QEMU property of a device. `purpose` is the gpuvm option
+/// that needs such a property.
 [[nodiscard]] Findings check_overrides(const Hypervisor& hypervisor, const std::string& purpose);
 
 } // namespace gpuvm

@@ -2,12 +2,14 @@
 
 #include "plan/layout/changes.hpp"
 
+/// Plans the peer-to-peer cliques of --p2p. A clique is a group of GPUs that can access each other's memory directly.
 namespace gpuvm {
 
-/// For --p2p: tells the guest's driver which of gpuvm's GPUs can reach each other. They have aliases by now.
+/// Returns the settings that tell the guest's driver which clique each of gpuvm's GPUs is in. The GPUs must have their
+/// aliases in `definition` already.
 [[nodiscard]] LayoutChanges plan_cliques(const World& world, const Definition& definition);
 
-/// `kvm-hidden`, if the definition has cliques and hides the hypervisor.
+/// Returns a `kvm-hidden` warning if the definition has cliques and also hides the hypervisor.
 [[nodiscard]] Findings check_kvm_visible(const Definition& definition);
 
 } // namespace gpuvm

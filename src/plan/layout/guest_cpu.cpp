@@ -9,10 +9,10 @@ constexpr Version first_with_maxphysaddr{8, 7};
 constexpr Version first_with_maxphysaddr_limit{9, 3};
 constexpr const char* maxphysaddr_path = "cpu/maxphysaddr";
 
-/// In QEMU's options, the last value of a property counts.
+/// Returns the user's -cpu option with the change appended. In QEMU's options, the last value of a property counts.
 Argument changed_cpu_argument(const GuestCpu& cpu, CpuChange change) {
     std::string value = cpu.argument.value_or("");
-    constexpr std::string_view no_gigabyte_pages = ",-pdpe1gb"; // which would win over any other spelling
+    constexpr std::string_view no_gigabyte_pages = ",-pdpe1gb"; // This spelling would win over a later pdpe1gb=on.
     if (const std::size_t at = value.find(no_gigabyte_pages); change.gigabyte_pages && at != std::string::npos) {
         value.erase(at, no_gigabyte_pages.size());
     }
@@ -34,7 +34,8 @@ void set_address_bits(const Definition& definition, const GuestCpu& cpu, Version
             {maxphysaddr_path, {{"mode", "passthrough"}, {"limit", number}, {"bits", std::nullopt}}});
         return;
     }
-    // Where QEMU passes the host's width, it ignores the bits that libvirt sets, and follows only a limit.
+    // When QEMU takes the address bits from the host, it ignores the number that libvirt sets, and follows only a
+    // limit.
     if (cpu.uses_host_address_bits) {
         tuning.arguments.push_back({"-global", "x86_64-cpu.host-phys-bits-limit=" + number});
     }
@@ -58,7 +59,7 @@ DomainSettings plan_cpu_settings(const Definition& definition, const GuestCpu& c
         return {.arguments = {changed_cpu_argument(cpu, change)}};
     }
     DomainSettings tuning;
-    // A feature needs a model. This is the one that libvirt would write into a template.
+    // A CPU feature needs a CPU model. libvirt itself would write qemu64 into a definition that has none.
     const XmlElement element = definition.root().child("cpu");
     if (change.gigabyte_pages && element.attribute("mode").value_or("custom") == "custom" && !element.child("model")) {
         if (!element) {

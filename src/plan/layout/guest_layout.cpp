@@ -1,5 +1,6 @@
 #include "plan/layout/guest_layout.hpp"
 
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/domain/pinning.hpp"
 #include "gpuvm/host/topology.hpp"
@@ -23,8 +24,8 @@ Definition with_edit(Definition definition, const Edit& edit) {
     return definition;
 }
 
-/// A NIC that shares a PCIe switch with a GPU does so in the guest too, since NCCL uses GPUDirect RDMA only then.
-/// Devices that were placed by hand or for hot-plug stay out of it.
+/// Puts each NIC that shares a PCIe switch with a GPU on the host behind one switch with it in the guest too. NCCL uses
+/// GPUDirect RDMA only then. Devices that the user placed, or that are placed for hot-plug, are not moved.
 void add_switch_groups(const Host& host, const Definition& draft, const Ownership& ownership, Placements& placements,
                        LayoutChanges& changes) {
     std::vector<const PciDevice*> gpus;
@@ -43,7 +44,7 @@ void add_switch_groups(const Host& host, const Definition& draft, const Ownershi
         }
     }
     for (const PciDevice* nic : nics) {
-        // Among GPUs that are equally near, one that has no NIC yet.
+        // Among GPUs that are equally near, prefer one that has no NIC yet.
         const auto rank = [&](const PciDevice* gpu) {
             return std::pair(distance_between(*gpu, *nic), placements[gpu->address].switch_group.has_value());
         };
@@ -53,8 +54,9 @@ void add_switch_groups(const Host& host, const Definition& draft, const Ownershi
             Placement& placement = placements[(*gpu)->address];
             placement.switch_group = (*gpu)->address;
             placements[nic->address] = placement;
-            changes.reasons.push_back(fmt::format("{} shares a PCIe switch with {} on the host, and so in the guest",
-                                                  nic->address.str(), (*gpu)->address.str()));
+            changes.reasons.push_back(fmt::format(
+                "the NIC {} shares a PCIe switch with the GPU {} on the host, so the two share one in the guest too",
+                nic->address.str(), (*gpu)->address.str()));
         }
     }
 }
@@ -71,9 +73,11 @@ Placements plan_placements(const Host& host, const Definition& draft, const Owne
         if (!owned.hot_plug || chipset_of(draft) != Chipset::i440fx) {
             placements[address].node = numa.guest_nodes.at(*node);
         } else if (device->pci_class.is_display()) {
-            changes.findings.push_back(as_warning(
-                {codes::numa_unfit, "the guest does not see the node of " + address.str(),
-                 "on i440fx, a card behind an expander bus could not be unplugged", "make it a q35 machine"}));
+            changes.findings.push_back(
+                as_warning({codes::numa_unfit, "the guest cannot see the NUMA node of " + address.str(),
+                            "on an i440fx machine, a card needs an expander bus to show its node, and could not be "
+                            "unplugged from there",
+                            "change the domain's machine type to q35"}));
         }
     }
     add_switch_groups(host, draft, ownership, placements, changes);
@@ -81,12 +85,13 @@ Placements plan_placements(const Host& host, const Definition& draft, const Owne
     return placements;
 }
 
-/// The CPUs that gpuvm has pinned this domain to.
+/// Returns the host CPUs that an earlier `attach --numa` pinned this domain to.
 NumberSet previously_pinned_cpus(const Definition& stored) {
     return read_ownership(stored).layout_options.numa ? read_pinning(stored).pinned_cpus() : NumberSet();
 }
 
-/// Once somebody has changed one of gpuvm's pins, the others cannot be worked out afresh. They stay as they are.
+/// Returns gpuvm's NUMA settings that must stay as they are. That is all that are still in effect if the user has
+/// changed one of them, since the rest can then not be planned again. Otherwise it returns none.
 std::vector<Setting> pins_to_keep(const Definition& stored, const Definition& draft) {
     const Pinning user_pinning = read_pinning(draft);
     std::vector<Setting> pins;
@@ -127,12 +132,13 @@ void explain_moves(const Definition& before, const Definition& after, LayoutChan
         }
     }
     if (!moved.empty()) {
-        changes.reasons.push_back("the guest's buses are laid out anew, which gives a new guest address to " +
+        changes.reasons.push_back("the guest's PCI buses are rearranged, which changes the guest address of " +
                                   join(moved));
     }
 }
 
-/// A template may have a placeholder where a number belongs.
+/// Runs `action`, and turns a `bad-xml` error into an `unchecked` warning. A file that is given to `render` may have a
+/// placeholder where a number belongs.
 void warn_on_placeholder(Findings& findings, const std::string& what, const std::function<void()>& action) {
     try {
         action();
@@ -141,7 +147,7 @@ void warn_on_placeholder(Findings& findings, const std::string& what, const std:
             throw;
         }
         findings.push_back(as_warning({codes::unchecked, "could not check " + what, error.finding().cause,
-                                       "render the definition again once that is filled in"}));
+                                       "render the definition again when that value is filled in"}));
     }
 }
 
@@ -153,7 +159,8 @@ Findings check_final_definition(const Host& host, const Definition& definition) 
     return findings;
 }
 
-/// Adds to `changes`, whose settings so far are applied to `draft` on the way, since ports need room too.
+/// Adds the settings for the guest's address space to `changes`. The settings so far are first applied to `draft`,
+/// since the windows that they reserve on ports need address space too.
 void add_address_space(const World& world, Definition& draft, LayoutChanges& changes) {
     AppliedDomainSettings applied;
     update_settings(draft, applied, changes.tuning);
@@ -172,7 +179,8 @@ void GuestLayout::add_to(Plan& plan) const {
 }
 
 GuestLayout plan_guest_layout(const World& world, const Definition& stored, Edit edit) {
-    // The draft has the new devices and none of gpuvm's settings, so that all of those are worked out afresh.
+    // The draft has the new devices and none of gpuvm's settings, so that every setting is planned again from the
+    // start.
     edit.placements.emplace();
     edit.tuning.emplace();
     Definition draft = with_edit(stored, edit);
@@ -197,15 +205,16 @@ GuestLayout plan_guest_layout(const World& world, const Definition& stored, Edit
 
     edit.tuning = changes.tuning;
     if (ownership.layout_options.numa && world.pins_unknown) {
-        changes.findings.push_back(as_warning({codes::unchecked, "could not check which CPUs other domains pin",
-                                               "libvirt did not answer, so the same ones may have been chosen",
-                                               "pass --connect with the connection that will run the domain"}));
+        changes.findings.push_back(
+            as_warning({codes::unchecked, "could not check which CPUs other domains pin",
+                        "libvirt did not answer, so gpuvm may have chosen CPUs that another domain uses",
+                        "pass --connect with the connection that will run the domain"}));
     }
     if (changes.depends_on_versions && world.hypervisor.is_assumed) {
-        changes.findings.push_back(as_warning(
-            {codes::unchecked, "could not check the versions of libvirt and QEMU",
-             fmt::format("the plan is for {} and {}", world.hypervisor.libvirt.str(), world.hypervisor.qemu.str()),
-             "pass --connect with the QEMU connection that will run the domain"}));
+        changes.findings.push_back(as_warning({codes::unchecked, "could not check the versions of libvirt and QEMU",
+                                               fmt::format("the plan assumes libvirt {} and QEMU {}",
+                                                           world.hypervisor.libvirt.str(), world.hypervisor.qemu.str()),
+                                               "pass --connect with the QEMU connection that will run the domain"}));
     }
     const bool has_no_settings =
         changes.tuning == DomainSettings{} && read_ownership(stored).tuning == AppliedDomainSettings{};
@@ -235,8 +244,8 @@ Findings check_guest_layout(const World& world, const DomainState& domain) {
         findings.push_back(
             {space.is_too_wide ? codes::address_width : codes::mmio_window,
              fmt::format("the firmware of domain '{}' may leave a BAR without a usable address", domain.name),
-             "attach would see to that: " + join(changes.reasons, "; "),
-             fmt::format("run: gpuvm attach {} {}", shell_quote(domain.name), gpu->str())});
+             "the definition lacks settings that attach would add: " + join(changes.reasons, "; "),
+             "to add those settings, run: " + gpuvm_command({"attach", domain.name, gpu->str()})});
     }
     append(findings, check_final_definition(world.host, definition));
     return findings;

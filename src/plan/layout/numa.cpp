@@ -32,11 +32,12 @@ GpusByNode gpus_by_node(const Host& host, const Definition& definition,
     return gpus;
 }
 
-/// Each part of the guest that goes to one host node.
+/// The vCPUs and the memory of the guest that go to one host node.
 struct GuestPart {
-    /// Empty for a guest without nodes.
+    /// The ID of the guest's NUMA cell. It has no value if the guest has no cells.
     std::optional<std::uint32_t> cell;
     NumaCell contents;
+    /// The host's NUMA node.
     std::uint32_t node = 0;
 };
 
@@ -50,24 +51,27 @@ public:
         std::vector<PciAddress> without_node;
         gpus_ = gpus_by_node(host_, definition_, &without_node);
         if (!without_node.empty()) {
-            warn("--numa cannot place the guest near " + join(without_node), "the host names no NUMA node for it",
-                 "turn on NUMA in the host's firmware, or make a new host dump");
+            warn("--numa cannot place the guest near " + join(without_node),
+                 "the host reports no NUMA node for that GPU",
+                 "turn on NUMA in the host's firmware; with --host-file, make a new host dump");
         }
         if (pinning_.is_automatic) {
-            warn("--numa leaves the guest to numad, which knows nothing of its cards",
-                 "the definition has placement='auto'", "remove that");
+            warn("--numa leaves the guest's placement to numad, which does not know about its cards",
+                 "the definition has placement='auto'", "remove placement='auto' from the definition");
         }
         if (gpus_.empty() || pinning_.is_automatic) {
             return plan_;
         }
         const bool is_pinned = pinning_.pins_cpus() || pinning_.binds_memory();
         if (is_pinned) {
-            plan_.changes.reasons.emplace_back("the definition's own pinning is kept");
+            plan_.changes.reasons.emplace_back(
+                "the definition has CPU pinning or memory binding of its own, which is kept");
         }
         const std::vector<GuestPart> parts = !pinning_.cells.empty()          ? parts_from_user_cells()
                                              : gpus_.size() > 1 && !is_pinned ? parts_from_new_cells()
                                                                               : guest_as_one_part();
-        // Half a guest near its cards would be far from its other half.
+        // If the user has pinned either the vCPUs or the memory far from the cards, putting the other near the cards
+        // would only separate the two.
         if (!is_pinned || check_pinning(host_, definition_).empty()) {
             pin_parts(parts);
         }
@@ -91,14 +95,15 @@ private:
 
     std::vector<GuestPart> guest_as_one_part() {
         if (gpus_.size() > 1) {
-            warn("the guest does not see that its cards are on several nodes", "it has pinning, and no <numa> cells",
-                 "remove the pinning, or add a cell for each node");
+            warn("the guest cannot see that its cards are on several NUMA nodes",
+                 "the definition has pinning of its own, but no <numa> cells",
+                 "remove the pinning, or add a <numa> cell for each of those host nodes");
             return {};
         }
         return {{{}, {pinning_.all_vcpus(), read_memory_demand(definition_).total}, gpus_.begin()->first}};
     }
 
-    /// The one host node that a cell of the user's is pinned to, if there is one.
+    /// Returns the host node that one of the user's cells is pinned to, or nothing unless there is exactly one.
     [[nodiscard]] std::optional<std::uint32_t> pinned_host_node(const NumaCell& cell) const {
         NumberSet nodes = cell.host_nodes;
         const NumberSet cpus = nodes.empty() ? pinning_.host_cpus_for(cell.vcpus) : NumberSet();
@@ -125,15 +130,16 @@ private:
         for (const auto& entry : gpus_) {
             if (std::none_of(parts.begin(), parts.end(),
                              [&](const GuestPart& one) { return one.node == entry.first; })) {
-                warn("the guest has no node for " + join(entry.second),
-                     fmt::format("none of its <numa> cells is on host node {}", entry.first),
+                warn("the guest has no NUMA node for " + join(entry.second),
+                     fmt::format("none of the guest's <numa> cells is on host node {}", entry.first),
                      "add a cell for that node, or remove the cells and let --numa make them");
             }
         }
         return parts;
     }
 
-    /// Equal parts, in whole cores and whole pages.
+    /// Divides the guest into equal NUMA cells, one for each host node with a GPU. Each cell has whole cores and whole
+    /// pages.
     std::vector<GuestPart> parts_from_new_cells() {
         const MemoryDemand demand = read_memory_demand(definition_);
         std::uint64_t page = std::uint64_t{2} << 20U;
@@ -145,10 +151,11 @@ private:
         const std::uint64_t cell_memory = demand.total / count / page * page;
         if (cores < count || cell_memory == 0) {
             plan_.changes.findings.push_back(
-                {codes::numa_unfit, fmt::format("the guest is too small for cards on {} nodes", count),
-                 fmt::format("each node needs a core and some memory, and it has {} and {}", cores,
-                             format_bytes(demand.total)),
-                 "enlarge the guest, or choose cards on one node"});
+                {codes::numa_unfit, fmt::format("the guest is too small for cards on {} NUMA nodes", count),
+                 fmt::format(
+                     "each node needs at least one core and some memory, but the guest has only {} core{} and {}",
+                     cores, cores == 1 ? "" : "s", format_bytes(demand.total)),
+                 "give the guest more vCPUs or memory, or choose cards on one node"});
             return {};
         }
         std::vector<GuestPart> parts;
@@ -167,7 +174,8 @@ private:
         return parts;
     }
 
-    /// Those that the domain has already come first, and the core with CPU 0, which is the host's busiest, last.
+    /// Returns the cores of a host node that no other domain has pinned, best first. The cores that this domain has
+    /// already come first. The core with CPU 0, which is the host's busiest, comes last.
     [[nodiscard]] std::vector<NumberSet> free_cores(std::uint32_t node) const {
         std::vector<NumberSet> cores = host_.platform.nodes.at(node).cores;
         std::erase_if(cores, [&](const NumberSet& core) { return overlap(core, taken_cpus_); });
@@ -178,7 +186,8 @@ private:
         return cores;
     }
 
-    /// A CPU for each vCPU, with neighbours on one core. If there are too few, the vCPUs share them all.
+    /// Pins each vCPU to a host CPU of its own, with neighbouring vCPUs on one core, and returns the CPUs used. If
+    /// there are too few free CPUs, the vCPUs share them all.
     NumberSet pin_vcpus(const GuestPart& part) {
         const NumberSet& vcpus = part.contents.vcpus;
         std::set<NumberSet> cores;
@@ -196,9 +205,10 @@ private:
         const bool is_enough = order.size() >= vcpus.size();
         if (!is_enough) {
             pool = pool.empty() ? host_.platform.nodes.at(part.node).cpus() : pool;
-            warn(fmt::format("{} vCPUs share the CPUs {} of node {}", vcpus.size(), format_number_set(pool), part.node),
-                 fmt::format("only {} there are on cores that no other domain has pinned", order.size()),
-                 "give the guest fewer vCPUs, or free some cores");
+            warn(fmt::format("{} vCPUs must share the host CPUs {} of NUMA node {}", vcpus.size(),
+                             format_number_set(pool), part.node),
+                 fmt::format("only {} CPUs of that node are on cores that no other domain has pinned", order.size()),
+                 "give the guest fewer vCPUs, or unpin some cores in other domains");
         }
         auto next = order.begin();
         for (const std::uint32_t vcpu : pool.empty() ? NumberSet() : vcpus) {
@@ -218,10 +228,12 @@ private:
         const std::uint64_t bound = bound_memory_[part.node] += part.contents.memory;
         if (size != 0 && bound > size) {
             plan_.changes.findings.push_back(
-                {codes::memory_short, fmt::format("the guest's memory does not fit on node {}", part.node),
-                 fmt::format("it would have {} there, and the node has {}", format_bytes(bound), format_bytes(size)),
-                 "lower <memory>, or leave out --numa; a domain that has it keeps it until all its cards are "
-                 "detached"});
+                {codes::memory_short,
+                 fmt::format("the guest's memory does not fit on the host's NUMA node {}", part.node),
+                 fmt::format("the guest needs {} on that node, but the node has only {}", format_bytes(bound),
+                             format_bytes(size)),
+                 "lower <memory>, or leave out --numa; if the domain has that option already, first detach all its "
+                 "cards to clear it"});
         }
     }
 
@@ -237,14 +249,15 @@ private:
             }
             if (const NumberSet pool = pinning_.pins_cpus() ? NumberSet() : pin_vcpus(part); !pool.empty()) {
                 cpus.insert(pool.begin(), pool.end());
-                phrases.push_back(fmt::format("vCPUs {} on CPUs {}", format_number_set(part.contents.vcpus),
-                                              format_number_set(pool)));
+                phrases.push_back(fmt::format("vCPUs {} (pinned to host CPUs {})",
+                                              format_number_set(part.contents.vcpus), format_number_set(pool)));
             }
             if (!phrases.empty()) {
-                plan_.changes.reasons.push_back(fmt::format(
-                    "host node {}{} gets {}{}", part.node,
-                    gpus_.contains(part.node) ? ", which has " + join(gpus_.at(part.node)) + "," : "",
-                    join(phrases, " and "), part.cell ? fmt::format(", as the guest's node {}", *part.cell) : ""));
+                plan_.changes.reasons.push_back(
+                    fmt::format("host NUMA node {}{} gets the guest's {}{}", part.node,
+                                gpus_.contains(part.node) ? ", which has " + join(gpus_.at(part.node)) + "," : "",
+                                join(phrases, " and "),
+                                part.cell ? fmt::format("; the guest sees them as its node {}", *part.cell) : ""));
             }
         }
         if (!cpus.empty() && !element_at(definition_, "cputune/emulatorpin")) {
@@ -286,17 +299,19 @@ Findings check_pinning(const Host& host, const Definition& definition) {
         const NumberSet local_cpus = host.platform.nodes.at(node).cpus();
         std::vector<std::string> causes;
         if (!cpus.empty() && !local_cpus.empty() && !overlap(cpus, local_cpus)) {
-            causes.push_back("its vCPUs are pinned to CPUs " + format_number_set(cpus));
+            causes.push_back("the guest's vCPUs are pinned to host CPUs " + format_number_set(cpus));
         }
         if (!memory.empty() && !memory.contains(node)) {
-            causes.push_back("its memory is bound to node " + format_number_set(memory));
+            causes.push_back("the guest's memory is bound to host node " + format_number_set(memory));
         }
         if (!causes.empty()) {
-            findings.push_back(
-                as_warning({codes::numa_far, fmt::format("the guest is far from {} on node {}", join(gpus), node),
-                            join(causes, ", and "),
-                            fmt::format("pin it to CPUs {}, or remove its pinning and attach with --numa",
-                                        format_number_set(local_cpus))}));
+            findings.push_back(as_warning(
+                {codes::numa_far,
+                 fmt::format("the guest is pinned far from {} on the host's NUMA node {}", join(gpus), node),
+                 join(causes, ", and "),
+                 fmt::format(
+                     "pin the guest to host CPUs {} and their memory, or remove its pinning and attach with --numa",
+                     format_number_set(local_cpus))}));
         }
     }
     return findings;

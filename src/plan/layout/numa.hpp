@@ -2,19 +2,21 @@
 
 #include "plan/layout/changes.hpp"
 
+/// Plans --numa, which puts a guest's vCPUs and memory on the host NUMA nodes of its GPUs.
 namespace gpuvm {
 
 struct NumaPlan {
     LayoutChanges changes;
-    /// The guest's node for each host node. Empty if the guest has only one.
+    /// The guest NUMA node for each host node. The map is empty if the guest has only one node.
     std::map<std::uint32_t, std::uint32_t> guest_nodes = {};
 };
 
-/// For --numa. `definition` has none of gpuvm's settings, and `previous_cpus` are the CPUs that gpuvm gave it before,
-/// which it keeps where it can.
+/// Plans the guest's NUMA nodes and its pinning. `definition` must have none of gpuvm's settings. `previous_cpus` are
+/// the host CPUs that gpuvm gave the guest before, which it keeps where it can.
 [[nodiscard]] NumaPlan plan_numa(const World& world, const Definition& definition, const NumberSet& previous_cpus);
 
-/// `numa-far`, for each node with a card that the definition's own pinning stays away from.
+/// Returns a `numa-far` warning for each host node that has a GPU of the guest, but none of its pinned vCPUs or none of
+/// its bound memory.
 [[nodiscard]] Findings check_pinning(const Host& host, const Definition& definition);
 
 } // namespace gpuvm

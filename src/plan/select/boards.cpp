@@ -21,25 +21,29 @@ std::size_t count_among(const std::vector<PciAddress>& addresses, const std::vec
 
 Finding partial_board_finding(const Host& host, const Board& board, std::size_t gpus) {
     const std::string message =
-        fmt::format("the domain has {} of a board's {} GPUs, and not its NVSwitches", gpus, board.gpus.size());
+        fmt::format("the domain has {} of a board's {} GPUs, but not the board's NVSwitches", gpus, board.gpus.size());
     if (gpus == board.gpus.size()) {
-        return {codes::nvswitch_missing, message, "unless a fabric manager serves them from outside, CUDA returns 802",
-                "repeat 'attach' for one of its GPUs, without --no-switches"};
+        return {codes::nvswitch_missing, message,
+                "CUDA fails with error 802 unless a fabric manager outside the guest sets up the NVSwitches",
+                "attach one of the board's GPUs again, without --no-switches"};
     }
     if (host.at(board.switches.front()).id.device >= first_hopper_switch_id) {
         return {codes::nvswitch_missing, message,
-                "NVIDIA passes through either all of this board, or one GPU without NVLink; else CUDA returns 802",
+                "NVIDIA supports passing through either this whole board, or one GPU without NVLink; otherwise CUDA "
+                "fails with error 802",
                 gpus == 1 ? "load the guest's driver with NVreg_NvLinkDisable=1, or attach the whole board"
                           : "attach the whole board or one GPU, or run the fabric manager in a service VM"};
     }
     return {
         codes::nvswitch_missing, message,
-        "NVIDIA passes through 1, 2, 4 or all of them, with the links to the others disabled; else CUDA returns 802",
-        "load the guest's driver with NVreg_NvLinkDisable=1, attach the whole board, or add switches by --with as "
+        "NVIDIA supports passing through 1, 2, 4 or all GPUs of this board, with the NVLinks to the other GPUs "
+        "disabled; otherwise CUDA fails with error 802",
+        "load the guest's driver with NVreg_NvLinkDisable=1, attach the whole board, or add NVSwitches with --with as "
         "NVIDIA's Fabric Manager guide lists them"};
 }
 
-/// Its switches are no PCI devices. The guest manages them through four functions of a ConnectX-7 on the board.
+/// Warns if a domain has several B200 GPUs but cannot manage their NVSwitches. Those switches are not PCI devices. The
+/// guest manages them through four functions of a ConnectX-7 on the board.
 Findings check_b200(const Host& host, const std::vector<PciAddress>& functions) {
     const auto count = [&](auto matches) {
         return std::count_if(functions.begin(), functions.end(), [&](PciAddress address) {
@@ -50,9 +54,10 @@ Findings check_b200(const Host& host, const std::vector<PciAddress>& functions) 
         count([](const PciDevice& one) { return one.pci_class.is_network(); }) >= 4) {
         return {};
     }
-    return {as_warning({codes::nvswitch_missing, "the domain has B200 GPUs, and no way to their NVSwitches",
-                        "CUDA returns 802 until a fabric manager and NVLSM have set those up",
-                        "attach the whole board, and add its four ConnectX-7 management functions by --with"})};
+    return {as_warning({codes::nvswitch_missing,
+                        "the domain has B200 GPUs, but no devices through which to manage their NVSwitches",
+                        "CUDA fails with error 802 until a fabric manager and NVLSM have set up the NVSwitches",
+                        "attach the whole board, and name its four ConnectX-7 management functions with --with"})};
 }
 
 } // namespace
@@ -91,7 +96,8 @@ std::vector<std::vector<PciAddress>> families_among(const Host& host, const std:
             continue;
         }
         const std::ptrdiff_t board_index = is_on_board && count > gpus_per_board ? 0 : board - boards.begin();
-        // Only whole boards bring their NVSwitches.
+        // Only a whole board comes with its NVSwitches. Other GPUs reach their peers over PCIe, and so must be in one
+        // clique.
         const bool needs_clique = p2p && !(is_on_board && count >= gpus_per_board);
         const PciDevice& device = host.at(gpu);
         by_kind[{board_index, p2p ? device.id : PciId{}, needs_clique ? clique_key(host, device) : CliqueKey{}}]
@@ -110,7 +116,7 @@ Findings check_boards(const Host& host, const std::vector<PciAddress>& functions
     for (const Board& board : find_boards(host)) {
         const std::size_t gpus = count_among(board.gpus, functions);
         const std::size_t switches = count_among(board.switches, functions);
-        // With some of the switches beside some of the GPUs, the user has laid out a partition.
+        // A domain with some of the NVSwitches and some of the GPUs is a partition that the user made on purpose.
         if (gpus > 0 && switches < board.switches.size() && (switches == 0 || gpus == board.gpus.size())) {
             findings.push_back(as_warning(partial_board_finding(host, board, gpus)));
         }

@@ -2,20 +2,23 @@
 
 #include "gpuvm/plan/checks/devices.hpp"
 
+/// The rules for HGX and DGX boards, whose GPUs are joined by NVSwitches and work only in certain groups.
 namespace gpuvm {
 
-/// The NVSwitches of each board whose GPUs are all among these functions.
+/// Returns the NVSwitches of each board whose GPUs are all among `functions`.
 [[nodiscard]] std::vector<PciAddress> switches_for(const Host& host, const std::vector<PciAddress>& functions);
 
-/// The numbers of GPUs that a guest may have of the boards that these are on. None if they are on no board.
+/// Returns how many GPUs a guest may take from the boards that `gpus` are on, such as 1 or 8. The list is empty if the
+/// GPUs are on no board.
 [[nodiscard]] std::vector<std::size_t> board_sizes(const Host& host, const std::vector<PciAddress>& gpus);
 
-/// Divides the GPUs so that any `count` of one family work together in a guest. Those that cannot be part of such a
-/// set are left out. Needs their layout.
+/// Divides the GPUs into groups, so that any `count` GPUs of one group work together in a guest. A GPU that cannot be
+/// part of such a set is left out. `read_layout` must have filled in the GPUs.
 [[nodiscard]] std::vector<std::vector<PciAddress>> families_among(const Host& host, const std::vector<PciAddress>& gpus,
                                                                   std::size_t count, bool p2p);
 
-/// `nvswitch-missing` warnings, for a domain with these functions.
+/// Returns a `nvswitch-missing` warning for each board of which a domain with these functions has GPUs, but not the
+/// NVSwitches that they need.
 [[nodiscard]] Findings check_boards(const Host& host, const std::vector<PciAddress>& functions);
 
 } // namespace gpuvm

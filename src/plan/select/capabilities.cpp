@@ -24,7 +24,7 @@ CardCapabilities capabilities_of(const PciDevice& gpu, const Measurements& measu
         capabilities.names.push_back(last->cuda->name);
         capabilities.is_measured = true;
     }
-    // CUDA reports a little less than the label of some cards, whose ECC takes a share.
+    // CUDA reports a little less memory than the nominal size for some cards, because ECC takes a share.
     capabilities.cuda.memory_bytes = std::max(capabilities.cuda.memory_bytes, bytes);
 
     const bool is_consumer_card =

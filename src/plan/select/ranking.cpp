@@ -7,18 +7,20 @@
 namespace gpuvm {
 namespace {
 
-/// A candidate, reduced to what the score depends on.
+/// A free GPU, with only the facts that the score depends on.
 struct Candidate {
     PciAddress gpu;
-    /// What it adds to a set of the kept cards, apart from switches and nodes.
+    /// What this GPU adds to the score of the kept GPUs, without the counts of switches and nodes.
     Score own_score = {};
-    /// The wholly free switches and the node above it, as places in `Search::touches_`.
+    /// The PCIe switches above this GPU whose GPUs are all free, as indexes into `GpuSetSearch::chosen_per_group_`.
     std::vector<std::size_t> switches = {};
+    /// This GPU's NUMA node if all its GPUs are free, as an index into `GpuSetSearch::chosen_per_group_`.
     std::vector<std::size_t> nodes = {};
+    /// The distance from this GPU to each candidate.
     std::vector<Distance> distances = {};
-    /// The sums of its distances to its nearest 0, 1, 2 and more other entrants.
+    /// Element N is the sum of the distances from this GPU to the N nearest other candidates.
     std::vector<int> nearest_sums = {};
-    /// The last earlier entrant that could take its place in any set, at the same score.
+    /// The last earlier candidate that could replace this one in any set without changing the score.
     std::optional<std::size_t> equivalent = {};
 };
 
@@ -27,7 +29,8 @@ void add_distance(Score& score, Distance distance) {
     score.distance += static_cast<int>(distance);
 }
 
-/// Goes through the sets in the order of their addresses, and leaves out those that cannot beat the best so far.
+/// A branch-and-bound search. It goes through the sets in the order of their addresses, and skips those that cannot
+/// beat the best set so far.
 class GpuSetSearch {
 public:
     GpuSetSearch(const Host& host, const Occupancy& occupancy, const Candidates& candidates, std::size_t count)
@@ -50,6 +53,7 @@ public:
     }
 
 private:
+    /// A PCIe switch, by its address, or a NUMA node, by its number.
     using TopologyGroup = std::variant<PciAddress, std::uint32_t>;
 
     static std::set<TopologyGroup> topology_groups(const Host& host, const PciDevice& gpu) {
@@ -87,7 +91,7 @@ private:
             candidate.distances.push_back(distance_between(host.at(candidate.gpu), host.at(other.gpu)));
             candidate.nearest_sums.push_back(static_cast<int>(candidate.distances.back()));
         }
-        std::ranges::sort(candidate.nearest_sums); // The first is the 0 to itself.
+        std::ranges::sort(candidate.nearest_sums); // The first distance is the 0 to the GPU itself.
         std::partial_sum(candidate.nearest_sums.begin(), candidate.nearest_sums.end(), candidate.nearest_sums.begin());
         for (std::size_t earlier = 0; earlier < at; ++earlier) {
             candidate.equivalent = are_equivalent(earlier, at) ? earlier : candidate.equivalent;
@@ -102,7 +106,7 @@ private:
         return a.own_score == b.own_score && a.switches == b.switches && a.nodes == b.nodes && a.distances == swapped;
     }
 
-    /// Apart from switches and nodes.
+    /// Returns `score` after adding a candidate to the chosen GPUs, without the counts of switches and nodes.
     [[nodiscard]] Score score_with(Score score, const Candidate& candidate) const {
         score.farthest = std::max(score.farthest, candidate.own_score.farthest);
         score.distance += candidate.own_score.distance;
@@ -114,7 +118,7 @@ private:
         return score;
     }
 
-    /// Returns how many of the groups were untouched.
+    /// Adds `step` to the count of chosen GPUs in each group. Returns how many of the groups had no chosen GPU before.
     int adjust_group_counts(const std::vector<std::size_t>& groups, int step) {
         int unused = 0;
         for (const std::size_t group : groups) {
@@ -124,12 +128,12 @@ private:
         return unused;
     }
 
-    /// Whether some way to fill the set from `first` on may beat the best.
+    /// Returns whether filling the set with candidates from index `first` on could beat `best`.
     [[nodiscard]] bool can_beat(std::size_t first, Score score, const Score& best) {
         const std::size_t missing = count_ - chosen_.size();
         doubled_distances_.clear();
         for (std::size_t at = first; at < candidates_.size(); ++at) {
-            // A pair of newcomers is counted from both ends.
+            // The distance between two new GPUs is counted from both ends, so all distances are doubled here.
             if (const Score added = score_with({}, candidates_[at]); added.farthest <= best.farthest) {
                 doubled_distances_.push_back(2 * added.distance + candidates_[at].nearest_sums[missing - 1]);
             }
@@ -177,7 +181,7 @@ private:
     std::size_t count_;
     std::vector<Candidate> candidates_;
     std::map<TopologyGroup, std::size_t> group_indexes_;
-    /// How many of the chosen are in each group.
+    /// How many of the chosen GPUs are in each topology group.
     std::vector<int> chosen_per_group_;
     std::vector<std::size_t> chosen_;
     std::vector<bool> is_chosen_;

@@ -4,29 +4,32 @@
 
 #include <set>
 
-/// Which of some cards make the best set.
+/// Chooses the best set of GPUs among the free ones.
 namespace gpuvm {
 
-/// Less is better, and each member counts only among sets that tie in those before it.
+/// How good a set of GPUs is. A lower score is better. The members are compared in order, so each one only breaks ties
+/// in those before it.
 struct Score {
-    /// Between any two of its cards.
+    /// The largest distance between any two GPUs of the set.
     Distance farthest = Distance::same;
-    /// The sum over all pairs.
+    /// The sum of the distances over all pairs of GPUs in the set.
     int distance = 0;
-    /// The sum of its cards' `capability_rank`.
+    /// The sum of the GPUs' ranks in `Candidates`, so that the most capable cards stay free.
     int capability_rank = 0;
-    /// How many it touches that were wholly free.
+    /// How many PCIe switches the set uses whose GPUs were all free.
     int switches = 0;
+    /// How many NUMA nodes the set uses whose GPUs were all free.
     int nodes = 0;
-    /// For each of its cards and each card in a running domain, how close the two are.
+    /// How close the set is to the GPUs of running domains, summed over all pairs.
     int load = 0;
 
     auto operator<=>(const Score&) const = default; // NOLINT(readability-implicit-bool-conversion): generated code
 };
 
+/// A set of GPUs, with its score.
 struct RankedSet {
     Score score;
-    /// Sorted, and without those that were kept.
+    /// The newly chosen GPUs, sorted by address. Those in `Occupancy::kept` are not listed.
     std::vector<PciAddress> gpus;
 
     [[nodiscard]] bool beats(const RankedSet& other) const {
@@ -36,17 +39,19 @@ struct RankedSet {
 
 /// What the host's other GPUs are doing.
 struct Occupancy {
-    /// Part of the set already.
+    /// The GPUs that are in the set already.
     std::vector<PciAddress> kept = {};
-    /// Not free, those that are kept or running included.
+    /// Every GPU that is not free, including those in `kept` and `running`.
     std::set<PciAddress> taken = {};
+    /// The GPUs that are in running domains.
     std::set<PciAddress> running = {};
 };
 
-/// Each free GPU, with its place among the host's kinds of card, from the least capable up.
+/// The free GPUs, each with the rank of its kind of card on this host. The least capable kind has the lowest rank.
 using Candidates = std::map<PciAddress, int>;
 
-/// The result is that of trying every set. There must be at least `count` candidates.
+/// Returns the best set of `count` candidates, which is the one that trying every set would find. There must be at
+/// least `count` candidates.
 [[nodiscard]] RankedSet best_set(const Host& host, const Occupancy& occupancy, const Candidates& candidates,
                                  std::size_t count);
 

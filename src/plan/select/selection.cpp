@@ -1,5 +1,6 @@
 #include "gpuvm/plan/select/selection.hpp"
 
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "plan/select/boards.hpp"
@@ -11,14 +12,16 @@
 namespace gpuvm {
 namespace {
 
-constexpr const char* listing_hint = "'gpuvm list --all-vendors' shows the GPUs, and 'lspci -Dnn' every device";
+std::string list_devices_fix() {
+    return "lspci -Dnn lists every PCI device; to list the GPUs, run: " + gpuvm_command({"list", "--all-vendors"});
+}
 
 const PciDevice& select_device(const Host& host, const Selector& selector) {
     if (const auto* address = std::get_if<PciAddress>(&selector)) {
         if (const PciDevice* device = host.find(*address)) {
             return *device;
         }
-        throw Error(codes::unknown_device, "the host has no PCI device at " + address->str(), "", listing_hint);
+        throw Error(codes::unknown_device, "the host has no PCI device at " + address->str(), "", list_devices_fix());
     }
     const PciId id = std::get<PciId>(selector);
     std::vector<PciAddress> matches;
@@ -28,11 +31,12 @@ const PciDevice& select_device(const Host& host, const Selector& selector) {
         }
     }
     if (matches.empty()) {
-        throw Error(codes::unknown_device, "the host has no PCI device with the ID " + id.str(), "", listing_hint);
+        throw Error(codes::unknown_device, "the host has no PCI device with the ID " + id.str(), "",
+                    list_devices_fix());
     }
     if (!matches.front().same_slot(matches.back())) {
         throw Error(codes::ambiguous_device, "more than one device has the ID " + id.str(), "they are " + join(matches),
-                    "name one by its address");
+                    "name one of them by its PCI address");
     }
     return host.at(matches.front());
 }
@@ -40,11 +44,12 @@ const PciDevice& select_device(const Host& host, const Selector& selector) {
 PciAddress select_companion(const Host& host, const Selector& selector) {
     const PciDevice& device = select_device(host, selector);
     if (device.pci_class.is_bridge()) {
-        throw Error(codes::wrong_device, device.label() + " is a bridge", "bridges stay with the host", "leave it out");
+        throw Error(codes::wrong_device, device.label() + " is a bridge", "a PCI bridge cannot be given to a guest",
+                    "leave that device out of the command");
     }
     if (host.card_with(device.address)) {
-        throw Error(codes::wrong_device, device.label() + " is part of a GPU", "--with is for other devices",
-                    "name it without --with");
+        throw Error(codes::wrong_device, device.label() + " is part of a GPU",
+                    "--with is only for devices other than GPUs", "name it without --with");
     }
     return device.address;
 }
@@ -75,7 +80,7 @@ Card select_card(const Host& host, const Selector& selector) {
     }
     throw Error(codes::wrong_device, device.label() + " is not a GPU",
                 device.virtual_function ? "it is a virtual function" : "its PCI class is " + device.pci_class.str(),
-                "name a GPU from 'gpuvm list'; add other devices with --with");
+                "name a GPU, and add other devices with --with; to list the GPUs, run: " + gpuvm_command({"list"}));
 }
 
 Selection select(const Host& host, const Selectors& selectors, const std::vector<PciAddress>& present) {

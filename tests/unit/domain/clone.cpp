@@ -1,5 +1,6 @@
 #include "gpuvm/domain/clone.hpp"
 
+#include "gpuvm/domain/boot_files.hpp"
 #include "gpuvm/domain/sharing.hpp"
 #include "support/planning.hpp"
 
@@ -10,7 +11,7 @@ JobId sample_job() {
     return JobId::parse("11111111-2222-4333-8444-555555555555").value();
 }
 
-/// Such as "vda rw /top qcow2 /base raw .", with a full stop for a chain that is complete.
+/// Returns a line for each disk, such as "vda rw /top qcow2 /base raw .". The full stop marks a complete backing chain.
 Strings describe_disks(const Definition& definition) {
     Strings lines;
     for (const LocalDisk& disk : local_disks(definition)) {
@@ -91,6 +92,16 @@ TEST_CASE("a copy names every layer of its disks, and says which ones libvirt mu
           Strings{"vda rw /own qcow2 /top qcow2 selinux dac block:/dev/vg/base raw .", "sda ro /p/v raw dac ."});
 }
 
+TEST_CASE("the files of a disk leave out block devices, and include those behind a network layer") {
+    const std::vector<LocalDisk> disks = local_disks(Definition(domain_xml(R"(
+        <disk type='block'><source dev='/dev/top'/><backingStore type='file'><source file='/a'/></backingStore></disk>
+        <disk type='network'><source name='b'/><backingStore type='volume'><source volume='c'/></backingStore></disk>
+        <disk type='network'><source name='d'/></disk><disk type='file' device='cdrom'/>)")));
+    REQUIRE(disks.size() == 2);
+    CHECK(disks[0].files() == std::vector<Path>{"/a"});
+    CHECK(disks[1].files() == std::vector<Path>{"c"});
+}
+
 TEST_CASE("the first serial port of a copy is a pseudo-terminal") {
     for (const char* serial :
          {"", "<serial type='null'/>", "<serial type='spiceport'><source channel='a'/></serial>"}) {
@@ -100,7 +111,7 @@ TEST_CASE("the first serial port of a copy is a pseudo-terminal") {
     }
 }
 
-TEST_CASE("a job's ID can name nothing else") {
+TEST_CASE("a job's ID parses only as a UUID, never as a path") {
     const JobId id = JobId::random();
     CHECK((JobId::parse(id.uuid()) == id && id != JobId::random()));
     for (const char* text : {"", "../../../../etc/a-4333-8444-555555555555", "11111111-2222-4333-8444-555555555555/"}) {

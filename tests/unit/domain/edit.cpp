@@ -12,7 +12,7 @@ Edit edit_adding(const Strings& gpus) {
     return {.add = select(host, named(gpus)).assignments(host)};
 }
 
-/// Where each hostdev is in the guest, in the definition's order.
+/// Returns the guest address of each hostdev, in the order of the definition.
 Strings guest_slots(const Definition& definition) {
     Strings found;
     for (const Hostdev& hostdev : definition.hostdevs()) {
@@ -34,14 +34,14 @@ std::string address_xml(int bus, int slot, int function = 0) {
 
 } // namespace
 
-TEST_CASE("a card gets one slot behind a new root port, and leaves no trace") {
+TEST_CASE("a card gets one slot behind a new root port, and removing it restores the definition") {
     Definition definition(domain_xml());
     CHECK(apply_edit(definition, edit_adding({"01:00"})));
     CHECK(definition.str() == R"(<domain>
   <name>vm</name>
   <uuid>0A-0B</uuid>
   <metadata>
-    <gpuvm:ownership xmlns:gpuvm="urn:gpuvm:domain" version="1" uuid="0a0b">
+    <gpuvm:ownership xmlns:gpuvm="urn:gpuvm:domain" version="3" uuid="0a0b">
       <gpuvm:device address="0000:01:00.0" id="10de:2204" class="030000" role="card"/>
       <gpuvm:device address="0000:01:00.1" id="10de:1aef" class="040300" role="card"/>
       <gpuvm:port index="1" slot="16"/>
@@ -76,7 +76,25 @@ TEST_CASE("a card gets one slot behind a new root port, and leaves no trace") {
     CHECK(definition.str() == domain_xml());
 }
 
-TEST_CASE("the new slot avoids what is there") {
+TEST_CASE("metadata of version 1 or 2 stays until it has to change, and removing the card restores the definition") {
+    const Edit on_start{.add = edit_adding({"01:00"}).add, .guard = Guard{{"boot-display"}}};
+    for (const auto& [version, edit] : {std::pair{"1", edit_adding({"01:00"})}, {"2", on_start}}) {
+        CAPTURE(version);
+        Definition definition(domain_xml());
+        apply_edit(definition, edit);
+        definition.root().child("metadata").children().at(0).set("version", version);
+        CHECK_FALSE(apply_edit(definition, edit));
+
+        Definition with_second_card = definition;
+        CHECK(apply_edit(with_second_card, edit_adding({"81:00"})));
+        CHECK(contains(with_second_card.str(), R"(version="3")"));
+
+        CHECK(apply_edit(definition, {.remove = {at("01:00.0"), at("01:00.1")}}));
+        CHECK(definition.str() == domain_xml());
+    }
+}
+
+TEST_CASE("a new card avoids the guest slots and chassis numbers that are in use") {
     CHECK(slots_after_adding_gpu("<rng>" + address_xml(0, 16) + "</rng>", "pc-i440fx-7.2") ==
           Strings{"00:11.0", "00:11.1"});
     CHECK(slots_after_adding_gpu("<rng>" + address_xml(6, 0) + "</rng>") == Strings{"07:00.0", "07:00.1"});
@@ -101,7 +119,7 @@ TEST_CASE("hand-written hostdevs keep their place") {
           Strings{"04:00.0", "05:00.0"});
 }
 
-TEST_CASE("controller 0 is the root bus, whatever it is called") {
+TEST_CASE("controller 0 is the root bus, whatever its model is") {
     const Definition definition(domain_xml("<controller type='pci' index='0' model='pcie-expander-bus'/>"));
     CHECK(read_buses(definition).at(0).kind == BusKind::other);
 }
@@ -110,7 +128,7 @@ TEST_CASE("an empty <address/> is filled in") {
     CHECK(slots_after_adding_gpu(hostdev_xml(1, 0, "<address/>")) == Strings{"01:00.0", "01:00.1"});
 }
 
-TEST_CASE("a record that is there twice, or names an impossible port, is refused") {
+TEST_CASE("metadata that is there twice, or names an impossible port, is refused") {
     const std::string start = "<ownership xmlns='urn:gpuvm:domain' version='1'>";
     for (const std::string& records :
          {fmt::format("{0}</ownership>{0}</ownership>", start), start + "<port index='256' slot='16'/></ownership>"}) {
@@ -119,7 +137,7 @@ TEST_CASE("a record that is there twice, or names an impossible port, is refused
     }
 }
 
-TEST_CASE("a port below another is kept, reused, and removed in its turn") {
+TEST_CASE("an empty port with a lower index than a used one is kept, reused, and removed later") {
     Definition definition(domain_xml());
     apply_edit(definition, edit_adding({"81:00", "82:00"}));
     apply_edit(definition, {.remove = {at("81:00")}});
@@ -130,7 +148,7 @@ TEST_CASE("a port below another is kept, reused, and removed in its turn") {
     CHECK(definition.str() == domain_xml());
 }
 
-TEST_CASE("a port whose slot somebody else has joined stays") {
+TEST_CASE("a port stays if the user has put another function into its slot") {
     Definition definition(domain_xml());
     apply_edit(definition, edit_adding({"81:00"}));
     definition.devices().add("rng").add("address", {{"type", "pci"}, {"slot", "16"}, {"function", "1"}});
@@ -139,7 +157,7 @@ TEST_CASE("a port whose slot somebody else has joined stays") {
     CHECK_FALSE(contains(definition.str(), "gpuvm"));
 }
 
-TEST_CASE("where a card cannot go") {
+TEST_CASE("a card is refused on an unknown machine type, and on a full root bus") {
     CHECK(thrown_by([] { return slots_after_adding_gpu("", "microvm"); }).code == codes::machine_unsupported);
     std::string full_bus;
     for (int slot = 1; slot < 32; ++slot) {
@@ -148,20 +166,21 @@ TEST_CASE("where a card cannot go") {
     CHECK(thrown_by([&] { return slots_after_adding_gpu(full_bus); }).code == codes::no_free_slot);
 }
 
-TEST_CASE("a disk or an interface is not adopted") {
+TEST_CASE("a device that the domain has as an NVMe disk is not adopted") {
     CHECK(thrown_by([] {
               return slots_after_adding_gpu(
                   "<disk type='nvme'><source><address bus='1' function='1'/></source></disk>");
           }).code == codes::wrong_device);
 }
 
-TEST_CASE("what libvirt drops is noticed") {
+TEST_CASE("a hostdev that libvirt drops from the definition is noticed") {
     Definition definition(domain_xml());
     const Edit edit = edit_adding({"01:00"});
     apply_edit(definition, edit);
     CHECK_FALSE(find_omission(definition, edit));
     definition.hostdevs().back().element.remove();
-    CHECK(find_omission(definition, edit) == "0000:01:00.1 is not in it as gpuvm wrote it");
+    CHECK(find_omission(definition, edit) ==
+          "0000:01:00.1 is missing from the definition, or differs from what gpuvm wrote");
 }
 
 } // namespace gpuvm::test

@@ -32,7 +32,7 @@ constexpr const char* user_sysinfo = "<sysinfo type='fwcfg'><entry name='opt/a'>
 
 } // namespace
 
-TEST_CASE("either mark tells a job's guest from another job's") {
+TEST_CASE("the SMBIOS mark and the disk mark each tell a job's guest from another job's") {
     const JobId id = JobId::random();
     const Definition copy = marked_definition("<os><type arch='aarch64'/></os>", id);
     CHECK(copy.root().child("os").child("smbios").attribute("mode") == "sysinfo");

@@ -27,7 +27,7 @@ std::string qemu_command_line_xml(std::string_view line) {
     return "<q:commandline>" + xml + "</q:commandline>";
 }
 
-/// "fit", the word of --allow-shared that makes the template fit, or "never".
+/// Returns "fit" if the template passes, the value of --allow-shared that makes it pass, or else "never".
 std::string template_verdict(const std::string& xml) {
     const Definition definition = template_with(xml);
     const Findings findings = check_template(definition, {});
@@ -55,7 +55,7 @@ public:
 
     [[nodiscard]] XmlElement rule(const std::string& name) const { return rules_.at(name); }
 
-    /// The patterns of the elements that may stand directly in this one.
+    /// Returns the patterns of the elements that may be direct children of the element that `pattern` describes.
     [[nodiscard]] std::vector<XmlElement> elements_in(XmlElement pattern) const {
         std::vector<XmlElement> found;
         for (const XmlElement part : pattern.children()) {
@@ -72,7 +72,7 @@ private:
     std::map<std::string, XmlElement> rules_;
 };
 
-/// An element of that pattern.
+/// Returns the XML of an element that matches `pattern`, with `inside` as its content.
 std::string element_xml(XmlElement pattern, std::string_view inside = "") {
     const std::string name = pattern.attribute("name").value();
     const auto uri = pattern.attribute("ns");
@@ -157,6 +157,14 @@ TEST_CASE("a device is harmless, needs an option, or is always refused") {
             CAPTURE(device);
             CHECK(template_verdict(devices_xml(device)) == verdict);
         }
+    }
+}
+
+TEST_CASE("the fix names a template by its UUID if virsh would read its name as an ID") {
+    const std::string uuid = "11111111-2222-4333-8444-555555555555";
+    for (const auto& [name, word] : {std::pair<std::string, std::string>{"15", uuid}, {"my vm", "'my vm'"}}) {
+        const Definition definition(fmt::format("<domain><name>{}</name><uuid>{}</uuid><novel/></domain>", name, uuid));
+        CHECK(check_template(definition, {}).at(0).fix.ends_with("run: virsh -c qemu:///system edit " + word));
     }
 }
 

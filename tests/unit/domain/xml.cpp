@@ -20,19 +20,25 @@ std::string nested_xml(std::size_t depth) {
 
 } // namespace
 
-TEST_CASE("comments, unknown elements and letters survive") {
+TEST_CASE("comments, unknown elements and non-ASCII letters are kept") {
     const std::string xml =
         "<!-- top -->\n<domain xmlns:x=\"urn:x\">\n\t<x:new a=\"&lt;\">é</x:new><!-- in -->\n</domain>\n";
     CHECK(Definition(xml).str() == xml);
 }
 
-TEST_CASE("blank lines and a stale declaration are forgiven") {
+TEST_CASE("XML is read as UTF-8, whatever encoding it declares") {
     const std::string expected = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<domain>é</domain>\n";
-    CHECK(Definition("\r\n\n<?xml version='1.0' encoding='UTF-16'?><domain>é</domain>").str() == expected);
-    CHECK(Definition("<?xml version='1.0' encoding='ISO-8859-1'?><domain>\xe9</domain>").str() == expected);
+    CHECK(Definition("<?xml version='1.0' encoding='UTF-16'?><domain>é</domain>").str() == expected);
+    CHECK(parse_error_cause("<?xml version='1.0' encoding='ISO-8859-1'?><domain>\xe9</domain>") ==
+          "it is not UTF-8 text");
 }
 
-TEST_CASE("bad XML is named with its line") {
+TEST_CASE("blank lines may come before the root element, but not before a declaration") {
+    CHECK(Definition("\r\n\n<domain/>").str() == "<domain/>\n");
+    CHECK(parse_error_cause("\r\n\n<?xml version='1.0'?><domain/>").starts_with("line 3: nothing may come before"));
+}
+
+TEST_CASE("the error for bad XML names the cause and its line") {
     CHECK(parse_error_cause("") == "it is empty");
     CHECK(parse_error_cause("\n\n<domain>\n<a></b></domain>").starts_with("line 4: "));
     CHECK(contains(parse_error_cause("<network/>"), "<network>"));

@@ -5,7 +5,7 @@
 
 namespace gpuvm::test {
 
-TEST_CASE("a card is its slot, without virtual functions") {
+TEST_CASE("a card has the functions of its slot, except virtual functions") {
     const Tree tree;
     tree.add_device("0000:01:00.0", "0x030200", "nvidia");
     tree.add_device("0000:01:00.2", "0x0c0330", "xhci_hcd");
@@ -16,7 +16,7 @@ TEST_CASE("a card is its slot, without virtual functions") {
     CHECK_FALSE(host.card_with(at("01:00.4")));
 }
 
-TEST_CASE("BARs keep their index, and an unassigned one shows") {
+TEST_CASE("BARs keep their index, and an unassigned BAR is marked") {
     const Tree tree;
     const Path gpu = tree.add_device("0000:01:00.0", "0x030200", "nvgrace_gpu_vfio_pci");
     tree.write(gpu / "resource", "0x0 0xffffff 0x20040200\n0x0 0x0 0x0\n0x2000000000 0x3fffffffff 0x14220c\n"
@@ -41,7 +41,7 @@ TEST_CASE("a card that is powered off is not asked for its link") {
     CHECK_FALSE(read_host(tree.root()).at(at("01:00.0")).link);
 }
 
-TEST_CASE("only kernel arguments that matter are kept") {
+TEST_CASE("only the kernel arguments about the IOMMU and VFIO are kept") {
     const Tree tree;
     tree.write("proc/cmdline", "root=/dev/sda1 rd.iscsi.password=iommu intel_iommu=off vfio-pci.ids=10de:1bb3\n");
     tree.write("sys/firmware/acpi/tables/DMAR", "");
@@ -72,7 +72,7 @@ TEST_CASE("capabilities are known only from the whole of configuration space") {
     CHECK_FALSE(found());
 }
 
-TEST_CASE("model names") {
+TEST_CASE("the product name is taken from an entry of pci.ids") {
     CHECK(marketing_name("GP104GL [Tesla P4]") == "Tesla P4");
     CHECK(marketing_name("GH100[H100 SXM5 80GB]") == "H100 SXM5 80GB");
     CHECK(marketing_name("ASPEED Graphics Family") == "ASPEED Graphics Family");

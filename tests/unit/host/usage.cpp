@@ -18,7 +18,7 @@ Usage read_usage(const Tree& tree) {
     return host.at(at("01:00.0")).usage;
 }
 
-/// A made-up nvidia-smi, first on the path.
+/// Puts a fake nvidia-smi on PATH for as long as this object lives.
 class FakeNvidiaSmi {
 public:
     FakeNvidiaSmi(const Tree& tree, const std::string& script) : path_(std::getenv("PATH")) {
@@ -61,7 +61,7 @@ TEST_CASE("a holder has its name and unit, and hidden processes make the answer 
     const std::string stat_fields = " S 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0\n";
     tree.write("proc/1/stat", "1 (init)" + stat_fields);
     tree.link("proc/1/fd/0", "/dev/zero");
-    CHECK_FALSE(read_usage(tree).holders); // as in a container
+    CHECK_FALSE(read_usage(tree).holders); // No kernel thread is visible, as in a container.
     tree.write("proc/2/stat", "2 (kthreadd) S 0 0 0 0 0 2129984 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0\n");
     CHECK(read_usage(tree).holders == std::vector<Holder>());
 
@@ -72,7 +72,7 @@ TEST_CASE("a holder has its name and unit, and hidden processes make the answer 
     CHECK(read_usage(tree).holders == std::vector<Holder>{{7, "odd) name", "trainer.service"}});
 }
 
-TEST_CASE("the persistence daemon alone does not settle who holds a card, while processes are hidden") {
+TEST_CASE("the holders are unknown if processes are hidden and only the persistence daemon is seen") {
     const Tree tree;
     tree.write(tree.add_device("0000:01:00.0", "0x030000", "amdgpu") / "drm/card0/dev", "1:3\n");
     const std::string stat_fields = " S 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0\n";
@@ -85,7 +85,7 @@ TEST_CASE("the persistence daemon alone does not settle who holds a card, while 
     CHECK(read_usage(tree).holders.value().size() == 2);
 }
 
-TEST_CASE("NVIDIA's driver: its node, modesetting and persistence mode") {
+TEST_CASE("the device node, modesetting and persistence mode of NVIDIA's driver are read") {
     const Tree tree;
     const Path gpu = tree.add_device("0000:01:00.0", "0x030200", "nvidia");
     const PciDevice device = read_host(tree.root()).at(at("01:00.0"));
@@ -107,7 +107,7 @@ TEST_CASE("NVIDIA's driver: its node, modesetting and persistence mode") {
     CHECK(read_usage(tree).modeset);
 }
 
-TEST_CASE("each sign of the host's display, and its near miss") {
+TEST_CASE("each sign of the host's display is recognised, and a similar value is not") {
     const Tree tree;
     const Path gpu = tree.add_device("0000:01:00.0", "0x030000", "nouveau");
     tree.write(gpu / "resource", "0xc0000000 0xcfffffff 0x40200\n");
@@ -125,7 +125,7 @@ TEST_CASE("each sign of the host's display, and its near miss") {
     }
 }
 
-TEST_CASE("disks and interfaces that serve the host") {
+TEST_CASE("disks and interfaces that the host uses are reported") {
     const Tree tree;
     const Path device = tree.add_device("0000:01:00.0", "0x0c0330", "xhci_hcd");
     const auto add_disk = [&](const Path& folder, const char* number) {

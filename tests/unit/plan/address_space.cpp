@@ -24,13 +24,13 @@ Plan attach_on_desktop(const Guest& guest, Version libvirt = {9, 0}) {
 
 } // namespace
 
-TEST_CASE("small BARs need nothing") {
+TEST_CASE("a card with small BARs needs no settings") {
     const Plan plan = attach_plan(golden_world("laptop"), named({"02:00"}), Guest{}.domain());
     CHECK(settings_of(plan).empty());
     CHECK_FALSE(plan.depends_on_versions);
 }
 
-TEST_CASE("a new OVMF gets a width, and an old one a window") {
+TEST_CASE("a new OVMF gets more address bits, and an old OVMF gets a larger window") {
     const Guest guest{cpu_model("qemu64")};
     CHECK(settings_of(attach_h100s(1, guest)) == Strings{"cpu/maxphysaddr emulate 41", require_gigabyte_pages});
     CHECK(settings_of(attach_h100s(2, {cpu_model("EPYC-Rome")})) == Strings{"cpu/maxphysaddr emulate 42"});
@@ -41,7 +41,7 @@ TEST_CASE("a new OVMF gets a width, and an old one a window") {
           Strings{require_gigabyte_pages, std::string(window_prefix) + "2097152", "-global x86_64-cpu.phys-bits=42"});
 }
 
-TEST_CASE("SeaBIOS needs only a width, and a large guest more of it") {
+TEST_CASE("SeaBIOS needs only address bits, and more of them for a large guest") {
     CHECK(settings_of(attach_h100s(2, {.firmware = "bios"})).empty());
     CHECK(settings_of(attach_h100s(8, {.firmware = "bios"})) == Strings{"cpu/maxphysaddr emulate 42"});
     CHECK(settings_of(attach_h100s(8, {.firmware = "bios", .machine = "pc"})) == Strings{"cpu/maxphysaddr emulate 41"});
@@ -63,7 +63,7 @@ TEST_CASE("the user's own settings stay if they suffice") {
     }
 }
 
-TEST_CASE("and are raised in place if not, until detach") {
+TEST_CASE("the user's own settings are raised if they do not suffice, and detach restores them") {
     const auto check = [](const std::string& settings, const Strings& expected) {
         const DomainState domain = Guest{settings}.domain();
         const Plan plan = attach_h100s(2, {settings});
@@ -82,7 +82,7 @@ TEST_CASE("and are raised in place if not, until detach") {
           {"cpu/maxphysaddr emulate 41"});
 }
 
-TEST_CASE("the width follows the cards as they come and go") {
+TEST_CASE("the address bits change as cards are attached and detached") {
     const World world = golden_world("hgx");
     DomainState domain = Guest{cpu_model("EPYC")}.domain();
     const auto bits_after = [&](const Plan& plan) {
@@ -93,7 +93,7 @@ TEST_CASE("the width follows the cards as they come and go") {
     CHECK(bits_after(attach_plan(world, named({"33:00", "53:00"}), domain)) == "43");
     CHECK(bits_after(plan_detach(world, domain, named({"13:00"}))) == "42");
 
-    // A value that somebody has changed since is theirs.
+    // A value that the user has changed since is kept.
     Definition edited_by_user(domain.stored_xml);
     element_at(edited_by_user, "cpu/maxphysaddr").set("bits", "46");
     domain.stored_xml = edited_by_user.str();
@@ -107,17 +107,17 @@ TEST_CASE("a guest stays within what the IOMMU maps") {
     CHECK(settings_of(
               attach_on_desktop({"<cpu mode='host-passthrough'><maxphysaddr mode='passthrough' limit='39'/></cpu>"}))
               .empty());
-    // QEMU's 40 bits are harmless, since no firmware trusts them.
+    // QEMU's default of 40 bits is harmless, since no firmware trusts it.
     CHECK(settings_of(attach_on_desktop({"<cpu mode='host-model'/>"})) ==
           Strings{std::string(window_prefix) + "65536"});
 }
 
-TEST_CASE("what cannot fit is refused with the arithmetic") {
+TEST_CASE("BARs that cannot fit are refused, and the message shows the sizes") {
     const Plan narrow = attach_on_desktop({host_cpu, 480});
     CHECK(codes_of(narrow.findings) == Strings{"address-width", "memory-short?"});
     CHECK(narrow.findings.front().cause ==
-          "the window for 1 BAR of 32 GiB would be 64 GiB; above memory that ends at 484 GiB, "
-          "that reaches 576 GiB, or 40 bits, and the host's IOMMU maps 39");
+          "the guest needs a 64-bit MMIO window of 64 GiB for 1 BAR of 32 GiB; its memory ends at 484 GiB, so the "
+          "window would end at 576 GiB; that needs 40 physical address bits, but the host's IOMMU maps only 39");
     World world = golden_world("hgx");
     world.host.platform.address_bits = 41;
     CHECK(codes_of(attach_plan(world, named(hgx_gpus()), Guest{}.domain()).findings) == Strings{"mmio-window"});
@@ -127,21 +127,21 @@ TEST_CASE("what cannot fit is refused with the arithmetic") {
     CHECK(codes_of(attach_plan(world, named(hgx_gpus()), Guest{}.domain()).findings) == Strings{"mmio-window"});
 }
 
-TEST_CASE("AArch64 has 512 GiB, and more only from QEMU 10") {
+TEST_CASE("an AArch64 guest has a window of 512 GiB, and a larger one only from QEMU 10 on") {
     const Guest guest{.machine = "virt", .architecture = "aarch64"};
     CHECK(settings_of(attach_h100s(2, guest)).empty());
     CHECK(codes_of(attach_h100s(8, guest).findings) == Strings{"version-too-old"});
     CHECK(settings_of(attach_h100s(8, guest, {11, 3}, {10, 0})) == Strings{"-machine highmem-mmio-size=2048G"});
 }
 
-TEST_CASE("QEMU wants addresses for a <pcihole64> too") {
+TEST_CASE("a <pcihole64> needs address bits too") {
     const std::string hole =
         "<controller type='pci' model='pcie-root'><pcihole64 unit='TiB'>1</pcihole64></controller>";
     CHECK(codes_of(attach_on_desktop({.settings = host_cpu, .devices = hole}).findings) == Strings{"address-width"});
     CHECK(settings_of(attach_h100s(1, {.firmware = "bios", .devices = hole})) == Strings{"cpu/maxphysaddr emulate 41"});
 }
 
-TEST_CASE("a template with placeholders is rendered, and what could not be checked is said") {
+TEST_CASE("a definition with placeholders is rendered, with a warning for what could not be checked") {
     const World world = golden_world("two-socket");
     const Definition definition("<domain><memory>{{ memory }}</memory><vcpu>$N</vcpu></domain>");
     const Rendered rendered = render(world, definition, select(world.host, named({"1a:00"})), {});
@@ -149,7 +149,7 @@ TEST_CASE("a template with placeholders is rendered, and what could not be check
     CHECK(Definition(rendered.xml).hostdev(at("1a:00")));
 }
 
-TEST_CASE("a reserved port counts the IOMMU of any card") {
+TEST_CASE("a guest with a reserved port stays within what the IOMMU of every card maps") {
     const Plan plan =
         attach_plan(golden_world("desktop", {10, 0}), {}, Guest{host_cpu}.domain(), {.guest = {.spare_ports = 1}});
     CHECK(has(settings_of(plan), "cpu/maxphysaddr passthrough 39"));
@@ -161,7 +161,7 @@ TEST_CASE("verify waits 30 s longer for each 128 GiB") {
     CHECK(time_to_map(expect(host, two, two)) == std::chrono::minutes(1));
 }
 
-TEST_CASE("what was assumed is said") {
+TEST_CASE("assumed versions and address bits each give a warning") {
     World world = golden_world("server");
     world.hypervisor = {};
     world.host.platform.address_bits.reset();
@@ -169,7 +169,7 @@ TEST_CASE("what was assumed is said") {
           Strings{"unchecked?", "unchecked?"});
 }
 
-TEST_CASE("doctor sees a definition that lacks its window, or is too wide") {
+TEST_CASE("doctor reports a definition whose window is too small, or whose CPU has too many address bits") {
     const World server = golden_world("server");
     const DomainState unconfigured = Guest{.devices = hostdev_xml(0x41)}.domain();
     CHECK(codes_of(check_guest_layout(server, unconfigured)) == Strings{"mmio-window"});

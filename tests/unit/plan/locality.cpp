@@ -1,4 +1,4 @@
-// NUMA, cliques, boards and NICs.
+// Tests of how attach follows the host's topology: NUMA nodes, cliques, NVSwitch boards and NICs.
 
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/domain/pinning.hpp"
@@ -15,7 +15,7 @@ std::string pinned_cpus(const DomainState& domain) {
     return format_number_set(read_pinning(Definition(domain.stored_xml)).pinned_cpus());
 }
 
-/// The guest node of the expander above a card.
+/// Returns the guest NUMA node of the expander bus above a card.
 std::optional<std::uint32_t> guest_node(const DomainState& domain, const char* card) {
     const Definition definition(domain.stored_xml);
     const Buses buses = read_buses(definition);
@@ -26,7 +26,7 @@ std::optional<std::uint32_t> guest_node(const DomainState& domain, const char* c
 
 } // namespace
 
-TEST_CASE("distances") {
+TEST_CASE("the distances between devices have the names that nvidia-smi gives them") {
     Host host = golden_world("two-socket").host;
     const auto between = [&](const char* other) {
         return name_of(distance_between(host.at(at("1a:00")), host.at(at(other))));
@@ -58,7 +58,7 @@ TEST_CASE("attach --numa keeps off other domains' cores, and keeps its own") {
     CHECK(pinned_cpus(after(Guest{}.domain(), crowded)) == "14-15,30-31");
 }
 
-TEST_CASE("guest nodes come with a card on a second node, and go with it") {
+TEST_CASE("guest NUMA nodes are added with a card on a second host node, and removed with it") {
     const World world = golden_world("two-socket");
     for (const char* machine : {"q35", "pc"}) {
         const DomainState first = Guest{.settings = host_cpu, .machine = machine}.domain();
@@ -74,7 +74,7 @@ TEST_CASE("guest nodes come with a card on a second node, and go with it") {
     }
 }
 
-TEST_CASE("the user's pinning is kept, with a warning if it is far") {
+TEST_CASE("the user's pinning is kept, with a warning if it is far from the cards") {
     const World world = golden_world("two-socket");
     const auto plan_with = [&](const std::string& settings, const AttachOptions& options) {
         return attach_plan(world, named({"9a:00"}), Guest{host_cpu + settings}.domain(), options);
@@ -103,7 +103,7 @@ TEST_CASE("the user's guest nodes are used as they are pinned") {
     CHECK(has(settings_of(plan), "cputune/vcpupin[vcpu=0] 8"));
 }
 
-TEST_CASE("guest nodes that somebody has changed all stay") {
+TEST_CASE("all guest NUMA nodes stay if the user has changed one of them") {
     const World world = golden_world("two-socket");
     DomainState domain = Guest{host_cpu}.domain();
     Definition definition(after(domain, attach_plan(world, named({"1a:00", "9a:00"}), domain, numa)).stored_xml);
@@ -114,7 +114,7 @@ TEST_CASE("guest nodes that somebody has changed all stay") {
     CHECK_FALSE((left.pins_cpus() || left.binds_memory()));
 }
 
-TEST_CASE("a pin that somebody has changed freezes the others, until the last card leaves") {
+TEST_CASE("if the user changes one pin, the other pins stay until the last card is detached") {
     const World world = golden_world("two-socket");
     DomainState domain = Guest{host_cpu}.domain();
     Definition definition(after(domain, attach_plan(world, named({"1a:00", "9a:00"}), domain, numa)).stored_xml);
@@ -157,7 +157,7 @@ TEST_CASE("attach --p2p does not renumber a hostdev that the definition refers t
     CHECK(codes("hostdev1") == Strings{"p2p-unsupported"});
 }
 
-TEST_CASE("what --numa cannot do") {
+TEST_CASE("attach --numa reports a guest or a host that it cannot place") {
     World world = golden_world("two-socket");
     const auto codes = [&](const Strings& gpus, const Guest& guest) {
         return codes_of(attach_plan(world, named(gpus), guest.domain(), numa).findings);
@@ -177,7 +177,7 @@ TEST_CASE("cliques are refused where QEMU's capability has no room") {
         return codes_of(attach_plan(world, named({gpu}), guest.domain(), p2p).findings);
     };
     CHECK(codes(golden_world("two-socket", {9, 0}, {8, 0}), "1a:00") == Strings{"p2p-unsupported"});
-    CHECK(codes(golden_world("server"), "41:00") == Strings{"p2p-unsupported"}); // by its ID
+    CHECK(codes(golden_world("server"), "41:00") == Strings{"p2p-unsupported"}); // Only the device ID tells.
     CHECK(codes(golden_world("laptop"), "02:00").empty());
     CHECK(codes(golden_world("laptop"), "00:02") == Strings{"p2p-unsupported"});
     CHECK(codes(golden_world("laptop", {8, 4}), "02:00") == Strings{"version-too-old"});
@@ -190,7 +190,7 @@ TEST_CASE("cliques are refused where QEMU's capability has no room") {
     CHECK(codes(world, "1a:00") == Strings{"p2p-unsupported"});
 }
 
-TEST_CASE("a board's switches come with its last GPU, and leave with the first") {
+TEST_CASE("a board's NVSwitches are attached with its last GPU, and detached with the first") {
     const World world = golden_world("hgx");
     const auto count = [](const DomainState& domain) { return Definition(domain.stored_xml).hostdevs().size(); };
     DomainState domain = Guest{host_cpu}.domain();
@@ -210,7 +210,7 @@ TEST_CASE("a board's switches come with its last GPU, and leave with the first")
     CHECK(codes_of(attach_plan(world, alone, Guest{host_cpu}.domain()).findings) == Strings{"nvswitch-missing?"});
 }
 
-TEST_CASE("B200s ask for their management functions") {
+TEST_CASE("several B200s without their management functions give a warning") {
     World world = golden_world("two-socket");
     for (const char* gpu : {"1a:00", "1b:00"}) {
         world.host.devices.at(at(gpu)).id.device = 0x2901;

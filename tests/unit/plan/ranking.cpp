@@ -36,7 +36,7 @@ TEST_CASE("the search finds what trying every set finds") {
     }
 }
 
-TEST_CASE("a host with more sets than could ever be tried") {
+TEST_CASE("the search ends on a host with more sets than could ever be tried") {
     const Host host = server_with(two_sockets(48));
     Candidates candidates;
     for (const auto& [address, device] : host.devices) {

@@ -5,15 +5,17 @@
 #include <iterator>
 #include <random>
 
+/// Repeatable random test data.
 namespace gpuvm::test {
 
-/// Random values that are the same on every run and with every standard library. GPUVM_SEED chooses others.
+/// Makes random values that are the same on every run and with every standard library. Set GPUVM_SEED to get other
+/// values.
 class Seeded {
 public:
-    /// For CAPTURE, so that a failure names it.
+    /// Returns the seed. Pass it to CAPTURE, so that a failure shows it.
     [[nodiscard]] std::uint64_t seed() const { return seed_; }
 
-    /// From `low` to `high`, both included.
+    /// Returns a number from `low` to `high`, both included.
     template <typename T>
     T between(T low, T high) {
         const std::uint64_t span = static_cast<std::uint64_t>(high) - static_cast<std::uint64_t>(low);
@@ -32,7 +34,7 @@ public:
         return pick<std::initializer_list<T>>(choices);
     }
 
-    /// UTF-8 that XML can hold, rich in what shells, JSON, XML and terminals treat specially.
+    /// Returns UTF-8 text that XML can hold, with many characters that shells, JSON, XML and terminals treat specially.
     std::string text(std::size_t most_pieces = 12) {
         static const Strings pieces{"a",      "Z",      "0",      "1.0",    "true",   " ",         "\t",   "\n",
                                     "\r",     "'",      "\"",     "\\",     "$x",     "$(x)",      "`",    "```",
@@ -47,7 +49,8 @@ public:
         return result;
     }
 
-    /// Such text, with bytes from `lowest` up put in anywhere.
+    /// Returns random text with arbitrary bytes inserted, which may make it invalid UTF-8. No inserted byte is below
+    /// `lowest`.
     std::string bytes(int lowest = 0) {
         std::string result = text();
         for (int left = between(0, 6); left > 0; --left) {

@@ -5,18 +5,20 @@
 #include <algorithm>
 #include <bit>
 
-/// Made-up GPU servers, and the plainest way to choose among their cards.
+/// Fake GPU servers, and a brute-force choice among their cards to compare the real search with.
 namespace gpuvm::test {
 
+/// Where one GPU is in a fake server, and which model it is.
 struct Slot {
     int node = 0;
     int root_complex = 0;
-    /// 0 for a root port of its own.
+    /// The number of the GPU's PCIe switch, or 0 if the GPU has a root port of its own.
     int pcie_switch = 0;
     std::uint16_t device_id = 0x1eb8;
 };
 
-/// The GPUs are at buses 0x10, 0x11 and so on. They are on VFIO, and nothing is wrong with them.
+/// Returns a host with a GPU in each slot, at buses 0x10, 0x11 and so on. The GPUs are on VFIO, and nothing is wrong
+/// with them.
 inline Host server_with(const std::vector<Slot>& slots) {
     Host host{{}, "x86_64", "DMAR", {}};
     for (const Slot& slot : slots) {
@@ -36,7 +38,8 @@ inline Host server_with(const std::vector<Slot>& slots) {
     return host;
 }
 
-/// Two nodes, each with two root complexes, and below those switches with two GPUs each.
+/// Returns the slots of a server with two NUMA nodes. Each node has two root complexes, and each PCIe switch below them
+/// has two GPUs.
 inline std::vector<Slot> two_sockets(int gpus) {
     std::vector<Slot> slots;
     slots.reserve(static_cast<std::size_t>(gpus));
@@ -46,7 +49,7 @@ inline std::vector<Slot> two_sockets(int gpus) {
     return slots;
 }
 
-/// Straight from the definition of each member.
+/// Computes a set's score directly from the definition of each member of `Score`.
 inline Score score_of(const Host& host, const Occupancy& occupancy, const Candidates& candidates,
                       const std::vector<PciAddress>& gpus) {
     Score score;
@@ -81,6 +84,7 @@ inline Score score_of(const Host& host, const Occupancy& occupancy, const Candid
     return score;
 }
 
+/// Returns the best set of `count` candidates, by scoring every possible set.
 inline RankedSet best_of_every_set(const Host& host, const Occupancy& occupancy, const Candidates& candidates,
                                    std::size_t count) {
     std::optional<RankedSet> best;

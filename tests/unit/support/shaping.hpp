@@ -4,26 +4,29 @@
 
 #include <fmt/core.h>
 
+/// Sample hosts and guests for the tests of a guest's layout.
 namespace gpuvm::test {
 
 inline Path golden_folder() {
     return GPUVM_SOURCE_FOLDER "/tests/unit/plan/golden";
 }
 
-/// One of the hosts in tests/unit/plan/golden.
+/// Returns a world with one of the hosts in tests/unit/plan/golden.
 inline World golden_world(const std::string& name, Version libvirt = {9, 0}, Version qemu = {7, 2}) {
     return {.host = read_host_dump(golden_folder() / (name + ".json")), .hypervisor = {libvirt, qemu, false}};
 }
 
 constexpr const char* host_cpu = "<cpu mode=\"host-passthrough\"/>";
 
-/// A guest with 8 vCPUs and OVMF, unless told otherwise.
+/// Describes a sample guest. It has 8 vCPUs, and by default 8 GiB of memory and OVMF.
 struct Guest {
+    /// XML to insert as children of <domain>.
     std::string settings = {};
     int gibibytes = 8;
     std::string firmware = "efi";
     std::string machine = "q35";
     std::string architecture = "x86_64";
+    /// XML to insert as children of <devices>.
     std::string devices = {};
 
     [[nodiscard]] DomainState domain() const {
@@ -45,11 +48,13 @@ struct Guest {
     }
 };
 
+/// Returns a <qemu:commandline> element with one option and its value.
 inline std::string command_line(const std::string& option, const std::string& value) {
     return fmt::format(R"(<qemu:commandline><qemu:arg value="{}"/><qemu:arg value="{}"/></qemu:commandline>)", option,
                        value);
 }
 
+/// Returns the domain as it is after the plan's edit.
 inline DomainState after(DomainState domain, const Plan& plan) {
     Definition definition(domain.stored_xml);
     apply_edit(definition, plan.edit);
@@ -57,7 +62,8 @@ inline DomainState after(DomainState domain, const Plan& plan) {
     return domain;
 }
 
-/// Such as "cpu/maxphysaddr emulate 44", or an option with its value.
+/// Returns a line for each setting of a plan, such as "cpu/maxphysaddr emulate 44", and for each QEMU option with its
+/// value.
 inline Strings settings_of(const Plan& plan) {
     const DomainSettings tuning = plan.edit.tuning.value_or(DomainSettings{});
     Strings lines;
@@ -73,6 +79,7 @@ inline Strings settings_of(const Plan& plan) {
     return lines;
 }
 
+/// Returns the addresses of the first `count` GPUs of the golden host "hgx".
 inline Strings hgx_gpus(std::size_t count = 8) {
     Strings gpus{"13:00", "33:00", "53:00", "63:00", "93:00", "b3:00", "d3:00", "e3:00"};
     gpus.resize(count);

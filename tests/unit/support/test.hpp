@@ -15,15 +15,17 @@
 
 #include <cstdlib>
 
+/// What every unit test needs: Catch2, and helpers for addresses, findings and temporary files.
 namespace gpuvm::test {
 
 using Strings = std::vector<std::string>;
 
+/// Parses a PCI address that a test spells out, such as "01:00.0".
 inline PciAddress at(std::string_view text) {
     return PciAddress::parse(text).value();
 }
 
-/// The finding that `action` throws.
+/// Runs `action`, and returns the finding of the Error that it throws.
 template <typename Action>
 Finding thrown_by(Action action) {
     try {
@@ -34,7 +36,7 @@ Finding thrown_by(Action action) {
     return {{"nothing was thrown"}, "", "", ""};
 }
 
-/// Each code, with "?" after that of a warning.
+/// Returns the code of each finding. The code of a warning is followed by "?".
 inline Strings codes_of(const std::vector<Finding>& findings) {
     Strings names;
     for (const Finding& finding : findings) {
@@ -43,7 +45,7 @@ inline Strings codes_of(const std::vector<Finding>& findings) {
     return names;
 }
 
-/// A temporary folder to make up files in.
+/// A temporary folder in which a test creates files, such as a fake sysfs. The destructor removes it.
 class Tree {
 public:
     Tree() {
@@ -70,7 +72,7 @@ public:
         std::filesystem::create_symlink(target, root_ / path);
     }
 
-    /// Returns the device's folder.
+    /// Creates the sysfs folder of an NVIDIA device, and returns its path relative to the root.
     Path add_device(const std::string& address, std::string_view pci_class,
                     const std::string& driver) const { // NOLINT(modernize-use-nodiscard)
         Path folder = Path("sys/bus/pci/devices") / address;

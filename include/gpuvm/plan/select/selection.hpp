@@ -5,42 +5,45 @@
 
 #include <variant>
 
+/// Resolves the devices that the user names on the command line to cards and other devices of the host.
 namespace gpuvm {
 
 /// A device as the user named it.
 using Selector = std::variant<PciAddress, PciId>;
 
-/// Throws `bad-address`.
+/// Parses a PCI address or a PCI ID. Throws `bad-address`.
 [[nodiscard]] Selector parse_selector(std::string_view text);
 
 /// The devices that a command names.
 struct Selectors {
     std::vector<Selector> gpus = {};
-    /// By --with.
+    /// The other devices, such as NICs, that --with names.
     std::vector<Selector> companions = {};
-    /// A whole board comes without its NVSwitches.
+    /// Whether a whole board is taken without its NVSwitches (--no-switches).
     bool no_switches = false;
 
     [[nodiscard]] bool empty() const { return gpus.empty() && companions.empty(); }
 };
 
-/// Those devices on a host, each once.
+/// The host devices that a command's selectors resolve to, each listed once.
 struct Selection {
     std::vector<Card> cards;
     std::vector<PciAddress> companions;
-    /// The NVSwitches that come along unasked.
+    /// The NVSwitches that are added automatically, because the domain gets all GPUs of their board.
     std::vector<PciAddress> switches = {};
 
     [[nodiscard]] std::vector<PciAddress> gpus() const;
     [[nodiscard]] std::vector<PciAddress> functions() const;
+    /// Returns `present`, followed by all the functions of this selection.
     [[nodiscard]] std::vector<PciAddress> together_with(std::vector<PciAddress> present) const;
-    /// A guest slot for each card, and one for the companions of each host slot.
+    /// Groups the functions into guest slots: one for each card, and one for the other devices of each host slot.
     [[nodiscard]] std::vector<Assignment> assignments(const Host& host) const;
 };
 
-/// These throw `unknown-device`, `ambiguous-device` or `wrong-device`.
+/// Returns the card that a selector names. Throws `unknown-device`, `ambiguous-device` or `wrong-device`.
 [[nodiscard]] Card select_card(const Host& host, const Selector& selector);
-/// `present` are the domain's devices so far, which count towards a whole board.
+/// Resolves all selectors. `present` are the devices that the domain has already, which count towards a whole board.
+/// Throws `unknown-device`, `ambiguous-device` or `wrong-device`.
 [[nodiscard]] Selection select(const Host& host, const Selectors& selectors,
                                const std::vector<PciAddress>& present = {});
 
