@@ -107,7 +107,7 @@ def test_a_guest_that_stops_is_explained_by_libvirt(host):
     status = f"/run/libvirt/qemu/{GUEST}"
     outcome = job(host, f"grep agentTimeout {status}.xml; kill -9 $(cat {status}.pid); sleep 600")
     assert "<agentTimeout>45<" in outcome.err, "a guest that freezes would hold up its job for ever"
-    assert "its QEMU has crashed or was killed" in outcome.fails(125, "guest-unreachable")["message"]
+    assert "the guest's QEMU has crashed or was killed" in outcome.fails(125, "guest-unreachable")["message"]
     assert files_of(host, outcome.json["domain"]) == []
     assert "reason=crashed" in host.sh(f"journalctl -t gpuvm GPUVM_DOMAIN={outcome.json['domain']}")
 
@@ -164,7 +164,7 @@ def test_a_kernel_that_panics_has_the_last_word(host):
     outcome = host.gpuvm("run broken --pool lab --boot-timeout 15m -- true", user="ci")
     host.sh("virsh undefine broken")
     message = outcome.fails(125, "domain-not-running")["message"]
-    assert "it has shut down; the guest's console ended with: " in message and "Kernel Offset" in message
+    assert "the guest has shut down; the guest's console ended with: " in message and "Kernel Offset" in message
 
 
 @pytest.mark.slow

@@ -1,7 +1,7 @@
 #include "engine/queue/job_volumes.hpp"
 
 #include "gpuvm/base/ranges.hpp"
-#include "gpuvm/domain/disk_chains.hpp"
+#include "gpuvm/domain/disks.hpp"
 #include "gpuvm/virt/storage.hpp"
 
 #include <fmt/core.h>
@@ -14,11 +14,11 @@ namespace {
 using Names = std::vector<std::string>;
 
 /// None if the domain has gone since it was listed.
-std::vector<DiskChain> chains_of(const virt::Domain& domain) {
+std::vector<LocalDisk> chains_of(const virt::Domain& domain) {
     try {
-        std::vector<DiskChain> chains = disk_chains(Definition(domain.stored_xml_without_secrets()));
+        std::vector<LocalDisk> chains = local_disks(Definition(domain.stored_xml_without_secrets()));
         if (domain.was_running()) {
-            std::ranges::move(disk_chains(Definition(domain.live_xml())), std::back_inserter(chains));
+            std::ranges::move(local_disks(Definition(domain.live_xml())), std::back_inserter(chains));
         }
         return chains;
     } catch (const Error& error) {
@@ -34,7 +34,7 @@ Names volumes_by_disk(const virt::Connection& connection, const Lease& lease) {
     Names names{lease.id.name() + "-seed.iso"};
     for (const virt::Domain& domain : connection.domains()) {
         if (domain.uuid() == lease.id.uuid() || domain.name() == lease.domain) {
-            for (const DiskChain& chain : chains_of(domain)) {
+            for (const LocalDisk& chain : chains_of(domain)) {
                 names.push_back(fmt::format("{}-{}.qcow2", lease.id.name(), chain.target));
             }
         }
@@ -44,11 +44,12 @@ Names volumes_by_disk(const virt::Connection& connection, const Lease& lease) {
 
 std::vector<Path> snapshot_layers(const virt::Domain& guest, const Names& volumes) {
     std::vector<Path> layers;
-    for (const DiskChain& chain : chains_of(guest)) {
+    for (const LocalDisk& chain : chains_of(guest)) {
+        const std::vector<Path> files = chain.files();
         const auto own =
-            std::ranges::find_if(chain.files, [&](const Path& file) { return has(volumes, file.filename().string()); });
-        if (own != chain.files.end()) {
-            layers.insert(layers.end(), chain.files.begin(), own);
+            std::ranges::find_if(files, [&](const Path& file) { return has(volumes, file.filename().string()); });
+        if (own != files.end()) {
+            layers.insert(layers.end(), files.begin(), own);
         }
     }
     return layers;
@@ -57,7 +58,7 @@ std::vector<Path> snapshot_layers(const virt::Domain& guest, const Names& volume
 std::optional<std::string> other_user(const virt::Connection& connection, const JobId& id, const Names& volumes,
                                       const std::vector<Path>& layers) {
     const auto is_own = [&](const Path& file) { return has(volumes, file.filename().string()) || has(layers, file); };
-    const auto uses_own = [&](const DiskChain& chain) { return std::ranges::any_of(chain.files, is_own); };
+    const auto uses_own = [&](const LocalDisk& chain) { return std::ranges::any_of(chain.files(), is_own); };
     for (const virt::Domain& domain : connection.domains()) {
         if (domain.uuid() != id.uuid() && std::ranges::any_of(chains_of(domain), uses_own)) {
             return domain.name();

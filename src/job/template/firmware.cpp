@@ -3,7 +3,7 @@
 #include "gpuvm/base/json.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/domain/clone.hpp"
+#include "gpuvm/domain/boot_files.hpp"
 #include "gpuvm/virt/inquiry.hpp"
 
 #include <fmt/core.h>

@@ -4,6 +4,8 @@
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
+#include "gpuvm/domain/boot_files.hpp"
+#include "gpuvm/domain/volume_xml.hpp"
 #include "job/login/credential.hpp"
 #include "job/template/firmware.hpp"
 

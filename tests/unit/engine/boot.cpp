@@ -62,7 +62,7 @@ TEST_CASE("initramfs-stale, for a driver without its rule and for a rule without
         host.rebuild(fmt::format("usr/lib/modules/6.1/{}\n", module));
         CHECK(codes_of(host.check()) == Strings{"initramfs-stale?"});
     }
-    CHECK(host.check().at(0).fix == "run 'dracut --force --regenerate-all'");
+    CHECK(host.check().at(0).fix == "run: sudo dracut --force --regenerate-all");
     CHECK(host.check(false).empty());
     host.rebuild(fmt::format("usr/lib/modules/6.1/nvidia.ko\netc/udev/rules.d/{}\n", rule));
     CHECK(host.check().empty());

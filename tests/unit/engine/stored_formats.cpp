@@ -166,7 +166,7 @@ TEST_CASE("domain metadata, version 2") {
     CHECK(ownership.devices.at(at("c1:00")).guard == Guard{{"boot-display", "memory-short"}});
     ownership.devices.at(at("c1:00")).guard.reset();
     write_ownership(definition, ownership);
-    CHECK(contains(definition.str(), "version=\"1\""));
+    CHECK(contains(definition.str(), "version=\"3\""));
 }
 
 TEST_CASE("domain metadata, version 3") {
