@@ -1,6 +1,7 @@
 #include "gpuvm/virt/storage.hpp"
 
-#include "virt/failure.hpp"
+#include "gpuvm/base/commands.hpp"
+#include "virt/libvirt_error.hpp"
 
 #include <fmt/core.h>
 #include <libvirt/libvirt.h>
@@ -12,12 +13,15 @@ namespace {
 using Volume = std::unique_ptr<virStorageVol, int (*)(virStorageVolPtr)>;
 using Stream = std::unique_ptr<virStream, int (*)(virStreamPtr)>;
 
-constexpr const char* see_pool = "check the pool with 'virsh pool-info', or name another with --storage-pool";
+std::string check_pool_fix(const std::string& pool) {
+    return "name another pool with --storage-pool; or, to check this pool, run: " +
+           virsh_command({"pool-info", "--pool", pool});
+}
 
-Path path_of_volume(const Volume& volume) {
+Path volume_path(const Volume& volume, const std::string& pool) {
     const std::unique_ptr<char, void (*)(void*)> path(virStorageVolGetPath(volume.get()), std::free);
     if (!path) {
-        throw failure(codes::clone_failed, "could not read the path of a volume", see_pool);
+        throw libvirt_error(codes::clone_failed, "could not read the path of a volume", check_pool_fix(pool));
     }
     return path.get();
 }
@@ -28,8 +32,8 @@ bool upload(const Volume& volume, std::string_view contents) {
         return false;
     }
     while (!contents.empty()) {
-        constexpr std::size_t largest_message = 65536;
-        const int sent = virStreamSend(stream.get(), contents.data(), std::min(contents.size(), largest_message));
+        constexpr std::size_t max_message_bytes = 65536;
+        const int sent = virStreamSend(stream.get(), contents.data(), std::min(contents.size(), max_message_bytes));
         if (sent < 0) {
             return false;
         }
@@ -47,7 +51,7 @@ std::optional<StoragePool> StoragePool::named(const Connection& connection, cons
         return StoragePool(found);
     }
     if (virGetLastErrorCode() != VIR_ERR_NO_STORAGE_POOL) {
-        throw read_failure(fmt::format("storage pool '{}'", name));
+        throw libvirt_read_error(fmt::format("storage pool '{}'", name));
     }
     return std::nullopt;
 }
@@ -64,7 +68,7 @@ std::string StoragePool::name() const {
 std::string StoragePool::xml() const {
     const std::unique_ptr<char, void (*)(void*)> text(virStoragePoolGetXMLDesc(handle_.get(), 0), std::free);
     if (!text) {
-        throw read_failure("the definition of a storage pool");
+        throw libvirt_read_error("the definition of a storage pool");
     }
     return text.get();
 }
@@ -74,39 +78,45 @@ bool StoragePool::is_running() const {
 }
 
 Path StoragePool::path_of(const std::string& volume) const {
-    const std::string message = fmt::format("storage pool '{}' has no volume '{}'", name(), volume);
+    const std::string pool = name();
+    const std::string message = fmt::format("storage pool '{}' has no volume '{}'", pool, volume);
     const Volume found(virStorageVolLookupByName(handle_.get(), volume.c_str()), virStorageVolFree);
     if (!found) {
-        throw failure(codes::clone_failed, message, "start or refresh that pool, or correct the template");
+        throw libvirt_error(codes::clone_failed, message,
+                            "start or refresh that pool, or correct the volume's name in the template");
     }
-    return path_of_volume(found);
+    return volume_path(found, pool);
 }
 
 Path StoragePool::create(const std::string& xml, std::string_view contents) const {
-    const std::string message = fmt::format("could not make a volume in storage pool '{}'", name());
+    const std::string pool = name();
+    const std::string message = fmt::format("could not create a volume in storage pool '{}'", pool);
     const Volume volume(virStorageVolCreateXML(handle_.get(), xml.c_str(), 0), virStorageVolFree);
     if (!volume || (!contents.empty() && !upload(volume, contents))) {
-        throw failure(codes::clone_failed, message, see_pool);
+        throw libvirt_error(codes::clone_failed, message, check_pool_fix(pool));
     }
-    return path_of_volume(volume);
+    return volume_path(volume, pool);
 }
 
 void StoragePool::remove_volume(const std::string& volume) const {
-    const std::string message = fmt::format("could not remove volume '{}' from pool '{}'", volume, name());
+    const std::string pool = name();
+    const std::string message = fmt::format("could not remove volume '{}' from pool '{}'", volume, pool);
     const Volume found(virStorageVolLookupByName(handle_.get(), volume.c_str()), virStorageVolFree);
     if ((!found || virStorageVolDelete(found.get(), 0) != 0) && virGetLastErrorCode() != VIR_ERR_NO_STORAGE_VOL) {
-        throw failure(codes::cleanup_failed, message,
-                      "start that pool, or correct what libvirt names; then run 'gpuvm recover'");
+        throw libvirt_error(codes::cleanup_failed, message,
+                            "start that pool, or correct the problem that libvirt reports; then run: " +
+                                gpuvm_command({"recover"}));
     }
 }
 
 Path StoragePool::create_from(const std::string& xml, const StorageVolume& source) const {
-    const std::string message = fmt::format("could not copy a volume into storage pool '{}'", name());
+    const std::string pool = name();
+    const std::string message = fmt::format("could not copy a volume into storage pool '{}'", pool);
     const Volume volume(virStorageVolCreateXMLFrom(handle_.get(), xml.c_str(), source.handle(), 0), virStorageVolFree);
     if (!volume) {
-        throw failure(codes::clone_failed, message, see_pool);
+        throw libvirt_error(codes::clone_failed, message, check_pool_fix(pool));
     }
-    return path_of_volume(volume);
+    return volume_path(volume, pool);
 }
 
 void StoragePool::try_refresh() const {

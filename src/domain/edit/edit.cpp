@@ -1,6 +1,6 @@
 #include "gpuvm/domain/edit.hpp"
 
-#include "domain/guest_slots.hpp"
+#include "domain/edit/guest_slots.hpp"
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/base/text.hpp"
 
@@ -9,7 +9,8 @@
 namespace gpuvm {
 namespace {
 
-XmlElement add_or_adopt(Definition& definition, PciAddress source, bool managed) {
+/// Returns the <hostdev> of a host device, which is added if the definition has none.
+XmlElement add_or_adopt_hostdev(Definition& definition, PciAddress source, bool managed) {
     auto hostdev = definition.hostdev(source);
     if (!hostdev) {
         XmlElement added = definition.devices().add(
@@ -19,8 +20,9 @@ XmlElement add_or_adopt(Definition& definition, PciAddress source, bool managed)
     }
     if (hostdev->element.name() != "hostdev") {
         throw Error(codes::wrong_device, source.str() + " is in the domain already",
-                    "it is there as <" + std::string(hostdev->element.name()) + ">, which gpuvm does not adopt",
-                    "leave it out of the command");
+                    "the definition has it as <" + std::string(hostdev->element.name()) +
+                        ">, and gpuvm adopts only <hostdev> elements",
+                    "leave that device out of the command");
     }
     if (hostdev->managed != managed) {
         hostdev->element.set("managed", managed ? "yes" : "no");
@@ -28,8 +30,9 @@ XmlElement add_or_adopt(Definition& definition, PciAddress source, bool managed)
     return hostdev->element;
 }
 
-/// libvirt unplugs nothing from a multifunction slot.
-void make_single(const Definition& definition, XmlElement hostdev, bool hidden) {
+/// Takes a hostdev out of a multifunction slot, from which libvirt cannot unplug it. With `hidden`, the guest does not
+/// see the function at all.
+void make_single_function(const Definition& definition, XmlElement hostdev, bool hidden) {
     XmlElement address = hostdev.child("address");
     if (hidden ? address.attribute("type") == "unassigned" : !address) {
         return;
@@ -60,9 +63,10 @@ void add_assignment(Definition& definition, Ownership& ownership, const Assignme
     for (const PciIdentity& function : assignment.functions) {
         OwnedDevice& owned = ownership.devices[function.address];
         owned = {function, assignment.role, edit.guard, owned.hot_plug || edit.hot_plug};
-        const XmlElement hostdev = add_or_adopt(definition, function.address, edit.guard.has_value());
+        const XmlElement hostdev = add_or_adopt_hostdev(definition, function.address, edit.guard.has_value());
         if (owned.hot_plug) {
-            make_single(definition, hostdev, assignment.role == Role::card && function != assignment.functions.front());
+            make_single_function(definition, hostdev,
+                                 assignment.role == Role::card && function != assignment.functions.front());
         }
         if (edit.rom != Rom{} && function.pci_class.is_display()) {
             set_rom(hostdev, edit.rom);
@@ -70,9 +74,10 @@ void add_assignment(Definition& definition, Ownership& ownership, const Assignme
     }
 }
 
-/// A GPU's clique is set by its alias. libvirt numbers the hostdevs that have none, and people use those numbers.
-void name_gpus(const Definition& definition, const Ownership& ownership) {
-    const std::string for_qemu =
+/// Gives each of gpuvm's NVIDIA GPUs an alias, through which its clique is set. libvirt numbers the hostdevs without an
+/// alias (hostdev0, hostdev1), so this throws if the user's QEMU options use a number that would change.
+void add_gpu_aliases(const Definition& definition, const Ownership& ownership) {
+    const std::string qemu_elements =
         element_at(definition, "qemu:commandline").str() + element_at(definition, "qemu:override").str();
     std::vector<XmlElement> numbered = definition.devices().children("hostdev");
     std::erase_if(numbered, alias_of);
@@ -82,27 +87,30 @@ void name_gpus(const Definition& definition, const Ownership& ownership) {
             continue;
         }
         for (auto at = std::find(numbered.begin(), numbered.end(), hostdev->element); at != numbered.end(); ++at) {
-            if (const std::string name = "hostdev" + std::to_string(at - numbered.begin()); contains(for_qemu, name)) {
-                throw Error(codes::p2p_unsupported, "a clique needs an alias for " + address.str(),
-                            "the definition refers to " + name + ", which would then be another device or none",
-                            "give that hostdev an <alias> that starts with ua-, and refer to it by that");
+            if (const std::string name = "hostdev" + std::to_string(at - numbered.begin());
+                contains(qemu_elements, name)) {
+                throw Error(
+                    codes::p2p_unsupported, "--p2p cannot give an alias to " + address.str(),
+                    "a clique needs an alias, but the definition's QEMU options refer to " + name +
+                        ", and that name would then mean another device or none",
+                    "give that hostdev an <alias> that starts with ua-, and use that alias in the QEMU options");
             }
         }
-        give_alias(hostdev->element, "ua-gpuvm-" + address.libvirt_name());
+        ensure_alias(hostdev->element, "ua-gpuvm-" + address.libvirt_name());
     }
 }
 
-std::optional<std::string> find_device_omission(const Definition& definition, const Ownership& ownership,
-                                                const PciIdentity& function, const Edit& edit) {
+std::optional<std::string> find_unapplied_device(const Definition& definition, const Ownership& ownership,
+                                                 const PciIdentity& function, const Edit& edit) {
     const auto hostdev = definition.hostdev(function.address);
     const auto owned = ownership.devices.find(function.address);
     if (!hostdev || hostdev->managed != edit.guard.has_value() || owned == ownership.devices.end() ||
         owned->second.guard != edit.guard) {
-        return function.address.str() + " is not in it as gpuvm wrote it";
+        return function.address.str() + " is missing from the definition, or differs from what gpuvm wrote";
     }
     if (edit.rom.file && function.pci_class.is_display() &&
         hostdev->element.child("rom").attribute("file") != edit.rom.file) {
-        return function.address.str() + " lacks its ROM";
+        return function.address.str() + " lacks its ROM file in the definition";
     }
     return std::nullopt;
 }
@@ -127,11 +135,12 @@ bool apply_edit(Definition& definition, const Edit& edit) {
     ownership.layout_options =
         ownership.devices.empty() ? LayoutOptions{} : ownership.layout_options.with(edit.layout_options);
     if (ownership.layout_options.p2p) {
-        name_gpus(definition, ownership);
+        add_gpu_aliases(definition, ownership);
     }
-    arrange(definition, ownership, edit);
+    assign_guest_slots(definition, ownership, edit);
     if (edit.tuning || ownership.is_idle()) {
-        retune(definition, ownership.tuning, ownership.is_idle() ? Tuning{} : edit.tuning.value_or(Tuning{}));
+        update_settings(definition, ownership.tuning,
+                        ownership.is_idle() ? DomainSettings{} : edit.tuning.value_or(DomainSettings{}));
     }
     write_ownership(definition, ownership);
     return definition.str() != before;
@@ -141,28 +150,28 @@ std::optional<std::string> find_omission(const Definition& definition, const Edi
     const Ownership ownership = read_ownership(definition);
     for (const Assignment& assignment : edit.add) {
         for (const PciIdentity& function : assignment.functions) {
-            if (auto omission = find_device_omission(definition, ownership, function, edit)) {
-                return omission;
+            if (auto difference = find_unapplied_device(definition, ownership, function, edit)) {
+                return difference;
             }
         }
     }
     for (const PciAddress address : edit.remove) {
         if (definition.hostdev(address) || ownership.devices.contains(address)) {
-            return address.str() + " is still in it";
+            return address.str() + " is still in the definition";
         }
     }
-    if (const auto lost = edit.tuning ? find_lost_setting(definition, ownership.tuning) : std::nullopt) {
-        return "the setting '" + *lost + "' is gone from it";
+    if (const auto missing = edit.tuning ? find_missing_setting(definition, ownership.tuning) : std::nullopt) {
+        return "the setting '" + *missing + "' is missing from the definition";
     }
     return std::nullopt;
 }
 
 Edit devices_of(const Edit& edit) {
-    Edit bare{edit.add, edit.remove, edit.guard};
-    for (Assignment& assignment : bare.add) {
+    Edit device_edit{edit.add, edit.remove, edit.guard};
+    for (Assignment& assignment : device_edit.add) {
         assignment.role = assignment.role == Role::card ? Role::card : Role::companion;
     }
-    return bare;
+    return device_edit;
 }
 
 } // namespace gpuvm
