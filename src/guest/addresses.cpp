@@ -29,11 +29,11 @@ bool is_routable(const std::string& ip) {
 
 std::vector<std::string> usable_addresses(const std::vector<virt::InterfaceAddress>& reported,
                                           const std::vector<std::string>& macs) {
-    constexpr std::size_t most = 8;
+    constexpr std::size_t max_addresses = 8;
     std::vector<std::string> usable;
     for (const bool v6 : {false, true}) {
         for (const auto& [mac, ip] : reported) {
-            if (usable.size() < most && contains(ip, ":") == v6 && is_routable(ip) && has(macs, mac) &&
+            if (usable.size() < max_addresses && contains(ip, ":") == v6 && is_routable(ip) && has(macs, mac) &&
                 !has(usable, ip)) {
                 usable.push_back(ip);
             }

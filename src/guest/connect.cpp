@@ -25,20 +25,20 @@ LoginResult connect_to_host(const ConnectOptions& options, const ShellTask& task
     ssh.login = ssh.login.over(options.defaults);
     const std::string host = ssh.login.address.value_or("");
     const std::vector<std::string> key_options = host_key_options(ssh, host);
-    const Route route{[&] {
-                          return std::vector<GuestAddress>{{host, "given"}};
-                      },
-                      [&](const std::string& address) { return ssh_shell(ssh, address, key_options); },
-                      "log in once with ssh itself, which says how to correct known_hosts"};
-    return connect_with_retry(route, options.boot_timeout, task);
+    const LoginTarget target{[&] {
+                                 return std::vector<GuestAddress>{{host, "given"}};
+                             },
+                             [&](const std::string& address) { return ssh_shell(ssh, address, key_options); },
+                             "log in once with ssh itself, which says how to correct known_hosts"};
+    return connect_with_retry(target, options.boot_timeout, task);
 }
 
 LoginResult connect_to_domain(const virt::Domain& domain, const ConnectOptions& options, const ShellTask& task) {
-    const SavedLogin remembered = load_guest_memory(options.state_dir, domain.uuid());
-    const KnownHosts known_hosts(domain.uuid(), options.reset_host_key ? "" : remembered.host_keys);
-    SavedLogin memory{options.ssh.login.over(remembered.login), ""};
+    const SavedLogin previous = load_guest_memory(options.state_dir, domain.uuid());
+    const KnownHosts known_hosts(domain.uuid(), options.reset_host_key ? "" : previous.host_keys);
+    SavedLogin saved{options.ssh.login.over(previous.login), ""};
     SshSettings ssh = options.ssh;
-    ssh.login = memory.login.over(options.defaults);
+    ssh.login = saved.login.over(options.defaults);
 
     const auto addresses = [&]() -> std::vector<GuestAddress> {
         require_running(domain);
@@ -47,32 +47,33 @@ LoginResult connect_to_domain(const virt::Domain& domain, const ConnectOptions& 
         }
         // Without a key to tell the guest by, an old address could lead to any machine.
         std::vector<GuestAddress> found = find_addresses(domain);
-        if (remembered.login.address && !options.reset_host_key) {
-            found.insert(found.begin(), {*remembered.login.address, "remembered"});
+        if (previous.login.address && !options.reset_host_key) {
+            found.insert(found.begin(), {*previous.login.address, "remembered"});
         }
         return found;
     };
-    const Route route{addresses, [&](const std::string& host) { return ssh_shell(ssh, host, known_hosts.options()); },
-                      "if you know why the guest's key changed, pass --reset-host-key"};
-    LoginResult visit = connect_with_retry(route, options.boot_timeout, task);
+    const LoginTarget target{addresses,
+                             [&](const std::string& host) { return ssh_shell(ssh, host, known_hosts.options()); },
+                             "if you know why the guest's key changed, pass --reset-host-key"};
+    LoginResult result = connect_with_retry(target, options.boot_timeout, task);
 
-    if (!visit.address || visit.address->host != memory.login.address) {
-        memory.login.address.reset();
+    if (!result.address || result.address->host != saved.login.address) {
+        saved.login.address.reset();
     }
-    if (memory.login.identity.value_or("").starts_with(forwarded_prefix)) {
-        memory.login.identity = remembered.login.identity;
+    if (saved.login.identity.value_or("").starts_with(forwarded_folder_prefix)) {
+        saved.login.identity = previous.login.identity;
     }
-    memory.host_keys = known_hosts.keys();
+    saved.host_keys = known_hosts.keys();
     try {
-        if (memory != remembered) {
-            store_guest_memory(options.state_dir, domain.uuid(), memory);
+        if (saved != previous) {
+            store_guest_memory(options.state_dir, domain.uuid(), saved);
         }
     } catch (const Error& error) {
-        visit.warnings.push_back(
+        result.warnings.push_back(
             as_warning({codes::login_not_saved, "the guest's host key and login are not remembered", error.what(),
                         "pass a --state-dir that you may write"}));
     }
-    return visit;
+    return result;
 }
 
 } // namespace gpuvm

@@ -30,41 +30,41 @@ void require_supported(std::string_view system) {
     }
 }
 
-class Dialogue {
+class ProbeExchange {
 public:
-    Dialogue(const Program& shell, const ProbeOptions& options) : process_(shell), options_(options) {}
+    ProbeExchange(const Program& shell, const ProbeOptions& options) : process_(shell), options_(options) {}
 
-    Session run(Duration answer_within) {
+    Session run(Duration answer_timeout) {
         std::vector<std::string> arguments = options_.arguments;
         arguments.emplace_back("--watch-input");
         process_.send(bootstrap_script(arguments));
-        allow(answer_within);
+        set_silence_limit(answer_timeout);
         while (process_.pump()) {
             check_stop();
             if (consumed_ + process_.output().size() > limits::guest_output_bytes) {
                 return {stage_, {}, "it sent more than the limit of " + format_bytes(limits::guest_output_bytes), true};
             }
-            if (!take_lines()) {
+            if (!handle_lines()) {
                 return {stage_};
             }
             if (Clock::now() > deadline_) {
-                return {stage_, {}, "it timed out after " + format_duration(patience_) + " of silence"};
+                return {stage_, {}, "it timed out after " + format_duration(silence_limit_) + " of silence"};
             }
         }
         return {stage_, process_.status(), process_.errors()};
     }
 
 private:
-    void allow(Duration patience) {
-        patience_ = patience;
-        deadline_ = Clock::now() + patience;
+    void set_silence_limit(Duration silence_limit) {
+        silence_limit_ = silence_limit;
+        deadline_ = Clock::now() + silence_limit;
     }
 
-    bool take_lines() {
+    bool handle_lines() {
         std::string& output = process_.output();
         std::size_t start = 0;
         for (std::size_t end = output.find('\n', searched_); end != std::string::npos; end = output.find('\n', start)) {
-            if (!take(std::string_view(output).substr(start, end - start))) {
+            if (!handle_line(std::string_view(output).substr(start, end - start))) {
                 return false;
             }
             start = end + 1;
@@ -76,17 +76,17 @@ private:
     }
 
     /// Before the report, any other line is the chatter of a login script.
-    bool take(std::string_view line) {
+    bool handle_line(std::string_view line) {
         constexpr std::string_view hello = "gpuvm:hello ";
         constexpr std::string_view send = "gpuvm:send ";
         if (stage_ == Stage::reporting) {
-            allow(options_.patience + reporting_margin);
+            set_silence_limit(options_.silence_limit + reporting_margin);
             return options_.on_line(line);
         }
         if (stage_ == Stage::connecting && line.starts_with(hello)) {
             require_supported(line.substr(hello.size()));
             stage_ = Stage::sending;
-            allow(sending_limit);
+            set_silence_limit(sending_limit);
             process_.send("\n");
         } else if (stage_ == Stage::sending && line.starts_with(send)) {
             const std::string name(line.substr(send.size()));
@@ -96,7 +96,7 @@ private:
             }
         } else if (stage_ == Stage::sending && line == "gpuvm:report") {
             stage_ = Stage::reporting;
-            allow(options_.patience + reporting_margin);
+            set_silence_limit(options_.silence_limit + reporting_margin);
         }
         return true;
     }
@@ -104,7 +104,7 @@ private:
     Process process_;
     const ProbeOptions& options_;
     Stage stage_ = Stage::connecting;
-    Duration patience_{};
+    Duration silence_limit_{};
     Clock::time_point deadline_;
     std::size_t consumed_ = 0;
     std::size_t searched_ = 0;
@@ -113,8 +113,8 @@ private:
 
 } // namespace
 
-Session run_session(const Program& shell, Duration answer_within, const ProbeOptions& options) {
-    return Dialogue(shell, options).run(answer_within);
+Session run_session(const Program& shell, Duration answer_timeout, const ProbeOptions& options) {
+    return ProbeExchange(shell, options).run(answer_timeout);
 }
 
 } // namespace gpuvm

@@ -12,34 +12,34 @@ using namespace std::chrono_literals;
 
 constexpr int not_found = 127;
 // cloud-init may install the user's key a little after sshd starts.
-constexpr Duration key_grace = 30s;
+constexpr Duration key_install_timeout = 30s;
 // sshd and fail2ban punish quick failures.
 constexpr Duration refusal_pause = 5s;
-constexpr Duration offer_interval = 250ms;
+constexpr Duration key_install_interval = 250ms;
 
 /// ssh's last words, without those that only say that it is leaving.
-std::string reason_of(const Session& session) {
+std::string ssh_failure_reason(const Session& session) {
     const auto lines = split(trim(session.errors), '\n');
-    const auto telling = std::find_if(lines.rbegin(), lines.rend(), [](std::string_view line) {
+    const auto informative = std::find_if(lines.rbegin(), lines.rend(), [](std::string_view line) {
         return !line.starts_with("Connection closed by UNKNOWN") && !line.starts_with("kex_exchange_identification") &&
                !line.starts_with("stdio forwarding failed") && !line.starts_with("Disconnected from");
     });
-    return std::string(trim(telling != lines.rend() ? *telling : lines.front()));
+    return std::string(trim(informative != lines.rend() ? *informative : lines.front()));
 }
 
 /// Tries a machine's addresses, round after round, until one answers.
-class Approach {
+class LoginRetrier {
 public:
-    Approach(const Route& route, Duration boot_timeout, const ShellTask& task)
-        : route_(route), task_(task), boot_timeout_(boot_timeout), deadline_(Clock::now() + boot_timeout) {}
+    LoginRetrier(const LoginTarget& target, Duration boot_timeout, const ShellTask& task)
+        : target_(target), task_(task), boot_timeout_(boot_timeout), deadline_(Clock::now() + boot_timeout) {}
 
     LoginResult run() {
         for (bool first = true;; first = false) {
-            if (std::optional<LoginResult> visit = try_addresses(first)) {
-                return std::move(*visit);
+            if (std::optional<LoginResult> result = try_addresses(first)) {
+                return std::move(*result);
             }
             if (Clock::now() >= deadline_) {
-                throw Error(stranger_.value_or(last_.value_or(no_address())));
+                throw Error(wrong_machine_error_.value_or(last_error_.value_or(no_address())));
             }
             if (first) {
                 log::progress("waiting up to {} for the guest's sshd", format_duration(boot_timeout_));
@@ -52,17 +52,17 @@ private:
     /// One round. Throws if waiting will not help.
     std::optional<LoginResult> try_addresses(bool first_round) {
         std::optional<Error> refusal;
-        const std::vector<GuestAddress> addresses = route_.addresses();
+        const std::vector<GuestAddress> addresses = target_.addresses();
         if (!addresses.empty()) {
-            route_.offer_key();
+            target_.install_key();
         }
         for (const GuestAddress& address : addresses) {
             const auto left = std::chrono::ceil<std::chrono::seconds>(deadline_ - Clock::now());
-            const Session session = task_(route_.shell(address.host), std::max<Duration>(left, 30s));
+            const Session session = task_(target_.shell(address.host), std::max<Duration>(left, 30s));
             if (session.stage == Session::Stage::connecting && !session.flooded) {
-                std::optional<Error> final = judge(session, address.host, first_round);
-                refusal = refusal ? refusal : final;
-            } else if (!is_stranger(address.host)) {
+                std::optional<Error> fatal = classify_failure(session, address.host, first_round);
+                refusal = refusal ? refusal : fatal;
+            } else if (!is_wrong_machine(address.host)) {
                 return LoginResult{session, address};
             }
         }
@@ -72,26 +72,26 @@ private:
         return std::nullopt;
     }
 
-    bool is_stranger(const std::string& host) {
-        std::optional<Error> error = route_.reject_stranger(host);
+    bool is_wrong_machine(const std::string& host) {
+        std::optional<Error> error = target_.check_identity(host);
         if (!error) {
             return false;
         }
-        if (!stranger_) {
+        if (!wrong_machine_error_) {
             log::phase("{}; waiting for the right one", error->finding().message);
         }
-        stranger_ = std::move(error);
+        wrong_machine_error_ = std::move(error);
         return true;
     }
 
     void pause() const {
-        if (!denied_since_ && !stranger_) {
+        if (!denied_since_ && !wrong_machine_error_) {
             pause_for(500ms);
             return;
         }
         for (const auto end = std::min(Clock::now() + refusal_pause, deadline_);
-             Clock::now() < end && !route_.offer_key();) {
-            pause_for(offer_interval);
+             Clock::now() < end && !target_.install_key();) {
+            pause_for(key_install_interval);
         }
     }
 
@@ -102,8 +102,8 @@ private:
     }
 
     /// An error if waiting will not help.
-    std::optional<Error> judge(const Session& session, const std::string& host, bool first_round) {
-        const std::string reason = reason_of(session);
+    std::optional<Error> classify_failure(const Session& session, const std::string& host, bool first_round) {
+        const std::string reason = ssh_failure_reason(session);
         log::debug("{}: {}", host, reason);
         if (session.status == not_found && reason.starts_with("ssh: ")) {
             return Error(codes::guest_unreachable, "could not run ssh", reason, "install the OpenSSH client");
@@ -116,20 +116,21 @@ private:
         }
         switch (session.status ? classify_ssh_failure(session.errors) : SshFailure::not_up_yet) {
         case SshFailure::not_up_yet:
-            last_.emplace(codes::guest_unreachable,
-                          fmt::format("could not reach {} within {}", host, format_duration(boot_timeout_)), reason,
-                          "check that the guest boots and runs sshd, or raise --boot-timeout");
+            last_error_.emplace(codes::guest_unreachable,
+                                fmt::format("could not reach {} within {}", host, format_duration(boot_timeout_)),
+                                reason, "check that the guest boots and runs sshd, or raise --boot-timeout");
             return std::nullopt;
         case SshFailure::denied:
-            last_.emplace(codes::ssh_denied, host + " refused the login", reason,
-                          "name the account with --user and its key with --identity");
+            last_error_.emplace(codes::ssh_denied, host + " refused the login", reason,
+                                "name the account with --user and its key with --identity");
             denied_since_ = denied_since_.value_or(Clock::now());
-            return (first_round && !route_.is_first_boot) || Clock::now() > *denied_since_ + key_grace ? last_
-                                                                                                       : std::nullopt;
+            return (first_round && !target_.is_first_boot) || Clock::now() > *denied_since_ + key_install_timeout
+                       ? last_error_
+                       : std::nullopt;
         case SshFailure::host_key:
             return Error(codes::host_key_changed,
                          fmt::format("the host key of {}, or of a jump host, is not the known one", host),
-                         "it was reinstalled, or another machine answers at that address", route_.host_key_fix);
+                         "it was reinstalled, or another machine answers at that address", target_.host_key_fix);
         case SshFailure::other:
             break;
         }
@@ -137,19 +138,19 @@ private:
                      "run with -v to see the ssh command");
     }
 
-    const Route& route_;
+    const LoginTarget& target_;
     const ShellTask& task_;
     Duration boot_timeout_;
     Clock::time_point deadline_;
-    std::optional<Error> last_;
-    std::optional<Error> stranger_;
+    std::optional<Error> last_error_;
+    std::optional<Error> wrong_machine_error_;
     std::optional<Clock::time_point> denied_since_;
 };
 
 } // namespace
 
-LoginResult connect_with_retry(const Route& route, Duration boot_timeout, const ShellTask& task) {
-    return Approach(route, boot_timeout, task).run();
+LoginResult connect_with_retry(const LoginTarget& target, Duration boot_timeout, const ShellTask& task) {
+    return LoginRetrier(target, boot_timeout, task).run();
 }
 
 } // namespace gpuvm

@@ -5,7 +5,7 @@
 namespace gpuvm {
 namespace {
 
-constexpr std::chrono::seconds time_to_end{3};
+constexpr std::chrono::seconds sigterm_timeout{3};
 
 /// The process that waits for a nudge is no child of the command, which might wait for all its children. It signals
 /// each process group of the login's session, since timeout(1) and others make groups of their own.
@@ -27,15 +27,15 @@ cd && cd {} && {} 3<&-)sh";
 
 } // namespace
 
-RunningCommand::RunningCommand(const GuestLink& link, const JobCommand& command)
-    : script_(link.shell(), fmt::format(command_script, time_to_end.count(), work_folder,
-                                        shell_command(command.environment, command.arguments.at(0),
-                                                      {command.arguments.begin() + 1, command.arguments.end()}))),
+RunningCommand::RunningCommand(const GuestConnection& guest, const JobCommand& command)
+    : script_(guest.shell(), fmt::format(command_script, sigterm_timeout.count(), work_folder,
+                                         shell_command(command.environment, command.arguments.at(0),
+                                                       {command.arguments.begin() + 1, command.arguments.end()}))),
       output_(command.output) {}
 
 void RunningCommand::end() {
-    script_.nudge();
-    script_.relay_rest(output_, time_to_end + std::chrono::seconds(1));
+    script_.send_control_line();
+    script_.relay_rest(output_, sigterm_timeout + std::chrono::seconds(1));
 }
 
 } // namespace gpuvm

@@ -22,23 +22,23 @@ std::string without_escapes(std::string_view text) {
 } // namespace
 
 void ConsoleTail::add(std::string_view output) {
-    constexpr std::size_t bytes_kept = 8192;
+    constexpr std::size_t max_kept_bytes = 8192;
     bytes_ += output;
-    bytes_.erase(0, bytes_.size() - std::min(bytes_.size(), bytes_kept));
+    bytes_.erase(0, bytes_.size() - std::min(bytes_.size(), max_kept_bytes));
 }
 
 std::string ConsoleTail::str() const {
-    constexpr std::ptrdiff_t most_lines = 12;
-    constexpr std::size_t longest_line = 200;
+    constexpr std::ptrdiff_t max_lines = 12;
+    constexpr std::size_t max_line_length = 200;
     std::string plain = without_escapes(bytes_);
     std::ranges::replace(plain, '\r', '\n');
     std::vector<std::string> lines;
     for (const std::string_view line : split(plain, '\n')) {
         if (!trim(line).empty()) {
-            lines.push_back(printable(trim(line).substr(0, longest_line)));
+            lines.push_back(printable(trim(line).substr(0, max_line_length)));
         }
     }
-    lines.erase(lines.begin(), lines.end() - std::min(std::ssize(lines), most_lines));
+    lines.erase(lines.begin(), lines.end() - std::min(std::ssize(lines), max_lines));
     return join(lines, " / ");
 }
 

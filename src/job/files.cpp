@@ -14,7 +14,7 @@ bool is_same_file(const Path& one, const Path& other) {
     return std::filesystem::equivalent(one, other, ignored);
 }
 
-Copy input_of(const std::string& given) {
+Copy parse_input(const std::string& given) {
     Copy copy = Copy::of(given);
     std::error_code error;
     const auto status = std::filesystem::status(given, error);
@@ -28,7 +28,7 @@ Copy input_of(const std::string& given) {
     return copy;
 }
 
-Error same_place(std::string_view option, const Path& one, const Path& other, const Path& name) {
+Error name_conflict(std::string_view option, const Path& one, const Path& other, const Path& name) {
     return {codes::usage,
             fmt::format("{}: {} and {} would both become {}", option, one.string(), other.string(), name.string()), "",
             "rename one of them, or name a folder above it"};
@@ -37,9 +37,10 @@ Error same_place(std::string_view option, const Path& one, const Path& other, co
 void refuse_clashing_inputs(const std::vector<Copy>& inputs) {
     for (const Copy& outer : inputs) {
         for (const Copy& inner : inputs) {
-            const Path rival = path_below(outer.source, inner.name.lexically_relative(outer.name));
-            if (is_within(inner.name, outer.name) && is_present(rival) && !is_same_file(rival, inner.source)) {
-                throw same_place("--copy-in", rival, inner.source, inner.name);
+            const Path competing_source = path_below(outer.source, inner.name.lexically_relative(outer.name));
+            if (is_within(inner.name, outer.name) && is_present(competing_source) &&
+                !is_same_file(competing_source, inner.source)) {
+                throw name_conflict("--copy-in", competing_source, inner.source, inner.name);
             }
         }
     }
@@ -50,23 +51,23 @@ void refuse_clashing_results(const std::vector<Copy>& results) {
     for (const Copy& copy : results) {
         const Copy& first = *std::ranges::find(results, copy.name, &Copy::name);
         if (first.source != copy.source) {
-            throw same_place("--copy-out", first.source, copy.source, copy.name);
+            throw name_conflict("--copy-out", first.source, copy.source, copy.name);
         }
     }
 }
 
-/// Calls `visit` with each file and link at or below `top`, by its path relative to that.
-void for_each_file(const Path& top, const std::function<void(const Path&)>& visit) {
+/// Calls `callback` with each file and link at or below `top`, by its path relative to that.
+void for_each_file(const Path& top, const std::function<void(const Path&)>& callback) {
     namespace fs = std::filesystem;
     std::error_code error;
     if (fs::is_regular_file(top, error)) {
-        visit("");
+        callback("");
     }
     for (fs::recursive_directory_iterator entry(top, fs::directory_options::skip_permission_denied, error);
          !error && entry != end(entry); entry.increment(error)) {
         check_stop();
         if (std::error_code ignored; entry->is_symlink(ignored) || !entry->is_directory(ignored)) {
-            visit(entry->path().lexically_relative(top));
+            callback(entry->path().lexically_relative(top));
         }
     }
 }
@@ -76,7 +77,7 @@ void for_each_file(const Path& top, const std::function<void(const Path&)>& visi
 FileRequest FileRequest::of(const std::vector<std::string>& inputs, const std::vector<std::string>& results,
                             const std::vector<std::string>& optional_results) {
     FileRequest request;
-    std::ranges::transform(inputs, std::back_inserter(request.inputs), input_of);
+    std::ranges::transform(inputs, std::back_inserter(request.inputs), parse_input);
     std::ranges::transform(results, std::back_inserter(request.results), Copy::of);
     std::ranges::transform(optional_results, std::back_inserter(request.optional_results), Copy::of);
     refuse_clashing_inputs(request.inputs);
@@ -93,11 +94,11 @@ std::vector<Copy> FileRequest::all_results() const {
     return all;
 }
 
-JobFiles::JobFiles(FileRequest request) : request_(std::move(request)), receiver_(request_.destination) {}
+JobFiles::JobFiles(FileRequest request) : request_(std::move(request)), downloader_(request_.destination) {}
 
-Findings JobFiles::send(const FarFolder& far) {
-    const Sent sent = copy_in(far, request_.inputs);
-    receiver_.record_inputs(far, request_.all_results(), request_.inputs, sent.names);
+Findings JobFiles::send(const RemoteFolder& remote) {
+    const CopyInResult sent = copy_in(remote, request_.inputs);
+    downloader_.record_inputs(remote, request_.all_results(), request_.inputs, sent.names);
     if (sent.left_out.empty()) {
         return {};
     }
@@ -106,8 +107,8 @@ Findings JobFiles::send(const FarFolder& far) {
                         "save what the job needs of them to plain files"})};
 }
 
-Findings JobFiles::fetch_one(const FarFolder& far, const Copy& copy, bool is_required) {
-    const Fetched fetched = receiver_.fetch(far, copy);
+Findings JobFiles::fetch_one(const RemoteFolder& remote, const Copy& copy, bool is_required) {
+    const FetchResult fetched = downloader_.fetch(remote, copy);
     const std::string path = copy.source.string();
     Findings findings;
     if (!fetched.is_present && is_required) {
@@ -133,12 +134,12 @@ Findings JobFiles::older_files() const {
     // These are this job's too, though no copy brings them.
     const std::vector<Path> own{request_.result_file.value_or(""), "/dev/stdout", "/dev/stderr"};
     std::unordered_set<std::size_t> seen;
-    ShortList older;
+    TruncatedList older;
     for (const Copy& copy : request_.all_results()) {
-        for_each_file(path_below(request_.destination, copy.name), [&](const Path& place) {
-            const Path name = path_below(copy.name, place);
+        for_each_file(path_below(request_.destination, copy.name), [&](const Path& subpath) {
+            const Path name = path_below(copy.name, subpath);
             const auto is_it = [&](const Path& one) { return is_same_file(one, request_.destination / name); };
-            if (!receiver_.has_written(name) && seen.insert(hash_value(name)).second &&
+            if (!downloader_.has_written(name) && seen.insert(hash_value(name)).second &&
                 std::ranges::none_of(own, is_it)) {
                 older.add(name.string());
             }
@@ -152,13 +153,13 @@ Findings JobFiles::older_files() const {
          "do not take them for this job's results; if an earlier job has left them, clear the folder first"})};
 }
 
-void JobFiles::fetch(const FarFolder& far, JobReport& report) {
+void JobFiles::fetch(const RemoteFolder& remote, JobReport& report) {
     const std::vector<Copy> copies = request_.all_results();
     try {
         for (std::size_t index = 0; index < copies.size(); ++index) {
             Findings findings;
             try {
-                findings = fetch_one(far, copies[index], index < request_.results.size());
+                findings = fetch_one(remote, copies[index], index < request_.results.size());
             } catch (const std::exception& exception) {
                 check_stop();
                 findings = {to_error(exception).finding()};

@@ -11,7 +11,7 @@ namespace gpuvm {
 namespace {
 
 /// Empty if the caller may not look.
-std::optional<std::uint64_t> blocks_of(const Path& folder, const std::vector<std::string>& volumes) {
+std::optional<std::uint64_t> allocated_blocks(const Path& folder, const std::vector<std::string>& volumes) {
     std::uint64_t blocks = 0;
     for (const std::string& volume : volumes) {
         struct stat status {};
@@ -25,12 +25,12 @@ std::optional<std::uint64_t> blocks_of(const Path& folder, const std::vector<std
 
 } // namespace
 
-SpaceFloor::SpaceFloor(std::string pool, Path folder, std::vector<std::string> volumes,
-                       std::optional<std::uint64_t> bytes)
+FreeSpaceLimit::FreeSpaceLimit(std::string pool, Path folder, std::vector<std::string> volumes,
+                               std::optional<std::uint64_t> bytes)
     : pool_(std::move(pool)), folder_(std::move(folder)), volumes_(std::move(volumes)), bytes_(bytes) {}
 
 // libvirt's own figure is only as new as the pool's last refresh, and a refresh opens every volume.
-std::optional<Finding> SpaceFloor::check() const {
+std::optional<Finding> FreeSpaceLimit::check() const {
     constexpr std::uint64_t highest_default = std::uint64_t{10} << 30U;
     std::error_code error;
     const std::filesystem::space_info space = std::filesystem::space(folder_, error);
@@ -39,18 +39,18 @@ std::optional<Finding> SpaceFloor::check() const {
                            fmt::format("{}: {}", folder_.string(), error.message()),
                            "let this account enter the folders above that one"});
     }
-    const std::uint64_t floor = bytes_.value_or(std::min<std::uint64_t>(space.capacity / 20, highest_default));
-    if (space.available >= floor) {
+    const std::uint64_t reserve = bytes_.value_or(std::min<std::uint64_t>(space.capacity / 20, highest_default));
+    if (space.available >= reserve) {
         return std::nullopt;
     }
     return Finding{codes::pool_full, fmt::format("storage pool '{}' is nearly full", pool_),
                    fmt::format("it has {} free, and jobs leave {} to other guests", format_bytes(space.available),
-                               format_bytes(floor)),
+                               format_bytes(reserve)),
                    "free some space there, name another pool with --storage-pool, or lower --min-free"};
 }
 
-std::optional<Finding> SpaceFloor::check_growth() {
-    const auto blocks = blocks_of(folder_, volumes_);
+std::optional<Finding> FreeSpaceLimit::check_growth() {
+    const auto blocks = allocated_blocks(folder_, volumes_);
     const auto before = std::exchange(blocks_used_, blocks);
     const bool may_have_grown = !blocks || (before && *blocks > *before);
     const auto shortage = may_have_grown ? check() : std::nullopt;

@@ -8,10 +8,10 @@
 namespace gpuvm {
 
 /// The free space that jobs leave in a storage pool, for the other guests that have their disks there.
-class SpaceFloor {
+class FreeSpaceLimit {
 public:
     /// `volumes` are the job's. Without `bytes`, the floor is 5% of the pool's file system, and at most 10 GiB.
-    SpaceFloor(std::string pool, Path folder, std::vector<std::string> volumes, std::optional<std::uint64_t> bytes);
+    FreeSpaceLimit(std::string pool, Path folder, std::vector<std::string> volumes, std::optional<std::uint64_t> bytes);
 
     /// `pool-full` if the pool is below its floor, or a warning if its free space cannot be read.
     [[nodiscard]] std::optional<Finding> check() const;

@@ -5,12 +5,12 @@
 #include "gpuvm/engine/queue/reclaim.hpp"
 #include "gpuvm/job/records/measurements.hpp"
 #include "gpuvm/verify/verify.hpp"
-#include "job/admission.hpp"
+#include "job/card_reservation.hpp"
 #include "job/free_space.hpp"
-#include "job/records/faults.hpp"
+#include "job/guest_monitor.hpp"
+#include "job/records/hardware_faults.hpp"
 #include "job/records/quarantine.hpp"
 #include "job/template/template.hpp"
-#include "job/watch.hpp"
 
 #include <algorithm>
 
@@ -20,33 +20,33 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration grace_period = 1min;
-constexpr Duration late_health_limit = 1min;
+constexpr Duration health_recheck_limit = 1min;
 constexpr Duration unload_limit = 10s;
 // For a guest agent that does not answer, or a volume on slow storage.
 constexpr Duration slow_call_limit = 1min;
 // It may have to wait for the host's lock while other guests pin their memory.
 constexpr Duration cleanup_limit = 10min;
 
-bool is_stop(const Finding& finding) {
+bool is_cancel_or_timeout(const Finding& finding) {
     return finding.code == codes::interrupted || finding.code == codes::timeout || finding.code == codes::lock_busy;
 }
 
 class Job {
 public:
     Job(const JobRequest& request, std::atomic<Phase>& phase)
-        : request_(request), phase_(phase), admission_(request.change, request.wanted, request.template_name) {}
+        : request_(request), phase_(phase), reservation_(request.change, request.wanted, request.template_name) {}
 
     JobReport run() {
-        attempt([&] { work(); });
+        run_and_record_failure([&] { work(); });
         if (command_) {
             begin_grace_period(grace_period);
-            attempt([&] { wind_up(); });
+            run_and_record_failure([&] { finish_command(); });
             if (const auto signal = cancellation()) {
                 report_.fail(Error(*signal, signal->code.exit), phase_);
             }
         }
         if (has_command_failed()) {
-            read_health_again();
+            recheck_health();
         }
         carry_on(cleanup_limit, Signals::ignored);
         enter(Phase::cleanup);
@@ -57,9 +57,9 @@ public:
     }
 
 private:
-    [[nodiscard]] const Lease& lease() { return admission_.lease().get(); }
-    [[nodiscard]] const virt::Connection& connection() const { return admission_.connection(); }
-    [[nodiscard]] const Path& state_dir() const { return admission_.sources().state_dir.value(); }
+    [[nodiscard]] const Lease& lease() { return reservation_.lease().get(); }
+    [[nodiscard]] const virt::Connection& connection() const { return reservation_.connection(); }
+    [[nodiscard]] const Path& state_dir() const { return reservation_.sources().state_dir.value(); }
 
     void enter(Phase next) {
         const auto now = Clock::now();
@@ -71,31 +71,31 @@ private:
         return fmt::format("{:.1f} s", std::chrono::duration<double>(Clock::now() - entered_).count());
     }
 
-    void attempt(const std::function<void()>& step) {
+    void run_and_record_failure(const std::function<void()>& step) {
         try {
             step();
         } catch (const std::exception& exception) {
             const Error error = to_error(exception);
-            report_.fail(watch_ ? watch_->explain(error) : error, phase_);
+            report_.fail(monitor_ ? monitor_->explain(error) : error, phase_);
         }
     }
 
     void work() {
-        admission_.connect();
+        reservation_.connect();
         do {
-            take_cards();
-        } while (!report_.dry_run && !bring_up());
+            wait_for_cards();
+        } while (!report_.dry_run && !start_verified_guest());
         if (report_.dry_run) {
             return;
         }
         if (!request_.files.inputs.empty()) {
             enter(Phase::copy_in);
             log::phase("copying files in");
-            report_.note(files_.send(link_.value().work()));
+            report_.note(files_.send(guest_connection_.value().work()));
         }
         enter(Phase::run);
         log::phase("running the command");
-        report_.job_status = command_.emplace(link_.value(), request_.command).wait();
+        report_.job_status = command_.emplace(guest_connection_.value(), request_.command).wait();
         log::phase("the command exited with {} after {}", report_.job_status.value(), time_in_phase());
         if (const auto change = template_.value().files().change()) {
             refuse_on_errors({*change});
@@ -107,41 +107,42 @@ private:
         const Template& source = template_.emplace(connection(), request_.template_name, request_.storage_pool,
                                                    !request_.visit.ssh.login.identity, request_.allowed_shared);
         report_.template_name = source.name();
-        floor_.reset();
+        space_limit_.reset();
         if (const auto pool = source.pool()) {
-            floor_.emplace(*pool, source.pool_folder().value(), source.volume_names(lease().id), request_.min_free);
+            space_limit_.emplace(*pool, source.pool_folder().value(), source.volume_names(lease().id),
+                                 request_.min_free);
         }
-        if (const auto shortage = floor_ ? floor_->check() : std::nullopt) {
+        if (const auto shortage = space_limit_ ? space_limit_->check() : std::nullopt) {
             refuse_on_errors({*shortage});
             report_.note({*shortage});
         }
     }
 
-    void take_cards() {
+    void wait_for_cards() {
         enter(Phase::wait);
-        const ChangeReport admitted = admission_.take_cards([&] { read_template(); });
+        const ChangeReport acquired = reservation_.wait_for_cards([&] { read_template(); });
         extend_grace(slow_call_limit);
-        report_.host = admitted.host;
-        report_.gpus = admitted.gpus;
-        report_.reasons = admitted.reasons;
-        report_.note(admitted.findings);
+        report_.host = acquired.host;
+        report_.gpus = acquired.gpus;
+        report_.reasons = acquired.reasons;
+        report_.note(acquired.findings);
     }
 
     /// False if a card has been set aside, and the job needs others.
-    bool bring_up() {
+    bool start_verified_guest() {
         try {
             clone();
             boot();
             verify_guest();
             return true;
         } catch (const Error& error) {
-            if (is_stop(error.finding()) || phase_ == Phase::clone ||
-                !set_aside(admission_.sources(), error, report_)) {
+            if (is_cancel_or_timeout(error.finding()) || phase_ == Phase::clone ||
+                !quarantine_faulty_card(reservation_.sources(), error, report_)) {
                 throw;
             }
         }
         log::phase("{} is set aside; starting again", report_.quarantined.back().device.address.str());
-        take_down(true);
+        remove_guest(true);
         return false;
     }
 
@@ -155,22 +156,23 @@ private:
         Lease with_volumes = lease();
         with_volumes.storage_pool = source.pool();
         with_volumes.volumes = source.volume_names(id);
-        admission_.lease().store(with_volumes);
-        const GuestLink& link = link_.emplace(id, request_.visit);
-        source.clone({id, link.user(), link.public_keys(), {}}, report_.gpus.at(0));
+        reservation_.lease().store(with_volumes);
+        const GuestConnection& guest = guest_connection_.emplace(id, request_.visit);
+        source.clone({id, guest.user(), guest.public_keys(), {}}, report_.gpus.at(0));
         report_.domain = id.name();
     }
 
     void boot() {
         enter(Phase::boot);
         start();
-        watch_.emplace(connection(), admission_.lease(), [this] { return check_files(); });
+        monitor_.emplace(connection(), reservation_.lease(), [this] { return check_files(); });
         const virt::Domain guest = connection().find(lease().id.uuid());
         expectation_ = expect(report_.host, Definition(guest.live_xml()), Definition(guest.stored_xml()));
-        link_.value().open(guest, request_.visit.boot_timeout +
-                                      (request_.visit.waits_for_bars ? time_to_map(expectation_) : Duration()));
-        watch_->end_boot();
-        log::phase("booted in {}, at {}", time_in_phase(), link_->address().value().host);
+        guest_connection_.value().open(guest,
+                                       request_.visit.boot_timeout +
+                                           (request_.visit.waits_for_bars ? time_to_map(expectation_) : Duration()));
+        monitor_->end_boot();
+        log::phase("booted in {}, at {}", time_in_phase(), guest_connection_->address().value().host);
     }
 
     void start() {
@@ -178,7 +180,7 @@ private:
         AttachOptions options{.start = true, .guest = request_.guest};
         options.guest.layout_options.p2p = wants_cliques(request_.wanted, select(report_.host, selectors));
         try {
-            const ChangeReport attached = admission_.start(selectors, options);
+            const ChangeReport attached = reservation_.start(selectors, options);
             report_.host = attached.host;
             report_.note(attached.findings);
         } catch (const Error& error) {
@@ -196,13 +198,14 @@ private:
         if (auto change = template_.value().files().change()) {
             return change;
         }
-        return floor_ ? floor_->check_growth() : std::nullopt;
+        return space_limit_ ? space_limit_->check_growth() : std::nullopt;
     }
 
     Verdict verify_by(const Criteria& criteria, Duration fabric_timeout) {
         enter(Phase::verify);
         const auto connector = [&](const ShellTask& task) {
-            return LoginResult{task(link_.value().shell(), request_.visit.boot_timeout), link_->address()};
+            return LoginResult{task(guest_connection_.value().shell(), request_.visit.boot_timeout),
+                               guest_connection_->address()};
         };
         Verdict verdict = verify(connector, criteria, fabric_timeout, expectation_);
         verdict.domain = report_.domain;
@@ -213,7 +216,7 @@ private:
         if (!request_.criteria) {
             return;
         }
-        const Criteria criteria = with_earlier_links(*request_.criteria, state_dir(), report_.host);
+        const Criteria criteria = with_earlier_link_widths(*request_.criteria, state_dir(), report_.host);
         Verdict& verdict = report_.verdict.emplace(verify_by(criteria, request_.visit.boot_timeout));
         append(verdict.warnings, record_measurements(state_dir(), report_.host, verdict));
         refuse_on_errors(verdict.findings());
@@ -222,8 +225,8 @@ private:
     }
 
     /// Ends the command if it still runs, and fetches its results.
-    void wind_up() {
-        if (const auto stop = watch_.value().why_stopped()) {
+    void finish_command() {
+        if (const auto stop = monitor_.value().stop_reason()) {
             // A command may shut its guest down as it ends, and that matters only for its results.
             if (request_.files.has_results()) {
                 const Finding loss{codes::copy_failed, "the results were not copied out", stop->summary(), stop->fix};
@@ -233,7 +236,7 @@ private:
         }
         // A command that hangs is what somebody wants to see in a kept guest.
         const bool has_timed_out = report_.error && report_.error->code == codes::timeout;
-        if (!report_.job_status && !(has_timed_out && is_worth_keeping())) {
+        if (!report_.job_status && !(has_timed_out && should_keep_guest())) {
             log::phase("stopping the command [{}]", report_.error.value().code.name);
             command_.value().end();
         }
@@ -249,16 +252,16 @@ private:
 
     /// A card that broke under the command would otherwise look like the command's bug. The command has had the guest,
     /// so this reading can count against a card, but it clears nothing, quarantines nothing, and changes no status.
-    void read_health_again() {
+    void recheck_health() {
         const protocol::Check health = protocol::Check::health;
-        if (!request_.criteria || !request_.criteria->suite.checks.contains(health) || watch_.value().why_stopped()) {
+        if (!request_.criteria || !request_.criteria->suite.checks.contains(health) || monitor_.value().stop_reason()) {
             return;
         }
-        carry_on(late_health_limit, Signals::heeded);
+        carry_on(health_recheck_limit, Signals::heeded);
         try {
             const Criteria only_health{
                 {.checks = {health},
-                 .check_timeout = std::min(request_.criteria->suite.check_timeout, late_health_limit / 2)}};
+                 .check_timeout = std::min(request_.criteria->suite.check_timeout, health_recheck_limit / 2)}};
             Verdict& verdict = report_.health_after.emplace(verify_by(only_health, Duration()));
             // No CUDA check was asked for, so it is no fault that none has passed.
             std::erase_if(verdict.checks, [](const CheckResult& check) { return check.name == require_row; });
@@ -274,32 +277,32 @@ private:
         if (request_.files.has_results()) {
             log::phase("copying results out");
             enter(Phase::copy_out);
-            files_.fetch(link_.value().work(), report_);
+            files_.fetch(guest_connection_.value().work(), report_);
         }
     }
 
-    void take_down(bool requeues) {
-        watch_.reset();
+    void remove_guest(bool requeues) {
+        monitor_.reset();
         // A renamed guest is its owner's. If the driver stays, `remove_job` sees that and asks for a shutdown.
         if (const auto guest = connection().find_by_uuid(lease().id.uuid());
-            link_ && guest && guest->name() == lease().id.name()) {
-            (void)link_->unload_driver(unload_limit);
+            guest_connection_ && guest && guest->name() == lease().id.name()) {
+            (void)guest_connection_->unload_driver(unload_limit);
         }
-        link_.reset();
-        const JobRemoval done = remove_job(admission_.sources(), connection(), lease());
+        guest_connection_.reset();
+        const JobRemoval done = remove_job(reservation_.sources(), connection(), lease());
         report_.quarantined.insert(report_.quarantined.end(), done.quarantined.begin(), done.quarantined.end());
         if (done.is_adopted) {
             throw Error(done.findings.at(0), Exit::refused); // The next command removes the lease.
         }
         report_.note(done.findings);
-        report_.note(admission_.give_back(requeues));
+        report_.note(reservation_.release(requeues));
     }
 
-    [[nodiscard]] bool is_worth_keeping() {
+    [[nodiscard]] bool should_keep_guest() {
         if (request_.keep_for == Duration() || report_.status() == 0 || cancellation()) {
             return false;
         }
-        admission_.reconnect_if_lost();
+        reservation_.reconnect_if_lost();
         const auto guest = connection().find_by_uuid(lease().id.uuid());
         return guest && guest->was_running();
     }
@@ -308,19 +311,20 @@ private:
     void clean_up() {
         try {
             command_.reset();
-            watch_.reset();
+            monitor_.reset();
             if (lease().functions.empty()) {
                 return;
             }
-            admission_.reconnect_if_lost();
-            if (is_worth_keeping()) {
+            reservation_.reconnect_if_lost();
+            if (should_keep_guest()) {
                 Lease kept = lease();
                 kept.kept_until = current_time() + std::chrono::ceil<std::chrono::seconds>(request_.keep_for);
-                admission_.lease().store(kept);
-                report_.kept = {*kept.kept_until,
-                                link_.value().address() ? std::optional(link_->login_command()) : std::nullopt};
+                reservation_.lease().store(kept);
+                report_.kept = {*kept.kept_until, guest_connection_.value().address()
+                                                      ? std::optional(guest_connection_->login_command())
+                                                      : std::nullopt};
             } else {
-                take_down(false);
+                remove_guest(false);
             }
         } catch (const std::exception& exception) {
             report_.note({as_warning(to_error(exception).finding())});
@@ -330,14 +334,14 @@ private:
     const JobRequest& request_;
     std::atomic<Phase>& phase_;
     Clock::time_point entered_ = Clock::now();
-    Admission admission_;
+    CardReservation reservation_;
     JobReport report_{.dry_run = request_.change.is_dry_run(),
                       .template_name = request_.template_name,
                       .findings = request_.warnings};
     std::optional<Template> template_;
-    std::optional<SpaceFloor> floor_;
-    std::optional<GuestLink> link_;
-    std::optional<GuestWatch> watch_;
+    std::optional<FreeSpaceLimit> space_limit_;
+    std::optional<GuestConnection> guest_connection_;
+    std::optional<GuestMonitor> monitor_;
     std::optional<RunningCommand> command_;
     JobFiles files_{request_.files};
     Expectation expectation_;

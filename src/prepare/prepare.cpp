@@ -5,52 +5,52 @@
 #include "gpuvm/base/process/watchdog.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/guest/ssh/script.hpp"
-#include "prepare/remarks.hpp"
+#include "prepare/script_report.hpp"
 
 #include <algorithm>
 
 namespace gpuvm {
 namespace {
 
-constexpr std::string_view print_boot = "echo \"gpuvm:boot $(cat /proc/sys/kernel/random/boot_id)\"\n";
-constexpr const char* ask_for_reboot =
+constexpr std::string_view print_boot_id = "echo \"gpuvm:boot $(cat /proc/sys/kernel/random/boot_id)\"\n";
+constexpr const char* reboot_command =
     R"sh(PATH=$PATH:/usr/sbin:/sbin; if [ "$(id -u)" = 0 ]; then reboot; else sudo -n reboot; fi)sh";
-constexpr std::size_t longest_line = 4096;
+constexpr std::size_t max_line_length = 4096;
 // One each for a new kernel, for nouveau and for an old module.
-constexpr int most_reboots = 3;
+constexpr int max_reboots = 3;
 // sshd may be in the middle of a restart.
 constexpr int login_tries = 3;
 constexpr Duration login_limit = std::chrono::seconds(30);
 
-void take_lines(std::string& text, const std::function<void(std::string_view)>& take) {
-    const std::size_t end = text.size() > longest_line && !contains(text, "\n") ? text.size() : text.rfind('\n');
+void consume_lines(std::string& text, const std::function<void(std::string_view)>& parse_line) {
+    const std::size_t end = text.size() > max_line_length && !contains(text, "\n") ? text.size() : text.rfind('\n');
     if (end != std::string::npos) {
         for (const std::string_view line : split(std::string_view(text).substr(0, end), '\n')) {
-            take(line.substr(0, longest_line));
+            parse_line(line.substr(0, max_line_length));
         }
         text.erase(0, end + 1);
     }
 }
 
-void listen(RemoteScript& script, Remarks& remarks) {
-    for (bool goes_on = true; goes_on;) {
-        goes_on = script.pump();
-        take_lines(script.output(), [&](std::string_view line) { remarks.take(line); });
-        take_lines(script.errors(), [&](std::string_view line) {
+void read_script_output(RemoteScript& script, ScriptReport& script_report) {
+    for (bool has_more = true; has_more;) {
+        has_more = script.pump();
+        consume_lines(script.output(), [&](std::string_view line) { script_report.parse_line(line); });
+        consume_lines(script.errors(), [&](std::string_view line) {
             log::debug("guest: {}", line);
-            remarks.last_error = line;
+            script_report.last_error = line;
         });
     }
 }
 
 /// Why a login on a connection of its own fails. Empty if it works.
-std::optional<std::string> refusal_of_new_login(const Program& shell) {
+std::optional<std::string> new_login_error(const Program& shell) {
     for (int tries = 1;; ++tries) {
-        RemoteScript login(on_own_connection(shell), std::string(print_boot) + ":");
+        RemoteScript login(without_connection_sharing(shell), std::string(print_boot_id) + ":");
         const Session session = login.begin(login_limit);
         if (session.stage != Session::Stage::connecting) {
-            Remarks ignored;
-            listen(login, ignored);
+            ScriptReport ignored;
+            read_script_output(login, ignored);
             return std::nullopt;
         }
         if (tries == login_tries) {
@@ -60,37 +60,37 @@ std::optional<std::string> refusal_of_new_login(const Program& shell) {
     }
 }
 
-enum class Afterwards { leave, check_login };
+enum class AfterScript { leave, check_login };
 
-class Preparer {
+class DriverInstaller {
 public:
-    Preparer(const virt::Domain& domain, ConnectOptions visit, Preparation& report)
-        : domain_(domain), visit_(std::move(visit)), report_(report) {}
+    DriverInstaller(const virt::Domain& domain, ConnectOptions options, Preparation& report)
+        : domain_(domain), options_(std::move(options)), report_(report) {}
 
     /// Returns what the script said.
-    Remarks install() {
-        Remarks remarks = run(report_.recipe.script(), Afterwards::check_login);
-        report_.steps.insert(report_.steps.end(), remarks.steps.begin(), remarks.steps.end());
-        for (const std::string& step : remarks.steps) {
+    ScriptReport install() {
+        ScriptReport script_report = run(report_.recipe.script(), AfterScript::check_login);
+        report_.steps.insert(report_.steps.end(), script_report.steps.begin(), script_report.steps.end());
+        for (const std::string& step : script_report.steps) {
             audit({"prepare", fmt::format("in domain '{}', {}", report_.domain, step), {}, report_.domain});
         }
-        report_.driver = remarks.driver;
-        refuse_on_errors(remarks.explained());
-        if (!remarks.is_done) {
-            throw Error(codes::prepare_failed, "the guest's script did not finish", remarks.last_error,
+        report_.driver = script_report.driver;
+        refuse_on_errors(script_report.explained_findings());
+        if (!script_report.is_done) {
+            throw Error(codes::prepare_failed, "the guest's script did not finish", script_report.last_error,
                         "run the command again with -v, which shows the guest's output");
         }
-        append_new(report_.findings, remarks.findings);
-        return remarks;
+        append_new(report_.findings, script_report.findings);
+        return script_report;
     }
 
     /// The old system may answer for a while yet, so this waits for another boot ID.
-    void reboot(const Remarks& before) {
+    void reboot(const ScriptReport& before) {
         log::progress("reboot: {}", before.reboot.value_or(""));
-        const auto deadline = Clock::now() + visit_.boot_timeout;
-        for (bool asks = true;; asks = false) {
-            const Remarks now = run(asks ? ask_for_reboot : ":", Afterwards::leave);
-            if (!now.boot.empty() && now.boot != before.boot) {
+        const auto deadline = Clock::now() + options_.boot_timeout;
+        for (bool is_first_try = true;; is_first_try = false) {
+            const ScriptReport now = run(is_first_try ? reboot_command : ":", AfterScript::leave);
+            if (!now.boot_id.empty() && now.boot_id != before.boot_id) {
                 break;
             }
             if (Clock::now() > deadline) {
@@ -105,56 +105,57 @@ public:
 
 private:
     /// A package can break sshd for all later logins. Then the one that is still open is the last way to repair it.
-    void check_login(const Program& shell, RemoteScript& open_login, Remarks& remarks) const {
-        std::optional<std::string> refusal = refusal_of_new_login(shell);
+    void check_login(const Program& shell, RemoteScript& open_login, ScriptReport& script_report) const {
+        std::optional<std::string> refusal = new_login_error(shell);
         if (!refusal) {
             return;
         }
-        Remarks repair;
+        ScriptReport repair;
         if (open_login.has_ended()) {
-            open_login.follow_with(report_.recipe.repair_script());
-            listen(open_login, repair);
-            remarks.steps.insert(remarks.steps.end(), repair.steps.begin(), repair.steps.end());
-            refusal = refusal_of_new_login(shell);
+            open_login.run_next(report_.recipe.repair_script());
+            read_script_output(open_login, repair);
+            script_report.steps.insert(script_report.steps.end(), repair.steps.begin(), repair.steps.end());
+            refusal = new_login_error(shell);
         } else {
             repair.last_error = "the old login was lost too";
         }
         if (refusal) {
             const Finding* failure = worst_error(repair.findings);
             const std::string in_guest = failure != nullptr ? failure->cause : repair.last_error;
-            remarks.lock_out = {codes::prepare_failed, "the guest accepts no new login any more",
-                                fmt::format("ssh says \"{}\"; {}", *refusal,
-                                            in_guest.empty() ? "a restart of sshd did not help" : in_guest),
-                                fmt::format("log in with 'virsh console {}', run 'sshd -t', upgrade openssh-server, "
-                                            "and restart sshd",
-                                            shell_quote(report_.domain))};
+            script_report.login_failure = {
+                codes::prepare_failed, "the guest accepts no new login any more",
+                fmt::format("ssh says \"{}\"; {}", *refusal,
+                            in_guest.empty() ? "a restart of sshd did not help" : in_guest),
+                fmt::format("log in with 'virsh console {}', run 'sshd -t', upgrade openssh-server, "
+                            "and restart sshd",
+                            shell_quote(report_.domain))};
         }
     }
 
-    Remarks run(const std::string& text, Afterwards afterwards) {
-        Remarks remarks;
-        const auto task = [&](const Program& shell, Duration answer_within) {
-            RemoteScript script(shell, std::string(print_boot) + text);
-            Session session = script.begin(answer_within);
+    ScriptReport run(const std::string& text, AfterScript afterwards) {
+        ScriptReport script_report;
+        const auto task = [&](const Program& shell, Duration answer_timeout) {
+            RemoteScript script(shell, std::string(print_boot_id) + text);
+            Session session = script.begin(answer_timeout);
             if (session.stage != Session::Stage::connecting) {
-                listen(script, remarks);
-                if (afterwards == Afterwards::check_login) {
-                    check_login(shell, script, remarks);
+                read_script_output(script, script_report);
+                if (afterwards == AfterScript::check_login) {
+                    check_login(shell, script, script_report);
                 }
             }
             return session;
         };
-        append_new(report_.findings, connect_to_domain(domain_, visit_, task).warnings);
-        visit_.reset_host_key = false;
-        return remarks;
+        append_new(report_.findings, connect_to_domain(domain_, options_, task).warnings);
+        options_.reset_host_key = false;
+        return script_report;
     }
 
     const virt::Domain& domain_;
-    ConnectOptions visit_;
+    ConnectOptions options_;
     Preparation& report_;
 };
 
-std::vector<PciIdentity> devices_of(const Host& host, const Definition& definition, const Selectors& selectors) {
+std::vector<PciIdentity> future_devices(const Host& host, const Definition& definition, const Selectors& selectors) {
     const std::vector<PciAddress> present = definition.host_addresses();
     std::vector<PciIdentity> devices;
     for (const PciAddress address : select(host, selectors, present).together_with(present)) {
@@ -167,7 +168,7 @@ std::vector<PciIdentity> devices_of(const Host& host, const Definition& definiti
 
 } // namespace
 
-Preparation prepare(const Sources& sources, const PrepareRequest& request, const ConnectOptions& visit) {
+Preparation prepare(const Sources& sources, const PrepareRequest& request, const ConnectOptions& options) {
     const virt::Connection connection(sources.uri, virt::Access::read_write);
     const virt::Domain domain = connection.find(request.domain);
     const Definition definition(domain.stored_xml_without_secrets());
@@ -175,32 +176,32 @@ Preparation prepare(const Sources& sources, const PrepareRequest& request, const
         throw Error(codes::guest_unsupported, fmt::format("domain '{}' is a Windows guest", domain.name()),
                     "prepare needs Linux", "install NVIDIA's driver there with its own installer");
     }
-    const std::vector<PciIdentity> devices = devices_of(observe_devices(sources), definition, request.selectors);
+    const std::vector<PciIdentity> devices = future_devices(observe_devices(sources), definition, request.selectors);
     if (std::ranges::none_of(devices, &PciIdentity::is_nvidia_gpu)) {
         throw Error(codes::usage, fmt::format("domain '{}' has no NVIDIA GPU", domain.name()),
                     "the driver's branch and module depend on the cards",
                     "attach them first, or name with --gpu those that it will get");
     }
-    Preparation report{domain.name(), recipe_for(devices), request.dry_run || sources.host_file};
+    Preparation report{domain.name(), driver_requirements(devices), request.dry_run || sources.host_file};
     report.recipe.toolkit = request.toolkit;
     report.recipe.repository = request.repository;
     if (report.dry_run) {
         return report;
     }
 
-    Preparer preparer(domain, visit, report);
-    Remarks remarks = preparer.install();
-    for (int reboots = 0; remarks.reboot && request.may_reboot; ++reboots) {
-        if (reboots == most_reboots) {
+    DriverInstaller installer(domain, options, report);
+    ScriptReport script_report = installer.install();
+    for (int reboots = 0; script_report.reboot && request.may_reboot; ++reboots) {
+        if (reboots == max_reboots) {
             throw Error(codes::prepare_failed, fmt::format("the driver is not in use after {} reboots", reboots),
-                        *remarks.reboot, "see to that in the guest, and repeat the command");
+                        *script_report.reboot, "see to that in the guest, and repeat the command");
         }
-        preparer.reboot(remarks);
-        remarks = preparer.install();
+        installer.reboot(script_report);
+        script_report = installer.install();
     }
-    report.pending_reboot = remarks.reboot.has_value();
-    if (remarks.reboot) {
-        report.findings.push_back(as_warning({codes::reboot_needed, "the guest needs a reboot", *remarks.reboot,
+    report.pending_reboot = script_report.reboot.has_value();
+    if (script_report.reboot) {
+        report.findings.push_back(as_warning({codes::reboot_needed, "the guest needs a reboot", *script_report.reboot,
                                               "reboot it, and run the command again"}));
     }
     return report;

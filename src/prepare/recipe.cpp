@@ -8,7 +8,7 @@
 namespace gpuvm {
 namespace {
 
-nvidia::DriverNeeds needs_of(const PciIdentity& gpu) {
+nvidia::DriverNeeds require_driver_needs(const PciIdentity& gpu) {
     const auto needs = nvidia::driver_needs(gpu.id);
     if (!needs) {
         throw Error(codes::guest_unsupported, gpu.address.str() + " is older than Kepler",
@@ -33,7 +33,7 @@ std::string_view name_of(Repository repository) {
     return std::array<std::string_view, 3>{"auto", "distribution", "nvidia"}.at(static_cast<std::size_t>(repository));
 }
 
-Recipe recipe_for(const std::vector<PciIdentity>& devices) {
+Recipe driver_requirements(const std::vector<PciIdentity>& devices) {
     Recipe all;
     all.fabric = all.subnet_manager = has_blackwell_switches(devices);
     for (const PciIdentity& device : devices) {
@@ -41,7 +41,8 @@ Recipe recipe_for(const std::vector<PciIdentity>& devices) {
         if (!device.is_nvidia_gpu()) {
             continue;
         }
-        const auto both = nvidia::needs_of_both({all.flavour, all.oldest_branch, all.newest_branch}, needs_of(device));
+        const auto both =
+            nvidia::needs_of_both({all.flavour, all.oldest_branch, all.newest_branch}, require_driver_needs(device));
         if (!both) {
             throw Error(codes::guest_unsupported, "no one driver serves all of these cards",
                         device.address.str() + " needs another branch or kernel module than the others",

@@ -24,7 +24,7 @@ std::string prepare_functions() {
 }
 
 std::string script_calling(std::string_view function, const Recipe& recipe) {
-    const auto word = [](bool is_wanted) { return is_wanted ? "yes" : "no"; };
+    const auto word = [](bool is_enabled) { return is_enabled ? "yes" : "no"; };
     return fmt::format("#!/bin/sh\nflavour={}\noldest_branch={}\nnewest_branch={}\nfabric={}\ntoolkit={}\n"
                        "repository={}\nsubnet_manager={}\n\n{}\n{} </dev/null\n",
                        name_of(recipe.flavour), recipe.oldest_branch,

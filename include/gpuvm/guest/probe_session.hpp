@@ -12,7 +12,7 @@ constexpr int ssh_failed = 255;
 struct ProbeOptions {
     std::vector<std::string> arguments;
     /// How long the probe itself lets a check be silent.
-    Duration patience;
+    Duration silence_limit;
     /// Gets each line of the report. Returning false ends the session.
     std::function<bool(std::string_view)> on_line;
 };
@@ -30,6 +30,6 @@ struct Session {
 };
 
 /// Runs the probe through `shell`, a program that leads to some machine's `sh -s`. Throws `guest-unsupported`.
-[[nodiscard]] Session run_session(const Program& shell, Duration answer_within, const ProbeOptions& options);
+[[nodiscard]] Session run_session(const Program& shell, Duration answer_timeout, const ProbeOptions& options);
 
 } // namespace gpuvm

@@ -8,9 +8,9 @@ namespace gpuvm {
 
 /// What there is to do on a machine, given a program that leads to its `sh -s`. A session that ends while it is still
 /// connecting is tried again.
-using ShellTask = std::function<Session(const Program& shell, Duration answer_within)>;
+using ShellTask = std::function<Session(const Program& shell, Duration answer_timeout)>;
 
-struct Route {
+struct LoginTarget {
     /// Asked anew for each round.
     std::function<std::vector<GuestAddress>()> addresses;
     std::function<Program(const std::string& host)> shell;
@@ -18,10 +18,10 @@ struct Route {
     /// The key may be yet to arrive, however soon sshd answers.
     bool is_first_boot = false;
     /// Called before each round of logins, and often after a refused one. True if the guest has taken its key just now.
-    std::function<bool()> offer_key = [] { return false; };
+    std::function<bool()> install_key = [] { return false; };
     /// Called after an errand has got in. An error says that this is the wrong machine. The wait then goes on, and ends
     /// with that error if the right machine never answers.
-    std::function<std::optional<Error>(const std::string& host)> reject_stranger = [](const std::string&) {
+    std::function<std::optional<Error>(const std::string& host)> check_identity = [](const std::string&) {
         return std::nullopt;
     };
 };
@@ -33,6 +33,6 @@ struct LoginResult {
 };
 
 /// Waits for the machine to boot, and runs the errand there. A machine that is never reached is an Error.
-[[nodiscard]] LoginResult connect_with_retry(const Route& route, Duration boot_timeout, const ShellTask& task);
+[[nodiscard]] LoginResult connect_with_retry(const LoginTarget& target, Duration boot_timeout, const ShellTask& task);
 
 } // namespace gpuvm

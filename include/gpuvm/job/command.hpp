@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/job/login/link.hpp"
+#include "gpuvm/job/login/guest_connection.hpp"
 
 namespace gpuvm {
 
@@ -14,7 +14,7 @@ struct JobCommand {
 /// That command while it runs in the job's folder.
 class RunningCommand {
 public:
-    RunningCommand(const GuestLink& link, const JobCommand& command);
+    RunningCommand(const GuestConnection& guest, const JobCommand& command);
 
     /// Passes its output on as it comes, and returns its status.
     [[nodiscard]] int wait() { return script_.relay(output_); }

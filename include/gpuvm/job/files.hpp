@@ -33,17 +33,17 @@ public:
     explicit JobFiles(FileRequest request);
 
     /// Returns warnings. Throws `copy-failed`.
-    [[nodiscard]] Findings send(const FarFolder& far);
+    [[nodiscard]] Findings send(const RemoteFolder& remote);
     /// Puts all that goes wrong into the report, a stop too. A job that has failed already keeps its status.
-    void fetch(const FarFolder& far, JobReport& report);
+    void fetch(const RemoteFolder& remote, JobReport& report);
 
 private:
     /// Returns errors and warnings.
-    [[nodiscard]] Findings fetch_one(const FarFolder& far, const Copy& copy, bool is_required);
+    [[nodiscard]] Findings fetch_one(const RemoteFolder& remote, const Copy& copy, bool is_required);
     [[nodiscard]] Findings older_files() const;
 
     FileRequest request_;
-    Receiver receiver_;
+    Downloader downloader_;
 };
 
 } // namespace gpuvm

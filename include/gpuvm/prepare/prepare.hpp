@@ -30,6 +30,6 @@ struct Preparation {
     std::vector<Finding> findings = {};
 };
 
-[[nodiscard]] Preparation prepare(const Sources& sources, const PrepareRequest& request, const ConnectOptions& visit);
+[[nodiscard]] Preparation prepare(const Sources& sources, const PrepareRequest& request, const ConnectOptions& options);
 
 } // namespace gpuvm

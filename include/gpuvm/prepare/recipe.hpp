@@ -27,6 +27,6 @@ struct Recipe {
 };
 
 /// Throws `guest-unsupported` if no one driver serves all of NVIDIA's GPUs among them.
-[[nodiscard]] Recipe recipe_for(const std::vector<PciIdentity>& devices);
+[[nodiscard]] Recipe driver_requirements(const std::vector<PciIdentity>& devices);
 
 } // namespace gpuvm

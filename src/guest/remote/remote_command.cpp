@@ -13,7 +13,7 @@ namespace gpuvm {
 namespace {
 
 constexpr Duration time_to_clean_up = std::chrono::minutes(15);
-constexpr Duration patience_after_stop = std::chrono::seconds(5);
+constexpr Duration stall_limit_after_stop = std::chrono::seconds(5);
 
 } // namespace
 
@@ -34,15 +34,15 @@ RemoteCommand::RemoteCommand(const RemoteHost& host, const std::vector<std::stri
                              const std::map<std::string, std::string>& environment, bool holds_output)
     : host_(host), script_(host.start(arguments, environment)), holds_output_(holds_output) {}
 
-int RemoteCommand::pass_rest(std::optional<Duration> patience) {
+int RemoteCommand::relay_until_exit(std::optional<Duration> patience) {
     begin_grace_period(time_to_clean_up);
-    bool is_told = false;
-    for (bool goes_on = true; goes_on;) {
-        if (!is_told && (cancellation() || lost_output_)) {
-            script_.nudge();
-            is_told = true;
+    bool is_signalled = false;
+    for (bool has_more = true; has_more;) {
+        if (!is_signalled && (cancellation() || output_error_)) {
+            script_.send_control_line();
+            is_signalled = true;
         }
-        goes_on = script_.pump();
+        has_more = script_.pump();
         if (holds_output_) {
             held_ += std::exchange(script_.output(), {});
         }
@@ -58,7 +58,7 @@ int RemoteCommand::pass_rest(std::optional<Duration> patience) {
 int RemoteCommand::wait() {
     carry_on(no_time_limit, Signals::heeded);
     try {
-        return pass_rest(std::nullopt);
+        return relay_until_exit(std::nullopt);
     } catch (const Error&) {
         throw host_.lost_connection(); // `interrupted` would say that nothing has changed, and that is not known.
     }
@@ -66,23 +66,23 @@ int RemoteCommand::wait() {
 
 int RemoteCommand::wait_for_job(Duration time_left) {
     check_stop();
-    carry_on(time_left + patience_after_stop, Signals::heeded);
+    carry_on(time_left + stall_limit_after_stop, Signals::heeded);
     const Fd memory(holds_output_ ? memfd_create("output", MFD_CLOEXEC) : -1);
     if (holds_output_ && !memory) {
         throw errno_error("keep the output");
     }
     try {
         (void)script_.relay(memory ? memory.get() : STDOUT_FILENO);
-    } catch (const Error& error) { // `pass_rest` meets any other again.
+    } catch (const Error& error) { // `relay_until_exit` meets any other again.
         if (error.finding().code == codes::unwritable_file) {
-            lost_output_ = error;
+            output_error_ = error;
             errors_.failure = ECANCELED; // That gpuvm will name a signal as the cause.
         }
     }
     if (memory && lseek(memory.get(), 0, SEEK_SET) == 0) {
         held_ = read_all(memory.get(), limits::json_bytes).value_or("");
     }
-    return pass_rest(patience_after_stop);
+    return relay_until_exit(stall_limit_after_stop);
 }
 
 std::optional<Error> RemoteCommand::finish_output() {

@@ -13,7 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // The folder goes when the login's input ends, however that comes about. gpuvm may still be writing to it then.
-constexpr std::string_view greeting = R"sh(PATH=$PATH:/usr/local/bin:/usr/local/sbin:/usr/sbin
+constexpr std::string_view handshake_script = R"sh(PATH=$PATH:/usr/local/bin:/usr/local/sbin:/usr/sbin
 program=$(command -v gpuvm) || exit 0
 folder=$(mktemp -d {}XXXXXX) && mkdir "$folder/work" "$folder/results" || exit
 (read -r _ <&3; for _ in 1 2 3 4 5; do rm -rf "$folder" && break; chmod -R u+rwx "$folder"; sleep 1; done) \
@@ -22,7 +22,7 @@ printf '%s\n' "$folder" "$program"
 "$program" --version)sh";
 
 // gpuvm takes two signals in quick succession for one.
-constexpr std::string_view attend = R"sh( &
+constexpr std::string_view forward_signals_script = R"sh( &
 worker=$!
 (read -r _ <&3; kill $worker; read -r _ <&3; sleep 1; kill $worker) >/dev/null 2>&1 &
 wait $worker
@@ -31,11 +31,11 @@ kill $! 2>/dev/null
 exit $status)sh";
 
 /// Releases that differ only in their third number have the same commands.
-std::optional<protocol::Version> series_of(std::string_view release) {
+std::optional<protocol::Version> minor_release(std::string_view release) {
     return protocol::Version::parse(release.substr(0, release.rfind('.')));
 }
 
-std::string output_of(RemoteScript& script) {
+std::string read_all_output(RemoteScript& script) {
     while (script.pump()) {
         if (script.output().size() + script.errors().size() > limits::json_bytes) {
             throw Error(codes::libvirt_unreachable, "the host sent more than " + format_bytes(limits::json_bytes), "",
@@ -57,14 +57,14 @@ RemoteHost::LocalFolder::LocalFolder() {
 }
 
 RemoteHost::RemoteHost(SshSettings ssh, const std::string& release) : ssh_(std::move(ssh)) {
-    master_.emplace(shell(Sharing::master, "sh -s"), fmt::format(greeting, forwarded_prefix));
+    master_.emplace(shell(Sharing::master, "sh -s"), fmt::format(handshake_script, forwarded_folder_prefix));
     if (const Session session = master_->begin(1min); session.stage == Session::Stage::connecting) {
-        throw failed_login(session.errors);
+        throw login_error(session.errors);
     }
-    take_greeting(release);
+    read_handshake(release);
 }
 
-Error RemoteHost::failed_login(std::string_view errors) const {
+Error RemoteHost::login_error(std::string_view errors) const {
     if (classify_ssh_failure(errors) != SshFailure::host_key) {
         return {codes::libvirt_unreachable, "could not log in to " + host(), std::string(last_line(errors)),
                 "make ssh to that host work without a prompt, or name a key with ?keyfile= in the URI"};
@@ -87,22 +87,22 @@ Error RemoteHost::lost_connection() const {
             "gpuvm there stops as after a signal", "run the command again"};
 }
 
-void RemoteHost::take_greeting(const std::string& release) {
-    const std::string said = output_of(master_.value());
-    const std::vector<std::string_view> lines = split(trim(said), '\n');
+void RemoteHost::read_handshake(const std::string& release) {
+    const std::string text = read_all_output(master_.value());
+    const std::vector<std::string_view> lines = split(trim(text), '\n');
     const std::string fix = fmt::format("install gpuvm {} or later there", release);
-    if (master_->status() == 0 && said.empty()) {
+    if (master_->status() == 0 && text.empty()) {
         throw Error(codes::remote_outdated, host() + " has no gpuvm", "a command on another host runs that host's",
                     fix);
     }
-    const std::string_view theirs = lines.back().substr(lines.back().rfind(' ') + 1);
-    if (master_->status() != 0 || lines.size() != 3 || !series_of(theirs)) {
+    const std::string_view remote_version = lines.back().substr(lines.back().rfind(' ') + 1);
+    if (master_->status() != 0 || lines.size() != 3 || !minor_release(remote_version)) {
         throw Error(codes::remote_outdated, "gpuvm does not run on " + host(),
                     std::string(last_line(master_->errors())), fix);
     }
-    if (series_of(theirs) < series_of(release)) {
+    if (minor_release(remote_version) < minor_release(release)) {
         throw Error(codes::remote_outdated,
-                    fmt::format("{} has gpuvm {}, which is older than this one", host(), theirs),
+                    fmt::format("{} has gpuvm {}, which is older than this one", host(), remote_version),
                     "it may lack commands or options", fix);
     }
     folder_ = lines[0];
@@ -123,21 +123,22 @@ void RemoteHost::put(const std::string& name, std::string_view contents) const {
 
 std::optional<std::string> RemoteHost::get(const std::string& name) const {
     RemoteScript cat(shell(Sharing::client, "sh -s"), "cat " + shell_quote(path_of(name)));
-    std::string contents = output_of(cat);
+    std::string contents = read_all_output(cat);
     if (!cat.has_ended()) {
         throw lost_connection();
     }
     return cat.status() == 0 ? std::optional(std::move(contents)) : std::nullopt;
 }
 
-FarFolder RemoteHost::folder_named(const std::string& name) const {
+RemoteFolder RemoteHost::subfolder(const std::string& name) const {
     return {[this](const std::string& command) { return shell(Sharing::client, command); }, path_of(name), host()};
 }
 
 RemoteScript RemoteHost::start(const std::vector<std::string>& arguments,
                                const std::map<std::string, std::string>& environment) const {
-    return {shell(Sharing::client, "sh -s"), fmt::format("cd {} || exit\n{} 3<&-{}", shell_quote(work().path),
-                                                         shell_command(environment, program_, arguments), attend)};
+    return {shell(Sharing::client, "sh -s"),
+            fmt::format("cd {} || exit\n{} 3<&-{}", shell_quote(work().path),
+                        shell_command(environment, program_, arguments), forward_signals_script)};
 }
 
 } // namespace gpuvm

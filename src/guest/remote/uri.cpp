@@ -24,7 +24,7 @@ std::string unescaped(std::string_view text) {
 }
 
 /// False if it is for the driver, and not for the way there.
-bool take_parameter(SshSettings& ssh, std::string_view parameter) {
+bool apply_ssh_parameter(SshSettings& ssh, std::string_view parameter) {
     const std::string_view name = parameter.substr(0, parameter.find('='));
     const std::string value = unescaped(parameter.substr(std::min(parameter.size(), name.size() + 1)));
     if (name == "command") {
@@ -71,7 +71,7 @@ std::optional<RemoteUri> RemoteUri::parse(const std::string& uri) {
     }
     std::vector<std::string> kept;
     for (const std::string_view parameter : split(or_empty(parts->query_raw), '&')) {
-        if (!take_parameter(remote.ssh, parameter)) {
+        if (!apply_ssh_parameter(remote.ssh, parameter)) {
             kept.emplace_back(parameter);
         }
     }

@@ -10,7 +10,7 @@
 namespace gpuvm {
 namespace {
 
-bool is_plain(std::string_view text, std::string_view punctuation) {
+bool has_only_safe_characters(std::string_view text, std::string_view punctuation) {
     return !text.empty() && text.front() != '-' && std::all_of(text.begin(), text.end(), [&](char letter) {
         return std::isalnum(static_cast<unsigned char>(letter)) != 0 ||
                punctuation.find(letter) != std::string_view::npos;
@@ -18,25 +18,25 @@ bool is_plain(std::string_view text, std::string_view punctuation) {
 }
 
 template <typename T>
-std::optional<T> either(const std::optional<T>& first, const std::optional<T>& second) {
+std::optional<T> first_set(const std::optional<T>& first, const std::optional<T>& second) {
     return first ? first : second;
 }
 
 } // namespace
 
 Login Login::over(const Login& fallback) const {
-    return {either(address, fallback.address), either(user, fallback.user), either(port, fallback.port),
-            either(identity, fallback.identity), either(jump, fallback.jump)};
+    return {first_set(address, fallback.address), first_set(user, fallback.user), first_set(port, fallback.port),
+            first_set(identity, fallback.identity), first_set(jump, fallback.jump)};
 }
 
 std::optional<std::string> Login::problem() const {
-    if (address && !is_plain(*address, "-_.:%")) {
+    if (address && !has_only_safe_characters(*address, "-_.:%")) {
         return fmt::format("'{}' is not a host name or an address", *address);
     }
-    if (user && !is_plain(*user, "-_.@+")) {
+    if (user && !has_only_safe_characters(*user, "-_.@+")) {
         return fmt::format("'{}' is not a user name", *user);
     }
-    if (jump && (!is_plain(*jump, "-_.:@,[]/") || contains(*jump, ",-") || contains(*jump, "@-") ||
+    if (jump && (!has_only_safe_characters(*jump, "-_.:@,[]/") || contains(*jump, ",-") || contains(*jump, "@-") ||
                  contains(*jump, "/-") || contains(*jump, "[-"))) {
         return fmt::format("'{}' is not a jump host such as user@host:port", *jump);
     }

@@ -15,7 +15,7 @@
 namespace gpuvm {
 namespace {
 
-constexpr std::size_t errors_remembered = 4096;
+constexpr std::size_t max_kept_error_bytes = 4096;
 
 Error lost_output(int stream) {
     const bool is_closed = errno == EPIPE;
@@ -58,7 +58,7 @@ RemoteScript::RemoteScript(const Program& shell, std::string_view script, const 
     send(script, nonce);
 }
 
-void RemoteScript::follow_with(std::string_view script) {
+void RemoteScript::run_next(std::string_view script) {
     const std::string nonce = JobId::random().uuid();
     output_ = errors_ = DelimitedReader('\1' + nonce);
     send(script, nonce);
@@ -80,7 +80,7 @@ bool RemoteScript::pump() {
     }
     const bool is_logged_in = process_.pump();
     last_errors_ += process_.errors();
-    last_errors_.erase(0, last_errors_.size() - std::min(last_errors_.size(), errors_remembered));
+    last_errors_.erase(0, last_errors_.size() - std::min(last_errors_.size(), max_kept_error_bytes));
     output_.feed(process_.output());
     errors_.feed(process_.errors());
     return is_logged_in;
@@ -88,7 +88,7 @@ bool RemoteScript::pump() {
 
 Session RemoteScript::begin(Duration within) {
     const auto deadline = Clock::now() + within;
-    while (!output_.has_begun()) {
+    while (!output_.has_started()) {
         if (!pump()) {
             return {Session::Stage::connecting, process_.status(), last_errors_};
         }
@@ -100,8 +100,8 @@ Session RemoteScript::begin(Duration within) {
 }
 
 int RemoteScript::relay(int stream) {
-    for (bool goes_on = true; goes_on;) {
-        goes_on = pump();
+    for (bool has_more = true; has_more;) {
+        has_more = pump();
         if (!pass_on(output(), stream)) {
             throw lost_output(stream);
         }
@@ -118,21 +118,21 @@ int RemoteScript::relay(int stream) {
 
 void RemoteScript::relay_rest(int stream, Duration limit) {
     const auto deadline = Clock::now() + limit;
-    for (bool goes_on = true; goes_on && Clock::now() < deadline;) {
-        goes_on = pump();
+    for (bool has_more = true; has_more && Clock::now() < deadline;) {
+        has_more = pump();
         (void)pass_on(output(), stream, deadline);
         (void)pass_on(errors(), STDERR_FILENO, deadline);
     }
 }
 
 int RemoteScript::status() {
-    if (!output_.ending()) {
-        const std::string_view said = last_line(last_errors_);
+    if (!output_.status()) {
+        const std::string_view text = last_line(last_errors_);
         throw Error(codes::guest_unreachable, "the connection to the guest was lost",
-                    said.starts_with('\1') ? "" : std::string(said),
+                    text.starts_with('\1') ? "" : std::string(text),
                     "the guest may have crashed, rebooted or run out of memory; see its console");
     }
-    return output_.ending().value_or(0);
+    return output_.status().value_or(0);
 }
 
 } // namespace gpuvm

@@ -43,7 +43,7 @@ Program ssh(const SshSettings& settings, std::vector<std::string> options, const
 }
 
 /// Puts options before all others of an ssh command, so that they win over the user's.
-Program overruled_by(const std::vector<std::string>& options, Program shell) {
+Program with_priority_options(const std::vector<std::string>& options, Program shell) {
     for (const std::string& option : options) {
         shell.arguments.insert(shell.arguments.begin() + 1, {"-o", option});
     }
@@ -109,10 +109,11 @@ Program ssh_shell(const SshSettings& settings, const std::string& host,
 
 Program ssh_master(const SshSettings& settings, const std::string& host,
                    const std::vector<std::string>& host_key_options, const Path& socket) {
-    return overruled_by(sharing_options({}, Sharing::master, socket), ssh_shell(settings, host, host_key_options));
+    return with_priority_options(sharing_options({}, Sharing::master, socket),
+                                 ssh_shell(settings, host, host_key_options));
 }
 
-bool master_answers(const Path& socket) {
+bool is_master_running(const Path& socket) {
     // ssh wants the name of a host here, and does not use it.
     const Program check{{"ssh", "-F", "/dev/null", "-S", socket, "-O", "check", "unused"}, {}, sudo_caller()};
     return run_program(check, std::chrono::seconds(20)).status == 0;
@@ -124,12 +125,12 @@ Program ssh_through_master(SshSettings settings, const std::string& host, const 
     const std::string proxy = "ProxyCommand=sh -c 'echo the shared connection is closed, "
                               "or MaxSessions of sshd allows no further session >&2; exit 1'";
     settings.login.jump.reset(); // ssh takes no -J beside a proxy.
-    return overruled_by(sharing_options({proxy, "LogLevel=QUIET"}, Sharing::client, socket),
-                        ssh_shell(settings, host, {}, command));
+    return with_priority_options(sharing_options({proxy, "LogLevel=QUIET"}, Sharing::client, socket),
+                                 ssh_shell(settings, host, {}, command));
 }
 
-Program on_own_connection(Program shell) {
-    return overruled_by({"ControlPath=none"}, std::move(shell));
+Program without_connection_sharing(Program shell) {
+    return with_priority_options({"ControlPath=none"}, std::move(shell));
 }
 
 std::string shell_command(const std::map<std::string, std::string>& environment, const std::string& program,

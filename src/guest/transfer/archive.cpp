@@ -23,9 +23,9 @@ Archive::Archive(archive* handle, Code code, std::string action)
 void Archive::check(long result) const {
     if (result < ARCHIVE_WARN) {
         check_stop(); // That is how a callback passes a stop on.
-        const char* said = GPUVM_ARCHIVE(error_string)(get());
+        const char* text = GPUVM_ARCHIVE(error_string)(get());
         const int number = GPUVM_ARCHIVE(errno)(get());
-        std::string cause = said != nullptr ? said : "";
+        std::string cause = text != nullptr ? text : "";
         cause += number > 0 && number != EILSEQ ? ": " + std::generic_category().message(number) : "";
         throw Error(code_, "could not " + action_, cause, "check the files' permissions, and the space on both sides");
     }

@@ -13,36 +13,36 @@ namespace gpuvm {
 namespace {
 
 /// False if the step has failed, which is then the arrival's state.
-bool write_for(Arrival& arrival, const std::function<void()>& step) {
-    const auto reason = failure_to_write(step);
+bool try_write(FileTransfer& transfer, const std::function<void()>& step) {
+    const auto reason = catch_write_error(step);
     if (reason) {
-        arrival.state = Arrival::State::unwritten;
-        arrival.reason = *reason;
+        transfer.state = FileTransfer::State::write_failed;
+        transfer.reason = *reason;
     }
     return !reason;
 }
 
 /// Null if the file cannot be written.
-std::unique_ptr<Draft> draft_from(TarReader& reader, Arrival& arrival, Destination& destination) {
-    const FarFile& file = arrival.file;
-    std::unique_ptr<Draft> draft;
-    if (!write_for(arrival, [&] { draft = destination.begin_file(arrival.place, file.mode); })) {
+std::unique_ptr<Draft> receive_file(TarReader& reader, FileTransfer& transfer, Destination& destination) {
+    const RemoteFile& file = transfer.file;
+    std::unique_ptr<Draft> pending;
+    if (!try_write(transfer, [&] { pending = destination.begin_file(transfer.subpath, file.mode); })) {
         return nullptr;
     }
     while (const auto block = reader.next_block()) {
         const auto write = [&] {
-            file.has_holes ? write_with_holes(*draft, *block) : draft->write(block->offset, block->bytes);
+            file.has_holes ? write_with_holes(*pending, *block) : pending->write(block->offset, block->bytes);
         };
-        if (!write_for(arrival, write)) {
+        if (!try_write(transfer, write)) {
             return nullptr;
         }
     }
-    return write_for(arrival, [&] { draft->finish(file.size, file.modified); }) ? std::move(draft) : nullptr;
+    return try_write(transfer, [&] { pending->finish(file.size, file.modified); }) ? std::move(pending) : nullptr;
 }
 
 } // namespace
 
-std::optional<std::string> failure_to_write(const std::function<void()>& step) {
+std::optional<std::string> catch_write_error(const std::function<void()>& step) {
     try {
         step();
         return std::nullopt;
@@ -53,50 +53,50 @@ std::optional<std::string> failure_to_write(const std::function<void()>& step) {
     }
 }
 
-BatchFetcher::BatchFetcher(const FarFolder& far, FarListing::Site site, Destination& destination)
-    : far_(far), site_(std::move(site)), destination_(destination) {}
+BatchFetcher::BatchFetcher(const RemoteFolder& remote, RemoteListing::Location location, Destination& destination)
+    : remote_(remote), location_(std::move(location)), destination_(destination) {}
 
 RemoteScript& BatchFetcher::start(const std::string& command) {
     const std::string script =
-        fmt::format("{}cd {} && {}", plain_environment, shell_quote(site_.folder.string()), command);
+        fmt::format("{}cd {} && {}", plain_environment, shell_quote(location_.folder.string()), command);
     if (shell_ && shell_->has_ended()) {
-        shell_->follow_with(script);
+        shell_->run_next(script);
         return *shell_;
     }
-    return shell_.emplace(far_.shell("sh -s"), script);
+    return shell_.emplace(remote_.shell("sh -s"), script);
 }
 
 std::string BatchFetcher::tar_command() const {
-    return fmt::format("tar -c -f -{}{}", site_.is_folder ? "" : " -h",
-                       site_.has_gnu_tar ? " --format=gnu --sparse --no-unquote --no-recursion" : "");
+    return fmt::format("tar -c -f -{}{}", location_.is_folder ? "" : " -h",
+                       location_.has_gnu_tar ? " --format=gnu --sparse --no-unquote --no-recursion" : "");
 }
 
-bool BatchFetcher::unpack(RemoteScript& tar, std::vector<Arrival>& batch, std::vector<Contents>& contents) {
+bool BatchFetcher::unpack(RemoteScript& tar, std::vector<FileTransfer>& batch, std::vector<Contents>& contents) {
     TarReader reader([&] { return next_output(tar); });
-    auto arrival = batch.begin();
+    auto transfer = batch.begin();
     while (const auto member = reader.next_member()) {
         // tar keeps the order of its arguments. BusyBox may drop their "./".
-        arrival = std::find_if(arrival, batch.end(), [&](const Arrival& one) {
+        transfer = std::find_if(transfer, batch.end(), [&](const FileTransfer& one) {
             return one.file.name == member->name || one.file.name == "./" + member->name;
         });
-        if (arrival == batch.end()) {
+        if (transfer == batch.end()) {
             return false;
         }
-        Contents& own = contents.at(static_cast<std::size_t>(arrival - batch.begin()));
-        if (S_ISLNK(arrival->file.mode)) {
+        Contents& own = contents.at(static_cast<std::size_t>(transfer - batch.begin()));
+        if (S_ISLNK(transfer->file.mode)) {
             own.link_target = member->target;
-        } else if (member->is_plain_file && member->size == arrival->file.size) {
-            own.draft = draft_from(reader, *arrival, destination_);
+        } else if (member->is_plain_file && member->size == transfer->file.size) {
+            own.pending = receive_file(reader, *transfer, destination_);
         }
-        if (batch.size() == 1 && !own.draft && !own.link_target) {
+        if (batch.size() == 1 && !own.pending && !own.link_target) {
             return false; // It may be huge.
         }
-        ++arrival;
+        ++transfer;
     }
     return true;
 }
 
-std::optional<std::string> BatchFetcher::receive(const std::string& names, std::vector<Arrival>& batch,
+std::optional<std::string> BatchFetcher::receive(const std::string& names, std::vector<FileTransfer>& batch,
                                                  std::vector<Contents>& contents) {
     constexpr int not_found = 127;
     RemoteScript& tar = start(tar_command() + names);
@@ -110,74 +110,76 @@ std::optional<std::string> BatchFetcher::receive(const std::string& names, std::
         check_stop();
         damage = error.finding().summary();
     }
-    const int status = finish_script(tar, far_);
+    const int status = finish_script(tar, remote_);
     if (status == not_found) {
-        throw Error(codes::copy_failed, far_.machine + " has no tar", first_complaint(tar.errors()),
+        throw Error(codes::copy_failed, remote_.machine + " has no tar", first_error_line(tar.errors()),
                     "install tar there");
     }
-    return status == 0 ? damage : fmt::format("tar ended with {}: {}", status, first_complaint(tar.errors()));
+    return status == 0 ? damage : fmt::format("tar ended with {}: {}", status, first_error_line(tar.errors()));
 }
 
-void BatchFetcher::compare_with_source(const std::string& names, std::vector<Arrival>& batch,
+void BatchFetcher::compare_with_source(const std::string& names, std::vector<FileTransfer>& batch,
                                        std::vector<Contents>& contents) {
-    RemoteScript& stat = start(fmt::format("stat{} -c {}{}", site_.is_folder ? "" : " -L", stat_format, names));
-    Records records(stat);
+    RemoteScript& stat = start(fmt::format("stat{} -c {}{}", location_.is_folder ? "" : " -L", stat_format, names));
+    StatRecordReader records(stat);
     auto record = records.next();
     for (std::size_t index = 0; index < batch.size(); ++index) {
-        Arrival& arrival = batch[index];
-        const auto now = record ? std::optional(FarFile::parse(*record)) : std::nullopt;
-        const bool is_there = now && now->name == arrival.file.name;
+        FileTransfer& transfer = batch[index];
+        const auto now = record ? std::optional(RemoteFile::parse(*record)) : std::nullopt;
+        const bool is_there = now && now->name == transfer.file.name;
         if (is_there) {
             record = records.next();
         }
-        if (arrival.state == Arrival::State::unwritten || (is_there && now->version == arrival.file.version)) {
+        if (transfer.state == FileTransfer::State::write_failed ||
+            (is_there && now->change_hash == transfer.file.change_hash)) {
             continue;
         }
         contents[index] = {};
-        if (is_there && (now->mode & S_IFMT) == (arrival.file.mode & S_IFMT)) {
-            arrival.file = *now;
-            arrival.state = Arrival::State::changed;
+        if (is_there && (now->mode & S_IFMT) == (transfer.file.mode & S_IFMT)) {
+            transfer.file = *now;
+            transfer.state = FileTransfer::State::changed;
         } else {
-            arrival.reason = "it was removed while it was copied";
+            transfer.reason = "it was removed while it was copied";
         }
     }
-    (void)finish_script(stat, far_); // A file that stat could not find has been dealt with above.
+    (void)finish_script(stat, remote_); // A file that stat could not find has been dealt with above.
 }
 
-void BatchFetcher::commit(Arrival& arrival, Contents& contents) {
-    write_for(arrival, [&] {
-        if (contents.draft && !arrival.sent_from.empty() && contents.draft->equals(arrival.sent_from)) {
-            arrival.state = Arrival::State::as_sent;
-        } else if (contents.draft) {
-            contents.draft->commit();
-            arrival.state = Arrival::State::written;
+void BatchFetcher::commit(FileTransfer& transfer, Contents& contents) {
+    try_write(transfer, [&] {
+        if (contents.pending && !transfer.input_source.empty() && contents.pending->equals(transfer.input_source)) {
+            transfer.state = FileTransfer::State::unchanged_input;
+        } else if (contents.pending) {
+            contents.pending->commit();
+            transfer.state = FileTransfer::State::written;
         } else if (contents.link_target) {
-            const bool is_made = destination_.make_symlink(arrival.place, *contents.link_target, arrival.file.modified);
-            arrival.state = is_made ? Arrival::State::written : Arrival::State::left_out;
+            const bool is_made =
+                destination_.make_symlink(transfer.subpath, *contents.link_target, transfer.file.modified);
+            transfer.state = is_made ? FileTransfer::State::written : FileTransfer::State::left_out;
         }
     });
 }
 
-void BatchFetcher::fetch(std::vector<Arrival>& batch) {
+void BatchFetcher::fetch(std::vector<FileTransfer>& batch) {
     std::string names;
-    for (Arrival& arrival : batch) {
-        arrival.state = Arrival::State::unread;
-        names += ' ' + shell_quote(arrival.file.name);
+    for (FileTransfer& transfer : batch) {
+        transfer.state = FileTransfer::State::not_received;
+        names += ' ' + shell_quote(transfer.file.name);
     }
     std::vector<Contents> contents(batch.size());
-    const auto complaint = receive(names, batch, contents);
+    const auto error_text = receive(names, batch, contents);
     for (std::size_t index = 0; index < batch.size(); ++index) {
-        if (batch[index].state == Arrival::State::unread) {
-            batch[index].reason = complaint.value_or("tar did not send it");
+        if (batch[index].state == FileTransfer::State::not_received) {
+            batch[index].reason = error_text.value_or("tar did not send it");
         }
-        if (complaint) {
+        if (error_text) {
             contents[index] = {};
         }
     }
     compare_with_source(names, batch, contents);
     for (std::size_t index = 0; index < batch.size(); ++index) {
-        if (auto& draft = contents[index].draft; draft && !write_for(batch[index], [&] { draft->sync(); })) {
-            draft.reset();
+        if (auto& pending = contents[index].pending; pending && !try_write(batch[index], [&] { pending->sync(); })) {
+            pending.reset();
         }
     }
     for (std::size_t index = 0; index < batch.size(); ++index) {
@@ -185,22 +187,23 @@ void BatchFetcher::fetch(std::vector<Arrival>& batch) {
     }
 }
 
-void BatchFetcher::fetch_stream(Arrival& arrival) {
+void BatchFetcher::fetch_stream(FileTransfer& transfer) {
     Contents contents;
-    if (!write_for(arrival, [&] { contents.draft = destination_.begin_file(arrival.place, arrival.file.mode); })) {
+    if (!try_write(transfer,
+                   [&] { contents.pending = destination_.begin_file(transfer.subpath, transfer.file.mode); })) {
         return;
     }
-    RemoteScript& cat = start("cat " + shell_quote(arrival.file.name));
+    RemoteScript& cat = start("cat " + shell_quote(transfer.file.name));
     off_t size = 0;
     for (std::string bytes; !(bytes = next_output(cat)).empty(); size += std::ssize(bytes)) {
-        if (!write_for(arrival, [&] { contents.draft->write(size, bytes); })) {
+        if (!try_write(transfer, [&] { contents.pending->write(size, bytes); })) {
             return;
         }
     }
-    if (finish_script(cat, far_) != 0) {
-        arrival.reason = first_complaint(cat.errors());
+    if (finish_script(cat, remote_) != 0) {
+        transfer.reason = first_error_line(cat.errors());
     } else {
-        commit(arrival, contents);
+        commit(transfer, contents);
     }
 }
 

@@ -25,30 +25,30 @@ Copy Copy::of(const std::string& given) {
     return {source, is_below ? name : name.filename()};
 }
 
-Path path_below(const Path& top, const Path& place) {
-    if (place.empty() || place == ".") {
+Path path_below(const Path& top, const Path& subpath) {
+    if (subpath.empty() || subpath == ".") {
         return top.empty() ? "." : top;
     }
-    return top == "." ? place : top / place;
+    return top == "." ? subpath : top / subpath;
 }
 
 bool is_within(const Path& path, const Path& top) {
     return top == "." || std::ranges::mismatch(top, path).in1 == top.end();
 }
 
-void ShortList::add(std::string_view item) {
-    constexpr std::size_t most_items = 10;
-    constexpr std::size_t longest_item = 400;
-    if (++count_ <= most_items) {
-        first_.emplace_back(item.substr(0, longest_item));
+void TruncatedList::add(std::string_view item) {
+    constexpr std::size_t max_items = 10;
+    constexpr std::size_t max_item_length = 400;
+    if (++count_ <= max_items) {
+        first_.emplace_back(item.substr(0, max_item_length));
     }
 }
 
-std::string ShortList::str() const {
+std::string TruncatedList::str() const {
     return join(first_) + (count_ > first_.size() ? fmt::format(", and {} more", count_ - first_.size()) : "");
 }
 
-std::string first_complaint(std::string_view errors) {
+std::string first_error_line(std::string_view errors) {
     const std::string_view text = trim(errors);
     return std::string(text.substr(0, text.find('\n')));
 }
@@ -68,14 +68,15 @@ std::string next_output(RemoteScript& script) {
     return std::exchange(script.output(), {});
 }
 
-int finish_script(RemoteScript& script, const FarFolder& far) {
+int finish_script(RemoteScript& script, const RemoteFolder& remote) {
     while (!next_output(script).empty()) {
     }
     try {
         return script.status();
     } catch (const Error& error) {
-        throw Error(codes::guest_unreachable, fmt::format("the connection to {} was lost during a copy", far.machine),
-                    error.finding().cause, "check that it still runs and can be reached, and run the job again");
+        throw Error(codes::guest_unreachable,
+                    fmt::format("the connection to {} was lost during a copy", remote.machine), error.finding().cause,
+                    "check that it still runs and can be reached, and run the job again");
     }
 }
 

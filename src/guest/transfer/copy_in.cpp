@@ -14,7 +14,7 @@ namespace {
 // The script makes the draft folder, names its tar, and waits for a line on descriptor 3. Then it moves the files to
 // their places. The draft folder goes in any case, also if the login ends; tar may still be writing to it then.
 // A folder can be moved only by an account that may write it.
-constexpr std::string_view draft_script = R"sh(export LC_ALL=C; unset CDPATH
+constexpr std::string_view staging_script = R"sh(export LC_ALL=C; unset CDPATH
 discard() {
     for _ in 1 2 3; do
         rm -rf "$draft" && return
@@ -53,18 +53,18 @@ merge "$draft/$files" .)sh";
 constexpr std::string_view gnu_tar_options =
     " --delay-directory-restore --warning=no-unknown-keyword --warning=no-timestamp";
 
-Error not_unpacked(const FarFolder& far, std::string_view errors) {
-    return {codes::copy_failed, "the files of --copy-in could not be unpacked in " + far.machine,
-            first_complaint(errors), "check that it has tar, room on its disk, and nothing else at that path"};
+Error unpack_error(const RemoteFolder& remote, std::string_view errors) {
+    return {codes::copy_failed, "the files of --copy-in could not be unpacked in " + remote.machine,
+            first_error_line(errors), "check that it has tar, room on its disk, and nothing else at that path"};
 }
 
-TarKind await_draft_folder(RemoteScript& script, const FarFolder& far) {
-    const std::string said = next_output(script);
-    if (said.empty()) {
-        (void)finish_script(script, far);
-        throw not_unpacked(far, script.errors());
+TarKind await_staging_folder(RemoteScript& script, const RemoteFolder& remote) {
+    const std::string text = next_output(script);
+    if (text.empty()) {
+        (void)finish_script(script, remote);
+        throw unpack_error(remote, script.errors());
     }
-    return said.starts_with('g') ? TarKind::gnu : TarKind::other;
+    return text.starts_with('g') ? TarKind::gnu : TarKind::other;
 }
 
 void send_to(Process& tar, std::string_view bytes) {
@@ -79,24 +79,24 @@ void send_to(Process& tar, std::string_view bytes) {
 }
 
 /// Without the chatter of login scripts.
-std::string_view errors_of_tar(std::string_view errors) {
+std::string_view tar_errors(std::string_view errors) {
     const std::size_t start = errors.find("tar: ");
     return start == std::string_view::npos ? last_line(errors) : errors.substr(start);
 }
 
 } // namespace
 
-Sent copy_in(const FarFolder& far, const std::vector<Copy>& copies) {
-    const std::string draft = random_draft_name();
-    RemoteScript script(far.shell("sh -s"),
+CopyInResult copy_in(const RemoteFolder& remote, const std::vector<Copy>& copies) {
+    const std::string staging = random_temp_name();
+    RemoteScript script(remote.shell("sh -s"),
                         fmt::format("work={} draft={} files={} finisher={} tar=$({} && echo gnu || echo other)\n{}",
-                                    shell_quote(far.path), draft, packed_files, packed_finisher, has_gnu_tar,
-                                    draft_script));
-    const TarKind kind = await_draft_folder(script, far);
-    Process tar(
-        far.shell(fmt::format("env LC_ALL=C TAR_OPTIONS= tar -x -f - -C {}{}", shell_quote(far.path + "/" + draft),
-                              kind == TarKind::gnu ? gnu_tar_options : "")));
-    std::optional<Sent> sent;
+                                    shell_quote(remote.path), staging, archive_files_folder, sparse_script_name,
+                                    has_gnu_tar, staging_script));
+    const TarKind kind = await_staging_folder(script, remote);
+    Process tar(remote.shell(fmt::format("env LC_ALL=C TAR_OPTIONS= tar -x -f - -C {}{}",
+                                         shell_quote(remote.path + "/" + staging),
+                                         kind == TarKind::gnu ? gnu_tar_options : "")));
+    std::optional<CopyInResult> sent;
     try {
         sent = pack(copies, kind, [&](std::string_view bytes) { send_to(tar, bytes); });
     } catch (const Error&) {
@@ -107,11 +107,11 @@ Sent copy_in(const FarFolder& far, const std::vector<Copy>& copies) {
         check_stop();
     }
     if (finish_sending(tar) != 0 || !sent) {
-        throw not_unpacked(far, errors_of_tar(tar.errors()));
+        throw unpack_error(remote, tar_errors(tar.errors()));
     }
-    script.nudge();
-    if (finish_script(script, far) != 0) {
-        throw not_unpacked(far, script.errors());
+    script.send_control_line();
+    if (finish_script(script, remote) != 0) {
+        throw unpack_error(remote, script.errors());
     }
     return std::move(*sent);
 }

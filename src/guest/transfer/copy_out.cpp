@@ -17,7 +17,7 @@ constexpr std::string_view wait_for_next_tick = R"sh(cd {} && touch . && first=$
 while touch . && [ "$(stat -c %z .)" = "$first" ]; do sleep 0.01 || sleep 1; done)sh";
 
 /// Where the input of that name came from.
-Path source_of(const Path& name, const std::vector<Copy>& inputs) {
+Path find_input_source(const Path& name, const std::vector<Copy>& inputs) {
     for (const Copy& input : inputs) {
         Path source = path_below(input.source, name.lexically_relative(input.name));
         if (is_within(name, input.name) && is_present(source)) {
@@ -28,41 +28,42 @@ Path source_of(const Path& name, const std::vector<Copy>& inputs) {
 }
 
 /// Each file of a batch is open until the batch ends.
-std::size_t most_batch_files() {
-    return std::min(DraftNames::most_drafts, static_cast<std::size_t>(sysconf(_SC_OPEN_MAX)) / 4);
+std::size_t max_batch_files() {
+    return std::min(DraftNames::max_pending_files, static_cast<std::size_t>(sysconf(_SC_OPEN_MAX)) / 4);
 }
 
 } // namespace
 
 /// The copy of one path.
-class Receiver::Fetch {
+class Downloader::PathDownload {
 public:
-    Fetch(Receiver& receiver, const FarFolder& far, const Copy& copy, const FarListing::Site& site)
-        : receiver_(receiver), copy_(copy), site_(site), destination_(receiver.root_, copy.name, receiver.drafts_),
-          fetcher_(far, site, destination_) {}
+    PathDownload(Downloader& downloader, const RemoteFolder& remote, const Copy& copy,
+                 const RemoteListing::Location& location)
+        : downloader_(downloader), copy_(copy), location_(location),
+          destination_(downloader.root_, copy.name, downloader.temp_names_), fetcher_(remote, location, destination_) {}
 
-    void take(FarFile file) {
-        const auto input = receiver_.inputs_.find(file.outline);
-        const bool looks_sent = input != receiver_.inputs_.end();
+    void add_entry(RemoteFile file) {
+        const auto input = downloader_.inputs_.find(file.identity_hash);
+        const bool looks_sent = input != downloader_.inputs_.end();
         // After a chmod or a chown, only the contents show whether a file has been written with its old time kept.
-        const bool is_input = looks_sent && (input->second.version == file.version || !S_ISREG(file.mode));
-        const Path place = site_.is_folder && file.name != "." ? file.name.substr(2) : "";
-        Arrival arrival{std::move(file), place};
+        const bool is_input = looks_sent && (input->second.change_hash == file.change_hash || !S_ISREG(file.mode));
+        const Path subpath = location_.is_folder && file.name != "." ? file.name.substr(2) : "";
+        FileTransfer transfer{std::move(file), subpath};
         result_.has_inputs = result_.has_inputs || is_input;
-        if (S_ISDIR(arrival.file.mode)) {
+        if (S_ISDIR(transfer.file.mode)) {
             if (!is_input) {
-                take_folder(arrival);
+                add_folder(transfer);
             }
         } else if (is_input) {
             has_input_file_ = true;
         } else {
-            arrival.sent_from = looks_sent ? input->second.source : "";
+            transfer.input_source = looks_sent ? input->second.source : "";
             result_.is_present = result_.is_present || !looks_sent;
-            take_file(std::move(arrival));
+            add_file(std::move(transfer));
         }
     }
 
-    [[nodiscard]] Fetched finish() {
+    [[nodiscard]] FetchResult finish() {
         flush();
         destination_.finish();
         // A folder of inputs also changes when a file in it is made and removed again.
@@ -72,169 +73,173 @@ public:
 
 private:
     // A batch is fetched again if one of its files fails, so a large file goes alone.
-    static constexpr off_t most_batch_bytes = off_t{32} << 20U;
+    static constexpr off_t max_batch_bytes = off_t{32} << 20U;
     static constexpr int tries_alone = 2;
 
-    [[nodiscard]] Path name_of(const Arrival& arrival) const { return path_below(copy_.name, arrival.place); }
-
-    [[nodiscard]] std::size_t origin_of(const Arrival& arrival) const {
-        return hash_value(path_below(copy_.source, arrival.place));
+    [[nodiscard]] Path local_name(const FileTransfer& transfer) const {
+        return path_below(copy_.name, transfer.subpath);
     }
 
-    void fail(const Arrival& arrival, std::string_view reason) {
-        result_.failed.add(fmt::format("{} ({})", name_of(arrival).string(), reason));
+    [[nodiscard]] std::size_t source_hash(const FileTransfer& transfer) const {
+        return hash_value(path_below(copy_.source, transfer.subpath));
     }
 
-    void take_folder(const Arrival& arrival) {
+    void fail(const FileTransfer& transfer, std::string_view reason) {
+        result_.failed.add(fmt::format("{} ({})", local_name(transfer).string(), reason));
+    }
+
+    void add_folder(const FileTransfer& transfer) {
         has_new_folder_ = true;
-        const FarFile& file = arrival.file;
+        const RemoteFile& file = transfer.file;
         if (const auto reason =
-                failure_to_write([&] { destination_.make_folder(arrival.place, file.mode, file.modified); })) {
-            fail(arrival, *reason);
+                catch_write_error([&] { destination_.make_folder(transfer.subpath, file.mode, file.modified); })) {
+            fail(transfer, *reason);
         }
     }
 
-    void take_file(Arrival arrival) {
-        const FarFile& file = arrival.file;
-        const auto earlier = receiver_.written_.find(hash_value(name_of(arrival)));
-        if (earlier != receiver_.written_.end()) {
-            if (earlier->second != origin_of(arrival)) {
-                fail(arrival, "another path of --copy-out has put a file there");
+    void add_file(FileTransfer transfer) {
+        const RemoteFile& file = transfer.file;
+        const auto earlier = downloader_.written_.find(hash_value(local_name(transfer)));
+        if (earlier != downloader_.written_.end()) {
+            if (earlier->second != source_hash(transfer)) {
+                fail(transfer, "another path of --copy-out has put a file there");
             }
-        } else if (!S_ISREG(file.mode) && !site_.is_folder) {
-            fail(arrival, "it is a pipe, a socket or a device");
+        } else if (!S_ISREG(file.mode) && !location_.is_folder) {
+            fail(transfer, "it is a pipe, a socket or a device");
         } else if (!S_ISREG(file.mode) && !S_ISLNK(file.mode)) {
-            result_.left_out.add(name_of(arrival).string());
-        } else if (S_ISREG(file.mode) && site_.is_pseudo_file_system) {
-            fetcher_.fetch_stream(arrival);
-            settle(arrival);
+            result_.left_out.add(local_name(transfer).string());
+        } else if (S_ISREG(file.mode) && location_.is_pseudo_file_system) {
+            fetcher_.fetch_stream(transfer);
+            record_outcome(transfer);
         } else {
-            enqueue(std::move(arrival));
+            enqueue(std::move(transfer));
         }
     }
 
-    void enqueue(Arrival arrival) {
-        const FarFile& file = arrival.file;
-        const bool is_further_name =
-            S_ISREG(file.mode) && file.has_other_names && !first_names_.emplace(file.inode, arrival.place).second;
-        const off_t bytes = is_further_name ? 0 : std::min(file.size, most_batch_bytes);
-        if (batch_.size() + hard_links_.size() >= most_files_ || batch_bytes_ + bytes > most_batch_bytes) {
+    void enqueue(FileTransfer transfer) {
+        const RemoteFile& file = transfer.file;
+        const bool is_extra_link =
+            S_ISREG(file.mode) && file.has_hard_links && !first_links_.emplace(file.inode, transfer.subpath).second;
+        const off_t bytes = is_extra_link ? 0 : std::min(file.size, max_batch_bytes);
+        if (batch_.size() + hard_links_.size() >= max_files_ || batch_bytes_ + bytes > max_batch_bytes) {
             flush();
         }
         batch_bytes_ += bytes;
-        (is_further_name ? hard_links_ : batch_).push_back(std::move(arrival));
+        (is_extra_link ? hard_links_ : batch_).push_back(std::move(transfer));
     }
 
     void flush() {
         batch_bytes_ = 0;
-        std::vector<Arrival> batch = std::exchange(batch_, {});
+        std::vector<FileTransfer> batch = std::exchange(batch_, {});
         if (!batch.empty()) {
             fetcher_.fetch(batch);
         }
-        for (Arrival& arrival : batch) {
-            settle_alone(std::move(arrival));
+        for (FileTransfer& transfer : batch) {
+            retry_alone(std::move(transfer));
         }
-        for (Arrival& arrival : std::exchange(hard_links_, {})) {
-            link(arrival);
-            settle_alone(std::move(arrival));
+        for (FileTransfer& transfer : std::exchange(hard_links_, {})) {
+            link(transfer);
+            retry_alone(std::move(transfer));
         }
     }
 
     /// If the link cannot be made, as on a file system without hard links, the file stays unread.
-    void link(Arrival& arrival) {
-        const Path first = first_names_.at(arrival.file.inode);
-        if (receiver_.has_written(path_below(copy_.name, first)) &&
-            !failure_to_write([&] { destination_.make_hard_link(arrival.place, first); })) {
-            arrival.state = Arrival::State::written;
+    void link(FileTransfer& transfer) {
+        const Path first = first_links_.at(transfer.file.inode);
+        if (downloader_.has_written(path_below(copy_.name, first)) &&
+            !catch_write_error([&] { destination_.make_hard_link(transfer.subpath, first); })) {
+            transfer.state = FileTransfer::State::written;
         }
     }
 
     /// A file that has not come gets further tries by itself, since another file of its batch may have been the cause.
-    void settle_alone(Arrival arrival) {
-        std::vector<Arrival> alone;
-        const Arrival::State& state = alone.emplace_back(std::move(arrival)).state;
+    void retry_alone(FileTransfer transfer) {
+        std::vector<FileTransfer> alone;
+        const FileTransfer::State& state = alone.emplace_back(std::move(transfer)).state;
         for (int tries = 0; tries < tries_alone; ++tries) {
-            if (state == Arrival::State::changed || (state == Arrival::State::unread && tries == 0)) {
+            if (state == FileTransfer::State::changed || (state == FileTransfer::State::not_received && tries == 0)) {
                 fetcher_.fetch(alone);
             }
         }
-        settle(alone.front());
+        record_outcome(alone.front());
     }
 
-    void settle(const Arrival& arrival) {
-        if (arrival.state == Arrival::State::as_sent) {
+    void record_outcome(const FileTransfer& transfer) {
+        if (transfer.state == FileTransfer::State::unchanged_input) {
             result_.has_inputs = has_input_file_ = true;
             return;
         }
         result_.is_present = true;
-        if (arrival.state == Arrival::State::written) {
-            receiver_.written_[hash_value(name_of(arrival))] = origin_of(arrival);
-        } else if (arrival.state == Arrival::State::left_out) {
-            result_.left_out.add(name_of(arrival).string());
+        if (transfer.state == FileTransfer::State::written) {
+            downloader_.written_[hash_value(local_name(transfer))] = source_hash(transfer);
+        } else if (transfer.state == FileTransfer::State::left_out) {
+            result_.left_out.add(local_name(transfer).string());
         } else {
-            fail(arrival,
-                 arrival.state == Arrival::State::changed ? "it kept changing while it was read" : arrival.reason);
+            fail(transfer, transfer.state == FileTransfer::State::changed ? "it kept changing while it was read"
+                                                                          : transfer.reason);
         }
     }
 
-    Receiver& receiver_;
+    Downloader& downloader_;
     const Copy& copy_;
-    FarListing::Site site_;
+    RemoteListing::Location location_;
     Destination destination_;
     BatchFetcher fetcher_;
-    std::vector<Arrival> batch_;
-    std::size_t most_files_ = most_batch_files();
+    std::vector<FileTransfer> batch_;
+    std::size_t max_files_ = max_batch_files();
     off_t batch_bytes_ = 0;
     /// Further names of files in this batch or an earlier one.
-    std::vector<Arrival> hard_links_;
+    std::vector<FileTransfer> hard_links_;
     /// From an inode with several names to the place of the first.
-    std::unordered_map<std::string, std::string> first_names_;
+    std::unordered_map<std::string, std::string> first_links_;
     bool has_new_folder_ = false;
     bool has_input_file_ = false;
-    Fetched result_;
+    FetchResult result_;
 };
 
-void Receiver::record_inputs(const FarFolder& far, const std::vector<Copy>& copies, const std::vector<Copy>& inputs,
-                             const SentNames& sent) {
+void Downloader::record_inputs(const RemoteFolder& remote, const std::vector<Copy>& copies,
+                               const std::vector<Copy>& inputs, const SentPathHashes& sent) {
     for (const Copy& copy : copies) {
-        FarListing listing(far, copy.source);
-        const auto& site = listing.site();
-        if (!site || !(is_within(site->folder, site->work) || is_within(site->work, site->folder))) {
+        RemoteListing listing(remote, copy.source);
+        const auto& location = listing.location();
+        if (!location ||
+            !(is_within(location->folder, location->work) || is_within(location->work, location->folder))) {
             continue;
         }
         while (const auto file = listing.next()) {
-            const Path path = path_below(site->folder, file->name.substr(std::min<std::size_t>(file->name.size(), 2)));
-            if (const Path name = path.lexically_relative(site->work); sent.contains(hash_value(name))) {
-                inputs_[file->outline] = {file->version, source_of(name, inputs)};
+            const Path path =
+                path_below(location->folder, file->name.substr(std::min<std::size_t>(file->name.size(), 2)));
+            if (const Path name = path.lexically_relative(location->work); sent.contains(hash_value(name))) {
+                inputs_[file->identity_hash] = {file->change_hash, find_input_source(name, inputs)};
             }
         }
-        (void)listing.complaint(); // What cannot be listed now is an error of `fetch`.
+        (void)listing.error_text(); // What cannot be listed now is an error of `fetch`.
     }
     if (!inputs_.empty()) {
-        RemoteScript script(far.shell("sh -s"), fmt::format(wait_for_next_tick, shell_quote(far.path)));
-        (void)finish_script(script, far); // An account that cannot touch its folder could not have filled it.
+        RemoteScript script(remote.shell("sh -s"), fmt::format(wait_for_next_tick, shell_quote(remote.path)));
+        (void)finish_script(script, remote); // An account that cannot touch its folder could not have filled it.
     }
 }
 
-Fetched Receiver::fetch(const FarFolder& far, const Copy& copy) {
-    FarListing listing(far, copy.source);
-    const auto& site = listing.site();
-    if (!site) {
+FetchResult Downloader::fetch(const RemoteFolder& remote, const Copy& copy) {
+    RemoteListing listing(remote, copy.source);
+    const auto& location = listing.location();
+    if (!location) {
         return {};
     }
-    Fetch fetch(*this, far, copy, *site);
+    PathDownload fetch(*this, remote, copy, *location);
     while (auto file = listing.next()) {
-        fetch.take(std::move(*file));
+        fetch.add_entry(std::move(*file));
     }
-    Fetched result = fetch.finish();
-    if (const auto complaint = listing.complaint()) {
+    FetchResult result = fetch.finish();
+    if (const auto error_text = listing.error_text()) {
         result.is_present = true;
-        result.failed.add(fmt::format("{} ({})", copy.name.string(), *complaint));
+        result.failed.add(fmt::format("{} ({})", copy.name.string(), *error_text));
     }
     return result;
 }
 
-bool Receiver::has_written(const Path& name) const {
+bool Downloader::has_written(const Path& name) const {
     return written_.contains(hash_value(name));
 }
 

@@ -18,7 +18,7 @@ file_type type_without_following(const Path& path) {
     return std::filesystem::symlink_status(path, ignored).type();
 }
 
-Error clash_at(const Path& path, const std::string& what) {
+Error path_conflict(const Path& path, const std::string& what) {
     return {codes::copy_failed, "could not write " + path.string(), path.string() + " is " + what, "move it away"};
 }
 
@@ -31,18 +31,18 @@ bool ensure_folder(const Path& path, mode_t mode) {
         throw errno_error("create " + path.string());
     }
     if (type_without_following(path) != file_type::directory) {
-        throw clash_at(path, "no folder here");
+        throw path_conflict(path, "no folder here");
     }
     return false;
 }
 
 /// A link may climb through real folders, and then only descend. So no chain of links leads out.
-bool stays_inside(const Path& place, const Path& target) {
+bool stays_inside(const Path& subpath, const Path& target) {
     std::vector<Path> parts;
     std::copy_if(target.begin(), target.end(), std::back_inserter(parts),
                  [](const Path& part) { return !part.empty() && part != "."; });
     const auto descent = std::ranges::find_if(parts, [](const Path& part) { return part != ".."; });
-    return target.is_relative() && descent - parts.begin() < std::distance(place.begin(), place.end()) &&
+    return target.is_relative() && descent - parts.begin() < std::distance(subpath.begin(), subpath.end()) &&
            std::find(descent, parts.end(), "..") == parts.end();
 }
 
@@ -54,72 +54,72 @@ void try_to_set_time(const Path& path, timespec modified) {
 
 } // namespace
 
-Destination::Destination(Path root, Path name, DraftNames& drafts)
-    : root_(std::move(root)), name_(std::move(name)), drafts_(drafts) {}
+Destination::Destination(Path root, Path name, DraftNames& temp_names)
+    : root_(std::move(root)), name_(std::move(name)), temp_names_(temp_names) {}
 
-Path Destination::reach(const Path& place) {
-    if (top_.empty()) {
+Path Destination::create_parents(const Path& subpath) {
+    if (resolved_path_.empty()) {
         // The root is never made: if it has been removed, nobody wants these files.
         Path folder = std::filesystem::canonical(root_);
         for (const Path& part : name_.parent_path()) {
             folder = std::filesystem::weakly_canonical(folder / part);
             ensure_folder(folder, ACCESSPERMS);
         }
-        top_ = std::filesystem::weakly_canonical(path_below(folder, name_.filename()));
+        resolved_path_ = std::filesystem::weakly_canonical(path_below(folder, name_.filename()));
     }
-    Path path = path_below(top_, place);
-    if (path.parent_path() != checked_) {
-        Path folder = top_;
-        for (const Path& part : place) {
+    Path path = path_below(resolved_path_, subpath);
+    if (path.parent_path() != checked_folder_) {
+        Path folder = resolved_path_;
+        for (const Path& part : subpath) {
             ensure_folder(folder, ACCESSPERMS);
             folder /= part;
         }
-        checked_ = path.parent_path();
+        checked_folder_ = path.parent_path();
     }
     return path;
 }
 
-Path Destination::reach_file(const Path& place) {
-    Path path = reach(place);
+Path Destination::prepare_file_path(const Path& subpath) {
+    Path path = create_parents(subpath);
     const file_type type = type_without_following(path);
     if (type == file_type::directory) {
-        throw clash_at(path, "a folder here");
+        throw path_conflict(path, "a folder here");
     }
     if (type != file_type::not_found && type != file_type::none && type != file_type::regular &&
         type != file_type::symlink) {
-        throw clash_at(path, "a special file here");
+        throw path_conflict(path, "a special file here");
     }
     return path;
 }
 
-void Destination::make_folder(const Path& place, mode_t mode, timespec modified) {
+void Destination::make_folder(const Path& subpath, mode_t mode, timespec modified) {
     // The job's runner has to be able to remove it all.
-    if (const Path path = reach(place); ensure_folder(path, (mode & ACCESSPERMS) | S_IRWXU)) {
+    if (const Path path = create_parents(subpath); ensure_folder(path, (mode & ACCESSPERMS) | S_IRWXU)) {
         new_folders_.emplace_back(path, modified);
     }
 }
 
-std::unique_ptr<Draft> Destination::begin_file(const Path& place, mode_t mode) {
-    return std::make_unique<Draft>(drafts_, reach_file(place), (mode & ACCESSPERMS) | S_IRUSR);
+std::unique_ptr<Draft> Destination::begin_file(const Path& subpath, mode_t mode) {
+    return std::make_unique<Draft>(temp_names_, prepare_file_path(subpath), (mode & ACCESSPERMS) | S_IRUSR);
 }
 
-bool Destination::make_symlink(const Path& place, const Path& target, timespec modified) {
-    if (!stays_inside(place, target)) {
+bool Destination::make_symlink(const Path& subpath, const Path& target, timespec modified) {
+    if (!stays_inside(subpath, target)) {
         return false;
     }
-    const Path path = reach_file(place);
-    replace_with_symlink(drafts_, path, target);
+    const Path path = prepare_file_path(subpath);
+    replace_with_symlink(temp_names_, path, target);
     try_to_set_time(path, modified);
     return true;
 }
 
-void Destination::make_hard_link(const Path& place, const Path& target) {
-    const Path original = reach(target);
+void Destination::make_hard_link(const Path& subpath, const Path& target) {
+    const Path original = create_parents(target);
     // A hard link to a symbolic one would move that to another depth.
     if (type_without_following(original) != file_type::regular) {
-        throw clash_at(original, "no plain file");
+        throw path_conflict(original, "no plain file");
     }
-    replace_with_hard_link(drafts_, reach_file(place), original);
+    replace_with_hard_link(temp_names_, prepare_file_path(subpath), original);
 }
 
 void Destination::finish() const {

@@ -24,9 +24,9 @@ void replace_with_link(DraftNames& names, const Path& path, const std::function<
     if (errno != EEXIST) {
         throw errno_error("write " + path.string());
     }
-    const Path draft = names.beside(path);
-    const int cause = make(draft.c_str()) == 0 && rename(draft.c_str(), path.c_str()) == 0 ? 0 : errno;
-    unlink(draft.c_str()); // rename(2) also keeps both names if they are links to one file.
+    const Path pending = names.next_to(path);
+    const int cause = make(pending.c_str()) == 0 && rename(pending.c_str(), path.c_str()) == 0 ? 0 : errno;
+    unlink(pending.c_str()); // rename(2) also keeps both names if they are links to one file.
     if (cause != 0) {
         errno = cause;
         throw errno_error("write " + path.string());
@@ -35,17 +35,17 @@ void replace_with_link(DraftNames& names, const Path& path, const std::function<
 
 } // namespace
 
-std::string random_draft_name() {
+std::string random_temp_name() {
     return ".gpuvm-draft." + JobId::random().uuid();
 }
 
-Path DraftNames::beside(const Path& path) {
+Path DraftNames::next_to(const Path& path) {
     if (!remover_) {
-        prefix_ = random_draft_name();
+        prefix_ = random_temp_name();
         // tail holds the latest names back until its input ends. The line of output says that the trap is set.
         remover_.emplace(Program{
             {"/bin/sh", "-c",
-             fmt::format("trap '' HUP INT TERM; echo; tail -z -n {} | xargs -0 -r rm -f --", 2 * most_drafts)}});
+             fmt::format("trap '' HUP INT TERM; echo; tail -z -n {} | xargs -0 -r rm -f --", 2 * max_pending_files)}});
         while (remover_->output().empty() && remover_->pump()) {
         }
     }
@@ -62,7 +62,7 @@ Draft::Draft(DraftNames& names, Path path, mode_t mode) : names_(names), path_(s
         file_ = Fd::open(path_.parent_path() / ".", O_TMPFILE | O_RDWR, mode);
     }
     if (!file_) {
-        name_ = names_.beside(path_);
+        name_ = names_.next_to(path_);
         file_ = Fd::open(name_, O_CREAT | O_EXCL | O_RDWR, mode);
     }
     require(static_cast<bool>(file_));

@@ -24,12 +24,12 @@ std::string quoted_path(const Path& path) {
     return shell_quote((Path(".") / path).string());
 }
 
-Error garbled_listing(std::string_view record) {
+Error invalid_listing(std::string_view record) {
     return {codes::copy_failed, "the list of files to copy is garbled", "it has " + std::string(record.substr(0, 200)),
             "install coreutils and findutils, or BusyBox, on that machine"};
 }
 
-bool only_descends(std::string_view name) {
+bool is_safe_relative_name(std::string_view name) {
     const std::vector<std::string_view> parts = split(name, '/');
     return parts.front() == "." && name.find('\0') == std::string_view::npos &&
            std::none_of(parts.begin() + 1, parts.end(),
@@ -37,7 +37,7 @@ bool only_descends(std::string_view name) {
 }
 
 /// From a time such as "2024-01-01 00:00:00.900000000 +0000".
-long nanoseconds_of(std::string_view time) {
+long parse_nanoseconds(std::string_view time) {
     constexpr std::size_t digits = 9;
     const std::size_t point = time.find('.');
     return point == std::string_view::npos ? 0
@@ -46,42 +46,42 @@ long nanoseconds_of(std::string_view time) {
 
 } // namespace
 
-FarFile FarFile::parse(std::string_view record) {
+RemoteFile RemoteFile::parse(std::string_view record) {
     enum Field : std::size_t { raw_mode, bytes, blocks, links, identity, seconds, mtime, ctime, path };
     constexpr off_t block_bytes = 512;
     const std::vector<std::string_view> fields = split(record, '|');
     if (fields.size() <= path) {
-        throw garbled_listing(record);
+        throw invalid_listing(record);
     }
     const std::string_view name = record.substr(static_cast<std::size_t>(fields[path].data() - record.data()));
     const auto mode = parse_number<mode_t>(fields[raw_mode], 16);
     const auto size = parse_number<off_t>(fields[bytes]);
     const auto time = parse_number<time_t>(fields[seconds]);
-    if (!mode || !size || *size < 0 || !time || !only_descends(name)) {
-        throw garbled_listing(record);
+    if (!mode || !size || *size < 0 || !time || !is_safe_relative_name(name)) {
+        throw invalid_listing(record);
     }
     // The number of blocks is no part of the version, since it changes when the kernel writes the file to the disk.
     return {.name = std::string(name),
             .mode = *mode,
             .size = *size,
             .has_holes = parse_number<off_t>(fields[blocks]).value_or(*size) < *size / block_bytes,
-            .has_other_names = fields[links] != "1",
+            .has_hard_links = fields[links] != "1",
             .inode = std::string(fields[identity]),
-            .modified = {*time, nanoseconds_of(fields[mtime])},
-            .version = std::hash<std::string>()(
+            .modified = {*time, parse_nanoseconds(fields[mtime])},
+            .change_hash = std::hash<std::string>()(
                 fmt::format("{}|{}|{}|{}|{}|{}", *mode, *size, fields[identity], fields[mtime], fields[ctime], name)),
-            .outline =
+            .identity_hash =
                 std::hash<std::string>()(fmt::format("{}|{}|{}|{}", *size, fields[identity], fields[mtime], name))};
 }
 
-std::optional<std::string> Records::next() {
+std::optional<std::string> StatRecordReader::next() {
     constexpr std::string_view end_mark = "//\n";
-    constexpr std::size_t longest_record = 1U << 16U;
+    constexpr std::size_t max_record_length = 1U << 16U;
     std::size_t end = 0;
     while ((end = unread_.find(end_mark, start_)) == std::string::npos) {
         unread_.erase(0, std::exchange(start_, 0));
-        if (unread_.size() > longest_record) {
-            throw garbled_listing(unread_);
+        if (unread_.size() > max_record_length) {
+            throw invalid_listing(unread_);
         }
         const std::string more = next_output(script_);
         if (more.empty()) {
@@ -93,11 +93,11 @@ std::optional<std::string> Records::next() {
     return unread_.substr(start, end - start);
 }
 
-FarListing::FarListing(const FarFolder& far, const Path& source)
-    : far_(far),
-      script_(far.shell("sh -s"),
+RemoteListing::RemoteListing(const RemoteFolder& remote, const Path& source)
+    : remote_(remote),
+      script_(remote.shell("sh -s"),
               fmt::format(listing_script, fmt::arg("environment", plain_environment),
-                          fmt::arg("work", quoted_path(far.path)), fmt::arg("source", quoted_path(source)),
+                          fmt::arg("work", quoted_path(remote.path)), fmt::arg("source", quoted_path(source)),
                           fmt::arg("parent", quoted_path(source.parent_path())),
                           fmt::arg("file", quoted_path(source.filename())), fmt::arg("missing", status_if_missing),
                           fmt::arg("has_gnu_tar", has_gnu_tar), fmt::arg("format", stat_format))) {
@@ -107,21 +107,21 @@ FarListing::FarListing(const FarFolder& far, const Path& source)
     const auto file_system = records_.next();
     const auto tar = records_.next();
     if (folder && work && file_system && tar) {
-        site_ = {"/" + *folder, "/" + *work, top == ".",
-                 is_pseudo_file_system(parse_number<std::uint64_t>(*file_system, 16).value_or(0)), tar == "gnu"};
-    } else if (finish_script(script_, far) != status_if_missing) {
-        throw Error(codes::copy_failed, fmt::format("{} could not open {}", far.machine, source.string()),
-                    first_complaint(script_.errors()), "check that the account there may read it");
+        location_ = {"/" + *folder, "/" + *work, top == ".",
+                     is_pseudo_file_system(parse_number<std::uint64_t>(*file_system, 16).value_or(0)), tar == "gnu"};
+    } else if (finish_script(script_, remote) != status_if_missing) {
+        throw Error(codes::copy_failed, fmt::format("{} could not open {}", remote.machine, source.string()),
+                    first_error_line(script_.errors()), "check that the account there may read it");
     }
 }
 
-std::optional<FarFile> FarListing::next() {
+std::optional<RemoteFile> RemoteListing::next() {
     const auto record = records_.next();
-    return record ? std::optional(FarFile::parse(*record)) : std::nullopt;
+    return record ? std::optional(RemoteFile::parse(*record)) : std::nullopt;
 }
 
-std::optional<std::string> FarListing::complaint() {
-    return finish_script(script_, far_) == 0 ? std::nullopt : std::optional(first_complaint(script_.errors()));
+std::optional<std::string> RemoteListing::error_text() {
+    return finish_script(script_, remote_) == 0 ? std::nullopt : std::optional(first_error_line(script_.errors()));
 }
 
 } // namespace gpuvm

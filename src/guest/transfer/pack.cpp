@@ -26,22 +26,23 @@ struct Extent {
     off_t end = 0;
 };
 
-Error unsendable(const Path& path, const std::string& cause, const std::string& fix) {
+Error copy_in_error(const Path& path, const std::string& cause, const std::string& fix) {
     return {codes::copy_failed, fmt::format("could not copy {} in", path.string()), cause, fix};
 }
 
 Error unreadable_input(const Path& path) {
-    return unsendable(path, std::generic_category().message(errno), "check that it is there, and that you may read it");
+    return copy_in_error(path, std::generic_category().message(errno),
+                         "check that it is there, and that you may read it");
 }
 
 Error changing_input(const Path& path) {
-    return unsendable(path, "it changed while it was read", "end what writes it, or leave it out of --copy-in");
+    return copy_in_error(path, "it changed while it was read", "end what writes it, or leave it out of --copy-in");
 }
 
 /// A plain file of this machine, open for reading.
-class Input {
+class InputFile {
 public:
-    explicit Input(Path path) : path_(std::move(path)), file_(Fd::open(path_, O_RDONLY | O_NONBLOCK)) {
+    explicit InputFile(Path path) : path_(std::move(path)), file_(Fd::open(path_, O_RDONLY | O_NONBLOCK)) {
         if (!file_ || fstat(file_.get(), &status_) != 0) {
             throw unreadable_input(path_);
         }
@@ -52,7 +53,7 @@ public:
     /// The contents of a small file, or of one from /proc or the like. A small file that changes is read again.
     [[nodiscard]] std::optional<std::string> read_whole() {
         constexpr int tries = 3;
-        constexpr std::size_t most_bytes = std::size_t{16} << 20U;
+        constexpr std::size_t max_bytes = std::size_t{16} << 20U;
         struct statfs system {};
         const bool is_pseudo = status_.st_blocks == 0 && fstatfs(file_.get(), &system) == 0 &&
                                is_pseudo_file_system(static_cast<std::uint64_t>(system.f_type));
@@ -61,11 +62,11 @@ public:
                 return std::nullopt;
             }
             lseek(file_.get(), 0, SEEK_SET);
-            auto bytes = read_all(file_.get(), most_bytes);
+            auto bytes = read_all(file_.get(), max_bytes);
             if (!bytes) {
                 throw unreadable_input(path_);
             }
-            if (is_pseudo ? bytes->size() <= most_bytes : !has_changed() && std::ssize(*bytes) == status_.st_size) {
+            if (is_pseudo ? bytes->size() <= max_bytes : !has_changed() && std::ssize(*bytes) == status_.st_size) {
                 return bytes;
             }
         }
@@ -95,8 +96,8 @@ public:
     void read(Extent extent, const ByteSink& sink) const {
         std::string chunk(static_cast<std::size_t>(std::min(chunk_bytes, extent.end - extent.start)), '\0');
         while (extent.start < extent.end) {
-            const auto wanted = static_cast<std::size_t>(std::min(chunk_bytes, extent.end - extent.start));
-            const long count = pread(file_.get(), chunk.data(), wanted, extent.start);
+            const auto length = static_cast<std::size_t>(std::min(chunk_bytes, extent.end - extent.start));
+            const long count = pread(file_.get(), chunk.data(), length, extent.start);
             if (count <= 0) {
                 throw count == 0 ? changing_input(path_) : unreadable_input(path_);
             }
@@ -129,7 +130,7 @@ private:
 
 /// The owner stays 0. A tar that is root's would give the files to this machine's numbers, and git refuses another
 /// user's checkout.
-ArchiveEntry entry_for(const std::string& member, const FileStatus& status, off_t size) {
+ArchiveEntry make_entry(const std::string& member, const FileStatus& status, off_t size) {
     ArchiveEntry entry = new_archive_entry();
     GPUVM_ARCHIVE(entry_copy_pathname)(entry.get(), member.c_str());
     GPUVM_ARCHIVE(entry_set_mode)(entry.get(), status.st_mode);
@@ -138,10 +139,10 @@ ArchiveEntry entry_for(const std::string& member, const FileStatus& status, off_
     return entry;
 }
 
-ArchiveEntry entry_for_helper(const std::string& member, off_t size) {
+ArchiveEntry make_helper_entry(const std::string& member, off_t size) {
     FileStatus status{};
     status.st_mode = S_IFREG | S_IRUSR | S_IWUSR;
-    return entry_for(member, status, size);
+    return make_entry(member, status, size);
 }
 
 class TarWriter {
@@ -156,7 +157,7 @@ public:
         }
         writer_.check(GPUVM_ARCHIVE(write_set_bytes_per_block)(handle, 1 << 16));
         writer_.check(GPUVM_ARCHIVE(write_set_bytes_in_last_block)(handle, 512));
-        writer_.check(GPUVM_ARCHIVE(write_open)(handle, this, nullptr, pass_on, nullptr));
+        writer_.check(GPUVM_ARCHIVE(write_open)(handle, this, nullptr, write_to_sink, nullptr));
     }
     TarWriter(const TarWriter&) = delete;
     TarWriter& operator=(const TarWriter&) = delete;
@@ -169,9 +170,9 @@ public:
     /// Copies may overlap, and each path goes once.
     void add(const std::vector<Copy>& copies) {
         for (const Copy& copy : copies) {
-            tops_.emplace(copy.name, copy.source);
+            sources_by_name_.emplace(copy.name, copy.source);
         }
-        for (const auto& [name, source] : tops_) {
+        for (const auto& [name, source] : sources_by_name_) {
             FileStatus status{};
             if (stat(source.c_str(), &status) != 0) {
                 throw unreadable_input(source);
@@ -180,17 +181,17 @@ public:
         }
     }
 
-    [[nodiscard]] Sent finish() {
-        if (!finisher_.empty()) {
-            begin(entry_for_helper(std::string(packed_finisher), std::ssize(finisher_)));
-            write(finisher_);
+    [[nodiscard]] CopyInResult finish() {
+        if (!sparse_script_.empty()) {
+            begin(make_helper_entry(std::string(sparse_script_name), std::ssize(sparse_script_)));
+            write(sparse_script_);
         }
         writer_.check(GPUVM_ARCHIVE(write_close)(writer_.get()));
         return std::move(sent_);
     }
 
 private:
-    static la_ssize_t pass_on(archive* /*writer*/, void* data, const void* bytes, std::size_t count) {
+    static la_ssize_t write_to_sink(archive* /*writer*/, void* data, const void* bytes, std::size_t count) {
         try {
             if (const ByteSink* sink = static_cast<TarWriter*>(data)->sink_) {
                 (*sink)({static_cast<const char*>(bytes), count});
@@ -209,19 +210,19 @@ private:
         writer_.check(write_data(writer_.get(), bytes.data(), bytes.size()) < 0 ? ARCHIVE_FATAL : ARCHIVE_OK);
     }
 
-    void write(const Input& input, Extent extent) {
+    void write(const InputFile& input, Extent extent) {
         input.read(extent, [this](std::string_view bytes) { write(bytes); });
     }
 
     void add(const Path& source, const Path& name, const FileStatus& status) {
-        const std::string member = path_below(packed_files, name);
+        const std::string member = path_below(archive_files_folder, name);
         if (S_ISDIR(status.st_mode)) {
             if (name != ".") {
-                begin(entry_for(member, status, 0));
+                begin(make_entry(member, status, 0));
             }
             add_contents(source, name);
         } else if (S_ISLNK(status.st_mode)) {
-            const ArchiveEntry entry = entry_for(member, status, 0);
+            const ArchiveEntry entry = make_entry(member, status, 0);
             GPUVM_ARCHIVE(entry_copy_symlink)(entry.get(), std::filesystem::read_symlink(source).c_str());
             begin(entry);
         } else if (!S_ISREG(status.st_mode)) {
@@ -238,7 +239,7 @@ private:
              entry.increment(error)) {
             const Path last_name = entry->path().filename();
             const Path source = path_below(folder, last_name);
-            if (tops_.contains(path_below(name, last_name))) {
+            if (sources_by_name_.contains(path_below(name, last_name))) {
                 continue;
             }
             FileStatus status{};
@@ -258,9 +259,9 @@ private:
         if (status.st_nlink < 2) {
             return false;
         }
-        const auto [first, is_first] = first_names_.try_emplace({status.st_dev, status.st_ino}, member);
+        const auto [first, is_first] = first_links_.try_emplace({status.st_dev, status.st_ino}, member);
         if (!is_first) {
-            const ArchiveEntry entry = entry_for(member, status, 0);
+            const ArchiveEntry entry = make_entry(member, status, 0);
             GPUVM_ARCHIVE(entry_copy_hardlink)(entry.get(), first->second.c_str());
             begin(entry);
         }
@@ -268,14 +269,14 @@ private:
     }
 
     void add_file(const Path& source, const std::string& member) {
-        Input input(source);
+        InputFile input(source);
         if (const auto bytes = input.read_whole()) {
-            begin(entry_for(member, input.status(), std::ssize(*bytes)));
+            begin(make_entry(member, input.status(), std::ssize(*bytes)));
             write(*bytes);
             return;
         }
         if (const auto extents = input.extents(); !extents) {
-            begin(entry_for(member, input.status(), input.status().st_size));
+            begin(make_entry(member, input.status(), input.status().st_size));
             write(input, {0, input.status().st_size});
         } else if (kind_ == TarKind::gnu) {
             add_sparse(input, member, *extents);
@@ -285,12 +286,12 @@ private:
         input.require_unchanged();
     }
 
-    void add_sparse(const Input& input, const std::string& member, std::vector<Extent> extents) {
+    void add_sparse(const InputFile& input, const std::string& member, std::vector<Extent> extents) {
         const off_t size = input.status().st_size;
         if (extents.empty() || extents.back().end < size) {
             extents.push_back({size, size});
         }
-        const ArchiveEntry entry = entry_for(member, input.status(), size);
+        const ArchiveEntry entry = make_entry(member, input.status(), size);
         for (const Extent& extent : extents) {
             GPUVM_ARCHIVE(entry_sparse_add_entry)(entry.get(), extent.start, extent.end - extent.start);
         }
@@ -308,22 +309,22 @@ private:
     }
 
     /// The file goes empty, and each extent as a member of its own, for the finisher to put together.
-    void add_in_parts(const Input& input, const std::string& member, const std::vector<Extent>& extents) {
+    void add_in_parts(const InputFile& input, const std::string& member, const std::vector<Extent>& extents) {
         const FileStatus& status = input.status();
-        begin(entry_for(member, status, 0));
-        finisher_ += fmt::format("file={}\ntouch -r \"$file\" time; chmod u+w \"$file\"\n"
-                                 "dd if=/dev/null of=\"$file\" bs=1 seek={} 2>log || {{ cat log >&2; exit 1; }}\n",
-                                 shell_quote(member), status.st_size);
+        begin(make_entry(member, status, 0));
+        sparse_script_ += fmt::format("file={}\ntouch -r \"$file\" time; chmod u+w \"$file\"\n"
+                                      "dd if=/dev/null of=\"$file\" bs=1 seek={} 2>log || {{ cat log >&2; exit 1; }}\n",
+                                      shell_quote(member), status.st_size);
         for (const Extent& extent : extents) {
             const std::string part = fmt::format("part-{}", ++parts_);
-            begin(entry_for_helper(part, extent.end - extent.start));
+            begin(make_helper_entry(part, extent.end - extent.start));
             write(input, extent);
             const off_t block = std::gcd(extent.start, chunk_bytes);
-            finisher_ += fmt::format("dd if={0} of=\"$file\" bs={1} seek={2} conv=notrunc 2>log || "
-                                     "{{ cat log >&2; exit 1; }}; rm {0}\n",
-                                     part, block, extent.start / block);
+            sparse_script_ += fmt::format("dd if={0} of=\"$file\" bs={1} seek={2} conv=notrunc 2>log || "
+                                          "{{ cat log >&2; exit 1; }}; rm {0}\n",
+                                          part, block, extent.start / block);
         }
-        finisher_ += fmt::format("chmod {:o} \"$file\"; touch -r time \"$file\"\n", status.st_mode & ALLPERMS);
+        sparse_script_ += fmt::format("chmod {:o} \"$file\"; touch -r time \"$file\"\n", status.st_mode & ALLPERMS);
     }
 
     TarKind kind_;
@@ -331,17 +332,17 @@ private:
     const ByteSink* sink_;
     Archive writer_{GPUVM_ARCHIVE(write_new)(), codes::copy_failed, "send the files of --copy-in"};
     /// From the name of each copy to its source.
-    std::map<Path, Path> tops_;
+    std::map<Path, Path> sources_by_name_;
     /// The first member of each file that has several names, by its device and inode.
-    std::map<std::pair<dev_t, ino_t>, std::string> first_names_;
-    std::string finisher_;
+    std::map<std::pair<dev_t, ino_t>, std::string> first_links_;
+    std::string sparse_script_;
     std::size_t parts_ = 0;
-    Sent sent_;
+    CopyInResult sent_;
 };
 
 } // namespace
 
-Sent pack(const std::vector<Copy>& copies, TarKind kind, const ByteSink& sink) {
+CopyInResult pack(const std::vector<Copy>& copies, TarKind kind, const ByteSink& sink) {
     TarWriter writer(kind, sink);
     writer.add(copies);
     return writer.finish();

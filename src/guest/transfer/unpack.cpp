@@ -60,12 +60,12 @@ std::optional<TarReader::Block> TarReader::next_block() {
     return Block{offset, {static_cast<const char*>(start), count}};
 }
 
-void write_with_holes(Draft& draft, TarReader::Block block) {
+void write_with_holes(Draft& pending, TarReader::Block block) {
     constexpr off_t page = 4096;
     while (!block.bytes.empty()) {
         const std::string_view part = block.bytes.substr(0, static_cast<std::size_t>(page - block.offset % page));
         if (part.find_first_not_of('\0') != std::string_view::npos) {
-            draft.write(block.offset, part);
+            pending.write(block.offset, part);
         }
         block.offset += std::ssize(part);
         block.bytes.remove_prefix(part.size());

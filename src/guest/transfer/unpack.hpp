@@ -43,6 +43,6 @@ private:
 };
 
 /// Writes a block, but leaves a hole for each page of zeros. Only GNU tar says where a file's holes are.
-void write_with_holes(Draft& draft, TarReader::Block block);
+void write_with_holes(Draft& pending, TarReader::Block block);
 
 } // namespace gpuvm

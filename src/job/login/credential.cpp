@@ -29,20 +29,20 @@ std::string network_rules(const std::string& mac) {
 }
 
 /// The account's home folder is not known here, so sshd gets the keys from a command.
-std::string key_rules(const Seed& seed) {
+std::string key_rules(const GuestBootConfig& config) {
     const std::string keys = "/etc/ssh/gpuvm-job.keys";
-    return file_rule(keys, seed.public_keys) +
+    return file_rule(keys, config.public_keys) +
            file_rule("/etc/ssh/sshd_config.d/gpuvm-job.conf",
-                     {"Match User " + seed.user, "AuthorizedKeysCommand /bin/cat " + keys,
+                     {"Match User " + config.user, "AuthorizedKeysCommand /bin/cat " + keys,
                       "AuthorizedKeysCommandUser nobody"});
 }
 
 } // namespace
 
-Definition with_login_credential(Definition copy, const Seed& seed) {
+Definition with_login_credential(Definition copy, const GuestBootConfig& config) {
     const std::vector<std::string> macs = copy.mac_addresses();
     const std::string rules =
-        (macs.empty() ? "" : network_rules(macs.front())) + (seed.public_keys.empty() ? "" : key_rules(seed));
+        (macs.empty() ? "" : network_rules(macs.front())) + (config.public_keys.empty() ? "" : key_rules(config));
     XmlElement smbios = rules.empty() ? XmlElement() : ensure_smbios(copy);
     if (!smbios) {
         return copy;

@@ -26,7 +26,7 @@ bool is_partitioned(const Verdict& verdict, PciAddress card) {
 }
 
 /// The reading that showed a failure, where another guest or driver may lack it.
-std::optional<std::string> telling_metric(const CheckResult& check) {
+std::optional<std::string> evidence_metric(const CheckResult& check) {
     constexpr std::array<std::pair<Code, const char*>, 11> metrics{{{codes::ecc_error, "ecc_uncorrected"},
                                                                     {codes::remap_failed, "remap_failed"},
                                                                     {codes::memory_worn, "retired_pages"},
@@ -66,7 +66,7 @@ bool has_passed(const Verdict& verdict, PciAddress card, const FailedCheck& fail
 
 } // namespace
 
-std::vector<FailedCheck> failures_in(const Verdict& verdict, PciAddress card) {
+std::vector<FailedCheck> failed_checks(const Verdict& verdict, PciAddress card) {
     std::vector<FailedCheck> failures;
     for (const CheckResult& check : verdict.checks) {
         // An unmet requirement, or a check that another process kept from running, says nothing about the card.
@@ -80,7 +80,7 @@ std::vector<FailedCheck> failures_in(const Verdict& verdict, PciAddress card) {
         }
         const FailedCheck failure{std::string(check.name), other_card(check, card),
                                   std::string(check.failure->code.name), is_partitioned(verdict, card),
-                                  telling_metric(check)};
+                                  evidence_metric(check)};
         if (!has(failures, failure)) {
             failures.push_back(failure);
         }

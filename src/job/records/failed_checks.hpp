@@ -8,7 +8,7 @@
 namespace gpuvm {
 
 /// Those that the verdict holds against the card at that address of the host.
-[[nodiscard]] std::vector<FailedCheck> failures_in(const Verdict& verdict, PciAddress card);
+[[nodiscard]] std::vector<FailedCheck> failed_checks(const Verdict& verdict, PciAddress card);
 
 /// Whether the verdict has a pass of that check on that card, or the check can never run again.
 [[nodiscard]] bool is_cleared(const FailedCheck& failure, const Verdict& verdict, const Host& host, PciAddress card);

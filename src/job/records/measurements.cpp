@@ -12,7 +12,7 @@
 namespace gpuvm {
 namespace {
 
-void take_check(Measurement& measurement, const Verdict& verdict, const CheckResult& check) {
+void record_check(Measurement& measurement, const Verdict& verdict, const CheckResult& check) {
     if (check.loopback) {
         return;
     }
@@ -32,7 +32,7 @@ void take_check(Measurement& measurement, const Verdict& verdict, const CheckRes
     }
 }
 
-void take_figures(Measurement& measurement, const Verdict& verdict, const TestedGpu& gpu) {
+void record_gpu_results(Measurement& measurement, const Verdict& verdict, const TestedGpu& gpu) {
     // A MIG instance or a vGPU has a part of the card's memory and speed, and is gone by the next guest.
     if (gpu.device.is_instance() || gpu.is_vgpu) {
         return;
@@ -40,12 +40,12 @@ void take_figures(Measurement& measurement, const Verdict& verdict, const Tested
     measurement.cuda = gpu.device;
     for (const CheckResult& check : verdict.checks) {
         if (check.gpu == gpu.name) {
-            take_check(measurement, verdict, check);
+            record_check(measurement, verdict, check);
         }
     }
 }
 
-void take_settings(Measurement& measurement, const SeenCard& seen, Findings& warnings) {
+void record_settings(Measurement& measurement, const SeenCard& seen, Findings& warnings) {
     std::vector<std::string> changes;
     for (const auto& [name, setting] : seen.settings) {
         std::string& known = measurement.settings.try_emplace(name, setting).first->second;
@@ -64,9 +64,9 @@ void take_settings(Measurement& measurement, const SeenCard& seen, Findings& war
     }
 }
 
-void take_failures(Measurement& measurement, const Verdict& verdict, const Host& host, Findings& warnings) {
+void record_failures(Measurement& measurement, const Verdict& verdict, const Host& host, Findings& warnings) {
     const PciAddress card = measurement.device.address;
-    const std::vector<FailedCheck> fresh = failures_in(verdict, card);
+    const std::vector<FailedCheck> fresh = failed_checks(verdict, card);
     std::erase_if(measurement.failures, [&](const FailedCheck& old) {
         const auto replaces = [&](const FailedCheck& one) {
             return one.check == old.check && one.peer == old.peer && one.metric == old.metric &&
@@ -120,19 +120,19 @@ MeasurementUpdate update_measurements(Measurements& measurements, const Host& ho
             earlier = nullptr;
         }
         // A card's first record needs a result, since a record without a failure counts as a pass.
-        const bool has_result = tested != verdict.gpus.end() || !failures_in(verdict, card.gpu).empty();
+        const bool has_result = tested != verdict.gpus.end() || !failed_checks(verdict, card.gpu).empty();
         if (std::ranges::none_of(verdict.checks, is_about) || (earlier == nullptr && !has_result)) {
             continue;
         }
         Measurement measurement = earlier != nullptr ? *earlier : Measurement{device.identity()};
         measurement.time = time;
-        take_failures(measurement, verdict, host, update.warnings);
+        record_failures(measurement, verdict, host, update.warnings);
         if (seen != verdict.cards.end()) {
             measurement.uuid = seen->uuid.empty() ? measurement.uuid : seen->uuid;
-            take_settings(measurement, *seen, update.warnings);
+            record_settings(measurement, *seen, update.warnings);
         }
         if (tested != verdict.gpus.end()) {
-            take_figures(measurement, verdict, *tested);
+            record_gpu_results(measurement, verdict, *tested);
         }
         measurements[card.gpu] = measurement;
         update.cards.push_back(card.gpu);
@@ -153,7 +153,7 @@ Findings record_measurements(const Path& state_dir, const Host& host, const Verd
     return update.warnings;
 }
 
-Criteria with_earlier_links(Criteria criteria, const Path& state_dir, const Host& host) {
+Criteria with_earlier_link_widths(Criteria criteria, const Path& state_dir, const Host& host) {
     for (const auto& [address, earlier] : load_measurements(state_dir)) {
         const PciDevice* device = host.find(address);
         if (device != nullptr && device->identity() == earlier.device && earlier.lanes_under_load) {
@@ -173,7 +173,7 @@ Verdict verify_and_record(const Sources& sources, const std::string& domain, con
     }
     const Path& state_dir = sources.state_dir.value();
     Verdict verdict =
-        verify_domain(host, connection.find(domain), options, with_earlier_links(criteria, state_dir, host));
+        verify_domain(host, connection.find(domain), options, with_earlier_link_widths(criteria, state_dir, host));
     append(verdict.warnings, record_measurements(state_dir, host, verdict));
     return verdict;
 }
@@ -181,7 +181,7 @@ Verdict verify_and_record(const Sources& sources, const std::string& domain, con
 Verdict verify_and_record_here(const Sources& sources, const Criteria& criteria, Duration fabric_timeout) {
     const Host host = observe_devices(sources);
     const Path& state_dir = sources.state_dir.value();
-    Verdict verdict = verify(run_on_this_machine, with_earlier_links(criteria, state_dir, host), fabric_timeout);
+    Verdict verdict = verify(run_on_this_machine, with_earlier_link_widths(criteria, state_dir, host), fabric_timeout);
     append(verdict.warnings, record_measurements(state_dir, host, with_host_addresses(verdict)));
     return verdict;
 }

@@ -1,15 +1,15 @@
 #include "job/records/quarantine.hpp"
 
 #include "gpuvm/engine/quarantine.hpp"
-#include "job/records/faults.hpp"
+#include "job/records/hardware_faults.hpp"
 
 namespace gpuvm {
 
-bool set_aside(const Sources& sources, const Error& error, JobReport& report) {
+bool quarantine_faulty_card(const Sources& sources, const Error& error, JobReport& report) {
     observe_condition(sources, report.host, report.gpus);
     std::vector<Quarantine> faults = dead_cards(report.host, report.gpus);
     if (faults.empty() && report.verdict) {
-        faults = own_faults(report.host, *report.verdict);
+        faults = find_hardware_faults(report.host, *report.verdict);
     }
     if (faults.empty()) {
         return false;

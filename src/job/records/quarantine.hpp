@@ -9,6 +9,6 @@ namespace gpuvm {
 ///
 /// Throws the error at a second card. A fault that two cards share is more likely the template's or the host's, and a
 /// bad template must not take the cards out of use one after another.
-[[nodiscard]] bool set_aside(const Sources& sources, const Error& error, JobReport& report);
+[[nodiscard]] bool quarantine_faulty_card(const Sources& sources, const Error& error, JobReport& report);
 
 } // namespace gpuvm

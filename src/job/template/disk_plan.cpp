@@ -6,7 +6,7 @@
 #include "gpuvm/virt/inquiry.hpp"
 #include "gpuvm/virt/storage.hpp"
 #include "job/template/qcow2.hpp"
-#include "job/template/qemu_rights.hpp"
+#include "job/template/qemu_access.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -15,7 +15,7 @@ namespace gpuvm {
 namespace {
 
 /// libvirt's own limit. It also ends a chain that leads back to itself.
-constexpr std::size_t most_layers = 200;
+constexpr std::size_t max_layers = 200;
 
 /// Why a copy cannot use a file of the template as it is.
 struct Obstacle {
@@ -27,7 +27,7 @@ Obstacle needs_converting(const DiskImage& image, std::string_view why) {
     return {fmt::format("{} {}", image.path.string(), why), "make one qcow2 file of that disk with 'qemu-img convert'"};
 }
 
-Obstacle out_of_sight(const DiskImage& image) {
+Obstacle unreadable_image(const DiskImage& image) {
     return {fmt::format("you may not read {}, and no running storage pool has it", image.path.string()),
             fmt::format("make a pool of its folder: virsh pool-define-as NAME dir --target {}; virsh pool-start NAME",
                         shell_quote(image.path.parent_path().string()))};
@@ -37,7 +37,7 @@ class DiskPlanner {
 public:
     DiskPlanner(const virt::Connection& connection, const Definition& definition)
         : connection_(connection), definition_(definition),
-          rights_(virt::capabilities(connection), definition, sysfs::text("/sys/fs/selinux/enforce") != "0") {}
+          access_(virt::capabilities(connection), definition, sysfs::text("/sys/fs/selinux/enforce") != "0") {}
 
     /// Empty for a read-only volume of a network pool, which is no file of this host.
     [[nodiscard]] std::optional<DiskPlan> plan(const LocalDisk& disk) const {
@@ -47,11 +47,11 @@ public:
             return std::nullopt;
         }
         std::vector<Obstacle> obstacles;
-        if (const auto obstacle = disk.is_complete ? std::nullopt : complete(plan.chain)) {
+        if (const auto obstacle = disk.is_complete ? std::nullopt : add_backing_files(plan.chain)) {
             obstacles.push_back(*obstacle);
         }
         for (DiskImage& image : plan.chain) {
-            protect(image, disk.chain.front().untouched_by, obstacles);
+            disable_relabeling(image, disk.chain.front().untouched_by, obstacles);
         }
         if (!obstacles.empty()) {
             plan.full_copy = full_copy(disk, plan.chain, obstacles.front());
@@ -75,38 +75,38 @@ private:
     }
 
     /// libvirt reports a missing file itself, or starts without an optional one.
-    [[nodiscard]] static bool is_missing(const Path& path) { return !FileRights::of(path) && errno == ENOENT; }
+    [[nodiscard]] static bool is_missing(const Path& path) { return !FilePermissions::of(path) && errno == ENOENT; }
 
     [[nodiscard]] std::optional<std::string> volume_xml(const Path& path) const {
         const auto volume = virt::StorageVolume::at(connection_, path);
         return volume ? volume->xml() : std::nullopt;
     }
 
-    [[nodiscard]] std::optional<FileRights> rights_of(const Path& path) const {
-        if (auto rights = FileRights::of(path)) {
-            return rights;
+    [[nodiscard]] std::optional<FilePermissions> read_permissions(const Path& path) const {
+        if (auto permissions = FilePermissions::of(path)) {
+            return permissions;
         }
         const auto xml = volume_xml(path);
-        return xml ? FileRights::of_volume(*xml) : std::nullopt;
+        return xml ? FilePermissions::of_volume(*xml) : std::nullopt;
     }
 
     /// What a pool says about a backing file may be out of date, so the header itself is read.
-    [[nodiscard]] std::optional<std::string> head_of(const Path& path) const {
+    [[nodiscard]] std::optional<std::string> read_header(const Path& path) const {
         if (const Fd file = Fd::open(path, O_RDONLY | O_NONBLOCK)) {
-            return read_all(file.get(), Qcow2Header::longest);
+            return read_all(file.get(), Qcow2Header::max_bytes);
         }
         const auto volume = virt::StorageVolume::at(connection_, path);
-        return volume ? volume->head(Qcow2Header::longest) : std::nullopt;
+        return volume ? volume->head(Qcow2Header::max_bytes) : std::nullopt;
     }
 
     /// Adds the layers that the images' headers name.
-    [[nodiscard]] std::optional<Obstacle> complete(ImageChain& chain) const {
+    [[nodiscard]] std::optional<Obstacle> add_backing_files(ImageChain& chain) const {
         while (chain.back().format == "qcow2" && !is_missing(chain.back().path)) {
             const DiskImage image = chain.back();
-            const auto head = head_of(image.path);
+            const auto head = read_header(image.path);
             const auto header = head ? Qcow2Header::parse(*head) : std::nullopt;
             if (!header) {
-                return head ? needs_converting(image, "is no qcow2 image") : out_of_sight(image);
+                return head ? needs_converting(image, "is no qcow2 image") : unreadable_image(image);
             }
             if (header->has_data_file) {
                 return needs_converting(image, "keeps its data in another file");
@@ -116,7 +116,7 @@ private:
                 return std::nullopt;
             }
             // For QEMU, a colon before the first slash ends the name of a protocol.
-            if (header->backing_format.empty() || name.find(':') < name.find('/') || chain.size() == most_layers) {
+            if (header->backing_format.empty() || name.find(':') < name.find('/') || chain.size() == max_layers) {
                 return needs_converting(image, "has a backing file that is no local image of a stated format");
             }
             chain.push_back({image.path.parent_path() / name, header->backing_format});
@@ -129,25 +129,26 @@ private:
 
     /// Sets relabel='no' for every model that lets QEMU read the image. Where the template itself says relabel='no',
     /// for this layer or for the `whole_disk`, QEMU can.
-    void protect(DiskImage& image, const std::vector<std::string>& whole_disk, std::vector<Obstacle>& obstacles) const {
+    void disable_relabeling(DiskImage& image, const std::vector<std::string>& whole_disk,
+                            std::vector<Obstacle>& obstacles) const {
         const std::vector<std::string> stated = std::exchange(image.untouched_by, {});
-        const auto rights = rights_of(image.path);
-        image.is_block = rights ? rights->is_block : image.is_block;
+        const auto permissions = read_permissions(image.path);
+        image.is_block = permissions ? permissions->is_block : image.is_block;
         // Each guest has a /dev of its own, and libvirt relabels only the node in there.
         const bool is_own_node = image.is_block && image.path.string().starts_with("/dev/");
-        for (const std::string& model : rights_.models()) {
+        for (const std::string& model : access_.models()) {
             if (has(stated, model) || has(whole_disk, model) ||
-                (rights ? rights_.may_read(*rights, model) : is_missing(image.path))) {
+                (permissions ? access_.may_read(*permissions, model) : is_missing(image.path))) {
                 image.untouched_by.push_back(model);
             } else if (!is_own_node) {
-                obstacles.push_back(rights ? Obstacle{"QEMU may not read " + image.path.string(),
-                                                      "let it: " + rights_.command_to_allow(image.path, model)}
-                                           : out_of_sight(image));
+                obstacles.push_back(permissions ? Obstacle{"QEMU may not read " + image.path.string(),
+                                                           "let it: " + access_.command_to_allow(image.path, model)}
+                                                : unreadable_image(image));
             }
         }
     }
 
-    [[nodiscard]] std::uint64_t allocation_of(const Path& path) const {
+    [[nodiscard]] std::uint64_t allocated_bytes(const Path& path) const {
         const XmlDocument volume(volume_xml(path).value_or("<volume/>"), "a volume");
         return parse_number<std::uint64_t>(volume.root().child("allocation").text()).value_or(0);
     }
@@ -164,14 +165,14 @@ private:
         }
         FullCopy copy{*source, 0, obstacle.cause, obstacle.fix};
         for (const DiskImage& image : chain) {
-            copy.bytes += allocation_of(image.path);
+            copy.bytes += allocated_bytes(image.path);
         }
         return copy;
     }
 
     const virt::Connection& connection_;
     const Definition& definition_;
-    QemuRights rights_;
+    QemuAccess access_;
 };
 
 } // namespace

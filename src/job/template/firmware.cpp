@@ -21,7 +21,7 @@ void keep_children(XmlElement parent, std::string_view names) {
 }
 
 /// Only what libvirt chooses a firmware by. To write a command for the rest, it would need the host's devices.
-Definition bare_machine(Definition definition) {
+Definition firmware_only_definition(Definition definition) {
     keep_children(definition.root(), "name uuid memory os features clock pm launchSecurity devices");
     keep_children(definition.devices(), "emulator");
     return definition;
@@ -48,7 +48,7 @@ Definition with_named_firmware(const virt::Connection& connection, Definition de
     if (os.attribute("firmware") != "efi" || !os.child("loader").text().empty()) {
         return definition;
     }
-    const std::string command = virt::qemu_command(connection, bare_machine(definition).str());
+    const std::string command = virt::qemu_command(connection, firmware_only_definition(definition).str());
     const auto code = flash_file(command, 0);
     const auto variables = flash_file(command, 1);
     if (!code || !variables) {
@@ -68,8 +68,9 @@ Definition with_named_firmware(const virt::Connection& connection, Definition de
 
 /// libvirt's folder of variables is closed to other accounts, and libvirt says whether a file exists only for a disk.
 /// So the job's domain is first defined with that file as its only disk. It never starts like that.
-bool daemon_lacks(const virt::Connection& connection, const Definition& definition, const JobId& id, const Path& file) {
-    const Definition probe = bare_machine(definition);
+bool is_missing_for_libvirt(const virt::Connection& connection, const Definition& definition, const JobId& id,
+                            const Path& file) {
+    const Definition probe = firmware_only_definition(definition);
     keep_children(probe.root(), "name uuid memory os devices");
     keep_children(probe.root().child("os"), "type");
     probe.root().child("os").unset("firmware");
@@ -85,11 +86,12 @@ bool daemon_lacks(const virt::Connection& connection, const Definition& definiti
 
 } // namespace
 
-std::optional<Path> adopt_firmware(const virt::Connection& connection, Definition& definition, const JobId& id) {
+std::optional<Path> resolve_uefi_variables(const virt::Connection& connection, Definition& definition,
+                                           const JobId& id) {
     Definition named = with_named_firmware(connection, definition);
     auto variables = nvram_of(named);
     if (!variables || (access(variables->c_str(), F_OK) != 0 &&
-                       (errno == ENOENT || daemon_lacks(connection, definition, id, *variables)))) {
+                       (errno == ENOENT || is_missing_for_libvirt(connection, definition, id, *variables)))) {
         return std::nullopt;
     }
     definition = std::move(named);

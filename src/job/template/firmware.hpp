@@ -11,7 +11,7 @@ namespace gpuvm {
 ///
 /// Before libvirt 9.2, a domain with firmware='efi' names neither that file nor its loader. Both are then written into
 /// `definition`. This may define the job's domain with other contents, so the caller defines the copy afterwards.
-[[nodiscard]] std::optional<Path> adopt_firmware(const virt::Connection& connection, Definition& definition,
-                                                 const JobId& id);
+[[nodiscard]] std::optional<Path> resolve_uefi_variables(const virt::Connection& connection, Definition& definition,
+                                                         const JobId& id);
 
 } // namespace gpuvm

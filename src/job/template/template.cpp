@@ -24,7 +24,7 @@ bool is_usable(const std::optional<virt::StoragePool>& pool) {
 
 /// A destroyed guest keeps its DHCP lease, so new addresses for every job would use up the network's. A card has one
 /// job at a time, and so each has addresses of its own, which differ from host to host.
-std::string mac_for(PciAddress card, std::size_t interface) {
+std::string stable_mac_address(PciAddress card, std::size_t interface) {
     const std::string host =
         read_file("/etc/machine-id").value_or("") + read_file("/proc/sys/kernel/hostname").value_or("");
     std::size_t bits = std::hash<std::string>()(fmt::format("{} {} {}", host, card.str(), interface));
@@ -69,7 +69,7 @@ Template::Template(const virt::Connection& connection, const std::string& name, 
                    bool needs_key, const SharedKinds& allowed)
     : Template(connection, connection.find(name), allowed) {
     choose_pool(pool, pool || needs_key || std::ranges::any_of(disks_, &DiskPlan::needs_volume));
-    check_room();
+    check_space_for_full_copies();
 }
 
 void Template::choose_pool(const std::optional<std::string>& named, bool is_needed) {
@@ -94,7 +94,7 @@ void Template::choose_pool(const std::optional<std::string>& named, bool is_need
 }
 
 /// Nothing can stop a full copy once libvirt has begun it, and other guests use the pool too.
-void Template::check_room() const {
+void Template::check_space_for_full_copies() const {
     std::uint64_t needed = 0;
     for (const DiskPlan& disk : disks_) {
         if (!disk.full_copy) {
@@ -163,22 +163,22 @@ ImageChain Template::make_disk(const DiskPlan& disk, const JobId& id) const {
     return chain;
 }
 
-void Template::clone(Seed seed, PciAddress card) const {
-    const JobId& id = seed.id;
+void Template::clone(GuestBootConfig config, PciAddress card) const {
+    const JobId& id = config.id;
     Definition definition = definition_;
-    CloneParts parts{.id = id, .nvram = adopt_firmware(connection_, definition, id)};
+    CloneParts parts{.id = id, .nvram = resolve_uefi_variables(connection_, definition, id)};
     while (parts.macs.size() < definition_.devices().children("interface").size()) {
-        parts.macs.push_back(mac_for(card, parts.macs.size()));
+        parts.macs.push_back(stable_mac_address(card, parts.macs.size()));
     }
     for (const DiskPlan& disk : disks_) {
         parts.disks[disk.target] = make_disk(disk, id);
     }
     if (pool_) {
-        seed.macs = parts.macs;
-        const std::string image = seed_image(seed);
+        config.macs = parts.macs;
+        const std::string image = cloud_init_seed_image(config);
         parts.seed = pool_.value().create(raw_volume_xml(seed_name(id), image.size()), image);
     }
-    connection_.define(with_login_credential(clone_of(std::move(definition), parts), seed).str());
+    connection_.define(with_login_credential(clone_of(std::move(definition), parts), config).str());
     audit({"clone", fmt::format("copy domain '{}' as {}", name_, id.name()), {}, id.name()});
 }
 

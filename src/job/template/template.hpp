@@ -2,7 +2,7 @@
 
 #include "gpuvm/domain/sharing.hpp"
 #include "gpuvm/virt/storage.hpp"
-#include "job/login/seed.hpp"
+#include "job/login/cloud_init_seed.hpp"
 #include "job/template/disk_plan.hpp"
 #include "job/template/template_files.hpp"
 
@@ -29,12 +29,12 @@ public:
 
     /// Makes the volumes, and defines the copy that is to have this card. If there is a pool, the seed is a further
     /// disk, with the MAC addresses filled in.
-    void clone(Seed seed, PciAddress card) const;
+    void clone(GuestBootConfig config, PciAddress card) const;
 
 private:
     Template(virt::Connection connection, const virt::Domain& domain, const SharedKinds& allowed);
     void choose_pool(const std::optional<std::string>& named, bool is_needed);
-    void check_room() const;
+    void check_space_for_full_copies() const;
     [[nodiscard]] ImageChain make_disk(const DiskPlan& disk, const JobId& id) const;
 
     virt::Connection connection_;

@@ -11,7 +11,7 @@ namespace gpuvm {
 namespace {
 
 /// The times of a device's node say nothing, so this takes the kernel's counts of written and discarded sectors.
-std::optional<std::string> stamp_of_device(dev_t device) {
+std::optional<std::string> device_fingerprint(dev_t device) {
     const std::string line =
         sysfs::text(fmt::format("/sys/dev/block/{}:{}/stat", major(device), minor(device))).value_or("");
     const auto fields = words(line);
@@ -22,18 +22,18 @@ std::optional<std::string> stamp_of_device(dev_t device) {
 }
 
 /// Text that changes with the file's contents. Empty if there is no telling.
-std::optional<std::string> stamp_of_path(const Path& path) {
+std::optional<std::string> file_fingerprint(const Path& path) {
     struct stat status {};
     if (stat(path.c_str(), &status) != 0) {
         return errno == ENOENT ? std::optional<std::string>("missing") : std::nullopt;
     }
     if (S_ISBLK(status.st_mode)) {
-        return stamp_of_device(status.st_rdev);
+        return device_fingerprint(status.st_rdev);
     }
     return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
 }
 
-std::optional<std::string> stamp_of_volume(const virt::StorageVolume& volume) {
+std::optional<std::string> volume_fingerprint(const virt::StorageVolume& volume) {
     const auto xml = volume.xml();
     if (!xml) {
         return std::nullopt;
@@ -47,18 +47,18 @@ TemplateFiles::TemplateFiles(const virt::Connection& connection, std::string tem
                              const std::vector<Path>& paths)
     : template_name_(std::move(template_name)) {
     for (const Path& path : paths) {
-        const auto own = stamp_of_path(path);
+        const auto own = file_fingerprint(path);
         const auto volume = own ? std::nullopt : virt::StorageVolume::at(connection, path);
-        if (const auto stamp = volume ? stamp_of_volume(*volume) : own) {
-            files_.push_back({path, volume, *stamp});
+        if (const auto fingerprint = volume ? volume_fingerprint(*volume) : own) {
+            files_.push_back({path, volume, *fingerprint});
         }
     }
 }
 
 std::optional<Finding> TemplateFiles::change() const noexcept try {
-    for (const Watched& file : files_) {
-        const auto stamp = file.volume ? stamp_of_volume(*file.volume) : stamp_of_path(file.path);
-        if (stamp && *stamp != file.stamp) {
+    for (const FileSnapshot& file : files_) {
+        const auto fingerprint = file.volume ? volume_fingerprint(*file.volume) : file_fingerprint(file.path);
+        if (fingerprint && *fingerprint != file.fingerprint) {
             return Finding{codes::template_changed, fmt::format("template '{}' changed under the job", template_name_),
                            file.path.string() + " was written, replaced or removed",
                            "run the job again, and change a template only while no job uses it"};

@@ -17,14 +17,14 @@ public:
     [[nodiscard]] std::optional<Finding> change() const noexcept;
 
 private:
-    struct Watched {
+    struct FileSnapshot {
         Path path;
         std::optional<virt::StorageVolume> volume;
-        std::string stamp;
+        std::string fingerprint;
     };
 
     std::string template_name_;
-    std::vector<Watched> files_;
+    std::vector<FileSnapshot> files_;
 };
 
 } // namespace gpuvm

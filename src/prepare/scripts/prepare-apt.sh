@@ -2,12 +2,12 @@
 # The recipe for Debian and Ubuntu. prepare.sh says what each recipe provides.
 
 apt_install() {
-    change "install $*" apt-get install --yes --quiet --no-install-recommends --allow-downgrades \
+    run_step "install $*" apt-get install --yes --quiet --no-install-recommends --allow-downgrades \
         -o Dpkg::Options::=--force-confdef -o Dpkg::Options::=--force-confold "$@"
 }
 
 apt_update() {
-    change "update the package lists" apt-get update --quiet -o APT::Update::Error-Mode=any
+    run_step "update the package lists" apt-get update --quiet -o APT::Update::Error-Mode=any
 }
 
 apt_installed() {
@@ -27,13 +27,13 @@ apt_list() {
 # Only the distribution's own entries are edited, and apt knows which those are, whatever the mirror.
 apt_enable_components() {
     case $ID in
-    debian) wanted="contrib non-free non-free-firmware" publisher=Debian ;;
-    ubuntu) wanted="restricted universe multiverse" publisher=Ubuntu ;;
+    debian) required="contrib non-free non-free-firmware" publisher=Debian ;;
+    ubuntu) required="restricted universe multiverse" publisher=Ubuntu ;;
     esac
     # shellcheck disable=SC2016 # apt expands these
     entries=$(apt-get indextargets --format '$(COMPONENT) $(SOURCESENTRY)' "Origin: $publisher" "Identifier: Packages")
     missing=
-    for component in $wanted; do
+    for component in $required; do
         echo "$entries" | grep -q "^$component " || missing="$missing $component"
     done
     [ -n "$missing" ] || return 0
@@ -42,7 +42,7 @@ apt_enable_components() {
         *.sources) where='/^[Cc]omponents:/' ;;
         *) where=${entry##*:} ;;
         esac
-        change "enable$missing in $entry" \
+        run_step "enable$missing in $entry" \
             sed -i -E "${where}s/([[:space:]]main)([[:space:]#]|\$)/\\1$missing\\2/" "${entry%:*}"
     done
     apt_update
@@ -52,15 +52,15 @@ apt_enable_components() {
 apt_limit_branch() {
     limit=/etc/apt/preferences.d/gpuvm-newest-branch
     if [ -n "$newest_branch" ]; then
-        write "$limit" "Package: nvidia*dkms* libcuda1 libnvidia-compute* libnvidia-ml1" \
+        write_config "$limit" "Package: nvidia*dkms* libcuda1 libnvidia-compute* libnvidia-ml1" \
             "Pin: version /^($(seq -s '|' $((newest_branch / 10 + 1)) 99))[0-9]\\./" "Pin-Priority: -1"
     elif [ -e "$limit" ]; then
-        change "remove $limit" rm "$limit"
+        run_step "remove $limit" rm "$limit"
     fi
 }
 
-apt_begin() {
-    [ -z "$(as_root dpkg --audit)" ] || change "finish an interrupted installation" \
+apt_init_packages() {
+    [ -z "$(as_root dpkg --audit)" ] || run_step "finish an interrupted installation" \
         dpkg --configure --pending --force-confdef --force-confold
     apt_update
     apt_enable_components
@@ -69,7 +69,7 @@ apt_begin() {
 
 # NVIDIA's packages have the same names as the distribution's, and an upgrade would mix the two.
 apt_keep_driver() {
-    write /etc/apt/preferences.d/gpuvm-keep-driver "Package: /nvidia|cuda|libnv|xnvctrl|dkms/" \
+    write_config /etc/apt/preferences.d/gpuvm-keep-driver "Package: /nvidia|cuda|libnv|xnvctrl|dkms/" \
         "Pin: origin developer.download.nvidia.com" "Pin-Priority: 50"
 }
 
@@ -86,18 +86,18 @@ apt_has_nvidia() {
 
 apt_add_nvidia() {
     ! apt_has_nvidia || return 0
-    if ! has curl || [ -z "$(apt_installed ca-certificates)" ]; then
+    if ! has_command curl || [ -z "$(apt_installed ca-certificates)" ]; then
         apt_install ca-certificates curl
     fi
     keyring=$(nvidia_url "$(apt_nvidia_folder)")/cuda-keyring_1.1-1_all.deb
-    change "fetch $keyring" curl --fail --silent --show-error --location --retry 3 --connect-timeout 20 \
+    run_step "fetch $keyring" curl --fail --silent --show-error --location --retry 3 --connect-timeout 20 \
         -o "$scratch/keyring.deb" "$keyring"
     [ "$origin:$driver" = nvidia: ] || apt_keep_driver
-    change "add NVIDIA's repository" dpkg --install "$scratch/keyring.deb"
+    run_step "add NVIDIA's repository" dpkg --install "$scratch/keyring.deb"
     apt_update
 }
 
-apt_open_origin() {
+apt_enable_origin() {
     [ "$origin" != nvidia ] || apt_add_nvidia
 }
 
@@ -117,7 +117,7 @@ apt_distribution_drivers() {
         *-kernel-dkms) packages="$name libcuda1 nvidia-smi" ;;
         *) packages="nvidia-headless-${name#nvidia-dkms-} nvidia-utils-$branch-server" ;;
         esac
-        echo "${version%%-*} $(flavour_of "$name") $packages"
+        echo "${version%%-*} $(module_flavour "$name") $packages"
     done
 }
 
@@ -153,13 +153,13 @@ apt_nvidia_drivers() {
     apt_list 'nvidia-(kernel(-open)?-dkms|dkms(-580)?(-open)?)' | while read -r name version; do
         version=${version%%-*}
         [ "${version%%.*}" -ge 580 ] || continue
-        echo "$pins" | grep -q "^nvidia-driver-pinning-$(held_at "$version") " || continue
+        echo "$pins" | grep -q "^nvidia-driver-pinning-$(pinned_version "$version") " || continue
         case $name in
         nvidia-kernel-*) packages="nvidia-driver-cuda" ;;
         nvidia-dkms-580*) packages="libnvidia-compute-580 nvidia-utils-580 nvidia-modprobe" ;;
         *) packages="libnvidia-compute nvidia-modprobe" ;;
         esac
-        echo "$version $(flavour_of "$name") $name $packages"
+        echo "$version $(module_flavour "$name") $name $packages"
     done
 }
 
@@ -201,7 +201,7 @@ apt_select() {
     if [ "$origin" = nvidia ]; then
         as_root rm -f /etc/apt/preferences.d/gpuvm-keep-driver
         # apt reads pins when it starts, so this cannot be installed together with the driver.
-        apt_install "nvidia-driver-pinning-$(held_at "$1")"
+        apt_install "nvidia-driver-pinning-$(pinned_version "$1")"
         return
     fi
     ! apt_has_nvidia || apt_keep_driver
@@ -227,7 +227,7 @@ apt_install_infiniband() {
 }
 
 apt_upgrade_sshd() {
-    attempt "upgrade OpenSSH" apt-get install --yes --quiet --only-upgrade -o Dpkg::Options::=--force-confold \
+    try_step "upgrade OpenSSH" apt-get install --yes --quiet --only-upgrade -o Dpkg::Options::=--force-confold \
         openssh-server
 }
 
@@ -249,7 +249,7 @@ apt_hold() {
         $2 ~ /^linux-(image|modules)-/ && $2 !~ /-[0-9]+\.[0-9]+\.[0-9]/ { kernels = kernels " " $2 }
         END { if (is_prebuilt) print kernels }' | paste -sd ' ')
     # shellcheck disable=SC2086 # a list of words
-    [ -z "$names" ] || { change "hold $names" apt-mark hold $names && note_held $names; }
+    [ -z "$names" ] || { run_step "hold $names" apt-mark hold $names && record_held_packages $names; }
 }
 
 apt_held_among() {
@@ -259,5 +259,5 @@ apt_held_among() {
 apt_release() {
     names=$(apt_held_among "$@" | paste -sd ' ')
     # shellcheck disable=SC2086 # a list of words
-    [ -z "$names" ] || change "release $names" apt-mark unhold $names
+    [ -z "$names" ] || run_step "release $names" apt-mark unhold $names
 }

@@ -5,21 +5,21 @@
 cuda_by_branch="450:11.0 460:11.2 470:11.4 510:11.6 515:11.7 520:11.8 525:12.0 535:12.2 545:12.3 550:12.4 555:12.5
     560:12.6 570:12.8 575:12.9 580:13.0 590:13.1 595:13.2 600:13.99"
 
-flavour_of() {
+module_flavour() {
     case $1 in
     *open* | *GPL*) echo open ;;
     *) echo closed ;;
     esac
 }
 
-# suits VERSION FLAVOUR
-suits() {
+# driver_suits_cards VERSION FLAVOUR
+driver_suits_cards() {
     [ "${1%%.*}" -ge "$oldest_branch" ] && [ "${1%%.*}" -le "${newest_branch:-9999}" ] &&
         { [ "$flavour" = any ] || [ "$flavour" = "$2" ]; }
 }
 
 # Not every release of a branch has a fabric manager.
-held_at() {
+pinned_version() {
     if [ "$fabric" = yes ]; then echo "$1"; else echo "${1%%.*}"; fi
 }
 
@@ -35,19 +35,19 @@ library_version() {
 }
 
 # Prints the version of the driver that this kernel would use, if it is whole and suits the cards.
-driver_for() {
+usable_driver_version() {
     version=$(library_version) found=
-    [ -n "$version" ] && has nvidia-smi || return 0
+    [ -n "$version" ] && has_command nvidia-smi || return 0
     [ -e "$(library_path libnvidia-ml)" ] && [ -e "$(library_path libnvidia-ptxjitcompiler)" ] || return 0
     # Debian gives the module the name of its packaging, such as nvidia-current.
     modules=$(grep -soE '^[^:]*/nvidia(-current|-tesla(-[0-9]+)?)?(-open)?\.ko[^:]*' "/lib/modules/$1/modules.dep")
     for module in $modules; do
         [ "$(modinfo -F version "/lib/modules/$1/$module")" = "$version" ] || continue
-        suits "$version" "$(flavour_of "$(modinfo -F license "/lib/modules/$1/$module")")" || return 0
+        driver_suits_cards "$version" "$(module_flavour "$(modinfo -F license "/lib/modules/$1/$module")")" || return 0
         found=$version
     done
     # A distribution without a recipe may keep its modules anywhere.
-    if [ -z "$recipe" ] && [ "$1" = "$running" ] && [ "$(loaded_version)" = "$version" ] && loaded_module_suits; then
+    if [ -z "$package_manager" ] && [ "$1" = "$running" ] && [ "$(loaded_version)" = "$version" ] && loaded_module_suits; then
         found=$version
     fi
     echo "$found"
@@ -66,7 +66,7 @@ newest_kernel() {
 # Sets $driver, which is empty if none suits, and the $kernel that has it.
 find_driver() {
     for kernel in "$running" "$(newest_kernel)"; do
-        driver=$(driver_for "$kernel")
+        driver=$(usable_driver_version "$kernel")
         [ -z "$driver" ] || return 0
     done
 }
@@ -97,7 +97,7 @@ lacks_fabric_manager() {
 
 # The fabric manager's start script runs both programs.
 lacks_subnet_manager() {
-    [ "$subnet_manager" = yes ] && ! { [ -x /opt/nvidia/nvlsm/sbin/nvlsm ] && has ibstat; }
+    [ "$subnet_manager" = yes ] && ! { [ -x /opt/nvidia/nvlsm/sbin/nvlsm ] && has_command ibstat; }
 }
 
 lacks_toolkit() {
@@ -107,7 +107,7 @@ lacks_toolkit() {
 }
 
 # Prints in words what is still wanted beside this version of the driver.
-lacking() {
+describe_missing_extras() {
     {
         ! lacks_fabric_manager "$1" || echo "a fabric manager"
         ! lacks_subnet_manager || echo "the subnet manager nvlsm"
@@ -115,20 +115,20 @@ lacking() {
     } | paste -sd , | sed 's/,/ and /g'
 }
 
-open_origin() {
-    "${recipe}_open_origin"
-    [ "$fabric" != yes ] || "${recipe}_fabric_managers" >"$scratch/fabric-managers"
+enable_origin() {
+    "${package_manager}_enable_origin"
+    [ "$fabric" != yes ] || "${package_manager}_fabric_managers" >"$scratch/fabric-managers"
 }
 
 # Prints the fabric manager's package if one is wanted beside this driver, and fails if $origin lacks it.
-fabric_manager_for() {
+fabric_manager_package() {
     ! lacks_fabric_manager "$1" ||
         awk -v version="$1" '$1 "" == version { print $2; exit }' "$scratch/fabric-managers" | grep .
 }
 
 # The toolkit and NVLSM are not tied to one release of the driver. So NVIDIA's may go with the distribution's driver.
 may_mix_origins() {
-    [ "$recipe:$repository" = apt:auto ] && [ "$origin" != nvidia ]
+    [ "$package_manager:$repository" = apt:auto ] && [ "$origin" != nvidia ]
 }
 
 from_nvidia() (
@@ -138,7 +138,7 @@ from_nvidia() (
 
 # Sets $best to "CUDA-VERSION PACKAGE" of the newest toolkit for this driver.
 find_toolkit() {
-    best=$("${recipe}_toolkits" | best_toolkit "$1")
+    best=$("${package_manager}_toolkits" | best_toolkit "$1")
     # NVIDIA's repositories for Debian begin with CUDA 12.3, which needs branch 545.
     if may_mix_origins && [ "${best% *}" != "$(newest_cuda "$1")" ] &&
         { [ "$ID" != debian ] || [ "${1%%.*}" -ge 545 ]; }; then
@@ -154,43 +154,43 @@ find_toolkit() {
     [ -n "$best" ]
 }
 
-# Sets $companions to the packages that are still wanted beside this version of the driver. Fails if one is not found.
-find_companions() {
-    companions=$(fabric_manager_for "$1") || return 1
+# Sets $extra_packages to the packages that are still wanted beside this version of the driver. Fails if one is not found.
+find_extra_packages() {
+    extra_packages=$(fabric_manager_package "$1") || return 1
     if lacks_subnet_manager; then
-        best=$("${recipe}_subnet_manager")
+        best=$("${package_manager}_subnet_manager")
         if [ -z "$best" ] && may_mix_origins; then
             apt_add_nvidia
             best=$(from_nvidia apt_subnet_manager)
         fi
         [ -n "$best" ] || return 1
-        companions="$companions $best"
+        extra_packages="$extra_packages $best"
     fi
     if lacks_toolkit "$1"; then
         find_toolkit "$1" || return 1
-        companions="$companions ${best#* }"
+        extra_packages="$extra_packages ${best#* }"
     fi
 }
 
 # Prints the newest driver that suits, and has a fabric manager if one is wanted. The open module is NVIDIA's default
 # from branch 560.
 best_driver() {
-    "${recipe}_drivers" | sort -k 1,1Vr -k 2,2r | tee "$scratch/drivers" | while read -r version kind packages; do
+    "${package_manager}_drivers" | sort -k 1,1Vr -k 2,2r | tee "$scratch/drivers" | while read -r version kind packages; do
         [ "$flavour:$kind" != any:open ] || [ "${version%%.*}" -ge 560 ] || continue
-        suits "$version" "$kind" && fabric_manager_for "$version" >/dev/null && echo "$version $kind $packages"
+        driver_suits_cards "$version" "$kind" && fabric_manager_package "$version" >/dev/null && echo "$version $kind $packages"
     done | sed -n 1p | grep .
 }
 
 # choose_driver ORIGIN... takes the first that has all that is wanted. It sets $origin, the driver's version $chosen,
-# its flavour $kind, its $packages and their $companions.
+# its flavour $kind, its $packages and their $extra_packages.
 choose_driver() {
     seen=
     for origin; do
-        open_origin
+        enable_origin
         read -r chosen kind packages <<EOT
 $(best_driver)
 EOT
-        [ -n "$chosen" ] && find_companions "$chosen" && return
+        [ -n "$chosen" ] && find_extra_packages "$chosen" && return
         branches=$(cut -d . -f 1 "$scratch/drivers" | uniq | paste -sd ' ')
         [ "$origin" = signed ] && [ $# -gt 1 ] || seen="$seen${seen:+; }$origin has ${branches:-none}"
     done
@@ -199,7 +199,7 @@ EOT
 }
 
 fail_without_driver() {
-    needs=$(lacking 0.0)
+    needs=$(describe_missing_extras 0.0)
     fix="use a release of the distribution that has one"
     [ "$repository" = auto ] || fix="leave out --repository, or $fix"
     range="from $oldest_branch${newest_branch:+ to $newest_branch}"

@@ -4,7 +4,7 @@
 dnf_locks=/etc/dnf/plugins/versionlock.list
 
 dnf_install() {
-    change "install $*" dnf install --assumeyes --allowerasing --setopt=install_weak_deps=False "$@"
+    run_step "install $*" dnf install --assumeyes --allowerasing --setopt=install_weak_deps=False "$@"
 }
 
 # dnf_list FORMAT PATTERN..., across all module streams.
@@ -16,11 +16,11 @@ dnf_list() {
 
 # The repositories follow the newest minor release, so almost any package can bring a newer OpenSSL. The sshd of an
 # older minor release refuses to run with that, and no dependency says so.
-dnf_begin() {
+dnf_init_packages() {
     if rpm --quiet --query openssh-server; then
         # dnf also fails if the owner has barred this upgrade. That bar stands unless sshd breaks.
-        attempt "upgrade OpenSSH" dnf upgrade --assumeyes openssh openssh-server ||
-            grep -qE 'No packages marked for upgrade|by exclude filtering' "$scratch/log" || fail_last_attempt
+        try_step "upgrade OpenSSH" dnf upgrade --assumeyes openssh openssh-server ||
+            grep -qE 'No packages marked for upgrade|by exclude filtering' "$scratch/log" || fail_last_step
     fi
     protect_login || exit 1
     rpm --quiet --query dnf-plugins-core || dnf_install dnf-plugins-core
@@ -28,7 +28,7 @@ dnf_begin() {
 
 # A guest that nobody can enter is worse than an upgrade that its owner has barred.
 dnf_upgrade_sshd() {
-    attempt "upgrade OpenSSH and OpenSSL" dnf upgrade --assumeyes --disableexcludes=all --disableplugin=versionlock \
+    try_step "upgrade OpenSSH and OpenSSL" dnf upgrade --assumeyes --disableexcludes=all --disableplugin=versionlock \
         openssh openssh-server openssl-libs
 }
 
@@ -37,19 +37,19 @@ dnf_add_nvidia() {
     epel='epel-release'
     [ "$ID" != rhel ] || epel=https://dl.fedoraproject.org/pub/epel/epel-release-latest-$release.noarch.rpm
     rpm --quiet --query epel-release || dnf_install "$epel"
-    ! has crb || change "enable the CRB repository" crb enable
-    [ -e "/etc/yum.repos.d/cuda-rhel$release.repo" ] || change "add NVIDIA's repository" \
+    ! has_command crb || run_step "enable the CRB repository" crb enable
+    [ -e "/etc/yum.repos.d/cuda-rhel$release.repo" ] || run_step "add NVIDIA's repository" \
         dnf config-manager --add-repo "$(nvidia_url "rhel$release")/cuda-rhel$release.repo"
-    change "update the package lists" dnf makecache --assumeyes --refresh
+    run_step "update the package lists" dnf makecache --assumeyes --refresh
 }
 
 # AlmaLinux's repository also has NVIDIA's libraries, fabric manager and toolkit.
-dnf_open_origin() {
+dnf_enable_origin() {
     if [ "$origin" = nvidia ]; then
         dnf_add_nvidia
     else
         rpm --quiet --query almalinux-release-nvidia-driver || dnf_install almalinux-release-nvidia-driver
-        change "update the package lists" dnf makecache --assumeyes --refresh
+        run_step "update the package lists" dnf makecache --assumeyes --refresh
     fi
 }
 
@@ -65,7 +65,7 @@ dnf_signed_drivers() {
 
 dnf_nvidia_drivers() {
     dnf_list '%{version} %{name}' kmod-nvidia-open-dkms kmod-nvidia-latest-dkms | while read -r version name; do
-        echo "$version $(flavour_of "$name") $name-$version nvidia-driver-cuda-$version"
+        echo "$version $(module_flavour "$name") $name-$version nvidia-driver-cuda-$version"
     done
 }
 
@@ -85,51 +85,51 @@ dnf_toolkits() {
 dnf_install_headers() {
     kernels=$(dnf_list '%{version}-%{release}.%{arch}' kernel-devel | sort_kernels)
     if echo "$kernels" | grep -qxF "$running"; then
-        wanted=$running
-        set -- "kernel-devel-$wanted"
+        required=$running
+        set -- "kernel-devel-$required"
         next=$(newest_kernel)
         [ "$next" = "$running" ] || ! echo "$kernels" | grep -qxF "$next" || set -- "$@" "kernel-devel-$next"
     elif [ -e "/lib/modules/$running/build" ]; then
         return 0
     else
-        wanted=$(echo "$kernels" | tail -n 1)
-        [ -n "$wanted" ] || fail_without_headers
-        set -- "kernel-$wanted" "kernel-devel-$wanted"
+        required=$(echo "$kernels" | tail -n 1)
+        [ -n "$required" ] || fail_without_headers
+        set -- "kernel-$required" "kernel-devel-$required"
     fi
     # Left to itself, dkms would pull in the newest one of these, and with it half of another kernel.
-    [ "$release" -eq 8 ] || set -- "$@" "kernel-devel-matched-$wanted"
+    [ "$release" -eq 8 ] || set -- "$@" "kernel-devel-matched-$required"
     dnf_install "$@"
 }
 
 dnf_install_versionlock() {
-    rpm --quiet --query python3-dnf-plugin-versionlock || { begin && dnf_install python3-dnf-plugin-versionlock; }
+    rpm --quiet --query python3-dnf-plugin-versionlock || { init_packages && dnf_install python3-dnf-plugin-versionlock; }
 }
 
 # A module from DKMS would come before the signed one.
 dnf_select_signed() {
     [ ! -e /etc/dnf/modules.d/nvidia-driver.module ] ||
-        change "reset the module stream nvidia-driver" dnf module reset --assumeyes nvidia-driver
+        run_step "reset the module stream nvidia-driver" dnf module reset --assumeyes nvidia-driver
     for name in kmod-nvidia-open-dkms kmod-nvidia-latest-dkms; do
-        ! rpm --quiet --query "$name" || change "remove $name" dnf remove --assumeyes --noautoremove "$name"
+        ! rpm --quiet --query "$name" || run_step "remove $name" dnf remove --assumeyes --noautoremove "$name"
     done
 }
 
 # Release 10 has no module streams, and a stream cannot hold one version.
 dnf_select() {
-    ! grep -qs nvidia "$dnf_locks" || change "unlock NVIDIA's packages" dnf versionlock delete '*nvidia*'
+    ! grep -qs nvidia "$dnf_locks" || run_step "unlock NVIDIA's packages" dnf versionlock delete '*nvidia*'
     if [ "$origin" = signed ]; then
         dnf_select_signed
         return
     fi
     if [ "$release" -lt 10 ]; then
         stream=nvidia-driver:${1%%.*}-$(echo "$2" | sed s/closed/dkms/)
-        change "reset the module stream nvidia-driver" dnf module reset --assumeyes nvidia-driver
-        change "enable the module stream $stream" dnf module enable --assumeyes "$stream"
+        run_step "reset the module stream nvidia-driver" dnf module reset --assumeyes nvidia-driver
+        run_step "enable the module stream $stream" dnf module enable --assumeyes "$stream"
         [ "$fabric" = yes ] || return 0
     fi
     dnf_install_versionlock
     # A pattern for the whole branch would lock an older release that is installed, and bar this one.
-    change "lock NVIDIA's packages at $1" dnf versionlock add "*nvidia*$1*"
+    run_step "lock NVIDIA's packages at $1" dnf versionlock add "*nvidia*$1*"
 }
 
 # A signed module is built for the newest kernel, and serves only those with the same interface.
@@ -146,7 +146,7 @@ dnf_install_infiniband() {
 }
 
 # Prints the entries of the lock list for a package, which have the form NAME-EPOCH:VERSION-RELEASE.*
-dnf_locks_of() {
+dnf_lock_entries() {
     grep -sE "^$1-[0-9]+:" "$dnf_locks" | sort -u
 }
 
@@ -158,10 +158,10 @@ dnf_hold() {
             $1 ~ /^kmod-nvidia/ && $1 !~ /dkms/ { is_prebuilt = 1 }
             $2 "" == driver || $1 == "nvlsm" { print $1, $3 }
             $1 ~ /^kernel(-(core|modules.*|devel.*|uki-virt))?$/ { kernels = kernels $1 " " $3 "\n" }
-            END { if (is_prebuilt) printf "%s", kernels }' | sort -u >"$scratch/wanted"
+            END { if (is_prebuilt) printf "%s", kernels }' | sort -u >"$scratch/required"
     set --
-    for name in $(cut -d ' ' -f 1 "$scratch/wanted" | uniq | paste -sd ' '); do
-        if [ -n "$chosen" ] || [ "$(dnf_locks_of "$name")" != "$(sed -n "s/^$name //p" "$scratch/wanted")" ]; then
+    for name in $(cut -d ' ' -f 1 "$scratch/required" | uniq | paste -sd ' '); do
+        if [ -n "$chosen" ] || [ "$(dnf_lock_entries "$name")" != "$(sed -n "s/^$name //p" "$scratch/required")" ]; then
             set -- "$@" "$name"
         fi
     done
@@ -169,16 +169,16 @@ dnf_hold() {
     dnf_install_versionlock
     # dnf would keep a lock that allows the whole branch.
     dnf_release "$@"
-    change "hold $*" dnf versionlock add "$@"
-    note_held "$@"
+    run_step "hold $*" dnf versionlock add "$@"
+    record_held_packages "$@"
 }
 
 dnf_held_among() {
-    for name; do [ -z "$(dnf_locks_of "$name")" ] || echo "$name"; done
+    for name; do [ -z "$(dnf_lock_entries "$name")" ] || echo "$name"; done
 }
 
 dnf_release() {
     names=$(dnf_held_among "$@" | paste -sd ' ')
     # shellcheck disable=SC2086 # a list of words
-    [ -z "$names" ] || change "release $names" dnf versionlock delete $names
+    [ -z "$names" ] || run_step "release $names" dnf versionlock delete $names
 }

@@ -2,29 +2,29 @@
 # Keeps the guest open to new logins. Each login starts sshd's program anew, so a package that breaks the program locks
 # everyone out, while the login that installed the package goes on.
 
-sshd_was_sound='' is_locked_out=''
+sshd_passed_before='' is_locked_out=''
 
-# Sets $complaint if sshd would not start.
-sshd_is_sound() {
-    ! has sshd || complaint=$(as_root "$(command -v sshd)" -t 2>&1)
+# Sets $sshd_error if sshd would not start.
+sshd_test_passes() {
+    ! has_command sshd || sshd_error=$(as_root "$(command -v sshd)" -t 2>&1)
 }
 
-remember_sshd() {
-    ! sshd_is_sound || sshd_was_sound=yes
+test_sshd_before_changes() {
+    ! sshd_test_passes || sshd_passed_before=yes
 }
 
 # A restart leaves open logins alone. An sshd that fails its own test is not restarted, since it would not come back.
 repair_sshd() {
-    sshd_is_sound || [ -z "$recipe" ] || "${recipe}_upgrade_sshd"
-    if sshd_is_sound; then
+    sshd_test_passes || [ -z "$package_manager" ] || "${package_manager}_upgrade_sshd"
+    if sshd_test_passes; then
         unit=sshd
-        ! has dpkg || unit=ssh
-        attempt "restart sshd" systemctl restart "$unit" && return
-        complaint=$cause
+        ! has_command dpkg || unit=ssh
+        try_step "restart sshd" systemctl restart "$unit" && return
+        sshd_error=$cause
     fi
     is_locked_out=yes
     report error prepare-failed "the guest's sshd does not start, so new logins may fail" \
-        "${complaint:-'sshd -t' fails}" \
+        "${sshd_error:-'sshd -t' fails}" \
         "in a login that is still open, or on the console, upgrade openssh-server and restart sshd"
     return 1
 }
@@ -33,12 +33,12 @@ repair_sshd() {
 # sshd in some other way.
 protect_login() {
     [ -z "$is_locked_out" ] || return 1
-    [ -z "$sshd_was_sound" ] || sshd_is_sound || repair_sshd
+    [ -z "$sshd_passed_before" ] || sshd_test_passes || repair_sshd
 }
 
 # gpuvm calls this in its old login, if a new one has failed.
 repair_login() {
-    enter_guest
+    init_script
     repair_sshd || exit 1
     report "done"
 }

@@ -1,19 +1,19 @@
 # shellcheck shell=sh disable=SC2034,SC2154 # the script's files share variables
 # Loads the installed driver, and proves that it starts each card of the guest.
 
-reboot_note=/var/lib/gpuvm-prepare.reboot
+reboot_marker=/var/lib/gpuvm-prepare.reboot
 infiniband_modules="ib_umad mlx5_ib"
 
 # ask_for_reboot REASON FIX. The note tells a reboot that did not help from one that has yet to happen.
 ask_for_reboot() {
     note="$(cat /proc/sys/kernel/random/boot_id) $1"
-    earlier=$(cat "$reboot_note" 2>/dev/null)
+    earlier=$(cat "$reboot_marker" 2>/dev/null)
     if [ "$earlier" != "$note" ]; then
         if [ "${earlier#* }" = "$1" ]; then
-            as_root rm -f "$reboot_note"
+            as_root rm -f "$reboot_marker"
             fail prepare-failed "a reboot did not help" "$1" "$2"
         fi
-        echo "$note" | as_root tee "$reboot_note" >/dev/null
+        echo "$note" | as_root tee "$reboot_marker" >/dev/null
     fi
     report reboot "$1"
 }
@@ -33,7 +33,7 @@ pci_devices() {
     done
 }
 
-driver_of() {
+bound_driver() {
     readlink "/sys/bus/pci/devices/$1/driver" | sed 's|.*/||'
 }
 
@@ -45,19 +45,19 @@ loaded_version() {
 loaded_module_suits() {
     taint=$(cat /sys/module/nvidia/taint 2>/dev/null) || return 0
     case $taint in
-    *P*) suits "$(loaded_version)" closed ;;
-    *) suits "$(loaded_version)" open ;;
+    *P*) driver_suits_cards "$(loaded_version)" closed ;;
+    *) driver_suits_cards "$(loaded_version)" open ;;
     esac
 }
 
-# Sets $refusal if the module does not load.
+# Sets $modprobe_error if the module does not load.
 load_module() {
-    [ -d "/sys/module/$(echo "$1" | tr - _)" ] || refusal=$(as_root modprobe "$1" 2>&1)
+    [ -d "/sys/module/$(echo "$1" | tr - _)" ] || modprobe_error=$(as_root modprobe "$1" 2>&1)
 }
 
 # The kernel checks a signature before the module looks for a card, so "No such device" clears Secure Boot.
 is_signature_refused() {
-    case $refusal in
+    case $modprobe_error in
     *"No such device"*) return 1 ;;
     *"Key was rejected"* | *"Required key not available"*) return 0 ;;
     *"Operation not permitted"* | *"Permission denied"*) is_locked_down ;;
@@ -71,7 +71,7 @@ fail_for_secure_boot() {
     fix="run 'mokutil --import $key' in the guest, reboot, and choose 'Enroll MOK' on its console"
     [ -e "$key" ] || fix="sign the module, and enrol the key with 'mokutil --import' and the guest's console"
     fail secure-boot "Secure Boot or lockdown keeps NVIDIA's module out of the kernel" \
-        "no enrolled key has signed it: $refusal" "$fix; or turn Secure Boot off in the domain's firmware"
+        "no enrolled key has signed it: $modprobe_error" "$fix; or turn Secure Boot off in the domain's firmware"
 }
 
 # fail_to_start CODE MESSAGE CAUSE [CARD...] also reports those cards and the kernel's log, which gpuvm explains.
@@ -92,15 +92,15 @@ fail_to_start() {
 start_cards() {
     failed='' causes=''
     for card in $cards; do
-        owner=$(driver_of "$card")
+        owner=$(bound_driver "$card")
         if [ "$owner" != nvidia ]; then
-            said="the module has not taken $card${owner:+, which is on $owner}"
+            detail="the module has not taken $card${owner:+, which is on $owner}"
         else
-            said=$(as_root timeout -k 10 300 "$(command -v nvidia-smi)" --id="$card" --query-gpu=name \
+            detail=$(as_root timeout -k 10 300 "$(command -v nvidia-smi)" --id="$card" --query-gpu=name \
                 --format=csv,noheader 2>&1) && continue
-            said="nvidia-smi fails for $card: ${said:-it gave no answer}"
+            detail="nvidia-smi fails for $card: ${detail:-it gave no answer}"
         fi
-        failed="$failed $card" causes="$causes${causes:+; }$said"
+        failed="$failed $card" causes="$causes${causes:+; }$detail"
     done
     # shellcheck disable=SC2086 # a list of words
     [ -z "$failed" ] ||
@@ -131,33 +131,33 @@ start_fabric_manager() {
     fi
     if [ "$subnet_manager" = yes ]; then
         for module in $infiniband_modules; do
-            load_module "$module" || fail fabric-not-ready "the module $module does not load" "$refusal" \
+            load_module "$module" || fail fabric-not-ready "the module $module does not load" "$modprobe_error" \
                 "see to that in the guest, since the fabric manager needs the module; then repeat the command"
         done
     fi
-    attempt "start the fabric manager" systemctl start nvidia-fabricmanager &&
+    try_step "start the fabric manager" systemctl start nvidia-fabricmanager &&
         systemctl --quiet is-active nvidia-fabricmanager && return
-    said=$(as_root journalctl --quiet --boot --unit nvidia-fabricmanager --output cat 2>/dev/null |
+    detail=$(as_root journalctl --quiet --boot --unit nvidia-fabricmanager --output cat 2>/dev/null |
         grep -v 'nvidia-fabricmanager\.service' | tail -n 3)
-    fail fabric-not-ready "the fabric manager does not start" "${said:-${cause:-it has stopped again}}" \
+    fail fabric-not-ready "the fabric manager does not start" "${detail:-${cause:-it has stopped again}}" \
         "read /var/log/fabricmanager.log in the guest, and check that it has the whole board"
 }
 
 start_driver() {
     if ! load_module nvidia; then
         ! is_signature_refused || fail_for_secure_boot
-        if [ -z "$cards" ] && echo "$refusal" | grep -q 'No such device'; then
+        if [ -z "$cards" ] && echo "$modprobe_error" | grep -q 'No such device'; then
             report warning driver-missing "NVIDIA's module is installed, but has not met a card" \
-                "the guest has no NVIDIA card on its bus, so the module does not load: $refusal" \
+                "the guest has no NVIDIA card on its bus, so the module does not load: $modprobe_error" \
                 "nothing, in a template; else attach a card, and run 'gpuvm verify'"
             return 0
         fi
         # shellcheck disable=SC2086 # a list of words
-        fail_to_start driver-missing "NVIDIA's module is installed, but does not load" "${refusal:-no answer}" $cards
+        fail_to_start driver-missing "NVIDIA's module is installed, but does not load" "${modprobe_error:-no answer}" $cards
     fi
     if ! load_module nvidia-uvm; then
         ! is_signature_refused || fail_for_secure_boot
-        fail_to_start uvm-failed "the module nvidia-uvm, which CUDA needs, does not load" "${refusal:-no answer}"
+        fail_to_start uvm-failed "the module nvidia-uvm, which CUDA needs, does not load" "${modprobe_error:-no answer}"
     fi
     start_cards
     [ "$fabric" != yes ] || start_fabric_manager
@@ -166,15 +166,15 @@ start_driver() {
 # The newest kernel may not be the guest's default one, so this is no error.
 check_next_kernel() {
     next=$(newest_kernel)
-    [ "$next" = "$running" ] || [ ! -d "/lib/modules/$next" ] || [ -n "$(driver_for "$next")" ] ||
+    [ "$next" = "$running" ] || [ ! -d "/lib/modules/$next" ] || [ -n "$(usable_driver_version "$next")" ] ||
         report warning driver-missing "the guest's newest kernel, $next, has no NVIDIA module" \
             "the next boot will probably run that kernel" "reboot the guest, and repeat the command"
 }
 
-nouveau_is_in_the_way() {
+nouveau_blocks_driver() {
     nouveau_is_loaded || return 1
     [ -n "$loaded" ] || return 0
-    for card in $cards; do driver_of "$card"; done | grep -qE '^(nouveau|nova|Nova)'
+    for card in $cards; do bound_driver "$card"; done | grep -qE '^(nouveau|nova|Nova)'
 }
 
 activate_driver() {
@@ -182,7 +182,7 @@ activate_driver() {
     if [ "$kernel" != "$running" ]; then
         ask_for_reboot "the module is built for the kernel $kernel, and $running is running" \
             "make $kernel the guest's default kernel, or install the headers of $running"
-    elif nouveau_is_in_the_way; then
+    elif nouveau_blocks_driver; then
         # No reboot cures a refused signature.
         if is_locked_down && ! load_module nvidia && is_signature_refused; then
             fail_for_secure_boot
@@ -195,7 +195,7 @@ activate_driver() {
         ask_for_reboot "the cards need the $flavour module, and the other one is loaded" \
             "remove the old module from the guest and from its initramfs"
     else
-        [ ! -e "$reboot_note" ] || as_root rm -f "$reboot_note"
+        [ ! -e "$reboot_marker" ] || as_root rm -f "$reboot_marker"
         start_driver
         check_next_kernel
     fi

@@ -15,8 +15,8 @@
 # A driver comes from an $origin: distribution, nvidia, or signed, which is the distribution's modules for Secure Boot.
 # A recipe has these functions, with apt_ or dnf_ before their names:
 #
-#   begin, install_headers, install PACKAGE..., upgrade_sshd
-#   open_origin                 adds the repository of $origin
+#   init_packages, install_headers, install PACKAGE..., upgrade_sshd
+#   enable_origin                 adds the repository of $origin
 #   drivers                     prints "VERSION FLAVOUR PACKAGE..." for each one in $origin
 #   fabric_managers, toolkits   print "VERSION PACKAGE" likewise
 #   subnet_manager              prints the packages of NVLSM, if $origin has it
@@ -29,7 +29,7 @@
 
 held_list=/etc/gpuvm-held-packages
 nouveau_rule=/etc/modprobe.d/gpuvm-nouveau.conf
-scratch='' driver='' chosen='' warning='' has_begun='' is_released=''
+scratch='' driver='' chosen='' warning='' are_packages_ready='' is_released=''
 
 # report KIND FIELD...
 report() {
@@ -66,7 +66,7 @@ fail_without_headers() {
         "install that kernel's headers, or boot one of the distribution's kernels"
 }
 
-has() {
+has_command() {
     command -v "$1" >/dev/null
 }
 
@@ -74,9 +74,9 @@ as_root() {
     $sudo env LC_ALL=C DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 "$@"
 }
 
-# attempt DESCRIPTION COMMAND... sets $cause if the command fails. It tries for ten minutes while another program holds
+# try_step DESCRIPTION COMMAND... sets $cause if the command fails. It tries for ten minutes while another program holds
 # a lock of apt or dpkg.
-attempt() {
+try_step() {
     description=$1
     shift
     report step "$description"
@@ -92,62 +92,62 @@ attempt() {
     return 1
 }
 
-fail_last_attempt() {
+fail_last_step() {
     fail prepare-failed "could not $description" "$cause" \
         "see to that in the guest, which needs its repositories and free disk space; then repeat the command"
 }
 
-# change DESCRIPTION COMMAND...
-change() {
-    attempt "$@" || fail_last_attempt
+# run_step DESCRIPTION COMMAND...
+run_step() {
+    try_step "$@" || fail_last_step
 }
 
-# write FILE LINE...
-write() {
+# write_config FILE LINE...
+write_config() {
     file=$1
     shift
     printf '%s\n' "# Written by gpuvm prepare." "$@" >"$scratch/file"
     [ "$(cat "$file" 2>/dev/null)" = "$(cat "$scratch/file")" ] ||
-        change "write $file" install -D -m 644 "$scratch/file" "$file"
+        run_step "write $file" install -D -m 644 "$scratch/file" "$file"
 }
 
 nvidia_url() {
     echo "https://developer.download.nvidia.com/compute/cuda/repos/$1/$(uname -m | sed s/aarch64/sbsa/)"
 }
 
-# Sets $recipe and $origins, which are empty if gpuvm cannot install a driver in this guest.
+# Sets $package_manager and $origins, which are empty if gpuvm cannot install a driver in this guest.
 identify_guest() {
     # shellcheck source=/dev/null
     [ ! -r /etc/os-release ] || . /etc/os-release
-    release=${VERSION_ID%%.*} running=$(uname -r) recipe='' origins=''
+    release=${VERSION_ID%%.*} running=$(uname -r) package_manager='' origins=''
     case $ID:$release in
-    debian:1[2-9] | ubuntu:2[2-9]) recipe=apt origins="distribution nvidia" ;;
+    debian:1[2-9] | ubuntu:2[2-9]) package_manager=apt origins="distribution nvidia" ;;
     rhel:[89] | rhel:10 | rocky:[89] | rocky:10 | almalinux:[89] | almalinux:10 | centos:[89] | centos:10)
-        recipe=dnf origins=nvidia
+        package_manager=dnf origins=nvidia
         ;;
     esac
-    case $recipe:$repository in
+    case $package_manager:$repository in
     apt:distribution | apt:nvidia) origins=$repository ;;
     dnf:distribution) origins= ;;
     esac
     # AlmaLinux signs only the open module.
-    case $repository:$recipe:$ID:$release:$flavour in
+    case $repository:$package_manager:$ID:$release:$flavour in
     nvidia:* | *:almalinux:8:* | *:almalinux:*:closed) ;;
     distribution:dnf:almalinux:*) origins=signed ;;
     *:apt:ubuntu:* | *:dnf:almalinux:*) ! is_locked_down || origins="signed $origins" ;;
     esac
 }
 
-# require_recipe WHAT-IS-MISSING
-require_recipe() {
-    [ -n "$recipe" ] || fail guest-unsupported "there is no recipe for ${PRETTY_NAME:-this guest}, which lacks $1" \
+# require_package_manager WHAT-IS-MISSING
+require_package_manager() {
+    [ -n "$package_manager" ] || fail guest-unsupported "there is no recipe for ${PRETTY_NAME:-this guest}, which lacks $1" \
         "gpuvm installs packages on Debian from 12, Ubuntu from 22.04, and the RHEL family from 8 to 10" \
         "install $1 by hand, and repeat the command"
     [ -n "$origins" ] || fail guest-unsupported "gpuvm takes no driver from the repositories of $PRETTY_NAME" \
         "the recipe for this guest and these cards uses NVIDIA's" "leave out --repository"
 }
 
-find_root() {
+require_root() {
     sudo=
     [ "$(id -u)" -ne 0 ] || return 0
     sudo="sudo -n"
@@ -155,43 +155,43 @@ find_root() {
         "log in with --user root, or as a user who has sudo without a password"
 }
 
-enter_guest() {
+init_script() {
     export LC_ALL=C PATH="$PATH:/usr/sbin:/sbin"
     umask 022
     identify_guest
-    find_root
+    require_root
     scratch=$(mktemp -d) || fail prepare-failed "could not make a temporary folder" "mktemp failed" "free some space"
     trap 'rm -rf "$scratch"' EXIT
     trap 'exit 1' HUP INT TERM PIPE
 }
 
 # Comes before any package is installed.
-begin() {
-    [ -n "$has_begun" ] || "${recipe}_begin"
-    has_begun=yes
+init_packages() {
+    [ -n "$are_packages_ready" ] || "${package_manager}_init_packages"
+    are_packages_ready=yes
 }
 
 # An upgrade would replace the libraries under the loaded module, and CUDA would fail until the next boot.
 hold_driver() {
     is_released=
-    holder=$recipe
-    [ -n "$holder" ] || ! has apt-mark || holder=apt
+    hold_tool=$package_manager
+    [ -n "$hold_tool" ] || ! has_command apt-mark || hold_tool=apt
     held_version=$(library_version)
     [ -n "$held_version" ] || return 0
     risk="driver $held_version is not held, so an unattended upgrade may replace it"
-    if [ -n "$holder" ]; then
-        or_warn "$risk" "see to that in the guest, and repeat the command" "${holder}_hold" "$held_version"
+    if [ -n "$hold_tool" ]; then
+        or_warn "$risk" "see to that in the guest, and repeat the command" "${hold_tool}_hold" "$held_version"
     else
         report warning prepare-failed "$risk" "gpuvm cannot hold packages on ${PRETTY_NAME:-this guest}" \
             "hold the driver's packages yourself, or turn automatic upgrades off"
     fi
 }
 
-# note_held NAME... adds to the list of what gpuvm holds, by which it tells its own holds from the user's. Names
+# record_held_packages NAME... adds to the list of what gpuvm holds, by which it tells its own holds from the user's. Names
 # that are no longer held leave the list: some contain a version, and `apt-mark unhold` fails once that one is gone.
-note_held() {
+record_held_packages() {
     # shellcheck disable=SC2046 # a list of words
-    { "${holder}_held_among" $(cat "$held_list" 2>/dev/null); printf '%s\n' "$@"; } | sort -u >"$scratch/held"
+    { "${hold_tool}_held_among" $(cat "$held_list" 2>/dev/null); printf '%s\n' "$@"; } | sort -u >"$scratch/held"
     as_root install -m 644 "$scratch/held" "$held_list"
 }
 
@@ -199,27 +199,27 @@ note_held() {
 release_driver() {
     [ -s "$held_list" ] || return 0
     is_released=yes
-    "${recipe}_release" $(cat "$held_list")
+    "${package_manager}_release" $(cat "$held_list")
     as_root rm -f "$held_list"
 }
 
 # Installs what choose_driver has chosen.
 install_driver() {
     release_driver
-    [ "$origin" = signed ] || "${recipe}_install_headers"
+    [ "$origin" = signed ] || "${package_manager}_install_headers"
     removals=
-    "${recipe}_select" "$chosen" "$kind"
+    "${package_manager}_select" "$chosen" "$kind"
     # shellcheck disable=SC2086 # lists of words
-    "${recipe}_install" $packages $companions $removals
+    "${package_manager}_install" $packages $extra_packages $removals
 
     # The packages build nothing if they were there already, and not all of them fail when their build does.
     target=$running
     if [ "$origin" = signed ]; then
-        [ -n "$(driver_for "$running")" ] || target=$(newest_kernel)
+        [ -n "$(usable_driver_version "$running")" ] || target=$(newest_kernel)
     elif [ ! -e "/lib/modules/$running/build" ]; then
         target=$(newest_kernel)
     fi
-    [ -n "$(driver_for "$target")" ] || "${recipe}_complete_module" "$target"
+    [ -n "$(usable_driver_version "$target")" ] || "${package_manager}_complete_module" "$target"
     find_driver
     [ -z "$driver" ] || return 0
     [ "$origin" != signed ] || fail prepare-failed "driver $chosen is installed, but no kernel has its signed module" \
@@ -231,19 +231,19 @@ install_driver() {
 }
 
 build_module() {
-    change "build the module for $1" dkms autoinstall -k "$1"
+    run_step "build the module for $1" dkms autoinstall -k "$1"
 }
 
-install_companions() {
-    needs=$(lacking "$driver")
+install_extra_packages() {
+    needs=$(describe_missing_extras "$driver")
     [ -n "$needs" ] || return 0
-    require_recipe "$needs"
-    begin
+    require_package_manager "$needs"
+    init_packages
     for origin in $origins; do
-        open_origin
-        find_companions "$driver" || continue
+        enable_origin
+        find_extra_packages "$driver" || continue
         # shellcheck disable=SC2086 # a list of words
-        "${recipe}_install" $companions
+        "${package_manager}_install" $extra_packages
         return
     done
     fail prepare-failed "found no packages that suit the installed driver, $driver" "the guest needs $needs" \
@@ -257,9 +257,9 @@ has_infiniband() {
 }
 
 add_infiniband_to() {
-    [ -n "$recipe" ] && ! has_infiniband "$1" || return 0
-    begin
-    "${recipe}_install_infiniband" "$1"
+    [ -n "$package_manager" ] && ! has_infiniband "$1" || return 0
+    init_packages
+    "${package_manager}_install_infiniband" "$1"
 }
 
 # The kernels of cloud images come without these modules.
@@ -270,7 +270,7 @@ install_infiniband() {
         "the fabric manager of a B200 or B300 board needs them, and gpuvm found no package with them" \
         "install the distribution's newest full kernel in the guest, reboot it, and repeat the command"
     # shellcheck disable=SC2086 # a list of words
-    write /etc/modules-load.d/gpuvm-nvlink.conf $infiniband_modules
+    write_config /etc/modules-load.d/gpuvm-nvlink.conf $infiniband_modules
 }
 
 nouveau_is_loaded() {
@@ -281,51 +281,51 @@ disable_nouveau() {
     [ ! -e "$nouveau_rule" ] || return 0
     # Without the rule, the next run does not take a failed rebuild for done.
     trap 'as_root rm -f "$nouveau_rule"; rm -rf "$scratch"' EXIT
-    write "$nouveau_rule" "blacklist nouveau" "blacklist nova_core" "options nouveau modeset=0"
-    if has update-initramfs; then
-        change "rebuild the initramfs" update-initramfs -u -k all
-    elif has dracut; then
-        change "rebuild the initramfs" dracut --force --regenerate-all
+    write_config "$nouveau_rule" "blacklist nouveau" "blacklist nova_core" "options nouveau modeset=0"
+    if has_command update-initramfs; then
+        run_step "rebuild the initramfs" update-initramfs -u -k all
+    elif has_command dracut; then
+        run_step "rebuild the initramfs" dracut --force --regenerate-all
     fi
     trap 'rm -rf "$scratch"' EXIT
 }
 
 # Whether the kernel refuses the installed module, and the distribution has a signed one to take its place.
 finds_signed_replacement() {
-    [ "${origins%% *}" = signed ] && [ "$kernel" = "$running" ] && ! has nvidia-uninstall || return 1
-    ! load_module nvidia && is_signature_refused && begin && choose_driver signed
+    [ "${origins%% *}" = signed ] && [ "$kernel" = "$running" ] && ! has_command nvidia-uninstall || return 1
+    ! load_module nvidia && is_signature_refused && init_packages && choose_driver signed
 }
 
 prepare() {
-    enter_guest
+    init_script
     # At a first boot, cloud-init may still be choosing a mirror or installing packages.
     [ ! -d /run/cloud-init ] || as_root timeout 900 cloud-init status --wait >/dev/null 2>&1
-    remember_sshd
+    test_sshd_before_changes
 
     find_driver
     if [ -z "$driver" ]; then
-        require_recipe "an NVIDIA driver that suits the cards"
-        ! has nvidia-uninstall ||
+        require_package_manager "an NVIDIA driver that suits the cards"
+        ! has_command nvidia-uninstall ||
             fail prepare-failed "the guest has a driver that does not suit the cards or the kernel" \
                 "it came from NVIDIA's .run installer, and packages cannot replace it" \
                 "run nvidia-uninstall in the guest"
-        begin
+        init_packages
         # shellcheck disable=SC2086 # a list of words
         choose_driver $origins || fail_without_driver
         install_driver
     elif finds_signed_replacement; then
         install_driver
     else
-        install_companions
+        install_extra_packages
     fi
     [ "$subnet_manager" != yes ] || install_infiniband
     hold_driver
     if [ -n "$chosen" ] || nouveau_is_loaded ||
-        { [ -n "$recipe" ] && ! modprobe --showconfig | grep -qx 'blacklist nouveau'; }; then
+        { [ -n "$package_manager" ] && ! modprobe --showconfig | grep -qx 'blacklist nouveau'; }; then
         disable_nouveau
     fi
     [ "$fabric" != yes ] || systemctl --quiet is-enabled nvidia-fabricmanager ||
-        change "enable the fabric manager" systemctl enable nvidia-fabricmanager
+        run_step "enable the fabric manager" systemctl enable nvidia-fabricmanager
     protect_login || exit 1
     report driver "$driver"
     activate_driver

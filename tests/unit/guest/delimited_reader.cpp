@@ -11,22 +11,22 @@ TEST_CASE("a passage comes out whole, however its stream is cut") {
         const std::string text =
             chance.bytes() + chance.pick({"", "\1", "\1mar", "\1mark", "\1mark<"}) + chance.text(1);
         const std::string stream = chance.bytes() + "\1mark<" + text + "\1mark>042" + chance.bytes();
-        DelimitedReader passage("\1mark");
+        DelimitedReader reader("\1mark");
         for (std::size_t start = 0; start < stream.size();) {
             std::string piece = stream.substr(start, chance.between<std::size_t>(1, 9));
             start += piece.size();
-            passage.feed(piece);
+            reader.feed(piece);
         }
-        REQUIRE(passage.text() == text);
-        REQUIRE(passage.ending() == 42);
+        REQUIRE(reader.text() == text);
+        REQUIRE(reader.status() == 42);
     }
 }
 
 TEST_CASE("output is not held back for the end of its line") {
-    DelimitedReader passage("\1mark");
+    DelimitedReader reader("\1mark");
     std::string arrived = "\1mark<50%";
-    passage.feed(arrived);
-    CHECK(passage.text() == "50%");
+    reader.feed(arrived);
+    CHECK(reader.text() == "50%");
 }
 
 } // namespace gpuvm::test

@@ -8,14 +8,14 @@ TEST_CASE("a refused login is tried again when the guest has taken its key, and 
     constexpr int offers_until_taken = 3;
     int offers = 0;
     std::vector<int> offers_at_login;
-    const Route route{.addresses =
-                          [] {
-                              return std::vector<GuestAddress>{{"192.0.2.1", "given"}};
-                          },
-                      .shell = [](const std::string&) { return Program{}; },
-                      .host_key_fix = "",
-                      .is_first_boot = true,
-                      .offer_key = [&] { return ++offers == offers_until_taken; }};
+    const LoginTarget target{.addresses =
+                                 [] {
+                                     return std::vector<GuestAddress>{{"192.0.2.1", "given"}};
+                                 },
+                             .shell = [](const std::string&) { return Program{}; },
+                             .host_key_fix = "",
+                             .is_first_boot = true,
+                             .install_key = [&] { return ++offers == offers_until_taken; }};
     const auto log_in = [&](const Program&, Duration) {
         offers_at_login.push_back(offers);
         return offers < offers_until_taken
@@ -23,7 +23,7 @@ TEST_CASE("a refused login is tried again when the guest has taken its key, and 
                    : Session{Session::Stage::reporting};
     };
 
-    CHECK(connect_with_retry(route, std::chrono::minutes(1), log_in).session.stage == Session::Stage::reporting);
+    CHECK(connect_with_retry(target, std::chrono::minutes(1), log_in).session.stage == Session::Stage::reporting);
     CHECK(offers_at_login == std::vector{1, offers_until_taken + 1});
 }
 
@@ -34,17 +34,17 @@ TEST_CASE("the key is offered once for all addresses, and only when there is one
         return ++rounds == 1 ? std::vector<GuestAddress>{}
                              : std::vector<GuestAddress>{{"192.0.2.1", "lease"}, {"192.0.2.2", "lease"}};
     };
-    const Route route{.addresses = addresses,
-                      .shell = [](const std::string& host) { return Program{{host}}; },
-                      .host_key_fix = "",
-                      .offer_key = [&] { return ++offers == 1; }};
+    const LoginTarget target{.addresses = addresses,
+                             .shell = [](const std::string& host) { return Program{{host}}; },
+                             .host_key_fix = "",
+                             .install_key = [&] { return ++offers == 1; }};
     const auto log_in = [](const Program& shell, Duration) {
         return shell.arguments.at(0) == "192.0.2.1"
                    ? Session{Session::Stage::connecting, ssh_failed, "ssh: connect to host: No route to host\n"}
                    : Session{Session::Stage::reporting};
     };
 
-    CHECK(connect_with_retry(route, std::chrono::minutes(1), log_in).address.value().host == "192.0.2.2");
+    CHECK(connect_with_retry(target, std::chrono::minutes(1), log_in).address.value().host == "192.0.2.2");
     CHECK(offers == 1);
 }
 
@@ -53,17 +53,17 @@ TEST_CASE("the wrong machine at one address does not hide the right one at the n
     const auto reject_first = [](const std::string& host) {
         return host == "192.0.2.1" ? std::optional(Error(codes::wrong_guest, host, "", "")) : std::nullopt;
     };
-    const Route route{.addresses = addresses,
-                      .shell = [](const std::string& host) { return Program{{host}}; },
-                      .host_key_fix = "",
-                      .reject_stranger = reject_first};
+    const LoginTarget target{.addresses = addresses,
+                             .shell = [](const std::string& host) { return Program{{host}}; },
+                             .host_key_fix = "",
+                             .check_identity = reject_first};
     const auto all_answer = [](const Program&, Duration) { return Session{Session::Stage::reporting}; };
     const auto first_answers = [](const Program& shell, Duration) {
         return shell.arguments.at(0) == "192.0.2.1" ? Session{Session::Stage::reporting} : Session{};
     };
 
-    CHECK(connect_with_retry(route, Duration(), all_answer).address.value().host == "192.0.2.2");
-    CHECK(thrown_by([&] { return connect_with_retry(route, Duration(), first_answers); }).code == codes::wrong_guest);
+    CHECK(connect_with_retry(target, Duration(), all_answer).address.value().host == "192.0.2.2");
+    CHECK(thrown_by([&] { return connect_with_retry(target, Duration(), first_answers); }).code == codes::wrong_guest);
 }
 
 } // namespace gpuvm::test

@@ -24,7 +24,7 @@ std::string tar_of_one_file() {
     return bytes.substr(0, used);
 }
 
-std::string contents_of(std::string archive) {
+std::string read_archive(std::string archive) {
     TarReader reader([&] { return std::exchange(archive, {}); });
     std::string contents;
     while (reader.next_member()) {
@@ -35,13 +35,13 @@ std::string contents_of(std::string archive) {
     return contents;
 }
 
-void put(Destination& destination, const Path& place, mode_t mode = 0644) {
-    const auto draft = destination.begin_file(place, mode);
-    draft->write(0, "guest");
-    draft->commit();
+void put(Destination& destination, const Path& subpath, mode_t mode = 0644) {
+    const auto pending = destination.begin_file(subpath, mode);
+    pending->write(0, "guest");
+    pending->commit();
 }
 
-std::string record_of(const std::string& name, const std::string& changed = "00.1") {
+std::string stat_record(const std::string& name, const std::string& changed = "00.1") {
     return "81a4|5|8|1|2:3|60|1970-01-01 00:01:00.900000000 +0000|1970-01-01 00:02:" + changed + " +0000|" + name;
 }
 
@@ -49,8 +49,8 @@ std::string record_of(const std::string& name, const std::string& changed = "00.
 
 TEST_CASE("files, folders and links within the destination arrive") {
     const Tree tree;
-    DraftNames drafts;
-    Destination destination(tree.root(), "work/out", drafts);
+    DraftNames temp_names;
+    Destination destination(tree.root(), "work/out", temp_names);
     put(destination, "a/b", 06755);
     destination.make_hard_link("a/hard", "a/b");
     CHECK(destination.make_symlink("c/soft", "../a/b", {}));
@@ -66,8 +66,8 @@ TEST_CASE("nothing lands outside the destination, or leads out of it") {
     const Tree tree;
     tree.write("secret", "host");
     const std::string secret = tree.root() / "secret";
-    DraftNames drafts;
-    Destination destination(tree.root(), "out", drafts);
+    DraftNames temp_names;
+    Destination destination(tree.root(), "out", temp_names);
     CHECK_FALSE(destination.make_symlink("", ".", {}));
     CHECK(destination.make_symlink("here", ".", {}));
     for (const std::string& target : Strings{secret, "../secret", "here/../secret"}) {
@@ -79,8 +79,8 @@ TEST_CASE("nothing lands outside the destination, or leads out of it") {
     // Neither a link that the guest has made, nor one that was there, is followed.
     tree.link("out/old", "..");
     tree.link("out/file", "../secret");
-    for (const char* place : {"old/secret", "here/up"}) {
-        CHECK(thrown_by([&] { put(destination, place); }).code == codes::copy_failed);
+    for (const char* subpath : {"old/secret", "here/up"}) {
+        CHECK(thrown_by([&] { put(destination, subpath); }).code == codes::copy_failed);
     }
     put(destination, "file");
     CHECK(read_file(secret) == "host");
@@ -91,26 +91,26 @@ TEST_CASE("nothing lands outside the destination, or leads out of it") {
 TEST_CASE("a listed name never leads upwards") {
     for (const char* name : {"", "a", "/etc/passwd", "..", "./..", "./a/../../b", ".//etc", "./a/"}) {
         CAPTURE(name);
-        CHECK(thrown_by([&] { return FarFile::parse(record_of(name)); }).code == codes::copy_failed);
+        CHECK(thrown_by([&] { return RemoteFile::parse(stat_record(name)); }).code == codes::copy_failed);
     }
-    const FarFile file = FarFile::parse(record_of("./a|b\n"));
+    const RemoteFile file = RemoteFile::parse(stat_record("./a|b\n"));
     CHECK(file.name == "./a|b\n");
     CHECK(file.modified.tv_nsec == 900000000);
-    CHECK(file.version != FarFile::parse(record_of("./a|b\n", "00.2")).version);
+    CHECK(file.change_hash != RemoteFile::parse(stat_record("./a|b\n", "00.2")).change_hash);
 }
 
 TEST_CASE("a draft that is not committed leaves the old file alone") {
     const Tree tree;
     tree.write("file", "old");
-    DraftNames drafts;
-    Draft(drafts, tree.root() / "file", 0644).write(0, "new");
+    DraftNames temp_names;
+    Draft(temp_names, tree.root() / "file", 0644).write(0, "new");
     CHECK(read_file(tree.root() / "file") == "old");
     CHECK(list_folder(tree.root()) == Strings{"file"});
 }
 
 TEST_CASE("an archive that breaks off is a failure") {
-    CHECK(contents_of(tar_of_one_file()) == "guest");
-    CHECK(thrown_by([] { return contents_of(tar_of_one_file().substr(0, 514)); }).code == codes::copy_failed);
+    CHECK(read_archive(tar_of_one_file()) == "guest");
+    CHECK(thrown_by([] { return read_archive(tar_of_one_file().substr(0, 514)); }).code == codes::copy_failed);
 }
 
 } // namespace gpuvm::test

@@ -10,7 +10,7 @@ Definition copy_with(const std::string& inside) {
                       "<devices><interface><mac address='52:54:00:00:00:01'/></interface></devices></domain>");
 }
 
-Strings oem_strings_of(const Definition& copy) {
+Strings oem_strings(const Definition& copy) {
     Strings strings;
     for (const XmlElement entry : copy.root().child("sysinfo").child("oemStrings").children("entry")) {
         strings.push_back(entry.text());
@@ -21,7 +21,7 @@ Strings oem_strings_of(const Definition& copy) {
 } // namespace
 
 TEST_CASE("with --identity, the credential sets up the network and leaves sshd alone") {
-    const Strings strings = oem_strings_of(with_login_credential(copy_with(""), {JobId::random(), "root", {}, {}}));
+    const Strings strings = oem_strings(with_login_credential(copy_with(""), {JobId::random(), "root", {}, {}}));
     REQUIRE(strings.size() == 1);
     CHECK(contains(strings[0], "PermanentMACAddress=52:54:00:00:00:01"));
     CHECK_FALSE(contains(strings[0], "ssh"));
@@ -31,7 +31,7 @@ TEST_CASE("the credential follows the template's own, and replaces that of an ea
     const Definition base = copy_with("<os><smbios mode='sysinfo'/></os>"
                                       "<sysinfo type='smbios'><oemStrings><entry>own</entry></oemStrings></sysinfo>");
     const Definition kept = with_login_credential(base, {JobId::random(), "root", {"earlier AAAA"}, {}});
-    const Strings strings = oem_strings_of(with_login_credential(kept, {JobId::random(), "ci", {"a A", "b B"}, {}}));
+    const Strings strings = oem_strings(with_login_credential(kept, {JobId::random(), "ci", {"a A", "b B"}, {}}));
     REQUIRE(strings.size() == 2);
     CHECK(strings[0] == "own");
     CHECK(contains(strings[1], " a A\\nb B\\n\n"));

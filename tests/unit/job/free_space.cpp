@@ -7,27 +7,27 @@ namespace gpuvm::test {
 TEST_CASE("below the floor, only a job whose disks grow is stopped") {
     const Tree tree;
     tree.write("own.qcow2", "header");
-    SpaceFloor floor("small", tree.root(), {"own.qcow2"}, UINT64_MAX);
-    CHECK(floor.check().value().code == codes::pool_full);
-    CHECK_FALSE(floor.check_growth());
+    FreeSpaceLimit reserve("small", tree.root(), {"own.qcow2"}, UINT64_MAX);
+    CHECK(reserve.check().value().code == codes::pool_full);
+    CHECK_FALSE(reserve.check_growth());
     tree.write("other.qcow2", std::string(1 << 20, 'x'));
-    CHECK_FALSE(floor.check_growth());
+    CHECK_FALSE(reserve.check_growth());
     tree.write("own.qcow2", std::string(1 << 20, 'x'));
-    CHECK(floor.check_growth().value().code == codes::pool_full);
+    CHECK(reserve.check_growth().value().code == codes::pool_full);
 }
 
 TEST_CASE("above the floor, disks may grow") {
     const Tree tree;
-    SpaceFloor floor("large", tree.root(), {"own.qcow2"}, 1);
-    CHECK_FALSE(floor.check_growth());
+    FreeSpaceLimit reserve("large", tree.root(), {"own.qcow2"}, 1);
+    CHECK_FALSE(reserve.check_growth());
     tree.write("own.qcow2", std::string(1 << 20, 'x'));
-    CHECK_FALSE(floor.check());
-    CHECK_FALSE(floor.check_growth());
+    CHECK_FALSE(reserve.check());
+    CHECK_FALSE(reserve.check_growth());
 }
 
 TEST_CASE("a pool whose free space cannot be read gets a warning") {
     const Tree tree;
-    CHECK(SpaceFloor("hidden", tree.root() / "absent", {}, 1).check().value().severity == Severity::warning);
+    CHECK(FreeSpaceLimit("hidden", tree.root() / "absent", {}, 1).check().value().severity == Severity::warning);
 }
 
 } // namespace gpuvm::test

@@ -1,5 +1,5 @@
 #include "job/template/qcow2.hpp"
-#include "job/template/qemu_rights.hpp"
+#include "job/template/qemu_access.hpp"
 #include "support/test.hpp"
 
 #include <fmt/core.h>
@@ -9,7 +9,7 @@ namespace gpuvm::test {
 namespace {
 
 /// QEMU runs as 4001:4002, which no host has as an account.
-QemuRights qemu_rights(std::string_view labels = "", bool selinux_enforces = true) {
+QemuAccess qemu_access(std::string_view labels = "", bool selinux_enforces = true) {
     return {
         "<capabilities><host><secmodel><model>selinux</model></secmodel><secmodel><model>apparmor</model>"
         "</secmodel><secmodel><model>dac</model><baselabel>+4001:+4002</baselabel></secmodel></host></capabilities>",
@@ -28,26 +28,28 @@ std::string acl_for(int tag, int id) {
 } // namespace
 
 TEST_CASE("QEMU reads a file as the kernel would let it") {
-    const auto reads = [](const FileRights& file) { return qemu_rights().may_read(file, "dac"); };
+    const auto reads = [](const FilePermissions& file) { return qemu_access().may_read(file, "dac"); };
     CHECK((reads({0, 0, 0644}) && reads({4001, 0, 0400}) && reads({0, 4002, 0640})));
     CHECK_FALSE((reads({0, 0, 0660}) || reads({0, 4002, 0604}) || reads({4001, 4002, 0044})));
     CHECK(reads({0, 0, 0640, false, acl_for(ACL_USER, 4001)}));
     CHECK(reads({0, 0, 0640, false, acl_for(ACL_GROUP, 4002)}));
     CHECK_FALSE(reads({0, 0, 0600, false, acl_for(ACL_USER, 4001)}));
     CHECK_FALSE(reads({0, 4002, 0640, false, acl_for(ACL_USER, 7)}));
-    CHECK(qemu_rights("<seclabel model='dac' type='static'><label>root:root</label></seclabel>")
+    CHECK(qemu_access("<seclabel model='dac' type='static'><label>root:root</label></seclabel>")
               .may_read({7, 7, 0600}, "dac"));
-    CHECK(qemu_rights().command_to_allow("/a b", "dac") == "sudo chgrp 4002 '/a b' && sudo chmod g+r '/a b'");
+    CHECK(qemu_access().command_to_allow("/a b", "dac") == "sudo chgrp 4002 '/a b' && sudo chmod g+r '/a b'");
 }
 
 TEST_CASE("under SELinux, QEMU reads only content that is labelled for every guest") {
-    const auto labelled = [](const std::string& type) { return FileRights{.context = "system_u:object_r:" + type}; };
-    CHECK(qemu_rights().models() == Strings{"selinux", "dac"});
-    CHECK(qemu_rights("<seclabel model='selinux' type='none'/>").models() == Strings{"dac"});
-    CHECK(qemu_rights().may_read(labelled("virt_content_t:s0"), "selinux"));
-    CHECK_FALSE(qemu_rights().may_read(labelled("virt_image_t:s0"), "selinux"));
-    CHECK_FALSE(qemu_rights().may_read(labelled("svirt_image_t:s0:c1,c2"), "selinux"));
-    CHECK(qemu_rights("", false).may_read(labelled("virt_image_t:s0"), "selinux"));
+    const auto labelled = [](const std::string& type) {
+        return FilePermissions{.context = "system_u:object_r:" + type};
+    };
+    CHECK(qemu_access().models() == Strings{"selinux", "dac"});
+    CHECK(qemu_access("<seclabel model='selinux' type='none'/>").models() == Strings{"dac"});
+    CHECK(qemu_access().may_read(labelled("virt_content_t:s0"), "selinux"));
+    CHECK_FALSE(qemu_access().may_read(labelled("virt_image_t:s0"), "selinux"));
+    CHECK_FALSE(qemu_access().may_read(labelled("svirt_image_t:s0:c1,c2"), "selinux"));
+    CHECK(qemu_access("", false).may_read(labelled("virt_image_t:s0"), "selinux"));
 }
 
 TEST_CASE("a qcow2 header that is cut short or points outside itself is no header") {

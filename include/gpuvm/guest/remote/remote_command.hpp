@@ -19,7 +19,7 @@ public:
     [[nodiscard]] int wait_for_job(Duration time_left);
 
     /// Why `wait_for_job` has ended the job, if its output was the cause.
-    [[nodiscard]] const std::optional<Error>& lost_output() const { return lost_output_; }
+    [[nodiscard]] const std::optional<Error>& lost_output() const { return output_error_; }
     [[nodiscard]] const std::string& held_output() const { return held_; }
     /// Writes the held output. Returns an error if standard output has failed, unless its reader has only seen enough.
     [[nodiscard]] std::optional<Error> finish_output();
@@ -35,7 +35,7 @@ private:
         void pass(std::string& text, std::optional<Duration> patience);
     };
 
-    [[nodiscard]] int pass_rest(std::optional<Duration> patience);
+    [[nodiscard]] int relay_until_exit(std::optional<Duration> patience);
 
     const RemoteHost& host_;
     RemoteScript script_;
@@ -43,7 +43,7 @@ private:
     std::string held_;
     Outlet output_{1};
     Outlet errors_{2};
-    std::optional<Error> lost_output_;
+    std::optional<Error> output_error_;
 };
 
 /// In place of --timeout, where there is none or another gpuvm keeps it.

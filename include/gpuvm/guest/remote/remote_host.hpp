@@ -18,9 +18,9 @@ public:
     /// Empty if there is no such file. Throws `libvirt-unreachable` if the connection is lost.
     [[nodiscard]] std::optional<std::string> get(const std::string& name) const;
     /// Its gpuvm's working folder, which takes a job's inputs.
-    [[nodiscard]] FarFolder work() const { return folder_named("work"); }
+    [[nodiscard]] RemoteFolder work() const { return subfolder("work"); }
     /// The folder for a job's results. It starts empty, so all that is there later comes from the job.
-    [[nodiscard]] FarFolder results() const { return folder_named("results"); }
+    [[nodiscard]] RemoteFolder results() const { return subfolder("results"); }
 
     /// Starts gpuvm there. A nudge is a signal to it. The end of the login is a signal, and then a second one.
     [[nodiscard]] RemoteScript start(const std::vector<std::string>& arguments,
@@ -44,9 +44,9 @@ private:
 
     [[nodiscard]] Program shell(Sharing role, const std::string& command) const;
     [[nodiscard]] const std::string& host() const { return ssh_.login.address.value(); }
-    [[nodiscard]] FarFolder folder_named(const std::string& name) const;
-    [[nodiscard]] Error failed_login(std::string_view errors) const;
-    void take_greeting(const std::string& release);
+    [[nodiscard]] RemoteFolder subfolder(const std::string& name) const;
+    [[nodiscard]] Error login_error(std::string_view errors) const;
+    void read_handshake(const std::string& release);
 
     SshSettings ssh_;
     LocalFolder local_;

@@ -7,7 +7,7 @@
 namespace gpuvm {
 
 /// How the folders start that hold another machine's files while a command runs for it.
-inline constexpr std::string_view forwarded_prefix = "/tmp/gpuvm-forwarded.";
+inline constexpr std::string_view forwarded_folder_prefix = "/tmp/gpuvm-forwarded.";
 
 /// How to log in. What is unset is left to ssh and its configuration.
 struct Login {

@@ -23,9 +23,9 @@ public:
     [[nodiscard]] Session begin(Duration within);
 
     /// Whether the script has said that it has ended. If not, and `pump` is false, the login is lost.
-    [[nodiscard]] bool has_ended() const { return output_.ending() && errors_.ending(); }
+    [[nodiscard]] bool has_ended() const { return output_.status() && errors_.status(); }
     /// Runs another script in the same login, once this one has ended.
-    void follow_with(std::string_view script);
+    void run_next(std::string_view script);
 
     /// Pumps to the end, with its output going to `stream` and its errors to gpuvm's. Returns its status.
     /// Throws `unwritable-file` if either cannot be written, as on a full disk or a closed pipe.
@@ -33,7 +33,7 @@ public:
     /// The same for at most `limit`, for a script that has been told to end. Output that cannot be written is dropped.
     void relay_rest(int stream, Duration limit);
     /// Sends a line to its descriptor 3, where it also sees the end of the login.
-    void nudge() { process_.send("\n"); }
+    void send_control_line() { process_.send("\n"); }
 
     /// These two may be consumed.
     [[nodiscard]] std::string& output() { return output_.text(); }

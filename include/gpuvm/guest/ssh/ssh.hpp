@@ -52,7 +52,7 @@ enum class Sharing { master, client };
                                  const std::vector<std::string>& host_key_options, const Path& socket);
 
 /// Whether an ssh_master() still listens on the socket.
-[[nodiscard]] bool master_answers(const Path& socket);
+[[nodiscard]] bool is_master_running(const Path& socket);
 
 /// Runs the command through the connection of an ssh_master(). It fails if that is gone, and never opens one of its
 /// own.
@@ -60,7 +60,7 @@ enum class Sharing { master, client };
                                          const std::string& command = "sh -s");
 
 /// That result of ssh_shell(), made to log in anew even if the user's options would share an open connection.
-[[nodiscard]] Program on_own_connection(Program shell);
+[[nodiscard]] Program without_connection_sharing(Program shell);
 
 /// A command that becomes the program. Sent as part of a script, it shows no variable's value in a list of processes.
 [[nodiscard]] std::string shell_command(const std::map<std::string, std::string>& environment,

@@ -7,7 +7,7 @@
 namespace gpuvm {
 
 /// The working folder on the other side.
-struct FarFolder {
+struct RemoteFolder {
     /// The program that runs a command there.
     std::function<Program(const std::string& command)> shell;
     std::string path;
@@ -27,13 +27,13 @@ struct Copy {
     [[nodiscard]] static Copy of(const std::string& given);
 };
 
-/// `top` and `place` as one path, where either may be empty or ".".
-[[nodiscard]] Path path_below(const Path& top, const Path& place);
+/// `top` and `subpath` as one path, where either may be empty or ".".
+[[nodiscard]] Path path_below(const Path& top, const Path& subpath);
 /// Whether `path` is `top` or below it, by their names alone.
 [[nodiscard]] bool is_within(const Path& path, const Path& top);
 
 /// The first few of many items, for a message.
-class ShortList {
+class TruncatedList {
 public:
     void add(std::string_view item);
     [[nodiscard]] bool empty() const { return count_ == 0; }
@@ -46,7 +46,7 @@ private:
 };
 
 /// The first line of a program's errors, which is the cause of the others.
-[[nodiscard]] std::string first_complaint(std::string_view errors);
+[[nodiscard]] std::string first_error_line(std::string_view errors);
 
 /// A shell condition that holds where tar is GNU's. Only that tar knows holes and fractions of seconds.
 inline constexpr std::string_view has_gnu_tar = "tar --version 2>/dev/null | grep -q 'GNU tar'";
@@ -57,6 +57,6 @@ inline constexpr std::string_view has_gnu_tar = "tar --version 2>/dev/null | gre
 /// Waits for a script's next output, and takes it. Empty once the script has ended. Only the start of its errors stays.
 [[nodiscard]] std::string next_output(RemoteScript& script);
 /// Drops the rest of a script's output, and returns its status. Throws `guest-unreachable` if the login ends first.
-[[nodiscard]] int finish_script(RemoteScript& script, const FarFolder& far);
+[[nodiscard]] int finish_script(RemoteScript& script, const RemoteFolder& remote);
 
 } // namespace gpuvm

@@ -7,17 +7,17 @@
 /// Files that appear whole or not at all, however gpuvm ends. Failures are thrown as `system-error`.
 namespace gpuvm {
 
-[[nodiscard]] std::string random_draft_name();
+[[nodiscard]] std::string random_temp_name();
 
 /// Hands out names for drafts. A process of its own removes those drafts when this object or gpuvm ends, even by
 /// SIGKILL.
 class DraftNames {
 public:
     /// How many drafts may exist at one time.
-    static constexpr std::size_t most_drafts = 256;
+    static constexpr std::size_t max_pending_files = 256;
 
     /// An unused name in the folder of `path`.
-    [[nodiscard]] Path beside(const Path& path);
+    [[nodiscard]] Path next_to(const Path& path);
 
 private:
     std::optional<Process> remover_;

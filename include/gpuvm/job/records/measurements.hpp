@@ -21,7 +21,7 @@ MeasurementUpdate update_measurements(Measurements& measurements, const Host& ho
 Findings record_measurements(const Path& state_dir, const Host& host, const Verdict& verdict);
 
 /// Adds the links that the host's cards had earlier.
-[[nodiscard]] Criteria with_earlier_links(Criteria criteria, const Path& state_dir, const Host& host);
+[[nodiscard]] Criteria with_earlier_link_widths(Criteria criteria, const Path& state_dir, const Host& host);
 
 /// Verifies a running domain, and records that, unless the host is a dump.
 [[nodiscard]] Verdict verify_and_record(const Sources& sources, const std::string& domain,

@@ -1,4 +1,4 @@
-#include "job/watch.hpp"
+#include "job/guest_monitor.hpp"
 
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/process/watchdog.hpp"
@@ -9,27 +9,27 @@ namespace gpuvm {
 namespace {
 
 // A guest can write half a gigabyte in that time.
-constexpr Duration look_interval{250};
-constexpr unsigned looks_per_libvirt_call = 4;
-constexpr unsigned looks_per_renewal = 20;
+constexpr Duration poll_interval{250};
+constexpr unsigned polls_per_libvirt_call = 4;
+constexpr unsigned polls_per_renewal = 20;
 
 } // namespace
 
-GuestWatch::GuestWatch(virt::Connection connection, OwnLease& lease, Check check_files)
+GuestMonitor::GuestMonitor(virt::Connection connection, OwnLease& lease, Check check_files)
     : lease_(lease), id_(lease.get().id), check_files_(std::move(check_files)), connection_(std::move(connection)) {
     if (const auto guest = connection_.find_by_uuid(id_.uuid())) {
         console_.emplace(*guest);
     }
-    thread_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
+    thread_ = std::jthread([this](const std::stop_token& stop) { poll_until_stopped(stop); });
 }
 
-void GuestWatch::end_boot() {
+void GuestMonitor::end_boot() {
     const std::lock_guard lock(mutex_);
     is_booting_ = false;
     console_.reset();
 }
 
-std::optional<virt::Halt> GuestWatch::ask_libvirt() {
+std::optional<virt::Halt> GuestMonitor::query_halt() {
     try {
         const auto guest = connection_.find_by_uuid(id_.uuid());
         auto halt = guest ? guest->halt() : virt::Halt{.reason = "somebody has removed its domain"};
@@ -46,7 +46,7 @@ std::optional<virt::Halt> GuestWatch::ask_libvirt() {
     return std::nullopt;
 }
 
-Finding GuestWatch::finding_of(const virt::Halt& halt) const {
+Finding GuestMonitor::halt_finding(const virt::Halt& halt) const {
     if (halt.kind == virt::Halt::Kind::out_of_space) {
         return {codes::pool_full, "the storage pool of the job's disks is full", halt.reason,
                 "free some space there, or name another pool with --storage-pool"};
@@ -59,23 +59,24 @@ Finding GuestWatch::finding_of(const virt::Halt& halt) const {
     return {codes::guest_unreachable, "the job's guest stopped", halt.reason, "run the job again; " + journal};
 }
 
-std::optional<Finding> GuestWatch::find_stop() {
-    const auto halt = ask_libvirt();
-    return halt && halt->kind != virt::Halt::Kind::paused ? std::optional(finding_of(*halt)) : std::nullopt;
+std::optional<Finding> GuestMonitor::find_stop() {
+    const auto halt = query_halt();
+    return halt && halt->kind != virt::Halt::Kind::paused ? std::optional(halt_finding(*halt)) : std::nullopt;
 }
 
-std::optional<Finding> GuestWatch::why_stopped() {
+std::optional<Finding> GuestMonitor::stop_reason() {
     const std::lock_guard lock(mutex_);
     return find_stop();
 }
 
-Error GuestWatch::explain(const Error& error) {
+Error GuestMonitor::explain(const Error& error) {
     Finding finding = error.finding();
-    const bool is_loss = finding.code == codes::guest_unreachable || finding.code == codes::domain_not_running ||
-                         finding.code == codes::guest_no_address || finding.code == codes::copy_failed;
+    const bool may_be_caused_by_halt = finding.code == codes::guest_unreachable ||
+                                       finding.code == codes::domain_not_running ||
+                                       finding.code == codes::guest_no_address || finding.code == codes::copy_failed;
     const std::lock_guard lock(mutex_);
-    if (const auto halt = ask_libvirt(); halt && is_loss) {
-        finding = finding_of(*halt);
+    if (const auto halt = query_halt(); halt && may_be_caused_by_halt) {
+        finding = halt_finding(*halt);
     }
     if (const std::string lines = is_booting_ ? tail_.str() : ""; !lines.empty()) {
         finding.cause += (finding.cause.empty() ? "" : "; ") + ("the guest's console ended with: " + lines);
@@ -83,21 +84,22 @@ Error GuestWatch::explain(const Error& error) {
     return finding == error.finding() ? error : Error(finding, finding.code.exit);
 }
 
-void GuestWatch::watch(const std::stop_token& stop) {
+void GuestMonitor::poll_until_stopped(const std::stop_token& stop) {
     std::condition_variable_any woken;
     bool has_stopped_job = false;
     std::unique_lock lock(mutex_);
-    for (unsigned look = 1; !woken.wait_for(lock, stop, look_interval, [&] { return stop.stop_requested(); }); ++look) {
+    for (unsigned poll_count = 1; !woken.wait_for(lock, stop, poll_interval, [&] { return stop.stop_requested(); });
+         ++poll_count) {
         try {
             auto fault = check_files_();
-            if (!fault && (is_booting_ || look % looks_per_libvirt_call == 0)) {
+            if (!fault && (is_booting_ || poll_count % polls_per_libvirt_call == 0)) {
                 fault = find_stop();
             }
             // Only once, since the job then withdraws the request to fetch its results.
             if (fault && !std::exchange(has_stopped_job, true)) {
                 request_stop(*fault);
             }
-            if (look % looks_per_renewal == 0) {
+            if (poll_count % polls_per_renewal == 0) {
                 lease_.renew();
             }
         } catch (const std::exception& exception) {

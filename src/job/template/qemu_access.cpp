@@ -1,4 +1,4 @@
-#include "job/template/qemu_rights.hpp"
+#include "job/template/qemu_access.hpp"
 
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
@@ -32,7 +32,7 @@ struct AclEntry {
 };
 
 /// A file without an ACL has the three entries of its mode.
-std::vector<AclEntry> acl_of(const FileRights& file) {
+std::vector<AclEntry> acl_entries(const FilePermissions& file) {
     if (file.acl.empty()) {
         return {{ACL_USER_OBJ, (file.mode & S_IRUSR) != 0},
                 {ACL_GROUP_OBJ, (file.mode & S_IRGRP) != 0},
@@ -63,22 +63,22 @@ std::optional<id_t> numeric_id(std::string_view text) {
 
 } // namespace
 
-std::optional<FileRights> FileRights::of(const Path& path) {
+std::optional<FilePermissions> FilePermissions::of(const Path& path) {
     struct stat status {};
     if (stat(path.c_str(), &status) != 0) {
         return std::nullopt;
     }
     std::string context = extended_attribute(path, "security.selinux");
     std::erase(context, '\0');
-    return FileRights{status.st_uid,
-                      status.st_gid,
-                      status.st_mode & ALLPERMS,
-                      S_ISBLK(status.st_mode),
-                      extended_attribute(path, "system.posix_acl_access"),
-                      context};
+    return FilePermissions{status.st_uid,
+                           status.st_gid,
+                           status.st_mode & ALLPERMS,
+                           S_ISBLK(status.st_mode),
+                           extended_attribute(path, "system.posix_acl_access"),
+                           context};
 }
 
-std::optional<FileRights> FileRights::of_volume(const std::string& xml) {
+std::optional<FilePermissions> FilePermissions::of_volume(const std::string& xml) {
     const XmlDocument volume(xml, "a volume");
     const XmlElement permissions = volume.root().child("target").child("permissions");
     const auto owner = parse_number<uid_t>(permissions.child("owner").text());
@@ -87,11 +87,11 @@ std::optional<FileRights> FileRights::of_volume(const std::string& xml) {
     if (!owner || !group || !mode) {
         return std::nullopt;
     }
-    return FileRights{
+    return FilePermissions{
         *owner, *group, *mode, volume.root().attribute("type") == "block", "", permissions.child("label").text()};
 }
 
-QemuRights::QemuRights(const std::string& capabilities, const Definition& definition, bool selinux_enforces)
+QemuAccess::QemuAccess(const std::string& capabilities, const Definition& definition, bool selinux_enforces)
     : selinux_enforces_(selinux_enforces) {
     const XmlDocument document(capabilities, "the host's capabilities");
     std::string account;
@@ -109,11 +109,11 @@ QemuRights::QemuRights(const std::string& capabilities, const Definition& defini
             std::erase(models_, "selinux");
         }
     }
-    become(account);
+    set_account(account);
 }
 
 /// `label` is "USER:GROUP". libvirt also gives QEMU the other groups of that user.
-void QemuRights::become(std::string_view label) {
+void QemuAccess::set_account(std::string_view label) {
     constexpr auto nobody = static_cast<id_t>(-1);
     const std::string user(split(label, ':').front());
     const std::string group_name(split(label, ':').back());
@@ -131,13 +131,13 @@ void QemuRights::become(std::string_view label) {
 }
 
 /// The access check of acl(5). The group bits of the mode are the ACL's mask.
-bool QemuRights::passes_permissions(const FileRights& file) const {
+bool QemuAccess::passes_permissions(const FilePermissions& file) const {
     if (user_ == file.owner) {
         return (file.mode & S_IRUSR) != 0;
     }
     const bool mask_reads = (file.mode & S_IRGRP) != 0;
     std::optional<bool> group_reads;
-    for (const AclEntry& entry : acl_of(file)) {
+    for (const AclEntry& entry : acl_entries(file)) {
         if (entry.tag == ACL_USER && entry.id == user_) {
             return entry.reads && mask_reads;
         }
@@ -149,14 +149,14 @@ bool QemuRights::passes_permissions(const FileRights& file) const {
     return group_reads.value_or((file.mode & S_IROTH) != 0);
 }
 
-bool QemuRights::may_read(const FileRights& file, const std::string& model) const {
+bool QemuAccess::may_read(const FilePermissions& file, const std::string& model) const {
     if (model == "dac") {
         return user_ == 0 || passes_permissions(file);
     }
     return !selinux_enforces_ || is_readable_context(file.context);
 }
 
-std::string QemuRights::command_to_allow(const Path& path, const std::string& model) const {
+std::string QemuAccess::command_to_allow(const Path& path, const std::string& model) const {
     if (model != "dac") {
         return "sudo chcon -t virt_content_t -l s0 " + shell_quote(path.string());
     }

@@ -1,11 +1,11 @@
-#include "gpuvm/job/login/link.hpp"
+#include "gpuvm/job/login/guest_connection.hpp"
 
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/stored_file.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/domain/definition.hpp"
-#include "job/login/boot_signs.hpp"
-#include "job/login/seed.hpp"
+#include "job/login/boot_diagnosis.hpp"
+#include "job/login/cloud_init_seed.hpp"
 #include "job/unload_driver.hpp"
 
 #include <fmt/core.h>
@@ -29,10 +29,10 @@ constexpr Duration reconnect_limit = std::chrono::minutes(3);
 /// Pumps the script until it or its login has ended, and keeps only the start of what it prints. False if the deadline
 /// comes first.
 bool finish_by(RemoteScript& script, Clock::time_point deadline) {
-    constexpr std::size_t bytes_kept = 1024;
+    constexpr std::size_t max_kept_bytes = 1024;
     while (script.pump()) {
-        script.output().resize(std::min(script.output().size(), bytes_kept));
-        script.errors().resize(std::min(script.errors().size(), bytes_kept));
+        script.output().resize(std::min(script.output().size(), max_kept_bytes));
+        script.errors().resize(std::min(script.errors().size(), max_kept_bytes));
         if (!script.has_ended() && Clock::now() > deadline) {
             return false;
         }
@@ -42,14 +42,14 @@ bool finish_by(RemoteScript& script, Clock::time_point deadline) {
 
 /// The addresses at which a booting guest may answer. The agent's are tried after libvirt's lease, since that can be
 /// left over from the card's last job.
-std::vector<GuestAddress> addresses_of_copy(const virt::Domain& domain, BootSigns& signs, Duration uptime) {
+std::vector<GuestAddress> candidate_addresses(const virt::Domain& domain, BootDiagnosis& diagnosis, Duration uptime) {
     std::vector<GuestAddress> found = find_addresses(domain);
     const Definition live(domain.live_xml());
     if (!live.agent_is_connected()) {
         return found;
     }
     const auto reported = domain.addresses(virt::AddressSource::agent);
-    signs.note_addresses(reported, live.mac_addresses(), uptime);
+    diagnosis.record_agent_addresses(reported, live.mac_addresses(), uptime);
     for (const std::string& host : usable_addresses(reported, live.mac_addresses())) {
         if (std::ranges::count(found, host, &GuestAddress::host) == 0) {
             found.push_back({host, "agent"});
@@ -60,7 +60,7 @@ std::vector<GuestAddress> addresses_of_copy(const virt::Domain& domain, BootSign
 
 } // namespace
 
-GuestLink::GuestLink(JobId id, const ConnectOptions& options) : id_(std::move(id)), ssh_(options.ssh) {
+GuestConnection::GuestConnection(JobId id, const ConnectOptions& options) : id_(std::move(id)), ssh_(options.ssh) {
     if (mkdir(id_.folder().c_str(), 0700) != 0) {
         throw errno_error("create " + id_.folder().string());
     }
@@ -84,8 +84,8 @@ GuestLink::GuestLink(JobId id, const ConnectOptions& options) : id_(std::move(id
 }
 
 /// Two keys, since FIPS mode refuses ed25519 and some hardened guests refuse ECDSA. A host in FIPS mode makes only one.
-void GuestLink::make_keys() {
-    std::string complaint;
+void GuestConnection::make_keys() {
+    std::string error_text;
     for (const std::string type : {"ed25519", "ecdsa"}) {
         const Path key = id_.folder() / ("id_" + type);
         const Completed made =
@@ -95,26 +95,26 @@ void GuestLink::make_keys() {
             identities_.push_back(key);
             public_keys_.emplace_back(trim(*text));
         } else {
-            complaint = last_line(made.errors);
+            error_text = last_line(made.errors);
         }
     }
     if (public_keys_.empty()) {
-        throw Error(codes::system_error, "could not make a key for the job", complaint,
+        throw Error(codes::system_error, "could not make a key for the job", error_text,
                     "install the OpenSSH client, and check the space in /tmp");
     }
 }
 
-Program GuestLink::master_shell(const std::string& host) const {
+Program GuestConnection::master_shell(const std::string& host) const {
     return ssh_master(ssh_, host, known_hosts_options(id_.uuid(), known_hosts()), socket());
 }
 
-Session GuestLink::connect(const Program& shell, Duration answer_within) const {
+Session GuestConnection::connect(const Program& shell, Duration answer_timeout) const {
     master_.reset();
     unlink(socket().c_str()); // An ssh that was killed leaves it.
     Master& master = master_.emplace(shell);
-    Session session = master.script.begin(answer_within);
+    Session session = master.script.begin(answer_timeout);
     if (session.stage != Session::Stage::connecting) {
-        if (finish_by(master.script, Clock::now() + answer_within) && master.script.has_ended()) {
+        if (finish_by(master.script, Clock::now() + answer_timeout) && master.script.has_ended()) {
             master.mark = mark_in(master.script.output(), id_);
             return session;
         }
@@ -124,9 +124,9 @@ Session GuestLink::connect(const Program& shell, Duration answer_within) const {
     return session;
 }
 
-std::optional<Error> GuestLink::reject_stranger(const std::string& host) const {
+std::optional<Error> GuestConnection::check_identity(const std::string& host) const {
     const Mark mark = master_.value().mark;
-    if (mark == Mark::this_job || (mark == Mark::none && ssh_.login.address && !is_proven_)) {
+    if (mark == Mark::this_job || (mark == Mark::none && ssh_.login.address && !has_job_mark_)) {
         master_->is_accepted = true;
         return std::nullopt;
     }
@@ -145,10 +145,10 @@ std::optional<Error> GuestLink::reject_stranger(const std::string& host) const {
                  "machine, name it with --address");
 }
 
-void GuestLink::open(const virt::Domain& domain, Duration boot_timeout) {
+void GuestConnection::open(const virt::Domain& domain, Duration boot_timeout) {
     const auto start = Clock::now();
     domain.limit_agent_calls(agent_limit);
-    BootSigns signs(user_, !public_keys_.empty(), boot_timeout);
+    BootDiagnosis diagnosis(user_, !public_keys_.empty(), boot_timeout);
     const auto addresses = [&]() -> std::vector<GuestAddress> {
         if (!domain.is_running()) {
             throw Error(codes::domain_not_running, "the job's guest stopped while it was booting", "",
@@ -157,37 +157,37 @@ void GuestLink::open(const virt::Domain& domain, Duration boot_timeout) {
         if (ssh_.login.address) {
             return {{*ssh_.login.address, "given"}};
         }
-        return addresses_of_copy(domain, signs, std::chrono::round<Duration>(Clock::now() - start));
+        return candidate_addresses(domain, diagnosis, std::chrono::round<Duration>(Clock::now() - start));
     };
-    const auto offer_key = [&] {
-        if (!signs.awaits_keys() || !Definition(domain.live_xml()).agent_is_connected()) {
+    const auto install_key = [&] {
+        if (!diagnosis.needs_key_install() || !Definition(domain.live_xml()).agent_is_connected()) {
             return false;
         }
-        signs.note_offer(domain.authorize(user_, public_keys_));
-        return !signs.awaits_keys();
+        diagnosis.record_key_install(domain.authorize(user_, public_keys_));
+        return !diagnosis.needs_key_install();
     };
-    const Route route{.addresses = addresses,
-                      .shell = [&](const std::string& host) { return master_shell(host); },
-                      .host_key_fix = "check the jump host's key, and any --ssh-option about host keys",
-                      .is_first_boot = true,
-                      .offer_key = offer_key,
-                      .reject_stranger = [&](const std::string& host) { return reject_stranger(host); }};
-    const auto log_in = [&](const Program& shell, Duration answer_within) {
+    const LoginTarget target{.addresses = addresses,
+                             .shell = [&](const std::string& host) { return master_shell(host); },
+                             .host_key_fix = "check the jump host's key, and any --ssh-option about host keys",
+                             .is_first_boot = true,
+                             .install_key = install_key,
+                             .check_identity = [&](const std::string& host) { return check_identity(host); }};
+    const auto log_in = [&](const Program& shell, Duration answer_timeout) {
         unlink(known_hosts().c_str()); // The host key of an earlier try may be another machine's.
-        return connect(shell, answer_within);
+        return connect(shell, answer_timeout);
     };
     try {
-        address_ = connect_with_retry(route, boot_timeout, log_in).address;
+        address_ = connect_with_retry(target, boot_timeout, log_in).address;
     } catch (const Error& error) {
-        throw Error(signs.explain(error.finding()), error.exit());
+        throw Error(diagnosis.explain(error.finding()), error.exit());
     }
-    is_proven_ = master_.value().mark == Mark::this_job;
+    has_job_mark_ = master_.value().mark == Mark::this_job;
     prepare_guest();
 }
 
-void GuestLink::prepare_guest() {
+void GuestConnection::prepare_guest() {
     RemoteScript& script = master_.value().script;
-    script.follow_with(fmt::format("{}\n{}\nmkdir -p {}", stop_upgrade_timers, wait_for_cloud_init, work_folder));
+    script.run_next(fmt::format("{}\n{}\nmkdir -p {}", stop_upgrade_timers, wait_for_cloud_init, work_folder));
     finish_by(script, Clock::time_point::max());
     if (script.status() != 0) {
         throw Error(codes::guest_unsupported, "could not make the job's folder in the guest",
@@ -195,7 +195,7 @@ void GuestLink::prepare_guest() {
     }
 }
 
-void GuestLink::reconnect() const {
+void GuestConnection::reconnect() const {
     const std::string& host = address_.value().host;
     const Session session = connect(master_shell(host), reconnect_limit);
     if (session.stage == Session::Stage::connecting) {
@@ -203,23 +203,23 @@ void GuestLink::reconnect() const {
                     std::string(last_line(session.errors)),
                     "the guest may have crashed, rebooted or run out of memory; see its console");
     }
-    if (const auto stranger = reject_stranger(host)) {
-        throw Error(*stranger);
+    if (const auto wrong_machine = check_identity(host)) {
+        throw Error(*wrong_machine);
     }
 }
 
-Program GuestLink::shell(const std::string& command) const {
-    if (!master_ || !master_->is_accepted || !master_answers(socket())) {
+Program GuestConnection::shell(const std::string& command) const {
+    if (!master_ || !master_->is_accepted || !is_master_running(socket())) {
         reconnect();
     }
     return ssh_through_master(ssh_, address_.value().host, socket(), command);
 }
 
-FarFolder GuestLink::work() const {
+RemoteFolder GuestConnection::work() const {
     return {[this](const std::string& command) { return shell(command); }, std::string(work_folder), "the guest"};
 }
 
-std::string GuestLink::login_command() const {
+std::string GuestConnection::login_command() const {
     const Login& login = ssh_.login;
     std::string keys;
     for (const std::string& identity : identities_) {
@@ -230,8 +230,8 @@ std::string GuestLink::login_command() const {
                        login.jump ? " -J " + *login.jump : "", user_, address_.value().host);
 }
 
-bool GuestLink::unload_driver(Duration limit) const noexcept {
-    if (!is_proven_ || !master_ || !master_->is_accepted) {
+bool GuestConnection::unload_driver(Duration limit) const noexcept {
+    if (!has_job_mark_ || !master_ || !master_->is_accepted) {
         return false;
     }
     try {

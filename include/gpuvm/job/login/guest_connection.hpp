@@ -12,10 +12,10 @@ inline constexpr std::string_view work_folder = "gpuvm-job";
 
 /// The way into a job's guest: its keys, and one SSH connection that all its steps share. Nothing is sent through a
 /// connection before the machine at its end has shown its mark.
-class GuestLink {
+class GuestConnection {
 public:
     /// Makes the job's folder on the host, and keys in it unless the command line names one.
-    GuestLink(JobId id, const ConnectOptions& options);
+    GuestConnection(JobId id, const ConnectOptions& options);
 
     [[nodiscard]] const std::string& user() const { return user_; }
     /// Those of the job's own keys.
@@ -29,7 +29,7 @@ public:
     /// Runs the command through the shared connection. If that was lost, this logs in again first, and throws
     /// `guest-unreachable` or `wrong-guest` if the same guest does not answer.
     [[nodiscard]] Program shell(const std::string& command = "sh -s") const;
-    [[nodiscard]] FarFolder work() const;
+    [[nodiscard]] RemoteFolder work() const;
     /// For a person to type.
     [[nodiscard]] std::string login_command() const;
 
@@ -53,10 +53,10 @@ private:
     [[nodiscard]] Path known_hosts() const { return id_.folder() / "known_hosts"; }
     [[nodiscard]] Program master_shell(const std::string& host) const;
     /// Replaces the shared connection, and reads the machine's mark.
-    [[nodiscard]] Session connect(const Program& shell, Duration answer_within) const;
+    [[nodiscard]] Session connect(const Program& shell, Duration answer_timeout) const;
     /// Accepts the shared connection if the job may use the machine at its end. Else closes it, and returns
     /// `wrong-guest`.
-    [[nodiscard]] std::optional<Error> reject_stranger(const std::string& host) const;
+    [[nodiscard]] std::optional<Error> check_identity(const std::string& host) const;
     void reconnect() const;
     void prepare_guest();
 
@@ -68,7 +68,7 @@ private:
     std::vector<std::string> public_keys_;
     std::optional<GuestAddress> address_;
     /// False for a machine without a mark, which only --address can name.
-    bool is_proven_ = false;
+    bool has_job_mark_ = false;
     mutable std::optional<Master> master_;
 };
 

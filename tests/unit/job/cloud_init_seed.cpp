@@ -1,4 +1,4 @@
-#include "job/login/seed.hpp"
+#include "job/login/cloud_init_seed.hpp"
 
 #include "gpuvm/base/process/process.hpp"
 #include "gpuvm/base/text.hpp"
@@ -23,7 +23,7 @@ bool keeps_apt_settings_with(const Path& file, std::string_view contents) {
 
 TEST_CASE("cloud-init stops the upgrade timers and keeps apt's settings, with or without keys of the job's own") {
     for (const Strings& keys : {Strings{"ssh-ed25519 AAAA"}, Strings{}}) {
-        const std::string image = seed_image({JobId::random(), "builder", keys, {}});
+        const std::string image = cloud_init_seed_image({JobId::random(), "builder", keys, {}});
         CHECK(contains(image, "vendor-data"));
         CHECK(contains(image, "#cloud-boothook\n#!/bin/sh\n" + std::string(stop_upgrade_timers)));
         CHECK(contains(image, keep_apt_settings));
@@ -32,7 +32,7 @@ TEST_CASE("cloud-init stops the upgrade timers and keeps apt's settings, with or
 
 TEST_CASE("cloud-init gets every key, and makes a host key that FIPS mode allows") {
     for (const char* user : {"root", "builder"}) {
-        const std::string image = seed_image({JobId::random(), user, {"first AAAA", "second BBBB"}, {}});
+        const std::string image = cloud_init_seed_image({JobId::random(), user, {"first AAAA", "second BBBB"}, {}});
         for (const char* word : {"\"first AAAA\"", "\"second BBBB\"", "\"ecdsa\""}) {
             CHECK(contains(image, word));
         }

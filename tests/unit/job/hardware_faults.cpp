@@ -1,4 +1,4 @@
-#include "job/records/faults.hpp"
+#include "job/records/hardware_faults.hpp"
 
 #include "support/reports.hpp"
 
@@ -6,7 +6,9 @@ namespace gpuvm::test {
 
 TEST_CASE("only a fault of a card's own is held against it") {
     const Host host = sample_world().host;
-    const auto blamed = [&](const CheckResult& row) { return own_faults(host, {.checks = {row, row}}).size(); };
+    const auto blamed = [&](const CheckResult& row) {
+        return find_hardware_faults(host, {.checks = {row, row}}).size();
+    };
     for (const Code code : {codes::wrong_result, codes::memory_corrupt, codes::sm_faulty, codes::ecc_error,
                             codes::remap_failed, codes::memory_worn, codes::inforom_corrupt, codes::gpu_lost}) {
         CHECK(blamed(row_on("81:00", "memory", code)) == 1);

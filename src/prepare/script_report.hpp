@@ -6,8 +6,8 @@
 namespace gpuvm {
 
 /// What the guest's script has said in one run. Any other line is the chatter of the package manager.
-struct Remarks {
-    std::string boot;
+struct ScriptReport {
+    std::string boot_id;
     std::vector<std::string> steps;
     std::optional<std::string> driver;
     /// Why the guest needs a reboot.
@@ -20,13 +20,13 @@ struct Remarks {
     bool is_done = false;
     std::string last_error;
     /// Set by gpuvm if the guest refuses new logins after the run.
-    std::optional<Finding> lock_out;
+    std::optional<Finding> login_failure;
 
     /// Takes one line of the script's output.
-    void take(std::string_view line);
+    void parse_line(std::string_view line);
 
     /// All findings, the most telling first: a lock-out, why each card did not start, and then the script's own.
-    [[nodiscard]] Findings explained() const;
+    [[nodiscard]] Findings explained_findings() const;
 };
 
 } // namespace gpuvm

@@ -1,4 +1,4 @@
-#include "job/login/boot_signs.hpp"
+#include "job/login/boot_diagnosis.hpp"
 
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
@@ -35,11 +35,11 @@ Finding booted_without_network() {
 
 } // namespace
 
-BootSigns::BootSigns(std::string user, bool has_own_keys, Duration boot_timeout)
+BootDiagnosis::BootDiagnosis(std::string user, bool has_own_keys, Duration boot_timeout)
     : user_(std::move(user)), has_own_keys_(has_own_keys), boot_timeout_(boot_timeout) {}
 
-void BootSigns::note_addresses(const std::vector<virt::InterfaceAddress>& reported,
-                               const std::vector<std::string>& macs, Duration uptime) {
+void BootDiagnosis::record_agent_addresses(const std::vector<virt::InterfaceAddress>& reported,
+                                           const std::vector<std::string>& macs, Duration uptime) {
     // A link-local address counts: the interface is up, and DHCP may only be slow.
     has_network_ =
         has_network_ || std::ranges::any_of(reported, [&](const auto& address) { return has(macs, address.mac); });
@@ -55,12 +55,12 @@ void BootSigns::note_addresses(const std::vector<virt::InterfaceAddress>& report
     }
 }
 
-void BootSigns::note_offer(std::optional<std::string> error) {
+void BootDiagnosis::record_key_install(std::optional<std::string> error) {
     has_agent_taken_keys_ = !error;
     agent_error_ = std::move(error);
 }
 
-Finding BootSigns::explain_denial(Finding denial) const {
+Finding BootDiagnosis::explain_denial(Finding denial) const {
     if (!has_own_keys_) {
         denial.fix = fmt::format("check that the template lets '{}' log in with that key; in FIPS mode it refuses "
                                  "ed25519 keys. Or leave out --identity",
@@ -86,7 +86,7 @@ Finding BootSigns::explain_denial(Finding denial) const {
     return denial;
 }
 
-Finding BootSigns::explain(Finding failure) const {
+Finding BootDiagnosis::explain(Finding failure) const {
     if (failure.code == codes::ssh_denied) {
         return explain_denial(std::move(failure));
     }

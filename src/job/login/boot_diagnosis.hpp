@@ -7,18 +7,18 @@
 namespace gpuvm {
 
 /// What a job's guest has shown while it boots, and from that the reason why it cannot be logged in to.
-class BootSigns {
+class BootDiagnosis {
 public:
     /// `has_own_keys` is false with --identity.
-    BootSigns(std::string user, bool has_own_keys, Duration boot_timeout);
+    BootDiagnosis(std::string user, bool has_own_keys, Duration boot_timeout);
 
     /// Notes the addresses that the guest agent reports, this long after the start. Throws `guest-no-address` if the
     /// interfaces with these MAC addresses have stayed without any address for too long.
-    void note_addresses(const std::vector<virt::InterfaceAddress>& reported, const std::vector<std::string>& macs,
-                        Duration uptime);
+    void record_agent_addresses(const std::vector<virt::InterfaceAddress>& reported,
+                                const std::vector<std::string>& macs, Duration uptime);
     /// Notes the guest agent's answer when it was offered the keys: its error, or none if it took them.
-    void note_offer(std::optional<std::string> error);
-    [[nodiscard]] bool awaits_keys() const { return has_own_keys_ && !has_agent_taken_keys_; }
+    void record_key_install(std::optional<std::string> error);
+    [[nodiscard]] bool needs_key_install() const { return has_own_keys_ && !has_agent_taken_keys_; }
 
     /// An error of `connect_with_retry`, with the cause and the fix that apply to a copy of a template.
     [[nodiscard]] Finding explain(Finding failure) const;

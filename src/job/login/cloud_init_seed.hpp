@@ -24,7 +24,7 @@ inline constexpr std::string_view keep_apt_settings =
 done)sh";
 
 /// What a job's guest is told as it boots.
-struct Seed {
+struct GuestBootConfig {
     JobId id;
     std::string user;
     /// Without any, the guest's accounts stay as they are.
@@ -33,6 +33,6 @@ struct Seed {
 };
 
 /// The ISO image for its NoCloud source.
-[[nodiscard]] std::string seed_image(const Seed& seed);
+[[nodiscard]] std::string cloud_init_seed_image(const GuestBootConfig& config);
 
 } // namespace gpuvm

@@ -8,11 +8,11 @@
 namespace gpuvm {
 
 /// Who may open a file.
-struct FileRights {
+struct FilePermissions {
     /// Empty on failure, with errno set.
-    [[nodiscard]] static std::optional<FileRights> of(const Path& path);
+    [[nodiscard]] static std::optional<FilePermissions> of(const Path& path);
     /// From the XML of a storage volume, which shows no ACL.
-    [[nodiscard]] static std::optional<FileRights> of_volume(const std::string& xml);
+    [[nodiscard]] static std::optional<FilePermissions> of_volume(const std::string& xml);
 
     uid_t owner = 0;
     gid_t group = 0;
@@ -25,20 +25,20 @@ struct FileRights {
 };
 
 /// What the QEMU of a copy may read, if libvirt changes no owner and no label.
-class QemuRights {
+class QemuAccess {
 public:
     /// `capabilities` is libvirt's XML for the host.
-    QemuRights(const std::string& capabilities, const Definition& definition, bool selinux_enforces);
+    QemuAccess(const std::string& capabilities, const Definition& definition, bool selinux_enforces);
 
     /// The security models under which libvirt relabels files: "dac", "selinux", both or none.
     [[nodiscard]] const std::vector<std::string>& models() const { return models_; }
-    [[nodiscard]] bool may_read(const FileRights& file, const std::string& model) const;
+    [[nodiscard]] bool may_read(const FilePermissions& file, const std::string& model) const;
     /// The shell command that lets QEMU read the file under that model.
     [[nodiscard]] std::string command_to_allow(const Path& path, const std::string& model) const;
 
 private:
-    void become(std::string_view label);
-    [[nodiscard]] bool passes_permissions(const FileRights& file) const;
+    void set_account(std::string_view label);
+    [[nodiscard]] bool passes_permissions(const FilePermissions& file) const;
 
     std::vector<std::string> models_;
     bool selinux_enforces_;

@@ -1,4 +1,4 @@
-#include "prepare/remarks.hpp"
+#include "prepare/script_report.hpp"
 
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/ranges.hpp"
@@ -13,10 +13,10 @@
 namespace gpuvm {
 namespace {
 
-constexpr std::size_t most_remarks = 200;
-constexpr std::size_t longest_kernel_log = std::size_t{1} << 20U;
+constexpr std::size_t max_entries = 200;
+constexpr std::size_t max_kernel_log_bytes = std::size_t{1} << 20U;
 
-Finding finding_of(std::string_view text, Severity severity) {
+Finding parse_finding(std::string_view text, Severity severity) {
     constexpr std::array known{codes::guest_unsupported, codes::needs_root,       codes::secure_boot,
                                codes::driver_missing,    codes::gpu_start_failed, codes::uvm_failed,
                                codes::fabric_not_ready,  codes::nvswitch_missing};
@@ -30,7 +30,7 @@ Finding finding_of(std::string_view text, Severity severity) {
 }
 
 /// From "ADDRESS<tab>ID".
-std::optional<PciIdentity> gpu_of(std::string_view text) {
+std::optional<PciIdentity> parse_gpu(std::string_view text) {
     std::vector<std::string_view> fields = split(text, '\t');
     fields.resize(2);
     const auto address = PciAddress::parse(fields[0]);
@@ -53,25 +53,25 @@ std::optional<Finding> explain_failed_start(const std::vector<std::string>& mess
 
 } // namespace
 
-void Remarks::take(std::string_view line) {
+void ScriptReport::parse_line(std::string_view line) {
     const std::string_view word = line.substr(0, line.find_first_of(" \t"));
     const std::string rest(trim(line.substr(word.size())));
-    if (word == "gpuvm:step" && steps.size() < most_remarks) {
+    if (word == "gpuvm:step" && steps.size() < max_entries) {
         log::progress("{}", steps.emplace_back(rest));
-    } else if ((word == "gpuvm:warning" || word == "gpuvm:error") && findings.size() < most_remarks) {
-        Finding finding = finding_of(rest, word == "gpuvm:error" ? Severity::error : Severity::warning);
+    } else if ((word == "gpuvm:warning" || word == "gpuvm:error") && findings.size() < max_entries) {
+        Finding finding = parse_finding(rest, word == "gpuvm:error" ? Severity::error : Severity::warning);
         if (!has(findings, finding)) {
             findings.push_back(std::move(finding));
         }
-    } else if (word == "gpuvm:gpu" && failed_gpus.size() < most_remarks) {
-        if (const auto gpu = gpu_of(rest)) {
+    } else if (word == "gpuvm:gpu" && failed_gpus.size() < max_entries) {
+        if (const auto gpu = parse_gpu(rest)) {
             failed_gpus.push_back(*gpu);
         }
-    } else if (word == "gpuvm:log" && kernel_log.size() < longest_kernel_log) {
+    } else if (word == "gpuvm:log" && kernel_log.size() < max_kernel_log_bytes) {
         log::debug("guest's kernel: {}", rest);
         kernel_log += rest + "\n";
     } else if (word == "gpuvm:boot") {
-        boot = rest;
+        boot_id = rest;
     } else if (word == "gpuvm:driver") {
         driver = rest;
     } else if (word == "gpuvm:reboot") {
@@ -83,7 +83,7 @@ void Remarks::take(std::string_view line) {
     }
 }
 
-Findings Remarks::explained() const {
+Findings ScriptReport::explained_findings() const {
     const std::vector<std::string> messages = nvidia::driver_messages(kernel_log);
     Findings all;
     for (const PciIdentity& gpu : failed_gpus) {
@@ -94,12 +94,13 @@ Findings Remarks::explained() const {
     const bool is_explained = !all.empty();
     append(all, findings);
     // The script's last finding is the error that the log came with.
-    const auto said = nvidia::last_words(messages, failed_gpus.empty() ? PciAddress{} : failed_gpus.front().address);
-    if (!is_explained && said && !all.empty()) {
-        all.back().cause += fmt::format("; the driver says \"{}\"", *said);
+    const auto last_message =
+        nvidia::last_words(messages, failed_gpus.empty() ? PciAddress{} : failed_gpus.front().address);
+    if (!is_explained && last_message && !all.empty()) {
+        all.back().cause += fmt::format("; the driver says \"{}\"", *last_message);
     }
-    if (lock_out) {
-        all.insert(all.begin(), *lock_out);
+    if (login_failure) {
+        all.insert(all.begin(), *login_failure);
     }
     return all;
 }

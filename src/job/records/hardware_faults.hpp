@@ -8,7 +8,7 @@
 namespace gpuvm {
 
 /// One for each card that the verdict finds such a fault in. Their time and job are blank.
-[[nodiscard]] std::vector<Quarantine> own_faults(const Host& host, const Verdict& verdict);
+[[nodiscard]] std::vector<Quarantine> find_hardware_faults(const Host& host, const Verdict& verdict);
 
 /// Of the health that was read after a failed command: the rows that show a broken card, and nothing else. The command
 /// may have broken the guest's driver in any way.

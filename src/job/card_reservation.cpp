@@ -1,4 +1,4 @@
-#include "job/admission.hpp"
+#include "job/card_reservation.hpp"
 
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/process/watchdog.hpp"
@@ -7,16 +7,16 @@
 
 namespace gpuvm {
 
-Admission::Admission(ChangeOptions options, const GpuRequest& wanted, const std::string& template_name)
-    : options_(std::move(options)), applicant_(options_, wanted, template_name), wait_left_(options_.wait) {
-    applicant_.on_queued([](const std::string& place) { log::phase("{}", place); });
+CardReservation::CardReservation(ChangeOptions options, const GpuRequest& request, const std::string& template_name)
+    : options_(std::move(options)), queue_entry_(options_, request, template_name), wait_left_(options_.wait) {
+    queue_entry_.on_queued([](const std::string& place) { log::phase("{}", place); });
 }
 
-void Admission::connect() {
+void CardReservation::connect() {
     options_.connection = virt::Connection(options_.sources.uri, virt::Access::read_write);
 }
 
-void Admission::reconnect_if_lost() {
+void CardReservation::reconnect_if_lost() {
     try {
         (void)connection().running_domains();
     } catch (const Error&) {
@@ -24,17 +24,17 @@ void Admission::reconnect_if_lost() {
     }
 }
 
-bool Admission::others_run() const {
+bool CardReservation::are_other_jobs_running() const {
     return std::ranges::any_of(load_leases(options_.sources.state_dir.value()), [&](const Lease& other) {
         const auto domain = other.functions.empty() ? std::nullopt : connection().find_by_uuid(other.id.uuid());
         return domain && domain->was_running();
     });
 }
 
-bool Admission::passes_by_itself(const Error& error) const {
+bool CardReservation::is_temporary(const Error& error) const {
     const Code code = error.finding().code;
     if (code == codes::memory_short || code == codes::pool_full) {
-        return others_run();
+        return are_other_jobs_running();
     }
     if (code == codes::template_unfit) {
         return error.exit() == Exit::busy;
@@ -42,15 +42,15 @@ bool Admission::passes_by_itself(const Error& error) const {
     return code == codes::unbind_stuck || code == codes::libvirt_unreachable;
 }
 
-void Admission::hold_back_later_jobs(const std::vector<PciAddress>& gpus) {
+void CardReservation::hold_back_later_jobs(const std::vector<PciAddress>& gpus) {
     Lease own = lease().get();
     own.awaited = gpus;
     lease().store(own);
 }
 
-void Admission::pause_after(const Finding& obstacle, Clock::time_point end) {
+void CardReservation::pause_after(const Finding& obstacle, Clock::time_point end) {
     if (obstacle.code == codes::template_unfit || obstacle.code == codes::pool_full) {
-        applicant_.wait_for_template(obstacle, end);
+        queue_entry_.wait_for_template(obstacle, end);
         return;
     }
     if (!lease().get().functions.empty()) {
@@ -60,7 +60,7 @@ void Admission::pause_after(const Finding& obstacle, Clock::time_point end) {
     pause_for(std::chrono::seconds(2));
 }
 
-ChangeReport Admission::patiently(const std::function<ChangeReport()>& change) {
+ChangeReport CardReservation::retry_while_busy(const std::function<ChangeReport()>& change) {
     const auto end = Clock::now() + wait_left_;
     const auto count_down = [&] { wait_left_ = std::max(std::chrono::ceil<Duration>(end - Clock::now()), Duration()); };
     for (std::optional<Code> obstacle;;) {
@@ -75,7 +75,7 @@ ChangeReport Admission::patiently(const std::function<ChangeReport()>& change) {
         } catch (const Error& error) {
             check_stop(); // For other commands, a time-out in the queue is the refusal that kept them there.
             const Code code = error.finding().code;
-            if (Clock::now() >= end || !passes_by_itself(error)) {
+            if (Clock::now() >= end || !is_temporary(error)) {
                 throw;
             }
             if (std::exchange(obstacle, code) != code) {
@@ -86,39 +86,39 @@ ChangeReport Admission::patiently(const std::function<ChangeReport()>& change) {
     }
 }
 
-ChangeReport Admission::take_cards(const std::function<void()>& check) {
-    ChangeReport admitted = patiently([&] {
+ChangeReport CardReservation::wait_for_cards(const std::function<void()>& check) {
+    ChangeReport acquired = retry_while_busy([&] {
         check();
         options_.wait = wait_left_;
-        ChangeReport report = acquire_cards(options_, applicant_);
+        ChangeReport report = acquire_cards(options_, queue_entry_);
         try {
             check();
         } catch (const Error&) {
             // Whoever updates the template may need a card, and other templates' jobs can use them meanwhile.
             if (!options_.is_dry_run()) {
-                (void)give_back(true);
+                (void)release(true);
             }
             throw;
         }
         return report;
     });
     host_gpus_.clear();
-    std::ranges::transform(admitted.host.cards(), std::back_inserter(host_gpus_), &Card::gpu);
-    return admitted;
+    std::ranges::transform(acquired.host.cards(), std::back_inserter(host_gpus_), &Card::gpu);
+    return acquired;
 }
 
-ChangeReport Admission::start(const Selectors& cards, const AttachOptions& options) {
+ChangeReport CardReservation::start(const Selectors& cards, const AttachOptions& options) {
     options_.wait = {};
-    ChangeReport attached = patiently([&] { return attach(options_, lease().get().id.uuid(), cards, options); });
+    ChangeReport attached = retry_while_busy([&] { return attach(options_, lease().get().id.uuid(), cards, options); });
     hold_back_later_jobs({});
     // Without root that is every job's lot, and the start has shown that nobody held the cards.
     std::erase_if(attached.findings, [](const Finding& one) { return one.code == codes::holders_unknown; });
     return attached;
 }
 
-Findings Admission::give_back(bool requeues) {
+Findings CardReservation::release(bool requeues) {
     options_.wait = {};
-    return release_cards(options_, applicant_, requeues).findings;
+    return release_cards(options_, queue_entry_, requeues).findings;
 }
 
 } // namespace gpuvm

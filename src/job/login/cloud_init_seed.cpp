@@ -1,4 +1,4 @@
-#include "job/login/seed.hpp"
+#include "job/login/cloud_init_seed.hpp"
 
 #include "gpuvm/base/json.hpp"
 #include "gpuvm/guest/transfer/archive.hpp"
@@ -9,25 +9,25 @@ namespace gpuvm {
 namespace {
 
 /// In JSON, which is YAML too.
-std::map<std::string, std::string> seed_files(const Seed& seed) {
-    const Json keys = seed.public_keys;
+std::map<std::string, std::string> seed_files(const GuestBootConfig& config) {
+    const Json keys = config.public_keys;
     // An RSA host key takes a second to make, and FIPS mode has no ed25519.
     Json user_data{{"ssh_genkeytypes", Json::array({"ecdsa", "ed25519"})}};
-    if (!keys.empty() && seed.user == "root") {
+    if (!keys.empty() && config.user == "root") {
         user_data.update({{"disable_root", false}, {"ssh_authorized_keys", keys}});
     } else if (!keys.empty()) {
-        user_data["users"] = Json::array({{{"name", seed.user}, {"ssh_authorized_keys", keys}}});
+        user_data["users"] = Json::array({{{"name", config.user}, {"ssh_authorized_keys", keys}}});
     }
 
     // By default, DHCP would know every copy by the machine ID that is in the template's disk.
     Json interfaces = Json::object();
-    for (const std::string& mac : seed.macs) {
+    for (const std::string& mac : config.macs) {
         const bool is_first = interfaces.empty();
         interfaces["nic" + std::to_string(interfaces.size())] = {
             {"match", {{"macaddress", mac}}}, {"dhcp4", true}, {"dhcp-identifier", "mac"}, {"optional", !is_first}};
     }
     return {
-        {"meta-data", dump_json({{"instance-id", seed.id.uuid()}, {"local-hostname", seed.id.name()}}) + "\n"},
+        {"meta-data", dump_json({{"instance-id", config.id.uuid()}, {"local-hostname", config.id.name()}}) + "\n"},
         {"user-data", "#cloud-config\n" + dump_json(user_data) + "\n"},
         // This runs as root before the timers start. A `bootcmd` would take the place of the template's own.
         {"vendor-data", fmt::format("#cloud-boothook\n#!/bin/sh\n{}\n{}\n", stop_upgrade_timers, keep_apt_settings)},
@@ -41,13 +41,13 @@ la_ssize_t append_to_string(archive* /*writer*/, void* image, const void* bytes,
 
 } // namespace
 
-std::string seed_image(const Seed& seed) {
+std::string cloud_init_seed_image(const GuestBootConfig& config) {
     std::string image;
     const Archive writer(GPUVM_ARCHIVE(write_new)(), codes::clone_failed, "make the disk for cloud-init");
     writer.check(GPUVM_ARCHIVE(write_set_format_iso9660)(writer.get()));
     writer.check(GPUVM_ARCHIVE(write_set_options)(writer.get(), "volume-id=CIDATA,!pad"));
     writer.check(GPUVM_ARCHIVE(write_open)(writer.get(), &image, nullptr, append_to_string, nullptr));
-    for (const auto& [name, contents] : seed_files(seed)) {
+    for (const auto& [name, contents] : seed_files(config)) {
         const ArchiveEntry entry = new_archive_entry();
         GPUVM_ARCHIVE(entry_set_pathname)(entry.get(), name.c_str());
         GPUVM_ARCHIVE(entry_set_mode)(entry.get(), AE_IFREG | 0644U);

@@ -1,4 +1,4 @@
-#include "job/records/faults.hpp"
+#include "job/records/hardware_faults.hpp"
 
 #include "gpuvm/base/json.hpp"
 #include "gpuvm/base/ranges.hpp"
@@ -7,7 +7,7 @@
 
 namespace gpuvm {
 
-std::vector<Quarantine> own_faults(const Host& host, const Verdict& verdict) {
+std::vector<Quarantine> find_hardware_faults(const Host& host, const Verdict& verdict) {
     constexpr std::array own{codes::wrong_result, codes::memory_corrupt, codes::sm_faulty,       codes::ecc_error,
                              codes::remap_failed, codes::memory_worn,    codes::inforom_corrupt, codes::gpu_lost};
     std::vector<Quarantine> faults;
