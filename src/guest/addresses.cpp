@@ -7,6 +7,7 @@
 #include <arpa/inet.h>
 
 #include <algorithm>
+#include <functional>
 
 namespace gpuvm {
 namespace {
@@ -22,7 +23,28 @@ bool is_routable(const std::string& ip) {
         return false;
     }
     const unsigned first = v6.s6_addr[0];
-    return (first & 0xe0U) == 0x20 || (first & 0xfeU) == 0xfc; // global or unique local
+    return (first & 0xe0U) == 0x20 || (first & 0xfeU) == 0xfc; // A global or a unique local address.
+}
+
+using AddressReader = std::function<std::vector<virt::InterfaceAddress>()>;
+
+/// Returns the usable addresses of the first source that has any. A later source is not asked.
+std::vector<GuestAddress> first_known_addresses(const virt::Domain& domain, const std::vector<std::string>& macs,
+                                                const AddressReader& ask_agent) {
+    using virt::AddressSource;
+    std::vector<GuestAddress> found;
+    for (const auto& [source, name] :
+         {std::pair{AddressSource::lease, "lease"}, std::pair{AddressSource::agent, "agent"},
+          std::pair{AddressSource::arp, "arp"}}) {
+        const auto reported = source == AddressSource::agent ? ask_agent() : domain.addresses(source);
+        for (const std::string& ip : usable_addresses(reported, macs)) {
+            found.push_back({ip, name});
+        }
+        if (!found.empty()) {
+            break;
+        }
+    }
+    return found;
 }
 
 } // namespace
@@ -43,16 +65,19 @@ std::vector<std::string> usable_addresses(const std::vector<virt::InterfaceAddre
 }
 
 std::vector<GuestAddress> find_addresses(const virt::Domain& domain) {
-    using virt::AddressSource;
     const Definition live(domain.live_xml());
-    std::vector<GuestAddress> found;
-    for (const auto& [source, name] :
-         {std::pair{AddressSource::lease, "lease"}, std::pair{AddressSource::agent, "agent"},
-          std::pair{AddressSource::arp, "arp"}}) {
-        if (found.empty() && (source != AddressSource::agent || live.agent_is_connected())) {
-            for (const std::string& ip : usable_addresses(domain.addresses(source), live.mac_addresses())) {
-                found.push_back({ip, name});
-            }
+    return first_known_addresses(domain, live.mac_addresses(), [&] {
+        return live.agent_is_connected() ? domain.addresses(virt::AddressSource::agent)
+                                         : std::vector<virt::InterfaceAddress>();
+    });
+}
+
+std::vector<GuestAddress> find_all_addresses(const virt::Domain& domain, const std::vector<std::string>& macs,
+                                             const std::vector<virt::InterfaceAddress>& from_agent) {
+    std::vector<GuestAddress> found = first_known_addresses(domain, macs, [&] { return from_agent; });
+    for (const std::string& host : usable_addresses(from_agent, macs)) {
+        if (std::ranges::count(found, host, &GuestAddress::host) == 0) {
+            found.push_back({host, "agent"});
         }
     }
     return found;

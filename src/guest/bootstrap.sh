@@ -1,6 +1,7 @@
 # shellcheck shell=sh
-# Runs under the guest's sh, which reads it from standard input. It fetches the probe through that same input, runs
-# it, and removes it. gpuvm sends a file only when asked, so that no read-ahead can swallow a part of it.
+# Receives the probe, runs it, and removes it. The guest's sh reads this script from standard input, and the probe
+# arrives through the same input. gpuvm sends a file only when asked, so that the shell's read-ahead cannot swallow a
+# part of it.
 #
 # gpuvm calls: bootstrap LOADER LIBRARIES PROBE-ARGUMENT...
 
@@ -9,6 +10,7 @@ fail() {
     exit 1
 }
 
+# fetch NAME asks gpuvm for a file, and stores it in $folder.
 fetch() {
     echo "gpuvm:send $1"
     read -r size
@@ -16,14 +18,14 @@ fetch() {
     fail "could not store the probe in $folder"
 }
 
-# Hardened guests mount /tmp with noexec.
+# Sets $folder to a new folder from which programs may run. Hardened guests mount /tmp with noexec.
 make_folder() {
     for parent in "${TMPDIR:-/tmp}" /var/tmp /dev/shm "${XDG_RUNTIME_DIR:-/tmp}" "$HOME"; do
         folder=$(mktemp -d "$parent/gpuvm.XXXXXX" 2>/dev/null) || continue
         echo '#!/bin/sh' >"$folder/trial" && chmod 700 "$folder/trial" && "$folder/trial" 2>/dev/null && return
         rm -rf "$folder"
     done
-    fail "no temporary folder, nor the home folder, can hold a program"
+    fail "programs cannot be run from any temporary folder, or from the home folder"
 }
 
 bootstrap() {
@@ -41,8 +43,8 @@ bootstrap() {
     if "$folder/probe" --version >/dev/null 2>&1; then
         set -- "$folder/probe" "$@"
     else
-        # The guest's C library is older than the probe's, so the host's comes along. That loader reads the guest's
-        # ld.so.cache, but does not know the guest's default folders.
+        # The guest's C library is too old for the probe, so this fetches the host's. The host's loader reads the
+        # guest's ld.so.cache, but does not know the guest's default library folders.
         for name in $loader $libraries; do
             fetch "$name"
         done

@@ -1,6 +1,6 @@
 #include "gpuvm/guest/connect.hpp"
 
-#include "gpuvm/base/text.hpp"
+#include "gpuvm/base/commands.hpp"
 #include "guest/saved_login.hpp"
 
 #include <fmt/core.h>
@@ -12,7 +12,7 @@ namespace gpuvm {
 void require_running(const virt::Domain& domain) {
     if (!domain.is_running()) {
         throw Error(codes::domain_not_running, fmt::format("domain '{}' is not running", domain.name()), "",
-                    fmt::format("start it with 'virsh start {}'", shell_quote(domain.name())));
+                    "start the domain; run: " + virsh_command({"start", virsh_domain(domain.name(), domain.uuid())}));
     }
 }
 
@@ -45,16 +45,18 @@ LoginResult connect_to_domain(const virt::Domain& domain, const ConnectOptions& 
         if (options.ssh.login.address) {
             return {{*options.ssh.login.address, "given"}};
         }
-        // Without a key to tell the guest by, an old address could lead to any machine.
+        // The saved address is tried only with the saved host key. Without the key, it could lead to any machine.
         std::vector<GuestAddress> found = find_addresses(domain);
         if (previous.login.address && !options.reset_host_key) {
             found.insert(found.begin(), {*previous.login.address, "remembered"});
         }
         return found;
     };
-    const LoginTarget target{addresses,
-                             [&](const std::string& host) { return ssh_shell(ssh, host, known_hosts.options()); },
-                             "if you know why the guest's key changed, pass --reset-host-key"};
+    const LoginTarget target{
+        .addresses = addresses,
+        .shell = [&](const std::string& host) { return ssh_shell(ssh, host, known_hosts.options()); },
+        .host_key_fix = "if you know why the guest's key changed, pass --reset-host-key",
+        .console_command = virsh_command({"console", virsh_domain(domain.name(), domain.uuid())})};
     LoginResult result = connect_with_retry(target, options.boot_timeout, task);
 
     if (!result.address || result.address->host != saved.login.address) {
@@ -69,9 +71,8 @@ LoginResult connect_to_domain(const virt::Domain& domain, const ConnectOptions& 
             store_guest_memory(options.state_dir, domain.uuid(), saved);
         }
     } catch (const Error& error) {
-        result.warnings.push_back(
-            as_warning({codes::login_not_saved, "the guest's host key and login are not remembered", error.what(),
-                        "pass a --state-dir that you may write"}));
+        result.warnings.push_back(as_warning({codes::login_not_saved, "could not save the guest's host key and login",
+                                              error.what(), "name a folder that you may write with --state-dir"}));
     }
     return result;
 }

@@ -17,7 +17,8 @@ GPUVM_EMBED(embedded_bootstrap, GPUVM_SCRIPT_FOLDER "/bootstrap.sh")
 
 namespace {
 
-/// libcuda needs all five, and they work only with the loader and the libc of their own release.
+/// Returns the names of glibc's libraries. libcuda needs all five, and they work only with the loader and the libc of
+/// their own release.
 std::vector<std::string> libraries() {
     return {LIBC_SO, LIBM_SO, LIBPTHREAD_SO, LIBDL_SO, LIBRT_SO};
 }
@@ -29,7 +30,8 @@ std::string read_library(const std::string& name) {
     auto contents = found ? read_file(map->l_name) : std::nullopt;
     if (!contents) {
         throw Error(codes::system_error, "could not read this machine's " + name,
-                    "the guest's C library is too old for the probe, so it needs this one", "reinstall glibc");
+                    "the guest's C library is too old for the probe, so gpuvm has to send this machine's",
+                    "reinstall glibc");
     }
     return std::move(*contents);
 }

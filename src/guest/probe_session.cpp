@@ -15,9 +15,9 @@ namespace {
 
 using Stage = Session::Stage;
 
-// Five megabytes over a slow link.
+// This is long enough to send the probe's five megabytes over a slow link.
 constexpr Duration sending_limit = std::chrono::minutes(5);
-// On top of the deadline that the probe keeps itself.
+// gpuvm waits this much longer for a line than the probe's own time limit for a check.
 constexpr Duration reporting_margin = std::chrono::seconds(30);
 
 void require_supported(std::string_view system) {
@@ -25,11 +25,12 @@ void require_supported(std::string_view system) {
     uname(&own);
     if (system != fmt::format("Linux {}", own.machine)) {
         throw Error(codes::guest_unsupported, fmt::format("the guest is not Linux on {}", own.machine),
-                    fmt::format("it calls itself '{}'", system.substr(0, 80)),
+                    fmt::format("its uname says '{}'", system.substr(0, 80)),
                     "test the GPU there with the guest's own tools");
     }
 }
 
+/// gpuvm's side of bootstrap.sh: sends the files that the script asks for, and then reads the probe's report.
 class ProbeExchange {
 public:
     ProbeExchange(const Program& shell, const ProbeOptions& options) : process_(shell), options_(options) {}
@@ -75,7 +76,7 @@ private:
         return true;
     }
 
-    /// Before the report, any other line is the chatter of a login script.
+    /// Returns false to end the session. Before the report, an unknown line comes from a login script, and is ignored.
     bool handle_line(std::string_view line) {
         constexpr std::string_view hello = "gpuvm:hello ";
         constexpr std::string_view send = "gpuvm:send ";

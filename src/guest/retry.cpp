@@ -13,11 +13,11 @@ using namespace std::chrono_literals;
 constexpr int not_found = 127;
 // cloud-init may install the user's key a little after sshd starts.
 constexpr Duration key_install_timeout = 30s;
-// sshd and fail2ban punish quick failures.
+// The pause after a refused login. sshd and fail2ban block a client that fails quickly and often.
 constexpr Duration refusal_pause = 5s;
 constexpr Duration key_install_interval = 250ms;
 
-/// ssh's last words, without those that only say that it is leaving.
+/// Returns ssh's last error line, skipping the lines that only say that the connection has closed.
 std::string ssh_failure_reason(const Session& session) {
     const auto lines = split(trim(session.errors), '\n');
     const auto informative = std::find_if(lines.rbegin(), lines.rend(), [](std::string_view line) {
@@ -49,7 +49,7 @@ public:
     }
 
 private:
-    /// One round. Throws if waiting will not help.
+    /// Tries each address once. Returns nothing if no login worked, and throws if waiting will not help.
     std::optional<LoginResult> try_addresses(bool first_round) {
         std::optional<Error> refusal;
         const std::vector<GuestAddress> addresses = target_.addresses();
@@ -78,7 +78,7 @@ private:
             return false;
         }
         if (!wrong_machine_error_) {
-            log::phase("{}; waiting for the right one", error->finding().message);
+            log::phase("{}; waiting for the right machine", error->finding().message);
         }
         wrong_machine_error_ = std::move(error);
         return true;
@@ -98,10 +98,13 @@ private:
     [[nodiscard]] Error no_address() const {
         return {codes::guest_no_address, "found no address for the guest within " + format_duration(boot_timeout_),
                 "it has no DHCP lease from libvirt, no guest agent and no ARP entry",
-                "pass --address, install qemu-guest-agent, or see 'virsh console' for how far it has booted"};
+                "pass --address, or install qemu-guest-agent in the guest" +
+                    (target_.console_command.empty()
+                         ? ""
+                         : "; to see how far the guest has booted, run: " + target_.console_command)};
     }
 
-    /// An error if waiting will not help.
+    /// Records why a login failed. Returns an error if waiting will not help.
     std::optional<Error> classify_failure(const Session& session, const std::string& host, bool first_round) {
         const std::string reason = ssh_failure_reason(session);
         log::debug("{}: {}", host, reason);
@@ -118,7 +121,8 @@ private:
         case SshFailure::not_up_yet:
             last_error_.emplace(codes::guest_unreachable,
                                 fmt::format("could not reach {} within {}", host, format_duration(boot_timeout_)),
-                                reason, "check that the guest boots and runs sshd, or raise --boot-timeout");
+                                reason,
+                                "check that the guest boots and runs sshd, or allow more time with --boot-timeout");
             return std::nullopt;
         case SshFailure::denied:
             last_error_.emplace(codes::ssh_denied, host + " refused the login", reason,
@@ -130,12 +134,13 @@ private:
         case SshFailure::host_key:
             return Error(codes::host_key_changed,
                          fmt::format("the host key of {}, or of a jump host, is not the known one", host),
-                         "it was reinstalled, or another machine answers at that address", target_.host_key_fix);
+                         "the machine was reinstalled, or another machine answers at that address",
+                         target_.host_key_fix);
         case SshFailure::other:
             break;
         }
         return Error(codes::guest_unreachable, "could not connect to " + host, reason,
-                     "run with -v to see the ssh command");
+                     "repeat the command with -v to see the ssh command");
     }
 
     const LoginTarget& target_;

@@ -4,28 +4,32 @@
 
 #include <functional>
 
+/// Sends the probe to a machine, runs it there, and reads its report.
 namespace gpuvm {
 
 /// The status with which ssh reports a failure of its own.
 constexpr int ssh_failed = 255;
 
+/// How to run the probe, and where its report goes.
 struct ProbeOptions {
     std::vector<std::string> arguments;
-    /// How long the probe itself lets a check be silent.
+    /// How long the probe lets a check run without any output.
     Duration silence_limit;
-    /// Gets each line of the report. Returning false ends the session.
+    /// Receives each line of the probe's report. Returning false ends the session.
     std::function<bool(std::string_view)> on_line;
 };
 
-/// How a session ended.
+/// How a shell session on another machine ended.
 struct Session {
     enum class Stage { connecting, sending, reporting };
 
+    /// How far the session came.
     Stage stage = Stage::connecting;
-    /// Empty if gpuvm ended it.
+    /// The exit status of the shell, or nothing if gpuvm ended the session.
     std::optional<int> status = {};
-    /// The end of its standard error, or why gpuvm ended it.
+    /// The end of the shell's standard error, or the reason why gpuvm ended the session.
     std::string errors = {};
+    /// True if gpuvm ended the session because the machine sent too much output.
     bool flooded = false;
 };
 

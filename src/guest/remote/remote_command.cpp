@@ -2,12 +2,10 @@
 
 #include "gpuvm/base/limits.hpp"
 #include "gpuvm/base/process/watchdog.hpp"
+#include "guest/ssh/stream_output.hpp"
 
-#include <poll.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-#include <climits>
 
 namespace gpuvm {
 namespace {
@@ -15,26 +13,21 @@ namespace {
 constexpr Duration time_to_clean_up = std::chrono::minutes(15);
 constexpr Duration stall_limit_after_stop = std::chrono::seconds(5);
 
-} // namespace
-
-void RemoteCommand::Outlet::pass(std::string& text, std::optional<Duration> patience) {
-    const std::string taken = std::exchange(text, {});
-    // A pipe that has room takes PIPE_BUF bytes at once.
-    for (std::size_t done = 0; done < taken.size() && failure == 0; done += PIPE_BUF) {
-        pollfd polled{stream, POLLOUT, 0};
-        if (poll(&polled, 1, patience ? static_cast<int>(patience->count()) : -1) == 0) {
-            failure = ETIMEDOUT;
-        } else if (!write_all(stream, std::string_view(taken).substr(done, PIPE_BUF))) {
-            failure = errno;
-        }
+/// Writes and empties `text`. Once `error_number` holds the errno of a failed write, the text is dropped instead.
+void write_unless_failed(std::string& text, int stream, int& error_number, std::optional<Duration> stall_limit) {
+    if (error_number == 0) {
+        error_number = drain_to_stream(text, stream, {.stall_limit = stall_limit, .is_interruptible = false});
     }
+    text.clear();
 }
+
+} // namespace
 
 RemoteCommand::RemoteCommand(const RemoteHost& host, const std::vector<std::string>& arguments,
                              const std::map<std::string, std::string>& environment, bool holds_output)
     : host_(host), script_(host.start(arguments, environment)), holds_output_(holds_output) {}
 
-int RemoteCommand::relay_until_exit(std::optional<Duration> patience) {
+int RemoteCommand::relay_until_exit(std::optional<Duration> stall_limit) {
     begin_grace_period(time_to_clean_up);
     bool is_signalled = false;
     for (bool has_more = true; has_more;) {
@@ -46,8 +39,8 @@ int RemoteCommand::relay_until_exit(std::optional<Duration> patience) {
         if (holds_output_) {
             held_ += std::exchange(script_.output(), {});
         }
-        output_.pass(script_.output(), patience);
-        errors_.pass(script_.errors(), patience);
+        write_unless_failed(script_.output(), STDOUT_FILENO, stdout_errno_, stall_limit);
+        write_unless_failed(script_.errors(), STDERR_FILENO, stderr_errno_, stall_limit);
     }
     if (!script_.has_ended()) {
         throw host_.lost_connection();
@@ -69,14 +62,14 @@ int RemoteCommand::wait_for_job(Duration time_left) {
     carry_on(time_left + stall_limit_after_stop, Signals::heeded);
     const Fd memory(holds_output_ ? memfd_create("output", MFD_CLOEXEC) : -1);
     if (holds_output_ && !memory) {
-        throw errno_error("keep the output");
+        throw errno_error("buffer the job's output");
     }
     try {
         (void)script_.relay(memory ? memory.get() : STDOUT_FILENO);
-    } catch (const Error& error) { // `relay_until_exit` meets any other again.
+    } catch (const Error& error) { // `relay_until_exit` runs into any other error again.
         if (error.finding().code == codes::unwritable_file) {
             output_error_ = error;
-            errors_.failure = ECANCELED; // That gpuvm will name a signal as the cause.
+            stderr_errno_ = ECANCELED; // The remote gpuvm would wrongly name a signal as the cause.
         }
     }
     if (memory && lseek(memory.get(), 0, SEEK_SET) == 0) {
@@ -86,11 +79,11 @@ int RemoteCommand::wait_for_job(Duration time_left) {
 }
 
 std::optional<Error> RemoteCommand::finish_output() {
-    output_.pass(held_, std::nullopt);
-    if (output_.failure == 0 || output_.failure == EPIPE) {
+    write_unless_failed(held_, STDOUT_FILENO, stdout_errno_, std::nullopt);
+    if (stdout_errno_ == 0 || stdout_errno_ == EPIPE) {
         return std::nullopt;
     }
-    errno = output_.failure;
+    errno = stdout_errno_;
     return errno_error("write to standard output");
 }
 

@@ -12,7 +12,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// The folder goes when the login's input ends, however that comes about. gpuvm may still be writing to it then.
+// Makes the temporary folder, and prints its path, gpuvm's path and gpuvm's version. The folder is removed when the
+// login's input ends for any reason. gpuvm may still be writing to it then, so the removal is repeated.
 constexpr std::string_view handshake_script = R"sh(PATH=$PATH:/usr/local/bin:/usr/local/sbin:/usr/sbin
 program=$(command -v gpuvm) || exit 0
 folder=$(mktemp -d {}XXXXXX) && mkdir "$folder/work" "$folder/results" || exit
@@ -21,7 +22,8 @@ folder=$(mktemp -d {}XXXXXX) && mkdir "$folder/work" "$folder/results" || exit
 printf '%s\n' "$folder" "$program"
 "$program" --version)sh";
 
-// gpuvm takes two signals in quick succession for one.
+// Follows a command, and sends it SIGTERM for a control line and for the end of the login. It pauses before the second
+// signal, since gpuvm counts two signals in quick succession as one.
 constexpr std::string_view forward_signals_script = R"sh( &
 worker=$!
 (read -r _ <&3; kill $worker; read -r _ <&3; sleep 1; kill $worker) >/dev/null 2>&1 &
@@ -30,7 +32,7 @@ status=$?
 kill $! 2>/dev/null
 exit $status)sh";
 
-/// Releases that differ only in their third number have the same commands.
+/// Returns a release without its third number. Releases that differ only in that number have the same commands.
 std::optional<protocol::Version> minor_release(std::string_view release) {
     return protocol::Version::parse(release.substr(0, release.rfind('.')));
 }
@@ -57,7 +59,8 @@ RemoteHost::LocalFolder::LocalFolder() {
 }
 
 RemoteHost::RemoteHost(SshSettings ssh, const std::string& release) : ssh_(std::move(ssh)) {
-    master_.emplace(shell(Sharing::master, "sh -s"), fmt::format(handshake_script, forwarded_folder_prefix));
+    master_.emplace(ssh_master(ssh_, host(), {}, local_.socket()),
+                    fmt::format(handshake_script, forwarded_folder_prefix));
     if (const Session session = master_->begin(1min); session.stage == Session::Stage::connecting) {
         throw login_error(session.errors);
     }
@@ -72,19 +75,20 @@ Error RemoteHost::login_error(std::string_view errors) const {
     if (contains(errors, "REMOTE HOST IDENTIFICATION HAS CHANGED")) {
         return {codes::libvirt_unreachable, fmt::format("the host key of {} is not the known one", host()),
                 "nothing was sent to that host",
-                "find out why; if the host was installed anew, remove its old key with 'ssh-keygen -R'"};
+                "find out why; if the host was reinstalled, remove its old key from known_hosts with the -R option of "
+                "ssh-keygen"};
     }
     const auto& port = ssh_.login.port;
     return {codes::libvirt_unreachable, fmt::format("the host key of {} is not known", host()),
             "nothing was sent to that host",
-            fmt::format("run 'ssh {}{}' once and compare the fingerprint, or name a file that has the key with "
-                        "?known_hosts= in the URI",
+            fmt::format("name a file that has the key with ?known_hosts= in the URI, or log in once and compare the "
+                        "fingerprint; run: ssh {}{}",
                         port ? fmt::format("-p {} ", *port) : "", host())};
 }
 
 Error RemoteHost::lost_connection() const {
     return {codes::libvirt_unreachable, "the connection to " + host() + " ended before the command did",
-            "gpuvm there stops as after a signal", "run the command again"};
+            "gpuvm on that host stops as if it had been cancelled", "run the command again"};
 }
 
 void RemoteHost::read_handshake(const std::string& release) {
@@ -92,8 +96,8 @@ void RemoteHost::read_handshake(const std::string& release) {
     const std::vector<std::string_view> lines = split(trim(text), '\n');
     const std::string fix = fmt::format("install gpuvm {} or later there", release);
     if (master_->status() == 0 && text.empty()) {
-        throw Error(codes::remote_outdated, host() + " has no gpuvm", "a command on another host runs that host's",
-                    fix);
+        throw Error(codes::remote_outdated, host() + " has no gpuvm",
+                    "a command for another host runs the gpuvm that is installed there", fix);
     }
     const std::string_view remote_version = lines.back().substr(lines.back().rfind(' ') + 1);
     if (master_->status() != 0 || lines.size() != 3 || !minor_release(remote_version)) {
@@ -109,12 +113,12 @@ void RemoteHost::read_handshake(const std::string& release) {
     program_ = lines[1];
 }
 
-Program RemoteHost::shell(Sharing role, const std::string& command) const {
-    return ssh_shell(ssh_, host(), sharing_options({}, role, local_.socket()), command);
+Program RemoteHost::shell(const std::string& command) const {
+    return ssh_through_master(ssh_, host(), local_.socket(), command);
 }
 
 void RemoteHost::put(const std::string& name, std::string_view contents) const {
-    Process cat(shell(Sharing::client, "umask 077; cat >" + shell_quote(path_of(name))));
+    Process cat(shell("umask 077; cat >" + shell_quote(path_of(name))));
     if (finish_sending(cat, contents) != 0) {
         throw Error(codes::libvirt_unreachable, "could not send a file to " + host(),
                     std::string(last_line(cat.errors())), "check the space in its /tmp");
@@ -122,7 +126,7 @@ void RemoteHost::put(const std::string& name, std::string_view contents) const {
 }
 
 std::optional<std::string> RemoteHost::get(const std::string& name) const {
-    RemoteScript cat(shell(Sharing::client, "sh -s"), "cat " + shell_quote(path_of(name)));
+    RemoteScript cat(shell(), "cat " + shell_quote(path_of(name)));
     std::string contents = read_all_output(cat);
     if (!cat.has_ended()) {
         throw lost_connection();
@@ -131,14 +135,13 @@ std::optional<std::string> RemoteHost::get(const std::string& name) const {
 }
 
 RemoteFolder RemoteHost::subfolder(const std::string& name) const {
-    return {[this](const std::string& command) { return shell(Sharing::client, command); }, path_of(name), host()};
+    return {[this](const std::string& command) { return shell(command); }, path_of(name), host()};
 }
 
 RemoteScript RemoteHost::start(const std::vector<std::string>& arguments,
                                const std::map<std::string, std::string>& environment) const {
-    return {shell(Sharing::client, "sh -s"),
-            fmt::format("cd {} || exit\n{} 3<&-{}", shell_quote(work().path),
-                        shell_command(environment, program_, arguments), forward_signals_script)};
+    return {shell(), fmt::format("cd {} || exit\n{} 3<&-{}", shell_quote(work().path),
+                                 shell_command(environment, program_, arguments), forward_signals_script)};
 }
 
 } // namespace gpuvm

@@ -23,13 +23,14 @@ std::string unescaped(std::string_view text) {
     return plain ? plain.get() : "";
 }
 
-/// False if it is for the driver, and not for the way there.
+/// Applies a parameter of the URI that is about the SSH transport. Returns false if it is for libvirt's driver instead.
 bool apply_ssh_parameter(SshSettings& ssh, std::string_view parameter) {
     const std::string_view name = parameter.substr(0, parameter.find('='));
     const std::string value = unescaped(parameter.substr(std::min(parameter.size(), name.size() + 1)));
     if (name == "command") {
-        throw Error(codes::remote_unsupported, "gpuvm reaches a host with ssh alone", "the URI names another command",
-                    "put what that does into ssh_config, as a ProxyCommand for instance");
+        throw Error(codes::remote_unsupported, "gpuvm can reach another host only with ssh",
+                    "the URI names another command",
+                    "remove command= from the URI, and set up the connection in ssh_config, such as with ProxyCommand");
     }
     if (name == "keyfile") {
         ssh.login.identity = value;
@@ -56,7 +57,7 @@ std::optional<RemoteUri> RemoteUri::parse(const std::string& uri) {
     };
     const std::unique_ptr<xmlURI, void (*)(xmlURI*)> parts(xmlParseURIRaw(uri.c_str(), 1), xmlFreeURI);
     if (!parts) {
-        throw refusal(fmt::format("'{}' is no URI", uri));
+        throw refusal(fmt::format("'{}' is not a URI", uri));
     }
     if (parts->server == nullptr) {
         return std::nullopt;

@@ -21,7 +21,7 @@ void DelimitedReader::feed(std::string& arrived) {
     const std::string end_delimiter = delimiter_ + '>';
     std::size_t end = pending_.find(end_delimiter);
     if (end == std::string::npos) {
-        // Only what may be the start of the mark is held back, and its first byte is rare.
+        // Only bytes that may be the start of the closing delimiter are held back. Its first byte is rare in output.
         const std::size_t last = pending_.rfind(delimiter_.front());
         end = last != std::string::npos && end_delimiter.starts_with(std::string_view(pending_).substr(last))
                   ? last

@@ -2,24 +2,21 @@
 
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/base/job_id.hpp"
-#include "gpuvm/base/log.hpp"
 #include "gpuvm/base/process/watchdog.hpp"
 #include "gpuvm/base/text.hpp"
+#include "guest/ssh/stream_output.hpp"
 
 #include <fmt/core.h>
-#include <poll.h>
 #include <unistd.h>
-
-#include <climits>
 
 namespace gpuvm {
 namespace {
 
 constexpr std::size_t max_kept_error_bytes = 4096;
 
-Error lost_output(int stream) {
-    const bool is_closed = errno == EPIPE;
-    const std::string cause = std::generic_category().message(errno);
+Error unwritable_output(int stream, int error_number) {
+    const bool is_closed = error_number == EPIPE;
+    const std::string cause = std::generic_category().message(error_number);
     return {codes::unwritable_file,
             fmt::format("could not write the command's output to standard {}",
                         stream == STDERR_FILENO ? "error" : "output"),
@@ -27,25 +24,10 @@ Error lost_output(int stream) {
             is_closed ? "read the output to its end, or send it to a file" : "make room there, or send it elsewhere"};
 }
 
-/// Writes and empties `text`, in pieces that a pipe takes at once, so that a reader who has stalled cannot keep a stop
-/// from being met. False on failure, with errno set. What is not written by `deadline` is dropped.
-bool pass_on(std::string& text, int stream, Clock::time_point deadline = Clock::time_point::max()) {
-    const std::string taken = std::exchange(text, {});
-    for (std::string_view rest = taken; !rest.empty() && Clock::now() < deadline; check_stop()) {
-        pollfd polled{stream, POLLOUT, 0};
-        if (poll(&polled, 1, 100) <= 0) {
-            continue;
-        }
-        const long count = write(stream, rest.data(), std::min<std::size_t>(rest.size(), PIPE_BUF));
-        if (count < 0 && errno != EAGAIN && errno != EINTR) {
-            return false;
-        }
-        if (count > 0 && stream == STDERR_FILENO) {
-            log::set_line_open(rest[static_cast<std::size_t>(count) - 1] != '\n');
-        }
-        rest.remove_prefix(static_cast<std::size_t>(std::max(count, 0L)));
+void write_or_throw(std::string& text, int stream) {
+    if (const int error_number = drain_to_stream(text, stream); error_number != 0) {
+        throw unwritable_output(stream, error_number);
     }
-    return true;
 }
 
 } // namespace
@@ -65,8 +47,8 @@ void RemoteScript::run_next(std::string_view script) {
 }
 
 void RemoteScript::send(std::string_view script, const std::string& nonce) {
-    // One compound command, which the shell reads whole before it runs any of it. The trap is for a script that
-    // signals its own process group.
+    // The script is sent as one compound command, which the shell reads whole before it runs any of it. The trap keeps
+    // the shell alive if the script signals its own process group.
     process_.send(fmt::format(
         "{{ trap : HUP INT TERM; printf '\\001{0}<' >&2; printf '\\001{0}<'; (\n{1}\n) 3<&0 </dev/null; status=$?\n"
         "printf '\\001{0}>000' >&2; printf '\\001{0}>%03d' $status; }}\n",
@@ -102,16 +84,12 @@ Session RemoteScript::begin(Duration within) {
 int RemoteScript::relay(int stream) {
     for (bool has_more = true; has_more;) {
         has_more = pump();
-        if (!pass_on(output(), stream)) {
-            throw lost_output(stream);
-        }
-        if (!pass_on(errors(), STDERR_FILENO)) {
-            throw lost_output(STDERR_FILENO);
-        }
+        write_or_throw(output(), stream);
+        write_or_throw(errors(), STDERR_FILENO);
     }
     // NFS reports a failed write only when a descriptor of the file is closed.
     if (const int copy = dup(stream); copy >= 0 && close(copy) != 0) {
-        throw lost_output(stream);
+        throw unwritable_output(stream, errno);
     }
     return status();
 }
@@ -120,8 +98,8 @@ void RemoteScript::relay_rest(int stream, Duration limit) {
     const auto deadline = Clock::now() + limit;
     for (bool has_more = true; has_more && Clock::now() < deadline;) {
         has_more = pump();
-        (void)pass_on(output(), stream, deadline);
-        (void)pass_on(errors(), STDERR_FILENO, deadline);
+        (void)drain_to_stream(output(), stream, {.deadline = deadline});
+        (void)drain_to_stream(errors(), STDERR_FILENO, {.deadline = deadline});
     }
 }
 

@@ -15,7 +15,7 @@
 namespace gpuvm {
 namespace {
 
-/// ssh takes the first value that it gets for a setting.
+/// Builds an ssh command. ssh uses the first value that it gets for a setting, so the user's options come first.
 Program ssh(const SshSettings& settings, std::vector<std::string> options, const std::vector<std::string>& rest) {
     const Login& login = settings.login;
     std::vector<std::string> arguments{"ssh", "-T"};
@@ -42,12 +42,21 @@ Program ssh(const SshSettings& settings, std::vector<std::string> options, const
     return {arguments, {{"SSH_ASKPASS_REQUIRE", "never"}}, sudo_caller()};
 }
 
-/// Puts options before all others of an ssh command, so that they win over the user's.
+/// Puts options before all others of an ssh command, so that they take priority over the user's.
 Program with_priority_options(const std::vector<std::string>& options, Program shell) {
     for (const std::string& option : options) {
         shell.arguments.insert(shell.arguments.begin() + 1, {"-o", option});
     }
     return shell;
+}
+
+enum class Sharing { master, client };
+
+/// Adds the options that make several logins share the master's connection through `socket`.
+std::vector<std::string> sharing_options(std::vector<std::string> options, Sharing role, const Path& socket) {
+    options.insert(options.end(), {role == Sharing::master ? "ControlMaster=yes" : "ControlMaster=no",
+                                   "ControlPersist=no", "ControlPath=" + socket.string()});
+    return options;
 }
 
 } // namespace
@@ -83,7 +92,7 @@ std::vector<std::string> KnownHosts::options() const {
 }
 
 std::string KnownHosts::keys() const {
-    // Through the descriptor: by now the path may be a link to anything.
+    // The file is read through its descriptor, since by now its path may be a link to any other file.
     lseek(file_.get(), 0, SEEK_SET);
     return read_all(file_.get(), limits::json_bytes / 16).value_or("");
 }
@@ -94,12 +103,6 @@ std::vector<std::string> host_key_options(const SshSettings& settings, const std
         return {"StrictHostKeyChecking=accept-new"};
     }
     return {};
-}
-
-std::vector<std::string> sharing_options(std::vector<std::string> options, Sharing role, const Path& socket) {
-    options.insert(options.end(), {role == Sharing::master ? "ControlMaster=yes" : "ControlMaster=no",
-                                   "ControlPersist=no", "ControlPath=" + socket.string()});
-    return options;
 }
 
 Program ssh_shell(const SshSettings& settings, const std::string& host,
@@ -114,17 +117,17 @@ Program ssh_master(const SshSettings& settings, const std::string& host,
 }
 
 bool is_master_running(const Path& socket) {
-    // ssh wants the name of a host here, and does not use it.
+    // ssh requires a host name here, and does not use it.
     const Program check{{"ssh", "-F", "/dev/null", "-S", socket, "-O", "check", "unused"}, {}, sudo_caller()};
     return run_program(check, std::chrono::seconds(20)).status == 0;
 }
 
 Program ssh_through_master(SshSettings settings, const std::string& host, const Path& socket,
                            const std::string& command) {
-    // Without the master, ssh would connect by itself. This proxy makes that fail, and has the last word about why.
+    // Without the master, ssh would open a connection of its own. This proxy makes that fail, and prints the reason.
     const std::string proxy = "ProxyCommand=sh -c 'echo the shared connection is closed, "
                               "or MaxSessions of sshd allows no further session >&2; exit 1'";
-    settings.login.jump.reset(); // ssh takes no -J beside a proxy.
+    settings.login.jump.reset(); // ssh refuses -J together with a ProxyCommand.
     return with_priority_options(sharing_options({proxy, "LogLevel=QUIET"}, Sharing::client, socket),
                                  ssh_shell(settings, host, {}, command));
 }

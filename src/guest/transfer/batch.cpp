@@ -12,7 +12,7 @@
 namespace gpuvm {
 namespace {
 
-/// False if the step has failed, which is then the arrival's state.
+/// Runs a step that writes the file locally. If the step fails, this records that in `transfer`, and returns false.
 bool try_write(FileTransfer& transfer, const std::function<void()>& step) {
     const auto reason = catch_write_error(step);
     if (reason) {
@@ -22,7 +22,7 @@ bool try_write(FileTransfer& transfer, const std::function<void()>& step) {
     return !reason;
 }
 
-/// Null if the file cannot be written.
+/// Reads the archive's current file into a pending local file. Returns null if that cannot be written.
 std::unique_ptr<Draft> receive_file(TarReader& reader, FileTransfer& transfer, Destination& destination) {
     const RemoteFile& file = transfer.file;
     std::unique_ptr<Draft> pending;
@@ -75,21 +75,21 @@ bool BatchFetcher::unpack(RemoteScript& tar, std::vector<FileTransfer>& batch, s
     TarReader reader([&] { return next_output(tar); });
     auto transfer = batch.begin();
     while (const auto member = reader.next_member()) {
-        // tar keeps the order of its arguments. BusyBox may drop their "./".
+        // tar keeps the order of its arguments. BusyBox's tar may drop the "./" at the start of a name.
         transfer = std::find_if(transfer, batch.end(), [&](const FileTransfer& one) {
             return one.file.name == member->name || one.file.name == "./" + member->name;
         });
         if (transfer == batch.end()) {
             return false;
         }
-        Contents& own = contents.at(static_cast<std::size_t>(transfer - batch.begin()));
+        Contents& received = contents.at(static_cast<std::size_t>(transfer - batch.begin()));
         if (S_ISLNK(transfer->file.mode)) {
-            own.link_target = member->target;
+            received.link_target = member->target;
         } else if (member->is_plain_file && member->size == transfer->file.size) {
-            own.pending = receive_file(reader, *transfer, destination_);
+            received.pending = receive_file(reader, *transfer, destination_);
         }
-        if (batch.size() == 1 && !own.pending && !own.link_target) {
-            return false; // It may be huge.
+        if (batch.size() == 1 && !received.pending && !received.link_target) {
+            return false; // The unwanted file may be huge, so it is not read to its end.
         }
         ++transfer;
     }
@@ -104,7 +104,7 @@ std::optional<std::string> BatchFetcher::receive(const std::string& names, std::
     try {
         if (!unpack(tar, batch, contents)) {
             shell_.reset();
-            return "tar sent something else than was listed";
+            return "tar sent other files than were listed";
         }
     } catch (const Error& error) {
         check_stop();
@@ -142,7 +142,7 @@ void BatchFetcher::compare_with_source(const std::string& names, std::vector<Fil
             transfer.reason = "it was removed while it was copied";
         }
     }
-    (void)finish_script(stat, remote_); // A file that stat could not find has been dealt with above.
+    (void)finish_script(stat, remote_); // The loop has already handled the files that stat could not find.
 }
 
 void BatchFetcher::commit(FileTransfer& transfer, Contents& contents) {

@@ -3,48 +3,49 @@
 #include "guest/transfer/destination.hpp"
 #include "guest/transfer/listing.hpp"
 
+/// Fetches files from another machine with tar, several at a time.
 namespace gpuvm {
 
-/// What became of a file or a symbolic link that was asked for.
+/// A file or a symbolic link to fetch, and the outcome so far.
 struct FileTransfer {
     enum class State {
-        /// It did not come whole, or tar failed.
+        /// The file did not arrive whole, or tar failed.
         not_received,
-        /// It changed on the other side. `file` is how it is now.
+        /// The file changed on the other machine during the copy. `file` describes its new state.
         changed,
-        /// It could not be written here.
+        /// The file could not be written on this machine.
         write_failed,
-        /// It is a link that could lead out of the destination.
+        /// The file is a symbolic link that could lead out of the destination.
         left_out,
-        /// It has the same contents as `input_source`, so it is no result.
+        /// The file has the same contents as `input_source`, so it is not a result of the job.
         unchanged_input,
         written,
     };
 
     RemoteFile file;
-    /// Its place in the destination.
+    /// The file's path, relative to the destination.
     Path subpath;
     State state = State::not_received;
-    /// For `not_received` and `write_failed`.
+    /// Why the state is `not_received` or `write_failed`.
     std::string reason = {};
-    /// The input that it may still be. Empty if it is certainly none.
+    /// The local input that the file may still be equal to. Empty if the file is certainly not an input.
     Path input_source = {};
 };
 
-/// Fetches listed files, a batch at a time. tar pads a file that shrinks or that it cannot read, and says so only
-/// later. So a file gets its name here only once tar has succeeded, and stat has shown that the file is as listed.
+/// Fetches listed files, a batch at a time. tar pads a file that shrinks or that it cannot read, and reports that only
+/// later. So a file is committed only after tar has succeeded, and stat has shown that the file is unchanged.
 class BatchFetcher {
 public:
     BatchFetcher(const RemoteFolder& remote, RemoteListing::Location location, Destination& destination);
 
-    /// Takes at most `DraftNames::max_pending_files` files, and sets the state of each. Throws if gpuvm is stopped, the
-    /// connection is lost, or the other side has no tar.
+    /// Fetches at most `TempFileNames::max_pending_files` files, and sets the state of each. Throws if gpuvm is
+    /// stopped, the connection is lost, or the other machine has no tar.
     void fetch(std::vector<FileTransfer>& batch);
-    /// For a file of a pseudo file system, which is read to its end.
+    /// Fetches a file of a pseudo file system such as /proc. Its size is not known, so it is read to its end.
     void fetch_stream(FileTransfer& transfer);
 
 private:
-    /// What has come for an arrival, and has no name yet.
+    /// The data that has arrived for one file, and is not committed yet.
     struct Contents {
         std::unique_ptr<Draft> pending;
         std::optional<std::string> link_target;
@@ -52,11 +53,12 @@ private:
 
     RemoteScript& start(const std::string& command);
     [[nodiscard]] std::string tar_command() const;
-    /// Returns tar's complaint, if it has failed.
+    /// Runs tar, and reads the files of the batch. Returns the reason if tar has failed.
     std::optional<std::string> receive(const std::string& names, std::vector<FileTransfer>& batch,
                                        std::vector<Contents>& contents);
-    /// False if no member is wanted any more.
+    /// Reads tar's archive into `contents`. Returns false if it stopped early, since the rest is of no use.
     bool unpack(RemoteScript& tar, std::vector<FileTransfer>& batch, std::vector<Contents>& contents);
+    /// Runs stat again, and discards the contents of each file that has changed since it was listed.
     void compare_with_source(const std::string& names, std::vector<FileTransfer>& batch,
                              std::vector<Contents>& contents);
     void commit(FileTransfer& transfer, Contents& contents);
@@ -64,7 +66,7 @@ private:
     const RemoteFolder& remote_;
     RemoteListing::Location location_;
     Destination& destination_;
-    /// One login serves all batches.
+    /// The login that all batches share.
     std::optional<RemoteScript> shell_;
 };
 

@@ -18,7 +18,7 @@ Copy Copy::of(const std::string& given) {
     Path name = source.lexically_normal();
     name = name.has_filename() ? name : name.parent_path();
     if (given.empty() || !name.has_filename() || name.filename() == "..") {
-        throw Error(codes::usage, fmt::format("'{}' has no name to be copied under", given), "",
+        throw Error(codes::usage, fmt::format("'{}' does not end in the name of a file or a folder", given), "",
                     "name a file or a folder, or . for the working folder");
     }
     const bool is_below = name.is_relative() && *name.begin() != "..";
@@ -76,7 +76,7 @@ int finish_script(RemoteScript& script, const RemoteFolder& remote) {
     } catch (const Error& error) {
         throw Error(codes::guest_unreachable,
                     fmt::format("the connection to {} was lost during a copy", remote.machine), error.finding().cause,
-                    "check that it still runs and can be reached, and run the job again");
+                    "check that the machine still runs and can be reached, and run the job again");
     }
 }
 

@@ -11,14 +11,14 @@
 namespace gpuvm {
 namespace {
 
-// The script makes the draft folder, names its tar, and waits for a line on descriptor 3. Then it moves the files to
-// their places. The draft folder goes in any case, also if the login ends; tar may still be writing to it then.
-// A folder can be moved only by an account that may write it.
+// This script makes the staging folder, prints the kind of its tar, and waits for a line on descriptor 3. Then it moves
+// the files into place. It always removes the staging folder, also if the login ends while tar still writes to it. The
+// chmod calls are needed because only an account that may write a folder can move it.
 constexpr std::string_view staging_script = R"sh(export LC_ALL=C; unset CDPATH
 discard() {
     for _ in 1 2 3; do
-        rm -rf "$draft" && return
-        chmod -R u+rwx "$draft"
+        rm -rf "$staging" && return
+        chmod -R u+rwx "$staging"
         sleep 1
     done
 } >/dev/null 2>&1
@@ -35,27 +35,29 @@ merge() (
             merge "$new" "$old" || status=1
             rm -rf "$new"
         elif [ -e "$old" ]; then
-            echo "$old is no folder there" >&2; rm -rf "$new"; status=1
+            echo "$old is not a folder there" >&2; rm -rf "$new"; status=1
         elif [ ! -w "$new" ]; then
             chmod u+w "$new" && mv "$new" "$old" && chmod u-w "$old" || status=1
         fi
     done
     find "$1" -mindepth 1 -maxdepth 1 -exec sh -c 'mv -f "$@" "$0"' "$2/" {} + && exit $status
 )
-cd "$work" && mkdir "$draft" || exit
+cd "$work" && mkdir "$staging" || exit
 trap discard EXIT
 trap exit HUP PIPE TERM
-mkdir "$draft/$files" && echo "$tar" && read -r _ <&3 || exit
-[ ! -e "$draft/$finisher" ] || (cd "$draft" && sh -e "./$finisher") || exit
-merge "$draft/$files" .)sh";
+mkdir "$staging/$files" && echo "$tar" && read -r _ <&3 || exit
+[ ! -e "$staging/$sparse_script" ] || (cd "$staging" && sh -e "./$sparse_script") || exit
+merge "$staging/$files" .)sh";
 
-// A later copy may go into a read-only folder of an earlier one. GNU tar would warn of pax's keyword hdrcharset.
+// Folders get their modes last, since a later copy may go into a read-only folder of an earlier one. Without the second
+// option, GNU tar warns about the pax keyword hdrcharset.
 constexpr std::string_view gnu_tar_options =
     " --delay-directory-restore --warning=no-unknown-keyword --warning=no-timestamp";
 
 Error unpack_error(const RemoteFolder& remote, std::string_view errors) {
     return {codes::copy_failed, "the files of --copy-in could not be unpacked in " + remote.machine,
-            first_error_line(errors), "check that it has tar, room on its disk, and nothing else at that path"};
+            first_error_line(errors),
+            "check that the machine has tar and free disk space, and that nothing else is at that path"};
 }
 
 TarKind await_staging_folder(RemoteScript& script, const RemoteFolder& remote) {
@@ -78,7 +80,7 @@ void send_to(Process& tar, std::string_view bytes) {
     }
 }
 
-/// Without the chatter of login scripts.
+/// Returns tar's error messages, without what login scripts printed before them.
 std::string_view tar_errors(std::string_view errors) {
     const std::size_t start = errors.find("tar: ");
     return start == std::string_view::npos ? last_line(errors) : errors.substr(start);
@@ -88,10 +90,11 @@ std::string_view tar_errors(std::string_view errors) {
 
 CopyInResult copy_in(const RemoteFolder& remote, const std::vector<Copy>& copies) {
     const std::string staging = random_temp_name();
-    RemoteScript script(remote.shell("sh -s"),
-                        fmt::format("work={} draft={} files={} finisher={} tar=$({} && echo gnu || echo other)\n{}",
-                                    shell_quote(remote.path), staging, archive_files_folder, sparse_script_name,
-                                    has_gnu_tar, staging_script));
+    RemoteScript script(
+        remote.shell("sh -s"),
+        fmt::format("work={} staging={} files={} sparse_script={} tar=$({} && echo gnu || echo other)\n{}",
+                    shell_quote(remote.path), staging, archive_files_folder, sparse_script_name, has_gnu_tar,
+                    staging_script));
     const TarKind kind = await_staging_folder(script, remote);
     Process tar(remote.shell(fmt::format("env LC_ALL=C TAR_OPTIONS= tar -x -f - -C {}{}",
                                          shell_quote(remote.path + "/" + staging),
@@ -100,7 +103,7 @@ CopyInResult copy_in(const RemoteFolder& remote, const std::vector<Copy>& copies
     try {
         sent = pack(copies, kind, [&](std::string_view bytes) { send_to(tar, bytes); });
     } catch (const Error&) {
-        if (!tar.status()) { // Otherwise that tar knows the cause.
+        if (!tar.status()) { // If the remote tar has ended, its own error is reported below.
             tar.terminate();
             throw;
         }

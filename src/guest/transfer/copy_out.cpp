@@ -12,11 +12,12 @@
 namespace gpuvm {
 namespace {
 
-// A file system's clock moves in steps of up to two seconds. Once it has moved, any change to a file shows in its time.
+// Waits until the file system's clock has moved, which can take two seconds. After that, any change to a file shows in
+// its times.
 constexpr std::string_view wait_for_next_tick = R"sh(cd {} && touch . && first=$(stat -c %z .) || exit
 while touch . && [ "$(stat -c %z .)" = "$first" ]; do sleep 0.01 || sleep 1; done)sh";
 
-/// Where the input of that name came from.
+/// Returns the local path of the input that was sent as `name`, or an empty path if it is gone.
 Path find_input_source(const Path& name, const std::vector<Copy>& inputs) {
     for (const Copy& input : inputs) {
         Path source = path_below(input.source, name.lexically_relative(input.name));
@@ -27,14 +28,14 @@ Path find_input_source(const Path& name, const std::vector<Copy>& inputs) {
     return {};
 }
 
-/// Each file of a batch is open until the batch ends.
+/// Returns how many files a batch may have. Each of them stays open until the batch ends.
 std::size_t max_batch_files() {
     return std::min(DraftNames::max_pending_files, static_cast<std::size_t>(sysconf(_SC_OPEN_MAX)) / 4);
 }
 
 } // namespace
 
-/// The copy of one path.
+/// Fetches one path, as the entries of its listing come in.
 class Downloader::PathDownload {
 public:
     PathDownload(Downloader& downloader, const RemoteFolder& remote, const Copy& copy,
@@ -45,7 +46,7 @@ public:
     void add_entry(RemoteFile file) {
         const auto input = downloader_.inputs_.find(file.identity_hash);
         const bool looks_sent = input != downloader_.inputs_.end();
-        // After a chmod or a chown, only the contents show whether a file has been written with its old time kept.
+        // After a chmod or a chown, only the contents show whether the file was also rewritten with its old time kept.
         const bool is_input = looks_sent && (input->second.change_hash == file.change_hash || !S_ISREG(file.mode));
         const Path subpath = location_.is_folder && file.name != "." ? file.name.substr(2) : "";
         FileTransfer transfer{std::move(file), subpath};
@@ -72,7 +73,7 @@ public:
     }
 
 private:
-    // A batch is fetched again if one of its files fails, so a large file goes alone.
+    // A batch is fetched again if one of its files fails, so a large file gets a batch of its own.
     static constexpr off_t max_batch_bytes = off_t{32} << 20U;
     static constexpr int tries_alone = 2;
 
@@ -143,7 +144,8 @@ private:
         }
     }
 
-    /// If the link cannot be made, as on a file system without hard links, the file stays unread.
+    /// Makes a hard link to a file that was already fetched. If that fails, as on a file system without hard links, the
+    /// state stays `not_received`.
     void link(FileTransfer& transfer) {
         const Path first = first_links_.at(transfer.file.inode);
         if (downloader_.has_written(path_below(copy_.name, first)) &&
@@ -152,7 +154,8 @@ private:
         }
     }
 
-    /// A file that has not come gets further tries by itself, since another file of its batch may have been the cause.
+    /// Fetches a file that has not arrived in a batch of its own, since another file may have been the cause. Then it
+    /// records the outcome.
     void retry_alone(FileTransfer transfer) {
         std::vector<FileTransfer> alone;
         const FileTransfer::State& state = alone.emplace_back(std::move(transfer)).state;
@@ -188,9 +191,9 @@ private:
     std::vector<FileTransfer> batch_;
     std::size_t max_files_ = max_batch_files();
     off_t batch_bytes_ = 0;
-    /// Further names of files in this batch or an earlier one.
+    /// The hard links to files of this batch or an earlier one.
     std::vector<FileTransfer> hard_links_;
-    /// From an inode with several names to the place of the first.
+    /// Maps each inode that has several hard links to the subpath of the first link.
     std::unordered_map<std::string, std::string> first_links_;
     bool has_new_folder_ = false;
     bool has_input_file_ = false;
@@ -213,11 +216,11 @@ void Downloader::record_inputs(const RemoteFolder& remote, const std::vector<Cop
                 inputs_[file->identity_hash] = {file->change_hash, find_input_source(name, inputs)};
             }
         }
-        (void)listing.error_text(); // What cannot be listed now is an error of `fetch`.
+        (void)listing.error_text(); // `fetch` reports the files that cannot be listed.
     }
     if (!inputs_.empty()) {
         RemoteScript script(remote.shell("sh -s"), fmt::format(wait_for_next_tick, shell_quote(remote.path)));
-        (void)finish_script(script, remote); // An account that cannot touch its folder could not have filled it.
+        (void)finish_script(script, remote); // The account has just written this folder, so touch works.
     }
 }
 

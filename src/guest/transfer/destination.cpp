@@ -22,7 +22,7 @@ Error path_conflict(const Path& path, const std::string& what) {
     return {codes::copy_failed, "could not write " + path.string(), path.string() + " is " + what, "move it away"};
 }
 
-/// False if the folder was there.
+/// Makes a folder unless it exists. Returns whether it made the folder.
 bool ensure_folder(const Path& path, mode_t mode) {
     if (mkdir(path.c_str(), mode) == 0) {
         return true;
@@ -31,12 +31,13 @@ bool ensure_folder(const Path& path, mode_t mode) {
         throw errno_error("create " + path.string());
     }
     if (type_without_following(path) != file_type::directory) {
-        throw path_conflict(path, "no folder here");
+        throw path_conflict(path, "not a folder on this machine");
     }
     return false;
 }
 
-/// A link may climb through real folders, and then only descend. So no chain of links leads out.
+/// Returns whether a symbolic link at `subpath` stays inside the destination. Its target may have ".." only at the
+/// start, where that passes through real folders. So no chain of links can lead out.
 bool stays_inside(const Path& subpath, const Path& target) {
     std::vector<Path> parts;
     std::copy_if(target.begin(), target.end(), std::back_inserter(parts),
@@ -46,7 +47,7 @@ bool stays_inside(const Path& subpath, const Path& target) {
            std::find(descent, parts.end(), "..") == parts.end();
 }
 
-/// For links and folders, whose times are not worth a failure.
+/// Sets the modification time of a link or a folder. A failure is ignored, since these times matter little.
 void try_to_set_time(const Path& path, timespec modified) {
     const std::array<timespec, 2> times{{{0, UTIME_OMIT}, modified}};
     utimensat(AT_FDCWD, path.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
@@ -59,7 +60,7 @@ Destination::Destination(Path root, Path name, DraftNames& temp_names)
 
 Path Destination::create_parents(const Path& subpath) {
     if (resolved_path_.empty()) {
-        // The root is never made: if it has been removed, nobody wants these files.
+        // The root folder is never created. If somebody has removed it, nobody wants these files any more.
         Path folder = std::filesystem::canonical(root_);
         for (const Path& part : name_.parent_path()) {
             folder = std::filesystem::weakly_canonical(folder / part);
@@ -83,17 +84,17 @@ Path Destination::prepare_file_path(const Path& subpath) {
     Path path = create_parents(subpath);
     const file_type type = type_without_following(path);
     if (type == file_type::directory) {
-        throw path_conflict(path, "a folder here");
+        throw path_conflict(path, "a folder on this machine");
     }
     if (type != file_type::not_found && type != file_type::none && type != file_type::regular &&
         type != file_type::symlink) {
-        throw path_conflict(path, "a special file here");
+        throw path_conflict(path, "a special file on this machine");
     }
     return path;
 }
 
 void Destination::make_folder(const Path& subpath, mode_t mode, timespec modified) {
-    // The job's runner has to be able to remove it all.
+    // The owner gets all permissions, so that a CI runner can remove the folder later.
     if (const Path path = create_parents(subpath); ensure_folder(path, (mode & ACCESSPERMS) | S_IRWXU)) {
         new_folders_.emplace_back(path, modified);
     }
@@ -115,9 +116,9 @@ bool Destination::make_symlink(const Path& subpath, const Path& target, timespec
 
 void Destination::make_hard_link(const Path& subpath, const Path& target) {
     const Path original = create_parents(target);
-    // A hard link to a symbolic one would move that to another depth.
+    // A hard link to a symbolic link would put that link at another depth, from where it could lead out.
     if (type_without_following(original) != file_type::regular) {
-        throw path_conflict(original, "no plain file");
+        throw path_conflict(original, "not a regular file");
     }
     replace_with_hard_link(temp_names_, prepare_file_path(subpath), original);
 }

@@ -4,38 +4,41 @@
 
 #include <memory>
 
+/// Writes fetched files safely into a local folder.
 namespace gpuvm {
 
-/// The path on this machine that takes files from a sender whom nobody trusts. All that it writes is that path or lies
-/// below it. None of it is set-uid or another user's, and nothing is deleted to make room for a folder.
-/// A `subpath` is relative to the path, and has no "..". Failures are thrown, with their reason as the cause.
+/// A local path that receives files from an untrusted machine. Nothing is written outside the path. No file is set-uid
+/// or belongs to another user, and nothing is deleted to make room for a folder.
+/// Each `subpath` is relative to the path, and has no "..". A failure is thrown as an Error whose cause gives the
+/// reason.
 class Destination {
 public:
-    /// The user's own links on the way to `name` in `root` are followed, and no other link ever is.
+    /// The path is `name` in `root`. Symbolic links that the user has put on the way to it are followed. No other link
+    /// is.
     Destination(Path root, Path name, DraftNames& temp_names);
 
-    /// A folder that is there already keeps its permissions and its time.
+    /// Makes a folder. A folder that exists already keeps its permissions and its time.
     void make_folder(const Path& subpath, mode_t mode, timespec modified);
     [[nodiscard]] std::unique_ptr<Draft> begin_file(const Path& subpath, mode_t mode);
-    /// False if the link could lead out of the path. It is then left out.
+    /// Makes a symbolic link. Returns false, and makes nothing, if the link could lead out of the path.
     [[nodiscard]] bool make_symlink(const Path& subpath, const Path& target, timespec modified);
-    /// `target` is the place of a plain file.
+    /// Makes a hard link. `target` is the subpath of a regular file.
     void make_hard_link(const Path& subpath, const Path& target);
-    /// Sets the times of the folders that it has made.
+    /// Sets the modification times of the folders that `make_folder` has made.
     void finish() const;
 
 private:
-    /// Makes the folders above `subpath`, and returns its path.
+    /// Makes the folders above `subpath`, and returns its full path.
     Path create_parents(const Path& subpath);
-    /// The same, for a place that is to hold a file or a link.
+    /// Makes the folders above `subpath`, and returns its full path. Throws if a folder or a special file is there.
     Path prepare_file_path(const Path& subpath);
 
     Path root_;
     Path name_;
     DraftNames& temp_names_;
-    /// The path itself, without links. Empty until something is written.
+    /// The destination's path, with symbolic links resolved. It is empty until something is written.
     Path resolved_path_;
-    /// The latest folder that was found to be reached without links.
+    /// The last folder whose path was checked to have no symbolic link.
     Path checked_folder_;
     std::vector<std::pair<std::string, timespec>> new_folders_;
 };

@@ -16,7 +16,8 @@ namespace {
 
 constexpr const char* own_descriptors = "/proc/self/fd";
 
-/// `make` creates a link under the name that it gets, and returns what link(2) does.
+/// Puts a link in the place of `path`. `make` creates the link under the name that it gets, and returns 0 or -1 as
+/// link(2) does.
 void replace_with_link(DraftNames& names, const Path& path, const std::function<int(const char*)>& make) {
     if (make(path.c_str()) == 0) {
         return;
@@ -42,7 +43,7 @@ std::string random_temp_name() {
 Path DraftNames::next_to(const Path& path) {
     if (!remover_) {
         prefix_ = random_temp_name();
-        // tail holds the latest names back until its input ends. The line of output says that the trap is set.
+        // tail holds back the latest names until its input ends. The empty line of output shows that the trap is set.
         remover_.emplace(Program{
             {"/bin/sh", "-c",
              fmt::format("trap '' HUP INT TERM; echo; tail -z -n {} | xargs -0 -r rm -f --", 2 * max_pending_files)}});
@@ -92,7 +93,7 @@ void Draft::finish(off_t size, const std::optional<timespec>& modified) {
         // Some shared folders keep no times, and the contents are whole without them.
         require(futimens(file_.get(), times.data()) == 0 || errno == EPERM || errno == EOPNOTSUPP);
     }
-    sync_file_range(file_.get(), 0, 0, SYNC_FILE_RANGE_WRITE); // Its errors come again from fsync.
+    sync_file_range(file_.get(), 0, 0, SYNC_FILE_RANGE_WRITE); // fsync reports any error of this call again.
 }
 
 bool Draft::equals(const Path& other) const {

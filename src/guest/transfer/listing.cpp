@@ -11,7 +11,7 @@ namespace {
 
 constexpr int status_if_missing = 66;
 
-// The first five records are the members of a Site.
+// Prints five records that describe the path's Location, and then one record of `stat_format` for each file.
 constexpr std::string_view listing_script = R"sh({environment}cd -P {work} || exit
 work=$PWD
 [ -e {source} ] || exit {missing}
@@ -19,13 +19,14 @@ if [ -d {source} ]; then cd -P {source} && top=.; else cd -P {parent} && top={fi
 printf '%s//\n' "${{PWD#/}}" "${{work#/}}" "$top" "$(stat -f -c %t "$top")" "$({has_gnu_tar} && echo gnu)"
 if [ "$top" = . ]; then find . -exec stat -c {format} {{}} +; else stat -L -c {format} "$top"; fi)sh";
 
-/// A relative path starts with "./", so that no program takes it for an option.
+/// Quotes a path for the shell. A relative path gets "./" before it, so that no program takes it for an option.
 std::string quoted_path(const Path& path) {
     return shell_quote((Path(".") / path).string());
 }
 
 Error invalid_listing(std::string_view record) {
-    return {codes::copy_failed, "the list of files to copy is garbled", "it has " + std::string(record.substr(0, 200)),
+    return {codes::copy_failed, "could not read the list of files to copy",
+            "the list has the invalid entry " + std::string(record.substr(0, 200)),
             "install coreutils and findutils, or BusyBox, on that machine"};
 }
 
@@ -36,7 +37,7 @@ bool is_safe_relative_name(std::string_view name) {
                         [](std::string_view part) { return part.empty() || part == "." || part == ".."; });
 }
 
-/// From a time such as "2024-01-01 00:00:00.900000000 +0000".
+/// Returns the nanoseconds of a time such as "2024-01-01 00:00:00.900000000 +0000".
 long parse_nanoseconds(std::string_view time) {
     constexpr std::size_t digits = 9;
     const std::size_t point = time.find('.');
@@ -60,7 +61,7 @@ RemoteFile RemoteFile::parse(std::string_view record) {
     if (!mode || !size || *size < 0 || !time || !is_safe_relative_name(name)) {
         throw invalid_listing(record);
     }
-    // The number of blocks is no part of the version, since it changes when the kernel writes the file to the disk.
+    // The number of blocks is not hashed, since it changes when the kernel writes the file to the disk.
     return {.name = std::string(name),
             .mode = *mode,
             .size = *size,

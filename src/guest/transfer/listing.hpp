@@ -4,38 +4,38 @@
 
 #include <ctime>
 
-/// What another machine has below a path, as its find and stat tell it. Nothing in that is trusted.
+/// Lists the files below a path on another machine, with its find and stat. Their output is not trusted.
 namespace gpuvm {
 
-/// A file, a folder or a link on the other side.
+/// A file, a folder or a link on the other machine.
 struct RemoteFile {
-    /// As find prints it: "." or "./a/b". It never leads upwards.
+    /// The name as find prints it, such as "." or "./a/b". It never has "..".
     std::string name;
     mode_t mode = 0;
     off_t size = 0;
     bool has_holes = false;
     bool has_hard_links = false;
-    /// The device and the inode's number.
+    /// The numbers of the device and the inode.
     std::string inode;
     timespec modified = {};
-    /// A hash that every change of the file alters, since the time of the inode's last change is part of it.
+    /// A hash that changes with every change to the file, since it includes the inode's ctime.
     std::size_t change_hash = 0;
-    /// A hash of its name, inode, size and time of modification. A new mode, owner or hard link leaves it alone.
+    /// A hash of the name, inode, size and modification time. A new mode, owner or hard link does not change it.
     std::size_t identity_hash = 0;
 
-    /// Reads one record of `stat_format`, without its end. Throws `copy-failed`.
+    /// Parses one record of `stat_format`, without the characters that end it. Throws `copy-failed`.
     [[nodiscard]] static RemoteFile parse(std::string_view record);
 };
 
-/// Each record ends with two slashes and a newline, which no name that find prints can contain.
+/// The format for stat -c. Each record ends with two slashes and a newline, which no name from find can contain.
 inline constexpr std::string_view stat_format = "'%f|%s|%b|%h|%d:%i|%Y|%y|%z|%n//'";
 
-/// Cuts a script's output into such records.
+/// Splits a script's output into records that end as those of `stat_format` do.
 class StatRecordReader {
 public:
     explicit StatRecordReader(RemoteScript& script) : script_(script) {}
 
-    /// Empty at the script's end. Throws `copy-failed`.
+    /// Returns the next record, or nothing once the script has ended. Throws `copy-failed`.
     [[nodiscard]] std::optional<std::string> next();
 
 private:
@@ -44,15 +44,16 @@ private:
     std::size_t start_ = 0;
 };
 
-/// The files of one path, each folder before its contents. The path itself is followed if it is a link. They come as
-/// they are asked for, so their number costs no memory.
+/// Lists the files of one path, each folder before its contents. If the path itself is a symbolic link, it is followed.
+/// Entries are read one at a time, so a long listing takes little memory.
 class RemoteListing {
 public:
-    /// Where the path is.
+    /// Where the listed path is on the other machine, and what kind of path it is.
     struct Location {
-        /// The path if it is a folder, and else its parent, without links. Files' names start there.
+        /// The folder that the files' names are relative to: the path if it is a folder, and else its parent. Symbolic
+        /// links are resolved.
         Path folder;
-        /// The working folder, without links.
+        /// The machine's working folder, with symbolic links resolved.
         Path work;
         bool is_folder = false;
         bool is_pseudo_file_system = false;
@@ -61,11 +62,11 @@ public:
 
     RemoteListing(const RemoteFolder& remote, const Path& source);
 
-    /// Empty if there is no such path.
+    /// Returns where the path is, or nothing if it does not exist.
     [[nodiscard]] const std::optional<Location>& location() const { return location_; }
-    /// Empty after the last.
+    /// Returns the next file, or nothing after the last one.
     [[nodiscard]] std::optional<RemoteFile> next();
-    /// After the last file: why the list is not complete, if it is not.
+    /// Returns the reason if the listing is incomplete. Call this after the last file.
     [[nodiscard]] std::optional<std::string> error_text();
 
 private:
@@ -75,7 +76,7 @@ private:
     std::optional<Location> location_;
 };
 
-/// The start of a script that makes stat's output the same whatever the account has set.
+/// The first line of a script, which keeps the account's settings from changing the output of stat and tar.
 inline constexpr std::string_view plain_environment = "export LC_ALL=C TZ=UTC0; unset CDPATH TAR_OPTIONS\n";
 
 } // namespace gpuvm

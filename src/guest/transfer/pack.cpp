@@ -3,12 +3,10 @@
 #include "gpuvm/base/process/watchdog.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/guest/transfer/archive.hpp"
+#include "guest/transfer/input_file.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <numeric>
@@ -16,120 +14,8 @@
 namespace gpuvm {
 namespace {
 
-using FileStatus = struct stat;
-
-constexpr off_t chunk_bytes = off_t{1} << 18U;
-
-/// A range of a file that holds data.
-struct Extent {
-    off_t start = 0;
-    off_t end = 0;
-};
-
-Error copy_in_error(const Path& path, const std::string& cause, const std::string& fix) {
-    return {codes::copy_failed, fmt::format("could not copy {} in", path.string()), cause, fix};
-}
-
-Error unreadable_input(const Path& path) {
-    return copy_in_error(path, std::generic_category().message(errno),
-                         "check that it is there, and that you may read it");
-}
-
-Error changing_input(const Path& path) {
-    return copy_in_error(path, "it changed while it was read", "end what writes it, or leave it out of --copy-in");
-}
-
-/// A plain file of this machine, open for reading.
-class InputFile {
-public:
-    explicit InputFile(Path path) : path_(std::move(path)), file_(Fd::open(path_, O_RDONLY | O_NONBLOCK)) {
-        if (!file_ || fstat(file_.get(), &status_) != 0) {
-            throw unreadable_input(path_);
-        }
-    }
-
-    [[nodiscard]] const FileStatus& status() const { return status_; }
-
-    /// The contents of a small file, or of one from /proc or the like. A small file that changes is read again.
-    [[nodiscard]] std::optional<std::string> read_whole() {
-        constexpr int tries = 3;
-        constexpr std::size_t max_bytes = std::size_t{16} << 20U;
-        struct statfs system {};
-        const bool is_pseudo = status_.st_blocks == 0 && fstatfs(file_.get(), &system) == 0 &&
-                               is_pseudo_file_system(static_cast<std::uint64_t>(system.f_type));
-        for (int tried = 0; tried < tries; ++tried) {
-            if (!is_pseudo && status_.st_size > chunk_bytes) {
-                return std::nullopt;
-            }
-            lseek(file_.get(), 0, SEEK_SET);
-            auto bytes = read_all(file_.get(), max_bytes);
-            if (!bytes) {
-                throw unreadable_input(path_);
-            }
-            if (is_pseudo ? bytes->size() <= max_bytes : !has_changed() && std::ssize(*bytes) == status_.st_size) {
-                return bytes;
-            }
-        }
-        throw changing_input(path_);
-    }
-
-    /// Empty for a file without holes.
-    [[nodiscard]] std::optional<std::vector<Extent>> extents() const {
-        const off_t first_hole = lseek(file_.get(), 0, SEEK_HOLE);
-        if (first_hole < 0 || first_hole >= status_.st_size) {
-            return std::nullopt;
-        }
-        std::vector<Extent> found;
-        for (off_t start = 0; (start = lseek(file_.get(), found.empty() ? 0 : found.back().end, SEEK_DATA)) >= 0;) {
-            const off_t end = lseek(file_.get(), start, SEEK_HOLE);
-            if (end <= start || end > status_.st_size) {
-                throw changing_input(path_);
-            }
-            found.push_back({start, end});
-        }
-        if (errno != ENXIO) {
-            throw unreadable_input(path_);
-        }
-        return found;
-    }
-
-    void read(Extent extent, const ByteSink& sink) const {
-        std::string chunk(static_cast<std::size_t>(std::min(chunk_bytes, extent.end - extent.start)), '\0');
-        while (extent.start < extent.end) {
-            const auto length = static_cast<std::size_t>(std::min(chunk_bytes, extent.end - extent.start));
-            const long count = pread(file_.get(), chunk.data(), length, extent.start);
-            if (count <= 0) {
-                throw count == 0 ? changing_input(path_) : unreadable_input(path_);
-            }
-            sink({chunk.data(), static_cast<std::size_t>(count)});
-            extent.start += count;
-        }
-    }
-
-    void require_unchanged() {
-        if (has_changed()) {
-            throw changing_input(path_);
-        }
-    }
-
-private:
-    /// Since the last look.
-    bool has_changed() {
-        const FileStatus before = status_;
-        if (fstat(file_.get(), &status_) != 0) {
-            throw unreadable_input(path_);
-        }
-        return before.st_size != status_.st_size || before.st_mtim.tv_sec != status_.st_mtim.tv_sec ||
-               before.st_mtim.tv_nsec != status_.st_mtim.tv_nsec;
-    }
-
-    Path path_;
-    Fd file_;
-    FileStatus status_{};
-};
-
-/// The owner stays 0. A tar that is root's would give the files to this machine's numbers, and git refuses another
-/// user's checkout.
+/// Makes the header of an archive member. Its owner stays 0: a tar that runs as root would otherwise use this machine's
+/// user IDs, and git refuses a checkout of another user.
 ArchiveEntry make_entry(const std::string& member, const FileStatus& status, off_t size) {
     ArchiveEntry entry = new_archive_entry();
     GPUVM_ARCHIVE(entry_copy_pathname)(entry.get(), member.c_str());
@@ -139,12 +25,14 @@ ArchiveEntry make_entry(const std::string& member, const FileStatus& status, off
     return entry;
 }
 
+/// Makes the header of a member that is only used to restore sparse files.
 ArchiveEntry make_helper_entry(const std::string& member, off_t size) {
     FileStatus status{};
     status.st_mode = S_IFREG | S_IRUSR | S_IWUSR;
     return make_entry(member, status, size);
 }
 
+/// Writes files and folders as a tar archive to a sink.
 class TarWriter {
 public:
     TarWriter(TarKind kind, const ByteSink& sink) : kind_(kind), sink_(&sink) {
@@ -161,13 +49,14 @@ public:
     }
     TarWriter(const TarWriter&) = delete;
     TarWriter& operator=(const TarWriter&) = delete;
-    /// libarchive would pad an unfinished file with zeros, and end the archive as if it were whole.
+    /// Disconnects the sink first. libarchive would pad an unfinished file with zeros, and end the archive as if it
+    /// were whole.
     ~TarWriter() {
         sink_ = nullptr;
         GPUVM_ARCHIVE(write_close)(writer_.get());
     }
 
-    /// Copies may overlap, and each path goes once.
+    /// Adds the files and folders. Each path is added only once, even if the copies overlap.
     void add(const std::vector<Copy>& copies) {
         for (const Copy& copy : copies) {
             sources_by_name_.emplace(copy.name, copy.source);
@@ -254,7 +143,7 @@ private:
         }
     }
 
-    /// False for the first name of a file.
+    /// Adds a hard link if the archive already has this file under another name. Returns whether it did.
     bool add_as_hard_link(const std::string& member, const FileStatus& status) {
         if (status.st_nlink < 2) {
             return false;
@@ -296,7 +185,7 @@ private:
             GPUVM_ARCHIVE(entry_sparse_add_entry)(entry.get(), extent.start, extent.end - extent.start);
         }
         begin(entry);
-        // libarchive takes the holes' bytes too, and drops them.
+        // libarchive expects the zeros of the holes too, and drops them.
         const std::string zeros(static_cast<std::size_t>(chunk_bytes), '\0');
         off_t done = 0;
         for (const Extent& extent : extents) {
@@ -308,7 +197,8 @@ private:
         }
     }
 
-    /// The file goes empty, and each extent as a member of its own, for the finisher to put together.
+    /// Adds a sparse file for a tar that cannot restore holes. The file is sent empty, and each extent as a member of
+    /// its own. The sparse script puts them together.
     void add_in_parts(const InputFile& input, const std::string& member, const std::vector<Extent>& extents) {
         const FileStatus& status = input.status();
         begin(make_entry(member, status, 0));
@@ -328,13 +218,14 @@ private:
     }
 
     TarKind kind_;
-    /// Null once nothing more may be sent.
+    /// Where the archive goes. It is null once nothing more may be sent.
     const ByteSink* sink_;
     Archive writer_{GPUVM_ARCHIVE(write_new)(), codes::copy_failed, "send the files of --copy-in"};
-    /// From the name of each copy to its source.
+    /// Maps the name of each copy to its source.
     std::map<Path, Path> sources_by_name_;
     /// The first member of each file that has several names, by its device and inode.
     std::map<std::pair<dev_t, ino_t>, std::string> first_links_;
+    /// The shell commands that restore the sparse files of `add_in_parts`.
     std::string sparse_script_;
     std::size_t parts_ = 0;
     CopyInResult sent_;

@@ -2,21 +2,22 @@
 
 #include "gpuvm/guest/transfer/copy_in.hpp"
 
+/// Packs the inputs of a job into a tar archive.
 namespace gpuvm {
 
-/// The tar that is to read an archive. Only GNU's knows holes and fractions of seconds.
+/// The kind of tar that will unpack an archive. Only GNU tar restores sparse files and fractions of seconds.
 enum class TarKind { gnu, other };
 
-/// Takes the next bytes of a stream. It may throw an Error.
+/// Receives the next bytes of a stream. It may throw an Error.
 using ByteSink = std::function<void(std::string_view)>;
 
-/// The folder of the archive that holds the copies.
+/// The folder inside the archive that holds the copied files.
 inline constexpr std::string_view archive_files_folder = "files";
-/// A shell script that the archive may have beside that folder. It puts the data into files with holes.
+/// The name of a shell script that the archive may have at its top. The script writes the data into sparse files.
 inline constexpr std::string_view sparse_script_name = "finish.sh";
 
-/// Writes a tar archive. Links go as links, unless a copy itself is one. Throws `copy-failed` with the path of a file
-/// that cannot be read, or that changes while it is read.
+/// Writes a tar archive to `sink`. A symbolic link is stored as a link, unless it is the source of a copy itself.
+/// Throws `copy-failed` for a file that cannot be read, or that changes while it is read.
 [[nodiscard]] CopyInResult pack(const std::vector<Copy>& copies, TarKind kind, const ByteSink& sink);
 
 } // namespace gpuvm

@@ -55,7 +55,7 @@ std::optional<TarReader::Block> TarReader::next_block() {
     if (result == ARCHIVE_EOF) {
         return std::nullopt;
     }
-    // While data is moved, even a warning means that some is lost.
+    // While libarchive reads a file's data, even a warning means that some data is lost.
     state_->reader.check(result == ARCHIVE_OK ? ARCHIVE_OK : ARCHIVE_FATAL);
     return Block{offset, {static_cast<const char*>(start), count}};
 }

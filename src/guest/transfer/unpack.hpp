@@ -5,23 +5,24 @@
 #include <functional>
 #include <memory>
 
+/// Reads the tar archives that another machine sends.
 namespace gpuvm {
 
-/// The next bytes of a stream. None at its end.
+/// Returns the next bytes of a stream, or an empty string at its end.
 using ByteSource = std::function<std::string()>;
 
-/// Reads a tar archive that nobody trusts. A damaged one, or one that breaks off, throws `copy-failed`.
+/// Reads an untrusted tar archive. Its functions throw `copy-failed` if the archive is damaged or cut short.
 class TarReader {
 public:
     struct Member {
         std::string name;
         bool is_plain_file = false;
         off_t size = 0;
-        /// Set for a symbolic link.
+        /// The target, if the member is a symbolic link.
         std::optional<std::string> target;
     };
 
-    /// A part of a file. Holes have none.
+    /// A part of a file's data. A hole in a sparse file has no block.
     struct Block {
         off_t offset = 0;
         std::string_view bytes;
@@ -32,9 +33,9 @@ public:
     TarReader& operator=(const TarReader&) = delete;
     ~TarReader();
 
-    /// Empty after the last.
+    /// Returns the next member, or nothing after the last one.
     [[nodiscard]] std::optional<Member> next_member();
-    /// Empty at the end of the present member. The bytes stay valid until the next call.
+    /// Returns the next block of the current member, or nothing at its end. The bytes stay valid until the next call.
     [[nodiscard]] std::optional<Block> next_block();
 
 private:
@@ -42,7 +43,7 @@ private:
     std::unique_ptr<State> state_;
 };
 
-/// Writes a block, but leaves a hole for each page of zeros. Only GNU tar says where a file's holes are.
+/// Writes a block, but leaves a hole for each page of zeros. This keeps a file sparse if its tar is not GNU tar.
 void write_with_holes(Draft& pending, TarReader::Block block);
 
 } // namespace gpuvm

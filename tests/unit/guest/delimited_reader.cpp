@@ -4,7 +4,7 @@
 
 namespace gpuvm::test {
 
-TEST_CASE("a passage comes out whole, however its stream is cut") {
+TEST_CASE("the text between two delimiters comes out whole, however its stream is split") {
     Seeded chance;
     CAPTURE(chance.seed());
     for (int round = 0; round < 500; ++round) {

@@ -4,7 +4,7 @@
 
 namespace gpuvm::test {
 
-TEST_CASE("a refused login is tried again when the guest has taken its key, and not before") {
+TEST_CASE("a refused login is tried again when the guest has installed its key, and not before") {
     constexpr int offers_until_taken = 3;
     int offers = 0;
     std::vector<int> offers_at_login;
@@ -27,7 +27,7 @@ TEST_CASE("a refused login is tried again when the guest has taken its key, and 
     CHECK(offers_at_login == std::vector{1, offers_until_taken + 1});
 }
 
-TEST_CASE("the key is offered once for all addresses, and only when there is one") {
+TEST_CASE("the key is installed once for all addresses, and only after an address is known") {
     int rounds = 0;
     int offers = 0;
     const auto addresses = [&] {

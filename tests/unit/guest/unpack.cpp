@@ -88,7 +88,7 @@ TEST_CASE("nothing lands outside the destination, or leads out of it") {
     CHECK(list_folder(tree.root() / "out") == Strings{"a", "file", "here", "old"});
 }
 
-TEST_CASE("a listed name never leads upwards") {
+TEST_CASE("a name in a listing cannot lead out of the listed folder") {
     for (const char* name : {"", "a", "/etc/passwd", "..", "./..", "./a/../../b", ".//etc", "./a/"}) {
         CAPTURE(name);
         CHECK(thrown_by([&] { return RemoteFile::parse(stat_record(name)); }).code == codes::copy_failed);
@@ -99,7 +99,7 @@ TEST_CASE("a listed name never leads upwards") {
     CHECK(file.change_hash != RemoteFile::parse(stat_record("./a|b\n", "00.2")).change_hash);
 }
 
-TEST_CASE("a draft that is not committed leaves the old file alone") {
+TEST_CASE("a pending file that is not committed leaves the old file alone") {
     const Tree tree;
     tree.write("file", "old");
     DraftNames temp_names;
@@ -108,7 +108,7 @@ TEST_CASE("a draft that is not committed leaves the old file alone") {
     CHECK(list_folder(tree.root()) == Strings{"file"});
 }
 
-TEST_CASE("an archive that breaks off is a failure") {
+TEST_CASE("an archive that is cut short is a failure") {
     CHECK(read_archive(tar_of_one_file()) == "guest");
     CHECK(thrown_by([] { return read_archive(tar_of_one_file().substr(0, 514)); }).code == codes::copy_failed);
 }

@@ -4,7 +4,7 @@
 
 namespace gpuvm::test {
 
-TEST_CASE("a remote URI splits into the way there and the connection there") {
+TEST_CASE("a remote URI splits into the SSH login and the URI to open on that host") {
     const RemoteUri remote =
         RemoteUri::parse("qemu+ssh://a%40corp@[::1]:2222/system?keyfile=/my%20key&socket=/run/x%20y&no_tty=1").value();
     CHECK(remote.ssh.login.user == "a@corp");

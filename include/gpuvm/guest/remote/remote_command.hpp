@@ -2,51 +2,48 @@
 
 #include "gpuvm/guest/remote/remote_host.hpp"
 
+/// Runs gpuvm on another host, for a command whose --connect URI uses SSH.
 namespace gpuvm {
 
-/// A gpuvm that runs on another host, and whose output is passed on. The first signal goes to it, and it is waited
-/// for: it may have a change to undo, or results to fetch. A second signal leaves it to that.
+/// A gpuvm process on another host, whose output is relayed to this process's standard streams. The first signal is
+/// forwarded, and the process is then waited for: it may have a change to undo, or results to fetch. After a second
+/// signal, it finishes that work alone.
 class RemoteCommand {
 public:
-    /// With `holds_output`, its standard output is kept back until `finish_output`.
+    /// Starts the process. With `holds_output`, its standard output is buffered until `finish_output`.
     RemoteCommand(const RemoteHost& host, const std::vector<std::string>& arguments,
                   const std::map<std::string, std::string>& environment, bool holds_output);
 
-    /// Returns its exit status. It keeps the time itself. Throws `libvirt-unreachable`.
+    /// Waits for the process, which enforces its own --timeout, and returns its exit status. Throws
+    /// `libvirt-unreachable`.
     [[nodiscard]] int wait();
-    /// The same for `run`, which is ended if its output cannot be written. After a signal or `time_left`, a reader who
-    /// has stalled loses the rest of the output. Also throws `interrupted`.
+    /// Waits for a `gpuvm run`, and returns its exit status. Stops the job if its output cannot be written. After a
+    /// signal or `time_left`, the remaining output is dropped if its reader has stalled. Throws `libvirt-unreachable`
+    /// or `interrupted`.
     [[nodiscard]] int wait_for_job(Duration time_left);
 
-    /// Why `wait_for_job` has ended the job, if its output was the cause.
+    /// Returns the write error for which `wait_for_job` stopped the job, if there was one.
     [[nodiscard]] const std::optional<Error>& lost_output() const { return output_error_; }
     [[nodiscard]] const std::string& held_output() const { return held_; }
-    /// Writes the held output. Returns an error if standard output has failed, unless its reader has only seen enough.
+    /// Writes the buffered output. Returns an error if standard output has failed, unless its reader just closed the
+    /// pipe.
     [[nodiscard]] std::optional<Error> finish_output();
 
 private:
-    /// A standard stream of this process. After a failure it drops what it gets.
-    struct Outlet {
-        int stream = -1;
-        /// An errno.
-        int failure = 0;
-
-        /// Empties `text`. Without `patience`, it waits for the reader for ever.
-        void pass(std::string& text, std::optional<Duration> patience);
-    };
-
-    [[nodiscard]] int relay_until_exit(std::optional<Duration> patience);
+    [[nodiscard]] int relay_until_exit(std::optional<Duration> stall_limit);
 
     const RemoteHost& host_;
     RemoteScript script_;
     bool holds_output_;
     std::string held_;
-    Outlet output_{1};
-    Outlet errors_{2};
+    /// The errno with which writing to standard output failed, or 0. Later output is dropped.
+    int stdout_errno_ = 0;
+    /// The errno with which writing to standard error failed, or 0. Later output is dropped.
+    int stderr_errno_ = 0;
     std::optional<Error> output_error_;
 };
 
-/// In place of --timeout, where there is none or another gpuvm keeps it.
+/// The time limit for a command that has no --timeout, or whose --timeout another gpuvm enforces.
 inline constexpr Duration no_time_limit = std::chrono::years(1);
 
 } // namespace gpuvm

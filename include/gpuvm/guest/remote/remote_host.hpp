@@ -3,33 +3,38 @@
 #include "gpuvm/guest/remote/uri.hpp"
 #include "gpuvm/guest/transfer/copy.hpp"
 
+/// The SSH connection to another host that has gpuvm installed.
 namespace gpuvm {
 
-/// Another host with gpuvm on it: one SSH connection, and a private folder there that lasts as long as that does.
+/// Another host that has gpuvm. This object holds one SSH connection, and a private temporary folder on that host. The
+/// folder is removed when the connection ends.
 class RemoteHost {
 public:
-    /// The user's own StrictHostKeyChecking applies, and ssh never asks.
-    /// Throws `libvirt-unreachable`, or `remote-outdated` unless its gpuvm is of this release or a later one.
+    /// Logs in. The user's own StrictHostKeyChecking applies, and ssh never prompts. Throws `libvirt-unreachable`, or
+    /// `remote-outdated` if the host's gpuvm is older than `release`.
     RemoteHost(SshSettings ssh, const std::string& release);
 
-    /// The path of a file in that folder.
+    /// Returns the path of a file in the host's temporary folder.
     [[nodiscard]] std::string path_of(const std::string& name) const { return folder_ + "/" + name; }
+    /// Writes a file into the host's temporary folder.
     void put(const std::string& name, std::string_view contents) const;
-    /// Empty if there is no such file. Throws `libvirt-unreachable` if the connection is lost.
+    /// Reads a file from the host's temporary folder, or returns nothing if it is missing. Throws `libvirt-unreachable`
+    /// if the connection is lost.
     [[nodiscard]] std::optional<std::string> get(const std::string& name) const;
-    /// Its gpuvm's working folder, which takes a job's inputs.
+    /// Returns the working folder of the host's gpuvm, which receives a job's inputs.
     [[nodiscard]] RemoteFolder work() const { return subfolder("work"); }
-    /// The folder for a job's results. It starts empty, so all that is there later comes from the job.
+    /// Returns the folder for a job's results. It starts empty, so everything in it later comes from the job.
     [[nodiscard]] RemoteFolder results() const { return subfolder("results"); }
 
-    /// Starts gpuvm there. A nudge is a signal to it. The end of the login is a signal, and then a second one.
+    /// Starts gpuvm on the host. `send_control_line` on the result sends it a signal. The end of the login sends it two
+    /// signals.
     [[nodiscard]] RemoteScript start(const std::vector<std::string>& arguments,
                                      const std::map<std::string, std::string>& environment) const;
-    /// The error for a connection that ends too early.
+    /// Returns the error for a connection that ended before the command did.
     [[nodiscard]] Error lost_connection() const;
 
 private:
-    /// For the connection's socket.
+    /// A private temporary folder on this machine, for the control socket of the SSH connection.
     class LocalFolder {
     public:
         LocalFolder();
@@ -38,11 +43,12 @@ private:
 
     private:
         std::string path_ = "/tmp/gpuvm-ssh.XXXXXX";
-        /// Removes the folder when its input ends, and so also after a SIGKILL of gpuvm.
+        /// A process that removes the folder when its input ends, which also happens after a SIGKILL of gpuvm.
         std::optional<Process> remover_;
     };
 
-    [[nodiscard]] Program shell(Sharing role, const std::string& command) const;
+    /// Returns the program that runs a command on the host, through the shared connection.
+    [[nodiscard]] Program shell(const std::string& command = "sh -s") const;
     [[nodiscard]] const std::string& host() const { return ssh_.login.address.value(); }
     [[nodiscard]] RemoteFolder subfolder(const std::string& name) const;
     [[nodiscard]] Error login_error(std::string_view errors) const;
@@ -51,7 +57,9 @@ private:
     SshSettings ssh_;
     LocalFolder local_;
     std::optional<RemoteScript> master_;
+    /// The path of the temporary folder on the host.
     std::string folder_;
+    /// The path of gpuvm on the host.
     std::string program_;
 };
 

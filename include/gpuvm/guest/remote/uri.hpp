@@ -2,15 +2,16 @@
 
 #include "gpuvm/guest/ssh/ssh.hpp"
 
+/// Parses libvirt URIs that reach another host by SSH.
 namespace gpuvm {
 
-/// What a libvirt URI such as qemu+ssh://root@host/system says.
+/// The parts of a libvirt URI such as qemu+ssh://root@host/system.
 struct RemoteUri {
     SshSettings ssh;
-    /// The same connection as that host sees it.
+    /// The URI that opens the same libvirt on that host itself, such as qemu:///system.
     std::string uri_there;
 
-    /// Empty unless it names a host and the transport ssh. Throws `usage` or `remote-unsupported`.
+    /// Returns nothing unless the URI names a host and the transport ssh. Throws `usage` or `remote-unsupported`.
     [[nodiscard]] static std::optional<RemoteUri> parse(const std::string& uri);
 };
 

@@ -3,21 +3,22 @@
 #include <optional>
 #include <string>
 
+/// Separates a script's output from whatever a login prints before and after it.
 namespace gpuvm {
 
-/// Cuts out of a stream what lies between two marks, as it arrives.
+/// Extracts the text between two delimiters from a stream, as the stream arrives.
 class DelimitedReader {
 public:
-    /// The stream has `delimiter` and '<' before the passage, and `delimiter`, '>' and three digits after it.
+    /// The text starts after `delimiter` and '<'. It ends at `delimiter`, '>' and an exit status of three digits.
     explicit DelimitedReader(std::string delimiter) : delimiter_(std::move(delimiter)) {}
 
-    /// Takes all of `arrived`.
+    /// Reads the next bytes of the stream, and empties `arrived`.
     void feed(std::string& arrived);
 
     [[nodiscard]] bool has_started() const { return has_started_; }
-    /// Those digits, once it has ended.
+    /// Returns the exit status from the closing delimiter, or nothing before that has arrived.
     [[nodiscard]] std::optional<int> status() const { return status_; }
-    /// So far. The caller may consume it.
+    /// Returns the text that has arrived so far. The caller may remove what it has read.
     [[nodiscard]] std::string& text() { return text_; }
 
 private:

@@ -4,12 +4,13 @@
 
 #include <cstdint>
 
+/// The address, account and key of an SSH login.
 namespace gpuvm {
 
-/// How the folders start that hold another machine's files while a command runs for it.
+/// The start of the path of the temporary folder in which a host keeps the files of a forwarded command.
 inline constexpr std::string_view forwarded_folder_prefix = "/tmp/gpuvm-forwarded.";
 
-/// How to log in. What is unset is left to ssh and its configuration.
+/// How to log in. ssh and its configuration decide each setting that is not set here.
 struct Login {
     std::optional<std::string> address = {};
     std::optional<std::string> user = {};
@@ -17,17 +18,18 @@ struct Login {
     std::optional<std::string> identity = {};
     std::optional<std::string> jump = {};
 
-    /// These settings, with the gaps filled from `fallback`.
+    /// Returns these settings, with each missing one taken from `fallback`.
     [[nodiscard]] Login over(const Login& fallback) const;
-    /// What is wrong, if a setting could be taken for an option of ssh, or reach a shell through ProxyCommand.
+    /// Describes a setting that ssh could take for an option, or that could reach a shell through ProxyCommand. Returns
+    /// nothing if all settings are safe.
     [[nodiscard]] std::optional<std::string> problem() const;
 
     bool operator==(const Login&) const = default;
 };
 
-/// "[user@]host[:port]" or "ssh://[user@]host[:port]". Throws `usage`.
+/// Parses "[user@]host[:port]" or "ssh://[user@]host[:port]". Throws `usage`.
 [[nodiscard]] Login parse_destination(std::string_view text);
-/// Throws `usage`.
+/// Parses a TCP port. Throws `usage`.
 [[nodiscard]] std::uint16_t parse_port(std::string_view text);
 
 } // namespace gpuvm

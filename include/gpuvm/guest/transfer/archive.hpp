@@ -12,19 +12,20 @@
 /// Calls a function of libarchive. Only `run` needs that library, and linking it would slow the start of every command.
 #define GPUVM_ARCHIVE(name) reinterpret_cast<decltype(&archive_##name)>(gpuvm::archive_function("archive_" #name))
 
+/// Wrappers for libarchive, which is loaded at run time.
 namespace gpuvm {
 
-/// Throws `system-error`.
+/// Returns the address of a function of libarchive, and loads the library at the first call. Throws `system-error`.
 [[nodiscard]] void* archive_function(const char* name);
 
-/// A reader or a writer.
+/// Owns a reader or a writer of libarchive.
 class Archive {
 public:
-    /// `action` completes "could not ...".
+    /// `code` and `action` are for errors, whose message is "could not " and then `action`.
     Archive(archive* handle, Code code, std::string action);
 
     [[nodiscard]] archive* get() const { return handle_.get(); }
-    /// Throws unless the result is a success or a warning.
+    /// Throws unless the result of a libarchive call is a success or a warning.
     void check(long result) const;
 
 private:

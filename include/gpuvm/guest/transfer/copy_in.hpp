@@ -4,19 +4,21 @@
 
 #include <unordered_set>
 
+/// Copies files and folders to another machine.
 namespace gpuvm {
 
-/// The `hash_value` of each path that was sent, relative to the working folder on the other side.
+/// The `hash_value` of each path that was sent. The paths are relative to the other machine's working folder.
 using SentPathHashes = std::unordered_set<std::size_t>;
 
+/// What `copy_in` has sent, and what it has left out.
 struct CopyInResult {
     SentPathHashes names;
-    /// Pipes, sockets and devices inside the folders.
+    /// The pipes, sockets and devices that were found inside the folders, and not sent.
     TruncatedList left_out;
 };
 
-/// Sends files and folders. They gather in a draft folder on the other side, and take their places only once all of
-/// them have come whole. Throws `copy-failed`.
+/// Sends files and folders. They are unpacked in a staging folder on the other machine, and moved into place only once
+/// all of them have arrived whole. Throws `copy-failed`.
 [[nodiscard]] CopyInResult copy_in(const RemoteFolder& remote, const std::vector<Copy>& copies);
 
 } // namespace gpuvm

@@ -5,34 +5,37 @@
 
 #include <unordered_map>
 
+/// Copies files and folders from another machine.
 namespace gpuvm {
 
-/// How the copy of one path went. Its lists name paths on this machine.
+/// The outcome of fetching one path. Its lists name paths on this machine.
 struct FetchResult {
-    /// False if the other side has no such path, or nothing there but what was sent to it.
+    /// False if the other machine has no such path, or has only unchanged inputs there.
     bool is_present = false;
-    /// Whether something was not fetched because it is still as it was sent.
+    /// True if a file was skipped because it is an unchanged input.
     bool has_inputs = false;
-    /// Each with its reason.
+    /// The files that could not be copied, each with the reason.
     TruncatedList failed;
-    /// Special files, and links that could lead out of the path.
+    /// The special files, and the symbolic links that could lead out of the path. They are not copied.
     TruncatedList left_out;
 };
 
-/// Fetches paths from another machine into one folder. However that ends, each file there is the old one or the whole
-/// new one. A file that fails does not stop the others.
+/// Fetches paths from another machine into one local folder. However a copy ends, each local file is either the old one
+/// or the whole new one. A file that fails does not stop the others.
 class Downloader {
 public:
     explicit Downloader(Path root) : root_(std::move(root)) {}
 
-    /// Records how the files that were sent to those paths are now, so that `fetch` leaves them out unless they change.
+    /// Records the state of the inputs that lie in the paths of `copies`, so that `fetch` skips them unless they
+    /// change.
     void record_inputs(const RemoteFolder& remote, const std::vector<Copy>& copies, const std::vector<Copy>& inputs,
                        const SentPathHashes& sent);
 
-    /// Throws if gpuvm is stopped, the connection is lost, or the other side cannot list or pack files.
+    /// Fetches one path. Throws if gpuvm is stopped, the connection is lost, or the other machine cannot list or pack
+    /// files.
     [[nodiscard]] FetchResult fetch(const RemoteFolder& remote, const Copy& copy);
 
-    /// Whether `fetch` has written that file or link. `name` is relative to the folder.
+    /// Returns whether `fetch` has written a file or a link at `name`, which is relative to the local folder.
     [[nodiscard]] bool has_written(const Path& name) const;
 
 private:
@@ -40,15 +43,16 @@ private:
 
     Path root_;
     DraftNames temp_names_;
+    /// An input as it was on the other machine before the job ran.
     struct SentFile {
         std::size_t change_hash = 0;
-        /// Its path on this machine.
+        /// The input's path on this machine.
         std::string source;
     };
 
-    /// By `RemoteFile::identity_hash`.
+    /// The recorded inputs, by `RemoteFile::identity_hash`.
     std::unordered_map<std::size_t, SentFile> inputs_;
-    /// From the hash of a name to the hash of the path that it came from.
+    /// Maps the hash of each local name that was written to the hash of the remote path that it came from.
     std::unordered_map<std::size_t, std::size_t> written_;
 };
 

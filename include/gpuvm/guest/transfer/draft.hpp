@@ -4,19 +4,22 @@
 
 #include <ctime>
 
-/// Files that appear whole or not at all, however gpuvm ends. Failures are thrown as `system-error`.
+/// Writes files that appear whole or not at all, however gpuvm ends. Failures are thrown as `system-error`.
+/// These are for the user's own folders, where no later command of gpuvm could clean up. For gpuvm's own files,
+/// `replace_file` is cheaper, since it starts no process, and it also sets an exact mode and syncs the folder.
 namespace gpuvm {
 
+/// Returns a new name for a hidden temporary file or folder.
 [[nodiscard]] std::string random_temp_name();
 
-/// Hands out names for drafts. A process of its own removes those drafts when this object or gpuvm ends, even by
+/// Hands out names for temporary files. A helper process removes those files when this object or gpuvm ends, even by
 /// SIGKILL.
 class DraftNames {
 public:
-    /// How many drafts may exist at one time.
+    /// How many temporary files may exist at one time.
     static constexpr std::size_t max_pending_files = 256;
 
-    /// An unused name in the folder of `path`.
+    /// Returns an unused name in the folder of `path`.
     [[nodiscard]] Path next_to(const Path& path);
 
 private:
@@ -25,7 +28,8 @@ private:
     std::size_t count_ = 0;
 };
 
-/// The next contents of a file. It has no name until `commit`, where the file system allows that. NFS does not.
+/// The new contents of a file, which replace the old ones at `commit`. Until then the new file has no name, or a
+/// temporary name on a file system such as NFS that needs one.
 class Draft {
 public:
     /// The umask applies to `mode`.
@@ -34,15 +38,16 @@ public:
     Draft& operator=(const Draft&) = delete;
     ~Draft();
 
-    /// What is never written stays a hole.
+    /// Writes bytes at an offset. A range that is never written stays a hole.
     void write(off_t offset, std::string_view bytes);
-    /// Sets the length and the time, and starts to write the contents to the disk.
+    /// Sets the size and the modification time, and starts to write the contents to the disk.
     void finish(off_t size, const std::optional<timespec>& modified);
-    /// Whether that file can be read, and has the same contents.
+    /// Returns whether `other` can be read, and has the same contents.
     [[nodiscard]] bool equals(const Path& other) const;
-    /// Waits for the disk. For many drafts it is quicker to sync them all before the first `commit`.
+    /// Waits until the contents are on the disk. For many files, it is quicker to sync them all before the first
+    /// `commit`.
     void sync();
-    /// Syncs, and puts the draft in the place of the file.
+    /// Syncs the new contents, and puts them in the place of the file.
     void commit();
 
 private:
@@ -50,14 +55,15 @@ private:
 
     DraftNames& names_;
     Path path_;
-    /// Empty while the draft has no name.
+    /// The temporary name. It is empty while the new file has no name.
     Path name_;
     Fd file_;
     bool is_synced_ = false;
 };
 
-/// These two replace what is at `path` in one step.
+/// Replaces the file at `path` with a hard link, in one step.
 void replace_with_hard_link(DraftNames& names, const Path& path, const Path& target);
+/// Replaces the file at `path` with a symbolic link, in one step.
 void replace_with_symlink(DraftNames& names, const Path& path, const Path& target);
 
 } // namespace gpuvm
