@@ -1,6 +1,7 @@
 #include "gpuvm/prepare/prepare.hpp"
 
 #include "gpuvm/base/audit.hpp"
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/process/watchdog.hpp"
 #include "gpuvm/base/text.hpp"
@@ -16,12 +17,13 @@ constexpr std::string_view print_boot_id = "echo \"gpuvm:boot $(cat /proc/sys/ke
 constexpr const char* reboot_command =
     R"sh(PATH=$PATH:/usr/sbin:/sbin; if [ "$(id -u)" = 0 ]; then reboot; else sudo -n reboot; fi)sh";
 constexpr std::size_t max_line_length = 4096;
-// One each for a new kernel, for nouveau and for an old module.
+// A guest may need one reboot each for a new kernel, for nouveau and for an old module.
 constexpr int max_reboots = 3;
-// sshd may be in the middle of a restart.
+// A login is tried several times, since sshd may be in the middle of a restart.
 constexpr int login_tries = 3;
 constexpr Duration login_limit = std::chrono::seconds(30);
 
+/// Passes each complete line of `text` to `parse_line`, and removes it from `text`. Very long lines are cut.
 void consume_lines(std::string& text, const std::function<void(std::string_view)>& parse_line) {
     const std::size_t end = text.size() > max_line_length && !contains(text, "\n") ? text.size() : text.rfind('\n');
     if (end != std::string::npos) {
@@ -43,7 +45,7 @@ void read_script_output(RemoteScript& script, ScriptReport& script_report) {
     }
 }
 
-/// Why a login on a connection of its own fails. Empty if it works.
+/// Tries to log in on a new connection. Returns ssh's error, or nothing if the login works.
 std::optional<std::string> new_login_error(const Program& shell) {
     for (int tries = 1;; ++tries) {
         RemoteScript login(without_connection_sharing(shell), std::string(print_boot_id) + ":");
@@ -60,14 +62,16 @@ std::optional<std::string> new_login_error(const Program& shell) {
     }
 }
 
+/// What to do after a script has run, while its login is still open.
 enum class AfterScript { leave, check_login };
 
+/// Runs the installation script in a guest, and reboots the guest.
 class DriverInstaller {
 public:
     DriverInstaller(const virt::Domain& domain, ConnectOptions options, Preparation& report)
         : domain_(domain), options_(std::move(options)), report_(report) {}
 
-    /// Returns what the script said.
+    /// Runs the installation script once, and returns what it reported. Throws if it failed.
     ScriptReport install() {
         ScriptReport script_report = run(report_.recipe.script(), AfterScript::check_login);
         report_.steps.insert(report_.steps.end(), script_report.steps.begin(), script_report.steps.end());
@@ -84,7 +88,7 @@ public:
         return script_report;
     }
 
-    /// The old system may answer for a while yet, so this waits for another boot ID.
+    /// Reboots the guest, and waits for a new boot ID, since the old system may still answer for a while.
     void reboot(const ScriptReport& before) {
         log::progress("reboot: {}", before.reboot.value_or(""));
         const auto deadline = Clock::now() + options_.boot_timeout;
@@ -95,7 +99,7 @@ public:
             }
             if (Clock::now() > deadline) {
                 throw Error(codes::guest_unreachable, "the guest did not reboot", "",
-                            "reboot it, and run the command again");
+                            "reboot the guest, and run the command again");
             }
             pause_for(std::chrono::seconds(1));
         }
@@ -104,7 +108,8 @@ public:
     }
 
 private:
-    /// A package can break sshd for all later logins. Then the one that is still open is the last way to repair it.
+    /// Checks that a new login works. A package can break sshd for all later logins, and the login that is still open
+    /// is then the only way to repair it.
     void check_login(const Program& shell, RemoteScript& open_login, ScriptReport& script_report) const {
         std::optional<std::string> refusal = new_login_error(shell);
         if (!refusal) {
@@ -126,9 +131,9 @@ private:
                 codes::prepare_failed, "the guest accepts no new login any more",
                 fmt::format("ssh says \"{}\"; {}", *refusal,
                             in_guest.empty() ? "a restart of sshd did not help" : in_guest),
-                fmt::format("log in with 'virsh console {}', run 'sshd -t', upgrade openssh-server, "
-                            "and restart sshd",
-                            shell_quote(report_.domain))};
+                fmt::format("log in on the guest's console, test sshd with 'sshd -t', upgrade "
+                            "openssh-server, and restart sshd; to open the console, run: {}",
+                            virsh_command({"console", virsh_domain(domain_.name(), domain_.uuid())}))};
         }
     }
 
@@ -155,6 +160,7 @@ private:
     Preparation& report_;
 };
 
+/// Returns the devices that the domain has, together with those that the selectors name.
 std::vector<PciIdentity> future_devices(const Host& host, const Definition& definition, const Selectors& selectors) {
     const std::vector<PciAddress> present = definition.host_addresses();
     std::vector<PciIdentity> devices;
@@ -174,13 +180,14 @@ Preparation prepare(const Sources& sources, const PrepareRequest& request, const
     const Definition definition(domain.stored_xml_without_secrets());
     if (definition.is_windows()) {
         throw Error(codes::guest_unsupported, fmt::format("domain '{}' is a Windows guest", domain.name()),
-                    "prepare needs Linux", "install NVIDIA's driver there with its own installer");
+                    "gpuvm prepare supports only Linux guests",
+                    "install the driver in the guest with NVIDIA's own installer");
     }
     const std::vector<PciIdentity> devices = future_devices(observe_devices(sources), definition, request.selectors);
     if (std::ranges::none_of(devices, &PciIdentity::is_nvidia_gpu)) {
         throw Error(codes::usage, fmt::format("domain '{}' has no NVIDIA GPU", domain.name()),
                     "the driver's branch and module depend on the cards",
-                    "attach them first, or name with --gpu those that it will get");
+                    "attach the cards first, or use --gpu to name the cards that the domain will get");
     }
     Preparation report{domain.name(), driver_requirements(devices), request.dry_run || sources.host_file};
     report.recipe.toolkit = request.toolkit;
@@ -194,7 +201,7 @@ Preparation prepare(const Sources& sources, const PrepareRequest& request, const
     for (int reboots = 0; script_report.reboot && request.may_reboot; ++reboots) {
         if (reboots == max_reboots) {
             throw Error(codes::prepare_failed, fmt::format("the driver is not in use after {} reboots", reboots),
-                        *script_report.reboot, "see to that in the guest, and repeat the command");
+                        *script_report.reboot, "correct that in the guest, and repeat the command");
         }
         installer.reboot(script_report);
         script_report = installer.install();
@@ -202,7 +209,7 @@ Preparation prepare(const Sources& sources, const PrepareRequest& request, const
     report.pending_reboot = script_report.reboot.has_value();
     if (script_report.reboot) {
         report.findings.push_back(as_warning({codes::reboot_needed, "the guest needs a reboot", *script_report.reboot,
-                                              "reboot it, and run the command again"}));
+                                              "reboot the guest, and run the command again"}));
     }
     return report;
 }

@@ -17,8 +17,9 @@ nvidia::DriverNeeds require_driver_needs(const PciIdentity& gpu) {
     return *needs;
 }
 
-/// Such a board's switches are no PCI devices, so its other parts tell. A lone card has no use for them, unless it
-/// comes with the four ConnectX functions that manage them.
+/// Returns whether the devices are a B200 or B300 board that needs its switches. Those switches are not PCI devices, so
+/// this looks at the board's other parts. A single card does not need them, unless it comes with the four ConnectX
+/// functions that manage them.
 bool has_blackwell_switches(const std::vector<PciIdentity>& devices) {
     const auto gpus = std::ranges::count_if(devices, [](const PciIdentity& one) {
         return one.is_nvidia_gpu() && nvidia::board_of(one.id) == nvidia::Board::nvswitch_blackwell;
@@ -44,7 +45,7 @@ Recipe driver_requirements(const std::vector<PciIdentity>& devices) {
         const auto both =
             nvidia::needs_of_both({all.flavour, all.oldest_branch, all.newest_branch}, require_driver_needs(device));
         if (!both) {
-            throw Error(codes::guest_unsupported, "no one driver serves all of these cards",
+            throw Error(codes::guest_unsupported, "no single driver supports all of these cards",
                         device.address.str() + " needs another branch or kernel module than the others",
                         "give the old and the new cards to different guests");
         }

@@ -15,7 +15,7 @@ GPUVM_EMBED(embedded_prepare, GPUVM_SCRIPT_FOLDER "/prepare.sh")
 
 namespace {
 
-/// The shell functions of `prepare`, without their variables and their call.
+/// Returns the shell functions of all the script files, without the variables that they need and without a call.
 std::string prepare_functions() {
     return join({std::string(embedded_prepare_apt()), std::string(embedded_prepare_dnf()),
                  std::string(embedded_prepare_choice()), std::string(embedded_prepare_login()),
@@ -23,13 +23,13 @@ std::string prepare_functions() {
                 "\n");
 }
 
-std::string script_calling(std::string_view function, const Recipe& recipe) {
+std::string script_calling(std::string_view function, const Recipe& driver) {
     const auto word = [](bool is_enabled) { return is_enabled ? "yes" : "no"; };
     return fmt::format("#!/bin/sh\nflavour={}\noldest_branch={}\nnewest_branch={}\nfabric={}\ntoolkit={}\n"
                        "repository={}\nsubnet_manager={}\n\n{}\n{} </dev/null\n",
-                       name_of(recipe.flavour), recipe.oldest_branch,
-                       recipe.newest_branch ? std::to_string(*recipe.newest_branch) : "", word(recipe.fabric),
-                       word(recipe.toolkit), name_of(recipe.repository), word(recipe.subnet_manager),
+                       name_of(driver.flavour), driver.oldest_branch,
+                       driver.newest_branch ? std::to_string(*driver.newest_branch) : "", word(driver.fabric),
+                       word(driver.toolkit), name_of(driver.repository), word(driver.subnet_manager),
                        prepare_functions(), function);
 }
 

@@ -16,6 +16,7 @@ namespace {
 constexpr std::size_t max_entries = 200;
 constexpr std::size_t max_kernel_log_bytes = std::size_t{1} << 20U;
 
+/// Parses "CODE<tab>MESSAGE<tab>CAUSE<tab>FIX". An unknown code becomes `prepare-failed`.
 Finding parse_finding(std::string_view text, Severity severity) {
     constexpr std::array known{codes::guest_unsupported, codes::needs_root,       codes::secure_boot,
                                codes::driver_missing,    codes::gpu_start_failed, codes::uvm_failed,
@@ -23,13 +24,13 @@ Finding parse_finding(std::string_view text, Severity severity) {
     std::vector<std::string_view> fields = split(text, '\t');
     fields.resize(4);
     const auto* code = std::ranges::find(known, fields[0], &Code::name);
-    // An error must not end in exit 0, as a code that is only ever a warning would.
+    // A code that is only meant for warnings has exit status 0, so an error must not keep such a code.
     const bool is_known = code != known.end() && (severity == Severity::warning || code->exit != Exit::ok);
     return {is_known ? *code : codes::prepare_failed, std::string(fields[1]), std::string(fields[2]),
             std::string(fields[3]), severity};
 }
 
-/// From "ADDRESS<tab>ID".
+/// Parses "ADDRESS<tab>ID".
 std::optional<PciIdentity> parse_gpu(std::string_view text) {
     std::vector<std::string_view> fields = split(text, '\t');
     fields.resize(2);
@@ -47,7 +48,8 @@ std::optional<Finding> explain_failed_start(const std::vector<std::string>& mess
     if (auto unfit = nvidia::check_module(gpu.id, name, driver, nvidia::Flavour::any)) {
         return unfit;
     }
-    // The script knows a refused signature from modprobe. One in the log is another module's, or a replaced one's.
+    // The script learns of a refused signature from modprobe. A refusal in the log is about another module, or a
+    // replaced one.
     return logged && logged->finding.code != codes::secure_boot ? std::optional(logged->finding) : std::nullopt;
 }
 
@@ -93,7 +95,7 @@ Findings ScriptReport::explained_findings() const {
     }
     const bool is_explained = !all.empty();
     append(all, findings);
-    // The script's last finding is the error that the log came with.
+    // The script's last finding is the error that it sent the kernel log for.
     const auto last_message =
         nvidia::last_words(messages, failed_gpus.empty() ? PciAddress{} : failed_gpus.front().address);
     if (!is_explained && last_message && !all.empty()) {

@@ -3,9 +3,11 @@
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/base/pci.hpp"
 
+/// Parses the output of the installation script.
 namespace gpuvm {
 
-/// What the guest's script has said in one run. Any other line is the chatter of the package manager.
+/// What the guest's script has reported in one run, in lines that start with "gpuvm:". Other lines come from the
+/// package manager, and are only logged.
 struct ScriptReport {
     std::string boot_id;
     std::vector<std::string> steps;
@@ -15,17 +17,18 @@ struct ScriptReport {
     Findings findings;
     /// The cards that the driver did not start, by their addresses in the guest.
     std::vector<PciIdentity> failed_gpus;
-    /// The lines of the guest's kernel log that may say why.
+    /// The lines of the guest's kernel log that may explain why those cards did not start.
     std::string kernel_log;
     bool is_done = false;
     std::string last_error;
-    /// Set by gpuvm if the guest refuses new logins after the run.
+    /// The error that gpuvm sets if the guest refuses new logins after the run.
     std::optional<Finding> login_failure;
 
-    /// Takes one line of the script's output.
+    /// Parses one line of the script's output.
     void parse_line(std::string_view line);
 
-    /// All findings, the most telling first: a lock-out, why each card did not start, and then the script's own.
+    /// Returns all findings, the most useful first: a refused login, why each card did not start, and then the script's
+    /// own findings.
     [[nodiscard]] Findings explained_findings() const;
 };
 

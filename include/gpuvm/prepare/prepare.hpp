@@ -8,9 +8,10 @@
 /// Installs NVIDIA's driver in a guest.
 namespace gpuvm {
 
+/// The options of `gpuvm prepare`.
 struct PrepareRequest {
     std::string domain;
-    /// Cards that it will have, beside those of its definition.
+    /// Cards that the domain will get later, in addition to those in its definition.
     Selectors selectors;
     bool toolkit = false;
     Repository repository = Repository::automatic;
@@ -18,18 +19,21 @@ struct PrepareRequest {
     bool dry_run = false;
 };
 
+/// What `gpuvm prepare` has done in a guest.
 struct Preparation {
     std::string domain;
     Recipe recipe;
     bool dry_run = false;
-    /// What was changed in the guest.
+    /// A description of each change that was made in the guest.
     std::vector<std::string> steps = {};
+    /// The version of the guest's driver.
     std::optional<std::string> driver = {};
     bool rebooted = false;
     bool pending_reboot = false;
     std::vector<Finding> findings = {};
 };
 
+/// Installs the driver that the domain's cards need, and reboots the guest if that is needed and allowed.
 [[nodiscard]] Preparation prepare(const Sources& sources, const PrepareRequest& request, const ConnectOptions& options);
 
 } // namespace gpuvm

@@ -2,31 +2,34 @@
 
 #include "gpuvm/nvidia/cards.hpp"
 
+/// Decides which NVIDIA driver a set of cards needs.
 namespace gpuvm {
 
+/// Where the driver's packages come from, as --repository says.
 enum class Repository { automatic, distribution, nvidia };
 
 [[nodiscard]] std::string_view name_of(Repository repository);
 
-/// The driver that some cards need. The guest's script finds the packages for it.
+/// What a driver must be like in order to support a set of cards. The script in the guest finds the packages for it.
 struct Recipe {
     nvidia::Flavour flavour = nvidia::Flavour::any;
     int oldest_branch = 0;
     std::optional<int> newest_branch = {};
-    /// The guest has NVSwitches, and needs the fabric manager.
+    /// True if the guest has NVSwitches, and so needs the fabric manager.
     bool fabric = false;
-    /// The switches are those of a B200 or B300 board, so the fabric manager needs NVLSM.
+    /// True if the switches are those of a B200 or B300 board, for which the fabric manager needs NVLSM.
     bool subnet_manager = false;
     bool toolkit = false;
     Repository repository = Repository::automatic;
 
-    /// What the guest runs to get the driver.
+    /// Returns the shell script that installs the driver in the guest.
     [[nodiscard]] std::string script() const;
-    /// What it runs if its sshd then refuses new logins.
+    /// Returns the shell script that repairs the guest's sshd if it refuses new logins after the installation.
     [[nodiscard]] std::string repair_script() const;
 };
 
-/// Throws `guest-unsupported` if no one driver serves all of NVIDIA's GPUs among them.
+/// Returns what the devices need of a driver. Throws `guest-unsupported` if no single driver supports all their NVIDIA
+/// GPUs.
 [[nodiscard]] Recipe driver_requirements(const std::vector<PciIdentity>& devices);
 
 } // namespace gpuvm

@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2034,SC2154 # the script's files share variables
-# The recipe for Debian and Ubuntu. prepare.sh says what each recipe provides.
+# The functions for Debian and Ubuntu. prepare.sh says what each of them must do.
 
 apt_install() {
     run_step "install $*" apt-get install --yes --quiet --no-install-recommends --allow-downgrades \
@@ -18,13 +18,14 @@ apt_exists() {
     [ -n "$(apt-cache madison "$1" 2>/dev/null)" ]
 }
 
-# Prints "NAME VERSION" for each package in $origin whose name matches.
+# Prints "NAME VERSION" for each package in $origin whose name matches the regular expression.
 apt_list() {
     apt-cache pkgnames | grep -xE "$1" | xargs -r apt-cache madison | awk -v origin="$origin" '
         / Packages$/ && (index($0, "/compute/cuda/repos/") > 0) == (origin == "nvidia") { print $1, $3 }'
 }
 
-# Only the distribution's own entries are edited, and apt knows which those are, whatever the mirror.
+# Enables the components that have the driver. It edits only the distribution's own sources, which apt knows whatever
+# the mirror.
 apt_enable_components() {
     case $ID in
     debian) required="contrib non-free non-free-firmware" publisher=Debian ;;
@@ -48,7 +49,8 @@ apt_enable_components() {
     apt_update
 }
 
-# This comes before the choice of a driver, which a limit from earlier cards would narrow.
+# Pins away the branches that are too new for the cards. This must run before a driver is chosen, since a pin for
+# earlier cards would narrow the choice.
 apt_limit_branch() {
     limit=/etc/apt/preferences.d/gpuvm-newest-branch
     if [ -n "$newest_branch" ]; then
@@ -67,7 +69,8 @@ apt_init_packages() {
     [ -n "$driver" ] || apt_limit_branch
 }
 
-# NVIDIA's packages have the same names as the distribution's, and an upgrade would mix the two.
+# Keeps NVIDIA's repository from upgrading the distribution's driver. Their packages have the same names, and an upgrade
+# would mix the two.
 apt_keep_driver() {
     write_config /etc/apt/preferences.d/gpuvm-keep-driver "Package: /nvidia|cuda|libnv|xnvctrl|dkms/" \
         "Pin: origin developer.download.nvidia.com" "Pin-Priority: 50"
@@ -77,7 +80,8 @@ apt_nvidia_folder() {
     echo "$ID$VERSION_ID" | tr -d .
 }
 
-# The repository may have been added by hand. A second entry with another key would make every run of apt fail.
+# Succeeds if apt has NVIDIA's repository, which may have been added by hand. A second entry with another key would make
+# every run of apt fail.
 apt_has_nvidia() {
     # shellcheck disable=SC2016 # apt expands this
     [ -n "$(apt_installed cuda-keyring)" ] || apt-get indextargets --no-release-info --format '$(REPO_URI)' |
@@ -107,7 +111,7 @@ apt_drivers() {
 
 apt_distribution_drivers() {
     apt_list 'nvidia-((open-|tesla-[0-9]+-)?kernel-dkms|dkms-[0-9]+-server(-open)?)' | while read -r name version; do
-        # A retired branch lives on as an empty package that depends on a newer one, and not on dkms.
+        # A retired branch remains as an empty package that depends on a newer branch, and not on dkms.
         candidate=$(apt-cache show --no-all-versions "$name" 2>/dev/null)
         echo "$candidate" | grep -qxF "Version: $version" || continue
         echo "$candidate" | grep -qE '^Depends:(.*,)? dkms\b' || continue
@@ -127,13 +131,15 @@ apt_kernel_variants() {
         echo "$running" | sed -E 's/^[^-]*(-[0-9]+)?-//'
 }
 
-# apt_has_module PACKAGE VERSION. A signed module is for one release of the driver, so an old kernel's may be outdated.
+# apt_has_module PACKAGE VERSION succeeds if the package has a signed module for that driver version. A signed module
+# fits one version only, so the module of an old kernel may be outdated.
 apt_has_module() {
     apt_exists "$1" && ! apt-cache show --no-all-versions "$1" | grep -oE 'nvidia-kernel-common-[^ ]* \(>= [^)]*' |
         sed 's/.* //' | grep -qvxF "$2"
 }
 
-# The metapackage of a module brings the newest kernel, so the kernel's own metapackage is upgraded with it.
+# Prints the drivers that have signed modules. A module's metapackage installs the newest kernel, so the kernel's own
+# metapackage is upgraded with it.
 apt_signed_drivers() {
     apt_distribution_drivers | while read -r version kind headless utilities; do
         series=${headless#nvidia-headless-} modules=
@@ -147,7 +153,7 @@ apt_signed_drivers() {
     done
 }
 
-# Branches before 580 are left out, since their packages are split and named in other ways.
+# Prints NVIDIA's drivers from branch 580 on. The packages of older branches are split and named in other ways.
 apt_nvidia_drivers() {
     pins=$(apt_list 'nvidia-driver-pinning-.*')
     apt_list 'nvidia-(kernel(-open)?-dkms|dkms(-580)?(-open)?)' | while read -r name version; do
@@ -179,7 +185,7 @@ apt_toolkits() {
     apt_list 'nvidia-cuda-toolkit|cuda-toolkit-[0-9]+-[0-9]+' | sed -E 's/(.*) ([0-9]+\.[0-9]+).*/\2 \1/'
 }
 
-# The metapackage of the headers lets DKMS build the module for later kernels too.
+# Installs the kernel headers. Their metapackage lets DKMS build the module for later kernels too.
 apt_install_headers() {
     images='' headers=''
     for variant in $(apt_kernel_variants); do
@@ -206,7 +212,7 @@ apt_select() {
     fi
     ! apt_has_nvidia || apt_keep_driver
     [ "$origin" = signed ] || return 0
-    # A module from DKMS would come before the signed one. apt removes a package whose name is followed by "-".
+    # A module from DKMS would be loaded instead of the signed one. apt removes a package whose name is followed by "-".
     removals=$(apt_installed 'nvidia-*' | grep -E '^nvidia-(dkms|driver-pinning)' | sed 's/$/-/')
 }
 
@@ -214,7 +220,8 @@ apt_complete_module() {
     [ "$origin" = signed ] || build_module "$1"
 }
 
-# The metapackages serve later kernels. They may bring one now, so they come only with a new driver, which fits it.
+# Installs a kernel's InfiniBand modules, and their metapackages for later kernels. A metapackage may install a new
+# kernel now, so it is added only together with a new driver, which fits that kernel.
 apt_install_infiniband() {
     apt_exists "linux-modules-extra-$1" || return 0
     set -- "linux-modules-extra-$1"
@@ -237,9 +244,10 @@ apt_selections() {
         sed -n 's/^installed //p'
 }
 
-# The driver's packages are those of its version, whatever their names. A signed module has the kernel's version. It
-# holds the kernel too, since a newer kernel's module may need a newer driver. Any metapackage of an image or of
-# modules can bring a kernel. linux-modules-nvidia-fs is such a one, and no part of the driver.
+# Holds the driver's packages, which are all those with its version, whatever their names. A signed module has the
+# kernel's version instead. With a signed module the kernel is held too, since a newer kernel's module may need a newer
+# driver. Any metapackage of an image or of modules can install a kernel. linux-modules-nvidia-fs is such a metapackage,
+# and is not a part of the driver.
 apt_hold() {
     names=$(apt_selections | awk -v driver="$1" '
         { version = $3; sub(/^[0-9]+:/, "", version); sub(/[-+~].*/, "", version) }

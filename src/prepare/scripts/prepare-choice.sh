@@ -1,7 +1,8 @@
 # shellcheck shell=sh disable=SC2034,SC2154 # the script's files share variables
 # Finds the driver that the guest has, and chooses the packages that it lacks.
 
-# Each branch with the newest CUDA that it fully serves. Later branches take any release of the last major version.
+# Pairs of a driver branch and the newest CUDA that it fully supports. Later branches support any release of the last
+# major version.
 cuda_by_branch="450:11.0 460:11.2 470:11.4 510:11.6 515:11.7 520:11.8 525:12.0 535:12.2 545:12.3 550:12.4 555:12.5
     560:12.6 570:12.8 575:12.9 580:13.0 590:13.1 595:13.2 600:13.99"
 
@@ -12,13 +13,14 @@ module_flavour() {
     esac
 }
 
-# driver_suits_cards VERSION FLAVOUR
+# driver_suits_cards VERSION FLAVOUR succeeds if that driver supports all the cards.
 driver_suits_cards() {
     [ "${1%%.*}" -ge "$oldest_branch" ] && [ "${1%%.*}" -le "${newest_branch:-9999}" ] &&
         { [ "$flavour" = any ] || [ "$flavour" = "$2" ]; }
 }
 
-# Not every release of a branch has a fabric manager.
+# Prints the version to pin a driver to: its branch, or its exact release if a fabric manager is needed. Not every
+# release of a branch has a fabric manager.
 pinned_version() {
     if [ "$fabric" = yes ]; then echo "$1"; else echo "${1%%.*}"; fi
 }
@@ -34,7 +36,8 @@ library_version() {
     [ ! -e "$path" ] || readlink -f "$path" | sed 's/.*\.so\.//'
 }
 
-# Prints the version of the driver that this kernel would use, if it is whole and suits the cards.
+# usable_driver_version KERNEL prints the version of that kernel's driver, if the driver is complete and suits the
+# cards.
 usable_driver_version() {
     version=$(library_version) found=
     [ -n "$version" ] && has_command nvidia-smi || return 0
@@ -46,24 +49,26 @@ usable_driver_version() {
         driver_suits_cards "$version" "$(module_flavour "$(modinfo -F license "/lib/modules/$1/$module")")" || return 0
         found=$version
     done
-    # A distribution without a recipe may keep its modules anywhere.
-    if [ -z "$package_manager" ] && [ "$1" = "$running" ] && [ "$(loaded_version)" = "$version" ] && loaded_module_suits; then
+    # A distribution that gpuvm does not support may keep its modules anywhere, so the loaded module counts.
+    if [ -z "$package_manager" ] && [ "$1" = "$running" ] && [ "$(loaded_version)" = "$version" ] &&
+        loaded_module_suits; then
         found=$version
     fi
     echo "$found"
 }
 
-# Puts the newest last. Alone, `sort -V` takes 4.18.0-553.el8_10 for newer than its update 4.18.0-553.5.1.el8_10.
+# Sorts kernel versions, the newest last. Alone, `sort -V` takes 4.18.0-553.el8_10 for newer than its update
+# 4.18.0-553.5.1.el8_10.
 sort_kernels() {
     sed 's/\.[a-z]/~&/g' | sort -V | sed 's/~\././g'
 }
 
-# Also the one that the next boot will most likely run.
+# Prints the newest installed kernel, which the next boot will most likely run.
 newest_kernel() {
     printf '%s\n' /lib/modules/*/modules.order | cut -d / -f 4 | sort_kernels | tail -n 1
 }
 
-# Sets $driver, which is empty if none suits, and the $kernel that has it.
+# Sets $driver to the version of a suitable installed driver, or to nothing, and $kernel to the kernel that has it.
 find_driver() {
     for kernel in "$running" "$(newest_kernel)"; do
         driver=$(usable_driver_version "$kernel")
@@ -81,7 +86,7 @@ newest_cuda() {
     echo "$most"
 }
 
-# Of the lines "CUDA-VERSION PACKAGE", prints the newest that suits the cards and this driver.
+# Reads lines of "CUDA-VERSION PACKAGE", and prints the newest that suits the cards and this driver.
 best_toolkit() {
     least=11.0
     [ "$oldest_branch" -lt 520 ] || least=11.8 # Ada and Hopper
@@ -95,7 +100,7 @@ lacks_fabric_manager() {
     [ "$fabric" = yes ] && ! nv-fabricmanager --version 2>/dev/null | grep -qwF "$1"
 }
 
-# The fabric manager's start script runs both programs.
+# The fabric manager's start script runs both nvlsm and ibstat.
 lacks_subnet_manager() {
     [ "$subnet_manager" = yes ] && ! { [ -x /opt/nvidia/nvlsm/sbin/nvlsm ] && has_command ibstat; }
 }
@@ -106,7 +111,7 @@ lacks_toolkit() {
     done | best_toolkit "$1" >/dev/null
 }
 
-# Prints in words what is still wanted beside this version of the driver.
+# Prints in words what the guest still needs in addition to this version of the driver.
 describe_missing_extras() {
     {
         ! lacks_fabric_manager "$1" || echo "a fabric manager"
@@ -120,17 +125,19 @@ enable_origin() {
     [ "$fabric" != yes ] || "${package_manager}_fabric_managers" >"$scratch/fabric-managers"
 }
 
-# Prints the fabric manager's package if one is wanted beside this driver, and fails if $origin lacks it.
+# Prints the fabric manager's package for this driver if one is needed. Fails if $origin lacks it.
 fabric_manager_package() {
     ! lacks_fabric_manager "$1" ||
         awk -v version="$1" '$1 "" == version { print $2; exit }' "$scratch/fabric-managers" | grep .
 }
 
-# The toolkit and NVLSM are not tied to one release of the driver. So NVIDIA's may go with the distribution's driver.
+# Succeeds if NVIDIA's toolkit and NVLSM may be used with the distribution's driver. They are not tied to one release of
+# the driver.
 may_mix_origins() {
     [ "$package_manager:$repository" = apt:auto ] && [ "$origin" != nvidia ]
 }
 
+# from_nvidia COMMAND... runs the command with $origin set to nvidia.
 from_nvidia() (
     origin=nvidia
     "$@"
@@ -145,7 +152,7 @@ find_toolkit() {
         if [ -z "$best" ]; then
             apt_add_nvidia
         else
-            or_warn "the toolkit is the distribution's CUDA ${best% *}, and the driver serves a newer one" \
+            or_warn "the toolkit is the distribution's CUDA ${best% *}, and the driver supports a newer one" \
                 "for the newest, let the guest reach NVIDIA's repository, remove ${best#* }, and repeat the command" \
                 apt_add_nvidia
         fi
@@ -154,7 +161,8 @@ find_toolkit() {
     [ -n "$best" ]
 }
 
-# Sets $extra_packages to the packages that are still wanted beside this version of the driver. Fails if one is not found.
+# Sets $extra_packages to the packages that are still needed in addition to this version of the driver. Fails if one is
+# not found.
 find_extra_packages() {
     extra_packages=$(fabric_manager_package "$1") || return 1
     if lacks_subnet_manager; then
@@ -172,17 +180,19 @@ find_extra_packages() {
     fi
 }
 
-# Prints the newest driver that suits, and has a fabric manager if one is wanted. The open module is NVIDIA's default
-# from branch 560.
+# Prints the newest driver that suits the cards, and has a fabric manager if one is needed. The open module is NVIDIA's
+# default from branch 560.
 best_driver() {
-    "${package_manager}_drivers" | sort -k 1,1Vr -k 2,2r | tee "$scratch/drivers" | while read -r version kind packages; do
-        [ "$flavour:$kind" != any:open ] || [ "${version%%.*}" -ge 560 ] || continue
-        driver_suits_cards "$version" "$kind" && fabric_manager_package "$version" >/dev/null && echo "$version $kind $packages"
-    done | sed -n 1p | grep .
+    "${package_manager}_drivers" | sort -k 1,1Vr -k 2,2r | tee "$scratch/drivers" |
+        while read -r version kind packages; do
+            [ "$flavour:$kind" != any:open ] || [ "${version%%.*}" -ge 560 ] || continue
+            driver_suits_cards "$version" "$kind" && fabric_manager_package "$version" >/dev/null &&
+                echo "$version $kind $packages"
+        done | sed -n 1p | grep .
 }
 
-# choose_driver ORIGIN... takes the first that has all that is wanted. It sets $origin, the driver's version $chosen,
-# its flavour $kind, its $packages and their $extra_packages.
+# choose_driver ORIGIN... chooses from the first origin that has everything needed. It sets $origin, the driver's
+# version $chosen, its flavour $kind, its $packages and the $extra_packages.
 choose_driver() {
     seen=
     for origin; do

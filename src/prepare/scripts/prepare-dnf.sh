@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154 # the script's files share variables
-# The recipe for RHEL, Rocky Linux, AlmaLinux and CentOS Stream. prepare.sh says what each recipe provides.
+# The functions for RHEL, Rocky Linux, AlmaLinux and CentOS Stream. prepare.sh says what each of them must do.
 
 dnf_locks=/etc/dnf/plugins/versionlock.list
 
@@ -7,18 +7,18 @@ dnf_install() {
     run_step "install $*" dnf install --assumeyes --allowerasing --setopt=install_weak_deps=False "$@"
 }
 
-# dnf_list FORMAT PATTERN..., across all module streams.
+# dnf_list FORMAT PATTERN... prints the matching packages of all module streams.
 dnf_list() {
     format=$1
     shift
     as_root dnf repoquery --quiet --assumeyes --disable-modular-filtering --queryformat "$format" "$@"
 }
 
-# The repositories follow the newest minor release, so almost any package can bring a newer OpenSSL. The sshd of an
-# older minor release refuses to run with that, and no dependency says so.
+# OpenSSH is upgraded first. The repositories follow the newest minor release, so almost any package can install a newer
+# OpenSSL. The sshd of an older minor release refuses to run with that, and no dependency says so.
 dnf_init_packages() {
     if rpm --quiet --query openssh-server; then
-        # dnf also fails if the owner has barred this upgrade. That bar stands unless sshd breaks.
+        # dnf also fails if the guest's owner has excluded this upgrade. The exclusion is respected unless sshd breaks.
         try_step "upgrade OpenSSH" dnf upgrade --assumeyes openssh openssh-server ||
             grep -qE 'No packages marked for upgrade|by exclude filtering' "$scratch/log" || fail_last_step
     fi
@@ -26,13 +26,13 @@ dnf_init_packages() {
     rpm --quiet --query dnf-plugins-core || dnf_install dnf-plugins-core
 }
 
-# A guest that nobody can enter is worse than an upgrade that its owner has barred.
+# Upgrades OpenSSH even if the guest's owner has excluded that, since otherwise nobody could log in.
 dnf_upgrade_sshd() {
     try_step "upgrade OpenSSH and OpenSSL" dnf upgrade --assumeyes --disableexcludes=all --disableplugin=versionlock \
         openssh openssh-server openssl-libs
 }
 
-# DKMS comes from EPEL, which needs the CRB repository.
+# Adds NVIDIA's repository, and EPEL for DKMS. EPEL needs the CRB repository.
 dnf_add_nvidia() {
     epel='epel-release'
     [ "$ID" != rhel ] || epel=https://dl.fedoraproject.org/pub/epel/epel-release-latest-$release.noarch.rpm
@@ -69,7 +69,7 @@ dnf_nvidia_drivers() {
     done
 }
 
-# The name lost its second hyphen with branch 580.
+# The fabric manager's package lost the second hyphen of its name with branch 580.
 dnf_fabric_managers() {
     dnf_list '%{version} %{name}-%{version}' nvidia-fabricmanager nvidia-fabric-manager
 }
@@ -96,16 +96,17 @@ dnf_install_headers() {
         [ -n "$required" ] || fail_without_headers
         set -- "kernel-$required" "kernel-devel-$required"
     fi
-    # Left to itself, dkms would pull in the newest one of these, and with it half of another kernel.
+    # Without this package, dkms would pull in the newest kernel-devel-matched, and with it a part of another kernel.
     [ "$release" -eq 8 ] || set -- "$@" "kernel-devel-matched-$required"
     dnf_install "$@"
 }
 
 dnf_install_versionlock() {
-    rpm --quiet --query python3-dnf-plugin-versionlock || { init_packages && dnf_install python3-dnf-plugin-versionlock; }
+    rpm --quiet --query python3-dnf-plugin-versionlock ||
+        { init_packages && dnf_install python3-dnf-plugin-versionlock; }
 }
 
-# A module from DKMS would come before the signed one.
+# Removes the modules of DKMS, which would be loaded instead of the signed one.
 dnf_select_signed() {
     [ ! -e /etc/dnf/modules.d/nvidia-driver.module ] ||
         run_step "reset the module stream nvidia-driver" dnf module reset --assumeyes nvidia-driver
@@ -114,7 +115,8 @@ dnf_select_signed() {
     done
 }
 
-# Release 10 has no module streams, and a stream cannot hold one version.
+# Selects a driver by its module stream, or by a version lock. Release 10 has no module streams, and a stream cannot
+# hold one exact version.
 dnf_select() {
     ! grep -qs nvidia "$dnf_locks" || run_step "unlock NVIDIA's packages" dnf versionlock delete '*nvidia*'
     if [ "$origin" = signed ]; then
@@ -128,11 +130,11 @@ dnf_select() {
         [ "$fabric" = yes ] || return 0
     fi
     dnf_install_versionlock
-    # A pattern for the whole branch would lock an older release that is installed, and bar this one.
+    # A pattern for the whole branch would lock an older release that is installed, and exclude this one.
     run_step "lock NVIDIA's packages at $1" dnf versionlock add "*nvidia*$1*"
 }
 
-# A signed module is built for the newest kernel, and serves only those with the same interface.
+# A signed module is built for the newest kernel, and works only with kernels that have the same interface.
 dnf_complete_module() {
     if [ "$origin" = signed ]; then
         dnf_install "kernel-$(dnf_list '%{version}-%{release}.%{arch}' kernel | sort_kernels | tail -n 1)"
@@ -150,8 +152,8 @@ dnf_lock_entries() {
     grep -sE "^$1-[0-9]+:" "$dnf_locks" | sort -u
 }
 
-# The driver's packages are those of its version, whatever their names. A module that DKMS does not build holds the
-# kernel too, since a newer kernel's module may need a newer driver.
+# Holds the driver's packages, which are all those with its version, whatever their names. With a module that DKMS does
+# not build, the kernel is held too, since a newer kernel's module may need a newer driver.
 dnf_hold() {
     rpm --query --all --queryformat '%{name} %{version} %{name}-%{epochnum}:%{version}-%{release}.*\n' |
         awk -v driver="$1" '
@@ -167,7 +169,7 @@ dnf_hold() {
     done
     [ $# -gt 0 ] || return 0
     dnf_install_versionlock
-    # dnf would keep a lock that allows the whole branch.
+    # The old locks are removed first, since dnf would keep a lock that allows the whole branch.
     dnf_release "$@"
     run_step "hold $*" dnf versionlock add "$@"
     record_held_packages "$@"

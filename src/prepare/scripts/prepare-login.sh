@@ -1,10 +1,10 @@
 # shellcheck shell=sh disable=SC2154 # the script's files share variables
-# Keeps the guest open to new logins. Each login starts sshd's program anew, so a package that breaks the program locks
-# everyone out, while the login that installed the package goes on.
+# Makes sure that the guest still accepts new logins. Each login starts sshd's program again, so a package that breaks
+# the program locks everyone out, while the login that installed the package goes on.
 
 sshd_passed_before='' is_locked_out=''
 
-# Sets $sshd_error if sshd would not start.
+# Fails, and sets $sshd_error, if sshd would not start.
 sshd_test_passes() {
     ! has_command sshd || sshd_error=$(as_root "$(command -v sshd)" -t 2>&1)
 }
@@ -13,7 +13,8 @@ test_sshd_before_changes() {
     ! sshd_test_passes || sshd_passed_before=yes
 }
 
-# A restart leaves open logins alone. An sshd that fails its own test is not restarted, since it would not come back.
+# Upgrades sshd if it is broken, and restarts it, which leaves open logins alone. An sshd that fails its own test is not
+# restarted, since it would not come back.
 repair_sshd() {
     sshd_test_passes || [ -z "$package_manager" ] || "${package_manager}_upgrade_sshd"
     if sshd_test_passes; then
@@ -36,7 +37,7 @@ protect_login() {
     [ -z "$sshd_passed_before" ] || sshd_test_passes || repair_sshd
 }
 
-# gpuvm calls this in its old login, if a new one has failed.
+# Repairs sshd. gpuvm calls this in the login that is still open, if a new login has failed.
 repair_login() {
     init_script
     repair_sshd || exit 1

@@ -4,7 +4,8 @@
 reboot_marker=/var/lib/gpuvm-prepare.reboot
 infiniband_modules="ib_umad mlx5_ib"
 
-# ask_for_reboot REASON FIX. The note tells a reboot that did not help from one that has yet to happen.
+# ask_for_reboot REASON FIX asks gpuvm to reboot the guest. The marker file records the boot ID and the reason, so that
+# this fails if a reboot for the same reason did not help.
 ask_for_reboot() {
     note="$(cat /proc/sys/kernel/random/boot_id) $1"
     earlier=$(cat "$reboot_marker" 2>/dev/null)
@@ -24,7 +25,7 @@ is_locked_down() {
         od -An -tu1 -j4 /sys/firmware/efi/efivars/SecureBoot-* 2>/dev/null | grep -qw 1
 }
 
-# pci_devices VENDOR CLASS prints the addresses of that vendor's devices whose class begins so.
+# pci_devices VENDOR CLASS prints the addresses of that vendor's devices whose class code starts with CLASS.
 pci_devices() {
     for device in /sys/bus/pci/devices/*; do
         if grep -qsx "0x$1" "$device/vendor" && grep -qs "^0x$2" "$device/class"; then
@@ -50,12 +51,13 @@ loaded_module_suits() {
     esac
 }
 
-# Sets $modprobe_error if the module does not load.
+# Loads a kernel module. Fails, and sets $modprobe_error, if it does not load.
 load_module() {
     [ -d "/sys/module/$(echo "$1" | tr - _)" ] || modprobe_error=$(as_root modprobe "$1" 2>&1)
 }
 
-# The kernel checks a signature before the module looks for a card, so "No such device" clears Secure Boot.
+# Succeeds if $modprobe_error means a refused signature. The kernel checks the signature before the module looks for a
+# card, so "No such device" rules that out.
 is_signature_refused() {
     case $modprobe_error in
     *"No such device"*) return 1 ;;
@@ -74,7 +76,8 @@ fail_for_secure_boot() {
         "no enrolled key has signed it: $modprobe_error" "$fix; or turn Secure Boot off in the domain's firmware"
 }
 
-# fail_to_start CODE MESSAGE CAUSE [CARD...] also reports those cards and the kernel's log, which gpuvm explains.
+# fail_to_start CODE MESSAGE CAUSE [CARD...] fails as fail does. It also reports the cards and the kernel's log, from
+# which gpuvm finds the cause.
 fail_to_start() {
     code=$1 message=$2 evidence=$3 pattern='NVRM|nvidia|lockdown|is rejected'
     shift 3
@@ -85,16 +88,17 @@ fail_to_start() {
     as_root dmesg 2>/dev/null | grep -iE "$pattern" | tail -n 2000 | while read -r entry; do
         report log "$entry"
     done
-    fail "$code" "$message" "$evidence" "see to that in the guest, reboot it, and repeat the command"
+    fail "$code" "$message" "$evidence" "correct that in the guest, reboot it, and repeat the command"
 }
 
-# The module takes a card when it loads, and starts it only when a program opens it.
+# Starts each card with nvidia-smi. The module binds to a card when it loads, but starts it only when a program opens
+# it.
 start_cards() {
     failed='' causes=''
     for card in $cards; do
         owner=$(bound_driver "$card")
         if [ "$owner" != nvidia ]; then
-            detail="the module has not taken $card${owner:+, which is on $owner}"
+            detail="the module has not bound to $card${owner:+, which is on $owner}"
         else
             detail=$(as_root timeout -k 10 300 "$(command -v nvidia-smi)" --id="$card" --query-gpu=name \
                 --format=csv,noheader 2>&1) && continue
@@ -107,7 +111,8 @@ start_cards() {
         fail_to_start gpu-start-failed "driver $driver is loaded, but does not start$failed" "$causes" $failed
 }
 
-# A B200 board's switches are reached through ConnectX functions, which differ from network cards by this mark.
+# Succeeds if the guest has the board's NVSwitches. A B200 board's switches are reached through ConnectX functions,
+# which differ from network cards by SW_MNG in their VPD.
 has_switches() {
     if [ "$subnet_manager" != yes ]; then
         [ -n "$(pci_devices 10de 0680)" ]
@@ -132,7 +137,7 @@ start_fabric_manager() {
     if [ "$subnet_manager" = yes ]; then
         for module in $infiniband_modules; do
             load_module "$module" || fail fabric-not-ready "the module $module does not load" "$modprobe_error" \
-                "see to that in the guest, since the fabric manager needs the module; then repeat the command"
+                "correct that in the guest, since the fabric manager needs the module; then repeat the command"
         done
     fi
     try_step "start the fabric manager" systemctl start nvidia-fabricmanager &&
@@ -147,13 +152,14 @@ start_driver() {
     if ! load_module nvidia; then
         ! is_signature_refused || fail_for_secure_boot
         if [ -z "$cards" ] && echo "$modprobe_error" | grep -q 'No such device'; then
-            report warning driver-missing "NVIDIA's module is installed, but has not met a card" \
+            report warning driver-missing "NVIDIA's module is installed, but could not be tested without a card" \
                 "the guest has no NVIDIA card on its bus, so the module does not load: $modprobe_error" \
-                "nothing, in a template; else attach a card, and run 'gpuvm verify'"
+                "a template needs no fix; for any other guest, attach a card, and then verify the guest"
             return 0
         fi
         # shellcheck disable=SC2086 # a list of words
-        fail_to_start driver-missing "NVIDIA's module is installed, but does not load" "${modprobe_error:-no answer}" $cards
+        fail_to_start driver-missing "NVIDIA's module is installed, but does not load" \
+            "${modprobe_error:-no answer}" $cards
     fi
     if ! load_module nvidia-uvm; then
         ! is_signature_refused || fail_for_secure_boot
@@ -163,7 +169,7 @@ start_driver() {
     [ "$fabric" != yes ] || start_fabric_manager
 }
 
-# The newest kernel may not be the guest's default one, so this is no error.
+# Warns if the newest kernel has no driver. This is not an error, since that kernel may not be the guest's default.
 check_next_kernel() {
     next=$(newest_kernel)
     [ "$next" = "$running" ] || [ ! -d "/lib/modules/$next" ] || [ -n "$(usable_driver_version "$next")" ] ||
@@ -183,7 +189,7 @@ activate_driver() {
         ask_for_reboot "the module is built for the kernel $kernel, and $running is running" \
             "make $kernel the guest's default kernel, or install the headers of $running"
     elif nouveau_blocks_driver; then
-        # No reboot cures a refused signature.
+        # A refused signature is reported now, since a reboot would not cure it.
         if is_locked_down && ! load_module nvidia && is_signature_refused; then
             fail_for_secure_boot
         fi

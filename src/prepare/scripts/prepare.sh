@@ -4,7 +4,7 @@
 #
 #   flavour         the kernel module that the cards need: open, closed or any
 #   oldest_branch   the first driver branch that knows the cards, or 0
-#   newest_branch   the last one, or empty
+#   newest_branch   the last driver branch that knows the cards, or empty
 #   fabric          yes to add the fabric manager, or no
 #   toolkit         yes to add the CUDA toolkit, or no
 #   repository      auto, distribution or nvidia
@@ -13,25 +13,26 @@
 # gpuvm reads the lines that start with "gpuvm:".
 #
 # A driver comes from an $origin: distribution, nvidia, or signed, which is the distribution's modules for Secure Boot.
-# A recipe has these functions, with apt_ or dnf_ before their names:
+# Each $package_manager has these functions, with apt_ or dnf_ before their names:
 #
 #   init_packages, install_headers, install PACKAGE..., upgrade_sshd
-#   enable_origin                 adds the repository of $origin
-#   drivers                     prints "VERSION FLAVOUR PACKAGE..." for each one in $origin
-#   fabric_managers, toolkits   print "VERSION PACKAGE" likewise
+#   enable_origin               adds the repository of $origin
+#   drivers                     prints "VERSION FLAVOUR PACKAGE..." for each driver in $origin
+#   fabric_managers, toolkits   print "VERSION PACKAGE" for each such package in $origin
 #   subnet_manager              prints the packages of NVLSM, if $origin has it
 #   select VERSION FLAVOUR      makes the package manager take this driver's packages and no other's; it may set
 #                               $removals, which are further words for install
 #   complete_module KERNEL      is called if the driver's packages have left that kernel without a module
 #   install_infiniband KERNEL   adds that kernel's InfiniBand modules
-#   hold VERSION, release NAME...   keep this driver's packages from upgrades, and let packages go again
-#   held_among NAME...          prints those of them that are held
+#   hold VERSION                keeps this driver's packages from being upgraded
+#   release NAME...             lets these packages be upgraded again
+#   held_among NAME...          prints the names of those packages that are held
 
 held_list=/etc/gpuvm-held-packages
 nouveau_rule=/etc/modprobe.d/gpuvm-nouveau.conf
 scratch='' driver='' chosen='' warning='' are_packages_ready='' is_released=''
 
-# report KIND FIELD...
+# report KIND FIELD... prints a line for gpuvm, with tabs between the fields.
 report() {
     line="gpuvm:$1" separator=' '
     shift
@@ -42,7 +43,8 @@ report() {
     printf '%s\n' "$line"
 }
 
-# fail CODE MESSAGE CAUSE FIX
+# fail CODE MESSAGE CAUSE FIX reports an error and exits. Inside or_warn, it reports a warning and ends only that
+# command.
 fail() {
     if [ -n "$warning" ]; then
         report warning "$1" "$warning" "$2: $3" "$warning_fix"
@@ -74,8 +76,8 @@ as_root() {
     $sudo env LC_ALL=C DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 "$@"
 }
 
-# try_step DESCRIPTION COMMAND... sets $cause if the command fails. It tries for ten minutes while another program holds
-# a lock of apt or dpkg.
+# try_step DESCRIPTION COMMAND... reports a step, and runs it as root. It sets $cause if the command fails. It retries
+# for ten minutes while another program holds a lock of apt or dpkg.
 try_step() {
     description=$1
     shift
@@ -94,15 +96,15 @@ try_step() {
 
 fail_last_step() {
     fail prepare-failed "could not $description" "$cause" \
-        "see to that in the guest, which needs its repositories and free disk space; then repeat the command"
+        "correct that in the guest, which needs its repositories and free disk space; then repeat the command"
 }
 
-# run_step DESCRIPTION COMMAND...
+# run_step DESCRIPTION COMMAND... reports a step, runs it as root, and ends the script if it fails.
 run_step() {
     try_step "$@" || fail_last_step
 }
 
-# write_config FILE LINE...
+# write_config FILE LINE... writes a file, unless it already has these lines.
 write_config() {
     file=$1
     shift
@@ -138,13 +140,14 @@ identify_guest() {
     esac
 }
 
-# require_package_manager WHAT-IS-MISSING
+# require_package_manager WHAT-IS-MISSING ends the script if gpuvm cannot install packages in this guest.
 require_package_manager() {
-    [ -n "$package_manager" ] || fail guest-unsupported "there is no recipe for ${PRETTY_NAME:-this guest}, which lacks $1" \
-        "gpuvm installs packages on Debian from 12, Ubuntu from 22.04, and the RHEL family from 8 to 10" \
-        "install $1 by hand, and repeat the command"
+    [ -n "$package_manager" ] ||
+        fail guest-unsupported "gpuvm cannot install packages on ${PRETTY_NAME:-this guest}, which lacks $1" \
+            "gpuvm installs packages on Debian from 12, Ubuntu from 22.04, and the RHEL family from 8 to 10" \
+            "install $1 by hand, and repeat the command"
     [ -n "$origins" ] || fail guest-unsupported "gpuvm takes no driver from the repositories of $PRETTY_NAME" \
-        "the recipe for this guest and these cards uses NVIDIA's" "leave out --repository"
+        "for this guest and these cards, gpuvm uses NVIDIA's repository" "leave out --repository"
 }
 
 require_root() {
@@ -165,13 +168,14 @@ init_script() {
     trap 'exit 1' HUP INT TERM PIPE
 }
 
-# Comes before any package is installed.
+# Prepares the package manager, once. Call this before any package is installed.
 init_packages() {
     [ -n "$are_packages_ready" ] || "${package_manager}_init_packages"
     are_packages_ready=yes
 }
 
-# An upgrade would replace the libraries under the loaded module, and CUDA would fail until the next boot.
+# Holds the driver's packages. An upgrade would replace the libraries under the loaded module, and CUDA would fail until
+# the next boot.
 hold_driver() {
     is_released=
     hold_tool=$package_manager
@@ -180,15 +184,15 @@ hold_driver() {
     [ -n "$held_version" ] || return 0
     risk="driver $held_version is not held, so an unattended upgrade may replace it"
     if [ -n "$hold_tool" ]; then
-        or_warn "$risk" "see to that in the guest, and repeat the command" "${hold_tool}_hold" "$held_version"
+        or_warn "$risk" "correct that in the guest, and repeat the command" "${hold_tool}_hold" "$held_version"
     else
         report warning prepare-failed "$risk" "gpuvm cannot hold packages on ${PRETTY_NAME:-this guest}" \
             "hold the driver's packages yourself, or turn automatic upgrades off"
     fi
 }
 
-# record_held_packages NAME... adds to the list of what gpuvm holds, by which it tells its own holds from the user's. Names
-# that are no longer held leave the list: some contain a version, and `apt-mark unhold` fails once that one is gone.
+# record_held_packages NAME... adds to the list by which gpuvm tells its own holds from the user's. Names that are no
+# longer held leave the list: some contain a version, and `apt-mark unhold` fails once that version is gone.
 record_held_packages() {
     # shellcheck disable=SC2046 # a list of words
     { "${hold_tool}_held_among" $(cat "$held_list" 2>/dev/null); printf '%s\n' "$@"; } | sort -u >"$scratch/held"
@@ -212,7 +216,8 @@ install_driver() {
     # shellcheck disable=SC2086 # lists of words
     "${package_manager}_install" $packages $extra_packages $removals
 
-    # The packages build nothing if they were there already, and not all of them fail when their build does.
+    # Check that the module exists. Packages that were already installed build nothing, and not every package fails when
+    # its build does.
     target=$running
     if [ "$origin" = signed ]; then
         [ -n "$(usable_driver_version "$running")" ] || target=$(newest_kernel)
@@ -224,7 +229,7 @@ install_driver() {
     [ -z "$driver" ] || return 0
     [ "$origin" != signed ] || fail prepare-failed "driver $chosen is installed, but no kernel has its signed module" \
         "$PRETTY_NAME has not built it for the kernel $(newest_kernel), or another driver comes first" \
-        "repeat the command when the module is out, or use --repository nvidia and enrol the key of DKMS"
+        "repeat the command when the module is published, or use --repository nvidia and enrol the key of DKMS"
     fail prepare-failed "driver $chosen is installed, but its module for $target is not in use" \
         "it did not build, or another driver comes first; dkms says: $(as_root dkms status 2>&1)" \
         "read make.log under /var/lib/dkms in the guest, and remove any other NVIDIA driver"
@@ -262,7 +267,7 @@ add_infiniband_to() {
     "${package_manager}_install_infiniband" "$1"
 }
 
-# The kernels of cloud images come without these modules.
+# Installs the InfiniBand modules, which the kernels of cloud images lack.
 install_infiniband() {
     add_infiniband_to "$kernel"
     [ "$(newest_kernel)" = "$kernel" ] || add_infiniband_to "$(newest_kernel)"
@@ -279,7 +284,7 @@ nouveau_is_loaded() {
 
 disable_nouveau() {
     [ ! -e "$nouveau_rule" ] || return 0
-    # Without the rule, the next run does not take a failed rebuild for done.
+    # The rule is removed after a failure, so that the next run rebuilds the initramfs again.
     trap 'as_root rm -f "$nouveau_rule"; rm -rf "$scratch"' EXIT
     write_config "$nouveau_rule" "blacklist nouveau" "blacklist nova_core" "options nouveau modeset=0"
     if has_command update-initramfs; then
@@ -290,7 +295,7 @@ disable_nouveau() {
     trap 'rm -rf "$scratch"' EXIT
 }
 
-# Whether the kernel refuses the installed module, and the distribution has a signed one to take its place.
+# Succeeds if the kernel refuses the installed module, and the distribution has a signed module to replace it.
 finds_signed_replacement() {
     [ "${origins%% *}" = signed ] && [ "$kernel" = "$running" ] && ! has_command nvidia-uninstall || return 1
     ! load_module nvidia && is_signature_refused && init_packages && choose_driver signed

@@ -5,7 +5,7 @@
 namespace gpuvm::test {
 namespace {
 
-/// Such as "closed 375-580".
+/// Returns the driver that cards with these device IDs need, as text such as "closed 375-580".
 std::string requirements_text(const std::vector<std::uint16_t>& ids) {
     std::vector<PciIdentity> devices{{{}, {0x10de, 0x1aef}, {0x040300}}};
     for (const std::uint16_t id : ids) {
