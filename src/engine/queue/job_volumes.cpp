@@ -1,6 +1,8 @@
 #include "engine/queue/job_volumes.hpp"
 
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/ranges.hpp"
+#include "gpuvm/base/text.hpp"
 #include "gpuvm/domain/disk_chains.hpp"
 #include "gpuvm/virt/storage.hpp"
 
@@ -13,7 +15,7 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-/// None if the domain has gone since it was listed.
+/// Returns the disks of a domain's stored and live definitions, or none if the domain has gone since it was listed.
 std::vector<DiskChain> chains_of(const virt::Domain& domain) {
     try {
         std::vector<DiskChain> chains = disk_chains(Definition(domain.stored_xml_without_secrets()));
@@ -29,7 +31,8 @@ std::vector<DiskChain> chains_of(const virt::Domain& domain) {
     }
 }
 
-/// A stored lease may have a pool and no list of volumes. Its job made one for each disk, and a seed.
+/// Returns the volumes of a job whose lease names a pool but lists no volumes, as an earlier release wrote it. Such a
+/// job made one volume for each disk, and one for cloud-init.
 Names volumes_by_disk(const virt::Connection& connection, const Lease& lease) {
     Names names{lease.id.name() + "-seed.iso"};
     for (const virt::Domain& domain : connection.domains()) {
@@ -42,6 +45,7 @@ Names volumes_by_disk(const virt::Connection& connection, const Lease& lease) {
     return names;
 }
 
+/// Returns the files that external snapshots have put on top of the job's volumes.
 std::vector<Path> snapshot_layers(const virt::Domain& guest, const Names& volumes) {
     std::vector<Path> layers;
     for (const DiskChain& chain : chains_of(guest)) {
@@ -54,6 +58,7 @@ std::vector<Path> snapshot_layers(const virt::Domain& guest, const Names& volume
     return layers;
 }
 
+/// Returns the name of another domain that uses one of the job's volumes or snapshot layers, if there is one.
 std::optional<std::string> other_user(const virt::Connection& connection, const JobId& id, const Names& volumes,
                                       const std::vector<Path>& layers) {
     const auto is_own = [&](const Path& file) { return has(volumes, file.filename().string()) || has(layers, file); };
@@ -64,6 +69,15 @@ std::optional<std::string> other_user(const virt::Connection& connection, const 
         }
     }
     return std::nullopt;
+}
+
+/// Returns one shell line that deletes each of the volumes.
+std::string delete_commands(const std::string& pool, const Names& volumes) {
+    Names commands;
+    for (const std::string& volume : volumes) {
+        commands.push_back(virsh_command({"vol-delete", "--pool", pool, volume}));
+    }
+    return join(commands, "; ");
 }
 
 } // namespace
@@ -77,9 +91,10 @@ Findings remove_job_volumes(const virt::Connection& connection, const Lease& lea
     const Names volumes = lease.volumes.empty() ? volumes_by_disk(connection, lease) : lease.volumes;
     const std::vector<Path> layers = guest ? snapshot_layers(*guest, volumes) : std::vector<Path>();
     if (const auto user = other_user(connection, lease.id, volumes, layers)) {
-        return {as_warning({codes::guest_adopted, fmt::format("the disks of {} stay", lease.id.name()),
-                            fmt::format("domain '{}' uses them", *user),
-                            "when you are done with them, remove them with 'virsh vol-delete'"})};
+        return {as_warning(
+            {codes::guest_adopted, fmt::format("the disks of {} were not removed", lease.id.name()),
+             fmt::format("domain '{}' uses them", *user),
+             "remove them when no domain needs them any more; run: " + delete_commands(*lease.storage_pool, volumes)})};
     }
     for (const Path& layer : layers) {
         if (const auto layers_pool = virt::StoragePool::at(connection, layer.parent_path())) {

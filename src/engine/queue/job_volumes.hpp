@@ -4,11 +4,12 @@
 #include "gpuvm/model/records.hpp"
 #include "gpuvm/virt/connection.hpp"
 
+/// Removes the storage volumes of a job that has ended.
 namespace gpuvm {
 
-/// Removes the volumes that the lease records, and the layers that external snapshots have put on them, which cannot be
-/// read without them. `guest` is the job's stopped domain, if it has one. If another domain uses any of them, all stay,
-/// and the result warns of that. Throws `cleanup-failed`.
+/// Removes the volumes that the lease records. It also removes the layers that external snapshots have put on them,
+/// which are useless alone. `guest` is the job's stopped domain, if it has one. If another domain uses any of these
+/// files, nothing is removed, and a warning is returned. Throws `cleanup-failed`.
 [[nodiscard]] Findings remove_job_volumes(const virt::Connection& connection, const Lease& lease,
                                           const std::optional<virt::Domain>& guest);
 

@@ -13,13 +13,15 @@
 namespace gpuvm {
 namespace {
 
-constexpr RecordFormat leftover_format{"leftover-", 1, "that job's key folder and log then stay"};
+constexpr RecordFormat leftover_format{"leftover-", 1, "that job's key folder and logs are then never removed"};
 
+/// Returns whether the file is gone, given the result of unlink(2) or rmdir(2).
 bool is_gone(int result) {
     return result == 0 || errno == ENOENT;
 }
 
-/// The folder is in /tmp, so no link is followed.
+/// Removes the folder with the job's SSH keys, and returns false if it could not. The folder is in /tmp, so no symbolic
+/// link is followed.
 bool remove_key_folder(const JobId& id) {
     const Fd folder = Fd::open(id.folder(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
     if (!folder) {
@@ -31,8 +33,9 @@ bool remove_key_folder(const JobId& id) {
     return is_gone(rmdir(id.folder().c_str()));
 }
 
-/// libvirt's last line in the log gives the reason why QEMU ended.
-void save_last_words(const Path& log, const JobId& id) {
+/// Copies the end of a domain's log to the system journal if QEMU crashed or failed. libvirt's last line in the log
+/// gives the reason why QEMU ended.
+void save_crash_log(const Path& log, const JobId& id) {
     constexpr off_t bytes_kept = 1024;
     const Fd file = Fd::open(log, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
     lseek(file.get(), -bytes_kept, SEEK_END);
@@ -42,16 +45,17 @@ void save_last_words(const Path& log, const JobId& id) {
     }
 }
 
+/// Removes libvirt's logs of the job's domain, and returns false if any is left.
 bool remove_logs(const JobId& id) {
     const std::string log = "/var/log/libvirt/qemu/" + id.name() + ".log";
-    save_last_words(log, id);
+    save_crash_log(log, id);
     // By default, virtlogd keeps three older parts of a long log.
     const std::vector<std::string> paths{log, log + ".0", log + ".1", log + ".2",
                                          "/var/log/swtpm/libvirt/qemu/" + id.name() + "-swtpm.log"};
     return std::ranges::count_if(paths, [](const std::string& path) { return !is_gone(unlink(path.c_str())); }) == 0;
 }
 
-bool remove_files_of(const JobId& id) {
+bool remove_keys_and_logs(const JobId& id) {
     const bool is_key_gone = remove_key_folder(id);
     return remove_logs(id) && is_key_gone;
 }
@@ -59,17 +63,21 @@ bool remove_files_of(const JobId& id) {
 } // namespace
 
 void remove_leftovers(const Path& state_dir, const JobId& id) {
-    if (!remove_files_of(id) && geteuid() != 0) {
+    if (!remove_keys_and_logs(id) && geteuid() != 0) {
         store_record(record_path(state_dir, leftover_format, id.uuid()), leftover_format, {{"id", id.uuid()}});
     }
 }
 
+std::optional<JobId> load_leftover(const Path& path) {
+    const auto uuid =
+        load_record(path, leftover_format, [](const Json& json) { return field<std::string>(json, "id"); });
+    return JobId::parse(uuid.value_or(""));
+}
+
 void remove_recorded_leftovers(const Path& state_dir) {
     for (const Path& path : geteuid() == 0 ? record_paths(state_dir, leftover_format) : std::vector<Path>()) {
-        const auto uuid =
-            load_record(path, leftover_format, [](const Json& json) { return field<std::string>(json, "id"); });
-        if (const auto id = JobId::parse(uuid.value_or(""))) {
-            remove_files_of(*id);
+        if (const auto id = load_leftover(path)) {
+            remove_keys_and_logs(*id);
         }
         remove_file(path);
     }

@@ -2,14 +2,19 @@
 
 #include "gpuvm/base/job_id.hpp"
 
-/// A job's files that libvirt does not remove: the folder with its key, and libvirt's logs of its domain.
+/// Removes the files that libvirt leaves after a job: the folder with the job's SSH keys, and the logs of its domain.
 namespace gpuvm {
 
-/// If the caller may not remove them all, this leaves a record in the state folder. A log of a guest that failed goes
-/// to the system journal first.
+/// Removes a job's keys and logs. The end of a crashed guest's log goes to the system journal first. If the caller may
+/// not remove everything, this writes leftover-UUID.json in the state folder, so that root removes the rest later.
 void remove_leftovers(const Path& state_dir, const JobId& id);
 
-/// Removes what those records name. Only root can, so it does nothing for others.
+/// Returns the job that a leftover-UUID.json names, or nothing if the file is missing or names no valid job. Throws
+/// `state-damaged` or `format-newer`.
+[[nodiscard]] std::optional<JobId> load_leftover(const Path& path);
+
+/// Removes the keys and logs of each job that has a leftover-UUID.json, and then that file. It does nothing unless the
+/// caller is root.
 void remove_recorded_leftovers(const Path& state_dir);
 
 } // namespace gpuvm

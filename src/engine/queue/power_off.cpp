@@ -18,9 +18,9 @@ constexpr Duration shutdown_limit = 15s;
 // PCIe gives a device a second to come back from a reset.
 constexpr Duration reset_limit = 2s;
 
-/// Waits until `holds` does, for at most `limit`.
-bool wait_until(const std::function<bool()>& holds, Duration limit) {
-    for (const auto end = Clock::now() + limit; !holds(); pause_for(100ms)) {
+/// Waits until `condition` is true, and returns false if `limit` passes first.
+bool wait_until(const std::function<bool()>& condition, Duration limit) {
+    for (const auto end = Clock::now() + limit; !condition(); pause_for(100ms)) {
         if (Clock::now() >= end) {
             return false;
         }
@@ -28,7 +28,7 @@ bool wait_until(const std::function<bool()>& holds, Duration limit) {
     return true;
 }
 
-std::vector<PciAddress> gpus_of(const Lease& lease) {
+std::vector<PciAddress> leased_gpus(const Lease& lease) {
     std::vector<PciAddress> gpus = lease.functions;
     std::erase_if(gpus, [](PciAddress address) {
         const auto identity = sysfs::identity(device_folder(address));
@@ -40,20 +40,21 @@ std::vector<PciAddress> gpus_of(const Lease& lease) {
 } // namespace
 
 void let_drivers_go(const virt::Domain& guest, const Lease& lease) {
-    const std::vector<PciAddress> gpus = gpus_of(lease);
-    // A driver makes its device a bus master when it takes it, and undoes that when it lets go. VFIO passes that on.
-    const auto have_let_go = [&] {
+    const std::vector<PciAddress> gpus = leased_gpus(lease);
+    // A driver enables bus mastering when it binds to a device, and disables it when it unbinds. VFIO passes that
+    // setting on to the real device, so the host can see it.
+    const auto are_gpus_released = [&] {
         return guest.halt() ||
                std::ranges::none_of(gpus, [](PciAddress gpu) { return sysfs::is_bus_master(device_folder(gpu)); });
     };
-    if (!have_let_go() && guest.request_shutdown()) {
+    if (!are_gpus_released() && guest.request_shutdown()) {
         log::progress("waiting for {} to shut down", guest.name());
-        wait_until(have_let_go, shutdown_limit);
+        wait_until(are_gpus_released, shutdown_limit);
     }
 }
 
 std::vector<Quarantine> quarantine_dead_cards(const Sources& sources, const Lease& lease) {
-    const std::vector<PciAddress> gpus = gpus_of(lease);
+    const std::vector<PciAddress> gpus = leased_gpus(lease);
     const auto is_dead = [](PciAddress gpu) { return sysfs::answers(device_folder(gpu)) == false; };
     if (wait_until([&] { return std::ranges::none_of(gpus, is_dead); }, reset_limit)) {
         return {};
