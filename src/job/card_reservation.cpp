@@ -54,7 +54,7 @@ void CardReservation::pause_after(const Finding& obstacle, Clock::time_point end
         return;
     }
     if (!lease().get().functions.empty()) {
-        // Or small jobs would take the memory for ever.
+        // A job that waits for memory holds back all later jobs. Otherwise small jobs could keep the memory for ever.
         hold_back_later_jobs(obstacle.code == codes::memory_short ? host_gpus_ : std::vector<PciAddress>());
     }
     pause_for(std::chrono::seconds(2));
@@ -73,7 +73,7 @@ ChangeReport CardReservation::retry_while_busy(const std::function<ChangeReport(
             count_down();
             return report;
         } catch (const Error& error) {
-            check_stop(); // For other commands, a time-out in the queue is the refusal that kept them there.
+            check_stop(); // The queue reports a timeout as a refusal, but a job must report it as a timeout.
             const Code code = error.finding().code;
             if (Clock::now() >= end || !is_temporary(error)) {
                 throw;
@@ -86,15 +86,16 @@ ChangeReport CardReservation::retry_while_busy(const std::function<ChangeReport(
     }
 }
 
-ChangeReport CardReservation::wait_for_cards(const std::function<void()>& check) {
+ChangeReport CardReservation::wait_for_cards(const std::function<void()>& check, const std::function<void()>& recheck) {
     ChangeReport acquired = retry_while_busy([&] {
         check();
         options_.wait = wait_left_;
         ChangeReport report = acquire_cards(options_, queue_entry_);
         try {
-            check();
+            recheck();
         } catch (const Error&) {
-            // Whoever updates the template may need a card, and other templates' jobs can use them meanwhile.
+            // The cards are released: whoever updates the template may need one, and jobs of other templates can use
+            // them meanwhile.
             if (!options_.is_dry_run()) {
                 (void)release(true);
             }
@@ -111,7 +112,7 @@ ChangeReport CardReservation::start(const Selectors& cards, const AttachOptions&
     options_.wait = {};
     ChangeReport attached = retry_while_busy([&] { return attach(options_, lease().get().id.uuid(), cards, options); });
     hold_back_later_jobs({});
-    // Without root that is every job's lot, and the start has shown that nobody held the cards.
+    // Every job without root would get this warning, and the successful start shows that no process held the cards.
     std::erase_if(attached.findings, [](const Finding& one) { return one.code == codes::holders_unknown; });
     return attached;
 }

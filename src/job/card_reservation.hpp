@@ -3,31 +3,34 @@
 #include "gpuvm/engine/change.hpp"
 #include "gpuvm/engine/queue/queue_entry.hpp"
 
+/// Gets cards for a job, and releases them.
 namespace gpuvm {
 
-/// A job's place in the queue, and then its hold on cards. For as long as --wait allows, it also waits for what passes
-/// by itself: a restart of libvirt, another job's slow start, memory or space that other jobs have, and a template that
-/// is running.
+/// A job's place in the queue, and then its lease on cards. For as long as --wait allows, it also waits for temporary
+/// obstacles: a restart of libvirt, another job's slow start, memory or disk space that other jobs use, and a template
+/// that is running.
 class CardReservation {
 public:
     CardReservation(ChangeOptions options, const GpuRequest& request, const std::string& template_name);
 
     void connect();
-    /// A job may outlast libvirt's daemon.
+    /// Opens a new connection if libvirt's daemon has restarted, which can happen during a long job.
     void reconnect_if_lost();
     [[nodiscard]] const virt::Connection& connection() const { return options_.connection.value(); }
     [[nodiscard]] const Sources& sources() const { return options_.sources; }
     [[nodiscard]] OwnLease& lease() { return queue_entry_.lease(); }
 
-    /// `check` throws if the job could not start even with cards. It is called before the job queues, and again once
-    /// the job has its cards.
-    [[nodiscard]] ChangeReport wait_for_cards(const std::function<void()>& check);
+    /// Waits in the queue, and leases cards. `check` is called before the job queues, and `recheck` once it has its
+    /// cards. Each throws if the job could not start even with cards.
+    [[nodiscard]] ChangeReport wait_for_cards(const std::function<void()>& check, const std::function<void()>& recheck);
     /// Attaches the cards to the job's domain, and starts it.
     [[nodiscard]] ChangeReport start(const Selectors& cards, const AttachOptions& options);
-    /// Once its domain has gone. With `requeues` it keeps its place in the queue, and else its lease ends.
+    /// Releases the cards, after the job's domain has been removed. With `requeues` the job keeps its place in the
+    /// queue. Otherwise its lease ends.
     [[nodiscard]] Findings release(bool requeues);
 
 private:
+    /// Repeats the change while its error is temporary and --wait has time left.
     ChangeReport retry_while_busy(const std::function<ChangeReport()>& change);
     void pause_after(const Finding& obstacle, Clock::time_point end);
     [[nodiscard]] bool is_temporary(const Error& error) const;
@@ -36,7 +39,7 @@ private:
 
     ChangeOptions options_;
     QueueEntry queue_entry_;
-    /// What is left of --wait.
+    /// The time that is left of --wait.
     Duration wait_left_;
     std::vector<PciAddress> host_gpus_;
 };

@@ -7,9 +7,10 @@ namespace {
 
 constexpr std::chrono::seconds sigterm_timeout{3};
 
-/// The process that waits for a nudge is no child of the command, which might wait for all its children. It signals
-/// each process group of the login's session, since timeout(1) and others make groups of their own.
-/// The profile is read as at a login, since that is where CUDA gets onto the path.
+/// This script runs the command, and ends it when a control line arrives. The process that waits for that line is not a
+/// child of the command, which might wait for all its children. It signals each process group of the login's session,
+/// since timeout(1) and other programs make groups of their own. The script reads /etc/profile as a login does, since
+/// that puts CUDA on the PATH.
 constexpr std::string_view command_script = R"sh(signal_session() {{
     signal=$1
     read -r fields </proc/$$/stat && set -- ${{fields##*) }} && session=$4 groups=" $3 " &&

@@ -7,7 +7,8 @@
 namespace gpuvm {
 namespace {
 
-/// Firmware and systemd colour their lines, and move the cursor, with ESC [ and parameters up to a letter.
+/// Removes the terminal sequences with which firmware and systemd colour lines and move the cursor. Each is ESC [,
+/// parameters, and a letter.
 std::string without_escapes(std::string_view text) {
     constexpr std::string_view start = "\033[";
     std::string plain;

@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+/// Keeps the last lines of a guest's console, for error messages.
 namespace gpuvm {
 
 /// The end of what a guest has written to its console.
@@ -10,7 +11,7 @@ class ConsoleTail {
 public:
     void add(std::string_view output);
 
-    /// Its last lines that are not blank, joined by " / ", without a terminal's escape sequences.
+    /// Returns the last lines that are not blank, joined by " / ", without terminal escape sequences.
     [[nodiscard]] std::string str() const;
 
 private:

@@ -1,6 +1,7 @@
 #include "gpuvm/job/files.hpp"
 
 #include "gpuvm/base/process/watchdog.hpp"
+#include "job/same_file.hpp"
 
 #include <fmt/core.h>
 
@@ -9,54 +10,7 @@
 namespace gpuvm {
 namespace {
 
-bool is_same_file(const Path& one, const Path& other) {
-    std::error_code ignored;
-    return std::filesystem::equivalent(one, other, ignored);
-}
-
-Copy parse_input(const std::string& given) {
-    Copy copy = Copy::of(given);
-    std::error_code error;
-    const auto status = std::filesystem::status(given, error);
-    if (error) {
-        throw Error(codes::unreadable_file, "--copy-in: could not find " + given, error.message(), "check the path");
-    }
-    if (std::filesystem::is_other(status)) {
-        throw Error(codes::unreadable_file, fmt::format("--copy-in: {} is a pipe, a socket or a device", given), "",
-                    "save its contents to a file, or pass a secret with --env NAME");
-    }
-    return copy;
-}
-
-Error name_conflict(std::string_view option, const Path& one, const Path& other, const Path& name) {
-    return {codes::usage,
-            fmt::format("{}: {} and {} would both become {}", option, one.string(), other.string(), name.string()), "",
-            "rename one of them, or name a folder above it"};
-}
-
-void refuse_clashing_inputs(const std::vector<Copy>& inputs) {
-    for (const Copy& outer : inputs) {
-        for (const Copy& inner : inputs) {
-            const Path competing_source = path_below(outer.source, inner.name.lexically_relative(outer.name));
-            if (is_within(inner.name, outer.name) && is_present(competing_source) &&
-                !is_same_file(competing_source, inner.source)) {
-                throw name_conflict("--copy-in", competing_source, inner.source, inner.name);
-            }
-        }
-    }
-}
-
-/// A clash below a folder shows only once the job has run.
-void refuse_clashing_results(const std::vector<Copy>& results) {
-    for (const Copy& copy : results) {
-        const Copy& first = *std::ranges::find(results, copy.name, &Copy::name);
-        if (first.source != copy.source) {
-            throw name_conflict("--copy-out", first.source, copy.source, copy.name);
-        }
-    }
-}
-
-/// Calls `callback` with each file and link at or below `top`, by its path relative to that.
+/// Calls `callback` for each file and link at or below `top`, with its path relative to `top`.
 void for_each_file(const Path& top, const std::function<void(const Path&)>& callback) {
     namespace fs = std::filesystem;
     std::error_code error;
@@ -74,26 +28,6 @@ void for_each_file(const Path& top, const std::function<void(const Path&)>& call
 
 } // namespace
 
-FileRequest FileRequest::of(const std::vector<std::string>& inputs, const std::vector<std::string>& results,
-                            const std::vector<std::string>& optional_results) {
-    FileRequest request;
-    std::ranges::transform(inputs, std::back_inserter(request.inputs), parse_input);
-    std::ranges::transform(results, std::back_inserter(request.results), Copy::of);
-    std::ranges::transform(optional_results, std::back_inserter(request.optional_results), Copy::of);
-    refuse_clashing_inputs(request.inputs);
-    refuse_clashing_results(request.all_results());
-    if (const char* folder = std::getenv(forwarded_variable)) {
-        request.destination = folder;
-    }
-    return request;
-}
-
-std::vector<Copy> FileRequest::all_results() const {
-    std::vector<Copy> all = results;
-    all.insert(all.end(), optional_results.begin(), optional_results.end());
-    return all;
-}
-
 JobFiles::JobFiles(FileRequest request) : request_(std::move(request)), downloader_(request_.destination) {}
 
 Findings JobFiles::send(const RemoteFolder& remote) {
@@ -104,7 +38,7 @@ Findings JobFiles::send(const RemoteFolder& remote) {
     }
     return {as_warning({codes::not_copied, "some files of --copy-in were left out",
                         "these are pipes, sockets or devices: " + sent.left_out.str(),
-                        "save what the job needs of them to plain files"})};
+                        "save what the job needs of them to regular files"})};
 }
 
 Findings JobFiles::fetch_one(const RemoteFolder& remote, const Copy& copy, bool is_required) {
@@ -112,9 +46,10 @@ Findings JobFiles::fetch_one(const RemoteFolder& remote, const Copy& copy, bool 
     const std::string path = copy.source.string();
     Findings findings;
     if (!fetched.is_present && is_required) {
-        findings.push_back({codes::result_missing, "the job did not make " + path,
-                            fetched.has_inputs ? "all that is there came in with --copy-in, and is unchanged" : "",
-                            "correct the path, which starts at the job's folder, or name it with --copy-out-optional"});
+        findings.push_back(
+            {codes::result_missing, "the job did not make " + path,
+             fetched.has_inputs ? "that path has only unchanged files that came in with --copy-in" : "",
+             "correct the path, which is relative to the job's folder, or name it with --copy-out-optional"});
     }
     if (!fetched.failed.empty()) {
         findings.push_back(
@@ -123,15 +58,16 @@ Findings JobFiles::fetch_one(const RemoteFolder& remote, const Copy& copy, bool 
              "correct the cause beside each name; a job must end the processes that write to its results"});
     }
     if (!fetched.left_out.empty()) {
-        findings.push_back(as_warning({codes::not_copied, fmt::format("parts of {} were left out", path),
-                                       "these are special files, or lead out of it: " + fetched.left_out.str(),
-                                       "have the job copy the files themselves there"}));
+        findings.push_back(
+            as_warning({codes::not_copied, fmt::format("parts of {} were left out", path),
+                        "these are special files, or links that lead out of that path: " + fetched.left_out.str(),
+                        "make the job write regular files there instead"}));
     }
     return findings;
 }
 
 Findings JobFiles::older_files() const {
-    // These are this job's too, though no copy brings them.
+    // The file of --result and redirected output also belong to this job, although they are not copied.
     const std::vector<Path> own{request_.result_file.value_or(""), "/dev/stdout", "/dev/stderr"};
     std::unordered_set<std::size_t> seen;
     TruncatedList older;
@@ -148,9 +84,9 @@ Findings JobFiles::older_files() const {
     if (older.empty()) {
         return {};
     }
-    return {as_warning(
-        {codes::older_files, "some files among the results are not from this job", older.str(),
-         "do not take them for this job's results; if an earlier job has left them, clear the folder first"})};
+    return {
+        as_warning({codes::older_files, "some files among the results are not from this job", older.str(),
+                    "do not use them as this job's results; if an earlier job has left them, clear the folder first"})};
 }
 
 void JobFiles::fetch(const RemoteFolder& remote, JobReport& report) {

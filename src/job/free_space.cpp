@@ -10,7 +10,7 @@
 namespace gpuvm {
 namespace {
 
-/// Empty if the caller may not look.
+/// Returns how many disk blocks the volumes use, or nothing if the caller may not read that.
 std::optional<std::uint64_t> allocated_blocks(const Path& folder, const std::vector<std::string>& volumes) {
     std::uint64_t blocks = 0;
     for (const std::string& volume : volumes) {
@@ -29,7 +29,8 @@ FreeSpaceLimit::FreeSpaceLimit(std::string pool, Path folder, std::vector<std::s
                                std::optional<std::uint64_t> bytes)
     : pool_(std::move(pool)), folder_(std::move(folder)), volumes_(std::move(volumes)), bytes_(bytes) {}
 
-// libvirt's own figure is only as new as the pool's last refresh, and a refresh opens every volume.
+// This asks the file system. libvirt's figure is only as new as the pool's last refresh, and a refresh opens every
+// volume.
 std::optional<Finding> FreeSpaceLimit::check() const {
     constexpr std::uint64_t highest_default = std::uint64_t{10} << 30U;
     std::error_code error;
@@ -37,16 +38,17 @@ std::optional<Finding> FreeSpaceLimit::check() const {
     if (error) {
         return as_warning({codes::unchecked, fmt::format("the free space of storage pool '{}' is not watched", pool_),
                            fmt::format("{}: {}", folder_.string(), error.message()),
-                           "let this account enter the folders above that one"});
+                           "give this account permission to enter the pool's parent folders"});
     }
     const std::uint64_t reserve = bytes_.value_or(std::min<std::uint64_t>(space.capacity / 20, highest_default));
     if (space.available >= reserve) {
         return std::nullopt;
     }
-    return Finding{codes::pool_full, fmt::format("storage pool '{}' is nearly full", pool_),
-                   fmt::format("it has {} free, and jobs leave {} to other guests", format_bytes(space.available),
-                               format_bytes(reserve)),
-                   "free some space there, name another pool with --storage-pool, or lower --min-free"};
+    return Finding{
+        codes::pool_full, fmt::format("storage pool '{}' is nearly full", pool_),
+        fmt::format("it has {} free, and jobs leave {} to other guests", format_bytes(space.available),
+                    format_bytes(reserve)),
+        "free some space there, name another pool with --storage-pool, or set a smaller reserve with --min-free"};
 }
 
 std::optional<Finding> FreeSpaceLimit::check_growth() {

@@ -5,18 +5,21 @@
 
 #include <cstdint>
 
+/// Keeps a job from filling its storage pool.
 namespace gpuvm {
 
-/// The free space that jobs leave in a storage pool, for the other guests that have their disks there.
+/// The free space that jobs must leave in a storage pool, for the other guests that have their disks there.
 class FreeSpaceLimit {
 public:
-    /// `volumes` are the job's. Without `bytes`, the floor is 5% of the pool's file system, and at most 10 GiB.
+    /// `volumes` are the job's volumes in the pool. Without `bytes`, the limit is 5% of the pool's file system, and at
+    /// most 10 GiB.
     FreeSpaceLimit(std::string pool, Path folder, std::vector<std::string> volumes, std::optional<std::uint64_t> bytes);
 
-    /// `pool-full` if the pool is below its floor, or a warning if its free space cannot be read.
+    /// Returns `pool-full` if the pool has less free space than the limit, or a warning if its free space cannot be
+    /// read.
     [[nodiscard]] std::optional<Finding> check() const;
-    /// `pool-full` if the pool is below its floor, and the job's volumes have grown since the last call. So a job that
-    /// writes nothing is not ended for another's sake.
+    /// Returns `pool-full` if the pool has less free space than the limit, and the job's volumes have grown since the
+    /// last call. So a job that writes nothing is not stopped because another job fills the pool.
     [[nodiscard]] std::optional<Finding> check_growth();
 
 private:

@@ -8,7 +8,7 @@
 namespace gpuvm {
 namespace {
 
-// A guest can write half a gigabyte in that time.
+// The interval is short, since a guest can write half a gigabyte to its pool in this time.
 constexpr Duration poll_interval{250};
 constexpr unsigned polls_per_libvirt_call = 4;
 constexpr unsigned polls_per_renewal = 20;
@@ -51,7 +51,7 @@ Finding GuestMonitor::halt_finding(const virt::Halt& halt) const {
         return {codes::pool_full, "the storage pool of the job's disks is full", halt.reason,
                 "free some space there, or name another pool with --storage-pool"};
     }
-    const std::string journal = "'journalctl -t gpuvm' has the last words of a QEMU that crashed";
+    const std::string journal = "to see the end of the log of a QEMU that crashed, run: journalctl -t gpuvm";
     if (is_booting_) {
         return {codes::domain_not_running, "the job's guest stopped while it was booting", halt.reason,
                 "check that the template boots; " + journal};
@@ -95,7 +95,7 @@ void GuestMonitor::poll_until_stopped(const std::stop_token& stop) {
             if (!fault && (is_booting_ || poll_count % polls_per_libvirt_call == 0)) {
                 fault = find_stop();
             }
-            // Only once, since the job then withdraws the request to fetch its results.
+            // The stop is requested only once, since the job then withdraws the request in order to fetch its results.
             if (fault && !std::exchange(has_stopped_job, true)) {
                 request_stop(*fault);
             }

@@ -8,21 +8,24 @@
 #include <functional>
 #include <thread>
 
+/// Monitors a job's guest while it runs.
 namespace gpuvm {
 
-/// A thread that looks after a job's running guest. It stops the job if the guest halts, or if `check_files` finds a
-/// fault. It also keeps the job's lease stored, and reads the guest's console while that boots.
+/// A thread that monitors a job's running guest. It stops the job if the guest halts, or if `check_files` returns an
+/// error. It also renews the job's lease, and reads the guest's console during the boot.
 class GuestMonitor {
 public:
     using Check = std::function<std::optional<Finding>()>;
 
     GuestMonitor(virt::Connection connection, OwnLease& lease, Check check_files);
 
-    /// Leaves the console to `virsh console`.
+    /// Closes the guest's console, so that `virsh console` can use it.
     void end_boot();
-    /// Why the guest has stopped, as an error of the job. Empty if it runs or may be resumed, or if libvirt cannot say.
+    /// Returns why the guest has stopped, as an error of the job. Returns nothing if the guest runs or may be resumed,
+    /// or if libvirt does not answer.
     [[nodiscard]] std::optional<Finding> stop_reason();
-    /// The same error, with libvirt's reason if the guest has halted, and with the end of the console during the boot.
+    /// Returns the error with libvirt's reason if the guest has halted, and with the end of the console if it was
+    /// booting.
     [[nodiscard]] Error explain(const Error& error);
 
 private:
@@ -34,7 +37,7 @@ private:
     OwnLease& lease_;
     JobId id_;
     Check check_files_;
-    /// For the four members after it.
+    /// Guards `connection_`, `is_booting_`, `console_` and `tail_`.
     std::mutex mutex_;
     virt::Connection connection_;
     bool is_booting_ = true;

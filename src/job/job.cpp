@@ -3,56 +3,56 @@
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/process/watchdog.hpp"
 #include "gpuvm/engine/queue/reclaim.hpp"
-#include "gpuvm/job/records/measurements.hpp"
-#include "gpuvm/verify/verify.hpp"
+#include "gpuvm/job/outcome.hpp"
 #include "job/card_reservation.hpp"
 #include "job/free_space.hpp"
+#include "job/guest_checks.hpp"
 #include "job/guest_monitor.hpp"
-#include "job/records/hardware_faults.hpp"
+#include "job/phase_timer.hpp"
 #include "job/records/quarantine.hpp"
 #include "job/template/template.hpp"
-
-#include <algorithm>
 
 namespace gpuvm {
 namespace {
 
 using namespace std::chrono_literals;
 
+// How long a job that was stopped may still take to end its command and fetch its results.
 constexpr Duration grace_period = 1min;
-constexpr Duration health_recheck_limit = 1min;
 constexpr Duration unload_limit = 10s;
-// For a guest agent that does not answer, or a volume on slow storage.
+// How long a call may still take after a stop, such as one to a guest agent that does not answer, or to slow storage.
 constexpr Duration slow_call_limit = 1min;
-// It may have to wait for the host's lock while other guests pin their memory.
+// The clean-up may have to wait for the host's lock while other guests pin their memory.
 constexpr Duration cleanup_limit = 10min;
 
 bool is_cancel_or_timeout(const Finding& finding) {
     return finding.code == codes::interrupted || finding.code == codes::timeout || finding.code == codes::lock_busy;
 }
 
+/// Takes one job through its phases.
 class Job {
 public:
     Job(const JobRequest& request, std::atomic<Phase>& phase)
-        : request_(request), phase_(phase), reservation_(request.change, request.wanted, request.template_name) {}
+        : request_(request), timer_(phase), reservation_(request.change, request.wanted, request.template_name) {}
 
     JobReport run() {
-        run_and_record_failure([&] { work(); });
+        run_and_record_failure([&] { run_through_command(); });
         if (command_) {
             begin_grace_period(grace_period);
             run_and_record_failure([&] { finish_command(); });
             if (const auto signal = cancellation()) {
-                report_.fail(Error(*signal, signal->code.exit), phase_);
+                report_.fail(Error(*signal, signal->code.exit), timer_.phase());
             }
         }
-        if (has_command_failed()) {
-            recheck_health();
+        if (has_command_failed() && !monitor_.value().stop_reason()) {
+            guest_checks().recheck_health();
         }
         carry_on(cleanup_limit, Signals::ignored);
         enter(Phase::cleanup);
         clean_up();
         enter(Phase::done);
         report_.phase = report_.error ? report_.phase : Phase::done;
+        report_.times = timer_.times();
         return std::move(report_);
     }
 
@@ -61,14 +61,10 @@ private:
     [[nodiscard]] const virt::Connection& connection() const { return reservation_.connection(); }
     [[nodiscard]] const Path& state_dir() const { return reservation_.sources().state_dir.value(); }
 
-    void enter(Phase next) {
-        const auto now = Clock::now();
-        report_.times[phase_.exchange(next)] += std::chrono::round<Duration>(now - std::exchange(entered_, now));
-        log::debug("phase {}", name_of(next));
-    }
+    void enter(Phase next) { timer_.enter(next); }
 
-    [[nodiscard]] std::string time_in_phase() const {
-        return fmt::format("{:.1f} s", std::chrono::duration<double>(Clock::now() - entered_).count());
+    [[nodiscard]] GuestChecks guest_checks() {
+        return {request_, guest_connection_.value(), expectation_, state_dir(), timer_, report_};
     }
 
     void run_and_record_failure(const std::function<void()>& step) {
@@ -76,11 +72,12 @@ private:
             step();
         } catch (const std::exception& exception) {
             const Error error = to_error(exception);
-            report_.fail(monitor_ ? monitor_->explain(error) : error, phase_);
+            report_.fail(monitor_ ? monitor_->explain(error) : error, timer_.phase());
         }
     }
 
-    void work() {
+    /// Runs the phases from the wait for cards to the end of the command.
+    void run_through_command() {
         reservation_.connect();
         do {
             wait_for_cards();
@@ -96,16 +93,31 @@ private:
         enter(Phase::run);
         log::phase("running the command");
         report_.job_status = command_.emplace(guest_connection_.value(), request_.command).wait();
-        log::phase("the command exited with {} after {}", report_.job_status.value(), time_in_phase());
-        if (const auto change = template_.value().files().change()) {
+        log::phase("the command exited with {} after {}", report_.job_status.value(), timer_.elapsed_text());
+        if (const auto change = template_.value().files().find_change()) {
             refuse_on_errors({*change});
         }
     }
 
-    /// Throws if the job could not start now, even with cards.
+    /// Reads the template, and plans its disks. Throws if the job could not start now, even with cards.
     void read_template() {
-        const Template& source = template_.emplace(connection(), request_.template_name, request_.storage_pool,
-                                                   !request_.visit.ssh.login.identity, request_.allowed_shared);
+        template_.emplace(connection(), request_.template_name, request_.allowed_shared);
+        check_storage();
+    }
+
+    /// The job may have waited long for its cards. Its disks are planned again only if the template has changed.
+    void recheck_template() {
+        if (template_.value().is_unchanged()) {
+            check_storage();
+        } else {
+            read_template();
+        }
+    }
+
+    /// Chooses the pool for the job's volumes, and throws if that has too little free space.
+    void check_storage() {
+        Template& source = template_.value();
+        source.choose_pool(request_.storage_pool, !request_.visit.ssh.login.identity);
         report_.template_name = source.name();
         space_limit_.reset();
         if (const auto pool = source.pool()) {
@@ -120,7 +132,8 @@ private:
 
     void wait_for_cards() {
         enter(Phase::wait);
-        const ChangeReport acquired = reservation_.wait_for_cards([&] { read_template(); });
+        const ChangeReport acquired =
+            reservation_.wait_for_cards([&] { read_template(); }, [&] { recheck_template(); });
         extend_grace(slow_call_limit);
         report_.host = acquired.host;
         report_.gpus = acquired.gpus;
@@ -128,20 +141,22 @@ private:
         report_.note(acquired.findings);
     }
 
-    /// False if a card has been set aside, and the job needs others.
+    /// Clones, boots and verifies the guest. Returns false if a card was quarantined, so that the job needs other
+    /// cards.
     bool start_verified_guest() {
         try {
             clone();
             boot();
-            verify_guest();
+            guest_checks().verify_before_command();
             return true;
         } catch (const Error& error) {
-            if (is_cancel_or_timeout(error.finding()) || phase_ == Phase::clone ||
+            if (is_cancel_or_timeout(error.finding()) || timer_.phase() == Phase::clone ||
                 !quarantine_faulty_card(reservation_.sources(), error, report_)) {
                 throw;
             }
         }
-        log::phase("{} is set aside; starting again", report_.quarantined.back().device.address.str());
+        log::phase("{} is now in quarantine; starting the job again without it",
+                   report_.quarantined.back().device.address.str());
         remove_guest(true);
         return false;
     }
@@ -172,7 +187,7 @@ private:
                                        request_.visit.boot_timeout +
                                            (request_.visit.waits_for_bars ? time_to_map(expectation_) : Duration()));
         monitor_->end_boot();
-        log::phase("booted in {}, at {}", time_in_phase(), guest_connection_->address().value().host);
+        log::phase("booted in {}, at {}", timer_.elapsed_text(), guest_connection_->address().value().host);
     }
 
     void start() {
@@ -188,53 +203,30 @@ private:
                 throw;
             }
             Finding failure = error.finding();
-            failure.fix = "check that the template starts; 'journalctl -t gpuvm' has the end of QEMU's log";
+            failure.fix = "check that the template starts; to see the end of QEMU's log, run: journalctl -t gpuvm";
             throw Error(failure, error.exit());
         }
     }
 
-    /// The watch's thread calls this.
+    /// Returns an error if the template has changed or the job fills its pool. The monitor's thread calls this.
     std::optional<Finding> check_files() {
-        if (auto change = template_.value().files().change()) {
+        if (auto change = template_.value().files().find_change()) {
             return change;
         }
         return space_limit_ ? space_limit_->check_growth() : std::nullopt;
     }
 
-    Verdict verify_by(const Criteria& criteria, Duration fabric_timeout) {
-        enter(Phase::verify);
-        const auto connector = [&](const ShellTask& task) {
-            return LoginResult{task(guest_connection_.value().shell(), request_.visit.boot_timeout),
-                               guest_connection_->address()};
-        };
-        Verdict verdict = verify(connector, criteria, fabric_timeout, expectation_);
-        verdict.domain = report_.domain;
-        return verdict;
-    }
-
-    void verify_guest() {
-        if (!request_.criteria) {
-            return;
-        }
-        const Criteria criteria = with_earlier_link_widths(*request_.criteria, state_dir(), report_.host);
-        Verdict& verdict = report_.verdict.emplace(verify_by(criteria, request_.visit.boot_timeout));
-        append(verdict.warnings, record_measurements(state_dir(), report_.host, verdict));
-        refuse_on_errors(verdict.findings());
-        report_.note(verdict.findings());
-        log::phase("verified {} in {}", join(report_.gpus), time_in_phase());
-    }
-
     /// Ends the command if it still runs, and fetches its results.
     void finish_command() {
         if (const auto stop = monitor_.value().stop_reason()) {
-            // A command may shut its guest down as it ends, and that matters only for its results.
+            // A command may shut its guest down as it ends. That is a failure only if there are results to fetch.
             if (request_.files.has_results()) {
                 const Finding loss{codes::copy_failed, "the results were not copied out", stop->summary(), stop->fix};
                 report_.fail_unless_failed(loss, Phase::copy_out);
             }
             return;
         }
-        // A command that hangs is what somebody wants to see in a kept guest.
+        // A command that hangs is left running in a kept guest, since that is what the user wants to look at.
         const bool has_timed_out = report_.error && report_.error->code == codes::timeout;
         if (!report_.job_status && !(has_timed_out && should_keep_guest())) {
             log::phase("stopping the command [{}]", report_.error.value().code.name);
@@ -250,29 +242,6 @@ private:
         return !cancellation() && (has_timed_out || report_.job_status.value_or(0) != 0);
     }
 
-    /// A card that broke under the command would otherwise look like the command's bug. The command has had the guest,
-    /// so this reading can count against a card, but it clears nothing, quarantines nothing, and changes no status.
-    void recheck_health() {
-        const protocol::Check health = protocol::Check::health;
-        if (!request_.criteria || !request_.criteria->suite.checks.contains(health) || monitor_.value().stop_reason()) {
-            return;
-        }
-        carry_on(health_recheck_limit, Signals::heeded);
-        try {
-            const Criteria only_health{
-                {.checks = {health},
-                 .check_timeout = std::min(request_.criteria->suite.check_timeout, health_recheck_limit / 2)}};
-            Verdict& verdict = report_.health_after.emplace(verify_by(only_health, Duration()));
-            // No CUDA check was asked for, so it is no fault that none has passed.
-            std::erase_if(verdict.checks, [](const CheckResult& check) { return check.name == require_row; });
-            report_.note(findings_after_command(verdict, report_.findings));
-            record_measurements(state_dir(), report_.host, only_broken_cards(verdict));
-        } catch (const std::exception& exception) {
-            report_.note({as_warning({codes::unchecked, "the health of the GPUs was not read after the command failed",
-                                      to_error(exception).finding().summary(), "run 'gpuvm verify' on these cards"})});
-        }
-    }
-
     void fetch_results() {
         if (request_.files.has_results()) {
             log::phase("copying results out");
@@ -281,9 +250,11 @@ private:
         }
     }
 
+    /// Removes the job's guest and volumes, and releases its cards. With `requeues` the job stays in the queue.
     void remove_guest(bool requeues) {
         monitor_.reset();
-        // A renamed guest is its owner's. If the driver stays, `remove_job` sees that and asks for a shutdown.
+        // A guest that somebody has renamed is no longer the job's, and keeps its driver. If the driver cannot be
+        // unloaded, `remove_job` notices that and asks the guest to shut down.
         if (const auto guest = connection().find_by_uuid(lease().id.uuid());
             guest_connection_ && guest && guest->name() == lease().id.name()) {
             (void)guest_connection_->unload_driver(unload_limit);
@@ -307,7 +278,8 @@ private:
         return guest && guest->was_running();
     }
 
-    /// What is left goes with the next command or the timer, so trouble here does not change the job's status.
+    /// Removes or keeps the guest. A failure here is only a warning, since the next command or the timer removes what
+    /// is left.
     void clean_up() {
         try {
             command_.reset();
@@ -332,8 +304,7 @@ private:
     }
 
     const JobRequest& request_;
-    std::atomic<Phase>& phase_;
-    Clock::time_point entered_ = Clock::now();
+    PhaseTimer timer_;
     CardReservation reservation_;
     JobReport report_{.dry_run = request_.change.is_dry_run(),
                       .template_name = request_.template_name,
@@ -349,19 +320,10 @@ private:
 
 } // namespace
 
-std::vector<Requirement> requirements_of(const GpuRequest& wanted) {
-    std::vector<Requirement> requirements;
-    if (wanted.p2p && wanted.count > 1) {
-        requirements.push_back({"check=p2p", protocol::Check::p2p});
-    }
-    for (const protocol::Feature feature : wanted.features) {
-        requirements.push_back({fmt::format("feature={}", name_of(feature)), feature});
-    }
-    return requirements;
-}
-
 JobReport run_job(const JobRequest& request, std::atomic<Phase>& phase) {
-    return Job(request, phase).run();
+    JobReport report = Job(request, phase).run();
+    log_job_outcome(report);
+    return report;
 }
 
 } // namespace gpuvm

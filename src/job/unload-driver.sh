@@ -1,6 +1,6 @@
 # shellcheck shell=sh
-# Makes the driver in a job's guest let go of NVIDIA's cards, before the guest is destroyed. It ends processes without
-# asking, so it is only for a guest that is thrown away.
+# Unloads the driver of NVIDIA's cards in a job's guest, before the guest is destroyed. The script ends processes
+# without asking, so it is only for a guest that is thrown away.
 
 # Prints the sysfs folder of each NVIDIA GPU and NVSwitch that has a driver.
 bound_cards() {
@@ -14,8 +14,8 @@ bound_cards() {
     done
 }
 
-# Prints the ID of each process that has a card open or mapped. MPS's control daemon has none, but starts processes
-# that do.
+# Prints the ID of each process that has a card open or mapped. It also prints MPS's control daemon, which has no card
+# open, but starts processes that do.
 card_users() {
     nodes='nvidia'
     for card in $(bound_cards); do
@@ -31,7 +31,7 @@ card_users() {
     } 2>/dev/null | awk -F/ '$3 != 1 && !seen[$3]++ { print $3 }'
 }
 
-# remove_module NAME removes the modules that use it first.
+# remove_module NAME unloads a kernel module, after the modules that use it.
 remove_module() {
     for holder in "/sys/module/$1"/holders/*; do
         [ ! -e "$holder" ] || remove_module "${holder##*/}"
@@ -39,15 +39,15 @@ remove_module() {
     rmmod "$1"
 }
 
-# A console on a card's frame buffer keeps nvidia_drm in use.
+# Unbinds the frame buffer consoles, since a console on a card keeps nvidia_drm in use.
 release_consoles() {
     for console in /sys/class/vtconsole/*; do
         ! grep -qs 'frame buffer' "$console/name" || echo 0 >"$console/bind"
     done
 }
 
-# release_card FOLDER. NVIDIA's driver is unloaded and not unbound: an unload fails while a card is in use, but an
-# unbind then waits in the kernel, and would hold up a shutdown too.
+# release_card FOLDER takes a card from its driver. NVIDIA's driver is unloaded and not unbound: an unload just fails
+# while a card is in use, but an unbind waits in the kernel, and would also block a shutdown.
 release_card() {
     [ -e "$1/driver" ] || return 0
     case $(readlink "$1/driver") in
@@ -60,7 +60,7 @@ release_card() {
 # later SIGKILL.
 unload_driver() {
     PATH=$PATH:/usr/sbin:/sbin
-    # Any nvidia-smi loads the module again. With this override, the module then gets no card.
+    # Any call of nvidia-smi loads the module again. This override keeps the module from binding to the card.
     for card in $(bound_cards); do
         echo none >"$card/driver_override"
     done

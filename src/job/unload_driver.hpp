@@ -4,10 +4,11 @@
 
 #include <string>
 
+/// Embeds unload-driver.sh, which runs in a job's guest before the guest is destroyed.
 namespace gpuvm {
 
-/// The script that takes NVIDIA's cards from their driver, as root or by sudo, and gives up after about `limit`. It
-/// succeeds if no card has a driver afterwards.
+/// Returns the script that unloads the driver of NVIDIA's cards, as root or with sudo, and gives up after about
+/// `limit`. The script succeeds if no card has a driver afterwards.
 [[nodiscard]] std::string unload_driver_script(Duration limit);
 
 } // namespace gpuvm

@@ -2,23 +2,26 @@
 
 #include "gpuvm/job/login/guest_connection.hpp"
 
+/// Runs a job's command in its guest.
 namespace gpuvm {
 
+/// The command that a job runs, with its environment.
 struct JobCommand {
     std::vector<std::string> arguments;
     std::map<std::string, std::string> environment;
-    /// Where its standard output goes. Its standard error goes to gpuvm's.
+    /// The descriptor that receives the command's standard output. Its standard error goes to gpuvm's.
     int output = 1;
 };
 
-/// That command while it runs in the job's folder.
+/// A job's command while it runs in the job's folder in the guest.
 class RunningCommand {
 public:
     RunningCommand(const GuestConnection& guest, const JobCommand& command);
 
-    /// Passes its output on as it comes, and returns its status.
+    /// Relays the command's output until the command ends, and returns its exit status.
     [[nodiscard]] int wait() { return script_.relay(output_); }
-    /// Sends SIGTERM to the processes of its session, and SIGKILL a few seconds later. Passes its last output on.
+    /// Sends SIGTERM to the processes of the command's session, and SIGKILL a few seconds later. Relays their last
+    /// output.
     void end();
 
 private:

@@ -3,20 +3,21 @@
 #include "gpuvm/guest/transfer/copy_out.hpp"
 #include "gpuvm/job/report.hpp"
 
+/// Copies a job's inputs to its guest, and its results back.
 namespace gpuvm {
 
 /// The paths that a job's command line names.
 struct FileRequest {
     std::vector<Copy> inputs;
     std::vector<Copy> results;
-    /// Results that a job need not make.
+    /// The results that the job may leave out without failing.
     std::vector<Copy> optional_results;
-    /// The folder that takes the results.
+    /// The local folder that receives the results.
     Path destination = ".";
-    /// The file of --result, which may lie among the results.
+    /// The file of --result. It may lie among the results.
     std::optional<Path> result_file = {};
 
-    /// From the values of --copy-in, --copy-out and --copy-out-optional. Throws `usage` or `unreadable-file`.
+    /// Parses the values of --copy-in, --copy-out and --copy-out-optional. Throws `usage` or `unreadable-file`.
     [[nodiscard]] static FileRequest of(const std::vector<std::string>& inputs, const std::vector<std::string>& results,
                                         const std::vector<std::string>& optional_results);
 
@@ -24,22 +25,25 @@ struct FileRequest {
     [[nodiscard]] std::vector<Copy> all_results() const;
 };
 
-/// Set for a gpuvm that runs a command for another machine's gpuvm. Its value is the folder that takes a job's results.
+/// The environment variable that is set for a gpuvm which runs a command for another machine's gpuvm. Its value is the
+/// folder that receives a job's results.
 inline constexpr const char* forwarded_variable = "GPUVM_FORWARDED";
 
-/// Takes a job's files to where it runs, and brings its results back.
+/// Sends a job's inputs to the machine where it runs, and fetches its results.
 class JobFiles {
 public:
     explicit JobFiles(FileRequest request);
 
-    /// Returns warnings. Throws `copy-failed`.
+    /// Sends the inputs, and returns warnings. Throws `copy-failed`.
     [[nodiscard]] Findings send(const RemoteFolder& remote);
-    /// Puts all that goes wrong into the report, a stop too. A job that has failed already keeps its status.
+    /// Fetches the results, and records each failure in the report, including a cancel or a timeout. A job that has
+    /// already failed keeps its status.
     void fetch(const RemoteFolder& remote, JobReport& report);
 
 private:
-    /// Returns errors and warnings.
+    /// Fetches one path, and returns its errors and warnings.
     [[nodiscard]] Findings fetch_one(const RemoteFolder& remote, const Copy& copy, bool is_required);
+    /// Returns a warning if the local result folders have files that this job did not write.
     [[nodiscard]] Findings older_files() const;
 
     FileRequest request_;

@@ -9,33 +9,36 @@
 
 #include <atomic>
 
+/// Runs one job from start to end, as `gpuvm run` does.
 namespace gpuvm {
 
+/// The options of `gpuvm run`.
 struct JobRequest {
     std::string template_name;
     GpuRequest wanted;
     ChangeOptions change;
     GuestOptions guest;
     ConnectOptions visit;
-    /// Empty for --no-verify.
+    /// The checks that the GPUs must pass before the command runs. There are none with --no-verify.
     std::optional<Criteria> criteria;
     JobCommand command;
     FileRequest files;
     std::optional<std::string> storage_pool;
-    /// By --min-free.
+    /// The value of --min-free, in bytes.
     std::optional<std::uint64_t> min_free;
     SharedKinds allowed_shared;
-    /// How long the guest of a failed job stays.
+    /// How long to keep the guest of a failed job.
     Duration keep_for;
-    /// About the command line.
+    /// Warnings about the command line.
     Findings warnings = {};
 };
 
-/// What the guest has to show, for the cards to be those that were wanted.
+/// Returns what verification must find in the guest, for its cards to meet the request.
 [[nodiscard]] std::vector<Requirement> requirements_of(const GpuRequest& wanted);
 
 /// Waits for cards, boots a copy of the template with them, verifies it, runs the command there, and cleans up.
-/// Failures are in the report. `phase` is kept up to date, for a thread that has to give up on this one.
+/// Failures are returned in the report, and the outcome is logged to the system journal. `phase` is kept up to date, so
+/// that the watchdog can name it if the job gets stuck.
 [[nodiscard]] JobReport run_job(const JobRequest& request, std::atomic<Phase>& phase);
 
 } // namespace gpuvm

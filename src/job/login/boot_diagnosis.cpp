@@ -11,14 +11,15 @@ namespace gpuvm {
 namespace {
 
 constexpr std::string_view enable_cloud_init =
-    "run 'sudo rm -f /etc/cloud/cloud-init.disabled /etc/cloud/cloud.cfg.d/99-installer.cfg' in the template";
+    "in the template, run: sudo rm -f /etc/cloud/cloud-init.disabled /etc/cloud/cloud.cfg.d/99-installer.cfg";
 
 std::string fix_for_agent_error(std::string_view error, const std::string& user) {
     if (contains(error, "failed to lookup user")) {
         return fmt::format("make the account '{}' in the template, or name another with --user", user);
     }
     if (contains(error, "Permission denied")) {
-        return "SELinux forbids that by default: run 'sudo setsebool -P virt_qemu_ga_manage_ssh on' in the template";
+        return "SELinux forbids the guest agent to install keys by default; in the template, run: sudo setsebool -P "
+               "virt_qemu_ga_manage_ssh on";
     }
     return "give the template qemu-guest-agent 5.2 or later and allow its guest-ssh-add-authorized-keys, or install "
            "cloud-init there, or name a key with --identity";
@@ -27,9 +28,9 @@ std::string fix_for_agent_error(std::string_view error, const std::string& user)
 Finding booted_without_network() {
     return {codes::guest_no_address, "the job's guest has booted without a network",
             "its guest agent reports no address. A copy has new MAC addresses, so a network file that names the "
-            "template's does not match",
-            fmt::format("match the interface by name in the template's /etc/netplan or other network files, "
-                        "or enable cloud-init: {}. If the guest is only slow, raise --boot-timeout",
+            "template's MAC address does not match",
+            fmt::format("if the guest is only slow, allow more time with --boot-timeout. Otherwise match the interface "
+                        "by name in the template's /etc/netplan or other network files, or enable cloud-init; {}",
                         enable_cloud_init)};
 }
 
@@ -40,7 +41,7 @@ BootDiagnosis::BootDiagnosis(std::string user, bool has_own_keys, Duration boot_
 
 void BootDiagnosis::record_agent_addresses(const std::vector<virt::InterfaceAddress>& reported,
                                            const std::vector<std::string>& macs, Duration uptime) {
-    // A link-local address counts: the interface is up, and DHCP may only be slow.
+    // A link-local address counts as a network: the interface is up, and DHCP may only be slow.
     has_network_ =
         has_network_ || std::ranges::any_of(reported, [&](const auto& address) { return has(macs, address.mac); });
     // An agent that answers reports the loopback address at least.
@@ -49,7 +50,7 @@ void BootDiagnosis::record_agent_addresses(const std::vector<virt::InterfaceAddr
     }
     const Duration since = offline_since_.value_or(uptime);
     offline_since_ = since;
-    // The agent may start before the network does, so a slow guest gets as long again as it has taken so far.
+    // The agent may start before the network does, so a slow guest may take as long again as it has taken so far.
     if (uptime - since > std::max({since, boot_timeout_ / 10, Duration(std::chrono::seconds(30))})) {
         throw Error(booted_without_network(), codes::guest_no_address.exit);
     }
@@ -62,8 +63,8 @@ void BootDiagnosis::record_key_install(std::optional<std::string> error) {
 
 Finding BootDiagnosis::explain_denial(Finding denial) const {
     if (!has_own_keys_) {
-        denial.fix = fmt::format("check that the template lets '{}' log in with that key; in FIPS mode it refuses "
-                                 "ed25519 keys. Or leave out --identity",
+        denial.fix = fmt::format("check that the template lets '{}' log in with the key of --identity, or leave that "
+                                 "option out. A guest in FIPS mode refuses ed25519 keys",
                                  user_);
     } else if (has_agent_taken_keys_) {
         denial.cause = fmt::format("the guest agent has installed the job's key, so either sshd does not let '{}' log "
@@ -79,8 +80,8 @@ Finding BootDiagnosis::explain_denial(Finding denial) const {
                                    "--cloud-init' and Ubuntu's installer both disable cloud-init, and copies without "
                                    "it can share one address: {}",
                                    user_, denial.cause);
-        denial.fix = fmt::format("{}, or install cloud-init or qemu-guest-agent there. If its sshd refuses that "
-                                 "account, name another with --user",
+        denial.fix = fmt::format("if the template's sshd refuses that account, name another with --user. Otherwise "
+                                 "install qemu-guest-agent or cloud-init in the template, or enable its cloud-init; {}",
                                  enable_cloud_init);
     }
     return denial;
@@ -97,9 +98,9 @@ Finding BootDiagnosis::explain(Finding failure) const {
         if (offline_since_) {
             return booted_without_network();
         }
-        failure.fix = fmt::format("if the guest has booted, its network file may name the template's MAC address, as "
-                                  "after 'virt-install --cloud-init': {}. Otherwise {}",
-                                  enable_cloud_init, failure.fix);
+        failure.fix = fmt::format("{}. If the guest has booted, its network file may name the template's MAC address, "
+                                  "as after 'virt-install --cloud-init'. Then enable cloud-init; {}",
+                                  failure.fix, enable_cloud_init);
     }
     return failure;
 }

@@ -4,23 +4,24 @@
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/virt/connection.hpp"
 
+/// Explains why gpuvm cannot log in to a job's guest.
 namespace gpuvm {
 
-/// What a job's guest has shown while it boots, and from that the reason why it cannot be logged in to.
+/// Collects what the guest agent reports while a job's guest boots, and uses that to explain a failed login.
 class BootDiagnosis {
 public:
-    /// `has_own_keys` is false with --identity.
+    /// `has_own_keys` is true if gpuvm made keys for the job, and false with --identity.
     BootDiagnosis(std::string user, bool has_own_keys, Duration boot_timeout);
 
-    /// Notes the addresses that the guest agent reports, this long after the start. Throws `guest-no-address` if the
-    /// interfaces with these MAC addresses have stayed without any address for too long.
+    /// Records the addresses that the guest agent reports at `uptime`. Throws `guest-no-address` if the interfaces with
+    /// `macs` have had no address for too long.
     void record_agent_addresses(const std::vector<virt::InterfaceAddress>& reported,
                                 const std::vector<std::string>& macs, Duration uptime);
-    /// Notes the guest agent's answer when it was offered the keys: its error, or none if it took them.
+    /// Records the guest agent's answer to a request to install the keys: its error, or nothing if it succeeded.
     void record_key_install(std::optional<std::string> error);
     [[nodiscard]] bool needs_key_install() const { return has_own_keys_ && !has_agent_taken_keys_; }
 
-    /// An error of `connect_with_retry`, with the cause and the fix that apply to a copy of a template.
+    /// Returns an error of `connect_with_retry` with the cause and the fix that apply to a copy of a template.
     [[nodiscard]] Finding explain(Finding failure) const;
 
 private:

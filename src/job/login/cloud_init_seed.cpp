@@ -8,7 +8,7 @@
 namespace gpuvm {
 namespace {
 
-/// In JSON, which is YAML too.
+/// Returns the files of cloud-init's NoCloud source by their names. They are written as JSON, which is also YAML.
 std::map<std::string, std::string> seed_files(const GuestBootConfig& config) {
     const Json keys = config.public_keys;
     // An RSA host key takes a second to make, and FIPS mode has no ed25519.
@@ -19,7 +19,7 @@ std::map<std::string, std::string> seed_files(const GuestBootConfig& config) {
         user_data["users"] = Json::array({{{"name", config.user}, {"ssh_authorized_keys", keys}}});
     }
 
-    // By default, DHCP would know every copy by the machine ID that is in the template's disk.
+    // By default, DHCP would identify every copy by the same machine ID, which is in the template's disk.
     Json interfaces = Json::object();
     for (const std::string& mac : config.macs) {
         const bool is_first = interfaces.empty();
@@ -29,7 +29,7 @@ std::map<std::string, std::string> seed_files(const GuestBootConfig& config) {
     return {
         {"meta-data", dump_json({{"instance-id", config.id.uuid()}, {"local-hostname", config.id.name()}}) + "\n"},
         {"user-data", "#cloud-config\n" + dump_json(user_data) + "\n"},
-        // This runs as root before the timers start. A `bootcmd` would take the place of the template's own.
+        // A boothook runs as root before the upgrade timers start. A `bootcmd` would replace the template's own.
         {"vendor-data", fmt::format("#cloud-boothook\n#!/bin/sh\n{}\n{}\n", stop_upgrade_timers, keep_apt_settings)},
         {"network-config", dump_json({{"version", 2}, {"ethernets", interfaces}}) + "\n"}};
 }

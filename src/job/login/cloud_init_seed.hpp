@@ -2,6 +2,7 @@
 
 #include "gpuvm/base/job_id.hpp"
 
+/// Makes the seed disk from which cloud-init sets up a job's guest.
 namespace gpuvm {
 
 /// A shell script for a job's guest, which never fails. It stops the timers of unattended upgrades, which are overdue
@@ -13,7 +14,7 @@ fi)sh";
 
 /// A shell script that runs before cloud-init's modules. Each copy is a new instance, so the module for apt would
 /// remove the template's proxy and replace its mirror. If that module has ever run, the script marks it as done. An
-/// image that has never booted still needs it.
+/// image that has never booted still needs the module.
 inline constexpr std::string_view keep_apt_settings =
     R"sh(for trace in /var/lib/cloud/instances/*/sem/config_apt_configure \
     /etc/apt/apt.conf.d/90cloud-init-aptproxy /etc/apt/apt.conf.d/94cloud-init-config /etc/apt/mirrors/*.list \
@@ -23,16 +24,16 @@ inline constexpr std::string_view keep_apt_settings =
     break
 done)sh";
 
-/// What a job's guest is told as it boots.
+/// The identity, login and network settings that a job's guest gets as it boots.
 struct GuestBootConfig {
     JobId id;
     std::string user;
-    /// Without any, the guest's accounts stay as they are.
+    /// The keys that may log in as `user`. If there are none, the guest's accounts are not changed.
     std::vector<std::string> public_keys;
     std::vector<std::string> macs;
 };
 
-/// The ISO image for its NoCloud source.
+/// Returns the ISO image for cloud-init's NoCloud data source.
 [[nodiscard]] std::string cloud_init_seed_image(const GuestBootConfig& config);
 
 } // namespace gpuvm

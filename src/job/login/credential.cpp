@@ -11,16 +11,18 @@ namespace {
 constexpr std::string_view credential_start = "io.systemd.credential:tmpfiles.extra=";
 constexpr std::string_view credential_heading = "# For the login of a gpuvm job\n";
 
-/// The rule of tmpfiles.d(5) that writes these lines to a file. They must have no backslash and no percent sign.
+/// Returns the rule of tmpfiles.d(5) that writes these lines to a file. They must have no backslash and no percent
+/// sign.
 std::string file_rule(std::string_view path, const std::vector<std::string>& lines) {
     return fmt::format("f+ {} 0644 - - - {}\\n\n", path, join(lines, "\\n"));
 }
 
-/// systemd-networkd reads its files once, and may start before systemd-tmpfiles does. Only the rules for /dev are sure
-/// to be applied before that, so these rules reach /run through a link in /dev.
+/// Returns the rules that give the interface an address by DHCP. systemd-networkd reads its files once, and may start
+/// before systemd-tmpfiles does. Only the rules for /dev are sure to be applied earlier, so these rules reach /run
+/// through a link in /dev.
 std::string network_rules(const std::string& mac) {
     return "L /dev/gpuvm-run - - - - /run\n" +
-           // By default, DHCP would know every copy by the machine ID that is in the template's disk.
+           // By default, DHCP would identify every copy by the same machine ID, which is in the template's disk.
            file_rule("/dev/gpuvm-run/systemd/networkd.conf.d/gpuvm-job.conf", {"[DHCPv4]", "DUIDType=link-layer"}) +
            // This file sorts last, so it applies only if none of the template's files matches the new MAC address.
            file_rule("/dev/gpuvm-run/systemd/network/zz-gpuvm-job.network",
@@ -28,7 +30,8 @@ std::string network_rules(const std::string& mac) {
                       "ClientIdentifier=mac", "UseDomains=yes", "UseMTU=yes"});
 }
 
-/// The account's home folder is not known here, so sshd gets the keys from a command.
+/// Returns the rules that let the job's keys log in. The account's home folder is not known here, so sshd gets the keys
+/// from a command.
 std::string key_rules(const GuestBootConfig& config) {
     const std::string keys = "/etc/ssh/gpuvm-job.keys";
     return file_rule(keys, config.public_keys) +
@@ -49,7 +52,8 @@ Definition with_login_credential(Definition copy, const GuestBootConfig& config)
     }
     const std::string start = fmt::format("{}{}", credential_start, credential_heading);
     XmlElement strings = smbios.ensure("oemStrings");
-    // systemd takes the first credential of a name. The template's own stays first, but not that of an earlier job.
+    // systemd uses the first credential of a name. The template's own credential stays first, and one from an earlier
+    // job is removed.
     for (XmlElement entry : strings.children("entry")) {
         if (entry.text().starts_with(start)) {
             entry.remove();

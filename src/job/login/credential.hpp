@@ -3,6 +3,7 @@
 #include "gpuvm/domain/definition.hpp"
 #include "job/login/cloud_init_seed.hpp"
 
+/// Passes a job's login to its guest as a systemd credential.
 namespace gpuvm {
 
 /// Adds a systemd credential to the copy's SMBIOS tables. With systemd 252 or later, the guest then has the job's keys

@@ -17,7 +17,7 @@
 namespace gpuvm {
 namespace {
 
-// sshd answers before cloud-init has written apt's sources, among other things.
+// Waits up to five minutes for cloud-init. sshd answers before cloud-init has finished, such as writing apt's sources.
 constexpr std::string_view wait_for_cloud_init = R"(left=600
 while [ -e /run/cloud-init/status.json ] && [ ! -e /run/cloud-init/result.json ] && [ $((left -= 1)) -gt 0 ]; do
     sleep 0.5
@@ -26,7 +26,7 @@ done)";
 constexpr std::chrono::seconds agent_limit{45};
 constexpr Duration reconnect_limit = std::chrono::minutes(3);
 
-/// Pumps the script until it or its login has ended, and keeps only the start of what it prints. False if the deadline
+/// Waits until the script or its login has ended, and keeps only the start of its output. Returns false if the deadline
 /// comes first.
 bool finish_by(RemoteScript& script, Clock::time_point deadline) {
     constexpr std::size_t max_kept_bytes = 1024;
@@ -40,22 +40,15 @@ bool finish_by(RemoteScript& script, Clock::time_point deadline) {
     return true;
 }
 
-/// The addresses at which a booting guest may answer. The agent's are tried after libvirt's lease, since that can be
-/// left over from the card's last job.
+/// Returns the addresses at which a booting guest may answer, and records the guest agent's answer in `diagnosis`.
 std::vector<GuestAddress> candidate_addresses(const virt::Domain& domain, BootDiagnosis& diagnosis, Duration uptime) {
-    std::vector<GuestAddress> found = find_addresses(domain);
     const Definition live(domain.live_xml());
-    if (!live.agent_is_connected()) {
-        return found;
+    std::vector<virt::InterfaceAddress> from_agent;
+    if (live.agent_is_connected()) {
+        from_agent = domain.addresses(virt::AddressSource::agent);
+        diagnosis.record_agent_addresses(from_agent, live.mac_addresses(), uptime);
     }
-    const auto reported = domain.addresses(virt::AddressSource::agent);
-    diagnosis.record_agent_addresses(reported, live.mac_addresses(), uptime);
-    for (const std::string& host : usable_addresses(reported, live.mac_addresses())) {
-        if (std::ranges::count(found, host, &GuestAddress::host) == 0) {
-            found.push_back({host, "agent"});
-        }
-    }
-    return found;
+    return find_all_addresses(domain, live.mac_addresses(), from_agent);
 }
 
 } // namespace
@@ -69,7 +62,7 @@ GuestConnection::GuestConnection(JobId id, const ConnectOptions& options) : id_(
         identities_.push_back(*ssh_.login.identity);
     } else {
         make_keys();
-        // A template with neither cloud-init nor an agent may know the configuration's key.
+        // A template with neither cloud-init nor a guest agent may accept the key from the configuration.
         if (options.defaults.identity) {
             identities_.push_back(*options.defaults.identity);
         }
@@ -83,7 +76,8 @@ GuestConnection::GuestConnection(JobId id, const ConnectOptions& options) : id_(
     user_ = ssh_.login.user.value_or("");
 }
 
-/// Two keys, since FIPS mode refuses ed25519 and some hardened guests refuse ECDSA. A host in FIPS mode makes only one.
+/// Makes two keys, since FIPS mode refuses ed25519 and some hardened guests refuse ECDSA. A host in FIPS mode can make
+/// only one.
 void GuestConnection::make_keys() {
     std::string error_text;
     for (const std::string type : {"ed25519", "ecdsa"}) {
@@ -110,7 +104,7 @@ Program GuestConnection::master_shell(const std::string& host) const {
 
 Session GuestConnection::connect(const Program& shell, Duration answer_timeout) const {
     master_.reset();
-    unlink(socket().c_str()); // An ssh that was killed leaves it.
+    unlink(socket().c_str()); // An ssh that was killed leaves its socket behind.
     Master& master = master_.emplace(shell);
     Session session = master.script.begin(answer_timeout);
     if (session.stage != Session::Stage::connecting) {
@@ -118,7 +112,7 @@ Session GuestConnection::connect(const Program& shell, Duration answer_timeout) 
             master.mark = mark_in(master.script.output(), id_);
             return session;
         }
-        session = {Session::Stage::connecting, {}, "it took the login, and then did not answer"};
+        session = {Session::Stage::connecting, {}, "the machine accepted the login, and then did not answer"};
     }
     master_.reset();
     return session;
@@ -135,7 +129,7 @@ std::optional<Error> GuestConnection::check_identity(const std::string& host) co
     if (mark == Mark::other_job) {
         return Error(codes::wrong_guest, message, "it is the guest of another job, which has the same address",
                      ssh_.login.address ? "leave out --address, or let only one job at a time use that address"
-                                        : "have the template ask DHCP for an address by its MAC address "
+                                        : "make the template ask DHCP for an address by its MAC address "
                                           "('dhcp-identifier: mac' in netplan), or enable cloud-init there");
     }
     return Error(codes::wrong_guest, message,
@@ -191,7 +185,7 @@ void GuestConnection::prepare_guest() {
     finish_by(script, Clock::time_point::max());
     if (script.status() != 0) {
         throw Error(codes::guest_unsupported, "could not make the job's folder in the guest",
-                    std::string(last_line(script.errors())), "name an account with a home folder, by --user");
+                    std::string(last_line(script.errors())), "name an account that has a home folder with --user");
     }
 }
 
@@ -239,11 +233,11 @@ bool GuestConnection::unload_driver(Duration limit) const noexcept {
         RemoteScript script(ssh_through_master(ssh_, address_.value().host, socket()), unload_driver_script(limit));
         const bool is_unloaded = finish_by(script, deadline) && script.status() == 0;
         if (!is_unloaded) {
-            log::debug("the guest's driver stays: {}", last_line(script.errors()));
+            log::debug("could not unload the guest's driver: {}", last_line(script.errors()));
         }
         return is_unloaded;
     } catch (const std::exception& exception) {
-        log::debug("the guest's driver stays: {}", exception.what());
+        log::debug("could not unload the guest's driver: {}", exception.what());
         return false;
     }
 }

@@ -10,7 +10,7 @@ namespace {
 
 using protocol::Check;
 
-/// A row that names no GPU is about them all.
+/// Returns whether a check's result is about the card. A result that names no GPU is about every card.
 bool concerns(const CheckResult& check, PciAddress card) {
     return !check.gpu || check.gpu.host == card || check.peer.host == card;
 }
@@ -25,7 +25,8 @@ bool is_partitioned(const Verdict& verdict, PciAddress card) {
                                [&](const TestedGpu& one) { return one.name.host == card && one.device.is_instance(); });
 }
 
-/// The reading that showed a failure, where another guest or driver may lack it.
+/// Returns the metric that showed a failure, if another guest or driver may lack it. Only a pass that has this metric
+/// clears the failure.
 std::optional<std::string> evidence_metric(const CheckResult& check) {
     constexpr std::array<std::pair<Code, const char*>, 11> metrics{{{codes::ecc_error, "ecc_uncorrected"},
                                                                     {codes::remap_failed, "remap_failed"},
@@ -38,7 +39,7 @@ std::optional<std::string> evidence_metric(const CheckResult& check) {
                                                                     {codes::gpu_hot, "temperature_c"},
                                                                     {codes::gpu_throttled, "throttling"},
                                                                     {codes::link_degraded, "link_width"}}};
-    // The latency is the last figure before the part that needs a second process.
+    // The latency is the last metric before the part of the check that needs a second process.
     if (check.is(Check::p2p) && check.metrics.contains("latency_us") && !check.metrics.contains("ipc")) {
         return "ipc";
     }
@@ -50,7 +51,7 @@ std::optional<std::string> evidence_metric(const CheckResult& check) {
     return std::nullopt;
 }
 
-/// A pass that has left a part out does not count.
+/// Returns whether the card has passed the check that it failed earlier. A pass that skipped a part does not count.
 bool has_passed(const Verdict& verdict, PciAddress card, const FailedCheck& failure) {
     const auto is_whole = [&](const CheckResult& check) {
         const bool has_metric =
@@ -74,7 +75,7 @@ std::vector<FailedCheck> failed_checks(const Verdict& verdict, PciAddress card) 
             check.failure->code == codes::gpu_in_use) {
             continue;
         }
-        // Nor does a peer's fault that spoils what the two do together.
+        // A check of two cards that failed because of one card's own fault is not held against the pair.
         if (check.is_joint() && check.explained_by && !verdict.checks.at(*check.explained_by).is_joint()) {
             continue;
         }

@@ -4,13 +4,13 @@
 #include "gpuvm/model/records.hpp"
 #include "gpuvm/verify/verdict.hpp"
 
-/// A card's failure stays on its record until the card passes the same check.
+/// Decides which failed checks go on a card's record. A failure stays there until the card passes the same check.
 namespace gpuvm {
 
-/// Those that the verdict holds against the card at that address of the host.
+/// Returns the checks of the verdict that failed on the card at this host address.
 [[nodiscard]] std::vector<FailedCheck> failed_checks(const Verdict& verdict, PciAddress card);
 
-/// Whether the verdict has a pass of that check on that card, or the check can never run again.
+/// Returns whether the verdict has a pass of that check on that card, or the check can never run again.
 [[nodiscard]] bool is_cleared(const FailedCheck& failure, const Verdict& verdict, const Host& host, PciAddress card);
 
 } // namespace gpuvm

@@ -46,7 +46,7 @@ Verdict only_broken_cards(const Verdict& health) {
 Findings findings_after_command(const Verdict& health, const Findings& earlier) {
     Findings findings;
     for (Finding finding : health.findings()) {
-        // What the command has left running is no news.
+        // A process that the command has left running on a GPU is expected, and gets no warning.
         if (!has(earlier, finding) && finding.code != codes::gpu_in_use) {
             finding.message = "after the command failed, " + finding.message;
             findings.push_back(as_warning(finding));

@@ -4,17 +4,17 @@
 #include "gpuvm/model/records.hpp"
 #include "gpuvm/verify/verdict.hpp"
 
-/// Faults that are a card's own, and that no other guest, link or peer would cure.
+/// Finds faults of a card's own hardware, which would also show with any other guest, PCIe link or peer.
 namespace gpuvm {
 
-/// One for each card that the verdict finds such a fault in. Their time and job are blank.
+/// Returns a quarantine for each card in which the verdict finds a hardware fault. The caller sets `since` and `job`.
 [[nodiscard]] std::vector<Quarantine> find_hardware_faults(const Host& host, const Verdict& verdict);
 
-/// Of the health that was read after a failed command: the rows that show a broken card, and nothing else. The command
-/// may have broken the guest's driver in any way.
+/// Returns only the results that show a broken card, from a health check after a failed command. The other results are
+/// not trusted, since the command may have broken the guest's driver in any way.
 [[nodiscard]] Verdict only_broken_cards(const Verdict& health);
 
-/// Its warnings for the job, which already has the `earlier` ones.
+/// Returns the findings of a health check after a failed command as warnings, without those that are in `earlier`.
 [[nodiscard]] Findings findings_after_command(const Verdict& health, const Findings& earlier);
 
 } // namespace gpuvm

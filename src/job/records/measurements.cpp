@@ -1,5 +1,6 @@
 #include "gpuvm/job/records/measurements.hpp"
 
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
@@ -22,7 +23,7 @@ void record_check(Measurement& measurement, const Verdict& verdict, const CheckR
             measurement.rates[fmt::format("{}.{}", check.name, rate.metric)] = *figure;
         }
     }
-    // A failure may be the other card's, or the board's, so only a pass says something about this one.
+    // A p2p failure may be the fault of the other card or of the board, so only a pass is recorded.
     if (check.is(protocol::Check::p2p) && check.status() == Status::pass) {
         measurement.p2p = true;
     }
@@ -33,7 +34,8 @@ void record_check(Measurement& measurement, const Verdict& verdict, const CheckR
 }
 
 void record_gpu_results(Measurement& measurement, const Verdict& verdict, const TestedGpu& gpu) {
-    // A MIG instance or a vGPU has a part of the card's memory and speed, and is gone by the next guest.
+    // A MIG instance or a vGPU has only a part of the card's memory and speed, and the next guest may have the whole
+    // card.
     if (gpu.device.is_instance() || gpu.is_vgpu) {
         return;
     }
@@ -56,11 +58,12 @@ void record_settings(Measurement& measurement, const SeenCard& seen, Findings& w
         }
     }
     if (!changes.empty()) {
-        warnings.push_back(as_warning(
-            {codes::settings_changed, "settings of " + seen.name.str() + " have changed since its last verify",
-             join(changes, "; "),
-             "the card keeps these from one guest to the next; if nobody meant this, set ECC back with 'nvidia-smi -e' "
-             "and MIG with 'nvidia-smi -mig', and find out who had the card"}));
+        warnings.push_back(
+            as_warning({codes::settings_changed,
+                        "settings of " + seen.name.str() + " have changed since its last verify", join(changes, "; "),
+                        "the card keeps these settings from one guest to the next; if the change was not intended, set "
+                        "ECC back with 'nvidia-smi -e' "
+                        "and MIG with 'nvidia-smi -mig', and find out who had the card"}));
     }
 }
 
@@ -78,16 +81,16 @@ void record_failures(Measurement& measurement, const Verdict& verdict, const Hos
         const FailedCheck& first = measurement.failures.front();
         warnings.push_back(as_warning(
             {codes::failed_earlier, fmt::format("the host's card {} has failed {} earlier", card.str(), first.str()),
-             "it has not passed all of that check since",
-             fmt::format("verify it with {}, or set it aside with 'gpuvm quarantine add {}'",
+             "the card has not passed the whole of that check since then",
+             fmt::format("verify the card with {}, or put it in quarantine; run: {}",
                          first.check.empty() ? "--level standard" : "--check device-query," + first.check,
-                         card.str())}));
+                         gpuvm_command({"quarantine", "add", card.str()}))}));
     }
     std::ranges::copy_if(fresh, std::back_inserter(measurement.failures),
                          [&](const FailedCheck& one) { return !has(measurement.failures, one); });
 }
 
-/// This machine is the host, so each GPU has the same address on both sides.
+/// Fills in the host addresses of a verdict from this machine, where each GPU's guest address is its host address.
 Verdict with_host_addresses(Verdict verdict) {
     for (CheckResult& check : verdict.checks) {
         check.gpu.host = check.gpu.guest;
@@ -165,7 +168,7 @@ Criteria with_earlier_link_widths(Criteria criteria, const Path& state_dir, cons
 
 Verdict verify_and_record(const Sources& sources, const std::string& domain, const ConnectOptions& options,
                           const Criteria& criteria) {
-    // Read-write, since libvirt asks the guest agent on no other kind of connection.
+    // The connection is read-write, since libvirt asks the guest agent on no other kind.
     const virt::Connection connection(sources.uri, virt::Access::read_write);
     const Host host = observe_host(sources);
     if (sources.host_file) {

@@ -22,7 +22,7 @@ bool quarantine_faulty_card(const Sources& sources, const Error& error, JobRepor
             std::erase_if(report.findings, [](const Finding& one) { return one.code == codes::quarantined; });
         }
         Finding finding = error.finding();
-        finding.fix = "two cards have failed, and a job sets aside at most one: check the template's driver and "
+        finding.fix = "two cards have failed, and a job quarantines at most one: check the template's driver and "
                       "the host, or test each card in another guest";
         throw Error(finding, error.exit());
     }

@@ -1,5 +1,6 @@
 #include "job/template/disk_plan.hpp"
 
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/sysfs.hpp"
 #include "gpuvm/domain/sharing.hpp"
@@ -14,7 +15,7 @@
 namespace gpuvm {
 namespace {
 
-/// libvirt's own limit. It also ends a chain that leads back to itself.
+/// libvirt's own limit on the length of a backing chain. It also ends a chain that leads back to itself.
 constexpr std::size_t max_layers = 200;
 
 /// Why a copy cannot use a file of the template as it is.
@@ -24,22 +25,28 @@ struct Obstacle {
 };
 
 Obstacle needs_converting(const DiskImage& image, std::string_view why) {
-    return {fmt::format("{} {}", image.path.string(), why), "make one qcow2 file of that disk with 'qemu-img convert'"};
+    return {fmt::format("{} {}", image.path.string(), why),
+            "convert that disk into a single qcow2 file with 'qemu-img convert'"};
 }
 
 Obstacle unreadable_image(const DiskImage& image) {
+    const Path folder = image.path.parent_path();
+    const std::string pool = "gpuvm-" + folder.filename().string();
     return {fmt::format("you may not read {}, and no running storage pool has it", image.path.string()),
-            fmt::format("make a pool of its folder: virsh pool-define-as NAME dir --target {}; virsh pool-start NAME",
-                        shell_quote(image.path.parent_path().string()))};
+            fmt::format("make a storage pool of its folder; run: {} && {}",
+                        virsh_command({"pool-define-as", pool, "dir", "--target", folder}),
+                        virsh_command({"pool-start", pool}))};
 }
 
+/// Decides for each disk of a template whether a copy can use its files as they are, or needs a full copy.
 class DiskPlanner {
 public:
     DiskPlanner(const virt::Connection& connection, const Definition& definition)
         : connection_(connection), definition_(definition),
           access_(virt::capabilities(connection), definition, sysfs::text("/sys/fs/selinux/enforce") != "0") {}
 
-    /// Empty for a read-only volume of a network pool, which is no file of this host.
+    /// Returns the plan for a disk, or nothing for a read-only volume of a network pool, which is not a file of this
+    /// host.
     [[nodiscard]] std::optional<DiskPlan> plan(const LocalDisk& disk) const {
         DiskPlan plan{disk.target, disk.is_writable, disk.chain};
         plan.chain.front().path = path_of(disk);
@@ -74,7 +81,7 @@ private:
         return pool->path_of(disk.chain.front().path);
     }
 
-    /// libvirt reports a missing file itself, or starts without an optional one.
+    /// A missing file is not an obstacle here: libvirt reports it itself, or starts without it if it is optional.
     [[nodiscard]] static bool is_missing(const Path& path) { return !FilePermissions::of(path) && errno == ENOENT; }
 
     [[nodiscard]] std::optional<std::string> volume_xml(const Path& path) const {
@@ -90,7 +97,8 @@ private:
         return xml ? FilePermissions::of_volume(*xml) : std::nullopt;
     }
 
-    /// What a pool says about a backing file may be out of date, so the header itself is read.
+    /// Returns the first bytes of an image. What a pool says about a backing file may be out of date, so the header
+    /// itself is read.
     [[nodiscard]] std::optional<std::string> read_header(const Path& path) const {
         if (const Fd file = Fd::open(path, O_RDONLY | O_NONBLOCK)) {
             return read_all(file.get(), Qcow2Header::max_bytes);
@@ -99,14 +107,15 @@ private:
         return volume ? volume->head(Qcow2Header::max_bytes) : std::nullopt;
     }
 
-    /// Adds the layers that the images' headers name.
+    /// Adds the backing files that the images' headers name. Returns an obstacle if the chain cannot be followed to its
+    /// end.
     [[nodiscard]] std::optional<Obstacle> add_backing_files(ImageChain& chain) const {
         while (chain.back().format == "qcow2" && !is_missing(chain.back().path)) {
             const DiskImage image = chain.back();
             const auto head = read_header(image.path);
             const auto header = head ? Qcow2Header::parse(*head) : std::nullopt;
             if (!header) {
-                return head ? needs_converting(image, "is no qcow2 image") : unreadable_image(image);
+                return head ? needs_converting(image, "is not a qcow2 image") : unreadable_image(image);
             }
             if (header->has_data_file) {
                 return needs_converting(image, "keeps its data in another file");
@@ -117,7 +126,8 @@ private:
             }
             // For QEMU, a colon before the first slash ends the name of a protocol.
             if (header->backing_format.empty() || name.find(':') < name.find('/') || chain.size() == max_layers) {
-                return needs_converting(image, "has a backing file that is no local image of a stated format");
+                return needs_converting(
+                    image, "has a backing file that is not a local image, or whose format is not recorded");
             }
             chain.push_back({image.path.parent_path() / name, header->backing_format});
         }
@@ -127,8 +137,9 @@ private:
         return std::nullopt;
     }
 
-    /// Sets relabel='no' for every model that lets QEMU read the image. Where the template itself says relabel='no',
-    /// for this layer or for the `whole_disk`, QEMU can.
+    /// Sets relabel='no' for each security model under which QEMU may read the image, and adds an obstacle for the
+    /// others. If the template itself says relabel='no', for this layer or for the `whole_disk`, QEMU is taken to have
+    /// access.
     void disable_relabeling(DiskImage& image, const std::vector<std::string>& whole_disk,
                             std::vector<Obstacle>& obstacles) const {
         const std::vector<std::string> stated = std::exchange(image.untouched_by, {});
@@ -142,7 +153,8 @@ private:
                 image.untouched_by.push_back(model);
             } else if (!is_own_node) {
                 obstacles.push_back(permissions ? Obstacle{"QEMU may not read " + image.path.string(),
-                                                           "let it: " + access_.command_to_allow(image.path, model)}
+                                                           "let QEMU read the file; run: " +
+                                                               access_.command_to_allow(image.path, model)}
                                                 : unreadable_image(image));
             }
         }
@@ -153,8 +165,9 @@ private:
         return parse_number<std::uint64_t>(volume.root().child("allocation").text()).value_or(0);
     }
 
-    /// The pool guesses a volume's format, and a guest can write a raw disk that looks like a qcow2 image with any file
-    /// of the host behind it. So the pool has to agree with the definition.
+    /// Plans a full copy of a disk, or throws `template-unfit`. The pool guesses a volume's format, and a guest can
+    /// write a raw disk that looks like a qcow2 image backed by any file of the host. So the pool's format has to agree
+    /// with the definition.
     [[nodiscard]] FullCopy full_copy(const LocalDisk& disk, const ImageChain& chain, const Obstacle& obstacle) const {
         const auto source = virt::StorageVolume::at(connection_, chain.front().path);
         const XmlDocument volume((source ? source->xml() : std::nullopt).value_or("<volume/>"), "a volume");

@@ -20,14 +20,15 @@ void keep_children(XmlElement parent, std::string_view names) {
     }
 }
 
-/// Only what libvirt chooses a firmware by. To write a command for the rest, it would need the host's devices.
+/// Returns only the parts of a definition by which libvirt chooses a firmware. To write a QEMU command for the other
+/// parts, libvirt would need the host's devices.
 Definition firmware_only_definition(Definition definition) {
     keep_children(definition.root(), "name uuid memory os features clock pm launchSecurity devices");
     keep_children(definition.devices(), "emulator");
     return definition;
 }
 
-/// The file of a flash chip, from the -blockdev in QEMU's command.
+/// Returns the file of a flash chip, from its -blockdev option in QEMU's command.
 std::optional<Path> flash_file(const std::string& command, int unit) {
     const std::size_t end = command.find(fmt::format(R"(,"node-name":"libvirt-pflash{}-storage")", unit));
     const std::size_t start = end != std::string::npos ? command.rfind(R"("filename":)", end) : end;
@@ -42,7 +43,7 @@ std::optional<Path> flash_file(const std::string& command, int unit) {
     return parse_json_object("{" + member + "}").at("filename").get<std::string>();
 }
 
-/// The definition with the firmware that libvirt would choose for it.
+/// Returns the definition with the firmware files that libvirt would choose for it.
 Definition with_named_firmware(const virt::Connection& connection, Definition definition) {
     XmlElement os = definition.root().child("os");
     if (os.attribute("firmware") != "efi" || !os.child("loader").text().empty()) {
@@ -66,8 +67,9 @@ Definition with_named_firmware(const virt::Connection& connection, Definition de
     return definition;
 }
 
-/// libvirt's folder of variables is closed to other accounts, and libvirt says whether a file exists only for a disk.
-/// So the job's domain is first defined with that file as its only disk. It never starts like that.
+/// Asks libvirt whether a file is missing. Other accounts may not enter libvirt's folder of UEFI variables, and libvirt
+/// says whether a file exists only for a disk. So the job's domain is first defined with that file as its only disk. It
+/// never starts like that.
 bool is_missing_for_libvirt(const virt::Connection& connection, const Definition& definition, const JobId& id,
                             const Path& file) {
     const Definition probe = firmware_only_definition(definition);

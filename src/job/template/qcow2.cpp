@@ -6,7 +6,7 @@
 namespace gpuvm {
 namespace {
 
-/// Throws std::out_of_range.
+/// Returns `size` bytes at `offset`. Throws std::out_of_range if the header ends before that.
 std::string_view header_field(std::string_view bytes, std::uint64_t offset, std::uint64_t size) {
     const std::string_view field = bytes.substr(offset, size);
     if (field.size() != size) {
@@ -39,7 +39,8 @@ std::optional<Qcow2Header> Qcow2Header::parse(std::string_view bytes) try {
         return header;
     }
     header.backing_file = header_field(bytes, name_offset, header_number(bytes, 16));
-    // Extensions lie between the fixed fields and the name. Each has a type, a length, and data padded to 8 bytes.
+    // Extensions lie between the fixed fields and the backing file's name. Each has a type, a length, and data padded
+    // to 8 bytes.
     for (std::uint64_t at = version == 2 ? 72 : header_number(bytes, 100);
          at + 8 <= name_offset && header_number(bytes, at) != 0; at += 8 + (header_number(bytes, at + 4) + 7) / 8 * 8) {
         if (header_number(bytes, at) == backing_format_extension) {

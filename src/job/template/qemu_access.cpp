@@ -31,7 +31,7 @@ struct AclEntry {
     id_t id = 0;
 };
 
-/// A file without an ACL has the three entries of its mode.
+/// Returns the entries of a file's ACL. A file without an ACL has three entries, which come from its mode.
 std::vector<AclEntry> acl_entries(const FilePermissions& file) {
     if (file.acl.empty()) {
         return {{ACL_USER_OBJ, (file.mode & S_IRUSR) != 0},
@@ -47,8 +47,9 @@ std::vector<AclEntry> acl_entries(const FilePermissions& file) {
     return entries;
 }
 
-/// SELinux's policy lets every guest read these types. libvirt itself uses the first for backing files, and the second
-/// for shared disks. The last ones belong to file systems that have no labels.
+/// Returns whether SELinux's policy lets every guest read a file with this context. libvirt itself uses virt_content_t
+/// for backing files, and svirt_image_t for shared disks. The last four types belong to file systems that have no
+/// labels.
 bool is_readable_context(std::string_view context) {
     const auto fields = split(context, ':');
     const bool has_no_category = fields.size() == 3 || fields.size() == 4;
@@ -56,7 +57,7 @@ bool is_readable_context(std::string_view context) {
            has(words("virt_content_t svirt_image_t usr_t nfs_t cifs_t fusefs_t cephfs_t"), fields[2]);
 }
 
-/// Either part of a DAC label is a name, or a number that may have a plus sign before it.
+/// Parses the user or the group of a DAC label as a number, which may have a plus sign. Returns nothing for a name.
 std::optional<id_t> numeric_id(std::string_view text) {
     return parse_number<id_t>(text.substr(text.starts_with('+') ? 1 : 0));
 }
@@ -112,7 +113,7 @@ QemuAccess::QemuAccess(const std::string& capabilities, const Definition& defini
     set_account(account);
 }
 
-/// `label` is "USER:GROUP". libvirt also gives QEMU the other groups of that user.
+/// Looks up QEMU's user and groups from a label "USER:GROUP". libvirt also gives QEMU the other groups of that user.
 void QemuAccess::set_account(std::string_view label) {
     constexpr auto nobody = static_cast<id_t>(-1);
     const std::string user(split(label, ':').front());
@@ -130,7 +131,7 @@ void QemuAccess::set_account(std::string_view label) {
     }
 }
 
-/// The access check of acl(5). The group bits of the mode are the ACL's mask.
+/// Applies the access check of acl(5). The group bits of the mode are the ACL's mask.
 bool QemuAccess::passes_permissions(const FilePermissions& file) const {
     if (user_ == file.owner) {
         return (file.mode & S_IRUSR) != 0;

@@ -5,35 +5,38 @@
 
 #include <sys/types.h>
 
+/// Predicts which files QEMU may read.
 namespace gpuvm {
 
-/// Who may open a file.
+/// The owner, mode, ACL and SELinux context of a file.
 struct FilePermissions {
-    /// Empty on failure, with errno set.
+    /// Reads the permissions of a file. Returns nothing on failure, with errno set.
     [[nodiscard]] static std::optional<FilePermissions> of(const Path& path);
-    /// From the XML of a storage volume, which shows no ACL.
+    /// Reads the permissions from the XML of a storage volume, which shows no ACL.
     [[nodiscard]] static std::optional<FilePermissions> of_volume(const std::string& xml);
 
     uid_t owner = 0;
     gid_t group = 0;
     mode_t mode = 0;
     bool is_block = false;
-    /// The extended attribute system.posix_acl_access; empty for none.
+    /// The extended attribute system.posix_acl_access. It is empty if the file has no ACL.
     std::string acl = {};
-    /// The SELinux context; empty for none.
+    /// The SELinux context. It is empty if the file has none.
     std::string context = {};
+
+    bool operator==(const FilePermissions&) const = default;
 };
 
-/// What the QEMU of a copy may read, if libvirt changes no owner and no label.
+/// Tells what the QEMU of a job's guest may read, if libvirt changes no owner and no label.
 class QemuAccess {
 public:
     /// `capabilities` is libvirt's XML for the host.
     QemuAccess(const std::string& capabilities, const Definition& definition, bool selinux_enforces);
 
-    /// The security models under which libvirt relabels files: "dac", "selinux", both or none.
+    /// Returns the security models under which libvirt relabels files: "dac", "selinux", both or none.
     [[nodiscard]] const std::vector<std::string>& models() const { return models_; }
     [[nodiscard]] bool may_read(const FilePermissions& file, const std::string& model) const;
-    /// The shell command that lets QEMU read the file under that model.
+    /// Returns the shell command that lets QEMU read the file under that model.
     [[nodiscard]] std::string command_to_allow(const Path& path, const std::string& model) const;
 
 private:
@@ -43,7 +46,7 @@ private:
     std::vector<std::string> models_;
     bool selinux_enforces_;
     uid_t user_ = 0;
-    /// The primary group comes first.
+    /// QEMU's groups, with the primary group first.
     std::vector<gid_t> groups_;
 };
 

@@ -1,6 +1,7 @@
 #include "job/template/template.hpp"
 
 #include "gpuvm/base/audit.hpp"
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
@@ -15,15 +16,16 @@
 namespace gpuvm {
 namespace {
 
-/// Pools of other kinds have no qcow2 files.
+/// Returns whether a pool runs, and is of a type that can hold qcow2 files.
 bool is_usable(const std::optional<virt::StoragePool>& pool) {
     return pool && pool->is_running() &&
            has(std::array<std::string_view, 3>{"dir", "fs", "netfs"},
                XmlDocument(pool->xml(), "a storage pool").root().attribute("type").value_or(""));
 }
 
-/// A destroyed guest keeps its DHCP lease, so new addresses for every job would use up the network's. A card has one
-/// job at a time, and so each has addresses of its own, which differ from host to host.
+/// Returns the MAC address for an interface of the job that has this card. A destroyed guest keeps its DHCP lease, so
+/// new addresses for every job would use up the network's range. A card has one job at a time, so each card gets fixed
+/// addresses, which differ from host to host.
 std::string stable_mac_address(PciAddress card, std::size_t interface) {
     const std::string host =
         read_file("/etc/machine-id").value_or("") + read_file("/proc/sys/kernel/hostname").value_or("");
@@ -43,16 +45,39 @@ std::string seed_name(const JobId& id) {
     return id.name() + "-seed.iso";
 }
 
+void require_shut_off(const virt::Domain& domain) {
+    const bool is_running = domain.was_running();
+    if (!is_running && !domain.has_managed_save()) {
+        return;
+    }
+    const std::string word = virsh_domain(domain.name(), domain.uuid());
+    throw Error({codes::template_unfit, fmt::format("domain '{}' is not shut off", domain.name()),
+                 "the disks of a running or saved guest are not in a consistent state",
+                 is_running ? "shut the template down; run: " + virsh_command({"shutdown", word})
+                            : "resume the saved template, and then shut it down; to resume it, run: " +
+                                  virsh_command({"start", word})},
+                is_running ? Exit::busy : Exit::refused);
+}
+
+/// Returns the fix for a job that cannot use the pool `name`. `pool` is that pool, if it exists.
+std::string fix_for_unusable_pool(const std::string& name, const std::optional<virt::StoragePool>& pool) {
+    if (pool && !pool->is_running()) {
+        return "name another pool with --storage-pool, or start this one; run: " + virsh_command({"pool-start", name});
+    }
+    if (pool || name != "default") {
+        return "name a pool of type dir, fs or netfs with --storage-pool; to list the pools, run: " +
+               virsh_command({"pool-list", "--all"});
+    }
+    return fmt::format("name a pool with --storage-pool, or make the default pool; run: {} && {} && {}",
+                       virsh_command({"pool-define-as", name, "dir", "--target", "/var/lib/libvirt/images"}),
+                       virsh_command({"pool-start", name}), virsh_command({"pool-autostart", name}));
+}
+
 } // namespace
 
 Template::Template(virt::Connection connection, const virt::Domain& domain, const SharedKinds& allowed)
-    : connection_(std::move(connection)), name_(domain.name()), definition_(domain.stored_xml()) {
-    if (domain.was_running() || domain.has_managed_save()) {
-        throw Error({codes::template_unfit, fmt::format("domain '{}' is not shut off", name_),
-                     "the disks of a running or saved guest are in the middle of its work",
-                     fmt::format("shut it down with 'virsh shutdown {}'", shell_quote(name_))},
-                    domain.was_running() ? Exit::busy : Exit::refused);
-    }
+    : connection_(std::move(connection)), name_(domain.name()), xml_(domain.stored_xml()), definition_(xml_) {
+    require_shut_off(domain);
     refuse_on_errors(check_template(definition_, allowed));
 
     disks_ = plan_disks(connection_, definition_);
@@ -63,37 +88,48 @@ Template::Template(virt::Connection connection, const virt::Domain& domain, cons
     refuse_on_errors(check_reach(definition_, images));
     refuse_on_errors(check_reach(definition_, boot_files(definition_)));
     files_ = TemplateFiles(connection_, name_, images);
+    for (const Path& image : images) {
+        permissions_[image] = FilePermissions::of(image);
+    }
 }
 
-Template::Template(const virt::Connection& connection, const std::string& name, const std::optional<std::string>& pool,
-                   bool needs_key, const SharedKinds& allowed)
-    : Template(connection, connection.find(name), allowed) {
-    choose_pool(pool, pool || needs_key || std::ranges::any_of(disks_, &DiskPlan::needs_volume));
+Template::Template(const virt::Connection& connection, const std::string& name, const SharedKinds& allowed)
+    : Template(connection, connection.find(name), allowed) {}
+
+bool Template::is_unchanged() const {
+    const auto domain = connection_.find_by_uuid(definition_.root().child("uuid").text());
+    const auto has_same_permissions = [](const auto& image) {
+        return image.second && image.second == FilePermissions::of(image.first);
+    };
+    return domain && !domain->was_running() && !domain->has_managed_save() && domain->stored_xml() == xml_ &&
+           !files_.find_change() && std::ranges::all_of(permissions_, has_same_permissions);
+}
+
+void Template::choose_pool(const std::optional<std::string>& named, bool needs_key) {
+    pool_ = find_pool(named, named || needs_key || std::ranges::any_of(disks_, &DiskPlan::needs_volume));
     check_space_for_full_copies();
 }
 
-void Template::choose_pool(const std::optional<std::string>& named, bool is_needed) {
+std::optional<virt::StoragePool> Template::find_pool(const std::optional<std::string>& named, bool is_needed) const {
     if (const auto first = std::ranges::find_if(disks_, &DiskPlan::is_writable); !named && first != disks_.end()) {
-        pool_ = virt::StoragePool::at(connection_, first->chain.front().path.parent_path());
-        if (is_usable(pool_)) {
-            return;
+        if (auto pool = virt::StoragePool::at(connection_, first->chain.front().path.parent_path()); is_usable(pool)) {
+            return pool;
         }
     }
     const std::string name = named.value_or("default");
-    pool_ = virt::StoragePool::named(connection_, name);
-    if (!is_usable(pool_)) {
-        pool_.reset();
+    auto pool = virt::StoragePool::named(connection_, name);
+    if (is_usable(pool)) {
+        return pool;
     }
-    if (!pool_ && is_needed) {
-        throw Error(codes::no_storage_pool, fmt::format("there is no running storage pool '{}' of files", name),
-                    "a job's disks are made in one",
-                    fmt::format("name one with --storage-pool, or make one: virsh 'pool-define-as {0} dir --target "
-                                "/var/lib/libvirt/images; pool-start {0}; pool-autostart {0}'",
-                                named ? "NAME" : name));
+    if (is_needed) {
+        throw Error(codes::no_storage_pool, fmt::format("there is no running storage pool '{}' that holds files", name),
+                    "gpuvm makes a job's disks in such a pool", fix_for_unusable_pool(name, pool));
     }
+    return std::nullopt;
 }
 
-/// Nothing can stop a full copy once libvirt has begun it, and other guests use the pool too.
+/// Throws if the full copies would take over half of the pool's free space. Nothing can stop a copy once libvirt has
+/// begun it, and other guests use the pool too.
 void Template::check_space_for_full_copies() const {
     std::uint64_t needed = 0;
     for (const DiskPlan& disk : disks_) {

@@ -4,44 +4,58 @@
 #include "gpuvm/virt/storage.hpp"
 #include "job/login/cloud_init_seed.hpp"
 #include "job/template/disk_plan.hpp"
+#include "job/template/qemu_access.hpp"
 #include "job/template/template_files.hpp"
 
+/// Reads a template, and makes a job's copy of it.
 namespace gpuvm {
 
-/// A domain that jobs are copied from. It is only ever read.
+/// A domain that jobs are copied from. gpuvm never changes it.
 class Template {
 public:
-    /// `pool` is for the copies' volumes; without it, that is the pool of the first disk, or else "default".
-    /// Throws `template-unfit` or `no-storage-pool`. The error of a template that is running has Exit::busy.
-    Template(const virt::Connection& connection, const std::string& name, const std::optional<std::string>& pool,
-             bool needs_key, const SharedKinds& allowed);
+    /// Reads the domain, and plans its disks. Throws `template-unfit` or `no-storage-pool`. If the template is running,
+    /// the error has Exit::busy.
+    Template(const virt::Connection& connection, const std::string& name, const SharedKinds& allowed);
+
+    /// Returns whether the domain is still shut off, with the same definition, disk images and permissions. Returns
+    /// false if the caller may not read the permissions of an image.
+    [[nodiscard]] bool is_unchanged() const;
+    /// Chooses the pool for the copy's volumes: `named`, or the pool of the first writable disk, or "default".
+    /// `needs_key` says that the copy needs a cloud-init disk for its login. Throws `no-storage-pool` or
+    /// `template-unfit`.
+    void choose_pool(const std::optional<std::string>& named, bool needs_key);
 
     [[nodiscard]] const std::string& name() const { return name_; }
-    /// Empty if a copy has no volume.
+    /// Returns the name of the chosen pool, or nothing if the copy has no volumes.
     [[nodiscard]] std::optional<std::string> pool() const;
     [[nodiscard]] std::optional<Path> pool_folder() const;
-    /// Every volume that `clone` makes in that pool. Each name starts with `id.name()`.
+    /// Returns the name of every volume that `clone` makes in the pool. Each name starts with `id.name()`.
     [[nodiscard]] std::vector<std::string> volume_names(const JobId& id) const;
-    /// As they were when this object was made.
+    /// Returns the template's disk images as they were when this object was made.
     [[nodiscard]] const TemplateFiles& files() const { return files_; }
-    /// `disk-copied`, for each disk that `clone` has to copy in full.
+    /// Returns a `disk-copied` warning for each disk that `clone` has to copy in full.
     [[nodiscard]] Findings warnings() const;
 
-    /// Makes the volumes, and defines the copy that is to have this card. If there is a pool, the seed is a further
-    /// disk, with the MAC addresses filled in.
+    /// Makes the volumes, and defines the copy that will get this card. If there is a pool, `config` and the copy's MAC
+    /// addresses also go on a disk for cloud-init.
     void clone(GuestBootConfig config, PciAddress card) const;
 
 private:
     Template(virt::Connection connection, const virt::Domain& domain, const SharedKinds& allowed);
-    void choose_pool(const std::optional<std::string>& named, bool is_needed);
+    [[nodiscard]] std::optional<virt::StoragePool> find_pool(const std::optional<std::string>& named,
+                                                             bool is_needed) const;
     void check_space_for_full_copies() const;
     [[nodiscard]] ImageChain make_disk(const DiskPlan& disk, const JobId& id) const;
 
     virt::Connection connection_;
     std::string name_;
+    /// The XML from which `definition_` was parsed.
+    std::string xml_;
     Definition definition_;
     std::vector<DiskPlan> disks_;
     TemplateFiles files_;
+    /// The permissions of each disk image when the disks were planned, where the caller may read them.
+    std::map<Path, std::optional<FilePermissions>> permissions_;
     std::optional<virt::StoragePool> pool_;
 };
 

@@ -10,7 +10,8 @@
 namespace gpuvm {
 namespace {
 
-/// The times of a device's node say nothing, so this takes the kernel's counts of written and discarded sectors.
+/// Returns the kernel's counts of written and discarded sectors of a block device. The times of its node do not show
+/// writes.
 std::optional<std::string> device_fingerprint(dev_t device) {
     const std::string line =
         sysfs::text(fmt::format("/sys/dev/block/{}:{}/stat", major(device), minor(device))).value_or("");
@@ -21,7 +22,7 @@ std::optional<std::string> device_fingerprint(dev_t device) {
     return fmt::format("{} {} {}", device, fields[6], fields.size() > 13 ? fields[13] : "");
 }
 
-/// Text that changes with the file's contents. Empty if there is no telling.
+/// Returns text that changes whenever the file's contents do, or nothing if the caller may not look at the file.
 std::optional<std::string> file_fingerprint(const Path& path) {
     struct stat status {};
     if (stat(path.c_str(), &status) != 0) {
@@ -55,11 +56,12 @@ TemplateFiles::TemplateFiles(const virt::Connection& connection, std::string tem
     }
 }
 
-std::optional<Finding> TemplateFiles::change() const noexcept try {
+std::optional<Finding> TemplateFiles::find_change() const noexcept try {
     for (const FileSnapshot& file : files_) {
         const auto fingerprint = file.volume ? volume_fingerprint(*file.volume) : file_fingerprint(file.path);
         if (fingerprint && *fingerprint != file.fingerprint) {
-            return Finding{codes::template_changed, fmt::format("template '{}' changed under the job", template_name_),
+            return Finding{codes::template_changed,
+                           fmt::format("template '{}' changed while the job was using it", template_name_),
                            file.path.string() + " was written, replaced or removed",
                            "run the job again, and change a template only while no job uses it"};
         }

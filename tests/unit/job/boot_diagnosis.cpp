@@ -10,7 +10,8 @@ using Reported = std::vector<virt::InterfaceAddress>;
 
 constexpr const char* guest_mac = "52:54:00:00:00:01";
 
-/// The uptime at which a guest is given up, if its agent reports this from `first` on. Zero if it never is.
+/// Returns the uptime at which gpuvm gives up on a guest whose agent reports these addresses from `first` on. Returns
+/// zero if it never gives up.
 Duration failure_time(const Reported& reported, Duration first, Duration boot_timeout) {
     BootDiagnosis diagnosis("root", true, boot_timeout);
     for (Duration uptime = first; uptime < boot_timeout; uptime += 1s) {
@@ -28,27 +29,27 @@ Finding explained_denial(const BootDiagnosis& diagnosis) {
 
 } // namespace
 
-TEST_CASE("a guest without a network is given up early, and a slow one later") {
+TEST_CASE("gpuvm gives up early on a guest without a network, and later on a slow guest") {
     const Reported loopback{{"00:00:00:00:00:00", "127.0.0.1"}};
     CHECK(failure_time(loopback, 10s, 5min) == 41s);
     CHECK(failure_time(loopback, 100s, 5min) == 201s);
     CHECK(failure_time(loopback, 10s, 15min) == 101s);
 }
 
-TEST_CASE("a boot limit that comes first still has the cause that the agent has shown") {
+TEST_CASE("a boot timeout still names the missing network that the guest agent has reported") {
     BootDiagnosis diagnosis("root", true, 20s);
     diagnosis.record_agent_addresses({{"00:00:00:00:00:00", "127.0.0.1"}}, {guest_mac}, 10s);
     CHECK(contains(diagnosis.explain({codes::guest_unreachable, "", "No route to host", ""}).message,
                    "without a network"));
 }
 
-TEST_CASE("a guest that waits for DHCP, or whose agent does not answer, is not given up early") {
+TEST_CASE("gpuvm keeps waiting for a guest that waits for DHCP, or whose agent does not answer") {
     CHECK(failure_time({{"00:00:00:00:00:00", "127.0.0.1"}, {guest_mac, "fe80::1"}}, 10s, 5min) == Duration());
     CHECK(failure_time({}, 10s, 5min) == Duration());
 }
 
 TEST_CASE("a refused login has the guest agent's error, and the fix for it") {
-    // The words of libvirt, and of qga/commands-posix-ssh.c in QEMU.
+    // These error texts come from libvirt, and from qga/commands-posix-ssh.c in QEMU.
     const std::string start = "internal error: unable to execute QEMU agent command 'guest-ssh-add-authorized-keys': ";
     for (const auto& [error, fix] : std::vector<std::pair<std::string, std::string>>{
              {"failed to create directory '/root/.ssh': Permission denied", "setsebool -P virt_qemu_ga_manage_ssh on"},

@@ -7,7 +7,8 @@
 namespace gpuvm::test {
 namespace {
 
-/// Runs the script with its paths moved below a folder that has this one file.
+/// Returns whether `keep_apt_settings` marks apt as set up in a guest that has only this file. The script runs with its
+/// paths moved below a temporary folder.
 bool keeps_apt_settings_with(const Path& file, std::string_view contents) {
     const Tree guest;
     guest.write(file, contents);
@@ -41,7 +42,7 @@ TEST_CASE("cloud-init gets every key, and makes a host key that FIPS mode allows
 
 TEST_CASE("apt is left alone in a template that has been set up, and only there") {
     CHECK(keeps_apt_settings_with("var/lib/cloud/instances/first/sem/config_apt_configure", ""));
-    // 'cloud-init clean' leaves these.
+    // 'cloud-init clean' leaves the next three files behind.
     CHECK(keeps_apt_settings_with("etc/apt/apt.conf.d/90cloud-init-aptproxy", ""));
     CHECK(keeps_apt_settings_with("etc/apt/mirrors/debian.list", ""));
     CHECK(keeps_apt_settings_with("etc/apt/sources.list", "## Note, this file is written by cloud-init on first boot"));

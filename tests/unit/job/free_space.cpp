@@ -4,7 +4,7 @@
 
 namespace gpuvm::test {
 
-TEST_CASE("below the floor, only a job whose disks grow is stopped") {
+TEST_CASE("with too little free space, only a job whose disks grow is stopped") {
     const Tree tree;
     tree.write("own.qcow2", "header");
     FreeSpaceLimit reserve("small", tree.root(), {"own.qcow2"}, UINT64_MAX);
@@ -16,7 +16,7 @@ TEST_CASE("below the floor, only a job whose disks grow is stopped") {
     CHECK(reserve.check_growth().value().code == codes::pool_full);
 }
 
-TEST_CASE("above the floor, disks may grow") {
+TEST_CASE("with enough free space, disks may grow") {
     const Tree tree;
     FreeSpaceLimit reserve("large", tree.root(), {"own.qcow2"}, 1);
     CHECK_FALSE(reserve.check_growth());

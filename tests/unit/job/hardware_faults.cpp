@@ -4,7 +4,7 @@
 
 namespace gpuvm::test {
 
-TEST_CASE("only a fault of a card's own is held against it") {
+TEST_CASE("only a fault of a card's own hardware puts it in quarantine") {
     const Host host = sample_world().host;
     const auto blamed = [&](const CheckResult& row) {
         return find_hardware_faults(host, {.checks = {row, row}}).size();

@@ -11,12 +11,12 @@ CheckResult pair_row(const char* gpu, const char* peer, std::optional<Code> fail
     return row;
 }
 
-/// A host's records, from one verdict to the next.
+/// A host and its measurements, to which a test adds one verdict after another.
 struct History {
     Host host = sample_world().host;
     Measurements measurements = {};
 
-    /// Returns the codes of the warnings.
+    /// Adds a verdict, and returns the codes of the warnings.
     Strings add(const Verdict& verdict) {
         return codes_of(update_measurements(measurements, host, verdict, {}).warnings);
     }
@@ -33,7 +33,7 @@ struct History {
 
 } // namespace
 
-TEST_CASE("each card's last verify is its own") {
+TEST_CASE("each card has its own record of the last verification") {
     History history;
     Verdict verdict{.checks = {row_on("81:00", "vector-add"), row_on("01:00", "vector-add", codes::wrong_result)}};
     verdict.checks[0].metrics["bandwidth_gb_s"] = 150.0;
@@ -89,7 +89,7 @@ TEST_CASE("a failure of an unknown check is cleared by the standard level") {
     CHECK(history.failures("81:00").empty());
 }
 
-TEST_CASE("another card of the same model in the slot starts afresh") {
+TEST_CASE("another card of the same model in the slot starts with an empty record") {
     History history;
     Verdict verdict{.checks = {row_on("81:00", "memory", codes::memory_corrupt)}};
     const GpuName name = verdict.checks[0].gpu;

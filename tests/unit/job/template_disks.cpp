@@ -16,7 +16,7 @@ QemuAccess qemu_access(std::string_view labels = "", bool selinux_enforces = tru
         Definition(fmt::format("<domain>{}</domain>", labels)), selinux_enforces};
 }
 
-/// An ACL in which the file's group may not read, and this user or group may.
+/// Returns an ACL in which the file's group may not read, and this user or group may.
 std::string acl_for(int tag, int id) {
     std::string bytes{2, 0, 0, 0, ACL_GROUP_OBJ, 0, 0, 0, 0, 0, 0, 0};
     for (const int byte : {tag, 0, ACL_READ, 0, id % 256, id / 256, 0, 0}) {
@@ -52,7 +52,7 @@ TEST_CASE("under SELinux, QEMU reads only content that is labelled for every gue
     CHECK(qemu_access("", false).may_read(labelled("virt_image_t:s0"), "selinux"));
 }
 
-TEST_CASE("a qcow2 header that is cut short or points outside itself is no header") {
+TEST_CASE("a qcow2 header that is cut short or points outside itself is refused") {
     std::string bytes(128, '\0');
     bytes.replace(0, 4, "QFI\xfb");
     bytes[7] = 3;

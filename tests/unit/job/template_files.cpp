@@ -16,7 +16,7 @@ TEST_CASE("a template has changed when a file is written, replaced or removed, a
     }
     const TemplateFiles files(virt::Connection("test:///default", virt::Access::read_only), "base", {image});
     REQUIRE(chmod(image.c_str(), 0600) == 0);
-    CHECK_FALSE(files.change().has_value());
+    CHECK_FALSE(files.find_change().has_value());
 
     SECTION("written") {
         tree.write("disk", "new");
@@ -27,8 +27,8 @@ TEST_CASE("a template has changed when a file is written, replaced or removed, a
     SECTION("removed") {
         std::filesystem::remove(image);
     }
-    CHECK(files.change().value().code == codes::template_changed);
-    CHECK(contains(files.change().value().cause, image.string()));
+    CHECK(files.find_change().value().code == codes::template_changed);
+    CHECK(contains(files.find_change().value().cause, image.string()));
 }
 
 } // namespace gpuvm::test

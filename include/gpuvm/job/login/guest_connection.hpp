@@ -5,46 +5,48 @@
 #include "gpuvm/guest/connect.hpp"
 #include "gpuvm/guest/transfer/copy.hpp"
 
+/// The SSH connection to a job's guest.
 namespace gpuvm {
 
 /// The job's folder in its guest, below the home folder.
 inline constexpr std::string_view work_folder = "gpuvm-job";
 
-/// The way into a job's guest: its keys, and one SSH connection that all its steps share. Nothing is sent through a
-/// connection before the machine at its end has shown its mark.
+/// A job's SSH keys, and the one SSH connection to its guest that all its steps share. Nothing is sent through a
+/// connection until the machine has shown the job's mark, which proves that it is this job's guest.
 class GuestConnection {
 public:
-    /// Makes the job's folder on the host, and keys in it unless the command line names one.
+    /// Makes the job's folder on the host. It also makes SSH keys there, unless --identity names a key.
     GuestConnection(JobId id, const ConnectOptions& options);
 
     [[nodiscard]] const std::string& user() const { return user_; }
-    /// Those of the job's own keys.
+    /// Returns the public keys that were made for this job.
     [[nodiscard]] const std::vector<std::string>& public_keys() const { return public_keys_; }
 
-    /// Waits for the guest, gives the keys to its agent if it has one, and logs in. Throws `wrong-guest` if only
-    /// another machine answers.
+    /// Waits for the guest to boot, installs the keys through its guest agent if it has one, and logs in. Throws
+    /// `wrong-guest` if only another machine answers.
     void open(const virt::Domain& domain, Duration boot_timeout);
 
     [[nodiscard]] const std::optional<GuestAddress>& address() const { return address_; }
-    /// Runs the command through the shared connection. If that was lost, this logs in again first, and throws
-    /// `guest-unreachable` or `wrong-guest` if the same guest does not answer.
+    /// Returns the program that runs a command through the shared connection. If the connection was lost, this logs in
+    /// again first, and throws `guest-unreachable` or `wrong-guest` if the same guest does not answer.
     [[nodiscard]] Program shell(const std::string& command = "sh -s") const;
+    /// Returns the job's folder in the guest.
     [[nodiscard]] RemoteFolder work() const;
-    /// For a person to type.
+    /// Returns the ssh command with which a person can log in to the guest.
     [[nodiscard]] std::string login_command() const;
 
-    /// Ends the guest's processes that use NVIDIA's cards, and unloads the driver. True if no driver has a card
-    /// afterwards. False, with nothing done, unless the machine has shown this job's mark and is still connected.
+    /// Ends the guest's processes that use NVIDIA's cards, and unloads the driver. Returns true if no card has a driver
+    /// afterwards. Does nothing and returns false unless the machine has shown this job's mark and is still connected.
     [[nodiscard]] bool unload_driver(Duration limit) const noexcept;
 
 private:
-    /// The shared connection, and what the machine at its end has shown.
+    /// The shared SSH connection, and the mark that the machine has shown.
     struct Master {
         explicit Master(const Program& shell) : script(shell, print_job_marks) {}
 
         RemoteScript script;
         Mark mark = Mark::none;
-        /// Until the mark has been judged, nothing may use the connection.
+        /// False until `check_identity` has accepted the mark. Nothing may use the connection before that.
         bool is_accepted = false;
     };
 
@@ -54,7 +56,7 @@ private:
     [[nodiscard]] Program master_shell(const std::string& host) const;
     /// Replaces the shared connection, and reads the machine's mark.
     [[nodiscard]] Session connect(const Program& shell, Duration answer_timeout) const;
-    /// Accepts the shared connection if the job may use the machine at its end. Else closes it, and returns
+    /// Accepts the shared connection if the job may use the machine. Otherwise it closes the connection, and returns
     /// `wrong-guest`.
     [[nodiscard]] std::optional<Error> check_identity(const std::string& host) const;
     void reconnect() const;
@@ -67,7 +69,7 @@ private:
     std::vector<std::string> identities_;
     std::vector<std::string> public_keys_;
     std::optional<GuestAddress> address_;
-    /// False for a machine without a mark, which only --address can name.
+    /// True if the guest has shown this job's mark. A machine without a mark is used only if --address names it.
     bool has_job_mark_ = false;
     mutable std::optional<Master> master_;
 };

@@ -3,30 +3,31 @@
 #include "gpuvm/engine/observe/observe.hpp"
 #include "gpuvm/verify/verify.hpp"
 
-/// What the host remembers of each card from one verdict to the next.
+/// Keeps each card's measurements and failed checks from one verification to the next.
 namespace gpuvm {
 
+/// What `update_measurements` has changed.
 struct MeasurementUpdate {
-    /// The cards that the verdict says anything about.
+    /// The cards whose records were updated.
     std::vector<PciAddress> cards;
-    /// For settings that have changed, and for earlier failures that the verdict has not cleared.
+    /// Warnings about settings that have changed, and about earlier failures that the verdict has not cleared.
     Findings warnings;
 };
 
-/// Adds what a verdict says about each of the host's cards.
+/// Adds a verdict's results to the measurements of each of the host's cards.
 MeasurementUpdate update_measurements(Measurements& measurements, const Host& host, const Verdict& verdict, Time time);
 
-/// The same in the state folder, and returns the warnings. Trouble with that folder is only logged, since the verdict
-/// stands without it.
+/// Adds a verdict's results to the measurements in the state folder, and returns the warnings. A failure to write them
+/// is only logged, since the verdict is valid without them.
 Findings record_measurements(const Path& state_dir, const Host& host, const Verdict& verdict);
 
-/// Adds the links that the host's cards had earlier.
+/// Returns the criteria with the PCIe link width that each of the host's cards had under load earlier.
 [[nodiscard]] Criteria with_earlier_link_widths(Criteria criteria, const Path& state_dir, const Host& host);
 
-/// Verifies a running domain, and records that, unless the host is a dump.
+/// Verifies a running domain, and records the results, unless the host is read from a dump.
 [[nodiscard]] Verdict verify_and_record(const Sources& sources, const std::string& domain,
                                         const ConnectOptions& options, const Criteria& criteria);
-/// The same for this machine's own GPUs.
+/// Verifies this machine's own GPUs, and records the results.
 [[nodiscard]] Verdict verify_and_record_here(const Sources& sources, const Criteria& criteria, Duration fabric_timeout);
 
 } // namespace gpuvm

@@ -1,0 +1,51 @@
+#include "gpuvm/job/outcome.hpp"
+
+#include "gpuvm/base/audit.hpp"
+
+#include <fmt/core.h>
+
+namespace gpuvm {
+namespace {
+
+/// How a job ended, in the words of the journal.
+struct OutcomeText {
+    std::string_view action;
+    std::string description;
+};
+
+OutcomeText describe_outcome(const JobReport& report) {
+    if (report.status() == 0) {
+        return {"job-passed", "passed"};
+    }
+    if (!report.error) {
+        return {"job-failed", fmt::format("failed with status {}", report.status())};
+    }
+    const std::string_view phase = name_of(report.phase);
+    if (report.error->code == codes::interrupted) {
+        return {"job-cancelled", fmt::format("was cancelled in phase {}", phase)};
+    }
+    if (report.status() == JobReport::timed_out) {
+        return {"job-timed-out", fmt::format("timed out in phase {}", phase)};
+    }
+    return {"job-failed",
+            fmt::format("failed with status {} in phase {} [{}]", report.status(), phase, report.error->code.name)};
+}
+
+} // namespace
+
+void log_job_outcome(const JobReport& report) {
+    if (report.dry_run) {
+        return;
+    }
+    const OutcomeText outcome = describe_outcome(report);
+    const std::string message = fmt::format("{} from template '{}' {}", report.domain.value_or("a job"),
+                                            report.template_name.value_or(""), outcome.description);
+    if (report.gpus.empty()) {
+        audit({outcome.action, message, {}, report.domain});
+    }
+    for (const PciAddress gpu : report.gpus) {
+        audit({outcome.action, fmt::format("{}, on GPU {}", message, gpu.str()), gpu, report.domain});
+    }
+}
+
+} // namespace gpuvm
