@@ -152,7 +152,7 @@ def test_a_clash_names_its_path_and_stops_nothing_else(site):
     assert len(os.listdir(site.work / "out")) == 22 and (site.work / "out/x/old").exists()
 
     outcome = site.run("--copy-in", "out", keeps_guest=True)
-    assert "./out/x is no folder" in outcome.fails(125, "copy-failed")["message"]
+    assert "./out/x is not a folder" in outcome.fails(125, "copy-failed")["message"]
     assert os.listdir(site.guest) == ["out"]
 
 

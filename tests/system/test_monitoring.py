@@ -65,4 +65,4 @@ def test_each_change_is_logged_with_who_asked(fleet, journal):
     box.gpuvm("quarantine", "clear", "42:00").ok()
     assert journal() == [("quarantine", "root", None), ("clear-quarantine", "root", None)]
     name = fleet.run("--no-verify").ok().json["domain"]
-    assert journal() == [(action, "root", name) for action in ("clone", "define", "start", "discard")]
+    assert journal() == [(action, "root", name) for action in ("clone", "define", "start", "discard", "job-passed")]

@@ -118,7 +118,7 @@ def test_a_lock_out_is_an_error_that_no_shared_connection_hides(box, prepare, ss
     finally:
         master.terminate()
         master.wait()
-    assert all(words in str(error) for words in ("no new login", "Permission denied", "OpenSSL", "virsh console vm"))
+    assert all(words in str(error) for words in ("no new login", "Permission denied", "OpenSSL", " console vm"))
 
 
 @pytest.mark.parametrize("card, log, code, words", [

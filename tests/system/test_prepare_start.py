@@ -28,7 +28,7 @@ def test_every_nvidia_card_is_started_and_no_other_device(debian):
 
 @pytest.mark.parametrize("fault, cards, code, words", [
     ("not-taken", [CARD, SECOND_CARD], "driver-missing", "No such device"),
-    ("not-taken", [SECOND_CARD], "gpu-start-failed", "has not taken"),
+    ("not-taken", [SECOND_CARD], "gpu-start-failed", "has not bound to"),
     ("not-started", [SECOND_CARD], "gpu-start-failed", "No devices were found"),
 ])
 def test_a_card_that_the_driver_does_not_start_is_an_error_with_the_kernels_log(debian, fault, cards, code, words):

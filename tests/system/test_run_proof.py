@@ -34,7 +34,7 @@ def test_another_machine_is_left_untouched(fleet, guest, mark, is_named, cause):
         guest.let_gpuvm_find_it()
     (fleet.work / "file").touch()
     outcome = fleet.run("--no-verify", "--boot-timeout", "1ms", "--copy-in", "file", "-e", "TOKEN=secret")
-    assert cause in outcome.fails(125, "wrong-guest")["message"] and "waiting for the right one" in outcome.err
+    assert cause in outcome.fails(125, "wrong-guest")["message"] and "waiting for the right machine" in outcome.err
     heard = guest.read("fake/heard")
     assert "chassis_version" in heard
     assert not [word for word in ("secret", "mkdir", "systemctl", "rmmod", outcome.json["domain"]) if word in heard]

@@ -46,8 +46,8 @@ def test_a_shared_folder_may_not_hold_a_backing_file(fleet, version):
 
 
 @pytest.mark.parametrize("options, cause", [("data_file={}/data", "keeps its data in another file"),
-                                            ("backing_file=nbd:localhost:1,backing_fmt=raw", "no local image"),
-                                            ("backing_file=top,backing_fmt=qcow2", "no local image")])
+                                            ("backing_file=nbd:localhost:1,backing_fmt=raw", "not a local image"),
+                                            ("backing_file=top,backing_fmt=qcow2", "not a local image")])
 def test_an_image_with_files_that_gpuvm_cannot_follow_is_refused(fleet, options, cause):
     make_image("-u", "-o", options.format(fleet.work), fleet.work / "made")
     use_template(fleet, read_only_disk((fleet.work / "made").rename(fleet.work / "top")))

@@ -78,14 +78,14 @@ def test_an_account_that_is_not_root_uses_sudo(fleet, guest):
 def test_a_guest_whose_cards_have_no_driver_needs_no_root(fleet, guest):
     guest.log_in_as_user()
     (guest.root / f"sys/bus/pci/devices/{CARD}/driver").unlink()
-    assert "driver stays" not in fleet.run("--no-verify", "-v").ok().err
+    assert "could not unload" not in fleet.run("--no-verify", "-v").ok().err
     assert guest.calls("sudo -n sh") == []
 
 
 def test_without_sudo_the_driver_stays_and_the_job_passes(fleet, guest):
     guest.log_in_as_user()
     guest.fail("sudo -n sh", "sudo: a password is required")
-    assert "driver stays: sudo: a password is required" in fleet.run("--no-verify", "-v").ok().err
+    assert "unload the guest's driver: sudo: a password is required" in fleet.run("--no-verify", "-v").ok().err
     assert has_driver(guest)
 
 
@@ -106,5 +106,5 @@ def test_another_driver_is_unbound(fleet, guest):
 def test_a_driver_that_hangs_does_not_hold_up_the_job(fleet, guest):
     guest.write("fake/rmmod-hangs", "")
     start = time.monotonic()
-    assert "driver stays" in fleet.run("--no-verify", "-v").ok().err
+    assert "could not unload" in fleet.run("--no-verify", "-v").ok().err
     assert time.monotonic() - start < 55

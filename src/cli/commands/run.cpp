@@ -6,6 +6,7 @@
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/job/job.hpp"
+#include "gpuvm/job/outcome.hpp"
 
 #include <unistd.h>
 
@@ -67,6 +68,10 @@ public:
     [[nodiscard]] std::optional<Result> account_for(const Error& error) const override {
         JobReport report{.template_name = domain_};
         report.fail(error, phase_);
+        // A job that is stuck never returns from `run_job`, which would have logged its outcome.
+        if (phase_ != Phase::setup && phase_ != Phase::done) {
+            log_job_outcome(report);
+        }
         return published(std::move(report));
     }
 
