@@ -16,7 +16,8 @@ namespace {
 
 constexpr const char* own_descriptors = "/proc/self/fd";
 
-/// `make` creates a link under the name that it gets, and returns what link(2) does.
+/// Puts a link in the place of `path`. `make` creates the link under the name that it gets, and returns 0 or -1 as
+/// link(2) does.
 void replace_with_link(DraftNames& names, const Path& path, const std::function<int(const char*)>& make) {
     if (make(path.c_str()) == 0) {
         return;
@@ -24,9 +25,9 @@ void replace_with_link(DraftNames& names, const Path& path, const std::function<
     if (errno != EEXIST) {
         throw errno_error("write " + path.string());
     }
-    const Path draft = names.beside(path);
-    const int cause = make(draft.c_str()) == 0 && rename(draft.c_str(), path.c_str()) == 0 ? 0 : errno;
-    unlink(draft.c_str()); // rename(2) also keeps both names if they are links to one file.
+    const Path pending = names.next_to(path);
+    const int cause = make(pending.c_str()) == 0 && rename(pending.c_str(), path.c_str()) == 0 ? 0 : errno;
+    unlink(pending.c_str()); // rename(2) also keeps both names if they are links to one file.
     if (cause != 0) {
         errno = cause;
         throw errno_error("write " + path.string());
@@ -35,17 +36,17 @@ void replace_with_link(DraftNames& names, const Path& path, const std::function<
 
 } // namespace
 
-std::string random_draft_name() {
+std::string random_temp_name() {
     return ".gpuvm-draft." + JobId::random().uuid();
 }
 
-Path DraftNames::beside(const Path& path) {
+Path DraftNames::next_to(const Path& path) {
     if (!remover_) {
-        prefix_ = random_draft_name();
-        // tail holds the latest names back until its input ends. The line of output says that the trap is set.
+        prefix_ = random_temp_name();
+        // tail holds back the latest names until its input ends. The empty line of output shows that the trap is set.
         remover_.emplace(Program{
             {"/bin/sh", "-c",
-             fmt::format("trap '' HUP INT TERM; echo; tail -z -n {} | xargs -0 -r rm -f --", 2 * most_drafts)}});
+             fmt::format("trap '' HUP INT TERM; echo; tail -z -n {} | xargs -0 -r rm -f --", 2 * max_pending_files)}});
         while (remover_->output().empty() && remover_->pump()) {
         }
     }
@@ -62,7 +63,7 @@ Draft::Draft(DraftNames& names, Path path, mode_t mode) : names_(names), path_(s
         file_ = Fd::open(path_.parent_path() / ".", O_TMPFILE | O_RDWR, mode);
     }
     if (!file_) {
-        name_ = names_.beside(path_);
+        name_ = names_.next_to(path_);
         file_ = Fd::open(name_, O_CREAT | O_EXCL | O_RDWR, mode);
     }
     require(static_cast<bool>(file_));
@@ -92,7 +93,7 @@ void Draft::finish(off_t size, const std::optional<timespec>& modified) {
         // Some shared folders keep no times, and the contents are whole without them.
         require(futimens(file_.get(), times.data()) == 0 || errno == EPERM || errno == EOPNOTSUPP);
     }
-    sync_file_range(file_.get(), 0, 0, SYNC_FILE_RANGE_WRITE); // Its errors come again from fsync.
+    sync_file_range(file_.get(), 0, 0, SYNC_FILE_RANGE_WRITE); // fsync reports any error of this call again.
 }
 
 bool Draft::equals(const Path& other) const {

@@ -55,17 +55,17 @@ std::optional<TarReader::Block> TarReader::next_block() {
     if (result == ARCHIVE_EOF) {
         return std::nullopt;
     }
-    // While data is moved, even a warning means that some is lost.
+    // While libarchive reads a file's data, even a warning means that some data is lost.
     state_->reader.check(result == ARCHIVE_OK ? ARCHIVE_OK : ARCHIVE_FATAL);
     return Block{offset, {static_cast<const char*>(start), count}};
 }
 
-void write_with_holes(Draft& draft, TarReader::Block block) {
+void write_with_holes(Draft& pending, TarReader::Block block) {
     constexpr off_t page = 4096;
     while (!block.bytes.empty()) {
         const std::string_view part = block.bytes.substr(0, static_cast<std::size_t>(page - block.offset % page));
         if (part.find_first_not_of('\0') != std::string_view::npos) {
-            draft.write(block.offset, part);
+            pending.write(block.offset, part);
         }
         block.offset += std::ssize(part);
         block.bytes.remove_prefix(part.size());

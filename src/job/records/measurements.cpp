@@ -1,5 +1,6 @@
 #include "gpuvm/job/records/measurements.hpp"
 
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
@@ -12,7 +13,7 @@
 namespace gpuvm {
 namespace {
 
-void take_check(Measurement& measurement, const Verdict& verdict, const CheckResult& check) {
+void record_check(Measurement& measurement, const Verdict& verdict, const CheckResult& check) {
     if (check.loopback) {
         return;
     }
@@ -22,7 +23,7 @@ void take_check(Measurement& measurement, const Verdict& verdict, const CheckRes
             measurement.rates[fmt::format("{}.{}", check.name, rate.metric)] = *figure;
         }
     }
-    // A failure may be the other card's, or the board's, so only a pass says something about this one.
+    // A p2p failure may be the fault of the other card or of the board, so only a pass is recorded.
     if (check.is(protocol::Check::p2p) && check.status() == Status::pass) {
         measurement.p2p = true;
     }
@@ -32,20 +33,21 @@ void take_check(Measurement& measurement, const Verdict& verdict, const CheckRes
     }
 }
 
-void take_figures(Measurement& measurement, const Verdict& verdict, const TestedGpu& gpu) {
-    // A MIG instance or a vGPU has a part of the card's memory and speed, and is gone by the next guest.
+void record_gpu_results(Measurement& measurement, const Verdict& verdict, const TestedGpu& gpu) {
+    // A MIG instance or a vGPU has only a part of the card's memory and speed, and the next guest may have the whole
+    // card.
     if (gpu.device.is_instance() || gpu.is_vgpu) {
         return;
     }
     measurement.cuda = gpu.device;
     for (const CheckResult& check : verdict.checks) {
         if (check.gpu == gpu.name) {
-            take_check(measurement, verdict, check);
+            record_check(measurement, verdict, check);
         }
     }
 }
 
-void take_settings(Measurement& measurement, const SeenCard& seen, Findings& warnings) {
+void record_settings(Measurement& measurement, const SeenCard& seen, Findings& warnings) {
     std::vector<std::string> changes;
     for (const auto& [name, setting] : seen.settings) {
         std::string& known = measurement.settings.try_emplace(name, setting).first->second;
@@ -56,17 +58,18 @@ void take_settings(Measurement& measurement, const SeenCard& seen, Findings& war
         }
     }
     if (!changes.empty()) {
-        warnings.push_back(as_warning(
-            {codes::settings_changed, "settings of " + seen.name.str() + " have changed since its last verify",
-             join(changes, "; "),
-             "the card keeps these from one guest to the next; if nobody meant this, set ECC back with 'nvidia-smi -e' "
-             "and MIG with 'nvidia-smi -mig', and find out who had the card"}));
+        warnings.push_back(
+            as_warning({codes::settings_changed,
+                        "settings of " + seen.name.str() + " have changed since its last verify", join(changes, "; "),
+                        "the card keeps these settings from one guest to the next; if the change was not intended, set "
+                        "ECC back with 'nvidia-smi -e' "
+                        "and MIG with 'nvidia-smi -mig', and find out who had the card"}));
     }
 }
 
-void take_failures(Measurement& measurement, const Verdict& verdict, const Host& host, Findings& warnings) {
+void record_failures(Measurement& measurement, const Verdict& verdict, const Host& host, Findings& warnings) {
     const PciAddress card = measurement.device.address;
-    const std::vector<FailedCheck> fresh = failures_in(verdict, card);
+    const std::vector<FailedCheck> fresh = failed_checks(verdict, card);
     std::erase_if(measurement.failures, [&](const FailedCheck& old) {
         const auto replaces = [&](const FailedCheck& one) {
             return one.check == old.check && one.peer == old.peer && one.metric == old.metric &&
@@ -78,16 +81,16 @@ void take_failures(Measurement& measurement, const Verdict& verdict, const Host&
         const FailedCheck& first = measurement.failures.front();
         warnings.push_back(as_warning(
             {codes::failed_earlier, fmt::format("the host's card {} has failed {} earlier", card.str(), first.str()),
-             "it has not passed all of that check since",
-             fmt::format("verify it with {}, or set it aside with 'gpuvm quarantine add {}'",
+             "the card has not passed the whole of that check since then",
+             fmt::format("verify the card with {}, or put it in quarantine; run: {}",
                          first.check.empty() ? "--level standard" : "--check device-query," + first.check,
-                         card.str())}));
+                         gpuvm_command({"quarantine", "add", card.str()}))}));
     }
     std::ranges::copy_if(fresh, std::back_inserter(measurement.failures),
                          [&](const FailedCheck& one) { return !has(measurement.failures, one); });
 }
 
-/// This machine is the host, so each GPU has the same address on both sides.
+/// Fills in the host addresses of a verdict from this machine, where each GPU's guest address is its host address.
 Verdict with_host_addresses(Verdict verdict) {
     for (CheckResult& check : verdict.checks) {
         check.gpu.host = check.gpu.guest;
@@ -120,19 +123,19 @@ MeasurementUpdate update_measurements(Measurements& measurements, const Host& ho
             earlier = nullptr;
         }
         // A card's first record needs a result, since a record without a failure counts as a pass.
-        const bool has_result = tested != verdict.gpus.end() || !failures_in(verdict, card.gpu).empty();
+        const bool has_result = tested != verdict.gpus.end() || !failed_checks(verdict, card.gpu).empty();
         if (std::ranges::none_of(verdict.checks, is_about) || (earlier == nullptr && !has_result)) {
             continue;
         }
         Measurement measurement = earlier != nullptr ? *earlier : Measurement{device.identity()};
         measurement.time = time;
-        take_failures(measurement, verdict, host, update.warnings);
+        record_failures(measurement, verdict, host, update.warnings);
         if (seen != verdict.cards.end()) {
             measurement.uuid = seen->uuid.empty() ? measurement.uuid : seen->uuid;
-            take_settings(measurement, *seen, update.warnings);
+            record_settings(measurement, *seen, update.warnings);
         }
         if (tested != verdict.gpus.end()) {
-            take_figures(measurement, verdict, *tested);
+            record_gpu_results(measurement, verdict, *tested);
         }
         measurements[card.gpu] = measurement;
         update.cards.push_back(card.gpu);
@@ -153,7 +156,7 @@ Findings record_measurements(const Path& state_dir, const Host& host, const Verd
     return update.warnings;
 }
 
-Criteria with_earlier_links(Criteria criteria, const Path& state_dir, const Host& host) {
+Criteria with_earlier_link_widths(Criteria criteria, const Path& state_dir, const Host& host) {
     for (const auto& [address, earlier] : load_measurements(state_dir)) {
         const PciDevice* device = host.find(address);
         if (device != nullptr && device->identity() == earlier.device && earlier.lanes_under_load) {
@@ -165,7 +168,7 @@ Criteria with_earlier_links(Criteria criteria, const Path& state_dir, const Host
 
 Verdict verify_and_record(const Sources& sources, const std::string& domain, const ConnectOptions& options,
                           const Criteria& criteria) {
-    // Read-write, since libvirt asks the guest agent on no other kind of connection.
+    // The connection is read-write, since libvirt asks the guest agent on no other kind.
     const virt::Connection connection(sources.uri, virt::Access::read_write);
     const Host host = observe(sources, {.models = true}).host;
     if (sources.host_file) {
@@ -173,7 +176,7 @@ Verdict verify_and_record(const Sources& sources, const std::string& domain, con
     }
     const Path& state_dir = sources.state_dir.value();
     Verdict verdict =
-        verify_domain(host, connection.find(domain), options, with_earlier_links(criteria, state_dir, host));
+        verify_domain(host, connection.find(domain), options, with_earlier_link_widths(criteria, state_dir, host));
     append(verdict.warnings, record_measurements(state_dir, host, verdict));
     return verdict;
 }
@@ -181,7 +184,7 @@ Verdict verify_and_record(const Sources& sources, const std::string& domain, con
 Verdict verify_and_record_here(const Sources& sources, const Criteria& criteria, Duration fabric_timeout) {
     const Host host = observe(sources, {}).host;
     const Path& state_dir = sources.state_dir.value();
-    Verdict verdict = verify(run_on_this_machine, with_earlier_links(criteria, state_dir, host), fabric_timeout);
+    Verdict verdict = verify(run_on_this_machine, with_earlier_link_widths(criteria, state_dir, host), fabric_timeout);
     append(verdict.warnings, record_measurements(state_dir, host, with_host_addresses(verdict)));
     return verdict;
 }

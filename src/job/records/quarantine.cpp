@@ -1,15 +1,15 @@
 #include "job/records/quarantine.hpp"
 
 #include "gpuvm/engine/quarantine.hpp"
-#include "job/records/faults.hpp"
+#include "job/records/hardware_faults.hpp"
 
 namespace gpuvm {
 
-bool set_aside(const Sources& sources, const Error& error, JobReport& report) {
+bool quarantine_faulty_card(const Sources& sources, const Error& error, JobReport& report) {
     const Host host = observe(sources, {.models = true, .condition = report.gpus}).host;
     std::vector<Quarantine> faults = dead_cards(host, report.gpus);
     if (faults.empty() && report.verdict) {
-        faults = own_faults(report.host, *report.verdict);
+        faults = find_hardware_faults(report.host, *report.verdict);
     }
     if (faults.empty()) {
         return false;
@@ -22,7 +22,7 @@ bool set_aside(const Sources& sources, const Error& error, JobReport& report) {
             std::erase_if(report.findings, [](const Finding& one) { return one.code == codes::quarantined; });
         }
         Finding finding = error.finding();
-        finding.fix = "two cards have failed, and a job sets aside at most one: check the template's driver and "
+        finding.fix = "two cards have failed, and a job quarantines at most one: check the template's driver and "
                       "the host, or test each card in another guest";
         throw Error(finding, error.exit());
     }

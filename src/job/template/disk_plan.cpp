@@ -1,12 +1,13 @@
 #include "job/template/disk_plan.hpp"
 
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/sysfs.hpp"
 #include "gpuvm/domain/sharing.hpp"
 #include "gpuvm/virt/inquiry.hpp"
 #include "gpuvm/virt/storage.hpp"
 #include "job/template/qcow2.hpp"
-#include "job/template/qemu_rights.hpp"
+#include "job/template/qemu_access.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -14,8 +15,8 @@
 namespace gpuvm {
 namespace {
 
-/// libvirt's own limit. It also ends a chain that leads back to itself.
-constexpr std::size_t most_layers = 200;
+/// libvirt's own limit on the length of a backing chain. It also ends a chain that leads back to itself.
+constexpr std::size_t max_layers = 200;
 
 /// Why a copy cannot use a file of the template as it is.
 struct Obstacle {
@@ -24,22 +25,28 @@ struct Obstacle {
 };
 
 Obstacle needs_converting(const DiskImage& image, std::string_view why) {
-    return {fmt::format("{} {}", image.path.string(), why), "make one qcow2 file of that disk with 'qemu-img convert'"};
+    return {fmt::format("{} {}", image.path.string(), why),
+            "convert that disk into a single qcow2 file with 'qemu-img convert'"};
 }
 
-Obstacle out_of_sight(const DiskImage& image) {
+Obstacle unreadable_image(const DiskImage& image) {
+    const Path folder = image.path.parent_path();
+    const std::string pool = "gpuvm-" + folder.filename().string();
     return {fmt::format("you may not read {}, and no running storage pool has it", image.path.string()),
-            fmt::format("make a pool of its folder: virsh pool-define-as NAME dir --target {}; virsh pool-start NAME",
-                        shell_quote(image.path.parent_path().string()))};
+            fmt::format("make a storage pool of its folder; run: {} && {}",
+                        virsh_command({"pool-define-as", pool, "dir", "--target", folder}),
+                        virsh_command({"pool-start", pool}))};
 }
 
+/// Decides for each disk of a template whether a copy can use its files as they are, or needs a full copy.
 class DiskPlanner {
 public:
     DiskPlanner(const virt::Connection& connection, const Definition& definition)
         : connection_(connection), definition_(definition),
-          rights_(virt::capabilities(connection), definition, sysfs::text("/sys/fs/selinux/enforce") != "0") {}
+          access_(virt::capabilities(connection), definition, sysfs::text("/sys/fs/selinux/enforce") != "0") {}
 
-    /// Empty for a read-only volume of a network pool, which is no file of this host.
+    /// Returns the plan for a disk, or nothing for a read-only volume of a network pool, which is not a file of this
+    /// host.
     [[nodiscard]] std::optional<DiskPlan> plan(const LocalDisk& disk) const {
         DiskPlan plan{disk.target, disk.is_writable, disk.chain};
         plan.chain.front().path = path_of(disk);
@@ -47,11 +54,11 @@ public:
             return std::nullopt;
         }
         std::vector<Obstacle> obstacles;
-        if (const auto obstacle = disk.is_complete ? std::nullopt : complete(plan.chain)) {
+        if (const auto obstacle = disk.is_complete ? std::nullopt : add_backing_files(plan.chain)) {
             obstacles.push_back(*obstacle);
         }
         for (DiskImage& image : plan.chain) {
-            protect(image, disk.chain.front().untouched_by, obstacles);
+            disable_relabeling(image, disk.chain.front().untouched_by, obstacles);
         }
         if (!obstacles.empty()) {
             plan.full_copy = full_copy(disk, plan.chain, obstacles.front());
@@ -74,39 +81,41 @@ private:
         return pool->path_of(disk.chain.front().path);
     }
 
-    /// libvirt reports a missing file itself, or starts without an optional one.
-    [[nodiscard]] static bool is_missing(const Path& path) { return !FileRights::of(path) && errno == ENOENT; }
+    /// A missing file is not an obstacle here: libvirt reports it itself, or starts without it if it is optional.
+    [[nodiscard]] static bool is_missing(const Path& path) { return !FilePermissions::of(path) && errno == ENOENT; }
 
     [[nodiscard]] std::optional<std::string> volume_xml(const Path& path) const {
         const auto volume = virt::StorageVolume::at(connection_, path);
         return volume ? volume->xml() : std::nullopt;
     }
 
-    [[nodiscard]] std::optional<FileRights> rights_of(const Path& path) const {
-        if (auto rights = FileRights::of(path)) {
-            return rights;
+    [[nodiscard]] std::optional<FilePermissions> read_permissions(const Path& path) const {
+        if (auto permissions = FilePermissions::of(path)) {
+            return permissions;
         }
         const auto xml = volume_xml(path);
-        return xml ? FileRights::of_volume(*xml) : std::nullopt;
+        return xml ? FilePermissions::of_volume(*xml) : std::nullopt;
     }
 
-    /// What a pool says about a backing file may be out of date, so the header itself is read.
-    [[nodiscard]] std::optional<std::string> head_of(const Path& path) const {
+    /// Returns the first bytes of an image. What a pool says about a backing file may be out of date, so the header
+    /// itself is read.
+    [[nodiscard]] std::optional<std::string> read_header(const Path& path) const {
         if (const Fd file = Fd::open(path, O_RDONLY | O_NONBLOCK)) {
-            return read_all(file.get(), Qcow2Header::longest);
+            return read_all(file.get(), Qcow2Header::max_bytes);
         }
         const auto volume = virt::StorageVolume::at(connection_, path);
-        return volume ? volume->head(Qcow2Header::longest) : std::nullopt;
+        return volume ? volume->head(Qcow2Header::max_bytes) : std::nullopt;
     }
 
-    /// Adds the layers that the images' headers name.
-    [[nodiscard]] std::optional<Obstacle> complete(ImageChain& chain) const {
+    /// Adds the backing files that the images' headers name. Returns an obstacle if the chain cannot be followed to its
+    /// end.
+    [[nodiscard]] std::optional<Obstacle> add_backing_files(ImageChain& chain) const {
         while (chain.back().format == "qcow2" && !is_missing(chain.back().path)) {
             const DiskImage image = chain.back();
-            const auto head = head_of(image.path);
+            const auto head = read_header(image.path);
             const auto header = head ? Qcow2Header::parse(*head) : std::nullopt;
             if (!header) {
-                return head ? needs_converting(image, "is no qcow2 image") : out_of_sight(image);
+                return head ? needs_converting(image, "is not a qcow2 image") : unreadable_image(image);
             }
             if (header->has_data_file) {
                 return needs_converting(image, "keeps its data in another file");
@@ -116,8 +125,9 @@ private:
                 return std::nullopt;
             }
             // For QEMU, a colon before the first slash ends the name of a protocol.
-            if (header->backing_format.empty() || name.find(':') < name.find('/') || chain.size() == most_layers) {
-                return needs_converting(image, "has a backing file that is no local image of a stated format");
+            if (header->backing_format.empty() || name.find(':') < name.find('/') || chain.size() == max_layers) {
+                return needs_converting(
+                    image, "has a backing file that is not a local image, or whose format is not recorded");
             }
             chain.push_back({image.path.parent_path() / name, header->backing_format});
         }
@@ -127,33 +137,37 @@ private:
         return std::nullopt;
     }
 
-    /// Sets relabel='no' for every model that lets QEMU read the image. Where the template itself says relabel='no',
-    /// for this layer or for the `whole_disk`, QEMU can.
-    void protect(DiskImage& image, const std::vector<std::string>& whole_disk, std::vector<Obstacle>& obstacles) const {
+    /// Sets relabel='no' for each security model under which QEMU may read the image, and adds an obstacle for the
+    /// others. If the template itself says relabel='no', for this layer or for the `whole_disk`, QEMU is taken to have
+    /// access.
+    void disable_relabeling(DiskImage& image, const std::vector<std::string>& whole_disk,
+                            std::vector<Obstacle>& obstacles) const {
         const std::vector<std::string> stated = std::exchange(image.untouched_by, {});
-        const auto rights = rights_of(image.path);
-        image.is_block = rights ? rights->is_block : image.is_block;
+        const auto permissions = read_permissions(image.path);
+        image.is_block = permissions ? permissions->is_block : image.is_block;
         // Each guest has a /dev of its own, and libvirt relabels only the node in there.
         const bool is_own_node = image.is_block && image.path.string().starts_with("/dev/");
-        for (const std::string& model : rights_.models()) {
+        for (const std::string& model : access_.models()) {
             if (has(stated, model) || has(whole_disk, model) ||
-                (rights ? rights_.may_read(*rights, model) : is_missing(image.path))) {
+                (permissions ? access_.may_read(*permissions, model) : is_missing(image.path))) {
                 image.untouched_by.push_back(model);
             } else if (!is_own_node) {
-                obstacles.push_back(rights ? Obstacle{"QEMU may not read " + image.path.string(),
-                                                      "let it: " + rights_.command_to_allow(image.path, model)}
-                                           : out_of_sight(image));
+                obstacles.push_back(permissions ? Obstacle{"QEMU may not read " + image.path.string(),
+                                                           "let QEMU read the file; run: " +
+                                                               access_.command_to_allow(image.path, model)}
+                                                : unreadable_image(image));
             }
         }
     }
 
-    [[nodiscard]] std::uint64_t allocation_of(const Path& path) const {
+    [[nodiscard]] std::uint64_t allocated_bytes(const Path& path) const {
         const XmlDocument volume(volume_xml(path).value_or("<volume/>"), "a volume");
         return parse_number<std::uint64_t>(volume.root().child("allocation").text()).value_or(0);
     }
 
-    /// The pool guesses a volume's format, and a guest can write a raw disk that looks like a qcow2 image with any file
-    /// of the host behind it. So the pool has to agree with the definition.
+    /// Plans a full copy of a disk, or throws `template-unfit`. The pool guesses a volume's format, and a guest can
+    /// write a raw disk that looks like a qcow2 image backed by any file of the host. So the pool's format has to agree
+    /// with the definition.
     [[nodiscard]] FullCopy full_copy(const LocalDisk& disk, const ImageChain& chain, const Obstacle& obstacle) const {
         const auto source = virt::StorageVolume::at(connection_, chain.front().path);
         const XmlDocument volume((source ? source->xml() : std::nullopt).value_or("<volume/>"), "a volume");
@@ -164,14 +178,14 @@ private:
         }
         FullCopy copy{*source, 0, obstacle.cause, obstacle.fix};
         for (const DiskImage& image : chain) {
-            copy.bytes += allocation_of(image.path);
+            copy.bytes += allocated_bytes(image.path);
         }
         return copy;
     }
 
     const virt::Connection& connection_;
     const Definition& definition_;
-    QemuRights rights_;
+    QemuAccess access_;
 };
 
 } // namespace

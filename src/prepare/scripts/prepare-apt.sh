@@ -1,13 +1,13 @@
 # shellcheck shell=sh disable=SC2034,SC2154 # the script's files share variables
-# The recipe for Debian and Ubuntu. prepare.sh says what each recipe provides.
+# The functions for Debian and Ubuntu. prepare.sh says what each of them must do.
 
 apt_install() {
-    change "install $*" apt-get install --yes --quiet --no-install-recommends --allow-downgrades \
+    run_step "install $*" apt-get install --yes --quiet --no-install-recommends --allow-downgrades \
         -o Dpkg::Options::=--force-confdef -o Dpkg::Options::=--force-confold "$@"
 }
 
 apt_update() {
-    change "update the package lists" apt-get update --quiet -o APT::Update::Error-Mode=any
+    run_step "update the package lists" apt-get update --quiet -o APT::Update::Error-Mode=any
 }
 
 apt_installed() {
@@ -18,22 +18,23 @@ apt_exists() {
     [ -n "$(apt-cache madison "$1" 2>/dev/null)" ]
 }
 
-# Prints "NAME VERSION" for each package in $origin whose name matches.
+# Prints "NAME VERSION" for each package in $origin whose name matches the regular expression.
 apt_list() {
     apt-cache pkgnames | grep -xE "$1" | xargs -r apt-cache madison | awk -v origin="$origin" '
         / Packages$/ && (index($0, "/compute/cuda/repos/") > 0) == (origin == "nvidia") { print $1, $3 }'
 }
 
-# Only the distribution's own entries are edited, and apt knows which those are, whatever the mirror.
+# Enables the components that have the driver. It edits only the distribution's own sources, which apt knows whatever
+# the mirror.
 apt_enable_components() {
     case $ID in
-    debian) wanted="contrib non-free non-free-firmware" publisher=Debian ;;
-    ubuntu) wanted="restricted universe multiverse" publisher=Ubuntu ;;
+    debian) required="contrib non-free non-free-firmware" publisher=Debian ;;
+    ubuntu) required="restricted universe multiverse" publisher=Ubuntu ;;
     esac
     # shellcheck disable=SC2016 # apt expands these
     entries=$(apt-get indextargets --format '$(COMPONENT) $(SOURCESENTRY)' "Origin: $publisher" "Identifier: Packages")
     missing=
-    for component in $wanted; do
+    for component in $required; do
         echo "$entries" | grep -q "^$component " || missing="$missing $component"
     done
     [ -n "$missing" ] || return 0
@@ -42,34 +43,36 @@ apt_enable_components() {
         *.sources) where='/^[Cc]omponents:/' ;;
         *) where=${entry##*:} ;;
         esac
-        change "enable$missing in $entry" \
+        run_step "enable$missing in $entry" \
             sed -i -E "${where}s/([[:space:]]main)([[:space:]#]|\$)/\\1$missing\\2/" "${entry%:*}"
     done
     apt_update
 }
 
-# This comes before the choice of a driver, which a limit from earlier cards would narrow.
+# Pins away the branches that are too new for the cards. This must run before a driver is chosen, since a pin for
+# earlier cards would narrow the choice.
 apt_limit_branch() {
     limit=/etc/apt/preferences.d/gpuvm-newest-branch
     if [ -n "$newest_branch" ]; then
-        write "$limit" "Package: nvidia*dkms* libcuda1 libnvidia-compute* libnvidia-ml1" \
+        write_config "$limit" "Package: nvidia*dkms* libcuda1 libnvidia-compute* libnvidia-ml1" \
             "Pin: version /^($(seq -s '|' $((newest_branch / 10 + 1)) 99))[0-9]\\./" "Pin-Priority: -1"
     elif [ -e "$limit" ]; then
-        change "remove $limit" rm "$limit"
+        run_step "remove $limit" rm "$limit"
     fi
 }
 
-apt_begin() {
-    [ -z "$(as_root dpkg --audit)" ] || change "finish an interrupted installation" \
+apt_init_packages() {
+    [ -z "$(as_root dpkg --audit)" ] || run_step "finish an interrupted installation" \
         dpkg --configure --pending --force-confdef --force-confold
     apt_update
     apt_enable_components
     [ -n "$driver" ] || apt_limit_branch
 }
 
-# NVIDIA's packages have the same names as the distribution's, and an upgrade would mix the two.
+# Keeps NVIDIA's repository from upgrading the distribution's driver. Their packages have the same names, and an upgrade
+# would mix the two.
 apt_keep_driver() {
-    write /etc/apt/preferences.d/gpuvm-keep-driver "Package: /nvidia|cuda|libnv|xnvctrl|dkms/" \
+    write_config /etc/apt/preferences.d/gpuvm-keep-driver "Package: /nvidia|cuda|libnv|xnvctrl|dkms/" \
         "Pin: origin developer.download.nvidia.com" "Pin-Priority: 50"
 }
 
@@ -77,7 +80,8 @@ apt_nvidia_folder() {
     echo "$ID$VERSION_ID" | tr -d .
 }
 
-# The repository may have been added by hand. A second entry with another key would make every run of apt fail.
+# Succeeds if apt has NVIDIA's repository, which may have been added by hand. A second entry with another key would make
+# every run of apt fail.
 apt_has_nvidia() {
     # shellcheck disable=SC2016 # apt expands this
     [ -n "$(apt_installed cuda-keyring)" ] || apt-get indextargets --no-release-info --format '$(REPO_URI)' |
@@ -86,18 +90,18 @@ apt_has_nvidia() {
 
 apt_add_nvidia() {
     ! apt_has_nvidia || return 0
-    if ! has curl || [ -z "$(apt_installed ca-certificates)" ]; then
+    if ! has_command curl || [ -z "$(apt_installed ca-certificates)" ]; then
         apt_install ca-certificates curl
     fi
     keyring=$(nvidia_url "$(apt_nvidia_folder)")/cuda-keyring_1.1-1_all.deb
-    change "fetch $keyring" curl --fail --silent --show-error --location --retry 3 --connect-timeout 20 \
+    run_step "fetch $keyring" curl --fail --silent --show-error --location --retry 3 --connect-timeout 20 \
         -o "$scratch/keyring.deb" "$keyring"
     [ "$origin:$driver" = nvidia: ] || apt_keep_driver
-    change "add NVIDIA's repository" dpkg --install "$scratch/keyring.deb"
+    run_step "add NVIDIA's repository" dpkg --install "$scratch/keyring.deb"
     apt_update
 }
 
-apt_open_origin() {
+apt_enable_origin() {
     [ "$origin" != nvidia ] || apt_add_nvidia
 }
 
@@ -107,7 +111,7 @@ apt_drivers() {
 
 apt_distribution_drivers() {
     apt_list 'nvidia-((open-|tesla-[0-9]+-)?kernel-dkms|dkms-[0-9]+-server(-open)?)' | while read -r name version; do
-        # A retired branch lives on as an empty package that depends on a newer one, and not on dkms.
+        # A retired branch remains as an empty package that depends on a newer branch, and not on dkms.
         candidate=$(apt-cache show --no-all-versions "$name" 2>/dev/null)
         echo "$candidate" | grep -qxF "Version: $version" || continue
         echo "$candidate" | grep -qE '^Depends:(.*,)? dkms\b' || continue
@@ -117,7 +121,7 @@ apt_distribution_drivers() {
         *-kernel-dkms) packages="$name libcuda1 nvidia-smi" ;;
         *) packages="nvidia-headless-${name#nvidia-dkms-} nvidia-utils-$branch-server" ;;
         esac
-        echo "${version%%-*} $(flavour_of "$name") $packages"
+        echo "${version%%-*} $(module_flavour "$name") $packages"
     done
 }
 
@@ -127,13 +131,15 @@ apt_kernel_variants() {
         echo "$running" | sed -E 's/^[^-]*(-[0-9]+)?-//'
 }
 
-# apt_has_module PACKAGE VERSION. A signed module is for one release of the driver, so an old kernel's may be outdated.
+# apt_has_module PACKAGE VERSION succeeds if the package has a signed module for that driver version. A signed module
+# fits one version only, so the module of an old kernel may be outdated.
 apt_has_module() {
     apt_exists "$1" && ! apt-cache show --no-all-versions "$1" | grep -oE 'nvidia-kernel-common-[^ ]* \(>= [^)]*' |
         sed 's/.* //' | grep -qvxF "$2"
 }
 
-# The metapackage of a module brings the newest kernel, so the kernel's own metapackage is upgraded with it.
+# Prints the drivers that have signed modules. A module's metapackage installs the newest kernel, so the kernel's own
+# metapackage is upgraded with it.
 apt_signed_drivers() {
     apt_distribution_drivers | while read -r version kind headless utilities; do
         series=${headless#nvidia-headless-} modules=
@@ -147,19 +153,19 @@ apt_signed_drivers() {
     done
 }
 
-# Branches before 580 are left out, since their packages are split and named in other ways.
+# Prints NVIDIA's drivers from branch 580 on. The packages of older branches are split and named in other ways.
 apt_nvidia_drivers() {
     pins=$(apt_list 'nvidia-driver-pinning-.*')
     apt_list 'nvidia-(kernel(-open)?-dkms|dkms(-580)?(-open)?)' | while read -r name version; do
         version=${version%%-*}
         [ "${version%%.*}" -ge 580 ] || continue
-        echo "$pins" | grep -q "^nvidia-driver-pinning-$(held_at "$version") " || continue
+        echo "$pins" | grep -q "^nvidia-driver-pinning-$(pinned_version "$version") " || continue
         case $name in
         nvidia-kernel-*) packages="nvidia-driver-cuda" ;;
         nvidia-dkms-580*) packages="libnvidia-compute-580 nvidia-utils-580 nvidia-modprobe" ;;
         *) packages="libnvidia-compute nvidia-modprobe" ;;
         esac
-        echo "$version $(flavour_of "$name") $name $packages"
+        echo "$version $(module_flavour "$name") $name $packages"
     done
 }
 
@@ -179,7 +185,7 @@ apt_toolkits() {
     apt_list 'nvidia-cuda-toolkit|cuda-toolkit-[0-9]+-[0-9]+' | sed -E 's/(.*) ([0-9]+\.[0-9]+).*/\2 \1/'
 }
 
-# The metapackage of the headers lets DKMS build the module for later kernels too.
+# Installs the kernel headers. Their metapackage lets DKMS build the module for later kernels too.
 apt_install_headers() {
     images='' headers=''
     for variant in $(apt_kernel_variants); do
@@ -201,12 +207,12 @@ apt_select() {
     if [ "$origin" = nvidia ]; then
         as_root rm -f /etc/apt/preferences.d/gpuvm-keep-driver
         # apt reads pins when it starts, so this cannot be installed together with the driver.
-        apt_install "nvidia-driver-pinning-$(held_at "$1")"
+        apt_install "nvidia-driver-pinning-$(pinned_version "$1")"
         return
     fi
     ! apt_has_nvidia || apt_keep_driver
     [ "$origin" = signed ] || return 0
-    # A module from DKMS would come before the signed one. apt removes a package whose name is followed by "-".
+    # A module from DKMS would be loaded instead of the signed one. apt removes a package whose name is followed by "-".
     removals=$(apt_installed 'nvidia-*' | grep -E '^nvidia-(dkms|driver-pinning)' | sed 's/$/-/')
 }
 
@@ -214,7 +220,8 @@ apt_complete_module() {
     [ "$origin" = signed ] || build_module "$1"
 }
 
-# The metapackages serve later kernels. They may bring one now, so they come only with a new driver, which fits it.
+# Installs a kernel's InfiniBand modules, and their metapackages for later kernels. A metapackage may install a new
+# kernel now, so it is added only together with a new driver, which fits that kernel.
 apt_install_infiniband() {
     apt_exists "linux-modules-extra-$1" || return 0
     set -- "linux-modules-extra-$1"
@@ -227,7 +234,7 @@ apt_install_infiniband() {
 }
 
 apt_upgrade_sshd() {
-    attempt "upgrade OpenSSH" apt-get install --yes --quiet --only-upgrade -o Dpkg::Options::=--force-confold \
+    try_step "upgrade OpenSSH" apt-get install --yes --quiet --only-upgrade -o Dpkg::Options::=--force-confold \
         openssh-server
 }
 
@@ -237,9 +244,10 @@ apt_selections() {
         sed -n 's/^installed //p'
 }
 
-# The driver's packages are those of its version, whatever their names. A signed module has the kernel's version. It
-# holds the kernel too, since a newer kernel's module may need a newer driver. Any metapackage of an image or of
-# modules can bring a kernel. linux-modules-nvidia-fs is such a one, and no part of the driver.
+# Holds the driver's packages, which are all those with its version, whatever their names. A signed module has the
+# kernel's version instead. With a signed module the kernel is held too, since a newer kernel's module may need a newer
+# driver. Any metapackage of an image or of modules can install a kernel. linux-modules-nvidia-fs is such a metapackage,
+# and is not a part of the driver.
 apt_hold() {
     names=$(apt_selections | awk -v driver="$1" '
         { version = $3; sub(/^[0-9]+:/, "", version); sub(/[-+~].*/, "", version) }
@@ -249,7 +257,7 @@ apt_hold() {
         $2 ~ /^linux-(image|modules)-/ && $2 !~ /-[0-9]+\.[0-9]+\.[0-9]/ { kernels = kernels " " $2 }
         END { if (is_prebuilt) print kernels }' | paste -sd ' ')
     # shellcheck disable=SC2086 # a list of words
-    [ -z "$names" ] || { change "hold $names" apt-mark hold $names && note_held $names; }
+    [ -z "$names" ] || { run_step "hold $names" apt-mark hold $names && record_held_packages $names; }
 }
 
 apt_held_among() {
@@ -259,5 +267,5 @@ apt_held_among() {
 apt_release() {
     names=$(apt_held_among "$@" | paste -sd ' ')
     # shellcheck disable=SC2086 # a list of words
-    [ -z "$names" ] || change "release $names" apt-mark unhold $names
+    [ -z "$names" ] || run_step "release $names" apt-mark unhold $names
 }

@@ -3,29 +3,30 @@
 #include <optional>
 #include <string>
 
+/// Separates a script's output from whatever a login prints before and after it.
 namespace gpuvm {
 
-/// Cuts out of a stream what lies between two marks, as it arrives.
+/// Extracts the text between two delimiters from a stream, as the stream arrives.
 class DelimitedReader {
 public:
-    /// The stream has `mark` and '<' before the passage, and `mark`, '>' and three digits after it.
-    explicit DelimitedReader(std::string mark) : mark_(std::move(mark)) {}
+    /// The text starts after `delimiter` and '<'. It ends at `delimiter`, '>' and an exit status of three digits.
+    explicit DelimitedReader(std::string delimiter) : delimiter_(std::move(delimiter)) {}
 
-    /// Takes all of `arrived`.
+    /// Reads the next bytes of the stream, and empties `arrived`.
     void feed(std::string& arrived);
 
-    [[nodiscard]] bool has_begun() const { return has_begun_; }
-    /// Those digits, once it has ended.
-    [[nodiscard]] std::optional<int> ending() const { return ending_; }
-    /// So far. The caller may consume it.
+    [[nodiscard]] bool has_started() const { return has_started_; }
+    /// Returns the exit status from the closing delimiter, or nothing before that has arrived.
+    [[nodiscard]] std::optional<int> status() const { return status_; }
+    /// Returns the text that has arrived so far. The caller may remove what it has read.
     [[nodiscard]] std::string& text() { return text_; }
 
 private:
-    std::string mark_;
+    std::string delimiter_;
     std::string pending_;
     std::string text_;
-    bool has_begun_ = false;
-    std::optional<int> ending_;
+    bool has_started_ = false;
+    std::optional<int> status_;
 };
 
 } // namespace gpuvm

@@ -1,4 +1,4 @@
-#include "job/login/seed.hpp"
+#include "job/login/cloud_init_seed.hpp"
 
 #include "gpuvm/base/process/process.hpp"
 #include "gpuvm/base/text.hpp"
@@ -7,7 +7,8 @@
 namespace gpuvm::test {
 namespace {
 
-/// Runs the script with its paths moved below a folder that has this one file.
+/// Returns whether `keep_apt_settings` marks apt as set up in a guest that has only this file. The script runs with its
+/// paths moved below a temporary folder.
 bool keeps_apt_settings_with(const Path& file, std::string_view contents) {
     const Tree guest;
     guest.write(file, contents);
@@ -23,7 +24,7 @@ bool keeps_apt_settings_with(const Path& file, std::string_view contents) {
 
 TEST_CASE("cloud-init stops the upgrade timers and keeps apt's settings, with or without keys of the job's own") {
     for (const Strings& keys : {Strings{"ssh-ed25519 AAAA"}, Strings{}}) {
-        const std::string image = seed_image({JobId::random(), "builder", keys, {}});
+        const std::string image = cloud_init_seed_image({JobId::random(), "builder", keys, {}});
         CHECK(contains(image, "vendor-data"));
         CHECK(contains(image, "#cloud-boothook\n#!/bin/sh\n" + std::string(stop_upgrade_timers)));
         CHECK(contains(image, keep_apt_settings));
@@ -32,7 +33,7 @@ TEST_CASE("cloud-init stops the upgrade timers and keeps apt's settings, with or
 
 TEST_CASE("cloud-init gets every key, and makes a host key that FIPS mode allows") {
     for (const char* user : {"root", "builder"}) {
-        const std::string image = seed_image({JobId::random(), user, {"first AAAA", "second BBBB"}, {}});
+        const std::string image = cloud_init_seed_image({JobId::random(), user, {"first AAAA", "second BBBB"}, {}});
         for (const char* word : {"\"first AAAA\"", "\"second BBBB\"", "\"ecdsa\""}) {
             CHECK(contains(image, word));
         }
@@ -41,7 +42,7 @@ TEST_CASE("cloud-init gets every key, and makes a host key that FIPS mode allows
 
 TEST_CASE("apt is left alone in a template that has been set up, and only there") {
     CHECK(keeps_apt_settings_with("var/lib/cloud/instances/first/sem/config_apt_configure", ""));
-    // 'cloud-init clean' leaves these.
+    // 'cloud-init clean' leaves the next three files behind.
     CHECK(keeps_apt_settings_with("etc/apt/apt.conf.d/90cloud-init-aptproxy", ""));
     CHECK(keeps_apt_settings_with("etc/apt/mirrors/debian.list", ""));
     CHECK(keeps_apt_settings_with("etc/apt/sources.list", "## Note, this file is written by cloud-init on first boot"));
