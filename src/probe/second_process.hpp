@@ -1,7 +1,7 @@
 #pragma once
 
 #include "probe/buffer.hpp"
-#include "probe/child.hpp"
+#include "probe/child_process.hpp"
 
 namespace gpuvm::probe {
 

@@ -3,7 +3,7 @@
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
-#include "probe/log_reader.hpp"
+#include "probe/kernel_log_reader.hpp"
 #include "probe/mig.hpp"
 #include "probe/system_facts.hpp"
 #include "probe/worker_supervisor.hpp"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "probe/child.hpp"
+#include "probe/child_process.hpp"
 
 /// The jobs of the probe's children.
 namespace gpuvm::probe {

@@ -1,7 +1,7 @@
 #include "verify/guest_pci.hpp"
 
-#include "verify/hidden.hpp"
-#include "verify/unseen.hpp"
+#include "verify/diagnosis/hidden_gpus.hpp"
+#include "verify/diagnosis/missing_gpus.hpp"
 
 #include <fmt/core.h>
 

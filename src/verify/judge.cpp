@@ -2,13 +2,13 @@
 
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/verify/rates.hpp"
-#include "verify/causes.hpp"
-#include "verify/device_facts.hpp"
+#include "verify/device_query.hpp"
+#include "verify/diagnosis/causes.hpp"
+#include "verify/diagnosis/hidden_gpus.hpp"
+#include "verify/diagnosis/missing_gpus.hpp"
 #include "verify/guest_pci.hpp"
-#include "verify/health.hpp"
-#include "verify/hidden.hpp"
-#include "verify/link.hpp"
-#include "verify/unseen.hpp"
+#include "verify/health/health.hpp"
+#include "verify/health/pcie_link.hpp"
 #include "verify/untested.hpp"
 
 #include <fmt/core.h>

@@ -2,7 +2,7 @@
 
 #include "gpuvm/verify/criteria.hpp"
 #include "gpuvm/verify/expectation.hpp"
-#include "verify/report.hpp"
+#include "verify/report_reader.hpp"
 
 namespace gpuvm {
 

@@ -2,8 +2,8 @@
 
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
-#include "verify/device_facts.hpp"
-#include "verify/hidden.hpp"
+#include "verify/device_query.hpp"
+#include "verify/diagnosis/hidden_gpus.hpp"
 
 #include <fmt/core.h>
 

@@ -2,7 +2,7 @@
 
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/process/watchdog.hpp"
-#include "verify/fabric.hpp"
+#include "verify/diagnosis/fabric.hpp"
 #include "verify/judge.hpp"
 
 namespace gpuvm {

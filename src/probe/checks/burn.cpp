@@ -1,9 +1,9 @@
 #include "gpuvm/protocol/throttling.hpp"
 #include "probe/checks.hpp"
 #include "probe/measure.hpp"
+#include "probe/memory_tester.hpp"
 #include "probe/nvml.hpp"
 #include "probe/streams.hpp"
-#include "probe/sweeper.hpp"
 #include "probe/workload.hpp"
 
 #include <algorithm>

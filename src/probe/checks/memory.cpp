@@ -1,6 +1,6 @@
 #include "probe/checks.hpp"
 #include "probe/measure.hpp"
-#include "probe/sweeper.hpp"
+#include "probe/memory_tester.hpp"
 
 namespace gpuvm::probe {
 namespace {

@@ -1,4 +1,4 @@
-#include "verify/fabric.hpp"
+#include "verify/diagnosis/fabric.hpp"
 
 #include "support/reports.hpp"
 

@@ -1,4 +1,4 @@
-#include "verify/health.hpp"
+#include "verify/health/health.hpp"
 
 #include "support/reports.hpp"
 

@@ -1,6 +1,6 @@
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/nvidia/xids.hpp"
-#include "verify/health.hpp"
+#include "verify/health/health.hpp"
 
 #include <fmt/core.h>
 

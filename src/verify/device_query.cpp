@@ -1,4 +1,4 @@
-#include "verify/device_facts.hpp"
+#include "verify/device_query.hpp"
 
 #include "gpuvm/nvidia/cards.hpp"
 

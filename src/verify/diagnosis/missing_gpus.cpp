@@ -1,4 +1,4 @@
-#include "verify/unseen.hpp"
+#include "verify/diagnosis/missing_gpus.hpp"
 
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
@@ -6,9 +6,9 @@
 #include "gpuvm/nvidia/start_failures.hpp"
 #include "gpuvm/protocol/cuda_results.hpp"
 #include "gpuvm/verify/diagnosis.hpp"
-#include "verify/causes.hpp"
-#include "verify/health.hpp"
-#include "verify/hidden.hpp"
+#include "verify/diagnosis/causes.hpp"
+#include "verify/diagnosis/hidden_gpus.hpp"
+#include "verify/health/health.hpp"
 
 #include <fmt/core.h>
 

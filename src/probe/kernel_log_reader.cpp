@@ -1,4 +1,4 @@
-#include "probe/log_reader.hpp"
+#include "probe/kernel_log_reader.hpp"
 
 #include "gpuvm/base/limits.hpp"
 #include "gpuvm/nvidia/kernel_log.hpp"

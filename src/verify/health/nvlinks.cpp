@@ -1,5 +1,5 @@
-#include "verify/fabric.hpp"
-#include "verify/health.hpp"
+#include "verify/diagnosis/fabric.hpp"
+#include "verify/health/health.hpp"
 
 #include <fmt/ranges.h>
 

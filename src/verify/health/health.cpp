@@ -1,10 +1,10 @@
-#include "verify/health.hpp"
+#include "verify/health/health.hpp"
 
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/protocol/throttling.hpp"
 #include "gpuvm/verify/diagnosis.hpp"
-#include "verify/link.hpp"
+#include "verify/health/pcie_link.hpp"
 
 #include <fmt/core.h>
 

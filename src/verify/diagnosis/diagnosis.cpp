@@ -2,7 +2,7 @@
 
 #include "gpuvm/nvidia/start_failures.hpp"
 #include "gpuvm/protocol/cuda_results.hpp"
-#include "verify/fabric.hpp"
+#include "verify/diagnosis/fabric.hpp"
 
 #include <fmt/core.h>
 

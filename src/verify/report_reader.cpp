@@ -1,4 +1,4 @@
-#include "verify/report.hpp"
+#include "verify/report_reader.hpp"
 
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"

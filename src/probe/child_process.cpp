@@ -1,4 +1,4 @@
-#include "probe/child.hpp"
+#include "probe/child_process.hpp"
 
 #include "gpuvm/base/error.hpp"
 

@@ -1,4 +1,4 @@
-#include "probe/sweeper.hpp"
+#include "probe/memory_tester.hpp"
 
 #include "probe/measure.hpp"
 

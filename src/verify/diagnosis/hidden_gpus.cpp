@@ -1,4 +1,4 @@
-#include "verify/hidden.hpp"
+#include "verify/diagnosis/hidden_gpus.hpp"
 
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"

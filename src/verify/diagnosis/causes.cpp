@@ -1,4 +1,4 @@
-#include "verify/causes.hpp"
+#include "verify/diagnosis/causes.hpp"
 
 #include "gpuvm/base/ranges.hpp"
 

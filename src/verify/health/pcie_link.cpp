@@ -1,4 +1,4 @@
-#include "verify/link.hpp"
+#include "verify/health/pcie_link.hpp"
 
 #include "gpuvm/nvidia/cards.hpp"
 
