@@ -25,10 +25,10 @@ extern "C" __global__ void check_slots(const Word* results, const Word* sm_of_sl
     tally_all(count, &sms->tally, [=](Index index) {
         const bool is_right = results[index] == expected[index & (slots.words_per_warp - 1)];
         if (!is_right || (index & (words_per_slot - 1)) == 0) {
-            const Word sm = sm_of_slot[index / words_per_slot] % sm_numbers;
+            const Word sm = sm_of_slot[index / words_per_slot] % max_sm_numbers;
             sms->ran[sm] = 1;
             if (!is_right) {
-                sms->erred[sm] = 1;
+                sms->failed[sm] = 1;
             }
         }
         return is_right;

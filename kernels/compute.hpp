@@ -19,13 +19,13 @@ struct Slots {
 };
 
 /// SMs need not be numbered without gaps.
-constexpr unsigned sm_numbers = 1024;
+constexpr unsigned max_sm_numbers = 1024;
 
 struct SmTally {
     Tally tally;
     /// By SM number, and 0 or 1.
-    Word ran[sm_numbers] = {};
-    Word erred[sm_numbers] = {};
+    Word ran[max_sm_numbers] = {};
+    Word failed[max_sm_numbers] = {};
 };
 
 // Scalar arithmetic. A thread has several chains of dependent operations, so that its units never wait.
@@ -48,7 +48,7 @@ constexpr Word dot_bytes(Word left, Word right, Word sum) {
 
 /// One round of the int8 chains. It can be undone, so an error never fades.
 template <typename Dot>
-constexpr void stir(Word* values, Dot dot) {
+constexpr void int8_round(Word* values, Dot dot) {
     for (unsigned chain = 0; chain < chains; ++chain) {
         values[chain] = dot(values[(chain + 1) % chains], values[(chain + 2) % chains], values[chain]);
     }

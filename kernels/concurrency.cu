@@ -2,17 +2,17 @@
 
 namespace gpuvm::kernels {
 
-/// One thread, which waits until `expected` such kernels have begun, or until one has waited `patience` cycles.
+/// One thread, which waits until `expected` such kernels have begun, or until one has waited `timeout_cycles` cycles.
 /// None ends before that, so those that have arrived by then are all running at once.
-extern "C" __global__ void meet(Meeting* meeting, Index expected, Index patience) {
+extern "C" __global__ void meet(Rendezvous* rendezvous, Index expected, Index timeout_cycles) {
     const Index start = cycles();
-    atomic_add(&meeting->arrived, 1);
+    atomic_add(&rendezvous->arrived, 1);
     Index present = 0;
     do {
-        present = atomic_read(&meeting->arrived);
-    } while (present < expected && atomic_read(&meeting->left) == 0 && cycles() - start < patience);
-    if (atomic_add(&meeting->left, 1) == 0) {
-        meeting->at_once = present;
+        present = atomic_read(&rendezvous->arrived);
+    } while (present < expected && atomic_read(&rendezvous->left) == 0 && cycles() - start < timeout_cycles);
+    if (atomic_add(&rendezvous->left, 1) == 0) {
+        rendezvous->at_once = present;
     }
 }
 

@@ -4,7 +4,7 @@ namespace gpuvm::kernels {
 
 extern "C" __global__ void run_int8(const Word* inputs, Word* results, Word* sm_of_slot, Slots slots, Index steps) {
     run_chains<Word>(inputs, claim_slot(results, sm_of_slot, slots), steps, [](Word* values) {
-        stir(values, [](Word left, Word right, Word sum) { return dp4a(left, right, sum); });
+        int8_round(values, [](Word left, Word right, Word sum) { return dp4a(left, right, sum); });
     });
 }
 

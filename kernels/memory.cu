@@ -9,18 +9,18 @@ __device__ inline Index own_cell(unsigned turn) {
     return blockIdx.x * cells_per_block + Index{turn} * sweep_threads + threadIdx.x;
 }
 
-__device__ inline void compare_half(Index offset, Index expected, Index found, Damage* damage) {
+__device__ inline void compare_half(Index offset, Index expected, Index found, MemoryErrors* errors) {
     if (found != expected) {
-        atomic_or(&damage->bits, found ^ expected);
-        const Index place = atomic_add(&damage->wrong, 1);
-        if (place < mismatches_kept) {
-            damage->first[place] = {offset, expected, found};
+        atomic_or(&errors->bits, found ^ expected);
+        const Index place = atomic_add(&errors->wrong, 1);
+        if (place < max_mismatches) {
+            errors->first[place] = {offset, expected, found};
         }
     }
 }
 
 template <bool Invert>
-__device__ inline void sweep(Cell* __restrict__ cells, Index first, Contents contents, Damage* damage) {
+__device__ inline void sweep(Cell* __restrict__ cells, Index first, MemoryPattern contents, MemoryErrors* errors) {
     Cell found[cells_per_thread];
     GPUVM_UNROLL
     for (unsigned turn = 0; turn < cells_per_thread; ++turn) {
@@ -35,29 +35,31 @@ __device__ inline void sweep(Cell* __restrict__ cells, Index first, Contents con
             cells[own_cell(turn)] = {~expected.low, ~expected.high};
         }
         if (((found[turn].low ^ expected.low) | (found[turn].high ^ expected.high)) != 0) {
-            compare_half(index * sizeof(Cell), expected.low, found[turn].low, damage);
-            compare_half(index * sizeof(Cell) + sizeof(Index), expected.high, found[turn].high, damage);
+            compare_half(index * sizeof(Cell), expected.low, found[turn].low, errors);
+            compare_half(index * sizeof(Cell) + sizeof(Index), expected.high, found[turn].high, errors);
         }
     }
     if (threadIdx.x == 0) {
-        atomic_add(&damage->checked, cells_per_block);
+        atomic_add(&errors->checked, cells_per_block);
     }
 }
 
-extern "C" __global__ void write_cells(Cell* __restrict__ cells, Index first, Contents contents) {
+extern "C" __global__ void write_cells(Cell* __restrict__ cells, Index first, MemoryPattern contents) {
     for (unsigned turn = 0; turn < cells_per_thread; ++turn) {
         const Cell cell = contents.at(first + own_cell(turn));
         cells[own_cell(turn)] = {cell.low, cell.high};
     }
 }
 
-extern "C" __global__ void check_cells(Cell* __restrict__ cells, Index first, Contents contents, Damage* damage) {
-    sweep<false>(cells, first, contents, damage);
+extern "C" __global__ void check_cells(Cell* __restrict__ cells, Index first, MemoryPattern contents,
+                                       MemoryErrors* errors) {
+    sweep<false>(cells, first, contents, errors);
 }
 
 /// Checks each cell and writes its complement, while its neighbours still wait for their turn.
-extern "C" __global__ void invert_cells(Cell* __restrict__ cells, Index first, Contents contents, Damage* damage) {
-    sweep<true>(cells, first, contents, damage);
+extern "C" __global__ void invert_cells(Cell* __restrict__ cells, Index first, MemoryPattern contents,
+                                        MemoryErrors* errors) {
+    sweep<true>(cells, first, contents, errors);
 }
 
 } // namespace gpuvm::kernels

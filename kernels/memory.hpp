@@ -18,13 +18,13 @@ constexpr Index cells_per_block = Index{cells_per_thread} * sweep_threads;
 enum class Pattern : Word { address, walking_bit, random };
 
 /// What the memory is to hold.
-struct Contents {
+struct MemoryPattern {
     Pattern pattern = Pattern::address;
     Word seed = 0;
     /// No bit or every bit.
     Index inversion = 0;
 
-    [[nodiscard]] constexpr Contents inverted() const { return {pattern, seed, ~inversion}; }
+    [[nodiscard]] constexpr MemoryPattern inverted() const { return {pattern, seed, ~inversion}; }
 
     /// `index` counts the cells of the whole tested range.
     [[nodiscard]] constexpr Cell at(Index index) const {
@@ -47,16 +47,16 @@ struct Mismatch {
     Index found;
 };
 
-constexpr unsigned mismatches_kept = 16;
+constexpr unsigned max_mismatches = 16;
 
-struct Damage {
+struct MemoryErrors {
     /// In cells.
     Index checked = 0;
     /// In halves of cells.
     Index wrong = 0;
     /// Every bit that was wrong somewhere.
     Index bits = 0;
-    Mismatch first[mismatches_kept] = {};
+    Mismatch first[max_mismatches] = {};
 };
 
 } // namespace gpuvm::kernels

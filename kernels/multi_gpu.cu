@@ -91,9 +91,9 @@ extern "C" __global__ void gates_across(Amplitude* state, Index count, Shard sha
     const bool is_one = (shard.first >> qubit & 1U) != 0;
     for (Index index = thread_index(); index < count; index += thread_count()) {
         const Amplitude own = state[index];
-        const Amplitude far = other[index];
+        const Amplitude remote = other[index];
         state[index] =
-            after_gates(is_one ? far : own, is_one ? own : far, shard.first + index, qubit, shard.qubits, roots);
+            after_gates(is_one ? remote : own, is_one ? own : remote, shard.first + index, qubit, shard.qubits, roots);
     }
 }
 

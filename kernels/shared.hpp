@@ -23,7 +23,7 @@ struct Tally {
 };
 
 /// Shared by kernels on separate streams.
-struct Meeting {
+struct Rendezvous {
     Index arrived = 0;
     Index left = 0;
     /// How many had arrived when the first left.

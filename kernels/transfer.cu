@@ -18,12 +18,12 @@ extern "C" __global__ void store_to_peer(const Word4* __restrict__ source, Word4
 }
 
 /// One thread, each of whose loads needs the one before. `mask` + 1 words of a peer hold a pattern.
-extern "C" __global__ void chase_in_peer(const volatile Word* words, Word mask, Index hops, Word* trail) {
+extern "C" __global__ void chase_in_peer(const volatile Word* words, Word mask, Index hops, Word* checksum) {
     Word sum = 0;
     for (Index hop = 0; hop < hops; ++hop) {
         sum += words[sum & mask];
     }
-    *trail = sum;
+    *checksum = sum;
 }
 
 extern "C" __global__ void check_pattern(const Word* words, Index count, Word seed, Tally* tally) {

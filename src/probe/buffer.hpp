@@ -31,9 +31,9 @@ private:
 
 /// One value in device memory, for kernels to add their outcome to.
 template <typename T>
-class Variable {
+class DeviceVariable {
 public:
-    explicit Variable(const Gpu& gpu) : buffer_(gpu, sizeof(T)) { reset(); }
+    explicit DeviceVariable(const Gpu& gpu) : buffer_(gpu, sizeof(T)) { reset(); }
 
     [[nodiscard]] CuPointer pointer() const { return buffer_.pointer(); }
     void reset() const {

@@ -8,16 +8,16 @@ namespace gpuvm::probe {
 class CheckContext {
 public:
     /// Before the driver is loaded.
-    CheckContext(const protocol::Suite& suite, std::vector<PciAddress> addresses, const Child::Line& line);
+    CheckContext(const protocol::Suite& suite, std::vector<PciAddress> addresses, const ChildProcess::Channel& channel);
 
     /// For the tester that surveys.
-    void learn(const protocol::Cuda& cuda);
+    void set_devices(const protocol::Cuda& cuda);
     [[nodiscard]] std::size_t gpu_count() const { return addresses_.size(); }
     /// Makes its context on first use. A failure to do so is `in_setup`.
     [[nodiscard]] Gpu& gpu(std::size_t device);
-    [[nodiscard]] SecondProcess& partner() { return partner_.value(); }
+    [[nodiscard]] SecondProcess& second_process() { return second_process_.value(); }
     [[nodiscard]] const protocol::Suite& suite() const { return suite_; }
-    void emit(const protocol::Sample& sample) const { line_.emit(sample); }
+    void emit(const protocol::Sample& sample) const { channel_.emit(sample); }
 
     /// The GPU of the present task also runs a desktop or another graphics program.
     bool has_graphics = false;
@@ -25,21 +25,21 @@ public:
 private:
     const protocol::Suite& suite_;
     std::vector<PciAddress> addresses_;
-    const Child::Line& line_;
-    std::optional<SecondProcess> partner_;
+    const ChildProcess::Channel& channel_;
+    std::optional<SecondProcess> second_process_;
     std::map<std::size_t, Gpu> gpus_;
 };
 
 // A file in checks/ for each. A check throws Failure, and adds its figures to `outcome` as it goes.
 
-void vector_add(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void p2p(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void memory(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void host_transfer(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void compute(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void concurrency(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void unified_memory(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void multi_gpu(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void burn(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
+void vector_add(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome);
+void p2p(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome);
+void memory(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome);
+void host_transfer(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome);
+void compute(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome);
+void concurrency(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome);
+void unified_memory(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome);
+void multi_gpu(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome);
+void burn(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome);
 
 } // namespace gpuvm::probe

@@ -20,7 +20,7 @@ constexpr Duration exit_limit = std::chrono::seconds(5);
 
 /// A hung child must not hold the SSH session or another child's pipes open, nor a talkative driver write into the
 /// report.
-void cut_loose(pid_t parent, int orders, int records) {
+void isolate_child(pid_t parent, int requests, int records) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent) {
         _exit(1);
@@ -33,13 +33,13 @@ void cut_loose(pid_t parent, int orders, int records) {
     }
     constexpr int highest = 4 * protocol::most_devices;
     for (int fd = STDERR_FILENO + 1; fd < highest; ++fd) {
-        if (fd != orders && fd != records && fd != nothing.get()) {
+        if (fd != requests && fd != records && fd != nothing.get()) {
             close(fd);
         }
     }
 }
 
-std::string how_it_ended(std::optional<int> status) {
+std::string describe_exit(std::optional<int> status) {
     if (!status) {
         return "early";
     }
@@ -50,58 +50,58 @@ std::string how_it_ended(std::optional<int> status) {
 
 } // namespace
 
-bool Child::Line::receive_bytes(void* bytes, std::size_t count) const {
+bool ChildProcess::Channel::receive_bytes(void* bytes, std::size_t count) const {
     // An order is shorter than PIPE_BUF, and so arrives whole.
     long received = 0;
     do {
-        received = read(orders_, bytes, count);
+        received = read(requests_, bytes, count);
     } while (received < 0 && errno == EINTR);
     return received == static_cast<long>(count);
 }
 
-void Child::Line::emit(const protocol::Record& record) const {
+void ChildProcess::Channel::emit(const protocol::Record& record) const {
     if (!write_all(records_, protocol::encode(record))) {
         _exit(1);
     }
 }
 
-Child::Child(const std::function<void(const Line&)>& job, Role role) {
-    prctl(PR_SET_CHILD_SUBREAPER, role == Role::leader ? 1 : 0);
-    Pipe orders;
+ChildProcess::ChildProcess(const std::function<void(const Channel&)>& body, Role role) {
+    prctl(PR_SET_CHILD_SUBREAPER, role == Role::group_leader ? 1 : 0);
+    Pipe requests;
     Pipe records;
     const pid_t parent = getpid();
     pid_ = fork(); // NOLINT(*-prefer-member-initializer): the pipes come first
     if (pid_ < 0) {
         throw errno_error("start a worker process");
     }
-    if (role == Role::leader) {
+    if (role == Role::group_leader) {
         setpgid(pid_, pid_); // On both sides, since either may run first.
     }
-    target_ = role == Role::leader ? -pid_ : pid_;
+    target_ = role == Role::group_leader ? -pid_ : pid_;
     if (pid_ == 0) {
         [&]() noexcept {
-            cut_loose(parent, orders.read.get(), records.write.get());
-            job(Line(orders.read.get(), records.write.get()));
+            isolate_child(parent, requests.read.get(), records.write.get());
+            body(Channel(requests.read.get(), records.write.get()));
         }();
         _exit(0);
     }
-    orders_ = std::move(orders.write);
+    requests_ = std::move(requests.write);
     records_ = std::move(records.read);
     fcntl(records_.get(), F_SETFL, O_NONBLOCK);
 }
 
-Child::~Child() {
+ChildProcess::~ChildProcess() {
     kill();
     wait_for_exit();
 }
 
-void Child::kill() const {
+void ChildProcess::kill() const {
     if (target_ != 0) {
         ::kill(target_, SIGKILL);
     }
 }
 
-std::optional<int> Child::wait_for_exit() {
+std::optional<int> ChildProcess::wait_for_exit() {
     std::optional<int> own;
     for (const auto end = Clock::now() + exit_limit; target_ != 0 && Clock::now() < end;) {
         int status = 0;
@@ -117,20 +117,21 @@ std::optional<int> Child::wait_for_exit() {
     return own;
 }
 
-Child::News Child::news() {
-    News news;
+ChildProcess::Output ChildProcess::read_output() {
+    Output output;
     long count = 1;
     while (count > 0) {
         count = read_some(records_.get(), partial_);
     }
     for (std::size_t end = partial_.find('\n'); end != std::string::npos; end = partial_.find('\n')) {
-        news.records.push_back(protocol::decode(partial_.substr(0, end)));
+        output.records.push_back(protocol::decode(partial_.substr(0, end)));
         partial_.erase(0, end + 1);
     }
     if (count == 0) {
-        news.death = {protocol::FaultKind::crashed, "the worker process ended " + how_it_ended(wait_for_exit())};
+        output.exit_fault = {protocol::FaultKind::crashed,
+                             "the worker process ended " + describe_exit(wait_for_exit())};
     }
-    return news;
+    return output;
 }
 
 } // namespace gpuvm::probe

@@ -11,52 +11,52 @@ namespace gpuvm::probe {
 
 /// A forked process that may load NVIDIA's libraries, and so may hang or crash. It dies with its parent.
 /// It takes orders, which are plain structs, and answers with records.
-class Child {
+class ChildProcess {
 public:
     /// The child's own ends of the pipes.
-    class Line {
+    class Channel {
     public:
         /// False once the parent has closed its end.
-        template <typename Order>
-        [[nodiscard]] bool receive(Order& order) const {
-            return receive_bytes(&order, sizeof order);
+        template <typename WorkerRequest>
+        [[nodiscard]] bool receive(WorkerRequest& request) const {
+            return receive_bytes(&request, sizeof request);
         }
         void emit(const protocol::Record& record) const;
 
     private:
-        friend class Child;
-        Line(int orders, int records) : orders_(orders), records_(records) {}
+        friend class ChildProcess;
+        Channel(int requests, int records) : requests_(requests), records_(records) {}
         [[nodiscard]] bool receive_bytes(void* bytes, std::size_t count) const;
 
-        int orders_;
+        int requests_;
         int records_;
     };
 
     /// A leader is killed and awaited together with its own children. Else one of those could still have its context
     /// when the probe ends, and the next run would find the GPU in use.
-    enum class Role { leader, follower };
+    enum class Role { group_leader, group_member };
 
     /// The driver does not survive a fork, so the parent must not have loaded it.
-    Child(const std::function<void(const Line&)>& job, Role role);
-    Child(const Child&) = delete;
-    Child& operator=(const Child&) = delete;
-    ~Child();
+    ChildProcess(const std::function<void(const Channel&)>& body, Role role);
+    ChildProcess(const ChildProcess&) = delete;
+    ChildProcess& operator=(const ChildProcess&) = delete;
+    ~ChildProcess();
 
-    /// If the child has gone, `news` says so.
-    template <typename Order>
-    void send(const Order& order) const {
-        static_assert(std::is_trivially_copyable_v<Order>);
-        (void)write_all(orders_.get(), {reinterpret_cast<const char*>(&order), sizeof order});
+    /// If the child has gone, `output` says so.
+    template <typename WorkerRequest>
+    void send(const WorkerRequest& request) const {
+        static_assert(std::is_trivially_copyable_v<WorkerRequest>);
+        (void)write_all(requests_.get(), {reinterpret_cast<const char*>(&request), sizeof request});
     }
 
-    struct News {
+    struct Output {
         std::vector<protocol::Record> records;
         /// How it ended, if it has.
-        std::optional<protocol::Fault> death;
+        std::optional<protocol::Fault> exit_fault;
     };
 
     /// What has happened since the last call. Does not wait for a record.
-    [[nodiscard]] News news();
+    [[nodiscard]] Output read_output();
     /// Readable when there is news.
     [[nodiscard]] int fd() const { return records_.get(); }
 
@@ -72,7 +72,7 @@ private:
     pid_t pid_ = -1;
     /// For kill(2) and waitpid(2): the process, or a leader's group. 0 once all of it has ended.
     pid_t target_ = 0;
-    Fd orders_;
+    Fd requests_;
     Fd records_;
     std::string partial_;
 };

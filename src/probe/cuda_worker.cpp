@@ -6,7 +6,7 @@ namespace {
 
 using protocol::Check;
 
-protocol::Cuda survey_cuda() {
+protocol::Cuda read_cuda_facts() {
     protocol::Cuda cuda;
     try {
         int version = 0;
@@ -28,11 +28,11 @@ protocol::Cuda survey_cuda() {
 }
 
 /// The device's facts are in the survey. This shows that it takes a context and kernels.
-void device_query(CheckContext& kit, const protocol::Task& task, protocol::Outcome& /*outcome*/) {
-    (void)kit.gpu(task.device);
+void device_query(CheckContext& context, const protocol::Task& task, protocol::Outcome& /*outcome*/) {
+    (void)context.gpu(task.device);
 }
 
-protocol::Outcome run_task(CheckContext& kit, const protocol::Task& task) {
+protocol::Outcome run_task(CheckContext& context, const protocol::Task& task) {
     const std::map<Check, void (*)(CheckContext&, const protocol::Task&, protocol::Outcome&)> checks{
         {Check::device_query, device_query},
         {Check::vector_add, vector_add},
@@ -46,7 +46,7 @@ protocol::Outcome run_task(CheckContext& kit, const protocol::Task& task) {
         {Check::burn, burn}};
     protocol::Outcome outcome;
     try {
-        checks.at(task.check)(kit, task, outcome);
+        checks.at(task.check)(context, task, outcome);
     } catch (const Failure& failure) {
         outcome.fault = failure.fault();
     }
@@ -55,14 +55,15 @@ protocol::Outcome run_task(CheckContext& kit, const protocol::Task& task) {
 
 } // namespace
 
-CheckContext::CheckContext(const protocol::Suite& suite, std::vector<PciAddress> addresses, const Child::Line& line)
-    : suite_(suite), addresses_(std::move(addresses)), line_(line) {
+CheckContext::CheckContext(const protocol::Suite& suite, std::vector<PciAddress> addresses,
+                           const ChildProcess::Channel& channel)
+    : suite_(suite), addresses_(std::move(addresses)), channel_(channel) {
     if (suite.checks.contains(Check::p2p) || suite.checks.contains(Check::concurrency)) {
-        partner_.emplace();
+        second_process_.emplace();
     }
 }
 
-void CheckContext::learn(const protocol::Cuda& cuda) {
+void CheckContext::set_devices(const protocol::Cuda& cuda) {
     for (const protocol::CudaDevice& device : cuda.devices) {
         addresses_.push_back(device.address);
     }
@@ -72,7 +73,7 @@ void CheckContext::learn(const protocol::Cuda& cuda) {
 Gpu& CheckContext::gpu(std::size_t device) {
     try {
         if (!gpus_.contains(device)) {
-            gpus_.try_emplace(device, ordinal_at(addresses_.at(device), device));
+            gpus_.try_emplace(device, find_ordinal(addresses_.at(device), device));
         }
         Gpu& found = gpus_.at(device);
         found.load(modules::vector_add(), "vector_add");
@@ -84,16 +85,17 @@ Gpu& CheckContext::gpu(std::size_t device) {
     }
 }
 
-void serve_as_tester(const protocol::Suite& suite, const std::vector<PciAddress>& addresses, const Child::Line& line) {
-    CheckContext kit(suite, addresses, line);
-    for (Order order; line.receive(order);) {
-        if (order.task) {
-            kit.has_graphics = order.has_graphics;
-            line.emit(protocol::Result{*order.task, run_task(kit, *order.task)});
+void run_cuda_worker(const protocol::Suite& suite, const std::vector<PciAddress>& addresses,
+                     const ChildProcess::Channel& channel) {
+    CheckContext context(suite, addresses, channel);
+    for (WorkerRequest request; channel.receive(request);) {
+        if (request.task) {
+            context.has_graphics = request.has_graphics;
+            channel.emit(protocol::Result{*request.task, run_task(context, *request.task)});
         } else {
-            const protocol::Cuda cuda = survey_cuda();
-            kit.learn(cuda);
-            line.emit(cuda);
+            const protocol::Cuda cuda = read_cuda_facts();
+            context.set_devices(cuda);
+            channel.emit(cuda);
         }
     }
 }

@@ -87,7 +87,7 @@ protocol::CudaDevice Device::describe() const {
             attribute(CuAttribute::integrated) != 0};
 }
 
-std::size_t ordinal_at(PciAddress address, std::size_t earlier) {
+std::size_t find_ordinal(PciAddress address, std::size_t earlier) {
     int count = 0;
     cu::init(0);
     cu::device_count(&count);

@@ -25,7 +25,7 @@ private:
 
 /// A process that starts after a GPU has been lost numbers the others differently. `earlier` is the number that the
 /// device had in another process. Throws `gpu_lost`.
-[[nodiscard]] std::size_t ordinal_at(PciAddress address, std::size_t earlier);
+[[nodiscard]] std::size_t find_ordinal(PciAddress address, std::size_t earlier);
 
 struct Grid {
     unsigned blocks;

@@ -81,7 +81,7 @@ nvml::Answer<std::string> recovery_action(const nvml::Card& card) {
 }
 
 /// The far end of a link: a GPU's address, "switch", or "unknown".
-std::string far_end_of(const nvml::Card& card, unsigned link) {
+std::string nvlink_remote_end(const nvml::Card& card, unsigned link) {
     constexpr unsigned nvswitch = 2;
     if (card.query("nvmlDeviceGetNvLinkRemoteDeviceType", link).known() == nvswitch) {
         return "switch";
@@ -91,13 +91,13 @@ std::string far_end_of(const nvml::Card& card, unsigned link) {
 }
 
 void read_nvlinks(const nvml::Card& card, HealthReadings& readings) {
-    constexpr unsigned most_links = 72;
+    constexpr unsigned max_links = 72;
     constexpr unsigned state_field = 165;
     constexpr unsigned asleep = 2;
     protocol::Names ends;
     protocol::Numbers down;
     int result = nvml::not_supported;
-    for (unsigned link = 0; link < most_links; ++link) {
+    for (unsigned link = 0; link < max_links; ++link) {
         const auto is_active = card.query("nvmlDeviceGetNvLinkState", link);
         if (is_active.result == nvml::invalid_argument || nvml::means_unsupported(is_active.result)) {
             continue; // The card has no link of that number.
@@ -107,7 +107,7 @@ void read_nvlinks(const nvml::Card& card, HealthReadings& readings) {
             break;
         }
         ends.resize(link, "none");
-        ends.push_back(far_end_of(card, link));
+        ends.push_back(nvlink_remote_end(card, link));
         if (is_active.value == 0 && card.field(state_field, link).known() != asleep) {
             down.push_back(link);
         }
@@ -146,11 +146,11 @@ nvml::Answer<bool> is_licensed(const nvml::Card& card) {
 
 } // namespace
 
-bool HealthReadings::met(int result) const {
+bool HealthReadings::has_result(int result) const {
     return std::ranges::any_of(unanswered, [&](const auto& entry) { return entry.second == result; });
 }
 
-HealthReadings read_changing(const nvml::Card& card) {
+HealthReadings read_changing_health(const nvml::Card& card) {
     HealthReadings readings;
     readings.add("ecc_corrected", count_ecc_errors(card, EccKind::corrected, EccPeriod::since_driver_start));
     readings.add("ecc_uncorrected", count_ecc_errors(card, EccKind::uncorrected, EccPeriod::since_driver_start));
@@ -163,7 +163,7 @@ HealthReadings read_changing(const nvml::Card& card) {
     return readings;
 }
 
-void read_lasting(const nvml::Card& card, HealthReadings& readings) {
+void read_final_health(const nvml::Card& card, HealthReadings& readings) {
     constexpr int slowdown = 1;
     readings.add("ecc_corrected_aggregate", count_ecc_errors(card, EccKind::corrected, EccPeriod::aggregate));
     readings.add("ecc_uncorrected_aggregate", count_ecc_errors(card, EccKind::uncorrected, EccPeriod::aggregate));

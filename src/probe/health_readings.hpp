@@ -21,13 +21,13 @@ struct HealthReadings {
     }
 
     /// Whether any query returned this.
-    [[nodiscard]] bool met(int result) const;
+    [[nodiscard]] bool has_result(int result) const;
 };
 
 /// What is read both before and after the checks.
-[[nodiscard]] HealthReadings read_changing(const nvml::Card& card);
+[[nodiscard]] HealthReadings read_changing_health(const nvml::Card& card);
 /// Adds what is read only after the checks.
-void read_lasting(const nvml::Card& card, HealthReadings& readings);
+void read_final_health(const nvml::Card& card, HealthReadings& readings);
 /// This takes about 70 ms, since the driver reads the card's flash.
 [[nodiscard]] nvml::Answer<bool> is_inforom_valid(const nvml::Card& card);
 

@@ -22,13 +22,13 @@ protocol::KernelMessages read_journal() {
 
 } // namespace
 
-LogReader::LogReader() : device_(Fd::open("/dev/kmsg", O_RDONLY | O_NONBLOCK)) {}
+KernelLogReader::KernelLogReader() : device_(Fd::open("/dev/kmsg", O_RDONLY | O_NONBLOCK)) {}
 
-protocol::KernelMessages LogReader::earlier() {
-    return device_ ? later() : read_journal();
+protocol::KernelMessages KernelLogReader::read_existing() {
+    return device_ ? read_new() : read_journal();
 }
 
-protocol::KernelMessages LogReader::later() {
+protocol::KernelMessages KernelLogReader::read_new() {
     if (!device_) {
         return std::nullopt;
     }

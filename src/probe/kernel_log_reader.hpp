@@ -6,14 +6,14 @@
 namespace gpuvm::probe {
 
 /// Reads the messages about NVIDIA's driver from the kernel's log.
-class LogReader {
+class KernelLogReader {
 public:
-    LogReader();
+    KernelLogReader();
 
     /// All so far. Call it once, and first.
-    [[nodiscard]] protocol::KernelMessages earlier();
+    [[nodiscard]] protocol::KernelMessages read_existing();
     /// Those that have come since.
-    [[nodiscard]] protocol::KernelMessages later();
+    [[nodiscard]] protocol::KernelMessages read_new();
 
 private:
     Fd device_;

@@ -26,14 +26,14 @@ std::optional<std::string> text_from(const char* name, Args... args) {
 /// `kind` is "Compute", "MPSCompute" or "Graphics".
 Answer<MemoryByProcess> list_processes(const Card& card, const std::string& kind) {
     // An nvmlProcessInfo_t starts with the ID and the memory, in a 64-bit word each. It has grown by one from _v2 on.
-    constexpr unsigned most = 1024;
-    std::vector<unsigned long long> words(std::size_t{4} * most);
+    constexpr unsigned max_processes = 1024;
+    std::vector<unsigned long long> words(std::size_t{4} * max_processes);
     Answer<MemoryByProcess> answer;
     for (const std::string_view version : {"_v3", "_v2", ""}) {
-        unsigned count = most;
+        unsigned count = max_processes;
         const std::string name = "nvmlDeviceGet" + kind + "RunningProcesses" + std::string(version);
         answer.result = card.ask(name.c_str(), &count, words.data());
-        for (std::size_t index = 0; answer && index < std::min(count, most); ++index) {
+        for (std::size_t index = 0; answer && index < std::min(count, max_processes); ++index) {
             const std::size_t start = index * (version.empty() ? 2 : 3);
             // NVML gives all ones where it does not know how much.
             answer.value[static_cast<unsigned>(words[start])] = words[start + 1] != ~0ULL ? words[start + 1] : 0;
@@ -47,9 +47,9 @@ Answer<MemoryByProcess> list_processes(const Card& card, const std::string& kind
 
 protocol::GpuUsers list_users(const Card& card) {
     // Desktop programs that use Vulkan or video codecs also have a compute context, of up to about 400 MiB.
-    constexpr unsigned long long most_for_a_desktop_program = 1ULL << 30U;
+    constexpr unsigned long long max_desktop_program_bytes = 1ULL << 30U;
     // An idle MPS server holds about 60 MiB. Before Volta its clients are not listed, and their memory counts as its.
-    constexpr unsigned long long most_for_an_idle_server = 256ULL << 20U;
+    constexpr unsigned long long max_idle_server_bytes = 256ULL << 20U;
     Answer<MemoryByProcess> computing = list_processes(card, "Compute");
     if (!computing && !nvml::means_unsupported(computing.result)) {
         return std::nullopt;
@@ -60,8 +60,8 @@ protocol::GpuUsers list_users(const Card& card) {
     std::vector<protocol::GpuProcess> users;
     for (const auto& [pid, bytes] : computing.value) {
         const std::string name = Path(text_from("nvmlSystemGetProcessName", pid).value_or("")).filename();
-        const bool is_server = name == "nvidia-cuda-mps-server" && (clients || bytes <= most_for_an_idle_server);
-        if (!is_server && !(drawing.contains(pid) && bytes <= most_for_a_desktop_program)) {
+        const bool is_server = name == "nvidia-cuda-mps-server" && (clients || bytes <= max_idle_server_bytes);
+        if (!is_server && !(drawing.contains(pid) && bytes <= max_desktop_program_bytes)) {
             users.push_back({pid, name});
         }
     }

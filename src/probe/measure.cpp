@@ -16,9 +16,9 @@ Word fresh_seed() {
     return kernels::pattern(++calls, static_cast<Index>(now));
 }
 
-std::size_t buffer_size(const Gpu& gpu, std::size_t wanted, std::size_t copies) {
+std::size_t buffer_size(const Gpu& gpu, std::size_t max_bytes, std::size_t copies) {
     constexpr std::size_t step = std::size_t{64} << 10U;
-    return std::max(step, std::min(wanted, gpu.free_bytes() / 2 / copies) / step * step);
+    return std::max(step, std::min(max_bytes, gpu.free_bytes() / 2 / copies) / step * step);
 }
 
 Grid grid_over(Index count) {
@@ -55,7 +55,7 @@ void require_covered(Index checked, Index count, std::string_view what) {
     }
 }
 
-void require_clean(const kernels::Tally& tally, Index count, protocol::FaultKind kind, std::string_view what) {
+void require_no_errors(const kernels::Tally& tally, Index count, protocol::FaultKind kind, std::string_view what) {
     require_covered(tally.checked, count, what);
     if (tally.wrong != 0) {
         throw Failure(kind, fmt::format("wrong {}: {} of {}, the first at index {}", what, tally.wrong, count,
@@ -70,8 +70,8 @@ void fill_pattern(Gpu& gpu, const Buffer& buffer, Word seed, CuStream stream) {
 
 void require_pattern(Gpu& gpu, const Buffer& buffer, Word seed, protocol::FaultKind kind, std::string_view what) {
     const Index count = buffer.bytes() / sizeof(Word);
-    require_clean(run_checker(gpu, modules::transfer(), "check_pattern", buffer.pointer(), count, seed), count, kind,
-                  what);
+    require_no_errors(run_checking_kernel(gpu, modules::transfer(), "check_pattern", buffer.pointer(), count, seed),
+                      count, kind, what);
 }
 
 } // namespace gpuvm::probe

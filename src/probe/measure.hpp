@@ -8,8 +8,8 @@ namespace gpuvm::probe {
 /// New for every call, so that data left in memory by an earlier run cannot pass.
 [[nodiscard]] kernels::Word fresh_seed();
 
-/// `wanted`, or less where `copies` such buffers would take over half of the free memory. A multiple of 64 KiB.
-[[nodiscard]] std::size_t buffer_size(const Gpu& gpu, std::size_t wanted, std::size_t copies);
+/// `max_bytes`, or less where `copies` such buffers would take over half of the free memory. A multiple of 64 KiB.
+[[nodiscard]] std::size_t buffer_size(const Gpu& gpu, std::size_t max_bytes, std::size_t copies);
 
 /// One thread for each of `count` elements.
 [[nodiscard]] Grid grid_over(kernels::Index count);
@@ -23,8 +23,8 @@ void add_bandwidth(const Gpu& gpu, double rate, protocol::Metrics& metrics);
 
 /// Runs a checking kernel, whose last argument is the tally.
 template <typename Tally = kernels::Tally, typename... Args>
-[[nodiscard]] Tally run_checker(Gpu& gpu, std::string_view ptx, const char* kernel, Args... args) {
-    const Variable<Tally> tally(gpu);
+[[nodiscard]] Tally run_checking_kernel(Gpu& gpu, std::string_view ptx, const char* kernel, Args... args) {
+    const DeviceVariable<Tally> tally(gpu);
     gpu.launch(ptx, kernel, gpu.filling_grid(), args..., tally.pointer());
     return tally.read();
 }
@@ -43,7 +43,8 @@ void tally_range(kernels::Tally& tally, kernels::Index first, kernels::Index cou
 /// Throws `wrong_result` unless a checking kernel has seen all `count` elements. `what` names them.
 void require_covered(kernels::Index checked, kernels::Index count, std::string_view what);
 /// Also throws `kind` if any is wrong.
-void require_clean(const kernels::Tally& tally, kernels::Index count, protocol::FaultKind kind, std::string_view what);
+void require_no_errors(const kernels::Tally& tally, kernels::Index count, protocol::FaultKind kind,
+                       std::string_view what);
 
 /// Queues the kernel that writes `kernels::pattern`.
 void fill_pattern(Gpu& gpu, const Buffer& buffer, kernels::Word seed, CuStream stream = nullptr);

@@ -14,14 +14,15 @@ using kernels::Index;
 
 constexpr std::size_t block_bytes = kernels::cells_per_block * sizeof(kernels::Cell);
 // Fragments past these are not worth their launches.
-constexpr std::size_t most_pieces = 64;
+constexpr std::size_t max_pieces = 64;
 
 /// What the wrong values say of their cause.
-std::string likely_cause(const kernels::Damage& damage, const kernels::Contents& contents, std::size_t bytes) {
-    if (std::has_single_bit(damage.bits) && (damage.wrong == 1 || contents.pattern != kernels::Pattern::address)) {
-        return fmt::format("; only bit {} was wrong", std::countr_zero(damage.bits));
+std::string likely_cause(const kernels::MemoryErrors& errors, const kernels::MemoryPattern& contents,
+                         std::size_t bytes) {
+    if (std::has_single_bit(errors.bits) && (errors.wrong == 1 || contents.pattern != kernels::Pattern::address)) {
+        return fmt::format("; only bit {} was wrong", std::countr_zero(errors.bits));
     }
-    const Index origin = damage.first[0].found ^ contents.inversion;
+    const Index origin = errors.first[0].found ^ contents.inversion;
     if (contents.pattern == kernels::Pattern::address && origin < bytes && origin % sizeof(Index) == 0) {
         return fmt::format("; it holds what was written to offset {:#x}, so the two may be aliases", origin);
     }
@@ -35,13 +36,13 @@ std::string_view name_of(kernels::Pattern pattern) {
 
 } // namespace
 
-Sweeper::Sweeper(Gpu& gpu, std::size_t wanted) : gpu_(gpu), damage_(gpu) {
+MemoryTester::MemoryTester(Gpu& gpu, std::size_t max_bytes) : gpu_(gpu), errors_(gpu) {
     // Kernels need memory too.
     for (const char* kernel : {"write_cells", "check_cells", "invert_cells"}) {
         gpu.load(modules::memory(), kernel);
     }
-    for (std::size_t size = wanted; pieces_.size() < most_pieces;) {
-        size = std::min(size, wanted - bytes_) / block_bytes * block_bytes;
+    for (std::size_t size = max_bytes; pieces_.size() < max_pieces;) {
+        size = std::min(size, max_bytes - bytes_) / block_bytes * block_bytes;
         if (size == 0) {
             break;
         }
@@ -60,7 +61,7 @@ Sweeper::Sweeper(Gpu& gpu, std::size_t wanted) : gpu_(gpu), damage_(gpu) {
 }
 
 template <typename... Extra>
-void Sweeper::sweep(const char* kernel, Extra... extra) {
+void MemoryTester::sweep(const char* kernel, Extra... extra) {
     Index first = 0;
     for (const Buffer& piece : pieces_) {
         const Grid grid{static_cast<unsigned>(piece.bytes() / block_bytes), kernels::sweep_threads};
@@ -70,43 +71,43 @@ void Sweeper::sweep(const char* kernel, Extra... extra) {
     traffic_ += static_cast<double>(bytes_);
 }
 
-void Sweeper::write(kernels::Contents contents) {
+void MemoryTester::write(kernels::MemoryPattern contents) {
     contents_ = contents;
     sweep("write_cells");
 }
 
-void Sweeper::check() {
-    sweep("check_cells", damage_.pointer());
+void MemoryTester::check() {
+    sweep("check_cells", errors_.pointer());
     cells_checked_ += bytes_ / sizeof(kernels::Cell);
 }
 
-void Sweeper::invert() {
-    sweep("invert_cells", damage_.pointer());
+void MemoryTester::invert() {
+    sweep("invert_cells", errors_.pointer());
     cells_checked_ += bytes_ / sizeof(kernels::Cell);
     traffic_ += static_cast<double>(bytes_);
     contents_ = contents_.inverted();
 }
 
-void Sweeper::require_intact(protocol::Metrics& metrics) const {
-    kernels::Damage damage = damage_.read();
-    require_covered(damage.checked, cells_checked_, "cells");
-    if (damage.wrong == 0) {
+void MemoryTester::require_intact(protocol::Metrics& metrics) const {
+    kernels::MemoryErrors errors = errors_.read();
+    require_covered(errors.checked, cells_checked_, "cells");
+    if (errors.wrong == 0) {
         return;
     }
-    const std::span kept(damage.first, std::min<Index>(damage.wrong, kernels::mismatches_kept));
+    const std::span kept(errors.first, std::min<Index>(errors.wrong, kernels::max_mismatches));
     std::sort(kept.begin(), kept.end(), [](const auto& a, const auto& b) { return a.offset < b.offset; });
     protocol::Names offsets;
     for (const kernels::Mismatch& mismatch : kept) {
         offsets.push_back(fmt::format("{:#x}", mismatch.offset));
     }
     offsets.erase(std::unique(offsets.begin(), offsets.end()), offsets.end());
-    metrics["errors"] = static_cast<std::int64_t>(damage.wrong);
+    metrics["errors"] = static_cast<std::int64_t>(errors.wrong);
     metrics["failing_offsets"] = offsets;
-    metrics["failing_bits"] = fmt::format("{:#018x}", damage.bits);
+    metrics["failing_bits"] = fmt::format("{:#018x}", errors.bits);
     throw Failure(protocol::FaultKind::memory_corrupt,
                   fmt::format("wrong reads under the {} pattern: {}; offset {} has {:#018x} in place of {:#018x}{}",
-                              name_of(contents_.pattern), damage.wrong, offsets.front(), kept.front().found,
-                              kept.front().expected, likely_cause(damage, contents_, bytes_)));
+                              name_of(contents_.pattern), errors.wrong, offsets.front(), kept.front().found,
+                              kept.front().expected, likely_cause(errors, contents_, bytes_)));
 }
 
 } // namespace gpuvm::probe

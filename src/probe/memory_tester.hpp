@@ -8,17 +8,17 @@
 namespace gpuvm::probe {
 
 /// A range of device memory, and the kernels that write and check every cell of it.
-class Sweeper {
+class MemoryTester {
 public:
-    /// Takes as much of `wanted` as it can get, in pieces if need be. Throws if that is nothing.
-    Sweeper(Gpu& gpu, std::size_t wanted);
+    /// Takes as much of `max_bytes` as it can get, in pieces if need be. Throws if that is nothing.
+    MemoryTester(Gpu& gpu, std::size_t max_bytes);
 
     [[nodiscard]] std::size_t bytes() const { return bytes_; }
     /// All that the sweeps so far have read and written.
     [[nodiscard]] double traffic() const { return traffic_; }
 
     // These only queue their work.
-    void write(kernels::Contents contents);
+    void write(kernels::MemoryPattern contents);
     void check();
     /// Checks, and writes the complement.
     void invert();
@@ -31,10 +31,10 @@ private:
     void sweep(const char* kernel, Extra... extra);
 
     Gpu& gpu_;
-    Variable<kernels::Damage> damage_;
+    DeviceVariable<kernels::MemoryErrors> errors_;
     std::deque<Buffer> pieces_;
     std::size_t bytes_ = 0;
-    kernels::Contents contents_;
+    kernels::MemoryPattern contents_;
     kernels::Index cells_checked_ = 0;
     double traffic_ = 0;
 };

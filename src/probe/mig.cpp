@@ -24,17 +24,17 @@ std::vector<protocol::CudaDevice> listed_by_nvml(const protocol::Management& man
 std::vector<std::string> one_uuid_for_each_card(const protocol::Management& management, const protocol::Cuda& cuda,
                                                 const std::optional<std::string>& chosen) {
     std::vector<protocol::CudaDevice> candidates = listed_by_nvml(management);
-    std::erase_if(candidates, [&](const auto& one) { return chosen && !protocol::names_uuid(*chosen, one.uuid); });
+    std::erase_if(candidates, [&](const auto& one) { return chosen && !protocol::list_has_uuid(*chosen, one.uuid); });
     candidates.insert(candidates.end(), cuda.devices.begin(), cuda.devices.end());
 
     std::vector<protocol::CudaDevice> taken;
     for (const protocol::CudaDevice& candidate : candidates) {
-        const auto rival = std::ranges::find_if(
+        const auto same_card = std::ranges::find_if(
             taken, [&](const protocol::CudaDevice& one) { return protocol::same_gpu(one.address, candidate.address); });
-        if (rival == taken.end()) {
+        if (same_card == taken.end()) {
             taken.push_back(candidate);
-        } else if (management.why_busy(*rival) && !management.why_busy(candidate)) {
-            *rival = candidate;
+        } else if (management.why_in_use(*same_card) && !management.why_in_use(candidate)) {
+            *same_card = candidate;
         }
     }
     std::ranges::stable_sort(taken, {}, &protocol::CudaDevice::is_instance);
@@ -43,7 +43,7 @@ std::vector<std::string> one_uuid_for_each_card(const protocol::Management& mana
     return uuids;
 }
 
-bool needs_confinement(const protocol::Management& management, const protocol::Cuda& cuda, std::size_t cards) {
+bool needs_restricted_workers(const protocol::Management& management, const protocol::Cuda& cuda, std::size_t cards) {
     return std::ranges::any_of(cuda.devices, [&](const auto& device) { return management.is_under_mig(device); }) ||
            (std::ranges::any_of(management.gpus, &protocol::ManagedGpu::mig) && cards > cuda.devices.size());
 }

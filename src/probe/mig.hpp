@@ -13,7 +13,7 @@ namespace gpuvm::probe {
                                                               const std::optional<std::string>& chosen);
 
 /// Whether that process sees a MIG instance, or MIG hides one of that many cards from it.
-[[nodiscard]] bool needs_confinement(const protocol::Management& management, const protocol::Cuda& cuda,
-                                     std::size_t cards);
+[[nodiscard]] bool needs_restricted_workers(const protocol::Management& management, const protocol::Cuda& cuda,
+                                            std::size_t cards);
 
 } // namespace gpuvm::probe

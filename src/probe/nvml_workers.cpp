@@ -18,25 +18,25 @@ std::string describe_result(int result) {
     return "error " + std::to_string(result) + (name_of != nullptr ? std::string(", ") + name_of(result) : "");
 }
 
-class Watch {
+class HealthMonitor {
 public:
-    explicit Watch(PciAddress address) : card_(address), before_(read_changing(card_)) {
+    explicit HealthMonitor(PciAddress address) : card_(address), before_(read_changing_health(card_)) {
         constexpr unsigned long long xid_events = 8;
         events_.result = card_ ? nvml::call("nvmlEventSetCreate", &events_.value) : card_.lookup_result();
         if (events_) {
             events_.result = card_.ask("nvmlDeviceRegisterEvents", xid_events, events_.value);
         }
     }
-    Watch(const Watch&) = delete;
-    Watch& operator=(const Watch&) = delete;
-    ~Watch() { nvml::call("nvmlEventSetFree", events_.value); }
+    HealthMonitor(const HealthMonitor&) = delete;
+    HealthMonitor& operator=(const HealthMonitor&) = delete;
+    ~HealthMonitor() { nvml::call("nvmlEventSetFree", events_.value); }
 
     /// For the time while the other checks run.
     void read_slow_queries() { inforom_ = is_inforom_valid(card_); }
 
     [[nodiscard]] protocol::Outcome health() const {
-        HealthReadings readings = read_changing(card_);
-        read_lasting(card_, readings);
+        HealthReadings readings = read_changing_health(card_);
+        read_final_health(card_, readings);
         readings.add("inforom_valid", inforom_);
         readings.add("xids", xids());
         const bool has_answers = !readings.metrics.empty();
@@ -45,16 +45,16 @@ public:
         for (const auto& [name, reading] : before_.metrics) {
             metrics[name + "_before"] = reading;
         }
-        if (readings.met(nvml::gpu_is_lost)) {
+        if (readings.has_result(nvml::gpu_is_lost)) {
             return {metrics, protocol::Fault{protocol::FaultKind::gpu_lost, "NVML can no longer reach it"}};
         }
         // Any query can fail for these two reasons.
-        if (readings.met(nvml::reset_required)) {
+        if (readings.has_result(nvml::reset_required)) {
             metrics["recovery_action"] = "reset";
-        } else if (readings.met(nvml::corrupted_inforom)) {
+        } else if (readings.has_result(nvml::corrupted_inforom)) {
             metrics["inforom_valid"] = false;
         } else if (!has_answers) {
-            return {.skipped = why_silent()};
+            return {.skipped = why_no_readings()};
         }
         protocol::Names unsupported;
         protocol::Names unread;
@@ -69,7 +69,7 @@ public:
     }
 
 private:
-    [[nodiscard]] std::string why_silent() const {
+    [[nodiscard]] std::string why_no_readings() const {
         if (nvml::start() == nvml::library_not_found) {
             return "NVML (libnvidia-ml.so.1) is not installed";
         }
@@ -82,15 +82,15 @@ private:
 
     /// Those since the watch began.
     [[nodiscard]] nvml::Answer<protocol::Numbers> xids() const {
-        constexpr int most_events = 1000;
-        std::set<std::int64_t> heard;
+        constexpr int max_events = 1000;
+        std::set<std::int64_t> received;
         XidEvent event{};
-        for (int count = 0; events_ && count < most_events &&
+        for (int count = 0; events_ && count < max_events &&
                             nvml::call("nvmlEventSetWait", events_.value, &event, 0U) == nvml::success;
              ++count) {
-            heard.insert(static_cast<std::int64_t>(event.xid));
+            received.insert(static_cast<std::int64_t>(event.xid));
         }
-        return {events_.result, {heard.begin(), heard.end()}};
+        return {events_.result, {received.begin(), received.end()}};
     }
 
     Clock::time_point start_ = Clock::now();
@@ -102,22 +102,22 @@ private:
 
 } // namespace
 
-void serve_as_surveyor(const Child::Line& line) {
-    for (Order order; line.receive(order);) {
+void run_nvml_worker(const ChildProcess::Channel& channel) {
+    for (WorkerRequest request; channel.receive(request);) {
         protocol::Management management = read_management_facts();
         for (protocol::ManagedGpu& gpu : management.gpus) {
-            gpu.health = order.wants_health ? Watch(gpu.address).health().metrics : protocol::Metrics();
+            gpu.health = request.reads_health ? HealthMonitor(gpu.address).health().metrics : protocol::Metrics();
         }
-        line.emit(management);
+        channel.emit(management);
     }
 }
 
-void serve_as_watcher(PciAddress gpu, const Child::Line& line) {
-    Watch watch(gpu);
-    for (Order order; line.receive(order);) {
-        line.emit(protocol::Result{{}, order.task ? watch.health() : protocol::Outcome{}});
-        if (!order.task) {
-            watch.read_slow_queries();
+void run_health_monitor(PciAddress gpu, const ChildProcess::Channel& channel) {
+    HealthMonitor monitor(gpu);
+    for (WorkerRequest request; channel.receive(request);) {
+        channel.emit(protocol::Result{{}, request.task ? monitor.health() : protocol::Outcome{}});
+        if (!request.task) {
+            monitor.read_slow_queries();
         }
     }
 }

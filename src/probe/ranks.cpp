@@ -10,7 +10,7 @@ namespace gpuvm::probe {
 Ranks::Ranks(std::vector<Gpu*> gpus) : gpus_(std::move(gpus)) {
     for (const Gpu* sender : gpus_) {
         streams_.emplace_back(*sender);
-        marks_.emplace_back(*sender);
+        events_.emplace_back(*sender);
         for (const Gpu* receiver : gpus_) {
             if (receiver != sender) {
                 access_.emplace_back(*sender, *receiver);
@@ -27,12 +27,12 @@ std::string_view Ranks::transport() const {
     return direct == 0 ? "staged" : "mixed";
 }
 
-std::size_t Ranks::buffer_size(std::size_t wanted, std::size_t copies) const {
+std::size_t Ranks::buffer_size(std::size_t max_bytes, std::size_t copies) const {
     for (const Gpu* one : gpus_) {
         const auto sharing = static_cast<std::size_t>(std::count(gpus_.begin(), gpus_.end(), one));
-        wanted = probe::buffer_size(*one, wanted, copies * sharing);
+        max_bytes = probe::buffer_size(*one, max_bytes, copies * sharing);
     }
-    return std::bit_floor(wanted);
+    return std::bit_floor(max_bytes);
 }
 
 std::deque<Buffer> Ranks::buffers(std::size_t count, std::size_t bytes) const {
@@ -51,16 +51,16 @@ void Ranks::send(std::size_t sender, CuPointer source, std::size_t receiver, CuP
 
 void Ranks::gather() const {
     for (std::size_t rank = 1; rank < size(); ++rank) {
-        marks_[rank].record(stream(rank));
-        marks_[rank].hold(gpu(0), stream(0));
+        events_[rank].record(stream(rank));
+        events_[rank].make_stream_wait(gpu(0), stream(0));
     }
 }
 
 void Ranks::barrier() const {
     gather();
-    marks_[0].record(stream(0));
+    events_[0].record(stream(0));
     for (std::size_t rank = 1; rank < size(); ++rank) {
-        marks_[0].hold(gpu(rank), stream(rank));
+        events_[0].make_stream_wait(gpu(rank), stream(rank));
     }
 }
 

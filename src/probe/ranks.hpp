@@ -24,7 +24,7 @@ public:
     [[nodiscard]] std::string_view transport() const;
 
     /// As `buffer_size`, for every rank, and a power of two.
-    [[nodiscard]] std::size_t buffer_size(std::size_t wanted, std::size_t copies) const;
+    [[nodiscard]] std::size_t buffer_size(std::size_t max_bytes, std::size_t copies) const;
     /// One for each of the first `count` ranks.
     [[nodiscard]] std::deque<Buffer> buffers(std::size_t count, std::size_t bytes) const;
 
@@ -45,7 +45,7 @@ private:
     std::vector<Gpu*> gpus_;
     std::deque<PeerAccess> access_;
     std::deque<Stream> streams_;
-    std::deque<Event> marks_;
+    std::deque<Event> events_;
 };
 
 // The three parts of `multi-gpu`.

@@ -11,9 +11,9 @@ namespace {
 using protocol::FaultKind;
 
 struct Request {
-    enum class Job { join, work, write };
+    enum class Action { create_context, work, write };
 
-    Job job = Job::join;
+    Action action = Action::create_context;
     std::size_t ordinal = 0;
     PciAddress address = {};
     CuIpcHandle handle = {};
@@ -28,16 +28,16 @@ bool means_no_ipc(int result) {
 }
 
 /// Another process's memory.
-class Mapping {
+class IpcMapping {
 public:
-    Mapping(const Gpu& gpu, const CuIpcHandle& handle) {
+    IpcMapping(const Gpu& gpu, const CuIpcHandle& handle) {
         constexpr unsigned enable_peer_access = 1;
         gpu.select();
         cu::ipc_open(&pointer_, handle, enable_peer_access);
     }
-    Mapping(const Mapping&) = delete;
-    Mapping& operator=(const Mapping&) = delete;
-    ~Mapping() { cu::ipc_close.attempt(pointer_); }
+    IpcMapping(const IpcMapping&) = delete;
+    IpcMapping& operator=(const IpcMapping&) = delete;
+    ~IpcMapping() { cu::ipc_close.attempt(pointer_); }
 
     [[nodiscard]] CuPointer pointer() const { return pointer_; }
 
@@ -46,7 +46,7 @@ private:
 };
 
 /// Writes and checks memory of its own for long enough that the GPU switches between processes.
-void work_alone(Gpu& gpu) {
+void fill_and_check(Gpu& gpu) {
     constexpr int rounds = 16;
     const Buffer buffer(gpu, buffer_size(gpu, std::size_t{256} << 20U, 8));
     for (int round = 0; round < rounds; ++round) {
@@ -56,20 +56,20 @@ void work_alone(Gpu& gpu) {
     }
 }
 
-void serve_worker(const Child::Line& line) {
+void serve_requests(const ChildProcess::Channel& channel) {
     std::map<std::size_t, Gpu> gpus;
-    for (Request request; line.receive(request);) {
+    for (Request request; channel.receive(request);) {
         protocol::Outcome outcome;
         try {
             if (!gpus.contains(request.ordinal)) {
-                gpus.try_emplace(request.ordinal, ordinal_at(request.address, request.ordinal));
+                gpus.try_emplace(request.ordinal, find_ordinal(request.address, request.ordinal));
             }
             Gpu& gpu = gpus.at(request.ordinal);
             gpu.load(modules::transfer(), "fill_pattern");
-            if (request.job == Request::Job::work) {
-                work_alone(gpu);
-            } else if (request.job == Request::Job::write) {
-                const Mapping target(gpu, request.handle);
+            if (request.action == Request::Action::work) {
+                fill_and_check(gpu);
+            } else if (request.action == Request::Action::write) {
+                const IpcMapping target(gpu, request.handle);
                 gpu.launch(modules::transfer(), "fill_pattern", gpu.filling_grid(), target.pointer(), request.words,
                            request.seed);
                 gpu.synchronize();
@@ -77,7 +77,7 @@ void serve_worker(const Child::Line& line) {
         } catch (const Failure& failure) {
             outcome.fault = failure.fault();
         }
-        line.emit(protocol::Result{{}, outcome});
+        channel.emit(protocol::Result{{}, outcome});
     }
 }
 
@@ -88,43 +88,44 @@ Failure in_second_process(protocol::Fault fault) {
 
 } // namespace
 
-SecondProcess::SecondProcess() : child_(serve_worker, Child::Role::follower) {}
+SecondProcess::SecondProcess() : child_(serve_requests, ChildProcess::Role::group_member) {}
 
-protocol::Outcome SecondProcess::answer() {
+protocol::Outcome SecondProcess::await_reply() {
     while (true) {
         pollfd polled{child_.fd(), POLLIN, 0};
         poll(&polled, 1, -1);
-        const Child::News news = child_.news();
-        if (news.death) {
-            throw in_second_process(*news.death);
+        const ChildProcess::Output output = child_.read_output();
+        if (output.exit_fault) {
+            throw in_second_process(*output.exit_fault);
         }
-        if (!news.records.empty()) {
-            return std::get<protocol::Result>(news.records.front()).outcome;
+        if (!output.records.empty()) {
+            return std::get<protocol::Result>(output.records.front()).outcome;
         }
     }
 }
 
-std::optional<protocol::Fault> SecondProcess::join(const Gpu& gpu) {
-    child_.send(Request{Request::Job::join, gpu.device().ordinal(), gpu.facts().address});
-    return answer().fault;
+std::optional<protocol::Fault> SecondProcess::create_context(const Gpu& gpu) {
+    child_.send(Request{Request::Action::create_context, gpu.device().ordinal(), gpu.facts().address});
+    return await_reply().fault;
 }
 
-void SecondProcess::work_beside(Gpu& gpu) {
-    child_.send(Request{Request::Job::work, gpu.device().ordinal(), gpu.facts().address});
+void SecondProcess::run_alongside(Gpu& gpu) {
+    child_.send(Request{Request::Action::work, gpu.device().ordinal(), gpu.facts().address});
     try {
-        work_alone(gpu);
+        fill_and_check(gpu);
     } catch (const Failure&) {
-        (void)answer(); // Or the next request would get this answer.
+        (void)await_reply(); // Or the next request would get this answer.
         throw;
     }
-    if (const auto fault = answer().fault) {
+    if (const auto fault = await_reply().fault) {
         throw in_second_process(*fault);
     }
 }
 
 bool SecondProcess::write_into(const Gpu& sender, const Gpu& receiver, const Buffer& target, kernels::Word seed) {
-    Request request{
-        Request::Job::write, sender.device().ordinal(), sender.facts().address, {}, target.bytes() / sizeof seed, seed};
+    Request request{Request::Action::write,       sender.device().ordinal(),
+                    sender.facts().address,       {},
+                    target.bytes() / sizeof seed, seed};
     receiver.synchronize();
     const int result = cu::ipc_export.attempt(&request.handle, target.pointer());
     if (means_no_ipc(result)) {
@@ -134,7 +135,7 @@ bool SecondProcess::write_into(const Gpu& sender, const Gpu& receiver, const Buf
         throw_cuda_error(cu::ipc_export.name, result);
     }
     child_.send(request);
-    const auto fault = answer().fault;
+    const auto fault = await_reply().fault;
     if (fault && !means_no_ipc(fault->cuda_result)) {
         throw in_second_process(*fault);
     }

@@ -12,17 +12,17 @@ public:
     SecondProcess();
 
     /// Has it make a context on that GPU, and returns why it could not.
-    [[nodiscard]] std::optional<protocol::Fault> join(const Gpu& gpu);
-    /// Both processes do `work_alone` on that GPU at the same time.
-    void work_beside(Gpu& gpu);
+    [[nodiscard]] std::optional<protocol::Fault> create_context(const Gpu& gpu);
+    /// Both processes do `fill_and_check` on that GPU at the same time.
+    void run_alongside(Gpu& gpu);
     /// From its context on `sender`, it writes `kernels::pattern` into this process's `target`, through CUDA IPC.
     /// False if the driver offers no IPC there.
     [[nodiscard]] bool write_into(const Gpu& sender, const Gpu& receiver, const Buffer& target, kernels::Word seed);
 
 private:
-    [[nodiscard]] protocol::Outcome answer();
+    [[nodiscard]] protocol::Outcome await_reply();
 
-    Child child_;
+    ChildProcess child_;
 };
 
 } // namespace gpuvm::probe

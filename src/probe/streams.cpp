@@ -17,7 +17,7 @@ void Event::record(CuStream stream) const {
     cu::event_record(handle_, stream);
 }
 
-void Event::hold(const Gpu& gpu, CuStream stream) const {
+void Event::make_stream_wait(const Gpu& gpu, CuStream stream) const {
     gpu.select();
     cu::stream_wait(stream, handle_, 0);
 }

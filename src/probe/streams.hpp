@@ -13,7 +13,7 @@ public:
 
     void record(CuStream stream = nullptr) const;
     /// Makes a stream of any GPU wait for the last `record`.
-    void hold(const Gpu& gpu, CuStream stream) const;
+    void make_stream_wait(const Gpu& gpu, CuStream stream) const;
     /// Waits for this event.
     [[nodiscard]] double seconds_since(const Event& start) const;
 
@@ -26,7 +26,7 @@ private:
 class Stream {
 public:
     /// An urgent stream's blocks go first, as soon as an SM has room.
-    enum class Priority { normal = 0, urgent = -1 };
+    enum class Priority { normal = 0, high = -1 };
 
     explicit Stream(const Gpu& gpu, Priority priority = Priority::normal);
     Stream(const Stream&) = delete;

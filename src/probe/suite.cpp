@@ -21,68 +21,68 @@ using protocol::FaultKind;
 using protocol::Task;
 
 // A GPU that hangs this often, alone or with a peer, would only add a deadline for each further task.
-constexpr int most_hangs = 3;
+constexpr int max_hangs = 3;
 
-void report(const protocol::Record& record) {
+void write_record(const protocol::Record& record) {
     if (!write_all(STDOUT_FILENO, protocol::encode(record))) {
         throw errno_error("write the report");
     }
 }
 
-class Run {
+class SuiteRunner {
 public:
-    Run(const protocol::Suite& suite, bool watch_input) : suite_(suite), supervisor_(suite, watch_input) {}
+    SuiteRunner(const protocol::Suite& suite, bool watch_input) : suite_(suite), supervisor_(suite, watch_input) {}
 
-    void survey() {
-        supervisor_.give(WorkerSupervisor::surveyor, {});
-        cuda_ = survey_through(0);
+    void discover_gpus() {
+        supervisor_.send(WorkerSupervisor::nvml_worker, {});
+        cuda_ = list_cuda_devices(0);
         forget_own_processes();
-        const auto uuids = one_uuid_for_each_card(management_, cuda_, variable("CUDA_VISIBLE_DEVICES"));
-        if (needs_confinement(management_, cuda_, uuids.size())) {
-            confine_testers(uuids);
+        const auto uuids = one_uuid_for_each_card(management_, cuda_, environment_variable("CUDA_VISIBLE_DEVICES"));
+        if (needs_restricted_workers(management_, cuda_, uuids.size())) {
+            restrict_workers_under_mig(uuids);
         }
-        read_health_of_unseen();
+        read_health_of_missing_gpus();
         for (const protocol::CudaDevice& device : cuda_.devices) {
             supervisor_.add_gpu(device.address);
         }
         protocol::System system = read_system_facts(cuda_);
-        system.kernel_log = log_.earlier();
-        report(system);
-        report(management_);
-        report(cuda_);
+        system.kernel_log = log_.read_existing();
+        write_record(system);
+        write_record(management_);
+        write_record(cuda_);
     }
 
-    void test() {
-        start_watching();
+    void run_checks() {
+        start_health_monitors();
         // `memory` comes before `concurrency`, whose second process takes some of it.
-        side_by_side({Check::device_query, Check::vector_add, Check::memory, Check::compute, Check::unified_memory,
-                      Check::concurrency});
+        run_in_parallel({Check::device_query, Check::vector_add, Check::memory, Check::compute, Check::unified_memory,
+                         Check::concurrency});
         // These share links and host memory, and would disturb each other's figures.
-        one_by_one({Check::host_transfer});
-        jointly({Check::p2p, Check::multi_gpu});
-        side_by_side({Check::burn});
-        side_by_side({Check::health});
-        report(protocol::End{log_.later()});
+        run_serially({Check::host_transfer});
+        run_between_gpus({Check::p2p, Check::multi_gpu});
+        run_in_parallel({Check::burn});
+        run_in_parallel({Check::health});
+        write_record(protocol::End{log_.read_new()});
     }
 
 private:
-    struct Lane {
+    struct TaskQueue {
         std::deque<Task> tasks;
         /// Of its first task, while that runs.
         std::optional<Clock::time_point> start = {};
     };
 
     /// Also takes NVML's survey, which must be over before there is a context for it to count.
-    protocol::Cuda survey_through(WorkerSupervisor::Member tester) {
+    protocol::Cuda list_cuda_devices(WorkerSupervisor::WorkerId cuda_worker) {
         protocol::Cuda cuda;
-        supervisor_.give(tester, {});
+        supervisor_.send(cuda_worker, {});
         while (supervisor_.is_busy()) {
-            for (const auto& [member, record] : supervisor_.wait()) {
+            for (const auto& [worker, record] : supervisor_.wait()) {
                 if (const auto* management = std::get_if<protocol::Management>(&record)) {
                     management_ = *management;
                 } else if (const auto* found = std::get_if<protocol::Cuda>(&record)) {
                     cuda = *found;
-                } else if (member == tester) {
+                } else if (worker == cuda_worker) {
                     cuda.fault = std::get<protocol::Result>(record).outcome.fault;
                 } else {
                     management_.broke_down = true;
@@ -103,42 +103,42 @@ private:
     }
 
     /// Leaves one device of each card in the list, and each tester with only its own instance, or only the whole cards.
-    void confine_testers(const std::vector<std::string>& uuids) {
+    void restrict_workers_under_mig(const std::vector<std::string>& uuids) {
         cuda_.devices.clear();
         for (const std::string& uuid : uuids) {
-            const WorkerSupervisor::Member tester = cuda_.devices.size();
-            supervisor_.confine(tester, uuid);
-            const protocol::Cuda alone = survey_through(tester);
-            if (!alone.devices.empty()) {
-                cuda_.devices.push_back(alone.devices.front());
+            const WorkerSupervisor::WorkerId cuda_worker = cuda_.devices.size();
+            supervisor_.restrict_devices(cuda_worker, uuid);
+            const protocol::Cuda restricted = list_cuda_devices(cuda_worker);
+            if (!restricted.devices.empty()) {
+                cuda_.devices.push_back(restricted.devices.front());
             }
-            cuda_.fault = cuda_.fault ? cuda_.fault : alone.fault;
+            cuda_.fault = cuda_.fault ? cuda_.fault : restricted.fault;
         }
         if (!cuda_.devices.empty()) {
             cuda_.fault.reset();
         }
         // A tester that has just surveyed knows its GPU as the first. A new one numbers the GPUs as the tasks do.
-        std::vector<WorkerSupervisor::Member> testers(uuids.size());
-        std::iota(testers.begin(), testers.end(), 0);
-        supervisor_.dismiss(testers);
+        std::vector<WorkerSupervisor::WorkerId> cuda_workers(uuids.size());
+        std::iota(cuda_workers.begin(), cuda_workers.end(), 0);
+        supervisor_.stop(cuda_workers);
         if (!cuda_.devices.empty() && !is_instance(0)) {
             // The first tester runs the checks between GPUs.
             std::vector<std::string> whole_cards;
             for (std::size_t gpu = 0; gpu < cuda_.devices.size() && !is_instance(gpu); ++gpu) {
                 whole_cards.push_back(cuda_.devices[gpu].uuid);
             }
-            supervisor_.confine(0, join(whole_cards, ","));
+            supervisor_.restrict_devices(0, join(whole_cards, ","));
         }
     }
 
     [[nodiscard]] bool is_instance(std::size_t gpu) const { return management_.is_under_mig(cuda_.devices[gpu]); }
 
     /// NVML may know why CUDA lacks a card that the driver has started.
-    void read_health_of_unseen() {
+    void read_health_of_missing_gpus() {
         if (management_.gpus.size() <= cuda_.devices.size()) {
             return;
         }
-        supervisor_.give(WorkerSupervisor::surveyor, {.wants_health = true});
+        supervisor_.send(WorkerSupervisor::nvml_worker, {.reads_health = true});
         for (const WorkerSupervisor::Reply& reply : supervisor_.wait()) {
             if (const auto* again = std::get_if<protocol::Management>(&reply.record)) {
                 for (protocol::ManagedGpu& gpu : management_.gpus) {
@@ -149,14 +149,14 @@ private:
     }
 
     /// A watcher that is lost stays lost, since a new one would take what the run did for how things were before.
-    void start_watching() {
+    void start_health_monitors() {
         for (const Task& task : tasks_of({Check::health})) {
-            supervisor_.give(WorkerSupervisor::watcher(task.device), {});
+            supervisor_.send(WorkerSupervisor::health_monitor(task.device), {});
         }
         while (supervisor_.is_busy()) {
-            for (const auto& [member, record] : supervisor_.wait()) {
+            for (const auto& [worker, record] : supervisor_.wait()) {
                 if (const auto& fault = std::get<protocol::Result>(record).outcome.fault) {
-                    lost_watchers_[member] = *fault;
+                    failed_monitors_[worker] = *fault;
                 }
             }
         }
@@ -172,41 +172,41 @@ private:
         return tasks;
     }
 
-    void side_by_side(const std::vector<Check>& checks) {
-        std::vector<Lane> lanes(cuda_.devices.size());
+    void run_in_parallel(const std::vector<Check>& checks) {
+        std::vector<TaskQueue> queues(cuda_.devices.size());
         for (const Task& task : tasks_of(checks)) {
-            lanes[task.device].tasks.push_back(task);
+            queues[task.device].tasks.push_back(task);
         }
-        work_through(lanes);
+        run_queues(queues);
     }
 
-    void one_by_one(const std::vector<Check>& checks) {
-        std::vector<Lane> lanes{{tasks_of(checks)}};
-        work_through(lanes);
+    void run_serially(const std::vector<Check>& checks) {
+        std::vector<TaskQueue> queues{{tasks_of(checks)}};
+        run_queues(queues);
     }
 
     /// The first tester takes every GPU. One in exclusive mode allows one process, so the others leave first.
-    void jointly(const std::vector<Check>& checks) {
+    void run_between_gpus(const std::vector<Check>& checks) {
         if (cuda_.devices.size() < 2 || tasks_of(checks).empty()) {
-            return one_by_one(checks);
+            return run_serially(checks);
         }
-        std::vector<WorkerSupervisor::Member> others(cuda_.devices.size() - 1);
+        std::vector<WorkerSupervisor::WorkerId> others(cuda_.devices.size() - 1);
         std::iota(others.begin(), others.end(), 1);
-        supervisor_.dismiss(others);
-        one_by_one(checks);
+        supervisor_.stop(others);
+        run_serially(checks);
         if (suite_.checks.contains(Check::burn)) {
-            supervisor_.dismiss({0});
+            supervisor_.stop({0});
         }
     }
 
-    static WorkerSupervisor::Member member_for(const Task& task) {
+    static WorkerSupervisor::WorkerId worker_for(const Task& task) {
         if (task.check == Check::health) {
-            return WorkerSupervisor::watcher(task.device);
+            return WorkerSupervisor::health_monitor(task.device);
         }
         return task.is_joint() ? 0 : task.device;
     }
 
-    [[nodiscard]] std::set<std::size_t> gpus_of(const Task& task) const {
+    [[nodiscard]] std::set<std::size_t> gpus_in_task(const Task& task) const {
         std::set<std::size_t> gpus{task.device, task.peer.value_or(task.device)};
         for (std::size_t gpu = 0; task.check == Check::multi_gpu && !task.peer && gpu < cuda_.devices.size(); ++gpu) {
             gpus.insert(gpu);
@@ -215,110 +215,110 @@ private:
     }
 
     /// Why a task is not worth starting.
-    std::optional<std::string> excuse(const Task& task) {
+    std::optional<std::string> reason_to_skip(const Task& task) {
         if (task.is_joint() && !task.is_loopback()) {
             if (cuda_.devices.size() == 1) {
                 return "there is only one GPU";
             }
-            if (std::ranges::any_of(gpus_of(task), [&](std::size_t gpu) { return is_instance(gpu); })) {
+            if (std::ranges::any_of(gpus_in_task(task), [&](std::size_t gpu) { return is_instance(gpu); })) {
                 return "MIG is on, and CUDA has no peer access under MIG";
             }
         }
-        for (const std::size_t gpu : task.check != Check::health ? gpus_of(task) : std::set<std::size_t>()) {
+        for (const std::size_t gpu : task.check != Check::health ? gpus_in_task(task) : std::set<std::size_t>()) {
             if (unusable_.contains(gpu)) {
                 return "an earlier check could not set the GPU up";
             }
-            if (hangs_[gpu] >= most_hangs) {
+            if (hangs_[gpu] >= max_hangs) {
                 return "the GPU has hung in three checks";
             }
         }
         const bool takes_the_gpu = task.check == Check::memory || task.check == Check::burn;
-        return takes_the_gpu && !suite_.despite_use ? management_.why_busy(cuda_.devices[task.device]) : std::nullopt;
+        return takes_the_gpu && !suite_.despite_use ? management_.why_in_use(cuda_.devices[task.device]) : std::nullopt;
     }
 
-    void start_next(Lane& lane) {
-        while (!lane.start && !lane.tasks.empty()) {
-            const Task task = lane.tasks.front();
-            if (const auto reason = excuse(task)) {
-                report(protocol::Result{task, {.skipped = reason}});
-                lane.tasks.pop_front();
+    void start_next(TaskQueue& queue) {
+        while (!queue.start && !queue.tasks.empty()) {
+            const Task task = queue.tasks.front();
+            if (const auto reason = reason_to_skip(task)) {
+                write_record(protocol::Result{task, {.skipped = reason}});
+                queue.tasks.pop_front();
                 continue;
             }
-            report(protocol::Begun{task});
-            lane.start = Clock::now();
-            if (const auto lost = lost_watchers_.find(member_for(task)); lost != lost_watchers_.end()) {
-                take(lane, protocol::Result{task, {.fault = lost->second}});
+            write_record(protocol::Begun{task});
+            queue.start = Clock::now();
+            if (const auto lost = failed_monitors_.find(worker_for(task)); lost != failed_monitors_.end()) {
+                handle_reply(queue, protocol::Result{task, {.fault = lost->second}});
             } else {
-                supervisor_.give(member_for(task),
+                supervisor_.send(worker_for(task),
                                  {task, management_.of(cuda_.devices[task.device].address).has_graphics});
             }
         }
     }
 
-    void learn_from(const Task& task, protocol::Fault& fault) {
+    void handle_fault(const Task& task, protocol::Fault& fault) {
         fault.device = task.is_joint() ? fault.device : std::nullopt;
         fault.in_setup = fault.in_setup || task.check == Check::device_query;
         if (fault.in_setup) {
             unusable_.insert(fault.device.value_or(task.device));
         }
-        for (const std::size_t gpu : gpus_of(task)) {
+        for (const std::size_t gpu : gpus_in_task(task)) {
             hangs_[gpu] += fault.kind == FaultKind::timed_out ? 1 : 0;
         }
         // Many CUDA errors stick to the process, and a crash may have been its partner's.
         if (fault.kind == FaultKind::cuda_error || fault.kind == FaultKind::crashed) {
-            supervisor_.dismiss({member_for(task)});
+            supervisor_.stop({worker_for(task)});
         }
     }
 
-    void take(Lane& lane, const protocol::Record& record) {
-        const Task task = lane.tasks.front();
+    void handle_reply(TaskQueue& queue, const protocol::Record& record) {
+        const Task task = queue.tasks.front();
         if (const auto* sample = std::get_if<protocol::Sample>(&record)) {
-            return report(protocol::Sample{task, sample->metrics});
+            return write_record(protocol::Sample{task, sample->metrics});
         }
         protocol::Outcome outcome = std::get<protocol::Result>(record).outcome;
-        outcome.seconds = static_cast<double>(std::chrono::round<Duration>(Clock::now() - *lane.start).count()) / 1e3;
+        outcome.seconds = static_cast<double>(std::chrono::round<Duration>(Clock::now() - *queue.start).count()) / 1e3;
         if (outcome.fault) {
-            learn_from(task, *outcome.fault);
+            handle_fault(task, *outcome.fault);
         }
-        report(protocol::Result{task, outcome});
-        lane.tasks.pop_front();
-        lane.start.reset();
+        write_record(protocol::Result{task, outcome});
+        queue.tasks.pop_front();
+        queue.start.reset();
     }
 
-    void work_through(std::vector<Lane>& lanes) {
+    void run_queues(std::vector<TaskQueue>& queues) {
         while (true) {
-            for (Lane& lane : lanes) {
-                start_next(lane);
+            for (TaskQueue& queue : queues) {
+                start_next(queue);
             }
             if (!supervisor_.is_busy()) {
                 return;
             }
             for (const WorkerSupervisor::Reply& reply : supervisor_.wait()) {
-                const auto is_its = [&](const Lane& lane) {
-                    return lane.start && member_for(lane.tasks.front()) == reply.member;
+                const auto is_waiting_for_reply = [&](const TaskQueue& queue) {
+                    return queue.start && worker_for(queue.tasks.front()) == reply.worker;
                 };
-                take(*std::find_if(lanes.begin(), lanes.end(), is_its), reply.record);
+                handle_reply(*std::find_if(queues.begin(), queues.end(), is_waiting_for_reply), reply.record);
             }
         }
     }
 
     const protocol::Suite& suite_;
     WorkerSupervisor supervisor_;
-    LogReader log_;
+    KernelLogReader log_;
     protocol::Management management_;
     protocol::Cuda cuda_;
     std::set<std::size_t> unusable_;
     std::map<std::size_t, int> hangs_;
-    std::map<WorkerSupervisor::Member, protocol::Fault> lost_watchers_;
+    std::map<WorkerSupervisor::WorkerId, protocol::Fault> failed_monitors_;
 };
 
 } // namespace
 
 void run_suite(const protocol::Suite& suite, bool watch_input) {
-    report(protocol::Start{});
-    Run run(suite, watch_input);
-    run.survey();
-    run.test();
+    write_record(protocol::Start{});
+    SuiteRunner run(suite, watch_input);
+    run.discover_gpus();
+    run.run_checks();
 }
 
 } // namespace gpuvm::probe

@@ -105,7 +105,7 @@ void add_gpu_facts(const Path& folder, const protocol::Cuda& cuda, protocol::Gue
 
 } // namespace
 
-std::optional<std::string> variable(const char* name) {
+std::optional<std::string> environment_variable(const char* name) {
     const char* text = std::getenv(name);
     return text != nullptr ? std::optional<std::string>(text) : std::nullopt;
 }
@@ -185,8 +185,8 @@ protocol::System read_system_facts(const protocol::Cuda& cuda) {
     utsname kernel{};
     uname(&kernel);
     system.modules = read_module_facts("/", kernel.release);
-    system.visible_devices = variable("CUDA_VISIBLE_DEVICES");
-    system.container_devices = variable("NVIDIA_VISIBLE_DEVICES");
+    system.visible_devices = environment_variable("CUDA_VISIBLE_DEVICES");
+    system.container_devices = environment_variable("NVIDIA_VISIBLE_DEVICES");
     if (cuda.fault && cuda.fault->cuda_result == cuda_results::system_not_ready) {
         system.fabric_manager = find_fabric_manager();
     }

@@ -10,7 +10,7 @@ namespace gpuvm::probe {
 [[nodiscard]] protocol::System read_system_facts(const protocol::Cuda& cuda);
 
 /// Of the environment.
-[[nodiscard]] std::optional<std::string> variable(const char* name);
+[[nodiscard]] std::optional<std::string> environment_variable(const char* name);
 
 [[nodiscard]] std::vector<PciAddress> gpus_on_nvidia_driver();
 

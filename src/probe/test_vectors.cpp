@@ -22,13 +22,13 @@ Words as_words(const std::vector<T>& values) {
 }
 
 template <typename Real>
-TestVector chaos(Word seed) {
+TestVector chaotic_map(Word seed) {
     constexpr Real constant = std::is_same_v<Real, float> ? Real{chaos_float} : static_cast<Real>(chaos_double);
     std::vector<Real> start;
     for (Index index = 0; index < values_per_warp; ++index) {
         start.push_back(static_cast<Real>(std::ldexp(static_cast<double>(mix(seed, index)), -63) - 1));
     }
-    const auto solve = [start](Index steps) {
+    const auto expected_results = [start](Index steps) {
         std::vector<Real> values = start;
         for (Index round = 0; round < steps * rounds_per_step; ++round) {
             for (Real& value : values) {
@@ -37,7 +37,7 @@ TestVector chaos(Word seed) {
         }
         return as_words(values);
     };
-    return {as_words(start), solve};
+    return {as_words(start), expected_results};
 }
 
 TestVector dot_products(Word seed) {
@@ -45,17 +45,17 @@ TestVector dot_products(Word seed) {
     for (Index index = 0; index < values_per_warp; ++index) {
         start.push_back(pattern(seed, index));
     }
-    const auto solve = [start](Index steps) {
+    const auto expected_results = [start](Index steps) {
         Words values = start;
         for (Index round = 0; round < steps * rounds_per_step; ++round) {
             for (std::size_t lane = 0; lane < warp_lanes; ++lane) {
-                stir(&values[lane * chains],
-                     [](Word left, Word right, Word sum) { return dot_bytes(left, right, sum); });
+                int8_round(&values[lane * chains],
+                           [](Word left, Word right, Word sum) { return dot_bytes(left, right, sum); });
             }
         }
         return values;
     };
-    return {start, solve};
+    return {start, expected_results};
 }
 
 /// An integer that the format holds exactly, in the format's bits.
@@ -95,7 +95,7 @@ Matrix random_matrix(Format format, Word seed) {
 
 /// An operand for the second half of a step, whose products cancel all but a little of the first half's. The sums then
 /// grow slowly. Each product moves to another multiplier, so that a faulty one does not cancel its own error.
-Matrix counterpart(const Matrix& matrix, std::size_t depth, bool is_right) {
+Matrix cancelling_operand(const Matrix& matrix, std::size_t depth, bool is_right) {
     Matrix other(matrix.size());
     for (std::size_t index = 0; index < matrix.size(); ++index) {
         const std::size_t line = index / depth;
@@ -116,7 +116,7 @@ TestVector tiles(Word seed) {
     for (unsigned index = 0; index < 4; ++index) {
         const unsigned is_right = index / 2;
         operand(is_right, 0, index % 2) = random_matrix(Kind, seed + index);
-        operand(is_right, 1, index % 2) = counterpart(operand(is_right, 0, index % 2), depth, is_right != 0);
+        operand(is_right, 1, index % 2) = cancelling_operand(operand(is_right, 0, index % 2), depth, is_right != 0);
     }
     for (std::size_t index = 0; index < operands.size(); ++index) {
         pack(Kind, operands.at(index), &inputs[index * operand_words]);
@@ -131,7 +131,7 @@ TestVector tiles(Word seed) {
                             operand(1, half, tile % 2)[index % tile_side * depth + term / 2];
         }
     }
-    const auto solve = [gains](Index steps) {
+    const auto expected_results = [gains](Index steps) {
         std::vector<std::conditional_t<Kind == Format::int8, int, float>> sums;
         sums.reserve(gains.size());
         for (const int gain : gains) {
@@ -139,17 +139,17 @@ TestVector tiles(Word seed) {
         }
         return as_words(sums);
     };
-    return {inputs, solve};
+    return {inputs, expected_results};
 }
 
 } // namespace
 
-std::vector<Arithmetic> arithmetics_of(const protocol::CudaDevice& device) {
+std::vector<Arithmetic> supported_arithmetic(const protocol::CudaDevice& device) {
     using protocol::Feature;
     constexpr double scalar = 2.0 * values_per_warp * rounds_per_step;
     constexpr double tensor = 2.0 * 8 * tile_sums;
-    std::vector<Arithmetic> all{{"fp32", "gflops", modules::compute, "run_fp32", scalar, chaos<float>},
-                                {"fp64", "gflops", modules::compute, "run_fp64", scalar, chaos<double>},
+    std::vector<Arithmetic> all{{"fp32", "gflops", modules::compute, "run_fp32", scalar, chaotic_map<float>},
+                                {"fp64", "gflops", modules::compute, "run_fp64", scalar, chaotic_map<double>},
                                 {"int8", "gops", modules::int8, "run_int8", 4 * scalar, dot_products, Feature::int8},
                                 {"tensor_fp16", "gflops", modules::tensor_volta, "run_tensor_fp16",
                                  tensor * depth_of(Format::fp16), tiles<Format::fp16>, Feature::tensor},

@@ -13,11 +13,11 @@ using Words = std::vector<kernels::Word>;
 struct TestVector {
     Words inputs;
     /// What a warp must hold after that many steps.
-    std::function<Words(kernels::Index steps)> solve;
+    std::function<Words(kernels::Index steps)> expected_results;
 };
 
 /// The sums of the tensor problems stay exact up to here.
-inline constexpr kernels::Index most_steps = 8192;
+inline constexpr kernels::Index max_steps = 8192;
 
 struct Arithmetic {
     /// Such as "tensor_fp16".
@@ -28,11 +28,11 @@ struct Arithmetic {
     const char* kernel;
     /// Of one warp in one step. A multiply-add counts as two.
     double operations;
-    TestVector (*pose)(kernels::Word seed);
+    TestVector (*make_test_vector)(kernels::Word seed);
     std::optional<protocol::Feature> needs = {};
 };
 
 /// Those that the device has, with FP32 first.
-[[nodiscard]] std::vector<Arithmetic> arithmetics_of(const protocol::CudaDevice& device);
+[[nodiscard]] std::vector<Arithmetic> supported_arithmetic(const protocol::CudaDevice& device);
 
 } // namespace gpuvm::probe

@@ -8,14 +8,14 @@
 namespace gpuvm::probe {
 
 WorkerSupervisor::~WorkerSupervisor() {
-    for (const auto& [member, child] : children_) {
+    for (const auto& [worker, child] : children_) {
         child.kill();
     }
 }
 
-void WorkerSupervisor::confine(Member member, const std::string& uuids) {
-    dismiss({member});
-    confinement_[member] = uuids;
+void WorkerSupervisor::restrict_devices(WorkerId worker, const std::string& uuids) {
+    stop({worker});
+    visible_devices_[worker] = uuids;
 }
 
 bool WorkerSupervisor::has_process(unsigned pid) const {
@@ -23,55 +23,55 @@ bool WorkerSupervisor::has_process(unsigned pid) const {
                                [&](const auto& entry) { return entry.second.pid() == static_cast<pid_t>(pid); });
 }
 
-void WorkerSupervisor::give(Member member, const Order& order) {
-    const auto job = [&](const Child::Line& line) {
-        if (confinement_.contains(member)) {
-            setenv("CUDA_VISIBLE_DEVICES", confinement_[member].c_str(), 1);
+void WorkerSupervisor::send(WorkerId worker, const WorkerRequest& request) {
+    const auto body = [&](const ChildProcess::Channel& channel) {
+        if (visible_devices_.contains(worker)) {
+            setenv("CUDA_VISIBLE_DEVICES", visible_devices_[worker].c_str(), 1);
         }
-        if (member < surveyor) {
-            serve_as_tester(suite_, addresses_, line);
-        } else if (member == surveyor) {
-            serve_as_surveyor(line);
+        if (worker < nvml_worker) {
+            run_cuda_worker(suite_, addresses_, channel);
+        } else if (worker == nvml_worker) {
+            run_nvml_worker(channel);
         } else {
-            serve_as_watcher(addresses_.at(member - watcher(0)), line);
+            run_health_monitor(addresses_.at(worker - health_monitor(0)), channel);
         }
     };
-    children_.try_emplace(member, job, Child::Role::leader).first->second.send(order);
-    deadlines_[member] = {order.task ? suite_.patience(order.task->check) : suite_.check_timeout, Clock::now()};
+    children_.try_emplace(worker, body, ChildProcess::Role::group_leader).first->second.send(request);
+    deadlines_[worker] = {request.task ? suite_.limit(request.task->check) : suite_.check_timeout, Clock::now()};
 }
 
-void WorkerSupervisor::dismiss(const std::vector<Member>& members) {
-    for (const Member member : members) {
-        if (const auto found = children_.find(member); found != children_.end()) {
+void WorkerSupervisor::stop(const std::vector<WorkerId>& workers) {
+    for (const WorkerId worker : workers) {
+        if (const auto found = children_.find(worker); found != children_.end()) {
             found->second.kill();
         }
     }
-    for (const Member member : members) {
-        children_.erase(member);
-        deadlines_.erase(member);
+    for (const WorkerId worker : workers) {
+        children_.erase(worker);
+        deadlines_.erase(worker);
     }
 }
 
-void WorkerSupervisor::collect(Member member, std::vector<Reply>& replies) {
-    Child::News news = children_.at(member).news();
-    Deadline& deadline = deadlines_.at(member);
+void WorkerSupervisor::collect(WorkerId worker, std::vector<Reply>& replies) {
+    ChildProcess::Output output = children_.at(worker).read_output();
+    Deadline& deadline = deadlines_.at(worker);
     bool answered = false;
-    for (protocol::Record& record : news.records) {
-        deadline.last_heard = Clock::now();
+    for (protocol::Record& record : output.records) {
+        deadline.last_reply = Clock::now();
         answered = !std::holds_alternative<protocol::Sample>(record);
-        replies.push_back({member, std::move(record)});
+        replies.push_back({worker, std::move(record)});
     }
-    std::optional<protocol::Fault> loss = news.death;
-    if (!loss && Clock::now() >= deadline.last_heard + deadline.patience) {
-        loss = {protocol::FaultKind::timed_out, "it gave no result within " + format_duration(deadline.patience)};
+    std::optional<protocol::Fault> failure = output.exit_fault;
+    if (!failure && Clock::now() >= deadline.last_reply + deadline.limit) {
+        failure = {protocol::FaultKind::timed_out, "it gave no result within " + format_duration(deadline.limit)};
     }
     if (answered) {
-        deadlines_.erase(member);
-    } else if (loss) {
-        replies.push_back({member, protocol::Result{{}, {.fault = loss}}});
+        deadlines_.erase(worker);
+    } else if (failure) {
+        replies.push_back({worker, protocol::Result{{}, {.fault = failure}}});
     }
-    if (news.death || (loss && !answered)) {
-        dismiss({member});
+    if (output.exit_fault || (failure && !answered)) {
+        stop({worker});
     }
 }
 
@@ -80,18 +80,18 @@ std::vector<WorkerSupervisor::Reply> WorkerSupervisor::wait() {
     std::vector<Reply> replies;
     while (replies.empty()) {
         std::vector<pollfd> polled{{watch_input_ ? STDIN_FILENO : -1, POLLIN, 0}};
-        std::vector<Member> busy;
-        for (const auto& [member, deadline] : deadlines_) {
-            polled.push_back({children_.at(member).fd(), POLLIN, 0});
-            busy.push_back(member);
+        std::vector<WorkerId> busy;
+        for (const auto& [worker, deadline] : deadlines_) {
+            polled.push_back({children_.at(worker).fd(), POLLIN, 0});
+            busy.push_back(worker);
         }
         poll(polled.data(), polled.size(), deadline_precision_ms);
         std::string ignored;
         if (polled.front().revents != 0 && read_some(STDIN_FILENO, ignored) <= 0) {
             throw std::runtime_error("gpuvm has gone away");
         }
-        for (const Member member : busy) {
-            collect(member, replies);
+        for (const WorkerId worker : busy) {
+            collect(worker, replies);
         }
     }
     return replies;

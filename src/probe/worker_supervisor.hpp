@@ -9,9 +9,9 @@ namespace gpuvm::probe {
 class WorkerSupervisor {
 public:
     /// A tester has the number of its GPU.
-    using Member = std::size_t;
-    static constexpr Member surveyor = protocol::most_devices;
-    [[nodiscard]] static Member watcher(std::size_t device) { return surveyor + 1 + device; }
+    using WorkerId = std::size_t;
+    static constexpr WorkerId nvml_worker = protocol::most_devices;
+    [[nodiscard]] static WorkerId health_monitor(std::size_t device) { return nvml_worker + 1 + device; }
 
     /// With `watch_input`, `wait` throws when standard input ends.
     WorkerSupervisor(const protocol::Suite& suite, bool watch_input) : suite_(suite), watch_input_(watch_input) {}
@@ -22,16 +22,16 @@ public:
     /// Children that start from now on know the next GPU by this address.
     void add_gpu(PciAddress address) { addresses_.push_back(address); }
     /// From its next start, that tester sees only the GPUs or the MIG instance in this list of UUIDs.
-    void confine(Member member, const std::string& uuids);
+    void restrict_devices(WorkerId worker, const std::string& uuids);
     [[nodiscard]] bool has_process(unsigned pid) const;
 
-    void give(Member member, const Order& order);
+    void send(WorkerId worker, const WorkerRequest& request);
     [[nodiscard]] bool is_busy() const { return !deadlines_.empty(); }
     /// Ends those children, and with them their contexts.
-    void dismiss(const std::vector<Member>& members);
+    void stop(const std::vector<WorkerId>& workers);
 
     struct Reply {
-        Member member;
+        WorkerId worker;
         /// A child that crashed or hung has a Result with that fault. Any record but a Sample ends the order.
         protocol::Record record;
     };
@@ -41,18 +41,18 @@ public:
 
 private:
     struct Deadline {
-        Duration patience = {};
-        Clock::time_point last_heard;
+        Duration limit = {};
+        Clock::time_point last_reply;
     };
 
-    void collect(Member member, std::vector<Reply>& replies);
+    void collect(WorkerId worker, std::vector<Reply>& replies);
 
     const protocol::Suite& suite_;
     bool watch_input_;
     std::vector<PciAddress> addresses_;
-    std::map<Member, Child> children_;
-    std::map<Member, Deadline> deadlines_;
-    std::map<Member, std::string> confinement_;
+    std::map<WorkerId, ChildProcess> children_;
+    std::map<WorkerId, Deadline> deadlines_;
+    std::map<WorkerId, std::string> visible_devices_;
 };
 
 } // namespace gpuvm::probe

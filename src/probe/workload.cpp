@@ -12,7 +12,7 @@ namespace {
 using kernels::Index;
 using kernels::Word;
 
-std::set<unsigned> marked(std::span<const Word> marks) {
+std::set<unsigned> flagged_sms(std::span<const Word> marks) {
     std::set<unsigned> sms;
     for (unsigned sm = 0; sm < marks.size(); ++sm) {
         if (marks[sm] != 0) {
@@ -23,8 +23,8 @@ std::set<unsigned> marked(std::span<const Word> marks) {
 }
 
 std::string sm_list(const std::set<unsigned>& sms) {
-    constexpr std::size_t most_named = 8;
-    if (sms.size() > most_named) {
+    constexpr std::size_t max_named = 8;
+    if (sms.size() > max_named) {
         return fmt::format("{} SMs", sms.size());
     }
     return fmt::format("SM {}", fmt::join(sms, ", "));
@@ -34,12 +34,12 @@ std::string sm_list(const std::set<unsigned>& sms) {
 
 Workload::Workload(Gpu& gpu, const Arithmetic& arithmetic, unsigned blocks, double seconds, CuStream stream)
     : gpu_(gpu), arithmetic_(arithmetic), grid_{blocks, kernels::compute_threads, stream},
-      problem_(arithmetic.pose(fresh_seed())),
-      expected_(problem_.solve(steps_)), slots_{0, static_cast<Word>(expected_.size())},
-      inputs_(gpu, problem_.inputs.size() * sizeof(Word)), answers_(gpu, expected_.size() * sizeof(Word)),
+      test_vector_(arithmetic.make_test_vector(fresh_seed())),
+      expected_(test_vector_.expected_results(steps_)), slots_{0, static_cast<Word>(expected_.size())},
+      inputs_(gpu, test_vector_.inputs.size() * sizeof(Word)), answers_(gpu, expected_.size() * sizeof(Word)),
       results_(gpu, answers_.bytes() * kernels::compute_warps * blocks), sm_of_slot_(gpu, blocks * sizeof(Word)),
       tally_(gpu) {
-    inputs_.upload(problem_.inputs.data());
+    inputs_.upload(test_vector_.inputs.data());
     answers_.upload(expected_.data());
     queue();
 
@@ -52,10 +52,10 @@ Workload::Workload(Gpu& gpu, const Arithmetic& arithmetic, unsigned blocks, doub
         end.record(stream);
         return end.seconds_since(start);
     };
-    while (steps_ < most_steps && std::min(duration(), duration()) < seconds) {
+    while (steps_ < max_steps && std::min(duration(), duration()) < seconds) {
         steps_ *= 2;
     }
-    expected_ = problem_.solve(steps_);
+    expected_ = test_vector_.expected_results(steps_);
     answers_.upload(expected_.data());
 }
 
@@ -94,21 +94,21 @@ double Workload::run_timed() {
 }
 
 /// Each launch gives an SM other slots. If the same few SMs keep erring, the fault is theirs and not the memory's.
-std::set<unsigned> Workload::repeat_offenders(std::set<unsigned> suspects) {
+std::set<unsigned> Workload::find_faulty_sms(std::set<unsigned> suspects) {
     constexpr int retrials = 8;
     std::set<unsigned> repeated;
     for (int trial = 0; trial < retrials; ++trial) {
         tally_.reset();
         queue();
         const kernels::SmTally again = tally_.read();
-        for (const unsigned sm : marked(again.erred)) {
+        for (const unsigned sm : flagged_sms(again.failed)) {
             if (!suspects.insert(sm).second) {
                 repeated.insert(sm);
             }
         }
     }
-    const bool is_confined = repeated == suspects && 2 * repeated.size() <= gpu_.facts().multiprocessors;
-    return is_confined ? repeated : std::set<unsigned>();
+    const bool is_limited_to_few_sms = repeated == suspects && 2 * repeated.size() <= gpu_.facts().multiprocessors;
+    return is_limited_to_few_sms ? repeated : std::set<unsigned>();
 }
 
 std::set<unsigned> Workload::require_exact(protocol::Metrics& metrics) {
@@ -116,11 +116,11 @@ std::set<unsigned> Workload::require_exact(protocol::Metrics& metrics) {
     const kernels::SmTally sms = tally_.read();
     require_covered(sms.tally.checked, words_checked_, what);
     if (sms.tally.wrong != 0) {
-        const std::set<unsigned> erred = marked(sms.erred);
+        const std::set<unsigned> failed = flagged_sms(sms.failed);
         const std::string count = fmt::format("wrong {}: {} of {}", what, sms.tally.wrong, words_checked_);
-        const std::set<unsigned> faulty = repeat_offenders(erred);
+        const std::set<unsigned> faulty = find_faulty_sms(failed);
         if (faulty.empty()) {
-            throw Failure(protocol::FaultKind::wrong_result, fmt::format("{}, from {}", count, sm_list(erred)));
+            throw Failure(protocol::FaultKind::wrong_result, fmt::format("{}, from {}", count, sm_list(failed)));
         }
         metrics["faulty_sms"] = protocol::Numbers(faulty.begin(), faulty.end());
         throw Failure(protocol::FaultKind::sm_faulty,
@@ -131,8 +131,8 @@ std::set<unsigned> Workload::require_exact(protocol::Metrics& metrics) {
     results_.download(seen.data(), results_.bytes() - answers_.bytes(), answers_.bytes());
     kernels::Tally sample;
     tally_range(sample, 0, seen.size(), [&](Index index) { return seen[index] == expected_[index]; });
-    require_clean(sample, seen.size(), protocol::FaultKind::wrong_result, what + " copied to the CPU");
-    return marked(sms.ran);
+    require_no_errors(sample, seen.size(), protocol::FaultKind::wrong_result, what + " copied to the CPU");
+    return flagged_sms(sms.ran);
 }
 
 } // namespace gpuvm::probe

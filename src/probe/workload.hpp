@@ -25,13 +25,13 @@ public:
 private:
     void launch();
     void check();
-    [[nodiscard]] std::set<unsigned> repeat_offenders(std::set<unsigned> suspects);
+    [[nodiscard]] std::set<unsigned> find_faulty_sms(std::set<unsigned> suspects);
 
     Gpu& gpu_;
     Arithmetic arithmetic_;
     Grid grid_;
     kernels::Index steps_ = 1;
-    TestVector problem_;
+    TestVector test_vector_;
     Words expected_;
     kernels::Slots slots_;
     kernels::Index words_checked_ = 0;
@@ -39,7 +39,7 @@ private:
     Buffer answers_;
     Buffer results_;
     Buffer sm_of_slot_;
-    Variable<kernels::SmTally> tally_;
+    DeviceVariable<kernels::SmTally> tally_;
 };
 
 } // namespace gpuvm::probe

@@ -107,7 +107,7 @@ std::optional<int> cores_per_multiprocessor(Version capability) {
     return major >= 5 && major <= 12 ? std::optional(128) : std::nullopt;
 }
 
-std::vector<std::string_view> named_devices(std::string_view list) {
+std::vector<std::string_view> parse_device_list(std::string_view list) {
     std::vector<std::string_view> entries;
     for (const std::string_view part : split(list, ',')) {
         const std::string_view entry = trim(part);
@@ -119,8 +119,9 @@ std::vector<std::string_view> named_devices(std::string_view list) {
     return entries;
 }
 
-bool names_uuid(std::string_view list, std::string_view uuid) {
-    return std::ranges::any_of(named_devices(list), [&](std::string_view entry) { return uuid.starts_with(entry); });
+bool list_has_uuid(std::string_view list, std::string_view uuid) {
+    return std::ranges::any_of(parse_device_list(list),
+                               [&](std::string_view entry) { return uuid.starts_with(entry); });
 }
 
 bool same_gpu(PciAddress a, PciAddress b) {

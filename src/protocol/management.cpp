@@ -44,8 +44,8 @@ GpuUsers Management::users_of(const CudaDevice& device) const {
     return instance != gpu.instances.end() ? instance->users : gpu.instances.front().users;
 }
 
-std::optional<std::string> Management::why_busy(const CudaDevice& device) const {
-    constexpr std::size_t most_named = 3;
+std::optional<std::string> Management::why_in_use(const CudaDevice& device) const {
+    constexpr std::size_t max_named = 3;
     const GpuUsers users = users_of(device);
     if (!users) {
         return "NVML did not say whether another process is using the GPU";
@@ -53,8 +53,8 @@ std::optional<std::string> Management::why_busy(const CudaDevice& device) const 
     std::vector<std::string> names;
     for (const GpuProcess& user : *users) {
         const std::string pid = "pid " + std::to_string(user.pid);
-        if (names.size() == most_named) {
-            names.push_back("and " + std::to_string(users->size() - most_named) + " more");
+        if (names.size() == max_named) {
+            names.push_back("and " + std::to_string(users->size() - max_named) + " more");
             break;
         }
         names.push_back(user.name.empty() ? pid : user.name + " (" + pid + ")");

@@ -132,7 +132,7 @@ Duration Suite::sample_interval() const {
                               std::chrono::seconds(1));
 }
 
-Duration Suite::patience(Check check) const {
+Duration Suite::time_limit(Check check) const {
     return check_timeout + (check == Check::burn ? sample_interval() : Duration());
 }
 

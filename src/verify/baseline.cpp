@@ -13,9 +13,9 @@ namespace {
 using protocol::Check;
 
 // Healthy machines differ by 40% in their copies, so another card's are only a rough guide.
-constexpr double tolerance_for_other_copies = 45;
+constexpr double tolerance_for_other_hosts = 45;
 
-std::vector<Baseline::Card> cards_of(const Verdict& verdict, const CheckResult& check) {
+std::vector<Baseline::Card> cards_in_check(const Verdict& verdict, const CheckResult& check) {
     std::vector<const TestedGpu*> gpus{verdict.find(check.gpu), verdict.find(check.peer)};
     for (const TestedGpu& gpu : verdict.gpus) {
         gpus.push_back(check.gpu ? nullptr : &gpu);
@@ -35,8 +35,8 @@ struct Reference {
 };
 
 /// That rate of the same cards, or else the lowest of cards of the same models.
-std::optional<Reference> reference_for(const Baseline& baseline, const CheckResult& check,
-                                       const std::vector<Baseline::Card>& cards, const Rate& rate) {
+std::optional<Reference> find_reference_rate(const Baseline& baseline, const CheckResult& check,
+                                             const std::vector<Baseline::Card>& cards, const Rate& rate) {
     const auto way = protocol::value<std::string>(check.metrics, Baseline::way_metric(rate.check));
     std::optional<Reference> lowest;
     for (const Baseline::Row& row : baseline.rows) {
@@ -58,19 +58,19 @@ std::optional<Reference> reference_for(const Baseline& baseline, const CheckResu
 
 /// Returns how many rates it compared.
 std::int64_t compare(const Baseline& baseline, const Verdict& verdict, CheckResult& check) {
-    const std::vector<Baseline::Card> cards = cards_of(verdict, check);
+    const std::vector<Baseline::Card> cards = cards_in_check(verdict, check);
     std::int64_t compared = 0;
     std::vector<std::string> slower;
     for (const Rate& rate : all_rates()) {
         const auto figure = check.is(rate.check) ? protocol::number(check.metrics, rate.metric) : std::nullopt;
-        const auto reference = figure ? reference_for(baseline, check, cards, rate) : std::nullopt;
+        const auto reference = figure ? find_reference_rate(baseline, check, cards, rate) : std::nullopt;
         if (!reference) {
             continue;
         }
         ++compared;
         const bool is_rough = rate.check == Check::host_transfer && !reference->same_cards;
         const double loss = 100 - protocol::percent(*figure, reference->rate);
-        if (loss > std::max(baseline.tolerance, is_rough ? tolerance_for_other_copies : 0)) {
+        if (loss > std::max(baseline.tolerance, is_rough ? tolerance_for_other_hosts : 0)) {
             slower.push_back(fmt::format("{} is {}, {:.0f}% below {}", rate.metric, *figure, loss, reference->rate));
         }
     }
@@ -88,11 +88,11 @@ void judge_against(const Baseline& baseline, Verdict& verdict) {
     std::int64_t compared = 0;
     for (CheckResult& check : verdict.checks) {
         compared += has_sound_rates(verdict, check) ? compare(baseline, verdict, check) : 0;
-        const auto is_its = [&](const Baseline::Row& row) {
-            return row.check == Check::p2p && row.cards == cards_of(verdict, check);
+        const auto matches = [&](const Baseline::Row& row) {
+            return row.check == Check::p2p && row.cards == cards_in_check(verdict, check);
         };
         if (check.is(Check::p2p) && check.skipped && check.peer && !verdict.has_failure() &&
-            std::any_of(baseline.rows.begin(), baseline.rows.end(), is_its)) {
+            std::any_of(baseline.rows.begin(), baseline.rows.end(), matches)) {
             check.fail({codes::slower_than_baseline, check.label() + " worked in the baseline", *check.skipped,
                         "see whether the domain still has its cliques, from 'gpuvm attach --p2p'"});
         }

@@ -6,7 +6,7 @@
 
 namespace gpuvm {
 
-protocol::Metrics facts_of(const GuestFacts& survey, const protocol::CudaDevice& device) {
+protocol::Metrics device_query_metrics(const GuestFacts& facts, const protocol::CudaDevice& device) {
     constexpr std::array<const char*, 3> modes{"default", "exclusive", "prohibited"};
     protocol::Names features;
     for (const protocol::Feature feature : protocol::all_features()) {
@@ -27,38 +27,38 @@ protocol::Metrics facts_of(const GuestFacts& survey, const protocol::CudaDevice&
             metrics[name] = *answer;
         }
     };
-    const auto& module = survey.system.modules.version;
-    put("driver_version", module ? module : survey.management.driver_version);
+    const auto& module = facts.system.modules.version;
+    put("driver_version", module ? module : facts.management.driver_version);
     put("mps", device.mps);
     if (const auto cores = cores_per_multiprocessor(device.capability)) {
         metrics["cuda_cores"] = std::int64_t{*cores} * device.multiprocessors;
     }
-    if (survey.cuda.version) {
-        metrics["cuda_version"] = survey.cuda.version->str();
+    if (facts.cuda.version) {
+        metrics["cuda_version"] = facts.cuda.version->str();
     }
-    const protocol::ManagedGpu managed = survey.management.of(device.address);
+    const protocol::ManagedGpu managed = facts.management.of(device.address);
     metrics.insert(managed.settings.begin(), managed.settings.end());
     if (managed.virtualization) {
         metrics["virtualization"] = std::string(name_of(*managed.virtualization));
     }
-    if (!survey.management.gpus.empty() || device.is_instance()) {
-        metrics["mig"] = survey.management.is_under_mig(device);
+    if (!facts.management.gpus.empty() || device.is_instance()) {
+        metrics["mig"] = facts.management.is_under_mig(device);
     }
     if (!managed.instances.empty()) {
         metrics["mig_instances"] = std::ssize(managed.instances);
     }
-    if (const auto whole = card_memory_of(survey, device); whole && survey.management.is_under_mig(device)) {
+    if (const auto whole = whole_card_memory(facts, device); whole && facts.management.is_under_mig(device)) {
         metrics["percent_of_card"] = protocol::percent(static_cast<double>(device.memory_bytes), *whole);
     }
     return metrics;
 }
 
-std::optional<double> card_memory_of(const GuestFacts& survey, const protocol::CudaDevice& device) {
+std::optional<double> whole_card_memory(const GuestFacts& facts, const protocol::CudaDevice& device) {
     constexpr double gibibyte = 1U << 30U;
-    if (const auto bytes = survey.management.of(device.address).memory_bytes; bytes > 0) {
+    if (const auto bytes = facts.management.of(device.address).memory_bytes; bytes > 0) {
         return static_cast<double>(*bytes);
     }
-    const nvidia::Model* model = nvidia::model_of(survey.id_of(device.address));
+    const nvidia::Model* model = nvidia::model_of(facts.id_of(device.address));
     return model != nullptr ? std::optional(model->gigabytes * gibibyte) : std::nullopt;
 }
 

@@ -60,11 +60,11 @@ Expectation expect(const Host& host, const Definition& live, const Definition& s
 
 Duration time_to_map(const Expectation& expectation) {
     constexpr std::uint64_t unit = std::uint64_t{128} << 30U;
-    constexpr std::uint64_t most_units = 1024;
+    constexpr std::uint64_t max_units = 1024;
     std::uint64_t units = 0;
     for (const GivenGpu& given : expectation) {
         for (const Bar& bar : given.gpu.bars) {
-            units = std::min(most_units, units + bar.size / unit);
+            units = std::min(max_units, units + bar.size / unit);
         }
     }
     return static_cast<int>(units) * std::chrono::seconds(30);

@@ -6,14 +6,14 @@
 
 namespace gpuvm {
 
-const protocol::GuestDevice* GuestFacts::on_bus(PciAddress gpu) const {
+const protocol::GuestDevice* GuestFacts::find_on_bus(PciAddress gpu) const {
     const auto found = std::ranges::find_if(
         system.pci, [&](const protocol::GuestDevice& one) { return protocol::same_gpu(one.identity.address, gpu); });
     return found != system.pci.end() ? &*found : nullptr;
 }
 
 PciId GuestFacts::id_of(PciAddress gpu) const {
-    const protocol::GuestDevice* device = on_bus(gpu);
+    const protocol::GuestDevice* device = find_on_bus(gpu);
     return device != nullptr ? device->identity.id : PciId{};
 }
 

@@ -27,10 +27,10 @@ PciRoute route_of(const GuestDevice& device) {
 }
 
 /// Takes out the first device of that kind, and with a route only the one that it leads to.
-std::optional<GuestDevice> take_match(std::vector<GuestDevice>& unmatched, const PciIdentity& wanted,
+std::optional<GuestDevice> take_match(std::vector<GuestDevice>& unmatched, const PciIdentity& required,
                                       const std::optional<PciRoute>& route = std::nullopt) {
     const auto found = std::find_if(unmatched.begin(), unmatched.end(), [&](const GuestDevice& one) {
-        return same_kind(one.identity, wanted) && (!route || route_of(one) == *route);
+        return same_kind(one.identity, required) && (!route || route_of(one) == *route);
     });
     if (found == unmatched.end()) {
         return std::nullopt;
@@ -40,24 +40,24 @@ std::optional<GuestDevice> take_match(std::vector<GuestDevice>& unmatched, const
     return device;
 }
 
-Finding absent(const std::string& what) {
+Finding missing_from_guest(const std::string& what) {
     return {codes::gpu_missing, "the guest lacks " + what,
             "the domain was given it, and the guest's PCI bus does not show it",
             "see the guest's dmesg, and the domain's log in /var/log/libvirt/qemu"};
 }
 
-void check_driver(const GuestFacts& survey, const GuestDevice& found, CheckResult& check) {
+void check_driver(const GuestFacts& facts, const GuestDevice& found, CheckResult& check) {
     if (found.driver) {
         check.metrics["driver"] = *found.driver;
     }
-    if (found.identity.is_nvidia_gpu() && !survey.cuda.sees(found.identity.address)) {
-        if (const auto finding = diagnose_binding(survey, found, check.gpu.str())) {
+    if (found.identity.is_nvidia_gpu() && !facts.cuda.sees(found.identity.address)) {
+        if (const auto finding = diagnose_binding(facts, found, check.gpu.str())) {
             check.fail(*finding);
         }
     }
 }
 
-void check_card(const GuestFacts& survey, const GivenGpu& given, const GuestDevice& found,
+void check_card(const GuestFacts& facts, const GivenGpu& given, const GuestDevice& found,
                 std::vector<GuestDevice>& unmatched, CheckResult& check) {
     const PciDevice& gpu = given.gpu;
     check.gpu.guest = found.identity.address;
@@ -67,12 +67,12 @@ void check_card(const GuestFacts& survey, const GivenGpu& given, const GuestDevi
     for (const Bar& bar : gpu.bars) {
         const auto is_there = [&](const Bar& seen) { return seen.index == bar.index && seen.assigned; };
         if (bar.assigned && std::none_of(found.bars.begin(), found.bars.end(), is_there)) {
-            check.fail(unassigned_bar(survey, check.gpu.str(), bar));
+            check.fail(unassigned_bar(facts, check.gpu.str(), bar));
         }
     }
     for (const PciIdentity& function : given.functions) {
         if (!take_match(unmatched, function)) {
-            check.fail(absent(
+            check.fail(missing_from_guest(
                 fmt::format("function {} ({}) of {}", function.address.function, function.id.str(), gpu.label())));
         }
     }
@@ -80,8 +80,8 @@ void check_card(const GuestFacts& survey, const GivenGpu& given, const GuestDevi
 
 } // namespace
 
-std::vector<CheckResult> check_given_gpus(const Expectation& expectation, const GuestFacts& survey) {
-    std::vector<GuestDevice> unmatched = survey.system.pci;
+std::vector<CheckResult> check_attached_gpus(const Expectation& expectation, const GuestFacts& facts) {
+    std::vector<GuestDevice> unmatched = facts.system.pci;
     std::vector<std::optional<GuestDevice>> routed;
     for (const GivenGpu& given : expectation) {
         routed.push_back(given.route ? take_match(unmatched, given.gpu, given.route) : std::nullopt);
@@ -89,13 +89,13 @@ std::vector<CheckResult> check_given_gpus(const Expectation& expectation, const 
     std::vector<CheckResult> checks;
     for (const GivenGpu& given : expectation) {
         // Those that are not where the definition put them can be told apart only by their kind.
-        std::size_t look_alikes = 0;
+        std::size_t same_model_count = 0;
         for (std::size_t other = 0; other < expectation.size(); ++other) {
             const bool is_placed = routed[other] || expectation[other].awaits_restart;
-            look_alikes += !is_placed && same_kind(expectation[other].gpu, given.gpu) ? 1U : 0U;
+            same_model_count += !is_placed && same_kind(expectation[other].gpu, given.gpu) ? 1U : 0U;
         }
         const std::optional<GuestDevice>& placed = routed[checks.size()];
-        const bool is_known = placed || given.awaits_restart || look_alikes == 1;
+        const bool is_known = placed || given.awaits_restart || same_model_count == 1;
         CheckResult& check = checks.emplace_back(CheckResult{name_of(protocol::Check::guest_pci)});
         check.gpu.host = is_known ? std::optional(given.gpu.address) : std::nullopt;
         if (given.awaits_restart) {
@@ -103,23 +103,23 @@ std::vector<CheckResult> check_given_gpus(const Expectation& expectation, const 
                         "it was attached after the domain started",
                         "shut the domain down, and start it again; a reboot from inside is not enough"});
         } else if (const auto found = placed ? placed : take_match(unmatched, given.gpu)) {
-            check_card(survey, given, *found, unmatched, check);
-            check_driver(survey, *found, check);
+            check_card(facts, given, *found, unmatched, check);
+            check_driver(facts, *found, check);
         } else {
             const std::string model = given.gpu.model.value_or(given.gpu.id.str());
-            check.fail(absent(is_known ? given.gpu.label() : "one of its " + model + " cards"));
+            check.fail(missing_from_guest(is_known ? given.gpu.label() : "one of its " + model + " cards"));
         }
     }
     return checks;
 }
 
-std::vector<CheckResult> check_own_gpus(const GuestFacts& survey) {
+std::vector<CheckResult> check_local_gpus(const GuestFacts& facts) {
     const std::string_view name = name_of(protocol::Check::guest_pci);
     std::vector<CheckResult> checks;
-    for (const GuestDevice& gpu : gpus_for_cuda(survey)) {
+    for (const GuestDevice& gpu : gpus_expected_in_cuda(facts)) {
         CheckResult& check = checks.emplace_back(CheckResult{name, {gpu.identity.address}});
         check.metrics = {{"id", gpu.identity.id.str()}, {"bars", static_cast<std::int64_t>(gpu.bars.size())}};
-        check_driver(survey, gpu, check);
+        check_driver(facts, gpu, check);
     }
     if (checks.empty()) {
         checks.push_back({.name = name, .skipped = "the PCI bus shows no NVIDIA GPU for this machine's own use"});

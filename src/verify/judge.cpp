@@ -26,23 +26,23 @@ constexpr const char* verify_when_idle = "verify again when the GPU is idle, or 
 class Judge {
 public:
     Judge(const ProbeReport& report, const Criteria& criteria, const std::optional<Expectation>& expectation)
-        : report_(report), survey_(report.survey), criteria_(criteria), expectation_(expectation) {
-        survey_.is_domain = expectation.has_value();
+        : report_(report), facts_(report.facts), criteria_(criteria), expectation_(expectation) {
+        facts_.is_domain = expectation.has_value();
     }
 
     Verdict run() {
         if (expectation_ && report_.has_system) {
-            match_given_gpus();
+            match_attached_gpus();
         }
         list_gpus();
-        if (survey_.cuda.devices.empty()) {
+        if (facts_.cuda.devices.empty()) {
             fail_without_devices();
         } else {
             judge_visibility();
             judge_tasks();
         }
-        if (!expectation_ && report_.has_system && asks_for(Check::guest_pci)) {
-            const std::vector<CheckResult> own = check_own_gpus(survey_);
+        if (!expectation_ && report_.has_system && is_selected(Check::guest_pci)) {
+            const std::vector<CheckResult> own = check_local_gpus(facts_);
             verdict_.checks.insert(verdict_.checks.end(), own.begin(), own.end());
         }
         for (const Check check : criteria_.skipped) {
@@ -50,28 +50,28 @@ public:
         }
         judge_rates(verdict_);
         judge_criteria();
-        trace_causes(verdict_.checks);
-        verdict_.untested = list_untested(verdict_, survey_, criteria_);
+        link_failures_to_causes(verdict_.checks);
+        verdict_.untested = list_untested(verdict_, facts_, criteria_);
         return verdict_;
     }
 
 private:
-    [[nodiscard]] bool asks_for(Check check) const { return criteria_.suite.checks.contains(check); }
+    [[nodiscard]] bool is_selected(Check check) const { return criteria_.suite.checks.contains(check); }
 
     /// Also under `--skip guest-pci`, since the match is what gives a GPU its host address.
-    void match_given_gpus() {
-        given_checks_ = check_given_gpus(*expectation_, survey_);
-        for (std::size_t index = 0; index < given_checks_.size(); ++index) {
-            const GpuName& name = given_checks_[index].gpu;
+    void match_attached_gpus() {
+        guest_pci_rows_ = check_attached_gpus(*expectation_, facts_);
+        for (std::size_t index = 0; index < guest_pci_rows_.size(); ++index) {
+            const GpuName& name = guest_pci_rows_[index].gpu;
             const PciDevice& given = (*expectation_)[index].gpu;
             if (name.guest && given.is_nvidia_gpu()) {
                 names_[*name.guest] = name;
-                given_[*name.guest] = &(*expectation_)[index];
+                attached_gpus_[*name.guest] = &(*expectation_)[index];
             }
         }
         // A card that is missing altogether is no less so for the check being left out.
-        std::copy_if(given_checks_.begin(), given_checks_.end(), std::back_inserter(verdict_.checks),
-                     [&](const CheckResult& check) { return asks_for(Check::guest_pci) || !check.gpu.guest; });
+        std::copy_if(guest_pci_rows_.begin(), guest_pci_rows_.end(), std::back_inserter(verdict_.checks),
+                     [&](const CheckResult& check) { return is_selected(Check::guest_pci) || !check.gpu.guest; });
     }
 
     [[nodiscard]] GpuName name_at(PciAddress address) const {
@@ -81,19 +81,19 @@ private:
     }
 
     void list_gpus() {
-        for (const protocol::ManagedGpu& card : survey_.management.gpus) {
+        for (const protocol::ManagedGpu& card : facts_.management.gpus) {
             verdict_.cards.push_back({name_at(card.address), card.uuid, card.mig, card.settings});
         }
-        for (const protocol::CudaDevice& device : survey_.cuda.devices) {
-            const protocol::GpuUsers users = survey_.management.users_of(device);
+        for (const protocol::CudaDevice& device : facts_.cuda.devices) {
+            const protocol::GpuUsers users = facts_.management.users_of(device);
             const TestedGpu gpu{name_at(device.address), device,
                                 users && !users->empty() && !criteria_.suite.despite_use,
-                                survey_.is_vgpu(device.address)};
+                                facts_.is_vgpu(device.address)};
             verdict_.gpus.push_back(gpu);
-            if (gpu.in_use && !lacks_demanded_check(gpu)) {
+            if (gpu.in_use && !demanded_check_failure(gpu)) {
                 verdict_.warnings.push_back(
                     as_warning({codes::gpu_in_use, "the rates of " + gpu.name.str() + " are not judged",
-                                survey_.management.why_busy(device).value_or(""), verify_when_idle}));
+                                facts_.management.why_in_use(device).value_or(""), verify_when_idle}));
             }
             if (expectation_ && !names_.contains(*gpu.name.guest) && !gpu.is_vgpu) {
                 verdict_.warnings.push_back(as_warning(
@@ -104,14 +104,14 @@ private:
     }
 
     /// The failure for `memory` and `burn`, if one was demanded and another process may be using the GPU.
-    [[nodiscard]] std::optional<Finding> lacks_demanded_check(const TestedGpu& gpu) const {
+    [[nodiscard]] std::optional<Finding> demanded_check_failure(const TestedGpu& gpu) const {
         std::vector<std::string> names;
         for (const Check check : {Check::memory, Check::burn}) {
-            if (criteria_.demanded.contains(check) && asks_for(check)) {
+            if (criteria_.demanded.contains(check) && is_selected(check)) {
                 names.emplace_back(name_of(check));
             }
         }
-        const auto reason = survey_.management.why_busy(gpu.device);
+        const auto reason = facts_.management.why_in_use(gpu.device);
         if (names.empty() || !reason || criteria_.suite.despite_use) {
             return std::nullopt;
         }
@@ -120,20 +120,20 @@ private:
     }
 
     /// A card that is absent, or lacks a BAR, explains why CUDA finds no GPU. It does not explain a missing library.
-    [[nodiscard]] std::vector<CheckResult> why_no_devices() const {
-        if (report_.breakdown) {
-            return {{.name = name_of(Check::device_query), .failure = report_.breakdown}};
+    [[nodiscard]] std::vector<CheckResult> diagnose_no_devices() const {
+        if (report_.report_failure) {
+            return {{.name = name_of(Check::device_query), .failure = report_.report_failure}};
         }
-        std::vector<CheckResult> rows = diagnose_no_cuda(survey_, names_);
-        const auto earlier = std::find_if(given_checks_.begin(), given_checks_.end(),
+        std::vector<CheckResult> rows = diagnose_no_cuda(facts_, names_);
+        const auto earlier = std::find_if(guest_pci_rows_.begin(), guest_pci_rows_.end(),
                                           [](const CheckResult& check) { return check.failure.has_value(); });
-        const bool has_library = !survey_.cuda.fault || survey_.cuda.fault->kind != protocol::FaultKind::no_library;
+        const bool has_library = !facts_.cuda.fault || facts_.cuda.fault->kind != protocol::FaultKind::no_library;
         for (CheckResult& row : rows) {
             const Code code = row.failure.value().code;
             const bool is_symptom = code == codes::gpu_missing || code == codes::driver_missing;
-            if (earlier != given_checks_.end() && has_library && is_symptom) {
+            if (earlier != guest_pci_rows_.end() && has_library && is_symptom) {
                 row.failure = earlier->failure;
-            } else if (const auto bar = missing_bar_of(row.gpu)) {
+            } else if (const auto bar = find_missing_bar(row.gpu)) {
                 row.failure = bar;
             }
         }
@@ -142,8 +142,8 @@ private:
 
     /// The start of CUDA is `device-query`'s to report, whichever check needed it.
     void fail_without_devices() {
-        if (report_.breakdown || criteria_.suite.checks != std::set{Check::guest_pci}) {
-            std::ranges::copy(why_no_devices(), std::back_inserter(verdict_.checks));
+        if (report_.report_failure || criteria_.suite.checks != std::set{Check::guest_pci}) {
+            std::ranges::copy(diagnose_no_devices(), std::back_inserter(verdict_.checks));
         }
         for (const Check check : criteria_.suite.checks) {
             if (check > Check::device_query) {
@@ -153,54 +153,55 @@ private:
     }
 
     /// A BAR without an address may not show in the guest at all, and so only the host's list tells of it.
-    [[nodiscard]] std::optional<Finding> missing_bar_of(const GpuName& name) const {
-        const auto row = std::find_if(given_checks_.begin(), given_checks_.end(), [&](const CheckResult& check) {
+    [[nodiscard]] std::optional<Finding> find_missing_bar(const GpuName& name) const {
+        const auto row = std::find_if(guest_pci_rows_.begin(), guest_pci_rows_.end(), [&](const CheckResult& check) {
             return name && check.gpu == name && check.failure && check.failure->code == codes::bar_unassigned;
         });
-        return row != given_checks_.end() ? row->failure : std::nullopt;
+        return row != guest_pci_rows_.end() ? row->failure : std::nullopt;
     }
 
-    void fail_unseen(const GpuName& name, const Finding& diagnosis) {
+    void fail_missing_gpu(const GpuName& name, const Finding& diagnosis) {
         verdict_.checks.push_back(
-            {.name = name_of(Check::device_query), .gpu = name, .failure = missing_bar_of(name).value_or(diagnosis)});
+            {.name = name_of(Check::device_query), .gpu = name, .failure = find_missing_bar(name).value_or(diagnosis)});
     }
 
     void judge_visibility() {
-        for (const protocol::GuestDevice& gpu : gpus_for_cuda(survey_)) {
-            if (const GpuName name = name_at(gpu.identity.address); !survey_.cuda.sees(gpu.identity.address)) {
-                fail_unseen(name, diagnose_unseen(survey_, gpu, name.str()));
+        for (const protocol::GuestDevice& gpu : gpus_expected_in_cuda(facts_)) {
+            if (const GpuName name = name_at(gpu.identity.address); !facts_.cuda.sees(gpu.identity.address)) {
+                fail_missing_gpu(name, diagnose_missing_gpu(facts_, gpu, name.str()));
             }
         }
         // Some sandboxes show no PCI bus.
-        for (const protocol::ManagedGpu& gpu : survey_.management.gpus) {
-            if (survey_.on_bus(gpu.address) == nullptr && gpu.mig && gpu.instances.empty()) {
-                fail_unseen({gpu.address}, no_instance(gpu.address.str()));
+        for (const protocol::ManagedGpu& gpu : facts_.management.gpus) {
+            if (facts_.find_on_bus(gpu.address) == nullptr && gpu.mig && gpu.instances.empty()) {
+                fail_missing_gpu({gpu.address}, mig_without_instance(gpu.address.str()));
             }
         }
     }
 
-    [[nodiscard]] LinkFacts link_of(const TestedGpu& gpu) const {
+    [[nodiscard]] LinkFacts collect_link_facts(const TestedGpu& gpu) const {
         const PciAddress address = gpu.name.guest.value();
-        LinkFacts facts{.id = survey_.id_of(address)};
-        if (given_.contains(address)) {
-            const GivenGpu& given = *given_.at(address);
-            facts.has_other_functions = !given.functions.empty();
-            facts.host = gpu.name.host ? given.gpu.link : std::nullopt;
-            facts.slot_width = facts.host ? facts.host->slot_width : std::nullopt;
-            facts.slot_speed_gt_s = facts.host ? facts.host->slot_speed_gt_s : std::nullopt;
-        } else if (const protocol::GuestDevice* device = survey_.on_bus(address); device != nullptr && !expectation_) {
-            facts.slot_width = device->slot_width;
-            facts.slot_speed_gt_s = device->slot_speed_gt_s;
-            facts.has_other_functions =
-                survey_.management.of(address).virtualization == protocol::Virtualization::passthrough &&
-                survey_.on_bus(address.with_function(1)) != nullptr;
+        LinkFacts link{.id = facts_.id_of(address)};
+        if (attached_gpus_.contains(address)) {
+            const GivenGpu& given = *attached_gpus_.at(address);
+            link.has_other_functions = !given.functions.empty();
+            link.host = gpu.name.host ? given.gpu.link : std::nullopt;
+            link.slot_width = link.host ? link.host->slot_width : std::nullopt;
+            link.slot_speed_gt_s = link.host ? link.host->slot_speed_gt_s : std::nullopt;
+        } else if (const protocol::GuestDevice* device = facts_.find_on_bus(address);
+                   device != nullptr && !expectation_) {
+            link.slot_width = device->slot_width;
+            link.slot_speed_gt_s = device->slot_speed_gt_s;
+            link.has_other_functions =
+                facts_.management.of(address).virtualization == protocol::Virtualization::passthrough &&
+                facts_.find_on_bus(address.with_function(1)) != nullptr;
         }
-        const auto here = expectation_ ? gpu.name.host : address;
-        const auto earlier = here ? criteria_.earlier_links.find(*here) : criteria_.earlier_links.end();
-        if (earlier != criteria_.earlier_links.end() && earlier->second.uuid == survey_.management.of(address).uuid) {
-            facts.earlier_lanes = earlier->second.lanes;
+        const auto host_address = expectation_ ? gpu.name.host : address;
+        const auto earlier = host_address ? criteria_.earlier_links.find(*host_address) : criteria_.earlier_links.end();
+        if (earlier != criteria_.earlier_links.end() && earlier->second.uuid == facts_.management.of(address).uuid) {
+            link.earlier_lanes = earlier->second.lanes;
         }
-        return facts;
+        return link;
     }
 
     void judge_transfer(const TestedGpu& gpu, CheckResult& check) const {
@@ -208,7 +209,7 @@ private:
         if (gpu.device.integrated || gpu.is_vgpu) {
             return;
         }
-        judge_link(check, link_of(gpu), !gpu.in_use && !survey_.management.is_under_mig(gpu.device));
+        judge_link(check, collect_link_facts(gpu), !gpu.in_use && !facts_.management.is_under_mig(gpu.device));
         if (check.failure && criteria_.despite_link) {
             check.warn(*std::exchange(check.failure, std::nullopt));
         }
@@ -224,20 +225,20 @@ private:
         } else if (check.is(Check::host_transfer)) {
             judge_transfer(gpu, check);
         } else {
-            judge_coverage(check, survey_, gpu.device);
+            judge_coverage(check, facts_, gpu.device);
         }
     }
 
     [[nodiscard]] Finding diagnose(const TestedGpu& gpu, const CheckResult& check, const protocol::Fault& fault) const {
-        Finding finding = diagnose_fault(survey_, check.label(), fault);
+        Finding finding = diagnose_fault(facts_, check.label(), fault);
         if (fault.in_setup && gpu.device.mode == protocol::ComputeMode::prohibited) {
             finding.cause += "; its compute mode is 'prohibited'";
             finding.fix = "run 'nvidia-smi -c DEFAULT' there as root";
         }
-        return with_last_words(finding, survey_.later_log, check.gpu.guest.value_or(gpu.device.address));
+        return with_driver_message(finding, facts_.log_during_checks, check.gpu.guest.value_or(gpu.device.address));
     }
 
-    [[nodiscard]] CheckResult row_for(const TaskReport& entry) const {
+    [[nodiscard]] CheckResult judge_task(const TaskReport& entry) const {
         const protocol::Task& task = entry.task;
         const bool takes_all = task.check == Check::multi_gpu && !task.peer && verdict_.gpus.size() > 1;
         CheckResult check{.name = name_of(task.check), .loopback = task.is_loopback(), .samples = entry.samples};
@@ -248,7 +249,7 @@ private:
         }
         const protocol::Outcome& outcome = *entry.outcome;
         const TestedGpu& gpu = verdict_.gpus[task.device];
-        check.metrics = task.check == Check::device_query ? facts_of(survey_, gpu.device) : outcome.metrics;
+        check.metrics = task.check == Check::device_query ? device_query_metrics(facts_, gpu.device) : outcome.metrics;
         check.seconds = outcome.seconds;
         if (outcome.fault) {
             if (takes_all && outcome.fault->device) {
@@ -259,12 +260,12 @@ private:
         }
         check.skipped = outcome.skipped;
         if (task.check == Check::health) {
-            judge_health(check, survey_, gpu.device);
+            judge_health(check, facts_, gpu.device);
         } else if (!check.skipped) {
             judge_metrics(gpu, check);
         } else if ((task.check == Check::memory || task.check == Check::burn) &&
                    criteria_.demanded.contains(task.check)) {
-            check.failure = lacks_demanded_check(gpu);
+            check.failure = demanded_check_failure(gpu);
         }
         return check;
     }
@@ -272,21 +273,21 @@ private:
     /// A report that breaks off fails the check that was running, or else the first without a result.
     void judge_tasks() {
         const std::vector<TaskReport>& tasks = report_.tasks;
-        auto broken =
+        auto interrupted =
             std::find_if(tasks.begin(), tasks.end(), [](const auto& one) { return one.begun && !one.outcome; });
-        if (broken == tasks.end()) {
-            broken = std::find_if(tasks.begin(), tasks.end(), [](const auto& one) { return !one.outcome; });
+        if (interrupted == tasks.end()) {
+            interrupted = std::find_if(tasks.begin(), tasks.end(), [](const auto& one) { return !one.outcome; });
         }
         for (auto entry = tasks.begin(); entry != tasks.end(); ++entry) {
-            CheckResult& check = verdict_.checks.emplace_back(row_for(*entry));
-            if (entry == broken) {
-                check.failure = report_.breakdown;
+            CheckResult& check = verdict_.checks.emplace_back(judge_task(*entry));
+            if (entry == interrupted) {
+                check.failure = report_.report_failure;
             } else if (!entry->outcome) {
                 check.skipped = "the report broke off before it";
             }
         }
-        if (report_.breakdown && broken == tasks.end()) {
-            verdict_.checks.push_back({.name = name_of(Check::device_query), .failure = report_.breakdown});
+        if (report_.report_failure && interrupted == tasks.end()) {
+            verdict_.checks.push_back({.name = name_of(Check::device_query), .failure = report_.report_failure});
         }
     }
 
@@ -295,7 +296,7 @@ private:
             judge_against(*criteria_.baseline, verdict_);
         }
         for (const Requirement& requirement : criteria_.requirements) {
-            verdict_.checks.push_back(judge_requirement(requirement, survey_, verdict_));
+            verdict_.checks.push_back(judge_requirement(requirement, facts_, verdict_));
         }
         if (!verdict_.passed() && !verdict_.has_failure()) {
             verdict_.checks.push_back(
@@ -306,13 +307,13 @@ private:
     }
 
     const ProbeReport& report_;
-    GuestFacts survey_;
+    GuestFacts facts_;
     const Criteria& criteria_;
     const std::optional<Expectation>& expectation_;
-    std::vector<CheckResult> given_checks_;
+    std::vector<CheckResult> guest_pci_rows_;
     // By guest address, for the NVIDIA GPUs that the domain was given.
     std::map<PciAddress, GpuName> names_;
-    std::map<PciAddress, const GivenGpu*> given_;
+    std::map<PciAddress, const GivenGpu*> attached_gpus_;
     Verdict verdict_;
 };
 

@@ -12,10 +12,10 @@ using protocol::Check;
 using protocol::number;
 
 // Healthy cards reach 80 to 95% of their peak, and old ones with ECC in their data path about 65%.
-constexpr double lowest_percent_of_peak = 50;
+constexpr double min_percent_of_peak = 50;
 // Twins differ by a few percent in their clocks. Their copies also depend on which NUMA node is near.
-constexpr double lowest_percent_of_twins = 80;
-constexpr double lowest_percent_of_twins_copies = 55;
+constexpr double min_percent_of_same_model = 80;
+constexpr double min_percent_of_same_model_copies = 55;
 
 constexpr std::array<Rate, 15> rates{{{Check::vector_add, "bandwidth_gb_s"},
                                       {Check::p2p, "copy_gb_s"},
@@ -36,7 +36,7 @@ constexpr std::array<Rate, 15> rates{{{Check::vector_add, "bandwidth_gb_s"},
 constexpr const char* see_throttling = "see 'nvidia-smi -q -d PERFORMANCE' there for throttling";
 
 /// The median of that rate on the other GPUs of its model, or the higher of the middle two.
-std::optional<double> rate_of_twins(const Verdict& verdict, const CheckResult& check, const Rate& rate) {
+std::optional<double> median_rate_of_same_model(const Verdict& verdict, const CheckResult& check, const Rate& rate) {
     const protocol::CudaDevice& own = verdict.find(check.gpu)->device;
     std::vector<double> others;
     for (const CheckResult& other : verdict.checks) {
@@ -55,20 +55,21 @@ std::optional<double> rate_of_twins(const Verdict& verdict, const CheckResult& c
     return others.empty() ? std::nullopt : std::optional(others[others.size() / 2]);
 }
 
-std::optional<Finding> shortfall(const Verdict& verdict, const CheckResult& check) {
-    if (const auto percent = number(check.metrics, "percent_of_peak"); percent && percent < lowest_percent_of_peak) {
+std::optional<Finding> find_slow_rate(const Verdict& verdict, const CheckResult& check) {
+    if (const auto percent = number(check.metrics, "percent_of_peak"); percent && percent < min_percent_of_peak) {
         return Finding{codes::bandwidth_low, "the memory of " + check.gpu.str() + " is slow",
                        fmt::format("{} reached {:.0f}% of its peak", check.name, *percent), see_throttling};
     }
     for (const Rate& rate : rates) {
         const auto own = check.is(rate.check) ? number(check.metrics, rate.metric) : std::nullopt;
-        const auto twins = own ? rate_of_twins(verdict, check, rate) : std::nullopt;
+        const auto identical_gpus = own ? median_rate_of_same_model(verdict, check, rate) : std::nullopt;
         const bool is_copy = rate.check == Check::host_transfer;
-        if (twins > 0 &&
-            protocol::percent(*own, *twins) < (is_copy ? lowest_percent_of_twins_copies : lowest_percent_of_twins)) {
-            return Finding{codes::behind_twins, check.gpu.str() + " is far behind its twins",
-                           fmt::format("{} of {} is {}, and theirs is {}", rate.metric, check.name, *own, *twins),
-                           is_copy ? "see which NUMA node it is on, with 'gpuvm topology'" : see_throttling};
+        if (identical_gpus > 0 && protocol::percent(*own, *identical_gpus) <
+                                      (is_copy ? min_percent_of_same_model_copies : min_percent_of_same_model)) {
+            return Finding{
+                codes::behind_twins, check.gpu.str() + " is far behind its twins",
+                fmt::format("{} of {} is {}, and theirs is {}", rate.metric, check.name, *own, *identical_gpus),
+                is_copy ? "see which NUMA node it is on, with 'gpuvm topology'" : see_throttling};
         }
     }
     return std::nullopt;
@@ -96,7 +97,7 @@ void judge_rates(Verdict& verdict) {
             verdict.find(check.gpu)->is_vgpu || std::find(named.begin(), named.end(), check.gpu) != named.end()) {
             continue;
         }
-        if (const auto finding = shortfall(verdict, check)) {
+        if (const auto finding = find_slow_rate(verdict, check)) {
             check.warn(*finding);
             named.push_back(check.gpu);
         }

@@ -12,9 +12,9 @@ namespace {
 // Start, System, Management and Cuda, which are also the first of Record.
 constexpr std::size_t opening_records = 4;
 
-void require(bool condition, const char* otherwise) {
+void require(bool condition, const char* complaint) {
     if (!condition) {
-        throw std::runtime_error(otherwise);
+        throw std::runtime_error(complaint);
     }
 }
 
@@ -24,16 +24,16 @@ void require_bounded(const protocol::KernelMessages& log) {
             "it has more of the kernel's log than the probe sends");
 }
 
-Finding invalid(std::string cause) {
+Finding invalid_report(std::string cause) {
     return {codes::report_invalid, "the guest's report cannot be trusted", std::move(cause),
             "check that nothing else in the guest writes to the SSH session"};
 }
 
-std::string how_it_ended(const Session& session) {
+std::string describe_session_end(const Session& session) {
     constexpr int by_signal = 128;
-    std::string words(last_line(session.errors).substr(0, 300));
+    std::string last_error(last_line(session.errors).substr(0, 300));
     if (!session.status) {
-        return words;
+        return last_error;
     }
     std::string ending = fmt::format("it ended with status {}", *session.status);
     if (session.status == ssh_failed) {
@@ -41,7 +41,7 @@ std::string how_it_ended(const Session& session) {
     } else if (session.status > by_signal) {
         ending = fmt::format("it was killed by signal {}", *session.status - by_signal);
     }
-    return words.empty() ? ending : ending + ": " + words;
+    return last_error.empty() ? ending : ending + ": " + last_error;
 }
 
 } // namespace
@@ -53,17 +53,17 @@ bool ReportReader::take(std::string_view line) {
         require(std::min(record.index(), opening_records) == std::min(lines_, opening_records), "it is out of order");
         std::visit([this](auto held) { this->accept(std::move(held)); }, std::move(record));
     } catch (const std::runtime_error& error) {
-        report_.breakdown = invalid(fmt::format("line {}: {}", lines_ + 1, error.what()));
+        report_.report_failure = invalid_report(fmt::format("line {}: {}", lines_ + 1, error.what()));
     }
     ++lines_;
-    return !report_.breakdown;
+    return !report_.report_failure;
 }
 
 void ReportReader::accept(protocol::Start /*start*/) {}
 
 void ReportReader::accept(protocol::System system) {
     require_bounded(system.kernel_log);
-    report_.survey.system = std::move(system);
+    report_.facts.system = std::move(system);
     report_.has_system = true;
 }
 
@@ -72,14 +72,14 @@ void ReportReader::accept(protocol::Management management) {
             "it lists more GPUs than a machine has");
     for (const protocol::ManagedGpu& gpu : management.gpus) {
         // These are stored on the host.
-        constexpr std::size_t longest = 256;
-        const auto is_sound = [](const auto& entry) {
-            return !protocol::setting_title(entry.first).empty() && entry.second.size() <= longest;
+        constexpr std::size_t max_length = 256;
+        const auto is_known_setting = [](const auto& entry) {
+            return !protocol::setting_title(entry.first).empty() && entry.second.size() <= max_length;
         };
-        require(gpu.uuid.size() <= longest && std::ranges::all_of(gpu.settings, is_sound),
+        require(gpu.uuid.size() <= max_length && std::ranges::all_of(gpu.settings, is_known_setting),
                 "it has a setting or a UUID that no card has");
     }
-    report_.survey.management = std::move(management);
+    report_.facts.management = std::move(management);
 }
 
 void ReportReader::accept(protocol::Cuda cuda) {
@@ -88,7 +88,7 @@ void ReportReader::accept(protocol::Cuda cuda) {
     for (const protocol::Task& task : protocol::tasks_for(suite_, cuda.devices.size())) {
         report_.tasks.push_back({task});
     }
-    report_.survey.cuda = std::move(cuda);
+    report_.facts.cuda = std::move(cuda);
 }
 
 TaskReport& ReportReader::open_task(const protocol::Task& task) {
@@ -116,14 +116,14 @@ void ReportReader::accept(protocol::Result result) {
     require(entry.begun || (outcome.skipped && !outcome.fault), "it has the result of a check that never began");
     require(!outcome.skipped || entry.task.check != protocol::Check::device_query,
             "it skips a check that cannot be skipped");
-    require(!outcome.fault || outcome.fault->device.value_or(0) < report_.survey.cuda.devices.size(),
+    require(!outcome.fault || outcome.fault->device.value_or(0) < report_.facts.cuda.devices.size(),
             "it blames a GPU that is not there");
     entry.outcome = std::move(result.outcome);
 }
 
 void ReportReader::accept(protocol::End end) {
     require_bounded(end.kernel_log);
-    report_.survey.later_log = std::move(end.kernel_log);
+    report_.facts.log_during_checks = std::move(end.kernel_log);
     const auto has_result = [](const TaskReport& entry) { return entry.outcome.has_value(); };
     require(std::all_of(report_.tasks.begin(), report_.tasks.end(), has_result), "it ends with results missing");
     ended_ = true;
@@ -145,10 +145,10 @@ std::string ReportReader::progress() const {
     }
     std::string text = fmt::format("[{}/{}{}] {}", done, report_.tasks.size(),
                                    failed > 0 ? fmt::format(", {} failed", failed) : "", join(running));
-    const auto burning = std::find_if(report_.tasks.begin(), report_.tasks.end(),
+    const auto sampled = std::find_if(report_.tasks.begin(), report_.tasks.end(),
                                       [](const TaskReport& entry) { return !entry.outcome && !entry.samples.empty(); });
-    if (burning != report_.tasks.end()) {
-        const protocol::Metrics& sample = burning->samples.back();
+    if (sampled != report_.tasks.end()) {
+        const protocol::Metrics& sample = sampled->samples.back();
         text += fmt::format(": {:.0f}s of {}", protocol::number(sample, "seconds").value_or(0),
                             format_duration(suite_.burn));
         const auto watts = protocol::number(sample, "power_w");
@@ -158,17 +158,18 @@ std::string ReportReader::progress() const {
 }
 
 ProbeReport ReportReader::finish(const Session& session) {
-    if (report_.breakdown) {
+    if (report_.report_failure) {
         return report_;
     }
     if (session.flooded) {
-        report_.breakdown = invalid(session.errors);
+        report_.report_failure = invalid_report(session.errors);
     } else if (lines_ == 0) {
-        report_.breakdown = {codes::probe_not_started, "the probe did not start", how_it_ended(session),
-                             "the guest needs sh, head and mktemp, and 10 MB in a folder where programs may run"};
+        report_.report_failure = {codes::probe_not_started, "the probe did not start", describe_session_end(session),
+                                  "the guest needs sh, head and mktemp, and 10 MB in a folder where programs may run"};
     } else if (!ended_) {
-        report_.breakdown = {codes::probe_died, "the probe stopped in the middle of its report", how_it_ended(session),
-                             "look in the guest's dmesg for a crash, an Xid error or the out-of-memory killer"};
+        report_.report_failure = {codes::probe_died, "the probe stopped in the middle of its report",
+                                  describe_session_end(session),
+                                  "look in the guest's dmesg for a crash, an Xid error or the out-of-memory killer"};
     }
     return report_;
 }

@@ -14,12 +14,12 @@ struct TaskReport {
 
 /// As much of the probe's report as arrived and made sense.
 struct ProbeReport {
-    GuestFacts survey;
+    GuestFacts facts;
     bool has_system = false;
     /// The suite for that many devices.
     std::vector<TaskReport> tasks;
     /// Why the report is not whole.
-    std::optional<Finding> breakdown;
+    std::optional<Finding> report_failure;
 };
 
 /// Accepts exactly the report that the probe would write: every record once, and in its place.

@@ -13,7 +13,7 @@ namespace {
 using Need = decltype(Requirement::need);
 
 /// `key` is "check", "feature", or empty for either.
-std::optional<Need> named_need(std::string_view key, std::string_view name) {
+std::optional<Need> parse_check_or_feature(std::string_view key, std::string_view name) {
     if (const auto check = protocol::check_named(name); check && key != "feature") {
         return *check;
     }
@@ -23,7 +23,7 @@ std::optional<Need> named_need(std::string_view key, std::string_view name) {
     return std::nullopt;
 }
 
-std::optional<Need> need_of(std::string_view key, std::string_view value) {
+std::optional<Need> parse_need(std::string_view key, std::string_view value) {
     const auto count = parse_number<std::size_t>(value);
     const auto bytes = parse_bytes(value);
     const auto version = protocol::Version::parse(value);
@@ -39,24 +39,24 @@ std::optional<Need> need_of(std::string_view key, std::string_view value) {
     if (key == "cuda" && version) {
         return Requirement::Cuda{*version};
     }
-    return key.empty() || key == "check" || key == "feature" ? named_need(key, value) : std::nullopt;
+    return key.empty() || key == "check" || key == "feature" ? parse_check_or_feature(key, value) : std::nullopt;
 }
 
 /// A whole number of gigabytes is also met by a card with that label. CUDA gets up to 3% less than the label of many
 /// cards, since ECC and the driver take their shares.
-bool has_memory(const protocol::CudaDevice& device, std::int64_t wanted) {
+bool has_memory(const protocol::CudaDevice& device, std::int64_t required) {
     constexpr std::int64_t gigabyte = 1'000'000'000;
-    const std::int64_t allowance = wanted % gigabyte == 0 ? std::min(gigabyte - 1, wanted / 25) : 0;
-    return device.memory_bytes >= wanted - allowance;
+    const std::int64_t allowance = required % gigabyte == 0 ? std::min(gigabyte - 1, required / 25) : 0;
+    return device.memory_bytes >= required - allowance;
 }
 
 /// Why the requirement is not met; empty if it is.
-std::string first_lack(const Verdict& verdict, CheckResult& row,
-                       const std::function<std::string(const protocol::CudaDevice&)>& lack_of) {
+std::string first_unmet_gpu(const Verdict& verdict, CheckResult& row,
+                            const std::function<std::string(const protocol::CudaDevice&)>& why_unmet) {
     for (const TestedGpu& gpu : verdict.gpus) {
-        if (const std::string lack = lack_of(gpu.device); !lack.empty()) {
+        if (const std::string unmet = why_unmet(gpu.device); !unmet.empty()) {
             row.gpu = gpu.name;
-            return fmt::format("{} ({}) {}", gpu.name.str(), gpu.device.name, lack);
+            return fmt::format("{} ({}) {}", gpu.name.str(), gpu.device.name, unmet);
         }
     }
     return "";
@@ -80,7 +80,7 @@ Requirement parse_requirement(std::string_view text) {
     const std::size_t equals = plain.find('=');
     const std::string_view whole = plain;
     const std::string_view key = equals == std::string::npos ? "" : trim(whole.substr(0, whole.find_first_of(">=")));
-    const auto need = need_of(key, trim(whole.substr(equals + 1)));
+    const auto need = parse_need(key, trim(whole.substr(equals + 1)));
     if (!need) {
         throw Error(codes::usage, fmt::format("--require: '{}' is no requirement", text), "",
                     "write gpus=2, memory=80G, capability=8.0, cuda=12.4, check=NAME (see --list-checks), or "
@@ -90,19 +90,19 @@ Requirement parse_requirement(std::string_view text) {
     return {std::string(trim_pasted(text)), *need};
 }
 
-CheckResult judge_requirement(const Requirement& requirement, const GuestFacts& survey, const Verdict& verdict) {
+CheckResult judge_requirement(const Requirement& requirement, const GuestFacts& facts, const Verdict& verdict) {
     CheckResult row{.name = require_row, .metrics = {{"requirement", requirement.text}}};
     if (verdict.gpus.empty()) {
         row.skipped = "there is no GPU to hold it against";
         return row;
     }
     const std::string asked = "--require " + requirement.text;
-    const Overloaded lack{
+    const Overloaded unmet{
         [&](Requirement::Count count) {
             return verdict.gpus.size() < count.gpus ? fmt::format("CUDA sees {}", verdict.gpus.size()) : "";
         },
         [&](Requirement::Memory memory) {
-            return first_lack(verdict, row, [&](const protocol::CudaDevice& device) {
+            return first_unmet_gpu(verdict, row, [&](const protocol::CudaDevice& device) {
                 return !has_memory(device, memory.bytes)
                            ? fmt::format("has {}, which is {:.1f} GB",
                                          format_bytes(static_cast<std::uint64_t>(device.memory_bytes)),
@@ -111,23 +111,23 @@ CheckResult judge_requirement(const Requirement& requirement, const GuestFacts& 
             });
         },
         [&](Requirement::Capability capability) {
-            return first_lack(verdict, row, [&](const protocol::CudaDevice& device) {
+            return first_unmet_gpu(verdict, row, [&](const protocol::CudaDevice& device) {
                 return device.capability < capability.version ? "has capability " + device.capability.str() : "";
             });
         },
         [&](Requirement::Cuda cuda) {
-            if (survey.cuda.version < cuda.version) {
-                row.fail(driver_too_old(survey, asked, "the driver decides which CUDA runtimes can run"));
+            if (facts.cuda.version < cuda.version) {
+                row.fail(driver_too_old(facts, asked, "the driver decides which CUDA runtimes can run"));
             }
             return std::string();
         },
         [&](protocol::Feature feature) {
-            return first_lack(verdict, row, [&](const protocol::CudaDevice& device) {
+            return first_unmet_gpu(verdict, row, [&](const protocol::CudaDevice& device) {
                 return has_feature(device, feature) ? "" : fmt::format("lacks {}", name_of(feature));
             });
         },
         [&](protocol::Check check) { return first_skip(verdict, check, row); }};
-    if (const std::string cause = std::visit(lack, requirement.need); !cause.empty()) {
+    if (const std::string cause = std::visit(unmet, requirement.need); !cause.empty()) {
         row.fail({codes::requirement_unmet, asked + " is not met", cause,
                   "give the job a machine that meets it, or drop the requirement"});
     }

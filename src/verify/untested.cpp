@@ -17,7 +17,7 @@ using protocol::Check;
 using protocol::value;
 
 // A context takes up to a fifth of a small card.
-constexpr double least_percent_of_memory = 75;
+constexpr double min_percent_of_memory = 75;
 
 class UntestedList {
 public:
@@ -36,9 +36,9 @@ public:
     [[nodiscard]] std::vector<Untested> merged() const {
         std::vector<Untested> all;
         for (const Untested& entry : entries_) {
-            const auto twin = std::ranges::find_if(
+            const auto same_reason = std::ranges::find_if(
                 all, [&](const Untested& one) { return one.reason == entry.reason && one.gpus == entry.gpus; });
-            twin != all.end() ? twin->what.push_back(entry.what.front()) : all.push_back(entry);
+            same_reason != all.end() ? same_reason->what.push_back(entry.what.front()) : all.push_back(entry);
         }
         return all;
     }
@@ -47,16 +47,16 @@ private:
     std::vector<Untested> entries_;
 };
 
-void add_parts_of_health(const CheckResult& check, UntestedList& list) {
+void add_unread_health(const CheckResult& check, UntestedList& list) {
     // The other queries that a card may lack are for hardware that it does not have.
-    constexpr std::array<std::pair<const char*, const char*>, 5> signs{{{"ecc_uncorrected", "ECC errors"},
-                                                                        {"remap_pending", "replaced memory"},
-                                                                        {"throttling", "throttling"},
-                                                                        {"temperature_c", "temperature"},
-                                                                        {"pcie_replays", "PCIe replays"}}};
+    constexpr std::array<std::pair<const char*, const char*>, 5> readings{{{"ecc_uncorrected", "ECC errors"},
+                                                                           {"remap_pending", "replaced memory"},
+                                                                           {"throttling", "throttling"},
+                                                                           {"temperature_c", "temperature"},
+                                                                           {"pcie_replays", "PCIe replays"}}};
     constexpr const char* unsupported = "the card or its driver does not report this";
     const auto skipped = value<protocol::Names>(check.metrics, "skipped");
-    for (const auto& [metric, what] : signs) {
+    for (const auto& [metric, what] : readings) {
         if (has(skipped, metric)) {
             list.add(what, check.gpu, unsupported);
         }
@@ -75,11 +75,11 @@ void add_parts_of_health(const CheckResult& check, UntestedList& list) {
     }
 }
 
-void add_parts(const Verdict& verdict, const CheckResult& check, UntestedList& list) {
+void add_untested_parts(const Verdict& verdict, const CheckResult& check, UntestedList& list) {
     const TestedGpu* gpu = verdict.find(check.gpu);
     constexpr std::string_view skipped = "skipped: ";
     if (check.is(Check::health)) {
-        add_parts_of_health(check, list);
+        add_unread_health(check, list);
     } else if (const auto ipc = value<std::string>(check.metrics, "ipc"); ipc.starts_with(skipped)) {
         list.add("p2p from a second process", check.gpu, ipc.substr(skipped.size()));
     } else if (value<std::string>(check.metrics, "second_process").starts_with("was not tested")) {
@@ -98,10 +98,10 @@ void add_parts(const Verdict& verdict, const CheckResult& check, UntestedList& l
     }
 }
 
-void add_other_instances(const GuestFacts& survey, const TestedGpu& gpu, UntestedList& list) {
-    const protocol::Metrics facts = facts_of(survey, gpu.device);
-    const auto count = protocol::number(facts, "mig_instances");
-    const auto share = protocol::number(facts, "percent_of_card");
+void add_other_instances(const GuestFacts& facts, const TestedGpu& gpu, UntestedList& list) {
+    const protocol::Metrics device_metrics = device_query_metrics(facts, gpu.device);
+    const auto count = protocol::number(device_metrics, "mig_instances");
+    const auto share = protocol::number(device_metrics, "percent_of_card");
     list.add("the rest of the card", gpu.name,
              fmt::format("MIG is on, and one instance{} was tested, with {} SMs and {}{}",
                          count ? fmt::format(" of {:.0f}", *count) : "", gpu.device.multiprocessors,
@@ -111,7 +111,7 @@ void add_other_instances(const GuestFacts& survey, const TestedGpu& gpu, Unteste
 
 } // namespace
 
-void judge_coverage(CheckResult& check, const GuestFacts& survey, const protocol::CudaDevice& device) {
+void judge_coverage(CheckResult& check, const GuestFacts& facts, const protocol::CudaDevice& device) {
     const auto sms = protocol::number(check.metrics, "sms_tested");
     if (sms && sms < device.multiprocessors) {
         check.warn({codes::unchecked, "not every SM of " + check.gpu.str() + " was tested",
@@ -119,18 +119,18 @@ void judge_coverage(CheckResult& check, const GuestFacts& survey, const protocol
                     "verify again without MPS, when the GPU is idle"});
     }
     const auto share = protocol::number(check.metrics, "percent_of_memory");
-    if (share && share < least_percent_of_memory && !device.integrated) {
+    if (share && share < min_percent_of_memory && !device.integrated) {
         check.warn({codes::unchecked, "much of the memory of " + check.gpu.str() + " was not tested",
                     fmt::format("only {:.0f}% of it could be had", *share), "verify again when the GPU is idle"});
     }
     if (const auto whole =
-            share && survey.management.is_under_mig(device) ? card_memory_of(survey, device) : std::nullopt) {
+            share && facts.management.is_under_mig(device) ? whole_card_memory(facts, device) : std::nullopt) {
         check.metrics["percent_of_card"] =
             protocol::percent(protocol::number(check.metrics, "bytes").value_or(0), *whole);
     }
 }
 
-std::vector<Untested> list_untested(const Verdict& verdict, const GuestFacts& survey, const Criteria& criteria) {
+std::vector<Untested> list_untested(const Verdict& verdict, const GuestFacts& facts, const Criteria& criteria) {
     UntestedList list;
     for (const CheckResult& check : verdict.checks) {
         // With one GPU there is no pair, so that GPU's name would only mislead.
@@ -138,25 +138,24 @@ std::vector<Untested> list_untested(const Verdict& verdict, const GuestFacts& su
         if (check.skipped) {
             list.add(check.name, lacks_a_peer ? GpuName() : check.gpu, *check.skipped);
         } else if (!check.failure) {
-            add_parts(verdict, check, list);
+            add_untested_parts(verdict, check, list);
         }
     }
     for (const TestedGpu& gpu : verdict.gpus) {
-        if (survey.management.is_under_mig(gpu.device)) {
-            add_other_instances(survey, gpu, list);
+        if (facts.management.is_under_mig(gpu.device)) {
+            add_other_instances(facts, gpu, list);
         } else if (gpu.is_vgpu) {
             list.add("the rest of the card", gpu.name, "this is a vGPU");
         }
     }
-    for (const protocol::GuestDevice& gpu : survey.system.pci) {
-        if (const auto how =
-                gpu.identity.is_nvidia_gpu() && !survey.is_domain ? how_hidden(survey, gpu) : std::nullopt) {
+    for (const protocol::GuestDevice& gpu : facts.system.pci) {
+        if (const auto how = gpu.identity.is_nvidia_gpu() && !facts.is_domain ? why_hidden(facts, gpu) : std::nullopt) {
             list.add("everything", {gpu.identity.address}, *how);
         }
     }
     for (const protocol::CheckInfo& info : protocol::all_checks()) {
-        const auto is_its = [&](const CheckResult& check) { return check.is(info.check); };
-        if (!criteria.suite.checks.contains(info.check) && std::ranges::none_of(verdict.checks, is_its)) {
+        const auto matches = [&](const CheckResult& check) { return check.is(info.check); };
+        if (!criteria.suite.checks.contains(info.check) && std::ranges::none_of(verdict.checks, matches)) {
             list.add(info.name, {}, "not asked for");
         }
     }

@@ -9,7 +9,7 @@ namespace gpuvm {
 namespace {
 
 /// What a root cause's finding says of the failures that it explains.
-std::string consequences(const std::vector<CheckResult>& checks, std::size_t root) {
+std::string describe_explained_failures(const std::vector<CheckResult>& checks, std::size_t root) {
     std::size_t count = 0;
     std::vector<std::string> names;
     // The GPUs that take part in every one of them.
@@ -96,7 +96,7 @@ std::vector<Finding> Verdict::findings() const {
     for (std::size_t index = 0; index < checks.size(); ++index) {
         if (checks[index].failure && !checks[index].explained_by) {
             all.push_back(*checks[index].failure);
-            all.back().cause += consequences(checks, index);
+            all.back().cause += describe_explained_failures(checks, index);
         }
     }
     for (const CheckResult& check : checks) {

@@ -11,17 +11,17 @@ namespace {
 std::pair<ProbeReport, LoginResult> run_probe(const Connector& connector, const protocol::Suite& suite) {
     ReportReader reader(suite);
     const auto take = [&](std::string_view line) {
-        const bool is_sound = reader.take(line);
+        const bool is_valid = reader.take(line);
         log::status(reader.progress());
-        return is_sound;
+        return is_valid;
     };
-    const bool burns = suite.checks.contains(protocol::Check::burn);
-    const ProbeOptions probe{suite.arguments(), burns ? suite.patience(protocol::Check::burn) : suite.check_timeout,
-                             take};
-    const LoginResult visit = connector(
+    const bool has_timed_check = suite.checks.contains(protocol::Check::burn);
+    const ProbeOptions probe{suite.arguments(),
+                             has_timed_check ? suite.time_limit(protocol::Check::burn) : suite.check_timeout, take};
+    const LoginResult login = connector(
         [&](const Program& shell, Duration answer_within) { return run_session(shell, answer_within, probe); });
     log::status("");
-    return {reader.finish(visit.session), visit};
+    return {reader.finish(login.session), login};
 }
 
 } // namespace
@@ -31,8 +31,8 @@ Verdict verify(const Connector& connector, const Criteria& criteria, Duration fa
     std::optional<Clock::time_point> first_error;
     Findings warnings;
     while (true) {
-        const auto [report, visit] = run_probe(connector, criteria.suite);
-        append_new(warnings, visit.warnings);
+        const auto [report, login] = run_probe(connector, criteria.suite);
+        append_new(warnings, login.warnings);
         Verdict verdict = judge(report, criteria, expectation);
         const Findings findings = verdict.findings();
         // With any other error beside it, such as a card that is lost, the fabric will not come.
@@ -41,8 +41,8 @@ Verdict verify(const Connector& connector, const Criteria& criteria, Duration fa
                 return one.code == codes::fabric_not_ready || one.severity == Severity::warning;
             });
         first_error = first_error.value_or(Clock::now());
-        if (!lacks_only_fabric || Clock::now() - *first_error >= time_for_fabric(report.survey, fabric_timeout)) {
-            verdict.address = visit.address;
+        if (!lacks_only_fabric || Clock::now() - *first_error >= fabric_wait_limit(report.facts, fabric_timeout)) {
+            verdict.address = login.address;
             append(verdict.warnings, warnings);
             return verdict;
         }

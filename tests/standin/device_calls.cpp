@@ -17,12 +17,12 @@ namespace {
 pid_t started_in = 0;
 
 /// All that the driver has, in the order of their numbers in CUDA_VISIBLE_DEVICES.
-std::vector<Unit> all_units() {
-    std::vector<Unit> units;
+std::vector<GpuOrInstance> all_units() {
+    std::vector<GpuOrInstance> units;
     for (int gpu = 0; gpu < gpu_count(); ++gpu) {
         std::error_code ignored;
         if (has_fault("mig-empty", gpu) || has_fault("no-power", gpu) ||
-            (has_fault("falls-off", gpu) && std::filesystem::is_symlink(fall_mark(), ignored))) {
+            (has_fault("falls-off", gpu) && std::filesystem::is_symlink(fell_off_marker_path(), ignored))) {
             continue;
         }
         if (!has_fault("mig", gpu)) {
@@ -36,11 +36,11 @@ std::vector<Unit> all_units() {
 }
 
 /// Each entry is a number or the start of a UUID. The first that names nothing ends the list.
-std::vector<Unit> named_units(const std::string& list) {
-    const std::vector<Unit> all = all_units();
-    std::vector<Unit> named;
+std::vector<GpuOrInstance> named_units(const std::string& list) {
+    const std::vector<GpuOrInstance> all = all_units();
+    std::vector<GpuOrInstance> named;
     for (const std::string& entry : split(list, ',')) {
-        const auto found = std::find_if(all.begin(), all.end(), [&](const Unit& unit) {
+        const auto found = std::find_if(all.begin(), all.end(), [&](const GpuOrInstance& unit) {
             return entry == std::to_string(&unit - all.data()) || (entry.size() > 4 && unit.uuid().starts_with(entry));
         });
         if (found == all.end()) {
@@ -52,14 +52,14 @@ std::vector<Unit> named_units(const std::string& list) {
 }
 
 /// A process sees one compute instance of each GPU instance. Before driver 570, the first instance hides all else.
-std::vector<Unit> visible_units() {
+std::vector<GpuOrInstance> visible_units() {
     const char* list = std::getenv("CUDA_VISIBLE_DEVICES");
-    std::vector<Unit> visible;
-    for (const Unit& unit : list != nullptr ? named_units(list) : all_units()) {
+    std::vector<GpuOrInstance> visible;
+    for (const GpuOrInstance& unit : list != nullptr ? named_units(list) : all_units()) {
         if (unit.instance && has_fault("old-mig", unit.gpu)) {
             return {unit};
         }
-        if (std::none_of(visible.begin(), visible.end(), [&](const Unit& earlier) {
+        if (std::none_of(visible.begin(), visible.end(), [&](const GpuOrInstance& earlier) {
                 return earlier.gpu == unit.gpu && earlier.gpu_instance() == unit.gpu_instance();
             })) {
             visible.push_back(unit);
@@ -126,7 +126,7 @@ int cuInit(unsigned /*flags*/) {
     }
     if (started_in == 0) {
         started_in = getpid();
-        for (const Unit& unit : visible_units()) {
+        for (const GpuOrInstance& unit : visible_units()) {
             driver().gpus.emplace_back(unit);
         }
     }
@@ -165,12 +165,12 @@ int cuDeviceGetPCIBusId(char* text, int size, int device) {
 }
 
 int cuDeviceGetUuid(unsigned char* uuid, int device) {
-    return on_device(device, [&](Gpu& gpu) { std::memcpy(uuid, Unit{gpu.number}.uuid_bytes().data(), 16); });
+    return on_device(device, [&](Gpu& gpu) { std::memcpy(uuid, GpuOrInstance{gpu.number}.uuid_bytes().data(), 16); });
 }
 
 int cuDeviceGetUuid_v2(unsigned char* uuid, int device) {
     return on_device(device, [&](Gpu& gpu) {
-        std::memcpy(uuid, Unit{gpu.number, gpu.instance}.uuid_bytes().data(), 16);
+        std::memcpy(uuid, GpuOrInstance{gpu.number, gpu.instance}.uuid_bytes().data(), 16);
     });
 }
 

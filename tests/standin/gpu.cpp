@@ -9,7 +9,7 @@ void Gpu::enqueue(Stream* stream, std::function<void()> work, double seconds) {
         [work = std::move(work)] {
             work();
             for (const Gpu& gpu : driver().gpus) {
-                gpu.memory.settle();
+                gpu.memory.apply_stuck_bits();
             }
         },
         seconds);

@@ -38,7 +38,7 @@ inline constexpr double host_rate = 12e9;
 
 /// One made-up GPU, and its context.
 struct Gpu {
-    explicit Gpu(Unit unit) : number(unit.gpu), instance(unit.instance), memory(unit.gpu) {}
+    explicit Gpu(GpuOrInstance unit) : number(unit.gpu), instance(unit.instance), memory(unit.gpu) {}
 
     [[nodiscard]] bool has(const char* fault) const { return has_fault(fault, number); }
     /// Queues work on that stream, or on the default one.

@@ -7,7 +7,7 @@
 namespace standin {
 
 /// The faults that act inside a kernel. See settings.hpp.
-struct Flaws {
+struct KernelFaults {
     bool bad_sm = false;
     bool bad_tensor = false;
     bool idle_sm = false;
@@ -20,7 +20,7 @@ struct Launch {
     void** arguments;
     /// Gives the memory that the launching GPU reaches through a pointer argument.
     std::function<void*(void*)> translate = {};
-    Flaws flaws = {};
+    KernelFaults kernel_faults = {};
 };
 
 struct Cost {

@@ -21,7 +21,7 @@ struct Event {
 namespace {
 
 /// Wraps the work of a vector_add launch in the faults that are switched on.
-std::function<void()> spoil_addition(std::function<void()> work, const Gpu& gpu, float* sums) {
+std::function<void()> inject_addition_faults(std::function<void()> work, const Gpu& gpu, float* sums) {
     static bool first_launch = true;
     if (gpu.has("wrong-sum") || (std::exchange(first_launch, false) && gpu.has("flaky-sum"))) {
         float* middle = sums + gpu.memory.room_at(reinterpret_cast<char*>(sums)) / sizeof(float) / 2;
@@ -31,7 +31,7 @@ std::function<void()> spoil_addition(std::function<void()> work, const Gpu& gpu,
         };
     }
     if (gpu.has("falls-off")) {
-        (void)symlink("fallen", fall_mark().c_str());
+        (void)symlink("fallen", fell_off_marker_path().c_str());
     }
     if (gpu.has("launch-error") || gpu.has("falls-off")) {
         driver().sticky_error = launch_failed;
@@ -70,17 +70,17 @@ Result launch_on(Gpu& gpu, const Kernel& kernel, Launch launch, Stream* stream) 
             return nullptr;
         }
         crosses_link = crosses_link || owner != &gpu;
-        return owner != &gpu && owner->has("lost-store") ? owner->memory.dead_end(pointer) : pointer;
+        return owner != &gpu && owner->has("lost-store") ? owner->memory.lost_write_target(pointer) : pointer;
     };
-    launch.flaws = {gpu.has("bad-sm"), gpu.has("bad-tensor"), gpu.has("idle-sm"), gpu.has("serial")};
+    launch.kernel_faults = {gpu.has("bad-sm"), gpu.has("bad-tensor"), gpu.has("idle-sm"), gpu.has("serial")};
     std::function<void()> work = kernel.prepare(launch);
     if (kernel.name == "vector_add") {
-        work = spoil_addition(work, gpu, *static_cast<float**>(launch.arguments[2]));
+        work = inject_addition_faults(work, gpu, *static_cast<float**>(launch.arguments[2]));
     }
     if (gpu.has("dead")) {
         work = [] { pause(); };
     }
-    if (launch.flaws.serial) {
+    if (launch.kernel_faults.serial) {
         gpu.drain();
     }
     if (driver().sticky_error == success && !gpu.has("idle-kernels")) {

@@ -11,9 +11,9 @@ namespace standin {
 namespace {
 
 constexpr std::size_t alignment = 256;
-constexpr std::size_t far_place = std::size_t{11} << 19U;
-constexpr std::size_t alias_place = std::size_t{5} << 20U;
-constexpr std::size_t near_place = 4096;
+constexpr std::size_t stuck_bit_offset = std::size_t{11} << 19U;
+constexpr std::size_t alias_offset = std::size_t{5} << 20U;
+constexpr std::size_t stuck_byte_offset = 4096;
 
 char* map_whole(int file) {
     if (ftruncate(file, memory_bytes) != 0) {
@@ -29,8 +29,8 @@ Memory::Memory(int gpu)
       largest_(has_fault("fragmented", gpu) ? std::size_t{2} << 20U : memory_bytes),
       stuck_bit_(has_fault("stuck-bit", gpu)), stuck_byte_(has_fault("stuck-byte", gpu)) {
     if (has_fault("alias", gpu)) {
-        (void)mmap(base_ + far_place, static_cast<std::size_t>(getpagesize()), PROT_READ | PROT_WRITE,
-                   MAP_SHARED | MAP_FIXED, file_, alias_place);
+        (void)mmap(base_ + stuck_bit_offset, static_cast<std::size_t>(getpagesize()), PROT_READ | PROT_WRITE,
+                   MAP_SHARED | MAP_FIXED, file_, alias_offset);
     }
 }
 
@@ -67,18 +67,18 @@ std::size_t Memory::room_at(const char* pointer) const {
     return pointer < end ? static_cast<std::size_t>(end - pointer) : 0;
 }
 
-void Memory::settle() const {
+void Memory::apply_stuck_bits() const {
     if (stuck_bit_) {
-        base_[far_place] |= 1 << 5;
+        base_[stuck_bit_offset] |= 1 << 5;
     }
     if (stuck_byte_) {
-        base_[near_place + 3] = 0;
+        base_[stuck_byte_offset + 3] = 0;
     }
 }
 
-char* Memory::dead_end(const char* pointer) {
-    dead_end_.resize(memory_bytes);
-    return dead_end_.data() + offset_of(pointer);
+char* Memory::lost_write_target(const char* pointer) {
+    lost_writes_.resize(memory_bytes);
+    return lost_writes_.data() + offset_of(pointer);
 }
 
 } // namespace standin

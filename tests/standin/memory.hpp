@@ -22,9 +22,9 @@ public:
     [[nodiscard]] std::size_t room_at(const char* pointer) const;
 
     /// Lets stuck bits undo what was written.
-    void settle() const;
+    void apply_stuck_bits() const;
     /// Where accesses to `pointer` land when a link is broken.
-    [[nodiscard]] char* dead_end(const char* pointer);
+    [[nodiscard]] char* lost_write_target(const char* pointer);
 
     [[nodiscard]] int file() const { return file_; }
     [[nodiscard]] std::size_t offset_of(const char* pointer) const { return static_cast<std::size_t>(pointer - base_); }
@@ -36,7 +36,7 @@ private:
     bool stuck_bit_;
     bool stuck_byte_;
     std::map<const char*, std::size_t> allocations_;
-    std::vector<char> dead_end_;
+    std::vector<char> lost_writes_;
 };
 
 } // namespace standin

@@ -26,7 +26,7 @@ static_assert(sizeof(IpcHandle) == 64);
 namespace {
 
 int gpu_instance_of(const Gpu& gpu) {
-    return gpu.instance ? Unit{gpu.number, gpu.instance}.gpu_instance() : -1;
+    return gpu.instance ? GpuOrInstance{gpu.number, gpu.instance}.gpu_instance() : -1;
 }
 
 /// Runs `call` if the range is the current GPU's own memory, or is mapped.
@@ -48,12 +48,12 @@ Result on_memory(const char* pointer, std::size_t bytes, Call call) {
 /// Between the host and the GPU, either way.
 void queue_copy(Gpu& gpu, Stream* stream, char* target, const char* source, std::size_t bytes, const char* fault) {
     constexpr std::size_t large = 16384; // More than any tally or table.
-    const bool spoils = bytes >= large && gpu.has(fault);
+    const bool corrupts = bytes >= large && gpu.has(fault);
     const double rate =
         host_rate / (gpu.has("half-link") ? 2 : 1) / (gpu.has("slow-copies") || gpu.has("slow-link") ? 3.5 : 1);
     const auto copy = [=] {
         std::memcpy(target, source, bytes);
-        if (spoils) {
+        if (corrupts) {
             // A high bit of its word: a float's lowest may be rounded away, depending on the random input.
             char& byte = target[bytes / 2 + 3];
             byte = static_cast<char>(byte ^ 0x40);
@@ -146,10 +146,11 @@ int cuMemcpyPeerAsync(char* target, Gpu* receiver, const char* source, Gpu* send
             return invalid_value;
         }
         const bool is_direct = sender->peers.contains(receiver);
-        char* landing = is_direct && receiver->has("lost-copy") ? receiver->memory.dead_end(target) : target;
+        char* destination =
+            is_direct && receiver->has("lost-copy") ? receiver->memory.lost_write_target(target) : target;
         const double rate = sender == receiver ? memory_rate / 2 : peer_rate / (is_direct ? 1 : 2);
         gpu.enqueue(
-            stream, [=] { std::memcpy(landing, source, bytes); }, static_cast<double>(bytes) / rate);
+            stream, [=] { std::memcpy(destination, source, bytes); }, static_cast<double>(bytes) / rate);
         return success;
     });
 }

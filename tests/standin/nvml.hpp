@@ -26,7 +26,7 @@ enum Status : int {
 /// A GPU's handle is its bus number. That of a MIG instance has 256 more for each instance up to it.
 using Handle = long;
 
-inline Unit unit_of(Handle device) {
+inline GpuOrInstance unit_of(Handle device) {
     const int instance = static_cast<int>(device / 256) - 1;
     return {static_cast<int>(device % 256) - 1, instance >= 0 ? std::optional(instance) : std::nullopt};
 }
@@ -40,7 +40,7 @@ inline std::optional<int> number_of(const char* fault, Handle device) {
 }
 
 /// False the first time that a process asks, which is before the run.
-inline bool has_arisen(const char* fault, Handle device) {
+inline bool has_fault_after_first_query(const char* fault, Handle device) {
     static std::map<std::pair<std::string, Handle>, int> asked;
     return has(fault, device) && ++asked[{fault, device}] > 1;
 }

@@ -86,7 +86,7 @@ int nvmlDeviceGetTotalEccErrors(Handle device, int is_uncorrected, int is_aggreg
     if (is_aggregate != 0) {
         return answer(count, (has("old-ecc", device) ? 40 : 0) + (has(fault, device) ? 1 : 0));
     }
-    return answer(count, has_arisen(fault, device));
+    return answer(count, has_fault_after_first_query(fault, device));
 }
 
 int nvmlDeviceGetRemappedRows(Handle device, unsigned* corrected, unsigned* uncorrected, unsigned* pending,
@@ -157,14 +157,16 @@ int nvmlDeviceGetFieldValues(Handle device, int count, FieldValue* values) {
 }
 
 int nvmlDeviceGetPcieReplayCounter(Handle device, unsigned* count) {
-    return answer_unless_bare(device, count, has_arisen("replays", device) ? 900 : 100);
+    return answer_unless_bare(device, count, has_fault_after_first_query("replays", device) ? 900 : 100);
 }
 
 int nvmlDeviceGetTemperature(Handle device, int /*sensor*/, unsigned* degrees) {
     if (has("hung-nvml", device)) {
         pause();
     }
-    return has_arisen("lost", device) ? gpu_is_lost : answer_unless_vgpu(device, degrees, has("hot", device) ? 92 : 40);
+    return has_fault_after_first_query("lost", device)
+               ? gpu_is_lost
+               : answer_unless_vgpu(device, degrees, has("hot", device) ? 92 : 40);
 }
 
 int nvmlDeviceGetTemperatureThreshold(Handle device, int /*which*/, unsigned* degrees) {
@@ -189,7 +191,7 @@ int nvmlDeviceGetMaxClockInfo(Handle device, int /*which*/, unsigned* megahertz)
 
 /// By its older name. The power cap always holds, as on any card under load.
 int nvmlDeviceGetCurrentClocksThrottleReasons(Handle device, unsigned long long* bits) {
-    const bool is_braked = has("power-brake", device) || has_arisen("brief-brake", device);
+    const bool is_braked = has("power-brake", device) || has_fault_after_first_query("brief-brake", device);
     return answer_unless_vgpu(device, bits,
                               0x4U | (has("thermal", device) || has("deep-thermal", device) ? 0x20U : 0U) |
                                   (has("hardware-thermal", device) ? 0x48U : 0U) | (is_braked ? 0x88U : 0U));

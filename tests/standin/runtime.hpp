@@ -28,7 +28,7 @@ struct Dimension {
 
 // NOLINTNEXTLINE(readability-identifier-naming): CUDA's names
 inline thread_local Dimension gridDim, blockDim, blockIdx, threadIdx;
-inline thread_local standin::Flaws flaws;
+inline thread_local standin::KernelFaults kernel_faults;
 
 inline Index atomic_add(Index* target, Index value) {
     return std::atomic_ref(*target).fetch_add(value);
@@ -48,18 +48,18 @@ inline void atomic_min(Index* target, Index value) {
 }
 
 inline Word this_sm() {
-    return blockIdx.x % (standin::sm_count - (flaws.idle_sm ? 1 : 0));
+    return blockIdx.x % (standin::sm_count - (kernel_faults.idle_sm ? 1 : 0));
 }
 
 /// A kernel that waits for others gets many seconds of real time, since the CPU may be busy, unless none can come.
 inline Index cycles() {
     thread_local Index count = 0;
     usleep(500);
-    return count += flaws.serial ? Index{1} << 28U : Index{1} << 14U;
+    return count += kernel_faults.serial ? Index{1} << 28U : Index{1} << 14U;
 }
 
 inline float fused(float left, float right, float addend) {
-    const bool errs = flaws.bad_sm && this_sm() == 2 && threadIdx.x == 5;
+    const bool errs = kernel_faults.bad_sm && this_sm() == 2 && threadIdx.x == 5;
     return std::bit_cast<float>(std::bit_cast<Word>(std::fma(left, right, addend)) ^ (errs ? 1U : 0U));
 }
 
@@ -123,7 +123,7 @@ struct Sums {
                 sums[index] += static_cast<Sum>(row[term] * column[term]);
             }
         }
-        sums[77] += static_cast<Sum>(flaws.bad_tensor && this_sm() == 1 ? 1 : 0);
+        sums[77] += static_cast<Sum>(kernel_faults.bad_tensor && this_sm() == 1 ? 1 : 0);
     }
 
     void store(Word* words) const {

@@ -123,12 +123,12 @@ inline std::optional<int> fault_number(const std::string& name, int gpu) {
     return std::nullopt;
 }
 
-inline std::string fall_mark() {
+inline std::string fell_off_marker_path() {
     return std::string(std::getenv("HOME")) + "/stand-in-fell-off";
 }
 
 /// A whole GPU, or one of its MIG instances.
-struct Unit {
+struct GpuOrInstance {
     int gpu = 0;
     std::optional<int> instance = {};
 

@@ -74,9 +74,9 @@ enum class Feature {
 [[nodiscard]] std::optional<int> cores_per_multiprocessor(Version capability);
 
 /// The entries of a variable such as CUDA_VISIBLE_DEVICES. CUDA ignores all from the first invalid one on.
-[[nodiscard]] std::vector<std::string_view> named_devices(std::string_view list);
+[[nodiscard]] std::vector<std::string_view> parse_device_list(std::string_view list);
 /// Whether one of those entries is that UUID, or its start.
-[[nodiscard]] bool names_uuid(std::string_view list, std::string_view uuid);
+[[nodiscard]] bool list_has_uuid(std::string_view list, std::string_view uuid);
 
 /// CUDA may cut a PCI domain to 16 bits.
 [[nodiscard]] bool same_gpu(PciAddress a, PciAddress b);

@@ -94,7 +94,7 @@ struct Management {
     /// The other processes on that GPU or MIG instance.
     [[nodiscard]] GpuUsers users_of(const CudaDevice& device) const;
     /// Why `memory` and `burn` could harm another process there. Empty if they cannot.
-    [[nodiscard]] std::optional<std::string> why_busy(const CudaDevice& device) const;
+    [[nodiscard]] std::optional<std::string> why_in_use(const CudaDevice& device) const;
 
     bool operator==(const Management&) const = default;
 };

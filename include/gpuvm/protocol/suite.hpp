@@ -63,7 +63,7 @@ struct Suite {
 
     [[nodiscard]] Duration sample_interval() const;
     /// How long that check may be silent.
-    [[nodiscard]] Duration patience(Check check) const;
+    [[nodiscard]] Duration time_limit(Check check) const;
 
     bool operator==(const Suite&) const = default;
 };

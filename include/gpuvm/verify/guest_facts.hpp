@@ -11,12 +11,12 @@ struct GuestFacts {
     protocol::Management management = {};
     protocol::Cuda cuda = {};
     /// The kernel log's messages from while the checks ran.
-    protocol::KernelMessages later_log = {};
+    protocol::KernelMessages log_during_checks = {};
     /// The machine is a domain of this host, so gpuvm knows which cards it was given.
     bool is_domain = false;
 
     /// Null if the PCI bus does not show it, as in some sandboxes.
-    [[nodiscard]] const protocol::GuestDevice* on_bus(PciAddress gpu) const;
+    [[nodiscard]] const protocol::GuestDevice* find_on_bus(PciAddress gpu) const;
     /// The PCI ID of that GPU; zero if the bus does not show it.
     [[nodiscard]] PciId id_of(PciAddress gpu) const;
     [[nodiscard]] bool is_vgpu(PciAddress gpu) const;

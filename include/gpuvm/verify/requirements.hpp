@@ -29,7 +29,7 @@ struct Requirement {
 [[nodiscard]] Requirement parse_requirement(std::string_view text);
 
 /// Its row, given the rows of the checks.
-[[nodiscard]] CheckResult judge_requirement(const Requirement& requirement, const GuestFacts& survey,
+[[nodiscard]] CheckResult judge_requirement(const Requirement& requirement, const GuestFacts& facts,
                                             const Verdict& verdict);
 
 } // namespace gpuvm

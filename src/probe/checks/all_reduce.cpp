@@ -66,14 +66,14 @@ private:
         const Index words = part_bytes_ / sizeof(Word) * count_;
         std::vector<kernels::Tally> tallies;
         for (std::size_t rank = 0; rank < count_; ++rank) {
-            tallies.push_back(run_checker(ranks_.gpu(rank), modules::multi_gpu(), "check_reduced",
-                                          arrays_[rank].pointer(), words, seed, static_cast<Word>(count_)));
+            tallies.push_back(run_checking_kernel(ranks_.gpu(rank), modules::multi_gpu(), "check_reduced",
+                                                  arrays_[rank].pointer(), words, seed, static_cast<Word>(count_)));
         }
         const auto worst = std::max_element(tallies.begin(), tallies.end(), [&](const auto& a, const auto& b) {
             return std::pair(a.checked != words, a.wrong) < std::pair(b.checked != words, b.wrong);
         });
         try {
-            require_clean(*worst, words, protocol::FaultKind::p2p_corrupt, "sums after an all-reduce");
+            require_no_errors(*worst, words, protocol::FaultKind::p2p_corrupt, "sums after an all-reduce");
         } catch (const Failure& failure) {
             const auto is_alike = [&](const kernels::Tally& tally) { return tally.wrong == worst->wrong; };
             if (worst->checked == words && std::all_of(tallies.begin(), tallies.end(), is_alike)) {

@@ -19,9 +19,9 @@ constexpr double batch_seconds = 0.2;
 constexpr double burn_launch_seconds = 4e-3;
 
 /// The sensors and the work over some time.
-class Readings {
+class BurnReadings {
 public:
-    explicit Readings(std::optional<unsigned> highest_mhz) : highest_mhz_(highest_mhz) {}
+    explicit BurnReadings(std::optional<unsigned> highest_mhz) : highest_mhz_(highest_mhz) {}
 
     void add(const nvml::Sensors& sensors, double operations) {
         operations_ += operations;
@@ -33,7 +33,7 @@ public:
         slowest_ = slowest_ && sensors.sm_mhz ? std::min(slowest_, sensors.sm_mhz) : std::max(slowest_, sensors.sm_mhz);
         if (sensors.throttling) {
             throttling_ = throttling_.value_or(0) | *sensors.throttling;
-            cut_ += is_cut(*sensors.throttling, sensors.sm_mhz) ? 1 : 0;
+            halved_count_ += is_clock_halved(*sensors.throttling, sensors.sm_mhz) ? 1 : 0;
         }
     }
 
@@ -46,14 +46,14 @@ public:
         }
         if (throttling_) {
             all["throttling"] = nvml::throttling_names(*throttling_);
-            all["percent_slowed"] = protocol::percent(cut_, count_);
+            all["percent_slowed"] = protocol::percent(halved_count_, count_);
         }
         return all;
     }
 
 private:
     /// Whether the card's protection holds the clock at half or less.
-    [[nodiscard]] bool is_cut(unsigned long long bits, std::optional<unsigned> mhz) const {
+    [[nodiscard]] bool is_clock_halved(unsigned long long bits, std::optional<unsigned> mhz) const {
         const bool is_below_half = mhz && highest_mhz_ && 2 * *mhz < *highest_mhz_;
         return std::ranges::any_of(protocol::throttling::all, [&](const protocol::Throttling& reason) {
             return (bits & reason.bit) != 0 &&
@@ -65,7 +65,7 @@ private:
     Clock::time_point start_ = Clock::now();
     double operations_ = 0;
     int count_ = 0;
-    int cut_ = 0;
+    int halved_count_ = 0;
     std::vector<double> watts_;
     std::optional<unsigned> hottest_;
     std::optional<unsigned> slowest_;
@@ -73,25 +73,26 @@ private:
 };
 
 /// Tensor cores draw the most. A card without them gets FP32.
-Arithmetic hungriest(const Gpu& gpu) {
-    const std::vector<Arithmetic> all = arithmetics_of(gpu.facts());
+Arithmetic highest_power_arithmetic(const Gpu& gpu) {
+    const std::vector<Arithmetic> all = supported_arithmetic(gpu.facts());
     const auto found = std::find_if(all.begin(), all.end(),
                                     [](const Arithmetic& one) { return one.needs == protocol::Feature::tensor; });
     return found != all.end() ? *found : all.front();
 }
 
 /// Arithmetic and memory traffic at once, since either alone leaves a large card below its power limit.
-class Load {
+class BurnLoad {
 public:
     // Two blocks on each SM keep its arithmetic busy, and leave room for a block that keeps the memory busy.
-    Load(Gpu& gpu, const Arithmetic& arithmetic)
-        : stream_(gpu, Stream::Priority::urgent),
+    BurnLoad(Gpu& gpu, const Arithmetic& arithmetic)
+        : stream_(gpu, Stream::Priority::high),
           workload_(gpu, arithmetic, 2U * gpu.facts().multiprocessors, burn_launch_seconds, stream_.handle()),
-          sweeper_(gpu, buffer_size(gpu, std::size_t{1} << 30U, 1)), start_(gpu), computed_(gpu), swept_(gpu) {
-        sweeper_.write({kernels::Pattern::random, fresh_seed()});
+          memory_tester_(gpu, buffer_size(gpu, std::size_t{1} << 30U, 1)), start_(gpu), arithmetic_done_(gpu),
+          memory_done_(gpu) {
+        memory_tester_.write({kernels::Pattern::random, fresh_seed()});
     }
 
-    [[nodiscard]] double traffic() const { return sweeper_.traffic(); }
+    [[nodiscard]] double traffic() const { return memory_tester_.traffic(); }
 
     /// Returns the operations in it.
     double queue_batch() {
@@ -99,11 +100,11 @@ public:
         for (int launch = 0; launch < launches_; ++launch) {
             workload_.queue();
             for (int sweep = launch * sweeps_ / launches_; sweep < (launch + 1) * sweeps_ / launches_; ++sweep) {
-                sweeper_.invert();
+                memory_tester_.invert();
             }
         }
-        computed_.record(stream_.handle());
-        swept_.record();
+        arithmetic_done_.record(stream_.handle());
+        memory_done_.record();
         return workload_.operations() * launches_;
     }
 
@@ -113,37 +114,37 @@ public:
             return static_cast<int>(
                 std::clamp(std::round(count * batch_seconds / median({end.seconds_since(start_)})), 1.0, 500.0));
         };
-        launches_ = resized(launches_, computed_);
-        sweeps_ = resized(sweeps_, swept_);
+        launches_ = resized(launches_, arithmetic_done_);
+        sweeps_ = resized(sweeps_, memory_done_);
         workload_.require_exact(metrics);
-        sweeper_.require_intact(metrics);
+        memory_tester_.require_intact(metrics);
     }
 
 private:
     Stream stream_;
     Workload workload_;
-    Sweeper sweeper_;
+    MemoryTester memory_tester_;
     Event start_;
-    Event computed_;
-    Event swept_;
+    Event arithmetic_done_;
+    Event memory_done_;
     int launches_ = 1;
     int sweeps_ = 1;
 };
 
 } // namespace
 
-void burn(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome) {
-    Gpu& gpu = kit.gpu(task.device);
+void burn(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome) {
+    Gpu& gpu = context.gpu(task.device);
     const nvml::Card card(gpu.facts().address);
-    const Arithmetic arithmetic = hungriest(gpu);
-    Load load(gpu, arithmetic);
+    const Arithmetic arithmetic = highest_power_arithmetic(gpu);
+    BurnLoad load(gpu, arithmetic);
 
     const Clock::time_point start = Clock::now();
-    const Duration duration = kit.suite().burn;
-    Duration next_sample = kit.suite().sample_interval();
+    const Duration duration = context.suite().burn;
+    Duration next_sample = context.suite().sample_interval();
     const std::optional<unsigned> highest_mhz = card.highest_sm_mhz();
-    Readings whole(highest_mhz);
-    Readings interval(highest_mhz);
+    BurnReadings whole(highest_mhz);
+    BurnReadings interval(highest_mhz);
     for (bool is_over = false; !is_over;) {
         const double operations = load.queue_batch();
         const nvml::Sensors sensors = card.sensors();
@@ -154,10 +155,10 @@ void burn(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outc
         const auto elapsed = Clock::now() - start;
         is_over = elapsed >= duration;
         if (is_over || elapsed >= next_sample) {
-            protocol::Metrics sample = std::exchange(interval, Readings(highest_mhz)).metrics();
+            protocol::Metrics sample = std::exchange(interval, BurnReadings(highest_mhz)).metrics();
             sample["seconds"] = std::round(Seconds(elapsed).count() * 10) / 10;
-            kit.emit({task, sample});
-            next_sample += kit.suite().sample_interval();
+            context.emit({task, sample});
+            next_sample += context.suite().sample_interval();
         }
     }
     outcome.metrics = whole.metrics();

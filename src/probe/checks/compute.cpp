@@ -4,13 +4,13 @@
 
 namespace gpuvm::probe {
 
-void compute(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome) {
+void compute(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome) {
     // Long enough that starting and storing are a hundredth of it, and too short for a display's watchdog.
     constexpr double launch_seconds = 1e-3;
     constexpr int launches = 7;
-    Gpu& gpu = kit.gpu(task.device);
-    std::size_t fewest_sms = kernels::sm_numbers;
-    for (const Arithmetic& arithmetic : arithmetics_of(gpu.facts())) {
+    Gpu& gpu = context.gpu(task.device);
+    std::size_t fewest_sms = kernels::max_sm_numbers;
+    for (const Arithmetic& arithmetic : supported_arithmetic(gpu.facts())) {
         // As many blocks as the SMs can hold leave none of them out.
         Workload workload(gpu, arithmetic, gpu.filling_grid().blocks, launch_seconds);
         std::vector<double> seconds(launches);

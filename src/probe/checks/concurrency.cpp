@@ -16,34 +16,34 @@ constexpr Index stream_count = 8;
 
 /// Kernels that wait for each other. No timing is involved, so a busy machine cannot fake or hide an overlap.
 Index kernels_at_once(Gpu& gpu) {
-    constexpr Index patience_in_cycles = Index{1} << 29U;
+    constexpr Index timeout_cycles = Index{1} << 29U;
     constexpr int attempts = 3;
     std::deque<Stream> streams;
     while (streams.size() < stream_count) {
         streams.emplace_back(gpu);
     }
-    Index most = 0;
-    for (int attempt = 0; attempt < attempts && most < 2; ++attempt) {
-        const Variable<kernels::Meeting> meeting(gpu);
+    Index highest = 0;
+    for (int attempt = 0; attempt < attempts && highest < 2; ++attempt) {
+        const DeviceVariable<kernels::Rendezvous> rendezvous(gpu);
         for (const Stream& stream : streams) {
-            gpu.launch(modules::concurrency(), "meet", {1, 1, stream.handle()}, meeting.pointer(), stream_count,
-                       patience_in_cycles);
+            gpu.launch(modules::concurrency(), "meet", {1, 1, stream.handle()}, rendezvous.pointer(), stream_count,
+                       timeout_cycles);
         }
-        const kernels::Meeting outcome = meeting.read();
+        const kernels::Rendezvous outcome = rendezvous.read();
         if (outcome.arrived != stream_count || outcome.left != stream_count || outcome.at_once > stream_count) {
             throw Failure(FaultKind::wrong_result, fmt::format("{} kernels counted {} arrivals and {} departures",
                                                                stream_count, outcome.arrived, outcome.left));
         }
-        most = std::max(most, outcome.at_once);
+        highest = std::max(highest, outcome.at_once);
     }
-    return most;
+    return highest;
 }
 
 /// Returns what became of the second process.
-std::string share(Gpu& gpu, SecondProcess& partner) {
+std::string test_sharing(Gpu& gpu, SecondProcess& second_process) {
     const protocol::CudaDevice& facts = gpu.facts();
     const bool is_exclusive = facts.mode == protocol::ComputeMode::exclusive;
-    if (const auto refusal = partner.join(gpu)) {
+    if (const auto refusal = second_process.create_context(gpu)) {
         const int result = refusal->cuda_result;
         if (is_exclusive && (result == cuda_results::device_unavailable || result == cuda_results::invalid_device)) {
             return "refused, as exclusive mode demands";
@@ -57,14 +57,14 @@ std::string share(Gpu& gpu, SecondProcess& partner) {
     if (is_exclusive && facts.mps == false) {
         throw Failure(FaultKind::sharing_failed, "a second process got a context, though the GPU is in exclusive mode");
     }
-    partner.work_beside(gpu);
+    second_process.run_alongside(gpu);
     return "shared the GPU";
 }
 
 } // namespace
 
-void concurrency(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome) {
-    Gpu& gpu = kit.gpu(task.device);
+void concurrency(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome) {
+    Gpu& gpu = context.gpu(task.device);
     if (gpu.facts().concurrent_kernels) {
         const Index at_once = kernels_at_once(gpu);
         outcome.metrics = {{"streams", std::int64_t{stream_count}},
@@ -74,7 +74,7 @@ void concurrency(CheckContext& kit, const protocol::Task& task, protocol::Outcom
                           fmt::format("kernels on {} streams ran one after another", stream_count));
         }
     }
-    outcome.metrics["second_process"] = share(gpu, kit.partner());
+    outcome.metrics["second_process"] = test_sharing(gpu, context.second_process());
 }
 
 } // namespace gpuvm::probe

@@ -10,7 +10,7 @@ using kernels::Word;
 using protocol::FaultKind;
 
 // A copy then takes over a millisecond on any PCIe link, a hundred times its launch.
-constexpr std::size_t wanted_bytes = std::size_t{64} << 20U;
+constexpr std::size_t host_buffer_bytes = std::size_t{64} << 20U;
 constexpr std::size_t timed_copies = 15;
 
 /// Straight after the copies, since an idle link drops its speed.
@@ -22,10 +22,10 @@ void add_link(const nvml::Card& card, protocol::Metrics& metrics) {
 
 } // namespace
 
-void host_transfer(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome) {
-    Gpu& gpu = kit.gpu(task.device);
+void host_transfer(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome) {
+    Gpu& gpu = context.gpu(task.device);
     const nvml::Card card(gpu.facts().address);
-    const std::size_t bytes = buffer_size(gpu, wanted_bytes, 3);
+    const std::size_t bytes = buffer_size(gpu, host_buffer_bytes, 3);
     const Buffer device(gpu, bytes);
     const SharedBuffer host(gpu, bytes, SharedBuffer::Kind::pinned);
     const std::span<Word> words = host.as<Word>();
@@ -33,28 +33,29 @@ void host_transfer(CheckContext& kit, const protocol::Task& task, protocol::Outc
 
     // Each way has data of its own, which the receiving side checks, so that two faults cannot cancel out.
     // A single copy is checked first, since a later one would paint over what an earlier one lost.
-    const Word up = fresh_seed();
+    const Word upload_seed = fresh_seed();
     for (Index index = 0; index < words.size(); ++index) {
-        words[index] = kernels::pattern(up, index);
+        words[index] = kernels::pattern(upload_seed, index);
     }
     std::vector<double> seconds;
     for (const std::size_t rounds : {std::size_t{1}, timed_copies}) {
         device.fill(0);
         seconds = gpu.time(rounds, [&] { cu::queue_upload(device.pointer(), words.data(), bytes, nullptr); });
-        require_pattern(gpu, device, up, FaultKind::transfer_corrupt, "words after a copy to the GPU");
+        require_pattern(gpu, device, upload_seed, FaultKind::transfer_corrupt, "words after a copy to the GPU");
     }
     outcome.metrics["to_gpu_gb_s"] = median_rate(static_cast<double>(bytes), seconds);
 
     for (const std::size_t rounds : {std::size_t{1}, timed_copies}) {
-        const Word down = fresh_seed();
-        fill_pattern(gpu, device, down);
+        const Word download_seed = fresh_seed();
+        fill_pattern(gpu, device, download_seed);
         seconds = gpu.time(rounds, [&] { cu::queue_download(words.data(), device.pointer(), bytes, nullptr); });
         if (rounds == timed_copies) {
             add_link(card, outcome.metrics);
         }
         kernels::Tally tally;
-        tally_range(tally, 0, words.size(), [&](Index index) { return words[index] == kernels::pattern(down, index); });
-        require_clean(tally, words.size(), FaultKind::transfer_corrupt, "words after a copy from the GPU");
+        tally_range(tally, 0, words.size(),
+                    [&](Index index) { return words[index] == kernels::pattern(download_seed, index); });
+        require_no_errors(tally, words.size(), FaultKind::transfer_corrupt, "words after a copy from the GPU");
     }
     outcome.metrics["from_gpu_gb_s"] = median_rate(static_cast<double>(bytes), seconds);
 }

@@ -6,46 +6,46 @@ namespace gpuvm::probe {
 namespace {
 
 std::size_t bytes_to_test(const Gpu& gpu, bool has_graphics) {
-    constexpr std::size_t most_for_new_windows = std::size_t{512} << 20U;
+    constexpr std::size_t max_desktop_reserve = std::size_t{512} << 20U;
     const std::size_t free = gpu.free_bytes();
     if (gpu.facts().integrated) {
         return free / 2; // The system needs the rest.
     }
     // A little is always left for the driver's page tables.
-    return free - (has_graphics ? std::min(free / 8, most_for_new_windows) : free / 512);
+    return free - (has_graphics ? std::min(free / 8, max_desktop_reserve) : free / 512);
 }
 
 } // namespace
 
-void memory(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome) {
+void memory(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome) {
     using kernels::Pattern;
-    Gpu& gpu = kit.gpu(task.device);
-    Sweeper sweeper(gpu, bytes_to_test(gpu, kit.has_graphics));
-    outcome.metrics["bytes"] = static_cast<std::int64_t>(sweeper.bytes());
+    Gpu& gpu = context.gpu(task.device);
+    MemoryTester tester(gpu, bytes_to_test(gpu, context.has_graphics));
+    outcome.metrics["bytes"] = static_cast<std::int64_t>(tester.bytes());
     outcome.metrics["percent_of_memory"] =
-        protocol::percent(static_cast<double>(sweeper.bytes()), static_cast<double>(gpu.facts().memory_bytes));
+        protocol::percent(static_cast<double>(tester.bytes()), static_cast<double>(gpu.facts().memory_bytes));
 
     // The whole range is written before any of it is read, so that no cache can answer, and aliases show.
     double seconds = 0;
-    const auto pass = [&](const kernels::Contents& contents, int inversions) {
+    const auto pass = [&](const kernels::MemoryPattern& contents, int inversions) {
         const auto sweeps = [&] {
-            sweeper.write(contents);
+            tester.write(contents);
             for (int done = 0; done < inversions; ++done) {
-                sweeper.invert();
+                tester.invert();
             }
-            sweeper.check();
+            tester.check();
         };
         seconds += gpu.time(1, sweeps).front();
-        sweeper.require_intact(outcome.metrics);
+        tester.require_intact(outcome.metrics);
     };
-    const kernels::Contents addresses{Pattern::address};
-    const kernels::Contents random{Pattern::random, fresh_seed()};
+    const kernels::MemoryPattern addresses{Pattern::address};
+    const kernels::MemoryPattern random{Pattern::random, fresh_seed()};
     pass(addresses, 0);
     pass(addresses.inverted(), 0);
     pass({Pattern::walking_bit, fresh_seed()}, 2);
     pass(random, 0);
     pass(random.inverted(), 0);
-    add_bandwidth(gpu, median_rate(sweeper.traffic(), {seconds}), outcome.metrics);
+    add_bandwidth(gpu, median_rate(tester.traffic(), {seconds}), outcome.metrics);
 }
 
 } // namespace gpuvm::probe

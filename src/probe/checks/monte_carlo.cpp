@@ -20,7 +20,7 @@ struct Count {
 
 /// Counts the random points of a square that fall inside a quarter circle. The first rank does every share if `alone`.
 Count count_shares(const Ranks& ranks, Index share, kernels::Word seed, bool alone) {
-    std::deque<Variable<Index>> counters;
+    std::deque<DeviceVariable<Index>> counters;
     for (std::size_t part = 0; part < ranks.size(); ++part) {
         Gpu& gpu = ranks.gpu(alone ? 0 : part);
         gpu.load(modules::multi_gpu(), "count_hits");
@@ -34,7 +34,7 @@ Count count_shares(const Ranks& ranks, Index share, kernels::Word seed, bool alo
         }
     };
     Count count{{}, ranks.time(launch_all)};
-    for (const Variable<Index>& counter : counters) {
+    for (const DeviceVariable<Index>& counter : counters) {
         count.hits.push_back(counter.read());
     }
     return count;

@@ -3,12 +3,12 @@
 
 namespace gpuvm::probe {
 
-void multi_gpu(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome) {
+void multi_gpu(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome) {
     constexpr std::int64_t loopback_ranks = 4;
-    const auto count = task.is_loopback() ? loopback_ranks : static_cast<std::int64_t>(kit.gpu_count());
+    const auto count = task.is_loopback() ? loopback_ranks : static_cast<std::int64_t>(context.gpu_count());
     std::vector<Gpu*> gpus;
     while (std::ssize(gpus) < count) {
-        gpus.push_back(&kit.gpu(task.is_loopback() ? task.device : gpus.size()));
+        gpus.push_back(&context.gpu(task.is_loopback() ? task.device : gpus.size()));
     }
     const Ranks ranks(gpus);
     outcome.metrics = {{"ranks", count}, {"transport", std::string(ranks.transport())}};

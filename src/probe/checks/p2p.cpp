@@ -13,15 +13,15 @@ using kernels::Index;
 using kernels::Word;
 using protocol::FaultKind;
 
-constexpr std::size_t wanted_bytes = std::size_t{128} << 20U;
+constexpr std::size_t peer_buffer_bytes = std::size_t{128} << 20U;
 constexpr int rounds = 3;
 
 /// On a broken link the sender reads its own writes back while the receiver sees none, so the receiver checks.
-class Crossing {
+class PeerTransfer {
 public:
-    Crossing(Gpu& sender, Gpu& receiver)
+    PeerTransfer(Gpu& sender, Gpu& receiver)
         : sender_(sender), receiver_(receiver),
-          bytes_(std::min(buffer_size(sender, wanted_bytes, 3), buffer_size(receiver, wanted_bytes, 3))),
+          bytes_(std::min(buffer_size(sender, peer_buffer_bytes, 3), buffer_size(receiver, peer_buffer_bytes, 3))),
           source_(sender, bytes_), target_(receiver, bytes_) {}
 
     [[nodiscard]] std::size_t bytes() const { return bytes_; }
@@ -46,30 +46,30 @@ public:
         constexpr Index hops = 1024;
         const Word seed = fresh_seed();
         const auto mask = static_cast<Word>(std::bit_floor(bytes_ / sizeof(Word)) - 1);
-        const Variable<Word> trail(sender_);
+        const DeviceVariable<Word> checksum(sender_);
         sender_.load(modules::transfer(), "chase_in_peer");
         fill_pattern(receiver_, target_, seed);
         receiver_.synchronize();
         fill_pattern(sender_, source_, seed); // Keeps the launch cost out of the timing, as in `measure`.
         const std::vector<double> seconds = sender_.time(1, [&] {
             sender_.launch(modules::transfer(), "chase_in_peer", {1, 1}, target_.pointer(), mask, hops,
-                           trail.pointer());
+                           checksum.pointer());
         });
         Word expected = 0;
         for (Index hop = 0; hop < hops; ++hop) {
             expected += kernels::pattern(seed, expected & mask);
         }
-        if (trail.read() != expected) {
+        if (checksum.read() != expected) {
             throw Failure(FaultKind::p2p_corrupt, fmt::format("{} loads from the peer gave a wrong sum", hops));
         }
         return protocol::rounded(median(seconds) / hops * 1e6);
     }
 
     /// False if the driver offers no IPC.
-    bool cross_processes(SecondProcess& partner) {
+    bool check_ipc(SecondProcess& second_process) {
         const Word seed = fresh_seed();
         target_.fill(0);
-        if (!partner.write_into(sender_, receiver_, target_, seed)) {
+        if (!second_process.write_into(sender_, receiver_, target_, seed)) {
             return false;
         }
         require_pattern(receiver_, target_, seed, FaultKind::p2p_corrupt, "words from a second process, through IPC");
@@ -101,9 +101,9 @@ private:
 
 } // namespace
 
-void p2p(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome) {
-    Gpu& sender = kit.gpu(task.device);
-    Gpu& receiver = kit.gpu(task.peer.value());
+void p2p(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome) {
+    Gpu& sender = context.gpu(task.device);
+    Gpu& receiver = context.gpu(task.peer.value());
     const PeerAccess access(sender, receiver);
     if (!access) {
         outcome.skipped = "the driver grants no peer access between these GPUs";
@@ -116,20 +116,20 @@ void p2p(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outco
                    nvml::Card(sender.facts().address).has_nvlink_to(nvml::Card(receiver.facts().address))) {
         metrics["link"] = *nvlink ? "NVLink" : "PCIe";
     }
-    Crossing crossing(sender, receiver);
-    metrics["bytes"] = static_cast<std::int64_t>(crossing.bytes());
-    metrics["copy_gb_s"] = crossing.copy_rate();
-    metrics["store_gb_s"] = crossing.store_rate();
-    metrics["latency_us"] = crossing.latency();
+    PeerTransfer transfer(sender, receiver);
+    metrics["bytes"] = static_cast<std::int64_t>(transfer.bytes());
+    metrics["copy_gb_s"] = transfer.copy_rate();
+    metrics["store_gb_s"] = transfer.store_rate();
+    metrics["latency_us"] = transfer.latency();
 
-    const auto admits_two = [](const Gpu& gpu) {
+    const auto allows_two_processes = [](const Gpu& gpu) {
         return gpu.facts().mode == protocol::ComputeMode::shared || gpu.facts().mps == true;
     };
-    if (!admits_two(sender) || !admits_two(receiver)) {
+    if (!allows_two_processes(sender) || !allows_two_processes(receiver)) {
         metrics["ipc"] = "skipped: exclusive mode";
     } else {
         metrics["ipc"] =
-            crossing.cross_processes(kit.partner()) ? "checked" : "skipped: not offered, or short of memory";
+            transfer.check_ipc(context.second_process()) ? "checked" : "skipped: not offered, or short of memory";
     }
 }
 

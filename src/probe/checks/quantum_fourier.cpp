@@ -56,11 +56,11 @@ public:
     [[nodiscard]] Index check() const {
         Index checksum = 0;
         for (std::size_t rank = 0; rank < shards_.size(); ++rank) {
-            const auto outcome =
-                run_checker<kernels::StateTally>(ranks_.gpu(rank), modules::multi_gpu(), "check_state",
-                                                 shards_[rank].pointer(), size_, shard(rank), roots_[rank].pointer());
+            const auto outcome = run_checking_kernel<kernels::StateTally>(ranks_.gpu(rank), modules::multi_gpu(),
+                                                                          "check_state", shards_[rank].pointer(), size_,
+                                                                          shard(rank), roots_[rank].pointer());
             try {
-                require_clean(outcome.tally, size_, protocol::FaultKind::wrong_result, "amplitudes after the QFT");
+                require_no_errors(outcome.tally, size_, protocol::FaultKind::wrong_result, "amplitudes after the QFT");
             } catch (const Failure& failure) {
                 if (shards_.size() == 1) {
                     ranks_.blame(rank, failure);

@@ -3,10 +3,10 @@
 
 namespace gpuvm::probe {
 
-void unified_memory(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome) {
+void unified_memory(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome) {
     using kernels::Index;
     constexpr Index count = Index{1} << 20U;
-    Gpu& gpu = kit.gpu(task.device);
+    Gpu& gpu = context.gpu(task.device);
     if (!gpu.facts().managed_memory) {
         outcome.skipped = "the driver offers no managed memory on this GPU";
         return;
@@ -29,7 +29,7 @@ void unified_memory(CheckContext& kit, const protocol::Task& task, protocol::Out
     gpu.synchronize();
     kernels::Tally tally;
     tally_range(tally, 0, count, [&](Index index) { return y[index] == kernels::expected_sum(x_seed, y_seed, index); });
-    require_clean(tally, count, protocol::FaultKind::wrong_result, "sums in managed memory");
+    require_no_errors(tally, count, protocol::FaultKind::wrong_result, "sums in managed memory");
 }
 
 } // namespace gpuvm::probe

@@ -31,8 +31,8 @@ kernels::Tally check_on_cpu(const Buffer& sums, Index count, Seeds seeds) {
 
 } // namespace
 
-void vector_add(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome) {
-    Gpu& gpu = kit.gpu(task.device);
+void vector_add(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome) {
+    Gpu& gpu = context.gpu(task.device);
     const std::size_t bytes = buffer_size(gpu, array_bytes, 3);
     const Index count = bytes / sizeof(float);
     const Index vectors = bytes / sizeof(kernels::Float4);
@@ -53,11 +53,11 @@ void vector_add(CheckContext& kit, const protocol::Task& task, protocol::Outcome
         seconds = gpu.time(rounds, [&] {
             gpu.launch(ptx, "vector_add", grid_over(vectors), a.pointer(), b.pointer(), sums.pointer(), vectors);
         });
-        require_clean(run_checker(gpu, ptx, "check_sums", sums.pointer(), count, seeds.a, seeds.b), count,
-                      protocol::FaultKind::wrong_result, "sums");
+        require_no_errors(run_checking_kernel(gpu, ptx, "check_sums", sums.pointer(), count, seeds.a, seeds.b), count,
+                          protocol::FaultKind::wrong_result, "sums");
     }
     const kernels::Tally sample = check_on_cpu(sums, count, seeds);
-    require_clean(sample, sample.checked, protocol::FaultKind::wrong_result, "sums copied to the CPU");
+    require_no_errors(sample, sample.checked, protocol::FaultKind::wrong_result, "sums copied to the CPU");
 
     add_bandwidth(gpu, median_rate(3.0 * static_cast<double>(bytes), seconds), outcome.metrics);
 }

@@ -7,23 +7,24 @@
 namespace gpuvm {
 namespace {
 
-constexpr std::array machine_wide{codes::driver_missing,  codes::nouveau,        codes::secure_boot,
-                                  codes::uvm_failed,      codes::driver_too_old, codes::driver_mismatch,
-                                  codes::fabric_not_ready};
+constexpr std::array machine_wide_codes{codes::driver_missing,  codes::nouveau,        codes::secure_boot,
+                                        codes::uvm_failed,      codes::driver_too_old, codes::driver_mismatch,
+                                        codes::fabric_not_ready};
 /// Faults of a card, each of which can show as any later one, or as a symptom.
-constexpr std::array deep_causes{codes::gpu_lost,     codes::ecc_error, codes::memory_corrupt,  codes::sm_faulty,
-                                 codes::reset_needed, codes::xid_error, codes::transfer_corrupt};
-constexpr std::array bad_data{codes::wrong_result, codes::p2p_corrupt, codes::transfer_corrupt};
-constexpr std::array no_result{codes::cuda_error, codes::worker_crashed, codes::check_timeout, codes::sharing_failed};
+constexpr std::array card_fault_codes{codes::gpu_lost,     codes::ecc_error, codes::memory_corrupt,  codes::sm_faulty,
+                                      codes::reset_needed, codes::xid_error, codes::transfer_corrupt};
+constexpr std::array wrong_data_codes{codes::wrong_result, codes::p2p_corrupt, codes::transfer_corrupt};
+constexpr std::array no_result_codes{codes::cuda_error, codes::worker_crashed, codes::check_timeout,
+                                     codes::sharing_failed};
 
 /// Causes come before their effects in this order.
-std::pair<std::ptrdiff_t, int> depth_of(const CheckResult& check) {
+std::pair<std::ptrdiff_t, int> cause_rank(const CheckResult& check) {
     const Code code = check.failure->code;
-    const int reach = check.is(protocol::Check::multi_gpu) ? 2 : (check.peer ? 1 : 0);
-    if (has(machine_wide, code) && !check.gpu) {
-        return {-1, reach};
+    const int gpu_scope = check.is(protocol::Check::multi_gpu) ? 2 : (check.peer ? 1 : 0);
+    if (has(machine_wide_codes, code) && !check.gpu) {
+        return {-1, gpu_scope};
     }
-    return {std::find(deep_causes.begin(), deep_causes.end(), code) - deep_causes.begin(), reach};
+    return {std::find(card_fault_codes.begin(), card_fault_codes.end(), code) - card_fault_codes.begin(), gpu_scope};
 }
 
 bool shares_a_gpu(const CheckResult& cause, const CheckResult& effect) {
@@ -35,38 +36,38 @@ bool explains(const CheckResult& cause, const CheckResult& effect) {
     const Code root = cause.failure->code;
     const Code symptom = effect.failure->code;
     if (cause.failure == effect.failure ||
-        (root == symptom && (has(machine_wide, root) || root == codes::p2p_corrupt))) {
+        (root == symptom && (has(machine_wide_codes, root) || root == codes::p2p_corrupt))) {
         return true;
     }
     if (!shares_a_gpu(cause, effect)) {
         return false;
     }
-    const bool is_wrong_data = has(bad_data, symptom);
-    const bool is_breakdown = has(no_result, symptom);
+    const bool is_wrong_data = has(wrong_data_codes, symptom);
+    const bool is_no_result = has(no_result_codes, symptom);
     if (root == symptom) {
-        return is_wrong_data || is_breakdown || has(deep_causes, symptom);
+        return is_wrong_data || is_no_result || has(card_fault_codes, symptom);
     }
     if (root == codes::gpu_lost || root == codes::ecc_error) {
-        return is_wrong_data || is_breakdown || has(deep_causes, symptom);
+        return is_wrong_data || is_no_result || has(card_fault_codes, symptom);
     }
     if (root == codes::xid_error || root == codes::reset_needed) {
-        return is_wrong_data || is_breakdown;
+        return is_wrong_data || is_no_result;
     }
     if (root == codes::sharing_failed) {
         return symptom == codes::cuda_error && effect.is(protocol::Check::p2p);
     }
     // A GPU that errs on its own errs with its peers too, and what fails between two fails among all.
     const bool spreads = root == codes::wrong_result ? !cause.peer : effect.is(protocol::Check::multi_gpu);
-    return is_wrong_data && (has(deep_causes, root) || (has(bad_data, root) && spreads));
+    return is_wrong_data && (has(card_fault_codes, root) || (has(wrong_data_codes, root) && spreads));
 }
 
 } // namespace
 
 bool is_machine_wide(Code code) {
-    return has(machine_wide, code);
+    return has(machine_wide_codes, code);
 }
 
-void trace_causes(std::vector<CheckResult>& checks) {
+void link_failures_to_causes(std::vector<CheckResult>& checks) {
     std::vector<std::size_t> failed;
     for (std::size_t index = 0; index < checks.size(); ++index) {
         if (checks[index].failure) {
@@ -74,7 +75,7 @@ void trace_causes(std::vector<CheckResult>& checks) {
         }
     }
     std::stable_sort(failed.begin(), failed.end(),
-                     [&](std::size_t a, std::size_t b) { return depth_of(checks[a]) < depth_of(checks[b]); });
+                     [&](std::size_t a, std::size_t b) { return cause_rank(checks[a]) < cause_rank(checks[b]); });
     std::vector<std::size_t> roots;
     for (const std::size_t index : failed) {
         const auto root = std::find_if(roots.begin(), roots.end(),

@@ -8,6 +8,6 @@ namespace gpuvm {
 [[nodiscard]] bool is_machine_wide(Code code);
 
 /// Sets `explained_by` on each failure that follows from another, so that a cause is reported once.
-void trace_causes(std::vector<CheckResult>& checks);
+void link_failures_to_causes(std::vector<CheckResult>& checks);
 
 } // namespace gpuvm

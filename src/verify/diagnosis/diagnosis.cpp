@@ -14,16 +14,16 @@ namespace results = cuda_results;
 
 constexpr const char* check_power = "reboot the host, and check the card's power, cooling and seating";
 
-Finding mismatch(const GuestFacts& survey, const protocol::Fault& fault) {
-    const auto& module = survey.system.modules.version;
-    const auto& library = survey.cuda.library_version;
+Finding driver_version_mismatch(const GuestFacts& facts, const protocol::Fault& fault) {
+    const auto& module = facts.system.modules.version;
+    const auto& library = facts.cuda.library_version;
     return {codes::driver_mismatch, "libcuda.so.1 does not match the kernel module",
             fault.message + (module ? "; the module is " + *module : "") +
                 (library ? "; the library is " + *library : ""),
             "reboot after a driver upgrade, and take any cuda-compat folder off the library path"};
 }
 
-Finding cuda_error(const GuestFacts& survey, const std::string& what, const protocol::Fault& fault) {
+Finding cuda_error(const GuestFacts& facts, const std::string& what, const protocol::Fault& fault) {
     Finding finding{codes::cuda_error, what + " failed", fault.message,
                     std::string(reset_gpu) + "; if the error returns, try another driver release or another card"};
     switch (fault.cuda_result) {
@@ -35,15 +35,15 @@ Finding cuda_error(const GuestFacts& survey, const std::string& what, const prot
                 "install libnvidia-ptxjitcompiler.so.1 from the same driver release"};
     case results::invalid_ptx: // Drivers said this for PTX that is too new, until there was a code for it.
         finding.fix = "reinstall NVIDIA's driver; if it still refuses the kernels, report that to gpuvm";
-        return survey.cuda.version < protocol::Version{11, 1} ? driver_too_old(survey, "the kernels", fault.message)
-                                                              : finding;
+        return facts.cuda.version < protocol::Version{11, 1} ? driver_too_old(facts, "the kernels", fault.message)
+                                                             : finding;
     case results::ptx_too_new:
-        return driver_too_old(survey, "the kernels", fault.message);
+        return driver_too_old(facts, "the kernels", fault.message);
     case results::system_not_ready:
-        return diagnose_fabric(survey, fault.message);
+        return diagnose_fabric(facts, fault.message);
     case results::driver_mismatch:
     case results::compatibility_unsupported:
-        return mismatch(survey, fault);
+        return driver_version_mismatch(facts, fault);
     case results::ecc_uncorrectable:
         return {codes::ecc_error, what + " met an uncorrectable memory error", fault.message,
                 "reset the GPU or restart the guest; if it returns, take the card out of service"};
@@ -65,9 +65,9 @@ Finding cuda_error(const GuestFacts& survey, const std::string& what, const prot
 
 } // namespace
 
-Finding driver_too_old(const GuestFacts& survey, const std::string& purpose, const std::string& cause) {
+Finding driver_too_old(const GuestFacts& facts, const std::string& purpose, const std::string& cause) {
     return {codes::driver_too_old, "NVIDIA's driver is too old for " + purpose,
-            cause + (survey.cuda.version ? "; it serves CUDA up to " + survey.cuda.version->str() : ""),
+            cause + (facts.cuda.version ? "; it serves CUDA up to " + facts.cuda.version->str() : ""),
             "install a newer branch of the driver there, and reboot"};
 }
 
@@ -75,14 +75,14 @@ Finding lost_gpu(const std::string& name, const std::string& cause) {
     return {codes::gpu_lost, name + " has fallen off the bus", cause, check_power};
 }
 
-Finding with_last_words(Finding finding, const protocol::KernelMessages& log, PciAddress gpu) {
+Finding with_driver_message(Finding finding, const protocol::KernelMessages& log, PciAddress gpu) {
     if (const auto words = log ? nvidia::last_words(*log, gpu) : std::nullopt) {
         finding.cause += fmt::format("; the driver says \"{}\"", *words);
     }
     return finding;
 }
 
-Finding diagnose_fault(const GuestFacts& survey, const std::string& what, const protocol::Fault& fault) {
+Finding diagnose_fault(const GuestFacts& facts, const std::string& what, const protocol::Fault& fault) {
     const auto finding = [&](Code code, const char* happened, std::string fix) {
         return Finding{code, what + " " + happened, fault.message, std::move(fix)};
     };
@@ -91,7 +91,7 @@ Finding diagnose_fault(const GuestFacts& survey, const std::string& what, const 
     case FaultKind::no_library:
         return finding(codes::driver_missing, "could not use the driver", install_driver);
     case FaultKind::old_library:
-        return driver_too_old(survey, "the checks", fault.message);
+        return driver_too_old(facts, "the checks", fault.message);
     case FaultKind::wrong_result:
         return finding(codes::wrong_result, "gave a wrong result", retire);
     case FaultKind::memory_corrupt:
@@ -120,7 +120,7 @@ Finding diagnose_fault(const GuestFacts& survey, const std::string& what, const 
     case FaultKind::cuda_error:
         break;
     }
-    return cuda_error(survey, what, fault);
+    return cuda_error(facts, what, fault);
 }
 
 } // namespace gpuvm

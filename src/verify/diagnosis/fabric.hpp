@@ -8,7 +8,7 @@
 namespace gpuvm {
 
 /// What a machine has of a board with NVSwitches.
-struct BoardShare {
+struct BoardParts {
     nvidia::Board board = nvidia::Board::none;
     std::size_t gpus = 0;
     /// Those that are PCI devices.
@@ -23,12 +23,12 @@ struct BoardShare {
     [[nodiscard]] bool reaches_switches() const;
 };
 
-[[nodiscard]] BoardShare board_share_of(const GuestFacts& survey);
+[[nodiscard]] BoardParts count_board_parts(const GuestFacts& facts);
 
 /// Advice that fits the board, and what the machine has of it. `error` is CUDA's.
-[[nodiscard]] Finding diagnose_fabric(const GuestFacts& survey, const std::string& error);
+[[nodiscard]] Finding diagnose_fabric(const GuestFacts& facts, const std::string& error);
 
 /// How long it is worth waiting for the fabric, counted from the first error. It is at most `limit`.
-[[nodiscard]] Duration time_for_fabric(const GuestFacts& survey, Duration limit);
+[[nodiscard]] Duration fabric_wait_limit(const GuestFacts& facts, Duration limit);
 
 } // namespace gpuvm

@@ -20,23 +20,23 @@ namespace {
 
 using protocol::GuestDevice;
 
-constexpr const char* give_gpu = "give the machine an NVIDIA GPU; for a domain, with 'gpuvm attach'";
+constexpr const char* add_gpu_fix = "give the machine an NVIDIA GPU; for a domain, with 'gpuvm attach'";
 
-bool is_empty_mig(const protocol::ManagedGpu& gpu) {
+bool is_mig_without_instance(const protocol::ManagedGpu& gpu) {
     return gpu.mig && gpu.instances.empty();
 }
 
 /// The module that is loaded, or else the one that would be.
-std::optional<Finding> diagnose_module(const GuestFacts& survey, const GuestDevice& gpu, const std::string& name) {
+std::optional<Finding> diagnose_module(const GuestFacts& facts, const GuestDevice& gpu, const std::string& name) {
     using nvidia::Flavour;
-    const protocol::Modules& modules = survey.system.modules;
+    const protocol::Modules& modules = facts.system.modules;
     const std::string version =
-        modules.version.value_or(modules.built_version.value_or(survey.cuda.library_version.value_or("")));
+        modules.version.value_or(modules.built_version.value_or(facts.cuda.library_version.value_or("")));
     const Flavour known = modules.is_open == true ? Flavour::open : Flavour::closed;
     auto finding = nvidia::check_module(gpu.identity.id, name, version, modules.is_open ? known : Flavour::any);
-    for (const protocol::CudaDevice& working : finding ? survey.cuda.devices : std::vector<protocol::CudaDevice>()) {
+    for (const protocol::CudaDevice& working : finding ? facts.cuda.devices : std::vector<protocol::CudaDevice>()) {
         const auto own = nvidia::driver_needs(gpu.identity.id);
-        const auto other = nvidia::driver_needs(survey.id_of(working.address));
+        const auto other = nvidia::driver_needs(facts.id_of(working.address));
         if (own && other && !nvidia::needs_of_both(*own, *other)) {
             finding->fix = fmt::format("no one driver serves both this card and {}; give them to different machines, "
                                        "or name only the working cards in CUDA_VISIBLE_DEVICES, by their UUIDs",
@@ -47,12 +47,11 @@ std::optional<Finding> diagnose_module(const GuestFacts& survey, const GuestDevi
 }
 
 /// A branch may know some models of a generation before it serves them all, so this is only a likely cause.
-std::optional<Finding> diagnose_early_branch(const GuestFacts& survey, const GuestDevice& gpu,
-                                             const std::string& name) {
-    const std::string version = survey.system.modules.version.value_or("");
+std::optional<Finding> diagnose_early_branch(const GuestFacts& facts, const GuestDevice& gpu, const std::string& name) {
+    const std::string version = facts.system.modules.version.value_or("");
     const auto branch = nvidia::branch_of(version);
     const auto needs = nvidia::driver_needs(gpu.identity.id);
-    if (!branch || !needs || *branch >= needs->oldest_branch || survey.management.lists(gpu.identity.address)) {
+    if (!branch || !needs || *branch >= needs->oldest_branch || facts.management.lists(gpu.identity.address)) {
         return std::nullopt;
     }
     return Finding{codes::driver_too_old, "NVIDIA's driver is probably too old for " + name,
@@ -61,16 +60,16 @@ std::optional<Finding> diagnose_early_branch(const GuestFacts& survey, const Gue
 }
 
 /// What the bus and the card's generation show, whatever the driver says.
-std::optional<Finding> diagnose_setup(const GuestFacts& survey, const GuestDevice& gpu, const std::string& name) {
+std::optional<Finding> diagnose_setup(const GuestFacts& facts, const GuestDevice& gpu, const std::string& name) {
     const std::string driver = gpu.driver.value_or("nvidia");
     if (!gpu.answers) {
         return lost_gpu(name, "its configuration space reads as all ones");
     }
-    if (survey.management.result_for(gpu.identity.address) == protocol::nvml_results::gpu_is_lost) {
+    if (facts.management.result_for(gpu.identity.address) == protocol::nvml_results::gpu_is_lost) {
         return lost_gpu(name, "NVML can no longer reach it");
     }
     if (const auto bar = std::ranges::find(gpu.bars, false, &Bar::assigned); bar != gpu.bars.end()) {
-        return unassigned_bar(survey, name, *bar);
+        return unassigned_bar(facts, name, *bar);
     }
     if (driver == "nouveau" || lower(driver).starts_with("nova")) {
         return Finding{codes::nouveau, fmt::format("{} is on {}", name, driver), "that driver has no CUDA",
@@ -80,15 +79,15 @@ std::optional<Finding> diagnose_setup(const GuestFacts& survey, const GuestDevic
         return Finding{codes::driver_missing, name + " is not on NVIDIA's driver", "it is on " + driver,
                        "remove the kernel argument or the rule that gives it to " + driver + ", and reboot"};
     }
-    return survey.management.lists(gpu.identity.address) ? std::nullopt : diagnose_module(survey, gpu, name);
+    return facts.management.lists(gpu.identity.address) ? std::nullopt : diagnose_module(facts, gpu, name);
 }
 
 /// For a card that the driver has, and keeps from CUDA.
-std::optional<Finding> diagnose_access(const GuestFacts& survey, const GuestDevice& gpu, const std::string& name) {
-    if (is_empty_mig(survey.management.of(gpu.identity.address))) {
-        return no_instance(name);
+std::optional<Finding> diagnose_access(const GuestFacts& facts, const GuestDevice& gpu, const std::string& name) {
+    if (is_mig_without_instance(facts.management.of(gpu.identity.address))) {
+        return mig_without_instance(name);
     }
-    if (const auto how = gpu.driver == "nvidia" ? how_hidden(survey, gpu) : std::nullopt) {
+    if (const auto how = gpu.driver == "nvidia" ? why_hidden(facts, gpu) : std::nullopt) {
         return Finding{codes::gpu_missing, "CUDA does not see " + name, *how,
                        gpu.withheld ? "give this user or container access to the GPU" : "unset that variable"};
     }
@@ -96,9 +95,9 @@ std::optional<Finding> diagnose_access(const GuestFacts& survey, const GuestDevi
 }
 
 /// NVML tells these also to a user who may not read the kernel's log.
-std::optional<Finding> diagnose_by_nvml(const GuestFacts& survey, const GuestDevice& gpu, const std::string& name) {
+std::optional<Finding> diagnose_by_nvml(const GuestFacts& facts, const GuestDevice& gpu, const std::string& name) {
     const std::string message = "the driver could not start " + name;
-    switch (survey.management.result_for(gpu.identity.address)) {
+    switch (facts.management.result_for(gpu.identity.address)) {
     case protocol::nvml_results::insufficient_power:
         return Finding{codes::gpu_start_failed, message, "NVML says that its power cables are not connected",
                        "turn the host off, and connect all of the card's power cables"};
@@ -108,13 +107,13 @@ std::optional<Finding> diagnose_by_nvml(const GuestFacts& survey, const GuestDev
     case protocol::nvml_results::reset_required:
         return Finding{codes::reset_needed, name + " needs a reset", "NVML says so", reset_gpu};
     default:
-        return diagnose_health(survey.management.of(gpu.identity.address).health, name,
-                               survey.is_vgpu(gpu.identity.address));
+        return diagnose_health(facts.management.of(gpu.identity.address).health, name,
+                               facts.is_vgpu(gpu.identity.address));
     }
 }
 
-std::optional<Finding> diagnose_unloaded(const GuestFacts& survey, const std::string& name) {
-    const protocol::Modules& modules = survey.system.modules;
+std::optional<Finding> diagnose_unloaded(const GuestFacts& facts, const std::string& name) {
+    const protocol::Modules& modules = facts.system.modules;
     if (modules.version) {
         return std::nullopt;
     }
@@ -127,9 +126,9 @@ std::optional<Finding> diagnose_unloaded(const GuestFacts& survey, const std::st
                     "the nvidia kernel module is not loaded", install_driver};
     if (modules.installed) {
         finding.fix = "run 'modprobe nvidia' there as root, and verify again";
-    } else if (survey.cuda.library_version) {
+    } else if (facts.cuda.library_version) {
         finding.cause += fmt::format("; the libraries of driver {} are installed, but no module for the running kernel",
-                                     *survey.cuda.library_version);
+                                     *facts.cuda.library_version);
         finding.fix =
             "install that kernel's headers and run 'dkms autoinstall'; 'gpuvm prepare' does both for a domain";
     }
@@ -137,8 +136,8 @@ std::optional<Finding> diagnose_unloaded(const GuestFacts& survey, const std::st
 }
 
 /// Where no evidence names a cause, the finding says which evidence there is.
-Finding diagnose_unknown(const GuestFacts& survey, const GuestDevice& gpu, const std::string& name) {
-    const protocol::System& system = survey.system;
+Finding diagnose_unknown(const GuestFacts& facts, const GuestDevice& gpu, const std::string& name) {
+    const protocol::System& system = facts.system;
     Finding finding{codes::gpu_missing, "CUDA does not see " + name, "it is on the PCI bus, and on NVIDIA's driver",
                     "restart that machine; if CUDA still lacks the card, try it in another slot or host"};
     if (gpu.driver != "nvidia") {
@@ -148,7 +147,7 @@ Finding diagnose_unknown(const GuestFacts& survey, const GuestDevice& gpu, const
     }
     if (system.visible_devices) {
         finding.cause += fmt::format("; CUDA_VISIBLE_DEVICES is '{}'", *system.visible_devices);
-        if (survey.management.lists(gpu.identity.address)) {
+        if (facts.management.lists(gpu.identity.address)) {
             finding.fix = "unset that variable, or have it name only GPUs of 'nvidia-smi -L', each once";
             return finding;
         }
@@ -163,121 +162,121 @@ Finding diagnose_unknown(const GuestFacts& survey, const GuestDevice& gpu, const
 }
 
 /// CUDA's start needs nvidia_uvm, and nvidia-smi does not.
-std::optional<Finding> diagnose_uvm(const GuestFacts& survey, const protocol::Fault& fault) {
+std::optional<Finding> diagnose_uvm(const GuestFacts& facts, const protocol::Fault& fault) {
     if ((fault.cuda_result != cuda_results::not_initialized && fault.cuda_result != cuda_results::unknown) ||
-        survey.management.gpus.empty()) {
+        facts.management.gpus.empty()) {
         return std::nullopt;
     }
-    const bool loaded = survey.system.modules.uvm_loaded;
+    const bool loaded = facts.system.modules.uvm_loaded;
     return Finding{codes::uvm_failed, "nvidia-smi would work, but CUDA does not start",
                    fmt::format("{}; nvidia_uvm is {}loaded", fault.message, loaded ? "" : "not "),
                    loaded ? "reload nvidia_uvm there; if that does not help, load it with uvm_disable_hmm=1"
                           : "run 'nvidia-modprobe -u -c 0' there as root, and verify again"};
 }
 
-/// The fault of the machine as a whole. `unseen` is the diagnosis of one of its GPUs, if it has any.
-Finding diagnose_machine(const GuestFacts& survey, std::optional<Finding> unseen) {
-    const auto& fault = survey.cuda.fault;
+/// The fault of the machine as a whole. `gpu_finding` is the diagnosis of one of its GPUs, if it has any.
+Finding diagnose_machine(const GuestFacts& facts, std::optional<Finding> gpu_finding) {
+    const auto& fault = facts.cuda.fault;
     if (fault && fault->kind == protocol::FaultKind::no_library) {
-        if (unseen && unseen->code == codes::nouveau) {
-            return *unseen;
+        if (gpu_finding && gpu_finding->code == codes::nouveau) {
+            return *gpu_finding;
         }
         return {codes::driver_missing, "NVIDIA's driver is not installed",
-                fault->message + (unseen ? "" : "; there is no NVIDIA GPU on the PCI bus either"),
-                unseen ? install_driver : fmt::format("{}; then {}", give_gpu, install_driver)};
+                fault->message + (gpu_finding ? "" : "; there is no NVIDIA GPU on the PCI bus either"),
+                gpu_finding ? install_driver : fmt::format("{}; then {}", add_gpu_fix, install_driver)};
     }
-    const auto& managed = survey.management.gpus;
-    if (!managed.empty() && std::ranges::all_of(managed, is_empty_mig) &&
-        (!unseen || unseen->code != codes::mig_no_instance)) {
-        unseen = no_instance(managed.front().address.str());
+    const auto& managed = facts.management.gpus;
+    if (!managed.empty() && std::ranges::all_of(managed, is_mig_without_instance) &&
+        (!gpu_finding || gpu_finding->code != codes::mig_no_instance)) {
+        gpu_finding = mig_without_instance(managed.front().address.str());
     }
     if (!fault || fault->cuda_result == cuda_results::no_device) {
-        return unseen.value_or(
-            Finding{codes::gpu_missing, "CUDA finds no GPU", "there is no NVIDIA GPU on the PCI bus", give_gpu});
+        return gpu_finding.value_or(
+            Finding{codes::gpu_missing, "CUDA finds no GPU", "there is no NVIDIA GPU on the PCI bus", add_gpu_fix});
     }
     // Without the kernel module, a card that starts or a MIG instance, drivers give one of several errors.
-    Finding finding = diagnose_fault(survey, "starting CUDA", *fault);
-    if (finding.code == codes::cuda_error && unseen && unseen->code != codes::gpu_missing) {
-        return *unseen;
+    Finding finding = diagnose_fault(facts, "starting CUDA", *fault);
+    if (finding.code == codes::cuda_error && gpu_finding && gpu_finding->code != codes::gpu_missing) {
+        return *gpu_finding;
     }
-    finding = diagnose_uvm(survey, *fault).value_or(finding);
+    finding = diagnose_uvm(facts, *fault).value_or(finding);
     // These errors, a hang and a crash say nothing of their cause.
     const bool is_vague =
         has(std::array{0, cuda_results::not_initialized, cuda_results::invalid_device, cuda_results::unknown},
             fault->cuda_result);
-    if (unseen && unseen->code == codes::gpu_missing && is_vague && !is_machine_wide(finding.code)) {
-        finding.cause += "; " + unseen->message + ": " + unseen->cause;
-        finding.fix = finding.code == codes::cuda_error ? unseen->fix : finding.fix;
+    if (gpu_finding && gpu_finding->code == codes::gpu_missing && is_vague && !is_machine_wide(finding.code)) {
+        finding.cause += "; " + gpu_finding->message + ": " + gpu_finding->cause;
+        finding.fix = finding.code == codes::cuda_error ? gpu_finding->fix : finding.fix;
     }
     return finding;
 }
 
 } // namespace
 
-Finding no_instance(const std::string& name) {
+Finding mig_without_instance(const std::string& name) {
     return {codes::mig_no_instance, name + " is in MIG mode, and has no instance", "its last user left MIG on",
             "turn it off with 'nvidia-smi -mig 0', or make an instance with 'nvidia-smi mig -cgi PROFILE -C'"};
 }
 
-Finding unassigned_bar(const GuestFacts& survey, const std::string& name, const Bar& bar) {
+Finding unassigned_bar(const GuestFacts& facts, const std::string& name, const Bar& bar) {
     return {codes::bar_unassigned,
-            fmt::format("BAR {} of {} has no address{}", bar.index, name, survey.is_domain ? " in the guest" : ""),
+            fmt::format("BAR {} of {} has no address{}", bar.index, name, facts.is_domain ? " in the guest" : ""),
             fmt::format("the firmware found no room for its {}", format_bytes(bar.size)),
-            survey.is_domain ? "repeat 'gpuvm attach' on the host, and restart the guest; an OVMF before 202211 also "
-                               "needs opt/ovmf/X-PciMmio64Mb"
-                             : "turn 'Above 4G Decoding' on in the firmware's setup, or boot with pci=realloc; a "
-                               "virtual machine needs a larger 64-bit PCI window"};
+            facts.is_domain ? "repeat 'gpuvm attach' on the host, and restart the guest; an OVMF before 202211 also "
+                              "needs opt/ovmf/X-PciMmio64Mb"
+                            : "turn 'Above 4G Decoding' on in the firmware's setup, or boot with pci=realloc; a "
+                              "virtual machine needs a larger 64-bit PCI window"};
 }
 
-Finding diagnose_unseen(const GuestFacts& survey, const GuestDevice& gpu, const std::string& name) {
+Finding diagnose_missing_gpu(const GuestFacts& facts, const GuestDevice& gpu, const std::string& name) {
     if (gpu.is_on_vfio()) {
         return {codes::gpu_missing, "CUDA does not see " + name, "it is on VFIO there",
                 "verify the guest that has it, or give it back with 'gpuvm unbind'"};
     }
-    if (const auto finding = diagnose_access(survey, gpu, name)) {
+    if (const auto finding = diagnose_access(facts, gpu, name)) {
         return *finding;
     }
-    const auto quoted = [&](const Finding& finding) {
-        return with_last_words(finding, survey.system.kernel_log, gpu.identity.address);
+    const auto with_log = [&](const Finding& finding) {
+        return with_driver_message(finding, facts.system.kernel_log, gpu.identity.address);
     };
     // From the surest evidence to the least sure.
-    const auto logged = survey.explain_by_log(gpu.identity.address, name);
+    const auto logged = facts.explain_by_log(gpu.identity.address, name);
     if (logged && logged->finding.code == codes::gpu_lost) {
         return logged->finding;
     }
-    if (const auto finding = diagnose_setup(survey, gpu, name)) {
-        return quoted(*finding);
+    if (const auto finding = diagnose_setup(facts, gpu, name)) {
+        return with_log(*finding);
     }
     if (logged && logged->is_specific) {
         return logged->finding;
     }
-    if (const auto finding = diagnose_by_nvml(survey, gpu, name)) {
-        return quoted(*finding);
+    if (const auto finding = diagnose_by_nvml(facts, gpu, name)) {
+        return with_log(*finding);
     }
-    if (const auto finding = diagnose_early_branch(survey, gpu, name)) {
-        return quoted(*finding);
+    if (const auto finding = diagnose_early_branch(facts, gpu, name)) {
+        return with_log(*finding);
     }
     if (logged) {
         return logged->finding;
     }
-    const auto unloaded = gpu.driver != "nvidia" ? diagnose_unloaded(survey, name) : std::nullopt;
-    return quoted(unloaded ? *unloaded : diagnose_unknown(survey, gpu, name));
+    const auto unloaded = gpu.driver != "nvidia" ? diagnose_unloaded(facts, name) : std::nullopt;
+    return with_log(unloaded ? *unloaded : diagnose_unknown(facts, gpu, name));
 }
 
-std::optional<Finding> diagnose_binding(const GuestFacts& survey, const GuestDevice& gpu, const std::string& name) {
+std::optional<Finding> diagnose_binding(const GuestFacts& facts, const GuestDevice& gpu, const std::string& name) {
     const bool is_bound = gpu.driver == "nvidia" && std::ranges::all_of(gpu.bars, &Bar::assigned);
-    return is_bound ? std::nullopt : std::optional(diagnose_unseen(survey, gpu, name));
+    return is_bound ? std::nullopt : std::optional(diagnose_missing_gpu(facts, gpu, name));
 }
 
-std::vector<CheckResult> diagnose_no_cuda(const GuestFacts& survey, const std::map<PciAddress, GpuName>& names) {
-    constexpr std::array of_one_card{codes::gpu_lost,          codes::gpu_start_failed, codes::ecc_error,
-                                     codes::driver_unsuitable, codes::reset_needed,     codes::remap_failed,
-                                     codes::memory_worn,       codes::vgpu_unlicensed};
+std::vector<CheckResult> diagnose_no_cuda(const GuestFacts& facts, const std::map<PciAddress, GpuName>& names) {
+    constexpr std::array single_card_codes{codes::gpu_lost,          codes::gpu_start_failed, codes::ecc_error,
+                                           codes::driver_unsuitable, codes::reset_needed,     codes::remap_failed,
+                                           codes::memory_worn,       codes::vgpu_unlicensed};
     const std::string_view check = name_of(protocol::Check::device_query);
     // A GPU that is some guest's or is hidden explains nothing while there is another.
-    std::vector<GuestDevice> gpus = gpus_for_cuda(survey);
+    std::vector<GuestDevice> gpus = gpus_expected_in_cuda(facts);
     if (gpus.empty()) {
-        std::ranges::copy_if(survey.system.pci, std::back_inserter(gpus),
+        std::ranges::copy_if(facts.system.pci, std::back_inserter(gpus),
                              [](const GuestDevice& one) { return one.identity.is_nvidia_gpu(); });
         std::ranges::stable_sort(gpus, {}, &GuestDevice::is_on_vfio);
     }
@@ -286,20 +285,20 @@ std::vector<CheckResult> diagnose_no_cuda(const GuestFacts& survey, const std::m
         return is_machine_wide(one.code) && one.code != codes::uvm_failed;
     };
     // With such a cause, a card that NVML opens has started, whatever an earlier attempt has logged.
-    const bool has_other_cause = is_certain(diagnose_machine(survey, std::nullopt));
+    const bool has_other_cause = is_certain(diagnose_machine(facts, std::nullopt));
     std::vector<CheckResult> rows;
     std::optional<Finding> unexplained;
     for (const GuestDevice& gpu : gpus) {
         const PciAddress address = gpu.identity.address;
         const GpuName name = names.contains(address) ? names.at(address) : GpuName{address};
-        const Finding finding = diagnose_unseen(survey, gpu, name.str());
-        if (has(of_one_card, finding.code) && !(has_other_cause && survey.management.lists(address))) {
+        const Finding finding = diagnose_missing_gpu(facts, gpu, name.str());
+        if (has(single_card_codes, finding.code) && !(has_other_cause && facts.management.lists(address))) {
             rows.push_back({.name = check, .gpu = name, .failure = finding});
         } else if (!unexplained || (unexplained->code == codes::gpu_missing && finding.code != codes::gpu_missing)) {
             unexplained = finding;
         }
     }
-    const Finding machine = diagnose_machine(survey, unexplained || rows.empty() ? unexplained : rows.front().failure);
+    const Finding machine = diagnose_machine(facts, unexplained || rows.empty() ? unexplained : rows.front().failure);
     if (rows.empty() || is_certain(machine)) {
         rows.push_back({.name = check, .failure = machine});
     }

@@ -6,18 +6,18 @@
 /// Why CUDA lacks a GPU that is on the PCI bus. In each function, `name` is what the finding calls the GPU.
 namespace gpuvm {
 
-[[nodiscard]] Finding diagnose_unseen(const GuestFacts& survey, const protocol::GuestDevice& gpu,
-                                      const std::string& name);
+[[nodiscard]] Finding diagnose_missing_gpu(const GuestFacts& facts, const protocol::GuestDevice& gpu,
+                                           const std::string& name);
 /// The same, but only if the GPU lacks a BAR or is not on NVIDIA's driver.
-[[nodiscard]] std::optional<Finding> diagnose_binding(const GuestFacts& survey, const protocol::GuestDevice& gpu,
+[[nodiscard]] std::optional<Finding> diagnose_binding(const GuestFacts& facts, const protocol::GuestDevice& gpu,
                                                       const std::string& name);
 
 /// Why CUDA has no device at all: a row of `device-query` for each card with a fault of its own, and one without a GPU
 /// for a fault of the machine. There is at least one.
-[[nodiscard]] std::vector<CheckResult> diagnose_no_cuda(const GuestFacts& survey,
+[[nodiscard]] std::vector<CheckResult> diagnose_no_cuda(const GuestFacts& facts,
                                                         const std::map<PciAddress, GpuName>& names);
 
-[[nodiscard]] Finding no_instance(const std::string& name);
-[[nodiscard]] Finding unassigned_bar(const GuestFacts& survey, const std::string& name, const Bar& bar);
+[[nodiscard]] Finding mig_without_instance(const std::string& name);
+[[nodiscard]] Finding unassigned_bar(const GuestFacts& facts, const std::string& name, const Bar& bar);
 
 } // namespace gpuvm

@@ -18,22 +18,22 @@ using protocol::number;
 using protocol::value;
 
 // NVML also reports a hardware slowdown for a moment while the clocks change.
-constexpr double most_percent_slowed = 10;
+constexpr double max_percent_slowed = 10;
 // These three are the limits of NVIDIA's DCGM.
 constexpr double retired_pages_limit = 63;
-constexpr double most_uncorrected_pages = 15;
+constexpr double max_uncorrected_pages = 15;
 constexpr double uncorrected_rows_limit = 512;
 
 constexpr const char* check_cooling = "check the card's cooling and its power cables";
-constexpr const char* return_card = "take the card out of service, and ask its vendor to replace it";
+constexpr const char* replace_card = "take the card out of service, and ask its vendor to replace it";
 
-double rise(const Metrics& metrics, const std::string& name) {
+double increase_during_run(const Metrics& metrics, const std::string& name) {
     const auto before = number(metrics, name + "_before");
     return before ? number(metrics, name).value_or(*before) - *before : 0;
 }
 
 /// Without the power cap, which is how a healthy card runs under load.
-protocol::Names harmful_throttling(const Metrics& metrics) {
+protocol::Names abnormal_throttling(const Metrics& metrics) {
     auto reasons = value<protocol::Names>(metrics, "throttling");
     for (const std::string& earlier : value<protocol::Names>(metrics, "throttling_before")) {
         if (!has(reasons, earlier)) {
@@ -48,11 +48,11 @@ protocol::Names harmful_throttling(const Metrics& metrics) {
 void judge_wear(CheckResult& check, const std::string& gpu) {
     const Metrics& metrics = check.metrics;
     const auto fail_worn = [&](const std::string& cause) {
-        check.fail({codes::memory_worn, "the memory of " + gpu + " is worn out", cause, return_card});
+        check.fail({codes::memory_worn, "the memory of " + gpu + " is worn out", cause, replace_card});
     };
     if (value<bool>(metrics, "remap_failed")) {
         check.fail({codes::remap_failed, gpu + " could not replace a bad row of its memory",
-                    "it has no spare row left in that bank", return_card});
+                    "it has no spare row left in that bank", replace_card});
     }
     if (const auto rows = number(metrics, "remapped_rows_uncorrected"); rows >= uncorrected_rows_limit) {
         fail_worn(fmt::format("it has replaced {:.0f} rows after uncorrectable errors", *rows));
@@ -60,10 +60,10 @@ void judge_wear(CheckResult& check, const std::string& gpu) {
     if (const auto pages = number(metrics, "retired_pages"); pages >= retired_pages_limit) {
         fail_worn(
             fmt::format("it has retired {:.0f} pages, and NVIDIA's limit is {:.0f}", *pages, retired_pages_limit));
-    } else if (const auto bad = number(metrics, "retired_pages_uncorrected"); bad > most_uncorrected_pages) {
+    } else if (const auto bad = number(metrics, "retired_pages_uncorrected"); bad > max_uncorrected_pages) {
         check.warn({codes::memory_worn, "the memory of " + gpu + " is wearing out",
                     fmt::format("it has retired {:.0f} pages after uncorrectable errors", *bad),
-                    "if it retires more than one further page in a week, " + std::string(return_card)});
+                    "if it retires more than one further page in a week, " + std::string(replace_card)});
     }
     if (value<bool>(metrics, "sram_threshold_exceeded")) {
         fail_worn("its SRAM has had more uncorrectable errors than NVIDIA's threshold");
@@ -80,7 +80,7 @@ void judge_memory_errors(CheckResult& check, const std::string& gpu) {
         check.fail(
             {codes::ecc_error, gpu + " has had uncorrectable memory errors",
              fmt::format("{:.0f} since its driver started, {:.0f} of them during this run, and {:.0f} in its life",
-                         errors, rise(metrics, "ecc_uncorrected"), ever),
+                         errors, increase_during_run(metrics, "ecc_uncorrected"), ever),
              std::string(reset_gpu) + "; if they return, " + retire_card});
     }
     if (!value<bool>(metrics, "remap_failed") &&
@@ -88,7 +88,7 @@ void judge_memory_errors(CheckResult& check, const std::string& gpu) {
         check.warn({codes::remap_pending, gpu + " has bad memory or a bad unit that it has yet to replace",
                     "that happens at its next reset", reset_gpu});
     }
-    if (const double errors = rise(metrics, "ecc_corrected"); errors > 0) {
+    if (const double errors = increase_during_run(metrics, "ecc_corrected"); errors > 0) {
         check.warn({codes::ecc_corrected, gpu + " corrected memory errors",
                     fmt::format("{:.0f} during this run", errors), "watch whether the count keeps rising"});
     }
@@ -106,7 +106,7 @@ void judge_driver_state(CheckResult& check, const std::string& gpu, bool is_vgpu
     if (is_false("inforom_valid")) {
         check.fail({codes::inforom_corrupt, "the infoROM of " + gpu + " is corrupt",
                     "the card keeps its error counts and its list of bad memory there",
-                    "turn the host off and on; if the infoROM stays corrupt, " + std::string(return_card)});
+                    "turn the host off and on; if the infoROM stays corrupt, " + std::string(replace_card)});
     }
     // A whole card under a vGPU driver needs no licence to compute.
     if (is_vgpu && is_false("licensed")) {
@@ -118,7 +118,7 @@ void judge_driver_state(CheckResult& check, const std::string& gpu, bool is_vgpu
 }
 
 /// Whether the card's protection against heat or a failing power supply is on.
-bool is_braked(const Metrics& metrics, const char* name) {
+bool has_hardware_slowdown(const Metrics& metrics, const char* name) {
     const auto reasons = value<protocol::Names>(metrics, name);
     return has(reasons, protocol::throttling::hardware_thermal.name) ||
            has(reasons, protocol::throttling::power_brake.name);
@@ -127,13 +127,13 @@ bool is_braked(const Metrics& metrics, const char* name) {
 void judge_clocks(CheckResult& check) {
     const Metrics& metrics = check.metrics;
     const std::string gpu = check.gpu.str();
-    const protocol::Names reasons = harmful_throttling(metrics);
+    const protocol::Names reasons = abnormal_throttling(metrics);
     const auto hottest = std::max(number(metrics, "temperature_c"), number(metrics, "temperature_c_before"));
     if (const auto limit = number(metrics, "slowdown_c"); hottest && limit > 0 && hottest >= limit) {
         check.fail({codes::gpu_hot, gpu + " is overheating",
                     fmt::format("it is at {:.0f} C, and halves its clock from {:.0f} C", *hottest, *limit),
                     check_cooling});
-    } else if (is_braked(metrics, "throttling_before") && is_braked(metrics, "throttling")) {
+    } else if (has_hardware_slowdown(metrics, "throttling_before") && has_hardware_slowdown(metrics, "throttling")) {
         check.fail({codes::gpu_throttled, gpu + " runs at half its clock or less",
                     join(reasons) + ", both before and after the checks",
                     std::string(check_cooling) + ", and the server's power supplies"});
@@ -145,14 +145,14 @@ void judge_clocks(CheckResult& check) {
 /// As DCGM does, this allows the replays that one bit error in 10^12 causes, for each minute that has begun.
 void judge_replays(CheckResult& check) {
     constexpr double errors_a_minute_for_each_gigatransfer = 0.06;
-    constexpr double least_allowed = 8;
+    constexpr double min_allowed = 8;
     const Metrics& metrics = check.metrics;
     const double gigatransfers = speed_of_generation(number(metrics, "link_max_generation")).value_or(0) *
                                  number(metrics, "link_max_width").value_or(0);
     const double minutes = std::max(1.0, std::ceil(number(metrics, "watched_s").value_or(0) / 60));
     const double allowed =
-        minutes * std::max(least_allowed, std::ceil(gigatransfers * errors_a_minute_for_each_gigatransfer));
-    if (const double replays = rise(metrics, "pcie_replays"); replays > allowed) {
+        minutes * std::max(min_allowed, std::ceil(gigatransfers * errors_a_minute_for_each_gigatransfer));
+    if (const double replays = increase_during_run(metrics, "pcie_replays"); replays > allowed) {
         check.warn({codes::pcie_replays, "the PCIe link of " + check.gpu.str() + " is noisy",
                     fmt::format("it sent {:.0f} packets again during this run, and a sound link at most {:.0f}",
                                 replays, allowed),
@@ -160,7 +160,7 @@ void judge_replays(CheckResult& check) {
     }
 }
 
-void warn_of_unread(CheckResult& check) {
+void warn_about_unread_health(CheckResult& check) {
     const auto unread = value<protocol::Names>(check.metrics, "unread");
     if (check.skipped) {
         check.warn({codes::unchecked, "the health of " + check.gpu.str() + " was not read", *check.skipped,
@@ -174,16 +174,16 @@ void warn_of_unread(CheckResult& check) {
 
 } // namespace
 
-void judge_health(CheckResult& check, const GuestFacts& survey, const protocol::CudaDevice& device) {
+void judge_health(CheckResult& check, const GuestFacts& facts, const protocol::CudaDevice& device) {
     // A check keeps its first failure, so the gravest signs come first.
     judge_wear(check, check.gpu.str());
     judge_memory_errors(check, check.gpu.str());
-    judge_xids(check, survey, device);
-    judge_driver_state(check, check.gpu.str(), survey.is_vgpu(device.address));
-    judge_nvlinks(check, survey, device);
+    judge_xids(check, facts, device);
+    judge_driver_state(check, check.gpu.str(), facts.is_vgpu(device.address));
+    judge_nvlinks(check, facts, device);
     judge_clocks(check);
     judge_replays(check);
-    warn_of_unread(check);
+    warn_about_unread_health(check);
 }
 
 std::optional<Finding> diagnose_health(const Metrics& metrics, const std::string& name, bool is_vgpu) {
@@ -195,11 +195,11 @@ std::optional<Finding> diagnose_health(const Metrics& metrics, const std::string
 }
 
 void judge_burn(CheckResult& check) {
-    const protocol::Names reasons = harmful_throttling(check.metrics);
+    const protocol::Names reasons = abnormal_throttling(check.metrics);
     const double slowed = number(check.metrics, "percent_slowed").value_or(0);
     Finding finding{codes::gpu_throttled, check.gpu.str() + " held its clocks down under load", join(reasons),
                     check_cooling};
-    if (slowed > most_percent_slowed) {
+    if (slowed > max_percent_slowed) {
         finding.cause += fmt::format(", for {:.0f}% of the time", slowed);
         check.fail(finding);
     } else if (!reasons.empty()) {

@@ -19,7 +19,7 @@ struct Nvlinks {
     std::size_t up_to_switches = 0;
 };
 
-Nvlinks nvlinks_of(const protocol::Metrics& metrics) {
+Nvlinks summarize_nvlinks(const protocol::Metrics& metrics) {
     const auto ends = protocol::value<protocol::Names>(metrics, "nvlink_ends");
     Nvlinks links;
     links.down = protocol::value<protocol::Numbers>(metrics, "nvlinks_down");
@@ -37,15 +37,15 @@ Nvlinks nvlinks_of(const protocol::Metrics& metrics) {
     return links;
 }
 
-bool is_sxm_module(const GuestFacts& survey, const protocol::CudaDevice& device) {
-    return nvidia::board_of(survey.id_of(device.address)) != nvidia::Board::none;
+bool is_sxm_module(const GuestFacts& facts, const protocol::CudaDevice& device) {
+    return nvidia::board_of(facts.id_of(device.address)) != nvidia::Board::none;
 }
 
 /// Why some of the links that are down should be up. Empty if nothing says so.
-std::optional<std::string> why_expected(const Nvlinks& links, const BoardShare& share, const GuestFacts& survey,
-                                        const protocol::CudaDevice& device) {
-    const auto is_here = [&](PciAddress peer) { return peer != device.address && survey.cuda.sees(peer); };
-    const bool is_sxm = is_sxm_module(survey, device);
+std::optional<std::string> why_links_should_be_up(const Nvlinks& links, const BoardParts& share,
+                                                  const GuestFacts& facts, const protocol::CudaDevice& device) {
+    const auto is_here = [&](PciAddress peer) { return peer != device.address && facts.cuda.sees(peer); };
+    const bool is_sxm = is_sxm_module(facts, device);
     const bool is_on_blackwell_fabric = share.board == nvidia::Board::nvswitch_blackwell && share.reaches_switches();
     if (is_sxm && (share.has_all_switches() || is_on_blackwell_fabric)) {
         return "each leads to one of this machine's NVSwitches";
@@ -69,12 +69,12 @@ std::optional<std::string> why_expected(const Nvlinks& links, const BoardShare& 
 
 } // namespace
 
-void judge_nvlinks(CheckResult& check, const GuestFacts& survey, const protocol::CudaDevice& device) {
-    const Nvlinks links = nvlinks_of(check.metrics);
-    const BoardShare share = board_share_of(survey);
+void judge_nvlinks(CheckResult& check, const GuestFacts& facts, const protocol::CudaDevice& device) {
+    const Nvlinks links = summarize_nvlinks(check.metrics);
+    const BoardParts share = count_board_parts(facts);
     // MIG turns a card's links off, and without switches also the far ends of its peers' links.
-    const bool has_mig = std::ranges::any_of(survey.management.gpus, &protocol::ManagedGpu::mig);
-    const bool is_off = survey.system.modules.nvlink_disabled || survey.management.is_under_mig(device) ||
+    const bool has_mig = std::ranges::any_of(facts.management.gpus, &protocol::ManagedGpu::mig);
+    const bool is_off = facts.system.modules.nvlink_disabled || facts.management.is_under_mig(device) ||
                         (has_mig && !share.reaches_switches());
     if (links.down.empty() || is_off) {
         return;
@@ -83,13 +83,13 @@ void judge_nvlinks(CheckResult& check, const GuestFacts& survey, const protocol:
                     fmt::format("{} of the {} NVLinks of {} are down", links.down.size(), links.count, check.gpu.str()),
                     fmt::format("their numbers are {}", fmt::join(links.down, ", ")),
                     "reset the GPUs or restart the host; if the links stay down, reseat the card or its bridge"};
-    if (const auto reason = why_expected(links, share, survey, device)) {
+    if (const auto reason = why_links_should_be_up(links, share, facts, device)) {
         finding.cause += "; " + *reason;
         check.fail(finding);
     } else if (links.up_to_switches > 0 && share.switches == 0) {
         finding.cause += "; its other links lead to NVSwitches outside this machine";
         check.warn(finding);
-    } else if (links.down.size() == links.count && share.gpus > 1 && is_sxm_module(survey, device)) {
+    } else if (links.down.size() == links.count && share.gpus > 1 && is_sxm_module(facts, device)) {
         finding.cause += "; this machine has other GPUs of such a board, but its host may have turned the links off";
         check.warn(finding);
     }

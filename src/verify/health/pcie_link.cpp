@@ -13,15 +13,15 @@ namespace {
 using protocol::number;
 
 // Healthy machines reach 50 to 87% of what their link carries, and half the lanes at most 44%.
-constexpr double lowest_percent_of_link = 45;
+constexpr double min_percent_of_link = 45;
 
 /// In GB/s, after the line's coding.
-double capacity(double speed_gt_s, double width) {
+double link_gb_s(double speed_gt_s, double width) {
     return speed_gt_s * width / 8 * (speed_gt_s < 8 ? 0.8 : 128.0 / 130);
 }
 
 /// The smaller of those that are known.
-std::optional<double> least(std::optional<double> a, std::optional<double> b) {
+std::optional<double> min_known(std::optional<double> a, std::optional<double> b) {
     if (a > 0 && b > 0) {
         return std::min(a, b);
     }
@@ -38,17 +38,18 @@ struct Lanes {
 };
 
 /// Empty if the card has all the lanes that it should.
-std::optional<Finding> judge_lanes(const std::string& gpu, const LinkFacts& facts, Lanes lanes,
+std::optional<Finding> judge_lanes(const std::string& gpu, const LinkFacts& link, Lanes lanes,
                                    const std::string& rates) {
-    const auto earlier = facts.earlier_lanes ? least(facts.earlier_lanes, facts.slot_width) : std::nullopt;
-    const double due = std::max({lanes.possible.value_or(0), earlier.value_or(0), lanes.now});
-    if (due == lanes.now) {
+    const auto earlier = link.earlier_lanes ? min_known(link.earlier_lanes, link.slot_width) : std::nullopt;
+    const double expected_lanes = std::max({lanes.possible.value_or(0), earlier.value_or(0), lanes.now});
+    if (expected_lanes == lanes.now) {
         return std::nullopt;
     }
-    Finding finding{codes::link_degraded, fmt::format("{} has {:.0f} of its {:.0f} PCIe lanes", gpu, lanes.now, due),
-                    rates, reseat_card};
-    const bool is_half = 2 * lanes.now == due;
-    if (is_half && facts.has_other_functions && nvidia::has_narrow_link_after_bus_reset(facts.id)) {
+    Finding finding{codes::link_degraded,
+                    fmt::format("{} has {:.0f} of its {:.0f} PCIe lanes", gpu, lanes.now, expected_lanes), rates,
+                    reseat_card};
+    const bool is_half = 2 * lanes.now == expected_lanes;
+    if (is_half && link.has_other_functions && nvidia::has_narrow_link_after_bus_reset(link.id)) {
         finding.cause += "; a card that is passed with its audio function gets a bus reset at the guest's start, and "
                          "this model may come back from that with half its lanes";
         finding.fix =
@@ -59,12 +60,12 @@ std::optional<Finding> judge_lanes(const std::string& gpu, const LinkFacts& fact
         finding.cause += fmt::format("; it had {:.0f} in this slot at an earlier verify", *earlier);
         return finding;
     }
-    if (!facts.slot_width) {
+    if (!link.slot_width) {
         finding.cause += "; its slot may have no more";
         finding.fix = "see 'lspci -vv' on the host for the width of the port above it";
         return as_warning(finding);
     }
-    if (nvidia::is_data_centre(facts.id)) {
+    if (nvidia::is_data_centre(link.id)) {
         return finding;
     }
     finding.cause += "; some desktop cards are wired with fewer lanes than they advertise";
@@ -81,38 +82,40 @@ std::optional<double> speed_of_generation(std::optional<double> generation) {
                : std::nullopt;
 }
 
-void judge_link(CheckResult& check, const LinkFacts& facts, bool judge_rates) {
+void judge_link(CheckResult& check, const LinkFacts& link, bool compares_rates) {
     // A slot that is not known may be older than the card, but hardly older than the third generation.
     constexpr double third_generation = 8;
     protocol::Metrics& metrics = check.metrics;
-    const Link host = facts.host.value_or(Link{});
-    const auto up = number(metrics, "to_gpu_gb_s");
-    const auto down = number(metrics, "from_gpu_gb_s");
+    const Link host = link.host.value_or(Link{});
+    const auto to_gpu = number(metrics, "to_gpu_gb_s");
+    const auto from_gpu = number(metrics, "from_gpu_gb_s");
     const auto loaded_speed = speed_of_generation(number(metrics, "link_generation"));
-    const auto card_speed = least(host.max_speed_gt_s, speed_of_generation(number(metrics, "link_max_generation")));
-    const auto slot_speed = facts.slot_speed_gt_s || !loaded_speed ? facts.slot_speed_gt_s : third_generation;
-    const auto speed = std::max(loaded_speed, least(card_speed, slot_speed));
-    if (!up || !down || !speed) {
+    const auto card_speed = min_known(host.max_speed_gt_s, speed_of_generation(number(metrics, "link_max_generation")));
+    const auto slot_speed = link.slot_speed_gt_s || !loaded_speed ? link.slot_speed_gt_s : third_generation;
+    const auto speed = std::max(loaded_speed, min_known(card_speed, slot_speed));
+    if (!to_gpu || !from_gpu || !speed) {
         return;
     }
     // An idle link slows down, and some drop lanes. A link that could not have carried the copies is not the one that
     // they had.
-    const auto carries = [&](double at, double width) { return capacity(at, width) >= std::max(*up, *down); };
-    const auto plausible = [&](std::optional<double> width) {
-        return width && carries(*speed, *width) ? width : std::nullopt;
+    const auto could_carry = [&](double at, double width) {
+        return link_gb_s(at, width) >= std::max(*to_gpu, *from_gpu);
     };
-    const auto card_width = least(number(metrics, "link_max_width"), host.max_width);
+    const auto plausible = [&](std::optional<double> width) {
+        return width && could_carry(*speed, *width) ? width : std::nullopt;
+    };
+    const auto card_width = min_known(number(metrics, "link_max_width"), host.max_width);
     const auto loaded = plausible(number(metrics, "link_width"));
     const auto trained = loaded ? loaded : plausible(host.width);
     const auto width = trained ? trained : plausible(card_width);
     if (!width) {
         return; // Such as Grace's own link to its GPU, which is far faster than their PCIe.
     }
-    const double carried = capacity(*speed, *width);
-    const double percent = protocol::percent(std::min(*up, *down), carried);
-    metrics["link_gb_s"] = protocol::rounded(carried);
+    const double link_rate = link_gb_s(*speed, *width);
+    const double percent = protocol::percent(std::min(*to_gpu, *from_gpu), link_rate);
+    metrics["link_gb_s"] = protocol::rounded(link_rate);
     metrics["percent_of_link"] = percent;
-    if (facts.host) {
+    if (link.host) {
         metrics["host_link_width"] = std::int64_t{host.width};
     }
     if (constexpr double widest = 32; loaded && loaded <= widest) {
@@ -120,12 +123,13 @@ void judge_link(CheckResult& check, const LinkFacts& facts, bool judge_rates) {
     }
 
     const std::string gpu = check.gpu.str();
-    const std::string rates = fmt::format("copies reach {:.1f} GB/s to it and {:.1f} from it", *up, *down);
-    const auto narrow = judge_lanes(gpu, facts, {*width, least(card_width, facts.slot_width)}, rates);
-    if (narrow) {
-        narrow->severity == Severity::error ? check.fail(*narrow) : check.warn(*narrow);
+    const std::string rates = fmt::format("copies reach {:.1f} GB/s to it and {:.1f} from it", *to_gpu, *from_gpu);
+    const auto lane_finding = judge_lanes(gpu, link, {*width, min_known(card_width, link.slot_width)}, rates);
+    if (lane_finding) {
+        lane_finding->severity == Severity::error ? check.fail(*lane_finding) : check.warn(*lane_finding);
     }
-    if (loaded_speed && card_speed && facts.slot_speed_gt_s && loaded_speed < speed && carries(*loaded_speed, *width)) {
+    if (loaded_speed && card_speed && link.slot_speed_gt_s && loaded_speed < speed &&
+        could_carry(*loaded_speed, *width)) {
         check.fail({codes::link_degraded,
                     fmt::format("the PCIe link of {} runs at generation {:.0f} under load", gpu,
                                 number(metrics, "link_generation").value_or(0)),
@@ -133,9 +137,9 @@ void judge_link(CheckResult& check, const LinkFacts& facts, bool judge_rates) {
                                 *speed, rates),
                     "see the slot's speed in the firmware's setup, and reseat the card and its riser; if the riser is "
                     "of that generation, pass --force link-degraded"});
-    } else if (!narrow && judge_rates && percent < lowest_percent_of_link) {
+    } else if (!lane_finding && compares_rates && percent < min_percent_of_link) {
         check.warn({codes::link_degraded, "copies between the host and " + gpu + " are slow",
-                    fmt::format("{}, on a link that carries {:.1f}", rates, carried),
+                    fmt::format("{}, on a link that carries {:.1f}", rates, link_rate),
                     "put the guest on the card's NUMA node with 'gpuvm attach --numa', and see the link's speed under "
                     "load"});
     }

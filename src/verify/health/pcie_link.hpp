@@ -19,8 +19,8 @@ struct LinkFacts {
     std::optional<int> earlier_lanes = {};
 };
 
-/// Holds `host-transfer` against the link. Without `judge_rates`, slow copies are no finding.
-void judge_link(CheckResult& check, const LinkFacts& facts, bool judge_rates);
+/// Holds `host-transfer` against the link. Without `compares_rates`, slow copies are no finding.
+void judge_link(CheckResult& check, const LinkFacts& link, bool compares_rates);
 
 /// In GT/s. Empty for a number that is no PCIe generation.
 [[nodiscard]] std::optional<double> speed_of_generation(std::optional<double> generation);

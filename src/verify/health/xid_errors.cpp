@@ -14,7 +14,7 @@ using nvidia::XidKind;
 /// By their numbers.
 using Xids = std::map<std::int64_t, nvidia::Xid>;
 
-std::vector<nvidia::LoggedXid> logged_for(const protocol::KernelMessages& log, PciAddress gpu) {
+std::vector<nvidia::LoggedXid> xids_logged_for_gpu(const protocol::KernelMessages& log, PciAddress gpu) {
     std::vector<nvidia::LoggedXid> xids = nvidia::xids_in(log.value_or(protocol::Names()));
     std::erase_if(xids,
                   [&](const nvidia::LoggedXid& one) { return !protocol::same_gpu(one.gpu, gpu.with_function(0)); });
@@ -37,35 +37,35 @@ protocol::Numbers numbers_of(const Xids& xids) {
 }
 
 /// Empty if none is of a kind from `least` to `most`. The fix is that of the gravest.
-std::optional<Finding> finding_for(const Xids& xids, XidKind least, XidKind most, const std::string& message) {
+std::optional<Finding> describe_xids(const Xids& xids, XidKind least, XidKind most, const std::string& message) {
     std::vector<std::string> causes;
-    const nvidia::Xid* gravest = nullptr;
+    const nvidia::Xid* most_severe = nullptr;
     for (const auto& [number, xid] : xids) {
         if (xid.kind >= least && xid.kind <= most) {
             causes.push_back(fmt::format("Xid {}: {}", number, xid.meaning));
-            gravest = gravest == nullptr || xid.kind > gravest->kind ? &xid : gravest;
+            most_severe = most_severe == nullptr || xid.kind > most_severe->kind ? &xid : most_severe;
         }
     }
-    if (gravest == nullptr) {
+    if (most_severe == nullptr) {
         return std::nullopt;
     }
-    return Finding{codes::xid_error, message, join(causes, "; "), std::string(gravest->fix)};
+    return Finding{codes::xid_error, message, join(causes, "; "), std::string(most_severe->fix)};
 }
 
 /// Whether a program other than the probe may have run on the card.
-bool may_have_neighbours(const GuestFacts& survey, const protocol::CudaDevice& device) {
-    return survey.management.why_busy(device) || survey.management.of(device.address).has_graphics ||
-           survey.management.is_under_mig(device);
+bool may_be_shared(const GuestFacts& facts, const protocol::CudaDevice& device) {
+    return facts.management.why_in_use(device) || facts.management.of(device.address).has_graphics ||
+           facts.management.is_under_mig(device);
 }
 
 } // namespace
 
-void judge_xids(CheckResult& check, const GuestFacts& survey, const protocol::CudaDevice& device) {
+void judge_xids(CheckResult& check, const GuestFacts& facts, const protocol::CudaDevice& device) {
     Xids before;
     // The log does not show a reset. A new load of the module, or the end of a recovery action, is the only sign of
     // one.
     bool has_recovered = false;
-    const std::vector<nvidia::LoggedXid> earlier = logged_for(survey.system.kernel_log, device.address);
+    const std::vector<nvidia::LoggedXid> earlier = xids_logged_for_gpu(facts.system.kernel_log, device.address);
     for (auto logged = earlier.rbegin(); logged != earlier.rend(); ++logged) { // NOLINT(modernize-loop-convert)
         nvidia::Xid xid = nvidia::xid_logged(*logged);
         has_recovered = has_recovered || logged->before_last_load || nvidia::tells_of_recovery(*logged);
@@ -75,16 +75,16 @@ void judge_xids(CheckResult& check, const GuestFacts& survey, const protocol::Cu
         add_xid(before, xid);
     }
     Xids during;
-    for (const nvidia::LoggedXid& logged : logged_for(survey.later_log, device.address)) {
+    for (const nvidia::LoggedXid& logged : xids_logged_for_gpu(facts.log_during_checks, device.address)) {
         add_xid(during, nvidia::xid_logged(logged));
     }
     for (const std::int64_t number : protocol::value<protocol::Numbers>(check.metrics, "xids")) {
         during.try_emplace(number, nvidia::xid_numbered(number));
     }
-    if (survey.system.kernel_log) {
+    if (facts.system.kernel_log) {
         check.metrics["xids_before"] = numbers_of(before);
     }
-    if (survey.later_log) {
+    if (facts.log_during_checks) {
         check.metrics["xids"] = numbers_of(during);
     }
 
@@ -96,25 +96,25 @@ void judge_xids(CheckResult& check, const GuestFacts& survey, const protocol::Cu
             fails ? check.fail(*finding) : check.warn(*finding);
         }
     };
-    const auto fault = finding_for(during, XidKind::fault, XidKind::permanent_fault, message("during this run"));
+    const auto fault = describe_xids(during, XidKind::fault, XidKind::permanent_fault, message("during this run"));
     take(fault, true);
-    take(finding_for(before, XidKind::permanent_fault, XidKind::permanent_fault, message("before this run")), true);
+    take(describe_xids(before, XidKind::permanent_fault, XidKind::permanent_fault, message("before this run")), true);
     if (auto lasting =
-            finding_for(before, XidKind::lasting_fault, XidKind::lasting_fault, message("before this run"))) {
+            describe_xids(before, XidKind::lasting_fault, XidKind::lasting_fault, message("before this run"))) {
         lasting->fix += "; the log does not show a reset, so reboot or reload the kernel module after one";
         check.fail(*lasting);
     }
-    take(finding_for(before, XidKind::fault, XidKind::fault, message("before this run")), false);
+    take(describe_xids(before, XidKind::fault, XidKind::fault, message("before this run")), false);
     if (!fault) {
         // The checks cause none of these, so on a card that they have alone, the card did.
-        const bool is_shared = may_have_neighbours(survey, device);
-        take(finding_for(during, XidKind::program, XidKind::program,
-                         message(is_shared ? "that another process may have caused" : "during this run")),
+        const bool is_shared = may_be_shared(facts, device);
+        take(describe_xids(during, XidKind::program, XidKind::program,
+                           message(is_shared ? "that another process may have caused" : "during this run")),
              !is_shared);
     }
     during.merge(before);
-    auto pending = finding_for(during, XidKind::remap_pending, XidKind::remap_pending,
-                               check.gpu.str() + " has found bad memory, which it replaces at a reset");
+    auto pending = describe_xids(during, XidKind::remap_pending, XidKind::remap_pending,
+                                 check.gpu.str() + " has found bad memory, which it replaces at a reset");
     if (pending && std::ranges::count(check.warnings, codes::remap_pending, &Finding::code) == 0) {
         pending->code = codes::remap_pending;
         check.warn(*pending);

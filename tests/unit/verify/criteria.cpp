@@ -3,7 +3,7 @@
 namespace gpuvm::test {
 namespace {
 
-Strings against(const Baseline& baseline, Check check, const char* metric, double rate) {
+Strings codes_against_baseline(const Baseline& baseline, Check check, const char* metric, double rate) {
     Records records = report_of({"81:00"}, 1);
     outcome_of(records, check).metrics[metric] = rate;
     return codes_of(verdict_on(records, hostdev_xml(0x81), {.baseline = baseline}).findings());
@@ -16,18 +16,19 @@ TEST_CASE("a baseline holds a card to its own rate, or else to the slowest of it
         return Baseline::Row{Check::memory, {{"made up", uuid}}, false, {}, {{"bandwidth_gb_s", rate}}};
     };
     Baseline baseline{{row("one", 100), row("two", 80)}};
-    CHECK(against(baseline, Check::memory, "bandwidth_gb_s", 72).empty());
-    CHECK(against(baseline, Check::memory, "bandwidth_gb_s", 71.9) == Strings{"slower-than-baseline"});
+    CHECK(codes_against_baseline(baseline, Check::memory, "bandwidth_gb_s", 72).empty());
+    CHECK(codes_against_baseline(baseline, Check::memory, "bandwidth_gb_s", 71.9) == Strings{"slower-than-baseline"});
     baseline.rows.push_back(row("uuid of 81:00", 200));
-    CHECK(against(baseline, Check::memory, "bandwidth_gb_s", 170) == Strings{"slower-than-baseline"});
-    CHECK(against(baseline, Check::vector_add, "bandwidth_gb_s", 500) == Strings{"baseline-mismatch"});
+    CHECK(codes_against_baseline(baseline, Check::memory, "bandwidth_gb_s", 170) == Strings{"slower-than-baseline"});
+    CHECK(codes_against_baseline(baseline, Check::vector_add, "bandwidth_gb_s", 500) == Strings{"baseline-mismatch"});
 }
 
 TEST_CASE("another machine's copies are only a rough baseline") {
     Baseline baseline{{{Check::host_transfer, {{"made up", "other"}}, false, {}, {{"from_gpu_gb_s", 54}}}}};
-    CHECK(against(baseline, Check::host_transfer, "from_gpu_gb_s", 32).empty());
+    CHECK(codes_against_baseline(baseline, Check::host_transfer, "from_gpu_gb_s", 32).empty());
     baseline.rows[0].cards[0].uuid = "uuid of 81:00";
-    CHECK(against(baseline, Check::host_transfer, "from_gpu_gb_s", 32) == Strings{"slower-than-baseline"});
+    CHECK(codes_against_baseline(baseline, Check::host_transfer, "from_gpu_gb_s", 32) ==
+          Strings{"slower-than-baseline"});
 }
 
 TEST_CASE("sizes are as on a card's label, unless they say otherwise") {

@@ -6,14 +6,14 @@ namespace gpuvm::test {
 namespace {
 
 /// For the first of `count` H100 modules, at buses 1, 2, ...
-Strings health_codes(const Metrics& metrics, std::uint8_t count = 1, const KernelMessages& later_log = {}) {
-    GuestFacts survey{.later_log = later_log};
+Strings health_codes(const Metrics& metrics, std::uint8_t count = 1, const KernelMessages& log_during_checks = {}) {
+    GuestFacts facts{.log_during_checks = log_during_checks};
     for (std::uint8_t bus = 1; bus <= count; ++bus) {
-        survey.system.pci.push_back({{{.bus = bus}, {0x10de, 0x2330}, {0x030200}}, "nvidia", {}});
-        survey.cuda.devices.push_back({.address = {.bus = bus}, .name = "made up", .capability = {9, 0}});
+        facts.system.pci.push_back({{{.bus = bus}, {0x10de, 0x2330}, {0x030200}}, "nvidia", {}});
+        facts.cuda.devices.push_back({.address = {.bus = bus}, .name = "made up", .capability = {9, 0}});
     }
     CheckResult check{.name = "health", .gpu = {at("01:00")}, .metrics = metrics};
-    judge_health(check, survey, survey.cuda.devices.front());
+    judge_health(check, facts, facts.cuda.devices.front());
     return codes_of(Verdict{.checks = {check}}.findings());
 }
 

@@ -5,14 +5,14 @@
 namespace gpuvm::test {
 namespace {
 
-std::string twins() {
+std::string identical_gpus() {
     return hostdev_xml(0x82) + hostdev_xml(0xc1);
 }
 
 } // namespace
 
 TEST_CASE("a guest with all that it was given passes") {
-    const Verdict verdict = verdict_on(report_of({"82:00", "c1:00"}, 2), twins());
+    const Verdict verdict = verdict_on(report_of({"82:00", "c1:00"}, 2), identical_gpus());
     CHECK(verdict.passed());
     CHECK(verdict.findings().empty());
     CHECK_FALSE(verdict.checks.front().gpu.host); // Without guest addresses, twins cannot be told apart.
@@ -41,11 +41,11 @@ TEST_CASE("twins are told apart by their way from the root bus") {
 }
 
 TEST_CASE("a GPU may go missing at either level") {
-    const Verdict on_pci = verdict_on(report_of({"82:00"}, 1), twins());
+    const Verdict on_pci = verdict_on(report_of({"82:00"}, 1), identical_gpus());
     CHECK(codes_of(on_pci.findings()) == Strings{"gpu-missing"});
     CHECK(on_pci.checks.at(1).status() == Status::fail);
 
-    const Verdict in_cuda = verdict_on(report_of({"82:00", "c1:00"}, 1), twins());
+    const Verdict in_cuda = verdict_on(report_of({"82:00", "c1:00"}, 1), identical_gpus());
     CHECK(in_cuda.findings().at(0).message == "CUDA does not see 0000:02:00.0");
     CHECK_FALSE(in_cuda.passed());
 }
@@ -59,7 +59,7 @@ TEST_CASE("another CUDA device does not make up for the given one") {
 TEST_CASE("a domain's GPU may not be hidden from CUDA") {
     Records records = report_of({"82:00", "c1:00"}, 1);
     record<System>(records).visible_devices = "0";
-    CHECK(verdict_on(records, twins()).findings().at(0).cause == "CUDA_VISIBLE_DEVICES is '0'");
+    CHECK(verdict_on(records, identical_gpus()).findings().at(0).cause == "CUDA_VISIBLE_DEVICES is '0'");
 }
 
 TEST_CASE("a guest cannot fill the host's records") {
@@ -96,11 +96,11 @@ TEST_CASE("no report with a line missing, doubled or cut off passes") {
         CAPTURE(line);
         Records changed = whole;
         changed.erase(changed.begin() + line);
-        CHECK_FALSE(verdict_on(changed, twins()).passed());
+        CHECK_FALSE(verdict_on(changed, identical_gpus()).passed());
         changed = whole;
         changed.insert(changed.begin() + line, whole[static_cast<std::size_t>(line)]);
-        CHECK(verdict_on(changed, twins()).findings().at(0).code == codes::report_invalid);
-        CHECK(verdict_on({whole.begin(), whole.begin() + line}, twins()).findings().at(0).code ==
+        CHECK(verdict_on(changed, identical_gpus()).findings().at(0).code == codes::report_invalid);
+        CHECK(verdict_on({whole.begin(), whole.begin() + line}, identical_gpus()).findings().at(0).code ==
               (line == 0 ? codes::probe_not_started : codes::probe_died));
     }
 }
