@@ -30,16 +30,9 @@ private:
     std::map<std::size_t, Gpu> gpus_;
 };
 
-// A file in checks/ for each. A check throws Failure, and adds its figures to `outcome` as it goes.
-
-void vector_add(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome);
-void p2p(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome);
-void memory(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome);
-void host_transfer(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome);
-void compute(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome);
-void concurrency(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome);
-void unified_memory(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome);
-void multi_gpu(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome);
-void burn(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome);
+/// Runs one check. Each check that needs CUDA specializes this in its own file in checks/, and the probe does not link
+/// if one is missing. A check adds its metrics to `outcome` as it goes, and throws Failure if it fails.
+template <protocol::Check Which>
+void run_check(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome);
 
 } // namespace gpuvm::probe

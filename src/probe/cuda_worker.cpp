@@ -1,6 +1,8 @@
 #include "probe/checks.hpp"
 #include "probe/workers.hpp"
 
+#include <algorithm>
+
 namespace gpuvm::probe {
 namespace {
 
@@ -27,26 +29,34 @@ protocol::Cuda read_cuda_facts() {
     return cuda;
 }
 
-/// The device's facts are in the survey. This shows that it takes a context and kernels.
-void device_query(CheckContext& context, const protocol::Task& task, protocol::Outcome& /*outcome*/) {
-    (void)context.gpu(task.device);
+using CheckFunction = void (*)(CheckContext&, const protocol::Task&, protocol::Outcome&);
+
+/// Returns the `run_check` of a check that needs CUDA. It refers to that of every such check, so the linker finds any
+/// that is missing.
+template <std::size_t Index = 0>
+CheckFunction find_check_function(Check check) {
+    if constexpr (Index < protocol::check_count) {
+        constexpr auto candidate = static_cast<Check>(Index);
+        if constexpr (protocol::define_check(candidate).needs_cuda) {
+            if (check == candidate) {
+                return run_check<candidate>;
+            }
+        }
+        return find_check_function<Index + 1>(check);
+    } else {
+        throw std::logic_error(std::string(name_of(check)) + " does not run in a CUDA worker");
+    }
 }
 
 protocol::Outcome run_task(CheckContext& context, const protocol::Task& task) {
-    const std::map<Check, void (*)(CheckContext&, const protocol::Task&, protocol::Outcome&)> checks{
-        {Check::device_query, device_query},
-        {Check::vector_add, vector_add},
-        {Check::p2p, p2p},
-        {Check::memory, memory},
-        {Check::host_transfer, host_transfer},
-        {Check::compute, compute},
-        {Check::concurrency, concurrency},
-        {Check::unified_memory, unified_memory},
-        {Check::multi_gpu, multi_gpu},
-        {Check::burn, burn}};
     protocol::Outcome outcome;
     try {
-        checks.at(task.check)(context, task, outcome);
+        const auto& needed = info_of(task.check).needs_feature;
+        if (needed && !has_feature(context.gpu(task.device).facts(), needed->feature)) {
+            outcome.skipped = needed->skip_reason;
+        } else {
+            find_check_function(task.check)(context, task, outcome);
+        }
     } catch (const Failure& failure) {
         outcome.fault = failure.fault();
     }
@@ -58,7 +68,7 @@ protocol::Outcome run_task(CheckContext& context, const protocol::Task& task) {
 CheckContext::CheckContext(const protocol::Suite& suite, std::vector<PciAddress> addresses,
                            const ChildProcess::Channel& channel)
     : suite_(suite), addresses_(std::move(addresses)), channel_(channel) {
-    if (suite.checks.contains(Check::p2p) || suite.checks.contains(Check::concurrency)) {
+    if (std::ranges::any_of(suite.checks, [](Check check) { return info_of(check).uses_second_process; })) {
         second_process_.emplace();
     }
 }

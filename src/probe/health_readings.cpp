@@ -22,12 +22,12 @@ void read_remapped_rows(const nvml::Card& card, HealthReadings& readings) {
     unsigned uncorrected = 0;
     unsigned pending = 0;
     const auto failed = card.query("nvmlDeviceGetRemappedRows", &corrected, &uncorrected, &pending);
-    if (readings.add("remapped_rows", nvml::Answer<unsigned>{failed.result, corrected + uncorrected})) {
-        readings.metrics["remapped_rows_uncorrected"] = std::int64_t{uncorrected};
-        readings.metrics["remap_failed"] = failed.value != 0;
-        readings.metrics["remap_pending"] = pending != 0;
+    if (readings.add(metric::remapped_rows, nvml::Answer<unsigned>{failed.result, corrected + uncorrected})) {
+        put(readings.metrics, metric::remapped_rows_uncorrected, std::int64_t{uncorrected});
+        put(readings.metrics, metric::remap_failed, failed.value != 0);
+        put(readings.metrics, metric::remap_pending, pending != 0);
     } else {
-        readings.add("remap_pending", as_flag(card.query("nvmlDeviceGetRetiredPagesPendingStatus")));
+        readings.add(metric::remap_pending, as_flag(card.query("nvmlDeviceGetRetiredPagesPendingStatus")));
     }
 }
 
@@ -43,8 +43,8 @@ void read_retired_pages(const nvml::Card& card, HealthReadings& readings) {
     const auto corrected = count_pages(EccKind::corrected);
     const auto uncorrected = count_pages(EccKind::uncorrected);
     const int result = corrected ? uncorrected.result : corrected.result;
-    if (readings.add("retired_pages", nvml::Answer<unsigned>{result, corrected.value + uncorrected.value})) {
-        readings.metrics["retired_pages_uncorrected"] = std::int64_t{uncorrected.value};
+    if (readings.add(metric::retired_pages, nvml::Answer<unsigned>{result, corrected.value + uncorrected.value})) {
+        put(readings.metrics, metric::retired_pages_uncorrected, std::int64_t{uncorrected.value});
     }
 }
 
@@ -113,9 +113,9 @@ void read_nvlinks(const nvml::Card& card, HealthReadings& readings) {
         }
     }
     const auto count = std::ssize(ends) - std::ranges::count(ends, "none");
-    if (readings.add("nvlinks", nvml::Answer<std::int64_t>{result, count})) {
-        readings.metrics["nvlink_ends"] = ends;
-        readings.metrics["nvlinks_down"] = down;
+    if (readings.add(metric::nvlinks, nvml::Answer<std::int64_t>{result, count})) {
+        put(readings.metrics, metric::nvlink_ends, ends);
+        put(readings.metrics, metric::nvlinks_down, down);
     }
 }
 
@@ -152,29 +152,29 @@ bool HealthReadings::has_result(int result) const {
 
 HealthReadings read_changing_health(const nvml::Card& card) {
     HealthReadings readings;
-    readings.add("ecc_corrected", count_ecc_errors(card, EccKind::corrected, EccPeriod::since_driver_start));
-    readings.add("ecc_uncorrected", count_ecc_errors(card, EccKind::uncorrected, EccPeriod::since_driver_start));
-    readings.add("pcie_replays", card.query("nvmlDeviceGetPcieReplayCounter"));
-    readings.add("temperature_c", card.temperature_c());
-    readings.add("power_w", card.power_w());
+    readings.add(metric::ecc_corrected, count_ecc_errors(card, EccKind::corrected, EccPeriod::since_driver_start));
+    readings.add(metric::ecc_uncorrected, count_ecc_errors(card, EccKind::uncorrected, EccPeriod::since_driver_start));
+    readings.add(metric::pcie_replays, card.query("nvmlDeviceGetPcieReplayCounter"));
+    readings.add(metric::temperature_c, card.temperature_c());
+    readings.add(metric::power_w, card.power_w());
     const auto bits = card.throttling();
-    readings.add("throttling", nvml::Answer<protocol::Names>{bits.result, nvml::throttling_names(bits.value)});
+    readings.add(metric::throttling, nvml::Answer<protocol::Names>{bits.result, nvml::throttling_names(bits.value)});
     read_remapped_rows(card, readings);
     return readings;
 }
 
 void read_final_health(const nvml::Card& card, HealthReadings& readings) {
     constexpr int slowdown = 1;
-    readings.add("ecc_corrected_aggregate", count_ecc_errors(card, EccKind::corrected, EccPeriod::aggregate));
-    readings.add("ecc_uncorrected_aggregate", count_ecc_errors(card, EccKind::uncorrected, EccPeriod::aggregate));
+    readings.add(metric::ecc_corrected_aggregate, count_ecc_errors(card, EccKind::corrected, EccPeriod::aggregate));
+    readings.add(metric::ecc_uncorrected_aggregate, count_ecc_errors(card, EccKind::uncorrected, EccPeriod::aggregate));
     read_retired_pages(card, readings);
-    readings.add("sram_threshold_exceeded", is_sram_threshold_exceeded(card));
-    readings.add("memory_unrepairable", as_flag(card.query("nvmlDeviceGetUnrepairableMemoryFlag_v1")));
-    readings.add("repair_pending", is_repair_pending(card));
-    readings.add("recovery_action", recovery_action(card));
-    readings.add("slowdown_c", card.query("nvmlDeviceGetTemperatureThreshold", slowdown));
-    readings.add("power_limit_w", card.power_limit_w());
-    readings.add("licensed", is_licensed(card));
+    readings.add(metric::sram_threshold_exceeded, is_sram_threshold_exceeded(card));
+    readings.add(metric::memory_unrepairable, as_flag(card.query("nvmlDeviceGetUnrepairableMemoryFlag_v1")));
+    readings.add(metric::repair_pending, is_repair_pending(card));
+    readings.add(metric::recovery_action, recovery_action(card));
+    readings.add(metric::slowdown_c, card.query("nvmlDeviceGetTemperatureThreshold", slowdown));
+    readings.add(metric::power_limit_w, card.power_limit_w());
+    readings.add(metric::licensed, is_licensed(card));
     read_nvlinks(card, readings);
     nvml::put_link_limits(readings.metrics, card);
 }

@@ -11,11 +11,11 @@ struct HealthReadings {
     std::map<std::string, int> unanswered;
 
     /// Returns whether there was an answer.
-    template <typename T>
-    bool add(const std::string& name, const nvml::Answer<T>& answer) {
-        nvml::put(metrics, name, answer.known());
+    template <typename T, typename Reading>
+    bool add(const protocol::MetricKey<T>& key, const nvml::Answer<Reading>& answer) {
+        put_if_known(metrics, key, answer.known());
         if (!answer) {
-            unanswered[name] = answer.result;
+            unanswered[key.name] = answer.result;
         }
         return bool(answer);
     }

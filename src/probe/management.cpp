@@ -1,6 +1,7 @@
 #include "probe/management.hpp"
 
 #include "gpuvm/base/file.hpp"
+#include "gpuvm/protocol/checks.hpp"
 #include "probe/nvml.hpp"
 #include "probe/system_facts.hpp"
 
@@ -133,10 +134,11 @@ std::optional<std::string> confidential_mode() {
 
 protocol::Settings read_settings(const Card& card) {
     protocol::Settings settings;
-    for (const auto& [name, setting] : {std::pair("ecc_mode", mode_from(card, "nvmlDeviceGetEccMode")),
-                                        {"mig_mode", mode_from(card, "nvmlDeviceGetMigMode")},
-                                        {"vbios_version", text_from("nvmlDeviceGetVbiosVersion", card.handle())},
-                                        {"confidential_mode", confidential_mode()}}) {
+    for (const auto& [name, setting] :
+         {std::pair(metric::ecc_mode.name, mode_from(card, "nvmlDeviceGetEccMode")),
+          {metric::mig_mode.name, mode_from(card, "nvmlDeviceGetMigMode")},
+          {metric::vbios_version.name, text_from("nvmlDeviceGetVbiosVersion", card.handle())},
+          {metric::confidential_mode.name, confidential_mode()}}) {
         if (setting) {
             settings[name] = *setting;
         }
@@ -148,7 +150,7 @@ protocol::ManagedGpu describe_card(const Card& card, PciAddress address) {
     protocol::ManagedGpu gpu{.address = address,
                              .uuid = text_from("nvmlDeviceGetUUID", card.handle()).value_or(""),
                              .settings = read_settings(card)};
-    gpu.mig = gpu.settings.contains("mig_mode") && gpu.settings["mig_mode"].starts_with("on");
+    gpu.mig = gpu.settings.contains(metric::mig_mode.name) && gpu.settings[metric::mig_mode.name].starts_with("on");
     if (gpu.mig) {
         gpu.instances = list_instances(card);
     } else {

@@ -40,11 +40,11 @@ void add_bandwidth(const Gpu& gpu, double rate, protocol::Metrics& metrics) {
     constexpr double transfers_a_cycle = 2;
     const double cycles = gpu.device().attribute(CuAttribute::memory_clock_khz) * 1e3;
     const double peak = transfers_a_cycle * cycles * gpu.device().attribute(CuAttribute::memory_bus_bits) / 8 / 1e9;
-    metrics["bandwidth_gb_s"] = rate;
+    put(metrics, metric::bandwidth_gb_s, rate);
     // An integrated GPU's clock is twice the real one on a GB10, and that of the SMs on an Orin.
     if (peak > 0 && !gpu.facts().integrated) {
-        metrics["peak_gb_s"] = protocol::rounded(peak);
-        metrics["percent_of_peak"] = protocol::percent(rate, peak);
+        put(metrics, metric::peak_gb_s, protocol::rounded(peak));
+        put(metrics, metric::percent_of_peak, protocol::percent(rate, peak));
     }
 }
 

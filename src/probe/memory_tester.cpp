@@ -101,10 +101,10 @@ void MemoryTester::require_intact(protocol::Metrics& metrics) const {
         offsets.push_back(fmt::format("{:#x}", mismatch.offset));
     }
     offsets.erase(std::unique(offsets.begin(), offsets.end()), offsets.end());
-    metrics["errors"] = static_cast<std::int64_t>(errors.wrong);
-    metrics["failing_offsets"] = offsets;
-    metrics["failing_bits"] = fmt::format("{:#018x}", errors.bits);
-    throw Failure(protocol::FaultKind::memory_corrupt,
+    put(metrics, metric::errors, static_cast<std::int64_t>(errors.wrong));
+    put(metrics, metric::failing_offsets, offsets);
+    put(metrics, metric::failing_bits, fmt::format("{:#018x}", errors.bits));
+    throw Failure(info_of(protocol::Check::memory).wrong_result,
                   fmt::format("wrong reads under the {} pattern: {}; offset {} has {:#018x} in place of {:#018x}{}",
                               name_of(contents_.pattern), errors.wrong, offsets.front(), kept.front().found,
                               kept.front().expected, likely_cause(errors, contents_, bytes_)));

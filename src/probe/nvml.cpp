@@ -108,8 +108,9 @@ std::optional<bool> Card::has_nvlink_to(const Card& peer) const {
 void put_link_limits(protocol::Metrics& metrics, const Card& card) {
     // The older query gives the lower of the card's generation and its slot's.
     const auto own = card.query("nvmlDeviceGetGpuMaxPcieLinkGeneration");
-    put(metrics, "link_max_generation", (own ? own : card.query("nvmlDeviceGetMaxPcieLinkGeneration")).known());
-    put(metrics, "link_max_width", card.query("nvmlDeviceGetMaxPcieLinkWidth").known());
+    put_if_known(metrics, metric::link_max_generation,
+                 (own ? own : card.query("nvmlDeviceGetMaxPcieLinkGeneration")).known());
+    put_if_known(metrics, metric::link_max_width, card.query("nvmlDeviceGetMaxPcieLinkWidth").known());
 }
 
 } // namespace gpuvm::probe::nvml

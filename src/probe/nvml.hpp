@@ -103,21 +103,6 @@ private:
     Answer<void*> handle_;
 };
 
-/// Adds a figure to the metrics, if there is one.
-template <typename T>
-void put(protocol::Metrics& metrics, const std::string& name, const std::optional<T>& figure) {
-    if (!figure) {
-        return;
-    }
-    if constexpr (std::is_floating_point_v<T>) {
-        metrics[name] = protocol::rounded(*figure);
-    } else if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
-        metrics[name] = static_cast<std::int64_t>(*figure);
-    } else {
-        metrics[name] = *figure;
-    }
-}
-
 /// Adds the most that the card's PCIe link can do.
 void put_link_limits(protocol::Metrics& metrics, const Card& card);
 

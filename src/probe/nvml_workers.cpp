@@ -37,22 +37,20 @@ public:
     [[nodiscard]] protocol::Outcome health() const {
         HealthReadings readings = read_changing_health(card_);
         read_final_health(card_, readings);
-        readings.add("inforom_valid", inforom_);
-        readings.add("xids", xids());
+        readings.add(metric::inforom_valid, inforom_);
+        readings.add(metric::xids, xids());
         const bool has_answers = !readings.metrics.empty();
         readings.unanswered.insert(before_.unanswered.begin(), before_.unanswered.end());
         protocol::Metrics& metrics = readings.metrics;
-        for (const auto& [name, reading] : before_.metrics) {
-            metrics[name + "_before"] = reading;
-        }
+        protocol::put_readings_before(metrics, before_.metrics);
         if (readings.has_result(nvml::gpu_is_lost)) {
             return {metrics, protocol::Fault{protocol::FaultKind::gpu_lost, "NVML can no longer reach it"}};
         }
         // Any query can fail for these two reasons.
         if (readings.has_result(nvml::reset_required)) {
-            metrics["recovery_action"] = "reset";
+            put(metrics, metric::recovery_action, "reset");
         } else if (readings.has_result(nvml::corrupted_inforom)) {
-            metrics["inforom_valid"] = false;
+            put(metrics, metric::inforom_valid, false);
         } else if (!has_answers) {
             return {.skipped = why_no_readings()};
         }
@@ -62,9 +60,10 @@ public:
             nvml::means_unsupported(result) ? unsupported.push_back(name)
                                             : unread.push_back(name + " (" + describe_result(result) + ")");
         }
-        metrics["skipped"] = unsupported;
-        metrics["unread"] = unread;
-        metrics["watched_s"] = protocol::rounded(std::chrono::duration<double>(Clock::now() - start_).count());
+        put(metrics, metric::skipped, unsupported);
+        put(metrics, metric::unread, unread);
+        put(metrics, metric::watched_s,
+            protocol::rounded(std::chrono::duration<double>(Clock::now() - start_).count()));
         return {metrics};
     }
 

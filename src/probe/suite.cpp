@@ -18,6 +18,7 @@ namespace {
 
 using protocol::Check;
 using protocol::FaultKind;
+using protocol::Stage;
 using protocol::Task;
 
 // A GPU that hangs this often, alone or with a peer, would only add a deadline for each further task.
@@ -54,14 +55,11 @@ public:
 
     void run_checks() {
         start_health_monitors();
-        // `memory` comes before `concurrency`, whose second process takes some of it.
-        run_in_parallel({Check::device_query, Check::vector_add, Check::memory, Check::compute, Check::unified_memory,
-                         Check::concurrency});
-        // These share links and host memory, and would disturb each other's figures.
-        run_serially({Check::host_transfer});
-        run_between_gpus({Check::p2p, Check::multi_gpu});
-        run_in_parallel({Check::burn});
-        run_in_parallel({Check::health});
+        run_in_parallel(Stage::parallel);
+        run_serially(Stage::serial);
+        run_between_gpus();
+        run_in_parallel(Stage::full_load);
+        run_in_parallel(Stage::final_readings);
         write_record(protocol::End{log_.read_new()});
     }
 
@@ -150,7 +148,7 @@ private:
 
     /// A watcher that is lost stays lost, since a new one would take what the run did for how things were before.
     void start_health_monitors() {
-        for (const Task& task : tasks_of({Check::health})) {
+        for (const Task& task : tasks_in(Stage::final_readings)) {
             supervisor_.send(WorkerSupervisor::health_monitor(task.device), {});
         }
         while (supervisor_.is_busy()) {
@@ -162,45 +160,49 @@ private:
         }
     }
 
-    [[nodiscard]] std::deque<Task> tasks_of(const std::vector<Check>& checks) const {
-        const std::vector<Task> all = protocol::tasks_for(suite_, cuda_.devices.size());
+    /// Returns the tasks of a stage. The checks with a second process come last, since that process keeps some of the
+    /// GPU's memory, which `memory` should test.
+    [[nodiscard]] std::deque<Task> tasks_in(Stage stage) const {
         std::deque<Task> tasks;
-        for (const Check check : checks) {
-            std::copy_if(all.begin(), all.end(), std::back_inserter(tasks),
-                         [&](const Task& task) { return task.check == check; });
+        std::ranges::copy_if(protocol::tasks_for(suite_, cuda_.devices.size()), std::back_inserter(tasks),
+                             [&](const Task& task) { return info_of(task.check).stage == stage; });
+        if (stage == Stage::parallel) {
+            std::ranges::stable_partition(tasks,
+                                          [](const Task& task) { return !info_of(task.check).uses_second_process; });
         }
         return tasks;
     }
 
-    void run_in_parallel(const std::vector<Check>& checks) {
+    void run_in_parallel(Stage stage) {
         std::vector<TaskQueue> queues(cuda_.devices.size());
-        for (const Task& task : tasks_of(checks)) {
+        for (const Task& task : tasks_in(stage)) {
             queues[task.device].tasks.push_back(task);
         }
         run_queues(queues);
     }
 
-    void run_serially(const std::vector<Check>& checks) {
-        std::vector<TaskQueue> queues{{tasks_of(checks)}};
+    void run_serially(Stage stage) {
+        std::vector<TaskQueue> queues{{tasks_in(stage)}};
         run_queues(queues);
     }
 
     /// The first tester takes every GPU. One in exclusive mode allows one process, so the others leave first.
-    void run_between_gpus(const std::vector<Check>& checks) {
-        if (cuda_.devices.size() < 2 || tasks_of(checks).empty()) {
-            return run_serially(checks);
+    void run_between_gpus() {
+        constexpr Stage stage = Stage::between_gpus;
+        if (cuda_.devices.size() < 2 || tasks_in(stage).empty()) {
+            return run_serially(stage);
         }
         std::vector<WorkerSupervisor::WorkerId> others(cuda_.devices.size() - 1);
         std::iota(others.begin(), others.end(), 1);
         supervisor_.stop(others);
-        run_serially(checks);
-        if (suite_.checks.contains(Check::burn)) {
+        run_serially(stage);
+        if (!tasks_in(Stage::full_load).empty()) {
             supervisor_.stop({0});
         }
     }
 
     static WorkerSupervisor::WorkerId worker_for(const Task& task) {
-        if (task.check == Check::health) {
+        if (info_of(task.check).stage == Stage::final_readings) {
             return WorkerSupervisor::health_monitor(task.device);
         }
         return task.is_joint() ? 0 : task.device;
@@ -208,7 +210,7 @@ private:
 
     [[nodiscard]] std::set<std::size_t> gpus_in_task(const Task& task) const {
         std::set<std::size_t> gpus{task.device, task.peer.value_or(task.device)};
-        for (std::size_t gpu = 0; task.check == Check::multi_gpu && !task.peer && gpu < cuda_.devices.size(); ++gpu) {
+        for (std::size_t gpu = 0; task.takes_all_gpus() && gpu < cuda_.devices.size(); ++gpu) {
             gpus.insert(gpu);
         }
         return gpus;
@@ -224,7 +226,7 @@ private:
                 return "MIG is on, and CUDA has no peer access under MIG";
             }
         }
-        for (const std::size_t gpu : task.check != Check::health ? gpus_in_task(task) : std::set<std::size_t>()) {
+        for (const std::size_t gpu : info_of(task.check).needs_cuda ? gpus_in_task(task) : std::set<std::size_t>()) {
             if (unusable_.contains(gpu)) {
                 return "an earlier check could not set the GPU up";
             }
@@ -232,8 +234,8 @@ private:
                 return "the GPU has hung in three checks";
             }
         }
-        const bool takes_the_gpu = task.check == Check::memory || task.check == Check::burn;
-        return takes_the_gpu && !suite_.despite_use ? management_.why_in_use(cuda_.devices[task.device]) : std::nullopt;
+        const bool needs_idle_gpu = info_of(task.check).needs_idle_gpu && !suite_.despite_use;
+        return needs_idle_gpu ? management_.why_in_use(cuda_.devices[task.device]) : std::nullopt;
     }
 
     void start_next(TaskQueue& queue) {

@@ -148,17 +148,18 @@ std::vector<Arithmetic> supported_arithmetic(const protocol::CudaDevice& device)
     using protocol::Feature;
     constexpr double scalar = 2.0 * values_per_warp * rounds_per_step;
     constexpr double tensor = 2.0 * 8 * tile_sums;
-    std::vector<Arithmetic> all{{"fp32", "gflops", modules::compute, "run_fp32", scalar, chaotic_map<float>},
-                                {"fp64", "gflops", modules::compute, "run_fp64", scalar, chaotic_map<double>},
-                                {"int8", "gops", modules::int8, "run_int8", 4 * scalar, dot_products, Feature::int8},
-                                {"tensor_fp16", "gflops", modules::tensor_volta, "run_tensor_fp16",
-                                 tensor * depth_of(Format::fp16), tiles<Format::fp16>, Feature::tensor},
-                                {"tensor_bf16", "gflops", modules::tensor_ampere, "run_tensor_bf16",
-                                 tensor * depth_of(Format::bf16), tiles<Format::bf16>, Feature::tensor_bf16},
-                                {"tensor_tf32", "gflops", modules::tensor_ampere, "run_tensor_tf32",
-                                 tensor * depth_of(Format::tf32), tiles<Format::tf32>, Feature::tensor_tf32},
-                                {"tensor_int8", "gops", modules::tensor_xavier, "run_tensor_int8",
-                                 tensor * depth_of(Format::int8), tiles<Format::int8>, Feature::tensor_int8}};
+    std::vector<Arithmetic> all{
+        {"fp32", metric::fp32_gflops, modules::compute, "run_fp32", scalar, chaotic_map<float>},
+        {"fp64", metric::fp64_gflops, modules::compute, "run_fp64", scalar, chaotic_map<double>},
+        {"int8", metric::int8_gops, modules::int8, "run_int8", 4 * scalar, dot_products, Feature::int8},
+        {"tensor_fp16", metric::tensor_fp16_gflops, modules::tensor_volta, "run_tensor_fp16",
+         tensor * depth_of(Format::fp16), tiles<Format::fp16>, Feature::tensor},
+        {"tensor_bf16", metric::tensor_bf16_gflops, modules::tensor_ampere, "run_tensor_bf16",
+         tensor * depth_of(Format::bf16), tiles<Format::bf16>, Feature::tensor_bf16},
+        {"tensor_tf32", metric::tensor_tf32_gflops, modules::tensor_ampere, "run_tensor_tf32",
+         tensor * depth_of(Format::tf32), tiles<Format::tf32>, Feature::tensor_tf32},
+        {"tensor_int8", metric::tensor_int8_gops, modules::tensor_xavier, "run_tensor_int8",
+         tensor * depth_of(Format::int8), tiles<Format::int8>, Feature::tensor_int8}};
     std::erase_if(all, [&](const Arithmetic& one) { return one.needs && !has_feature(device, *one.needs); });
     return all;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/protocol/device.hpp"
+#include "gpuvm/protocol/checks.hpp"
 #include "kernels/compute.hpp"
 
 #include <functional>
@@ -22,8 +22,8 @@ inline constexpr kernels::Index max_steps = 8192;
 struct Arithmetic {
     /// Such as "tensor_fp16".
     std::string_view name;
-    /// "gflops" or "gops".
-    std::string_view unit;
+    /// The metric of `compute` that holds the rate of this arithmetic.
+    metric::Real rate;
     std::string_view (*module)();
     const char* kernel;
     /// Of one warp in one step. A multiply-add counts as two.

@@ -120,9 +120,10 @@ std::set<unsigned> Workload::require_exact(protocol::Metrics& metrics) {
         const std::string count = fmt::format("wrong {}: {} of {}", what, sms.tally.wrong, words_checked_);
         const std::set<unsigned> faulty = find_faulty_sms(failed);
         if (faulty.empty()) {
-            throw Failure(protocol::FaultKind::wrong_result, fmt::format("{}, from {}", count, sm_list(failed)));
+            throw Failure(info_of(protocol::Check::compute).wrong_result,
+                          fmt::format("{}, from {}", count, sm_list(failed)));
         }
-        metrics["faulty_sms"] = protocol::Numbers(faulty.begin(), faulty.end());
+        put(metrics, metric::faulty_sms, protocol::Numbers(faulty.begin(), faulty.end()));
         throw Failure(protocol::FaultKind::sm_faulty,
                       fmt::format("{}, again and again from {}, and from no other", count, sm_list(faulty)));
     }
@@ -131,7 +132,7 @@ std::set<unsigned> Workload::require_exact(protocol::Metrics& metrics) {
     results_.download(seen.data(), results_.bytes() - answers_.bytes(), answers_.bytes());
     kernels::Tally sample;
     tally_range(sample, 0, seen.size(), [&](Index index) { return seen[index] == expected_[index]; });
-    require_no_errors(sample, seen.size(), protocol::FaultKind::wrong_result, what + " copied to the CPU");
+    require_no_errors(sample, seen.size(), info_of(protocol::Check::compute).wrong_result, what + " copied to the CPU");
     return flagged_sms(sms.ran);
 }
 

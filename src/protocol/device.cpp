@@ -2,6 +2,7 @@
 
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
+#include "gpuvm/protocol/checks.hpp"
 
 #include <array>
 
@@ -40,10 +41,10 @@ std::string Version::str() const {
 
 std::string_view setting_title(std::string_view name) {
     using Title = std::pair<std::string_view, std::string_view>;
-    static constexpr std::array<Title, 4> titles{{{"ecc_mode", "ECC mode"},
-                                                  {"mig_mode", "MIG mode"},
-                                                  {"vbios_version", "VBIOS version"},
-                                                  {"confidential_mode", "confidential mode"}}};
+    static constexpr std::array<Title, 4> titles{{{metric::ecc_mode.name, "ECC mode"},
+                                                  {metric::mig_mode.name, "MIG mode"},
+                                                  {metric::vbios_version.name, "VBIOS version"},
+                                                  {metric::confidential_mode.name, "confidential mode"}}};
     const auto* found = std::ranges::find(titles, name, &Title::first);
     return found != titles.end() ? found->second : "";
 }

@@ -7,6 +7,8 @@
 namespace gpuvm::protocol {
 namespace {
 
+constexpr std::string_view before_suffix = "_before";
+
 Metric to_metric(const Json& json) {
     if (json.is_number_integer()) {
         return value_as<std::int64_t>(json);
@@ -25,8 +27,28 @@ Metric to_metric(const Json& json) {
 
 } // namespace
 
-std::optional<double> number(const Metrics& metrics, const std::string& name) {
-    const auto found = metrics.find(name);
+bool has_metric(const Metrics& metrics, const MetricInfo& key) {
+    return metrics.contains(key.name);
+}
+
+void put_readings_before(Metrics& metrics, const Metrics& before) {
+    for (const auto& [name, reading] : before) {
+        metrics[name + std::string(before_suffix)] = reading;
+    }
+}
+
+Metrics readings_before(const Metrics& metrics) {
+    Metrics before;
+    for (const auto& [name, reading] : metrics) {
+        if (name.ends_with(before_suffix)) {
+            before[name.substr(0, name.size() - before_suffix.size())] = reading;
+        }
+    }
+    return before;
+}
+
+std::optional<double> number(const Metrics& metrics, const MetricInfo& key) {
+    const auto found = metrics.find(key.name);
     if (found == metrics.end()) {
         return std::nullopt;
     }

@@ -1,27 +1,12 @@
 #include "gpuvm/protocol/suite.hpp"
 
+#include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
 
 #include <algorithm>
-#include <array>
 
 namespace gpuvm::protocol {
 namespace {
-
-constexpr std::array<CheckInfo, 12> catalogue{{
-    {Check::guest_pci, "guest-pci", Level::quick, false, "the cards are on the bus, with their BARs and their driver"},
-    {Check::device_query, "device-query", Level::quick, true, "CUDA makes a context; what the card can do"},
-    {Check::vector_add, "vector-add", Level::quick, true, "kernels run and give exact sums; memory bandwidth"},
-    {Check::p2p, "p2p", Level::quick, true, "data reaches each peer, from two processes; bandwidth and latency"},
-    {Check::health, "health", Level::quick, false, "NVML and the kernel's log show no sign of a bad card"},
-    {Check::memory, "memory", Level::standard, true, "nearly all free memory holds three kinds of pattern"},
-    {Check::host_transfer, "host-transfer", Level::standard, true, "copies both ways are intact, and suit the link"},
-    {Check::compute, "compute", Level::standard, true, "FP32, FP64, int8 and tensor results are exact on every SM"},
-    {Check::concurrency, "concurrency", Level::standard, true, "streams overlap, and two processes share the card"},
-    {Check::unified_memory, "unified-memory", Level::standard, true, "the CPU and the GPU share managed memory"},
-    {Check::multi_gpu, "multi-gpu", Level::standard, true, "all-reduce, Monte Carlo and a QFT across the GPUs"},
-    {Check::burn, "burn", Level::stress, true, "results stay exact under full load; power, clocks and heat"},
-}};
 
 std::optional<std::set<Check>> parse_checks(std::string_view list) {
     std::set<Check> checks;
@@ -37,14 +22,14 @@ std::optional<std::set<Check>> parse_checks(std::string_view list) {
 
 std::vector<Task> joint_tasks(Check check, bool loopback, std::size_t device_count) {
     std::vector<Task> tasks;
-    for (std::size_t device = 0; check == Check::p2p && device < device_count; ++device) {
+    for (std::size_t device = 0; info_of(check).scope == Scope::each_pair && device < device_count; ++device) {
         for (std::size_t peer = 0; peer < device_count; ++peer) {
             if (peer != device) {
                 tasks.push_back({check, device, peer});
             }
         }
     }
-    if (device_count == 1 ? !loopback : check == Check::multi_gpu) {
+    if (device_count == 1 ? !loopback : info_of(check).scope == Scope::all_gpus) {
         tasks.push_back({check, 0});
     }
     if (loopback) {
@@ -54,39 +39,6 @@ std::vector<Task> joint_tasks(Check check, bool loopback, std::size_t device_cou
 }
 
 } // namespace
-
-std::span<const CheckInfo> all_checks() {
-    return catalogue;
-}
-
-const CheckInfo& info_of(Check check) {
-    return catalogue.at(static_cast<std::size_t>(check));
-}
-
-std::string_view name_of(Check check) {
-    return info_of(check).name;
-}
-
-std::optional<Check> check_named(std::string_view name) {
-    const auto* found =
-        std::find_if(catalogue.begin(), catalogue.end(), [&](const CheckInfo& info) { return info.name == name; });
-    return found != catalogue.end() ? std::optional(found->check) : std::nullopt;
-}
-
-std::string_view name_of(Level level) {
-    constexpr std::array<std::string_view, 3> names{"quick", "standard", "stress"};
-    return names.at(static_cast<std::size_t>(level));
-}
-
-std::set<Check> checks_of(Level level) {
-    std::set<Check> checks;
-    for (const CheckInfo& info : catalogue) {
-        if (info.level <= level) {
-            checks.insert(info.check);
-        }
-    }
-    return checks;
-}
 
 std::vector<std::string> Suite::arguments() const {
     std::vector<std::string> names;
@@ -133,7 +85,7 @@ Duration Suite::sample_interval() const {
 }
 
 Duration Suite::time_limit(Check check) const {
-    return check_timeout + (check == Check::burn ? sample_interval() : Duration());
+    return check_timeout + (info_of(check).runs_for_duration ? sample_interval() : Duration());
 }
 
 std::vector<Task> tasks_for(const Suite& suite, std::size_t device_count) {
@@ -143,12 +95,18 @@ std::vector<Task> tasks_for(const Suite& suite, std::size_t device_count) {
             tasks.push_back(task);
         }
     };
+    // The report lists each GPU's first two checks together, since the others depend on them.
+    constexpr std::array first_checks{Check::device_query, Check::vector_add};
     for (std::size_t device = 0; device < device_count; ++device) {
-        add({Check::device_query, device});
-        add({Check::vector_add, device});
+        for (const Check check : first_checks) {
+            add({check, device});
+        }
     }
-    for (const CheckInfo& info : all_checks().subspan(static_cast<std::size_t>(Check::p2p))) {
-        if (Task{info.check}.is_joint()) {
+    for (const CheckInfo& info : all_checks()) {
+        if (info.stage == Stage::discovery || has(first_checks, info.check)) {
+            continue;
+        }
+        if (info.scope != Scope::each_gpu) {
             const std::vector<Task> joint = joint_tasks(info.check, suite.loopback, device_count);
             std::for_each(joint.begin(), joint.end(), add);
             continue;

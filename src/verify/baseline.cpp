@@ -37,7 +37,8 @@ struct Reference {
 /// That rate of the same cards, or else the lowest of cards of the same models.
 std::optional<Reference> find_reference_rate(const Baseline& baseline, const CheckResult& check,
                                              const std::vector<Baseline::Card>& cards, const Rate& rate) {
-    const auto way = protocol::value<std::string>(check.metrics, Baseline::way_metric(rate.check));
+    const auto& route = info_of(rate.check).route;
+    const std::string way = route ? protocol::value(check.metrics, *route) : "";
     std::optional<Reference> lowest;
     for (const Baseline::Row& row : baseline.rows) {
         const auto found = row.rates.find(rate.metric);
@@ -62,22 +63,22 @@ std::int64_t compare(const Baseline& baseline, const Verdict& verdict, CheckResu
     std::int64_t compared = 0;
     std::vector<std::string> slower;
     for (const Rate& rate : all_rates()) {
-        const auto figure = check.is(rate.check) ? protocol::number(check.metrics, rate.metric) : std::nullopt;
+        const auto figure = rate.value_in(check);
         const auto reference = figure ? find_reference_rate(baseline, check, cards, rate) : std::nullopt;
         if (!reference) {
             continue;
         }
         ++compared;
-        const bool is_rough = rate.check == Check::host_transfer && !reference->same_cards;
+        const bool is_rough = info_of(rate.check).rates_depend_on_host && !reference->same_cards;
         const double loss = 100 - protocol::percent(*figure, reference->rate);
         if (loss > std::max(baseline.tolerance, is_rough ? tolerance_for_other_hosts : 0)) {
             slower.push_back(fmt::format("{} is {}, {:.0f}% below {}", rate.metric, *figure, loss, reference->rate));
         }
     }
     if (!slower.empty()) {
-        check.fail({codes::slower_than_baseline, check.label() + " is slower than the baseline", join(slower, "; "),
-                    "look for throttling or a slower link; if this is expected, make a new baseline or raise "
-                    "--tolerance"});
+        check.fail(
+            {codes::slower_than_baseline, check.label() + " is slower than the baseline", join(slower, "; "),
+             "look for throttling or a slower link; if this is expected, make a new baseline or raise --tolerance"});
     }
     return compared;
 }
@@ -97,7 +98,8 @@ void judge_against(const Baseline& baseline, Verdict& verdict) {
                         "see whether the domain still has its cliques, from 'gpuvm attach --p2p'"});
         }
     }
-    CheckResult row{.name = baseline_row, .metrics = {{"rates", compared}, {"tolerance", baseline.tolerance}}};
+    CheckResult row{.name = baseline_row,
+                    .metrics = {metric::rates.with(compared), metric::tolerance.with(baseline.tolerance)}};
     const auto is_in_use = [](const TestedGpu& gpu) { return gpu.in_use; };
     if (compared == 0 && std::any_of(verdict.gpus.begin(), verdict.gpus.end(), is_in_use)) {
         row.skipped = "rates are not judged while another process uses the GPU";

@@ -14,41 +14,37 @@ protocol::Metrics device_query_metrics(const GuestFacts& facts, const protocol::
             features.emplace_back(name_of(feature));
         }
     }
-    protocol::Metrics metrics{{"name", device.name},
-                              {"uuid", device.uuid},
-                              {"compute_capability", device.capability.str()},
-                              {"sms", std::int64_t{device.multiprocessors}},
-                              {"memory_bytes", device.memory_bytes},
-                              {"features", features},
-                              {"integrated", device.integrated},
-                              {"compute_mode", modes.at(static_cast<std::size_t>(device.mode))}};
-    const auto put = [&](const char* name, const auto& answer) {
-        if (answer) {
-            metrics[name] = *answer;
-        }
-    };
+    protocol::Metrics metrics{metric::name.with(device.name),
+                              metric::uuid.with(device.uuid),
+                              metric::compute_capability.with(device.capability.str()),
+                              metric::sms.with(std::int64_t{device.multiprocessors}),
+                              metric::memory_bytes.with(device.memory_bytes),
+                              metric::features.with(features),
+                              metric::integrated.with(device.integrated),
+                              metric::compute_mode.with(modes.at(static_cast<std::size_t>(device.mode)))};
+
     const auto& module = facts.system.modules.version;
-    put("driver_version", module ? module : facts.management.driver_version);
-    put("mps", device.mps);
+    put_if_known(metrics, metric::driver_version, module ? module : facts.management.driver_version);
+    put_if_known(metrics, metric::mps, device.mps);
     if (const auto cores = cores_per_multiprocessor(device.capability)) {
-        metrics["cuda_cores"] = std::int64_t{*cores} * device.multiprocessors;
+        put(metrics, metric::cuda_cores, std::int64_t{*cores} * device.multiprocessors);
     }
     if (facts.cuda.version) {
-        metrics["cuda_version"] = facts.cuda.version->str();
+        put(metrics, metric::cuda_version, facts.cuda.version->str());
     }
     const protocol::ManagedGpu managed = facts.management.of(device.address);
     metrics.insert(managed.settings.begin(), managed.settings.end());
     if (managed.virtualization) {
-        metrics["virtualization"] = std::string(name_of(*managed.virtualization));
+        put(metrics, metric::virtualization, std::string(name_of(*managed.virtualization)));
     }
     if (!facts.management.gpus.empty() || device.is_instance()) {
-        metrics["mig"] = facts.management.is_under_mig(device);
+        put(metrics, metric::mig, facts.management.is_under_mig(device));
     }
     if (!managed.instances.empty()) {
-        metrics["mig_instances"] = std::ssize(managed.instances);
+        put(metrics, metric::mig_instances, std::ssize(managed.instances));
     }
     if (const auto whole = whole_card_memory(facts, device); whole && facts.management.is_under_mig(device)) {
-        metrics["percent_of_card"] = protocol::percent(static_cast<double>(device.memory_bytes), *whole);
+        put(metrics, metric::percent_of_card, protocol::percent(static_cast<double>(device.memory_bytes), *whole));
     }
     return metrics;
 }

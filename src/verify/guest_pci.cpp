@@ -48,7 +48,7 @@ Finding missing_from_guest(const std::string& what) {
 
 void check_driver(const GuestFacts& facts, const GuestDevice& found, CheckResult& check) {
     if (found.driver) {
-        check.metrics["driver"] = *found.driver;
+        put(check.metrics, metric::driver, *found.driver);
     }
     if (found.identity.is_nvidia_gpu() && !facts.cuda.sees(found.identity.address)) {
         if (const auto finding = diagnose_binding(facts, found, check.gpu.str())) {
@@ -61,9 +61,9 @@ void check_card(const GuestFacts& facts, const GivenGpu& given, const GuestDevic
                 std::vector<GuestDevice>& unmatched, CheckResult& check) {
     const PciDevice& gpu = given.gpu;
     check.gpu.guest = found.identity.address;
-    check.metrics = {{"id", gpu.id.str()},
-                     {"functions", static_cast<std::int64_t>(given.functions.size() + 1)},
-                     {"bars", static_cast<std::int64_t>(gpu.bars.size())}};
+    check.metrics = {metric::id.with(gpu.id.str()),
+                     metric::functions.with(static_cast<std::int64_t>(given.functions.size() + 1)),
+                     metric::bars.with(static_cast<std::int64_t>(gpu.bars.size()))};
     for (const Bar& bar : gpu.bars) {
         const auto is_there = [&](const Bar& seen) { return seen.index == bar.index && seen.assigned; };
         if (bar.assigned && std::none_of(found.bars.begin(), found.bars.end(), is_there)) {
@@ -118,7 +118,8 @@ std::vector<CheckResult> check_local_gpus(const GuestFacts& facts) {
     std::vector<CheckResult> checks;
     for (const GuestDevice& gpu : gpus_expected_in_cuda(facts)) {
         CheckResult& check = checks.emplace_back(CheckResult{name, {gpu.identity.address}});
-        check.metrics = {{"id", gpu.identity.id.str()}, {"bars", static_cast<std::int64_t>(gpu.bars.size())}};
+        check.metrics = {metric::id.with(gpu.identity.id.str()),
+                         metric::bars.with(static_cast<std::int64_t>(gpu.bars.size()))};
         check_driver(facts, gpu, check);
     }
     if (checks.empty()) {

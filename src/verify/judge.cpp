@@ -106,8 +106,8 @@ private:
     /// The failure for `memory` and `burn`, if one was demanded and another process may be using the GPU.
     [[nodiscard]] std::optional<Finding> demanded_check_failure(const TestedGpu& gpu) const {
         std::vector<std::string> names;
-        for (const Check check : {Check::memory, Check::burn}) {
-            if (criteria_.demanded.contains(check) && is_selected(check)) {
+        for (const Check check : criteria_.demanded) {
+            if (info_of(check).needs_idle_gpu && is_selected(check)) {
                 names.emplace_back(name_of(check));
             }
         }
@@ -146,7 +146,7 @@ private:
             std::ranges::copy(diagnose_no_devices(), std::back_inserter(verdict_.checks));
         }
         for (const Check check : criteria_.suite.checks) {
-            if (check > Check::device_query) {
+            if (check != Check::device_query && info_of(check).stage != protocol::Stage::discovery) {
                 verdict_.checks.push_back({.name = name_of(check), .skipped = "device-query found no GPU to test"});
             }
         }
@@ -217,8 +217,8 @@ private:
 
     void judge_metrics(const TestedGpu& gpu, CheckResult& check) const {
         if (gpu.is_vgpu) {
-            check.metrics.erase("peak_gb_s");
-            check.metrics.erase("percent_of_peak");
+            check.metrics.erase(metric::peak_gb_s.name);
+            check.metrics.erase(metric::percent_of_peak.name);
         }
         if (check.is(Check::burn)) {
             judge_burn(check);
@@ -240,7 +240,7 @@ private:
 
     [[nodiscard]] CheckResult judge_task(const TaskReport& entry) const {
         const protocol::Task& task = entry.task;
-        const bool takes_all = task.check == Check::multi_gpu && !task.peer && verdict_.gpus.size() > 1;
+        const bool takes_all = task.takes_all_gpus() && verdict_.gpus.size() > 1;
         CheckResult check{.name = name_of(task.check), .loopback = task.is_loopback(), .samples = entry.samples};
         check.gpu = takes_all ? GpuName() : verdict_.gpus.at(task.device).name;
         check.peer = task.peer ? verdict_.gpus.at(*task.peer).name : GpuName();
@@ -263,8 +263,7 @@ private:
             judge_health(check, facts_, gpu.device);
         } else if (!check.skipped) {
             judge_metrics(gpu, check);
-        } else if ((task.check == Check::memory || task.check == Check::burn) &&
-                   criteria_.demanded.contains(task.check)) {
+        } else if (info_of(task.check).needs_idle_gpu && criteria_.demanded.contains(task.check)) {
             check.failure = demanded_check_failure(gpu);
         }
         return check;

@@ -3,12 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 
 namespace gpuvm {
 namespace {
 
-using protocol::Check;
 using protocol::number;
 
 // Healthy cards reach 80 to 95% of their peak, and old ones with ECC in their data path about 65%.
@@ -16,22 +14,6 @@ constexpr double min_percent_of_peak = 50;
 // Twins differ by a few percent in their clocks. Their copies also depend on which NUMA node is near.
 constexpr double min_percent_of_same_model = 80;
 constexpr double min_percent_of_same_model_copies = 55;
-
-constexpr std::array<Rate, 15> rates{{{Check::vector_add, "bandwidth_gb_s"},
-                                      {Check::p2p, "copy_gb_s"},
-                                      {Check::p2p, "store_gb_s"},
-                                      {Check::memory, "bandwidth_gb_s"},
-                                      {Check::host_transfer, "to_gpu_gb_s"},
-                                      {Check::host_transfer, "from_gpu_gb_s"},
-                                      {Check::compute, "fp32_gflops"},
-                                      {Check::compute, "fp64_gflops"},
-                                      {Check::compute, "int8_gops"},
-                                      {Check::compute, "tensor_fp16_gflops"},
-                                      {Check::compute, "tensor_bf16_gflops"},
-                                      {Check::compute, "tensor_tf32_gflops"},
-                                      {Check::compute, "tensor_int8_gops"},
-                                      {Check::multi_gpu, "all_reduce_gb_s"},
-                                      {Check::burn, "gflops"}}};
 
 constexpr const char* see_throttling = "see 'nvidia-smi -q -d PERFORMANCE' there for throttling";
 
@@ -44,10 +26,10 @@ std::optional<double> median_rate_of_same_model(const Verdict& verdict, const Ch
             continue;
         }
         const protocol::CudaDevice& twin = verdict.find(other.gpu)->device;
-        const auto figure = number(other.metrics, rate.metric);
+        const auto figure = rate.value_in(other);
         // Copies are compared only between links that carry as much.
         if (figure && twin.name == own.name && twin.multiprocessors == own.multiprocessors &&
-            number(other.metrics, "link_gb_s") == number(check.metrics, "link_gb_s")) {
+            number(other.metrics, metric::link_gb_s) == number(check.metrics, metric::link_gb_s)) {
             others.push_back(*figure);
         }
     }
@@ -56,14 +38,14 @@ std::optional<double> median_rate_of_same_model(const Verdict& verdict, const Ch
 }
 
 std::optional<Finding> find_slow_rate(const Verdict& verdict, const CheckResult& check) {
-    if (const auto percent = number(check.metrics, "percent_of_peak"); percent && percent < min_percent_of_peak) {
+    if (const auto percent = number(check.metrics, metric::percent_of_peak); percent && percent < min_percent_of_peak) {
         return Finding{codes::bandwidth_low, "the memory of " + check.gpu.str() + " is slow",
                        fmt::format("{} reached {:.0f}% of its peak", check.name, *percent), see_throttling};
     }
-    for (const Rate& rate : rates) {
-        const auto own = check.is(rate.check) ? number(check.metrics, rate.metric) : std::nullopt;
+    for (const Rate& rate : all_rates()) {
+        const auto own = rate.value_in(check);
         const auto identical_gpus = own ? median_rate_of_same_model(verdict, check, rate) : std::nullopt;
-        const bool is_copy = rate.check == Check::host_transfer;
+        const bool is_copy = info_of(rate.check).rates_depend_on_host;
         if (identical_gpus > 0 && protocol::percent(*own, *identical_gpus) <
                                       (is_copy ? min_percent_of_same_model_copies : min_percent_of_same_model)) {
             return Finding{
@@ -77,7 +59,20 @@ std::optional<Finding> find_slow_rate(const Verdict& verdict, const CheckResult&
 
 } // namespace
 
+std::optional<double> Rate::value_in(const CheckResult& row) const {
+    return row.is(check) ? number(row.metrics, protocol::MetricInfo{metric}) : std::nullopt;
+}
+
 std::span<const Rate> all_rates() {
+    static const std::vector<Rate> rates = [] {
+        std::vector<Rate> all;
+        for (const protocol::CheckInfo& info : protocol::all_checks()) {
+            for (const protocol::MetricInfo& rate : info.rates) {
+                all.push_back({info.check, rate.name});
+            }
+        }
+        return all;
+    }();
     return rates;
 }
 

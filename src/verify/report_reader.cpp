@@ -105,7 +105,7 @@ void ReportReader::accept(protocol::Begun begun) {
 
 void ReportReader::accept(protocol::Sample sample) {
     TaskReport& entry = open_task(sample.task);
-    require(entry.begun && entry.task.check == protocol::Check::burn && entry.samples.size() < protocol::most_samples,
+    require(entry.begun && info_of(entry.task.check).runs_for_duration && entry.samples.size() < protocol::most_samples,
             "it has a sample out of place");
     entry.samples.push_back(std::move(sample.metrics));
 }
@@ -149,9 +149,9 @@ std::string ReportReader::progress() const {
                                       [](const TaskReport& entry) { return !entry.outcome && !entry.samples.empty(); });
     if (sampled != report_.tasks.end()) {
         const protocol::Metrics& sample = sampled->samples.back();
-        text += fmt::format(": {:.0f}s of {}", protocol::number(sample, "seconds").value_or(0),
+        text += fmt::format(": {:.0f}s of {}", protocol::number(sample, metric::seconds).value_or(0),
                             format_duration(suite_.burn));
-        const auto watts = protocol::number(sample, "power_w");
+        const auto watts = protocol::number(sample, metric::power_w);
         text += watts ? fmt::format(", {:.0f} W", *watts) : "";
     }
     return text;

@@ -91,7 +91,7 @@ Requirement parse_requirement(std::string_view text) {
 }
 
 CheckResult judge_requirement(const Requirement& requirement, const GuestFacts& facts, const Verdict& verdict) {
-    CheckResult row{.name = require_row, .metrics = {{"requirement", requirement.text}}};
+    CheckResult row{.name = require_row, .metrics = {metric::requirement.with(requirement.text)}};
     if (verdict.gpus.empty()) {
         row.skipped = "there is no GPU to hold it against";
         return row;

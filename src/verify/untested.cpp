@@ -49,27 +49,28 @@ private:
 
 void add_unread_health(const CheckResult& check, UntestedList& list) {
     // The other queries that a card may lack are for hardware that it does not have.
-    constexpr std::array<std::pair<const char*, const char*>, 5> readings{{{"ecc_uncorrected", "ECC errors"},
-                                                                           {"remap_pending", "replaced memory"},
-                                                                           {"throttling", "throttling"},
-                                                                           {"temperature_c", "temperature"},
-                                                                           {"pcie_replays", "PCIe replays"}}};
+    constexpr std::array<std::pair<protocol::MetricInfo, const char*>, 5> readings{
+        {{metric::ecc_uncorrected, "ECC errors"},
+         {metric::remap_pending, "replaced memory"},
+         {metric::throttling, "throttling"},
+         {metric::temperature_c, "temperature"},
+         {metric::pcie_replays, "PCIe replays"}}};
     constexpr const char* unsupported = "the card or its driver does not report this";
-    const auto skipped = value<protocol::Names>(check.metrics, "skipped");
-    for (const auto& [metric, what] : readings) {
-        if (has(skipped, metric)) {
+    const auto skipped = value(check.metrics, metric::skipped);
+    for (const auto& [key, what] : readings) {
+        if (has(skipped, key.name)) {
             list.add(what, check.gpu, unsupported);
         }
     }
-    if (has(skipped, "sram_threshold_exceeded") && check.metrics.contains("remapped_rows")) {
+    if (has(skipped, metric::sram_threshold_exceeded.name) && has_metric(check.metrics, metric::remapped_rows)) {
         list.add("SRAM errors", check.gpu, unsupported);
     }
-    for (const std::string& unread : value<protocol::Names>(check.metrics, "unread")) {
+    for (const std::string& unread : value(check.metrics, metric::unread)) {
         list.add(unread, check.gpu, "NVML failed to give this");
     }
-    for (const auto& [metric, what] :
-         {std::pair("xids_before", "Xid errors before the run"), {"xids", "Xid errors during the run"}}) {
-        if (!check.metrics.contains(metric)) {
+    for (const auto& [key, what] :
+         {std::pair(metric::xids_before, "Xid errors before the run"), {metric::xids, "Xid errors during the run"}}) {
+        if (!has_metric(check.metrics, key)) {
             list.add(what, check.gpu, "this user may not read the kernel's log");
         }
     }
@@ -80,13 +81,13 @@ void add_untested_parts(const Verdict& verdict, const CheckResult& check, Untest
     constexpr std::string_view skipped = "skipped: ";
     if (check.is(Check::health)) {
         add_unread_health(check, list);
-    } else if (const auto ipc = value<std::string>(check.metrics, "ipc"); ipc.starts_with(skipped)) {
+    } else if (const auto ipc = value(check.metrics, metric::ipc); ipc.starts_with(skipped)) {
         list.add("p2p from a second process", check.gpu, ipc.substr(skipped.size()));
-    } else if (value<std::string>(check.metrics, "second_process").starts_with("was not tested")) {
+    } else if (value(check.metrics, metric::second_process).starts_with("was not tested")) {
         list.add("a second process", check.gpu, "there was no memory for it");
-    } else if (check.is(Check::burn) && !check.metrics.contains("throttling")) {
+    } else if (check.is(Check::burn) && !has_metric(check.metrics, metric::throttling)) {
         list.add("throttling under load", check.gpu, "NVML does not give it");
-    } else if (check.is(Check::host_transfer) && !check.metrics.contains("link_generation")) {
+    } else if (check.is(Check::host_transfer) && !has_metric(check.metrics, metric::link_generation)) {
         list.add("the PCIe link under load", check.gpu, "NVML does not give it");
     } else if (check.is(Check::memory) && gpu != nullptr && gpu->device.integrated) {
         list.add("half of the free memory", check.gpu, "it is also the system's memory");
@@ -100,8 +101,8 @@ void add_untested_parts(const Verdict& verdict, const CheckResult& check, Untest
 
 void add_other_instances(const GuestFacts& facts, const TestedGpu& gpu, UntestedList& list) {
     const protocol::Metrics device_metrics = device_query_metrics(facts, gpu.device);
-    const auto count = protocol::number(device_metrics, "mig_instances");
-    const auto share = protocol::number(device_metrics, "percent_of_card");
+    const auto count = protocol::number(device_metrics, metric::mig_instances);
+    const auto share = protocol::number(device_metrics, metric::percent_of_card);
     list.add("the rest of the card", gpu.name,
              fmt::format("MIG is on, and one instance{} was tested, with {} SMs and {}{}",
                          count ? fmt::format(" of {:.0f}", *count) : "", gpu.device.multiprocessors,
@@ -112,21 +113,21 @@ void add_other_instances(const GuestFacts& facts, const TestedGpu& gpu, Untested
 } // namespace
 
 void judge_coverage(CheckResult& check, const GuestFacts& facts, const protocol::CudaDevice& device) {
-    const auto sms = protocol::number(check.metrics, "sms_tested");
+    const auto sms = protocol::number(check.metrics, metric::sms_tested);
     if (sms && sms < device.multiprocessors) {
         check.warn({codes::unchecked, "not every SM of " + check.gpu.str() + " was tested",
                     fmt::format("the kernels ran on {:.0f} of {}", *sms, device.multiprocessors),
                     "verify again without MPS, when the GPU is idle"});
     }
-    const auto share = protocol::number(check.metrics, "percent_of_memory");
+    const auto share = protocol::number(check.metrics, metric::percent_of_memory);
     if (share && share < min_percent_of_memory && !device.integrated) {
         check.warn({codes::unchecked, "much of the memory of " + check.gpu.str() + " was not tested",
                     fmt::format("only {:.0f}% of it could be had", *share), "verify again when the GPU is idle"});
     }
     if (const auto whole =
             share && facts.management.is_under_mig(device) ? whole_card_memory(facts, device) : std::nullopt) {
-        check.metrics["percent_of_card"] =
-            protocol::percent(protocol::number(check.metrics, "bytes").value_or(0), *whole);
+        put(check.metrics, metric::percent_of_card,
+            protocol::percent(protocol::number(check.metrics, metric::bytes).value_or(0), *whole));
     }
 }
 

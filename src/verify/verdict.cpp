@@ -56,6 +56,25 @@ Status CheckResult::status() const {
     return skipped ? Status::skip : Status::pass;
 }
 
+const protocol::CheckInfo* CheckResult::info() const {
+    const auto check = protocol::check_named(name);
+    return check ? &info_of(*check) : nullptr;
+}
+
+bool CheckResult::is_joint() const {
+    return info() != nullptr && info()->scope != protocol::Scope::each_gpu;
+}
+
+protocol::DisplayedMetrics CheckResult::displayed_metrics() const {
+    if (name == require_row) {
+        return {{"", metric::requirement}};
+    }
+    if (name == baseline_row) {
+        return {{"", metric::rates, " rates compared"}, {"tolerance ", metric::tolerance}};
+    }
+    return info() != nullptr ? info()->display : protocol::DisplayedMetrics();
+}
+
 std::string CheckResult::place() const {
     if (loopback) {
         return gpu.str() + " in loopback";
@@ -86,8 +105,7 @@ bool Verdict::has_failure() const {
 
 bool Verdict::passed() const {
     return !has_failure() && std::any_of(checks.begin(), checks.end(), [](const CheckResult& check) {
-        const auto kind = protocol::check_named(check.name);
-        return check.status() == Status::pass && kind && info_of(*kind).needs_cuda;
+        return check.status() == Status::pass && check.info() != nullptr && check.info()->needs_cuda;
     });
 }
 

@@ -15,9 +15,11 @@ std::pair<ProbeReport, LoginResult> run_probe(const Connector& connector, const 
         log::status(reader.progress());
         return is_valid;
     };
-    const bool has_timed_check = suite.checks.contains(protocol::Check::burn);
-    const ProbeOptions probe{suite.arguments(),
-                             has_timed_check ? suite.time_limit(protocol::Check::burn) : suite.check_timeout, take};
+    Duration time_limit = suite.check_timeout;
+    for (const protocol::Check check : suite.checks) {
+        time_limit = std::max(time_limit, suite.time_limit(check));
+    }
+    const ProbeOptions probe{suite.arguments(), time_limit, take};
     const LoginResult login = connector(
         [&](const Program& shell, Duration answer_within) { return run_session(shell, answer_within, probe); });
     log::status("");

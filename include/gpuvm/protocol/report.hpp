@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gpuvm/protocol/device.hpp"
+#include "gpuvm/protocol/fault_kind.hpp"
 #include "gpuvm/protocol/management.hpp"
 #include "gpuvm/protocol/metrics.hpp"
 #include "gpuvm/protocol/suite.hpp"
@@ -70,22 +71,6 @@ struct System {
     std::int64_t uptime_s = 0;
 
     bool operator==(const System&) const = default;
-};
-
-enum class FaultKind {
-    no_library,
-    old_library,
-    cuda_error,
-    crashed,
-    timed_out,
-    gpu_lost,
-    wrong_result,
-    memory_corrupt,
-    sm_faulty,
-    transfer_corrupt,
-    p2p_corrupt,
-    no_overlap,
-    sharing_failed,
 };
 
 struct Fault {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gpuvm/base/duration.hpp"
+#include "gpuvm/protocol/checks.hpp"
 
 #include <set>
 #include <span>
@@ -8,41 +9,6 @@
 
 /// What gpuvm asks of the probe.
 namespace gpuvm::protocol {
-
-enum class Check {
-    guest_pci,
-    device_query,
-    vector_add,
-    p2p,
-    health,
-    memory,
-    host_transfer,
-    compute,
-    concurrency,
-    unified_memory,
-    multi_gpu,
-    burn,
-};
-
-enum class Level { quick, standard, stress };
-
-struct CheckInfo {
-    Check check;
-    std::string_view name;
-    /// The lowest that has it.
-    Level level;
-    bool needs_cuda;
-    std::string_view summary;
-};
-
-/// In the order of the enumeration.
-[[nodiscard]] std::span<const CheckInfo> all_checks();
-[[nodiscard]] const CheckInfo& info_of(Check check);
-[[nodiscard]] std::string_view name_of(Check check);
-[[nodiscard]] std::optional<Check> check_named(std::string_view name);
-
-[[nodiscard]] std::string_view name_of(Level level);
-[[nodiscard]] std::set<Check> checks_of(Level level);
 
 inline constexpr std::size_t most_devices = 128;
 /// Of one GPU's `burn`.
@@ -76,7 +42,9 @@ struct Task {
     std::optional<std::size_t> peer = {};
 
     [[nodiscard]] bool is_loopback() const { return peer == device; }
-    [[nodiscard]] bool is_joint() const { return check == Check::p2p || check == Check::multi_gpu; }
+    [[nodiscard]] bool is_joint() const { return info_of(check).scope != Scope::each_gpu; }
+    /// Whether every GPU takes part in the task.
+    [[nodiscard]] bool takes_all_gpus() const { return info_of(check).scope == Scope::all_gpus && !peer; }
 
     bool operator==(const Task&) const = default;
 };

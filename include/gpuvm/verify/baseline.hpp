@@ -26,7 +26,8 @@ struct Baseline {
 
     /// The metric that names a check's way.
     [[nodiscard]] static const char* way_metric(protocol::Check check) {
-        return check == protocol::Check::p2p ? "link" : "transport";
+        const auto& route = info_of(check).route;
+        return route ? route->name : "";
     }
 
     std::vector<Row> rows;

@@ -7,7 +7,11 @@ namespace gpuvm {
 /// A metric of which more is better, and which is steady enough to compare.
 struct Rate {
     protocol::Check check;
+    /// The metric's name.
     const char* metric;
+
+    /// Returns this rate's value in a row, or nothing if the row is of another check or lacks the rate.
+    [[nodiscard]] std::optional<double> value_in(const CheckResult& row) const;
 };
 
 [[nodiscard]] std::span<const Rate> all_rates();

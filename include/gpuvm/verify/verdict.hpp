@@ -45,7 +45,11 @@ struct CheckResult {
     [[nodiscard]] Status status() const;
     [[nodiscard]] bool is(protocol::Check check) const { return name == name_of(check); }
     /// It is a check between GPUs.
-    [[nodiscard]] bool is_joint() const { return is(protocol::Check::p2p) || is(protocol::Check::multi_gpu); }
+    [[nodiscard]] bool is_joint() const;
+    /// Returns the description of the row's check, or null for a `require` or `baseline` row.
+    [[nodiscard]] const protocol::CheckInfo* info() const;
+    /// Returns what the text output shows of the row's metrics.
+    [[nodiscard]] protocol::DisplayedMetrics displayed_metrics() const;
     /// "0000:01:00.0 to 0000:02:00.0"; empty for no GPU.
     [[nodiscard]] std::string place() const;
     /// "memory on 0000:01:00.0"

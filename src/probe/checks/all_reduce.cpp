@@ -73,7 +73,8 @@ private:
             return std::pair(a.checked != words, a.wrong) < std::pair(b.checked != words, b.wrong);
         });
         try {
-            require_no_errors(*worst, words, protocol::FaultKind::p2p_corrupt, "sums after an all-reduce");
+            // Wrong sums here mean that data was lost between GPUs, as in `p2p`.
+            require_no_errors(*worst, words, info_of(protocol::Check::p2p).wrong_result, "sums after an all-reduce");
         } catch (const Failure& failure) {
             const auto is_alike = [&](const kernels::Tally& tally) { return tally.wrong == worst->wrong; };
             if (worst->checked == words && std::all_of(tallies.begin(), tallies.end(), is_alike)) {
@@ -96,7 +97,7 @@ void all_reduce(const Ranks& ranks, protocol::Metrics& metrics) {
     AllReduce operation(ranks);
     std::vector<double> seconds(3);
     std::generate(seconds.begin(), seconds.end(), [&] { return operation.round(); });
-    metrics["all_reduce_gb_s"] = median_rate(operation.bytes_sent(), seconds);
+    put(metrics, metric::all_reduce_gb_s, median_rate(operation.bytes_sent(), seconds));
 }
 
 } // namespace gpuvm::probe

@@ -38,15 +38,15 @@ public:
     }
 
     [[nodiscard]] protocol::Metrics metrics() const {
-        protocol::Metrics all{{"gflops", median_rate(operations_, {Seconds(Clock::now() - start_).count()})}};
-        nvml::put(all, "temperature_c", hottest_);
-        nvml::put(all, "sm_mhz", slowest_);
+        protocol::Metrics all{metric::gflops.with(median_rate(operations_, {Seconds(Clock::now() - start_).count()}))};
+        put_if_known(all, metric::temperature_c, hottest_);
+        put_if_known(all, metric::sm_mhz, slowest_);
         if (!watts_.empty()) {
-            all["power_w"] = protocol::rounded(median(watts_));
+            put(all, metric::power_w, protocol::rounded(median(watts_)));
         }
         if (throttling_) {
-            all["throttling"] = nvml::throttling_names(*throttling_);
-            all["percent_slowed"] = protocol::percent(halved_count_, count_);
+            put(all, metric::throttling, nvml::throttling_names(*throttling_));
+            put(all, metric::percent_slowed, protocol::percent(halved_count_, count_));
         }
         return all;
     }
@@ -133,7 +133,8 @@ private:
 
 } // namespace
 
-void burn(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome) {
+template <>
+void run_check<protocol::Check::burn>(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome) {
     Gpu& gpu = context.gpu(task.device);
     const nvml::Card card(gpu.facts().address);
     const Arithmetic arithmetic = highest_power_arithmetic(gpu);
@@ -156,19 +157,19 @@ void burn(CheckContext& context, const protocol::Task& task, protocol::Outcome& 
         is_over = elapsed >= duration;
         if (is_over || elapsed >= next_sample) {
             protocol::Metrics sample = std::exchange(interval, BurnReadings(highest_mhz)).metrics();
-            sample["seconds"] = std::round(Seconds(elapsed).count() * 10) / 10;
+            put(sample, metric::seconds, std::round(Seconds(elapsed).count() * 10) / 10);
             context.emit({task, sample});
             next_sample += context.suite().sample_interval();
         }
     }
     outcome.metrics = whole.metrics();
-    outcome.metrics["load"] = std::string(arithmetic.name);
-    outcome.metrics["memory_gb_s"] = median_rate(load.traffic(), {Seconds(Clock::now() - start).count()});
-    nvml::put(outcome.metrics, "max_sm_mhz", highest_mhz);
+    put(outcome.metrics, metric::load, std::string(arithmetic.name));
+    put(outcome.metrics, metric::memory_gb_s, median_rate(load.traffic(), {Seconds(Clock::now() - start).count()}));
+    put_if_known(outcome.metrics, metric::max_sm_mhz, highest_mhz);
     const std::optional<double> limit = card.power_limit_w().known();
-    nvml::put(outcome.metrics, "power_limit_w", limit);
-    if (const auto power = protocol::number(outcome.metrics, "power_w"); power && limit > 0) {
-        outcome.metrics["percent_of_power_limit"] = protocol::percent(*power, limit.value_or(0));
+    put_if_known(outcome.metrics, metric::power_limit_w, limit);
+    if (const auto power = protocol::number(outcome.metrics, metric::power_w); power && limit > 0) {
+        put(outcome.metrics, metric::percent_of_power_limit, protocol::percent(*power, limit.value_or(0)));
     }
 }
 

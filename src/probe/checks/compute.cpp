@@ -4,7 +4,9 @@
 
 namespace gpuvm::probe {
 
-void compute(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome) {
+template <>
+void run_check<protocol::Check::compute>(CheckContext& context, const protocol::Task& task,
+                                         protocol::Outcome& outcome) {
     // Long enough that starting and storing are a hundredth of it, and too short for a display's watchdog.
     constexpr double launch_seconds = 1e-3;
     constexpr int launches = 7;
@@ -16,10 +18,9 @@ void compute(CheckContext& context, const protocol::Task& task, protocol::Outcom
         std::vector<double> seconds(launches);
         std::generate(seconds.begin(), seconds.end(), [&] { return workload.run_timed(); });
         fewest_sms = std::min(fewest_sms, workload.require_exact(outcome.metrics).size());
-        outcome.metrics[std::string(arithmetic.name) + "_" + std::string(arithmetic.unit)] =
-            median_rate(workload.operations(), seconds);
+        put(outcome.metrics, arithmetic.rate, median_rate(workload.operations(), seconds));
     }
-    outcome.metrics["sms_tested"] = static_cast<std::int64_t>(fewest_sms);
+    put(outcome.metrics, metric::sms_tested, static_cast<std::int64_t>(fewest_sms));
 }
 
 } // namespace gpuvm::probe

@@ -63,18 +63,20 @@ std::string test_sharing(Gpu& gpu, SecondProcess& second_process) {
 
 } // namespace
 
-void concurrency(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome) {
+template <>
+void run_check<protocol::Check::concurrency>(CheckContext& context, const protocol::Task& task,
+                                             protocol::Outcome& outcome) {
     Gpu& gpu = context.gpu(task.device);
     if (gpu.facts().concurrent_kernels) {
         const Index at_once = kernels_at_once(gpu);
-        outcome.metrics = {{"streams", std::int64_t{stream_count}},
-                           {"kernels_at_once", static_cast<std::int64_t>(at_once)}};
+        outcome.metrics = {metric::streams.with(std::int64_t{stream_count}),
+                           metric::kernels_at_once.with(static_cast<std::int64_t>(at_once))};
         if (at_once < 2) {
             throw Failure(FaultKind::no_overlap,
                           fmt::format("kernels on {} streams ran one after another", stream_count));
         }
     }
-    outcome.metrics["second_process"] = test_sharing(gpu, context.second_process());
+    put(outcome.metrics, metric::second_process, test_sharing(gpu, context.second_process()));
 }
 
 } // namespace gpuvm::probe

@@ -7,7 +7,6 @@ namespace {
 
 using kernels::Index;
 using kernels::Word;
-using protocol::FaultKind;
 
 // A copy then takes over a millisecond on any PCIe link, a hundred times its launch.
 constexpr std::size_t host_buffer_bytes = std::size_t{64} << 20U;
@@ -15,21 +14,23 @@ constexpr std::size_t timed_copies = 15;
 
 /// Straight after the copies, since an idle link drops its speed.
 void add_link(const nvml::Card& card, protocol::Metrics& metrics) {
-    nvml::put(metrics, "link_generation", card.query("nvmlDeviceGetCurrPcieLinkGeneration").known());
-    nvml::put(metrics, "link_width", card.query("nvmlDeviceGetCurrPcieLinkWidth").known());
+    put_if_known(metrics, metric::link_generation, card.query("nvmlDeviceGetCurrPcieLinkGeneration").known());
+    put_if_known(metrics, metric::link_width, card.query("nvmlDeviceGetCurrPcieLinkWidth").known());
     nvml::put_link_limits(metrics, card);
 }
 
 } // namespace
 
-void host_transfer(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome) {
+template <>
+void run_check<protocol::Check::host_transfer>(CheckContext& context, const protocol::Task& task,
+                                               protocol::Outcome& outcome) {
     Gpu& gpu = context.gpu(task.device);
     const nvml::Card card(gpu.facts().address);
     const std::size_t bytes = buffer_size(gpu, host_buffer_bytes, 3);
     const Buffer device(gpu, bytes);
     const SharedBuffer host(gpu, bytes, SharedBuffer::Kind::pinned);
     const std::span<Word> words = host.as<Word>();
-    outcome.metrics["bytes"] = static_cast<std::int64_t>(bytes);
+    put(outcome.metrics, metric::bytes, static_cast<std::int64_t>(bytes));
 
     // Each way has data of its own, which the receiving side checks, so that two faults cannot cancel out.
     // A single copy is checked first, since a later one would paint over what an earlier one lost.
@@ -41,9 +42,9 @@ void host_transfer(CheckContext& context, const protocol::Task& task, protocol::
     for (const std::size_t rounds : {std::size_t{1}, timed_copies}) {
         device.fill(0);
         seconds = gpu.time(rounds, [&] { cu::queue_upload(device.pointer(), words.data(), bytes, nullptr); });
-        require_pattern(gpu, device, upload_seed, FaultKind::transfer_corrupt, "words after a copy to the GPU");
+        require_pattern(gpu, device, upload_seed, info_of(task.check).wrong_result, "words after a copy to the GPU");
     }
-    outcome.metrics["to_gpu_gb_s"] = median_rate(static_cast<double>(bytes), seconds);
+    put(outcome.metrics, metric::to_gpu_gb_s, median_rate(static_cast<double>(bytes), seconds));
 
     for (const std::size_t rounds : {std::size_t{1}, timed_copies}) {
         const Word download_seed = fresh_seed();
@@ -55,9 +56,9 @@ void host_transfer(CheckContext& context, const protocol::Task& task, protocol::
         kernels::Tally tally;
         tally_range(tally, 0, words.size(),
                     [&](Index index) { return words[index] == kernels::pattern(download_seed, index); });
-        require_no_errors(tally, words.size(), FaultKind::transfer_corrupt, "words after a copy from the GPU");
+        require_no_errors(tally, words.size(), info_of(task.check).wrong_result, "words after a copy from the GPU");
     }
-    outcome.metrics["from_gpu_gb_s"] = median_rate(static_cast<double>(bytes), seconds);
+    put(outcome.metrics, metric::from_gpu_gb_s, median_rate(static_cast<double>(bytes), seconds));
 }
 
 } // namespace gpuvm::probe

@@ -17,13 +17,14 @@ std::size_t bytes_to_test(const Gpu& gpu, bool has_graphics) {
 
 } // namespace
 
-void memory(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome) {
+template <>
+void run_check<protocol::Check::memory>(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome) {
     using kernels::Pattern;
     Gpu& gpu = context.gpu(task.device);
     MemoryTester tester(gpu, bytes_to_test(gpu, context.has_graphics));
-    outcome.metrics["bytes"] = static_cast<std::int64_t>(tester.bytes());
-    outcome.metrics["percent_of_memory"] =
-        protocol::percent(static_cast<double>(tester.bytes()), static_cast<double>(gpu.facts().memory_bytes));
+    put(outcome.metrics, metric::bytes, static_cast<std::int64_t>(tester.bytes()));
+    put(outcome.metrics, metric::percent_of_memory,
+        protocol::percent(static_cast<double>(tester.bytes()), static_cast<double>(gpu.facts().memory_bytes)));
 
     // The whole range is written before any of it is read, so that no cache can answer, and aliases show.
     double seconds = 0;

@@ -56,19 +56,19 @@ void monte_carlo(const Ranks& ranks, protocol::Metrics& metrics) {
     // Chance goes past seven standard deviations once in 10^11 runs.
     const double allowed = 7 * std::sqrt(std::numbers::pi * (4 - std::numbers::pi) / points);
     if (!(std::abs(estimate(alone) - std::numbers::pi) < allowed)) {
-        ranks.blame(0, {protocol::FaultKind::wrong_result,
+        ranks.blame(0, {info_of(protocol::Check::multi_gpu).wrong_result,
                         fmt::format("{:.0f} random points put pi at {:.6f}", points, estimate(alone))});
     }
     for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
         if (together.hits[rank] != alone.hits[rank]) {
             ranks.blame(rank,
-                        {protocol::FaultKind::wrong_result,
+                        {info_of(protocol::Check::multi_gpu).wrong_result,
                          fmt::format("rank {} counted {} Monte Carlo hits, and rank 0 counted {} of the same points",
                                      rank, together.hits[rank], alone.hits[rank])});
         }
     }
-    metrics["pi"] = estimate(together);
-    metrics["monte_carlo_speedup"] = protocol::rounded(alone.seconds / together.seconds);
+    put(metrics, metric::pi, estimate(together));
+    put(metrics, metric::monte_carlo_speedup, protocol::rounded(alone.seconds / together.seconds));
 }
 
 } // namespace gpuvm::probe

@@ -15,6 +15,7 @@ using protocol::FaultKind;
 
 constexpr std::size_t peer_buffer_bytes = std::size_t{128} << 20U;
 constexpr int rounds = 3;
+constexpr FaultKind wrong_peer_data = protocol::define_check(protocol::Check::p2p).wrong_result;
 
 /// On a broken link the sender reads its own writes back while the receiver sees none, so the receiver checks.
 class PeerTransfer {
@@ -60,7 +61,7 @@ public:
             expected += kernels::pattern(seed, expected & mask);
         }
         if (checksum.read() != expected) {
-            throw Failure(FaultKind::p2p_corrupt, fmt::format("{} loads from the peer gave a wrong sum", hops));
+            throw Failure(wrong_peer_data, fmt::format("{} loads from the peer gave a wrong sum", hops));
         }
         return protocol::rounded(median(seconds) / hops * 1e6);
     }
@@ -72,7 +73,7 @@ public:
         if (!second_process.write_into(sender_, receiver_, target_, seed)) {
             return false;
         }
-        require_pattern(receiver_, target_, seed, FaultKind::p2p_corrupt, "words from a second process, through IPC");
+        require_pattern(receiver_, target_, seed, wrong_peer_data, "words from a second process, through IPC");
         return true;
     }
 
@@ -87,7 +88,7 @@ private:
             fill_pattern(sender_, source_, seed);
             seconds.push_back(sender_.time(1, send).front());
             sender_.synchronize();
-            require_pattern(receiver_, target_, seed, FaultKind::p2p_corrupt, what);
+            require_pattern(receiver_, target_, seed, wrong_peer_data, what);
         }
         return median_rate(static_cast<double>(bytes_), seconds);
     }
@@ -101,7 +102,8 @@ private:
 
 } // namespace
 
-void p2p(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome) {
+template <>
+void run_check<protocol::Check::p2p>(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome) {
     Gpu& sender = context.gpu(task.device);
     Gpu& receiver = context.gpu(task.peer.value());
     const PeerAccess access(sender, receiver);
@@ -111,25 +113,25 @@ void p2p(CheckContext& context, const protocol::Task& task, protocol::Outcome& o
     }
     protocol::Metrics& metrics = outcome.metrics;
     if (task.is_loopback()) {
-        metrics["link"] = "loopback";
+        put(metrics, metric::link, "loopback");
     } else if (const auto nvlink =
                    nvml::Card(sender.facts().address).has_nvlink_to(nvml::Card(receiver.facts().address))) {
-        metrics["link"] = *nvlink ? "NVLink" : "PCIe";
+        put(metrics, metric::link, *nvlink ? "NVLink" : "PCIe");
     }
     PeerTransfer transfer(sender, receiver);
-    metrics["bytes"] = static_cast<std::int64_t>(transfer.bytes());
-    metrics["copy_gb_s"] = transfer.copy_rate();
-    metrics["store_gb_s"] = transfer.store_rate();
-    metrics["latency_us"] = transfer.latency();
+    put(metrics, metric::bytes, static_cast<std::int64_t>(transfer.bytes()));
+    put(metrics, metric::copy_gb_s, transfer.copy_rate());
+    put(metrics, metric::store_gb_s, transfer.store_rate());
+    put(metrics, metric::latency_us, transfer.latency());
 
     const auto allows_two_processes = [](const Gpu& gpu) {
         return gpu.facts().mode == protocol::ComputeMode::shared || gpu.facts().mps == true;
     };
     if (!allows_two_processes(sender) || !allows_two_processes(receiver)) {
-        metrics["ipc"] = "skipped: exclusive mode";
+        put(metrics, metric::ipc, "skipped: exclusive mode");
     } else {
-        metrics["ipc"] =
-            transfer.check_ipc(context.second_process()) ? "checked" : "skipped: not offered, or short of memory";
+        put(metrics, metric::ipc,
+            transfer.check_ipc(context.second_process()) ? "checked" : "skipped: not offered, or short of memory");
     }
 }
 

@@ -60,7 +60,8 @@ public:
                                                                           "check_state", shards_[rank].pointer(), size_,
                                                                           shard(rank), roots_[rank].pointer());
             try {
-                require_no_errors(outcome.tally, size_, protocol::FaultKind::wrong_result, "amplitudes after the QFT");
+                require_no_errors(outcome.tally, size_, info_of(protocol::Check::multi_gpu).wrong_result,
+                                  "amplitudes after the QFT");
             } catch (const Failure& failure) {
                 if (shards_.size() == 1) {
                     ranks_.blame(rank, failure);
@@ -126,11 +127,12 @@ void quantum_fourier(const Ranks& ranks, protocol::Metrics& metrics) {
     const auto [seconds_split, checksum_split] = run_on(count);
     // The known answer allows for rounding. The two runs do the same arithmetic, and allow for nothing.
     if (checksum_split != checksum_alone) {
-        throw Failure(protocol::FaultKind::wrong_result, "the QFT gave other bits on several ranks than on one");
+        throw Failure(info_of(protocol::Check::multi_gpu).wrong_result,
+                      "the QFT gave other bits on several ranks than on one");
     }
-    metrics["qft_qubits"] = std::int64_t{qubits};
-    metrics["qft_ranks"] = static_cast<std::int64_t>(count);
-    metrics["qft_speedup"] = protocol::rounded(seconds_alone / seconds_split);
+    put(metrics, metric::qft_qubits, std::int64_t{qubits});
+    put(metrics, metric::qft_ranks, static_cast<std::int64_t>(count));
+    put(metrics, metric::qft_speedup, protocol::rounded(seconds_alone / seconds_split));
 }
 
 } // namespace gpuvm::probe

@@ -3,21 +3,20 @@
 
 namespace gpuvm::probe {
 
-void unified_memory(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome) {
+template <>
+void run_check<protocol::Check::unified_memory>(CheckContext& context, const protocol::Task& task,
+                                                protocol::Outcome& outcome) {
     using kernels::Index;
     constexpr Index count = Index{1} << 20U;
     Gpu& gpu = context.gpu(task.device);
-    if (!gpu.facts().managed_memory) {
-        outcome.skipped = "the driver offers no managed memory on this GPU";
-        return;
-    }
+
     const SharedBuffer x_memory(gpu, count * sizeof(float), SharedBuffer::Kind::managed);
     const SharedBuffer y_memory(gpu, count * sizeof(float), SharedBuffer::Kind::managed);
     const std::span<float> x = x_memory.as<float>();
     const std::span<float> y = y_memory.as<float>();
     const kernels::Word x_seed = fresh_seed();
     const kernels::Word y_seed = fresh_seed();
-    outcome.metrics["elements"] = static_cast<std::int64_t>(count);
+    put(outcome.metrics, metric::elements, static_cast<std::int64_t>(count));
 
     // No copy is asked for: the pages go to the GPU, and come back, by themselves.
     for (Index index = 0; index < count; ++index) {
@@ -29,7 +28,7 @@ void unified_memory(CheckContext& context, const protocol::Task& task, protocol:
     gpu.synchronize();
     kernels::Tally tally;
     tally_range(tally, 0, count, [&](Index index) { return y[index] == kernels::expected_sum(x_seed, y_seed, index); });
-    require_no_errors(tally, count, protocol::FaultKind::wrong_result, "sums in managed memory");
+    require_no_errors(tally, count, info_of(task.check).wrong_result, "sums in managed memory");
 }
 
 } // namespace gpuvm::probe

@@ -31,7 +31,9 @@ kernels::Tally check_on_cpu(const Buffer& sums, Index count, Seeds seeds) {
 
 } // namespace
 
-void vector_add(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome) {
+template <>
+void run_check<protocol::Check::vector_add>(CheckContext& context, const protocol::Task& task,
+                                            protocol::Outcome& outcome) {
     Gpu& gpu = context.gpu(task.device);
     const std::size_t bytes = buffer_size(gpu, array_bytes, 3);
     const Index count = bytes / sizeof(float);
@@ -41,7 +43,7 @@ void vector_add(CheckContext& context, const protocol::Task& task, protocol::Out
     const Buffer sums(gpu, bytes);
     const Seeds seeds;
     const std::string_view ptx = modules::vector_add();
-    outcome.metrics["elements"] = static_cast<std::int64_t>(count);
+    put(outcome.metrics, metric::elements, static_cast<std::int64_t>(count));
 
     gpu.launch(ptx, "fill_addends", gpu.filling_grid(), a.pointer(), count, seeds.a);
     gpu.launch(ptx, "fill_addends", gpu.filling_grid(), b.pointer(), count, seeds.b);
@@ -54,10 +56,10 @@ void vector_add(CheckContext& context, const protocol::Task& task, protocol::Out
             gpu.launch(ptx, "vector_add", grid_over(vectors), a.pointer(), b.pointer(), sums.pointer(), vectors);
         });
         require_no_errors(run_checking_kernel(gpu, ptx, "check_sums", sums.pointer(), count, seeds.a, seeds.b), count,
-                          protocol::FaultKind::wrong_result, "sums");
+                          info_of(task.check).wrong_result, "sums");
     }
     const kernels::Tally sample = check_on_cpu(sums, count, seeds);
-    require_no_errors(sample, sample.checked, protocol::FaultKind::wrong_result, "sums copied to the CPU");
+    require_no_errors(sample, sample.checked, info_of(task.check).wrong_result, "sums copied to the CPU");
 
     add_bandwidth(gpu, median_rate(3.0 * static_cast<double>(bytes), seconds), outcome.metrics);
 }

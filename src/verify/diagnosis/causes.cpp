@@ -17,10 +17,14 @@ constexpr std::array wrong_data_codes{codes::wrong_result, codes::p2p_corrupt, c
 constexpr std::array no_result_codes{codes::cuda_error, codes::worker_crashed, codes::check_timeout,
                                      codes::sharing_failed};
 
+bool takes_all_gpus(const CheckResult& check) {
+    return check.info() != nullptr && check.info()->scope == protocol::Scope::all_gpus;
+}
+
 /// Causes come before their effects in this order.
 std::pair<std::ptrdiff_t, int> cause_rank(const CheckResult& check) {
     const Code code = check.failure->code;
-    const int gpu_scope = check.is(protocol::Check::multi_gpu) ? 2 : (check.peer ? 1 : 0);
+    const int gpu_scope = takes_all_gpus(check) ? 2 : (check.peer ? 1 : 0);
     if (has(machine_wide_codes, code) && !check.gpu) {
         return {-1, gpu_scope};
     }
@@ -29,7 +33,7 @@ std::pair<std::ptrdiff_t, int> cause_rank(const CheckResult& check) {
 
 bool shares_a_gpu(const CheckResult& cause, const CheckResult& effect) {
     const auto took_part = [&](const GpuName& gpu) { return gpu && (gpu == effect.gpu || gpu == effect.peer); };
-    return took_part(cause.gpu) || took_part(cause.peer) || (effect.is(protocol::Check::multi_gpu) && !effect.loopback);
+    return took_part(cause.gpu) || took_part(cause.peer) || (takes_all_gpus(effect) && !effect.loopback);
 }
 
 bool explains(const CheckResult& cause, const CheckResult& effect) {
@@ -54,10 +58,10 @@ bool explains(const CheckResult& cause, const CheckResult& effect) {
         return is_wrong_data || is_no_result;
     }
     if (root == codes::sharing_failed) {
-        return symptom == codes::cuda_error && effect.is(protocol::Check::p2p);
+        return symptom == codes::cuda_error && effect.is_joint() && effect.info()->uses_second_process;
     }
     // A GPU that errs on its own errs with its peers too, and what fails between two fails among all.
-    const bool spreads = root == codes::wrong_result ? !cause.peer : effect.is(protocol::Check::multi_gpu);
+    const bool spreads = root == codes::wrong_result ? !cause.peer : takes_all_gpus(effect);
     return is_wrong_data && (has(card_fault_codes, root) || (has(wrong_data_codes, root) && spreads));
 }
 

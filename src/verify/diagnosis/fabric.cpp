@@ -96,7 +96,7 @@ BoardParts count_board_parts(const GuestFacts& facts) {
 
 Finding diagnose_fabric(const GuestFacts& facts, const std::string& error) {
     const auto is_confidential = [](const protocol::ManagedGpu& gpu) {
-        const auto mode = gpu.settings.find("confidential_mode");
+        const auto mode = gpu.settings.find(metric::confidential_mode.name);
         return mode != gpu.settings.end() && mode->second != "off";
     };
     if (std::ranges::any_of(facts.management.gpus, is_confidential)) {

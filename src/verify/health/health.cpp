@@ -27,15 +27,15 @@ constexpr double uncorrected_rows_limit = 512;
 constexpr const char* check_cooling = "check the card's cooling and its power cables";
 constexpr const char* replace_card = "take the card out of service, and ask its vendor to replace it";
 
-double increase_during_run(const Metrics& metrics, const std::string& name) {
-    const auto before = number(metrics, name + "_before");
-    return before ? number(metrics, name).value_or(*before) - *before : 0;
+double increase_during_run(const Metrics& metrics, const metric::Integer& counter) {
+    const auto before = number(protocol::readings_before(metrics), counter);
+    return before ? number(metrics, counter).value_or(*before) - *before : 0;
 }
 
 /// Without the power cap, which is how a healthy card runs under load.
 protocol::Names abnormal_throttling(const Metrics& metrics) {
-    auto reasons = value<protocol::Names>(metrics, "throttling");
-    for (const std::string& earlier : value<protocol::Names>(metrics, "throttling_before")) {
+    auto reasons = value(metrics, metric::throttling);
+    for (const std::string& earlier : value(protocol::readings_before(metrics), metric::throttling)) {
         if (!has(reasons, earlier)) {
             reasons.push_back(earlier);
         }
@@ -50,45 +50,45 @@ void judge_wear(CheckResult& check, const std::string& gpu) {
     const auto fail_worn = [&](const std::string& cause) {
         check.fail({codes::memory_worn, "the memory of " + gpu + " is worn out", cause, replace_card});
     };
-    if (value<bool>(metrics, "remap_failed")) {
+    if (value(metrics, metric::remap_failed)) {
         check.fail({codes::remap_failed, gpu + " could not replace a bad row of its memory",
                     "it has no spare row left in that bank", replace_card});
     }
-    if (const auto rows = number(metrics, "remapped_rows_uncorrected"); rows >= uncorrected_rows_limit) {
+    if (const auto rows = number(metrics, metric::remapped_rows_uncorrected); rows >= uncorrected_rows_limit) {
         fail_worn(fmt::format("it has replaced {:.0f} rows after uncorrectable errors", *rows));
     }
-    if (const auto pages = number(metrics, "retired_pages"); pages >= retired_pages_limit) {
+    if (const auto pages = number(metrics, metric::retired_pages); pages >= retired_pages_limit) {
         fail_worn(
             fmt::format("it has retired {:.0f} pages, and NVIDIA's limit is {:.0f}", *pages, retired_pages_limit));
-    } else if (const auto bad = number(metrics, "retired_pages_uncorrected"); bad > max_uncorrected_pages) {
+    } else if (const auto bad = number(metrics, metric::retired_pages_uncorrected); bad > max_uncorrected_pages) {
         check.warn({codes::memory_worn, "the memory of " + gpu + " is wearing out",
                     fmt::format("it has retired {:.0f} pages after uncorrectable errors", *bad),
                     "if it retires more than one further page in a week, " + std::string(replace_card)});
     }
-    if (value<bool>(metrics, "sram_threshold_exceeded")) {
+    if (value(metrics, metric::sram_threshold_exceeded)) {
         fail_worn("its SRAM has had more uncorrectable errors than NVIDIA's threshold");
     }
-    if (value<bool>(metrics, "memory_unrepairable")) {
+    if (value(metrics, metric::memory_unrepairable)) {
         fail_worn("the driver says that its memory cannot be repaired");
     }
 }
 
 void judge_memory_errors(CheckResult& check, const std::string& gpu) {
     const Metrics& metrics = check.metrics;
-    if (const double errors = number(metrics, "ecc_uncorrected").value_or(0); errors > 0) {
-        const double ever = std::max(errors, number(metrics, "ecc_uncorrected_aggregate").value_or(0));
+    if (const double errors = number(metrics, metric::ecc_uncorrected).value_or(0); errors > 0) {
+        const double ever = std::max(errors, number(metrics, metric::ecc_uncorrected_aggregate).value_or(0));
         check.fail(
             {codes::ecc_error, gpu + " has had uncorrectable memory errors",
              fmt::format("{:.0f} since its driver started, {:.0f} of them during this run, and {:.0f} in its life",
-                         errors, increase_during_run(metrics, "ecc_uncorrected"), ever),
+                         errors, increase_during_run(metrics, metric::ecc_uncorrected), ever),
              std::string(reset_gpu) + "; if they return, " + retire_card});
     }
-    if (!value<bool>(metrics, "remap_failed") &&
-        (value<bool>(metrics, "remap_pending") || value<bool>(metrics, "repair_pending"))) {
+    if (!value(metrics, metric::remap_failed) &&
+        (value(metrics, metric::remap_pending) || value(metrics, metric::repair_pending))) {
         check.warn({codes::remap_pending, gpu + " has bad memory or a bad unit that it has yet to replace",
                     "that happens at its next reset", reset_gpu});
     }
-    if (const double errors = increase_during_run(metrics, "ecc_corrected"); errors > 0) {
+    if (const double errors = increase_during_run(metrics, metric::ecc_corrected); errors > 0) {
         check.warn({codes::ecc_corrected, gpu + " corrected memory errors",
                     fmt::format("{:.0f} during this run", errors), "watch whether the count keeps rising"});
     }
@@ -96,30 +96,30 @@ void judge_memory_errors(CheckResult& check, const std::string& gpu) {
 
 void judge_driver_state(CheckResult& check, const std::string& gpu, bool is_vgpu) {
     const Metrics& metrics = check.metrics;
-    const auto is_false = [&](const char* name) { return metrics.contains(name) && !value<bool>(metrics, name); };
-    if (const auto action = value<std::string>(metrics, "recovery_action"); !action.empty() && action != "none") {
+    const auto is_false = [&](const metric::Flag& flag) { return has_metric(metrics, flag) && !value(metrics, flag); };
+    if (const auto action = value(metrics, metric::recovery_action); !action.empty() && action != "none") {
         check.fail({codes::reset_needed, gpu + " needs to recover from an error",
                     fmt::format("the driver asks for the recovery action '{}'", action),
                     action == "reboot" ? "reboot that machine; for a guest, shut it down and start it again"
                                        : "end the GPU's processes, and " + std::string(reset_gpu)});
     }
-    if (is_false("inforom_valid")) {
+    if (is_false(metric::inforom_valid)) {
         check.fail({codes::inforom_corrupt, "the infoROM of " + gpu + " is corrupt",
                     "the card keeps its error counts and its list of bad memory there",
                     "turn the host off and on; if the infoROM stays corrupt, " + std::string(replace_card)});
     }
     // A whole card under a vGPU driver needs no licence to compute.
-    if (is_vgpu && is_false("licensed")) {
+    if (is_vgpu && is_false(metric::licensed)) {
         check.fail({codes::vgpu_unlicensed, "the vGPU " + gpu + " has no licence",
                     "the driver slows it down 20 minutes after its start",
-                    "put a client token in /etc/nvidia/ClientConfigToken there, and restart nvidia-gridd; a guest "
-                    "that has just booted may need a minute to get its licence"});
+                    "put a client token in /etc/nvidia/ClientConfigToken there, and restart nvidia-gridd; a guest that "
+                    "has just booted may need a minute to get its licence"});
     }
 }
 
 /// Whether the card's protection against heat or a failing power supply is on.
-bool has_hardware_slowdown(const Metrics& metrics, const char* name) {
-    const auto reasons = value<protocol::Names>(metrics, name);
+bool has_hardware_slowdown(const Metrics& metrics) {
+    const auto reasons = value(metrics, metric::throttling);
     return has(reasons, protocol::throttling::hardware_thermal.name) ||
            has(reasons, protocol::throttling::power_brake.name);
 }
@@ -128,12 +128,13 @@ void judge_clocks(CheckResult& check) {
     const Metrics& metrics = check.metrics;
     const std::string gpu = check.gpu.str();
     const protocol::Names reasons = abnormal_throttling(metrics);
-    const auto hottest = std::max(number(metrics, "temperature_c"), number(metrics, "temperature_c_before"));
-    if (const auto limit = number(metrics, "slowdown_c"); hottest && limit > 0 && hottest >= limit) {
+    const auto hottest = std::max(number(metrics, metric::temperature_c),
+                                  number(protocol::readings_before(metrics), metric::temperature_c));
+    if (const auto limit = number(metrics, metric::slowdown_c); hottest && limit > 0 && hottest >= limit) {
         check.fail({codes::gpu_hot, gpu + " is overheating",
                     fmt::format("it is at {:.0f} C, and halves its clock from {:.0f} C", *hottest, *limit),
                     check_cooling});
-    } else if (has_hardware_slowdown(metrics, "throttling_before") && has_hardware_slowdown(metrics, "throttling")) {
+    } else if (has_hardware_slowdown(protocol::readings_before(metrics)) && has_hardware_slowdown(metrics)) {
         check.fail({codes::gpu_throttled, gpu + " runs at half its clock or less",
                     join(reasons) + ", both before and after the checks",
                     std::string(check_cooling) + ", and the server's power supplies"});
@@ -147,12 +148,12 @@ void judge_replays(CheckResult& check) {
     constexpr double errors_a_minute_for_each_gigatransfer = 0.06;
     constexpr double min_allowed = 8;
     const Metrics& metrics = check.metrics;
-    const double gigatransfers = speed_of_generation(number(metrics, "link_max_generation")).value_or(0) *
-                                 number(metrics, "link_max_width").value_or(0);
-    const double minutes = std::max(1.0, std::ceil(number(metrics, "watched_s").value_or(0) / 60));
+    const double gigatransfers = speed_of_generation(number(metrics, metric::link_max_generation)).value_or(0) *
+                                 number(metrics, metric::link_max_width).value_or(0);
+    const double minutes = std::max(1.0, std::ceil(number(metrics, metric::watched_s).value_or(0) / 60));
     const double allowed =
         minutes * std::max(min_allowed, std::ceil(gigatransfers * errors_a_minute_for_each_gigatransfer));
-    if (const double replays = increase_during_run(metrics, "pcie_replays"); replays > allowed) {
+    if (const double replays = increase_during_run(metrics, metric::pcie_replays); replays > allowed) {
         check.warn({codes::pcie_replays, "the PCIe link of " + check.gpu.str() + " is noisy",
                     fmt::format("it sent {:.0f} packets again during this run, and a sound link at most {:.0f}",
                                 replays, allowed),
@@ -161,7 +162,7 @@ void judge_replays(CheckResult& check) {
 }
 
 void warn_about_unread_health(CheckResult& check) {
-    const auto unread = value<protocol::Names>(check.metrics, "unread");
+    const auto unread = value(check.metrics, metric::unread);
     if (check.skipped) {
         check.warn({codes::unchecked, "the health of " + check.gpu.str() + " was not read", *check.skipped,
                     "install libnvidia-ml.so.1 from the driver's own release, and see that nvidia-smi works there"});
@@ -196,7 +197,7 @@ std::optional<Finding> diagnose_health(const Metrics& metrics, const std::string
 
 void judge_burn(CheckResult& check) {
     const protocol::Names reasons = abnormal_throttling(check.metrics);
-    const double slowed = number(check.metrics, "percent_slowed").value_or(0);
+    const double slowed = number(check.metrics, metric::percent_slowed).value_or(0);
     Finding finding{codes::gpu_throttled, check.gpu.str() + " held its clocks down under load", join(reasons),
                     check_cooling};
     if (slowed > max_percent_slowed) {

@@ -20,9 +20,9 @@ struct Nvlinks {
 };
 
 Nvlinks summarize_nvlinks(const protocol::Metrics& metrics) {
-    const auto ends = protocol::value<protocol::Names>(metrics, "nvlink_ends");
+    const auto ends = protocol::value(metrics, metric::nvlink_ends);
     Nvlinks links;
-    links.down = protocol::value<protocol::Numbers>(metrics, "nvlinks_down");
+    links.down = protocol::value(metrics, metric::nvlinks_down);
     for (std::size_t link = 0; link < ends.size(); ++link) {
         const bool is_down = std::ranges::count(links.down, static_cast<std::int64_t>(link)) > 0;
         const auto peer = PciAddress::parse(ends[link]);

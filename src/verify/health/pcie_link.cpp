@@ -87,10 +87,11 @@ void judge_link(CheckResult& check, const LinkFacts& link, bool compares_rates) 
     constexpr double third_generation = 8;
     protocol::Metrics& metrics = check.metrics;
     const Link host = link.host.value_or(Link{});
-    const auto to_gpu = number(metrics, "to_gpu_gb_s");
-    const auto from_gpu = number(metrics, "from_gpu_gb_s");
-    const auto loaded_speed = speed_of_generation(number(metrics, "link_generation"));
-    const auto card_speed = min_known(host.max_speed_gt_s, speed_of_generation(number(metrics, "link_max_generation")));
+    const auto to_gpu = number(metrics, metric::to_gpu_gb_s);
+    const auto from_gpu = number(metrics, metric::from_gpu_gb_s);
+    const auto loaded_speed = speed_of_generation(number(metrics, metric::link_generation));
+    const auto card_speed =
+        min_known(host.max_speed_gt_s, speed_of_generation(number(metrics, metric::link_max_generation)));
     const auto slot_speed = link.slot_speed_gt_s || !loaded_speed ? link.slot_speed_gt_s : third_generation;
     const auto speed = std::max(loaded_speed, min_known(card_speed, slot_speed));
     if (!to_gpu || !from_gpu || !speed) {
@@ -104,8 +105,8 @@ void judge_link(CheckResult& check, const LinkFacts& link, bool compares_rates) 
     const auto plausible = [&](std::optional<double> width) {
         return width && could_carry(*speed, *width) ? width : std::nullopt;
     };
-    const auto card_width = min_known(number(metrics, "link_max_width"), host.max_width);
-    const auto loaded = plausible(number(metrics, "link_width"));
+    const auto card_width = min_known(number(metrics, metric::link_max_width), host.max_width);
+    const auto loaded = plausible(number(metrics, metric::link_width));
     const auto trained = loaded ? loaded : plausible(host.width);
     const auto width = trained ? trained : plausible(card_width);
     if (!width) {
@@ -113,13 +114,13 @@ void judge_link(CheckResult& check, const LinkFacts& link, bool compares_rates) 
     }
     const double link_rate = link_gb_s(*speed, *width);
     const double percent = protocol::percent(std::min(*to_gpu, *from_gpu), link_rate);
-    metrics["link_gb_s"] = protocol::rounded(link_rate);
-    metrics["percent_of_link"] = percent;
+    put(metrics, metric::link_gb_s, protocol::rounded(link_rate));
+    put(metrics, metric::percent_of_link, percent);
     if (link.host) {
-        metrics["host_link_width"] = std::int64_t{host.width};
+        put(metrics, metric::host_link_width, std::int64_t{host.width});
     }
     if (constexpr double widest = 32; loaded && loaded <= widest) {
-        metrics["lanes_under_load"] = static_cast<std::int64_t>(*loaded);
+        put(metrics, metric::lanes_under_load, static_cast<std::int64_t>(*loaded));
     }
 
     const std::string gpu = check.gpu.str();
@@ -132,7 +133,7 @@ void judge_link(CheckResult& check, const LinkFacts& link, bool compares_rates) 
         could_carry(*loaded_speed, *width)) {
         check.fail({codes::link_degraded,
                     fmt::format("the PCIe link of {} runs at generation {:.0f} under load", gpu,
-                                number(metrics, "link_generation").value_or(0)),
+                                number(metrics, metric::link_generation).value_or(0)),
                     fmt::format("that is {:g} GT/s, and both the card and its slot can do {:g}; {}", *loaded_speed,
                                 *speed, rates),
                     "see the slot's speed in the firmware's setup, and reseat the card and its riser; if the riser is "

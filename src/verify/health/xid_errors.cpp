@@ -78,14 +78,14 @@ void judge_xids(CheckResult& check, const GuestFacts& facts, const protocol::Cud
     for (const nvidia::LoggedXid& logged : xids_logged_for_gpu(facts.log_during_checks, device.address)) {
         add_xid(during, nvidia::xid_logged(logged));
     }
-    for (const std::int64_t number : protocol::value<protocol::Numbers>(check.metrics, "xids")) {
+    for (const std::int64_t number : protocol::value(check.metrics, metric::xids)) {
         during.try_emplace(number, nvidia::xid_numbered(number));
     }
     if (facts.system.kernel_log) {
-        check.metrics["xids_before"] = numbers_of(before);
+        put(check.metrics, metric::xids_before, numbers_of(before));
     }
     if (facts.log_during_checks) {
-        check.metrics["xids"] = numbers_of(during);
+        put(check.metrics, metric::xids, numbers_of(during));
     }
 
     const auto message = [&](const char* when) {

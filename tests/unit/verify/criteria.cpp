@@ -89,7 +89,7 @@ TEST_CASE("a fault of one GPU explains nothing on another") {
     outcome_of(records, Check::vector_add, 0).fault = {FaultKind::wrong_result, "sums"};
     outcome_of(records, Check::vector_add, 1).fault = {FaultKind::wrong_result, "sums"};
     outcome_of(records, Check::compute, 1).fault = {FaultKind::timed_out, "silence"};
-    outcome_of(records, Check::health, 1).metrics["ecc_uncorrected"] = 3;
+    put(outcome_of(records, Check::health, 1).metrics, metric::ecc_uncorrected, 3);
     CHECK(codes_of(verdict_on(records, hostdev_xml(0x82) + hostdev_xml(0xc1)).findings()) ==
           Strings{"wrong-result", "ecc-error"});
 }

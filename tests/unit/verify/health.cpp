@@ -24,25 +24,26 @@ Metrics links_with(const Numbers& down, bool knows_lost_peers = false) {
         const PciAddress peer{.bus = static_cast<std::uint8_t>(2 + link / 6)};
         ends.push_back(std::ranges::count(down, link) == 0 || knows_lost_peers ? peer.str() : "unknown");
     }
-    return {{"nvlink_ends", ends}, {"nvlinks_down", down}};
+    return {metric::nvlink_ends.with(ends), metric::nvlinks_down.with(down)};
 }
 
 } // namespace
 
 TEST_CASE("DCGM's limits for replaced memory") {
-    CHECK(health_codes({{"remapped_rows_uncorrected", 511}}).empty());
-    CHECK(health_codes({{"remapped_rows_uncorrected", 512}}) == Strings{"memory-worn"});
-    CHECK(health_codes({{"retired_pages", 20}, {"retired_pages_uncorrected", 15}}).empty());
-    CHECK(health_codes({{"retired_pages", 20}, {"retired_pages_uncorrected", 16}}) == Strings{"memory-worn?"});
+    CHECK(health_codes({metric::remapped_rows_uncorrected.with(511)}).empty());
+    CHECK(health_codes({metric::remapped_rows_uncorrected.with(512)}) == Strings{"memory-worn"});
+    CHECK(health_codes({metric::retired_pages.with(20), metric::retired_pages_uncorrected.with(15)}).empty());
+    CHECK(health_codes({metric::retired_pages.with(20), metric::retired_pages_uncorrected.with(16)}) ==
+          Strings{"memory-worn?"});
 }
 
 TEST_CASE("a faster link or a longer run may replay more") {
     const auto codes = [](std::int64_t replays, std::int64_t generation, double seconds) {
         return health_codes({{"pcie_replays_before", 0},
-                             {"pcie_replays", replays},
-                             {"link_max_generation", generation},
-                             {"link_max_width", 16},
-                             {"watched_s", seconds}});
+                             metric::pcie_replays.with(replays),
+                             metric::link_max_generation.with(generation),
+                             metric::link_max_width.with(16),
+                             metric::watched_s.with(seconds)});
     };
     CHECK(codes(8, 3, 2).empty());
     CHECK(codes(9, 3, 2) == Strings{"pcie-replays?"});
@@ -63,7 +64,7 @@ TEST_CASE("the kernel's log tells of Xids during the run where NVML does not") {
     CHECK(health_codes({}, 2, Names{"NVRM: Xid (PCI:0000:01:00): 62, halted"}) == Strings{"xid-error"});
     CHECK(health_codes({}, 2, Names{"NVRM: Xid (PCI:0000:02:00): 62, halted"}).empty());
     const Names nonfatal{"NVRM: Xid (PCI:0000:01:00): 145, RLW_REMAP Nonfatal XC0 i0 Link 02"};
-    CHECK(health_codes({{"xids", Numbers{145}}}, 1, nonfatal).empty());
+    CHECK(health_codes({metric::xids.with(Numbers{145})}, 1, nonfatal).empty());
 }
 
 } // namespace gpuvm::test

@@ -13,12 +13,9 @@ constexpr PciId rtx_5090{0x10de, 0x2b85};
 Strings link_codes(double up, double down, std::int64_t lanes, const LinkFacts& facts = {},
                    std::int64_t generation = 5) {
     CheckResult check{.name = "host-transfer",
-                      .metrics = {{"to_gpu_gb_s", up},
-                                  {"from_gpu_gb_s", down},
-                                  {"link_width", lanes},
-                                  {"link_generation", generation},
-                                  {"link_max_width", 16},
-                                  {"link_max_generation", 5}}};
+                      .metrics = {metric::to_gpu_gb_s.with(up), metric::from_gpu_gb_s.with(down),
+                                  metric::link_width.with(lanes), metric::link_generation.with(generation),
+                                  metric::link_max_width.with(16), metric::link_max_generation.with(5)}};
     judge_link(check, facts, true);
     return codes_of(Verdict{.checks = {check}}.findings());
 }
@@ -45,9 +42,9 @@ TEST_CASE("a desktop card is held to the lanes that it had") {
 
 TEST_CASE("lanes that the start's bus reset may have cost only warn") {
     LinkFacts facts{.slot_width = 16, .id = rtx_5090, .has_other_functions = true, .earlier_lanes = 16};
-    CheckResult check{
-        .name = "host-transfer",
-        .metrics = {{"to_gpu_gb_s", 27.0}, {"from_gpu_gb_s", 27.0}, {"link_width", 8}, {"link_generation", 5}}};
+    CheckResult check{.name = "host-transfer",
+                      .metrics = {metric::to_gpu_gb_s.with(27.0), metric::from_gpu_gb_s.with(27.0),
+                                  metric::link_width.with(8), metric::link_generation.with(5)}};
     judge_link(check, facts, true);
     CHECK_FALSE(check.failure);
     CHECK(contains(check.warnings.at(0).fix, "leave the audio function out"));
