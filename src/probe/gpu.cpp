@@ -97,7 +97,7 @@ std::size_t find_ordinal(PciAddress address, std::size_t earlier) {
             return ordinal;
         }
     }
-    throw Failure(protocol::FaultKind::gpu_lost, "CUDA no longer lists it");
+    throw Failure(protocol::FaultKind::gpu_lost, "CUDA no longer lists the GPU");
 }
 
 Gpu::Gpu(std::size_t ordinal) : device_(ordinal), facts_(device_.describe()), filling_grid_(grid_that_fills(device_)) {

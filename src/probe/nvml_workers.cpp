@@ -44,7 +44,7 @@ public:
         protocol::Metrics& metrics = readings.metrics;
         protocol::put_readings_before(metrics, before_.metrics);
         if (readings.has_result(nvml::gpu_is_lost)) {
-            return {metrics, protocol::Fault{protocol::FaultKind::gpu_lost, "NVML can no longer reach it"}};
+            return {metrics, protocol::Fault{protocol::FaultKind::gpu_lost, "NVML can no longer reach the GPU"}};
         }
         // Any query can fail for these two reasons.
         if (readings.has_result(nvml::reset_required)) {

@@ -231,7 +231,7 @@ private:
                 return "an earlier check could not set the GPU up";
             }
             if (hangs_[gpu] >= max_hangs) {
-                return "the GPU has hung in three checks";
+                return "the GPU has already hung in three checks";
             }
         }
         const bool needs_idle_gpu = info_of(task.check).needs_idle_gpu && !suite_.despite_use;

@@ -63,7 +63,8 @@ void WorkerSupervisor::collect(WorkerId worker, std::vector<Reply>& replies) {
     }
     std::optional<protocol::Fault> failure = output.exit_fault;
     if (!failure && Clock::now() >= deadline.last_reply + deadline.limit) {
-        failure = {protocol::FaultKind::timed_out, "it gave no result within " + format_duration(deadline.limit)};
+        failure = {protocol::FaultKind::timed_out,
+                   "the worker process gave no result within " + format_duration(deadline.limit)};
     }
     if (answered) {
         deadlines_.erase(worker);
@@ -88,7 +89,7 @@ std::vector<WorkerSupervisor::Reply> WorkerSupervisor::wait() {
         poll(polled.data(), polled.size(), deadline_precision_ms);
         std::string ignored;
         if (polled.front().revents != 0 && read_some(STDIN_FILENO, ignored) <= 0) {
-            throw std::runtime_error("gpuvm has gone away");
+            throw std::runtime_error("the connection to gpuvm has closed");
         }
         for (const WorkerId worker : busy) {
             collect(worker, replies);

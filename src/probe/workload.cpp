@@ -125,7 +125,7 @@ std::set<unsigned> Workload::require_exact(protocol::Metrics& metrics) {
         }
         put(metrics, metric::faulty_sms, protocol::Numbers(faulty.begin(), faulty.end()));
         throw Failure(protocol::FaultKind::sm_faulty,
-                      fmt::format("{}, again and again from {}, and from no other", count, sm_list(faulty)));
+                      fmt::format("{}, repeatedly from {}, and from no other", count, sm_list(faulty)));
     }
     // The checking kernel ran on the thing under test, so the CPU looks at one warp's results as well.
     Words seen(expected_.size());

@@ -72,7 +72,8 @@ std::int64_t compare(const Baseline& baseline, const Verdict& verdict, CheckResu
         const bool is_rough = info_of(rate.check).rates_depend_on_host && !reference->same_cards;
         const double loss = 100 - protocol::percent(*figure, reference->rate);
         if (loss > std::max(baseline.tolerance, is_rough ? tolerance_for_other_hosts : 0)) {
-            slower.push_back(fmt::format("{} is {}, {:.0f}% below {}", rate.metric, *figure, loss, reference->rate));
+            slower.push_back(
+                fmt::format("{} is {}, {:.0f}% below {} in the baseline", rate.metric, *figure, loss, reference->rate));
         }
     }
     if (!slower.empty()) {
@@ -94,20 +95,23 @@ void judge_against(const Baseline& baseline, Verdict& verdict) {
         };
         if (check.is(Check::p2p) && check.skipped && check.peer && !verdict.has_failure() &&
             std::any_of(baseline.rows.begin(), baseline.rows.end(), matches)) {
-            check.fail({codes::slower_than_baseline, check.label() + " worked in the baseline", *check.skipped,
-                        "see whether the domain still has its cliques, from 'gpuvm attach --p2p'"});
+            check.fail({codes::slower_than_baseline, check.label() + " worked in the baseline, but was skipped now",
+                        *check.skipped,
+                        "check that the domain still has the peer-to-peer settings that the --p2p option of gpuvm "
+                        "attach adds"});
         }
     }
     CheckResult row{.name = baseline_row,
                     .metrics = {metric::rates.with(compared), metric::tolerance.with(baseline.tolerance)}};
     const auto is_in_use = [](const TestedGpu& gpu) { return gpu.in_use; };
     if (compared == 0 && std::any_of(verdict.gpus.begin(), verdict.gpus.end(), is_in_use)) {
-        row.skipped = "rates are not judged while another process uses the GPU";
+        row.skipped = "speeds are not compared while another process uses the GPU";
     } else if (compared == 0 && verdict.has_failure()) {
         row.skipped = "no check passed with a rate to compare";
     } else if (compared == 0) {
         row.fail({codes::baseline_mismatch, "the baseline has no rate to compare with",
-                  "it is of other GPU models, or of other checks", "make a baseline on this model of card"});
+                  "the baseline was made with other GPU models, or with other checks",
+                  "make a baseline on this model of card"});
     }
     verdict.checks.push_back(row);
 }

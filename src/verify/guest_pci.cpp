@@ -42,8 +42,8 @@ std::optional<GuestDevice> take_match(std::vector<GuestDevice>& unmatched, const
 
 Finding missing_from_guest(const std::string& what) {
     return {codes::gpu_missing, "the guest lacks " + what,
-            "the domain was given it, and the guest's PCI bus does not show it",
-            "see the guest's dmesg, and the domain's log in /var/log/libvirt/qemu"};
+            "the device is attached to the domain, but the guest's PCI bus does not show it",
+            "look for the cause in the guest's kernel log, and in the domain's log in /var/log/libvirt/qemu"};
 }
 
 void check_driver(const GuestFacts& facts, const GuestDevice& found, CheckResult& check) {
@@ -100,8 +100,8 @@ std::vector<CheckResult> check_attached_gpus(const Expectation& expectation, con
         check.gpu.host = is_known ? std::optional(given.gpu.address) : std::nullopt;
         if (given.awaits_restart) {
             check.fail({codes::gpu_missing, "the guest lacks " + given.gpu.label(),
-                        "it was attached after the domain started",
-                        "shut the domain down, and start it again; a reboot from inside is not enough"});
+                        "the GPU was attached after the domain started",
+                        "shut the domain down, and start it again; a reboot from inside the guest is not enough"});
         } else if (const auto found = placed ? placed : take_match(unmatched, given.gpu)) {
             check_card(facts, given, *found, unmatched, check);
             check_driver(facts, *found, check);
@@ -123,7 +123,8 @@ std::vector<CheckResult> check_local_gpus(const GuestFacts& facts) {
         check_driver(facts, gpu, check);
     }
     if (checks.empty()) {
-        checks.push_back({.name = name, .skipped = "the PCI bus shows no NVIDIA GPU for this machine's own use"});
+        checks.push_back(
+            {.name = name, .skipped = "the PCI bus shows no NVIDIA GPU that the tested machine itself can use"});
     }
     return checks;
 }

@@ -92,13 +92,14 @@ private:
             verdict_.gpus.push_back(gpu);
             if (gpu.in_use && !demanded_check_failure(gpu)) {
                 verdict_.warnings.push_back(
-                    as_warning({codes::gpu_in_use, "the rates of " + gpu.name.str() + " are not judged",
+                    as_warning({codes::gpu_in_use, "the speed of " + gpu.name.str() + " is not judged",
                                 facts_.management.why_in_use(device).value_or(""), verify_when_idle}));
             }
             if (expectation_ && !names_.contains(*gpu.name.guest) && !gpu.is_vgpu) {
-                verdict_.warnings.push_back(as_warning(
-                    {codes::extra_gpu, fmt::format("CUDA also sees '{}'", device.name),
-                     "it is none of the NVIDIA GPUs that the domain was given", "check that this is the right guest"}));
+                verdict_.warnings.push_back(
+                    as_warning({codes::extra_gpu, fmt::format("CUDA also sees '{}'", device.name),
+                                "that GPU is not one of the NVIDIA GPUs that are attached to the domain",
+                                "check that gpuvm has logged in to the right guest"}));
             }
         }
     }
@@ -232,8 +233,8 @@ private:
     [[nodiscard]] Finding diagnose(const TestedGpu& gpu, const CheckResult& check, const protocol::Fault& fault) const {
         Finding finding = diagnose_fault(facts_, check.label(), fault);
         if (fault.in_setup && gpu.device.mode == protocol::ComputeMode::prohibited) {
-            finding.cause += "; its compute mode is 'prohibited'";
-            finding.fix = "run 'nvidia-smi -c DEFAULT' there as root";
+            finding.cause += "; the GPU's compute mode is 'prohibited'";
+            finding.fix = "allow compute work again; as root on the tested machine, run: nvidia-smi -c DEFAULT";
         }
         return with_driver_message(finding, facts_.log_during_checks, check.gpu.guest.value_or(gpu.device.address));
     }
@@ -282,7 +283,7 @@ private:
             if (entry == interrupted) {
                 check.failure = report_.report_failure;
             } else if (!entry->outcome) {
-                check.skipped = "the report broke off before it";
+                check.skipped = "the probe's report ended before this check";
             }
         }
         if (report_.report_failure && interrupted == tasks.end()) {
@@ -300,8 +301,9 @@ private:
         if (!verdict_.passed() && !verdict_.has_failure()) {
             verdict_.checks.push_back(
                 {.name = require_row,
-                 .failure = Finding{codes::nothing_proved, "no CUDA check passed", "each was skipped, or not asked for",
-                                    "add one that always runs, such as --check device-query"}});
+                 .failure = Finding{codes::nothing_proved, "no CUDA check passed",
+                                    "every check that uses CUDA was skipped or was not selected",
+                                    "add a check that always runs, such as --check device-query"}});
         }
     }
 

@@ -1,5 +1,7 @@
 #include "gpuvm/verify/rates.hpp"
 
+#include "gpuvm/base/commands.hpp"
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -15,7 +17,8 @@ constexpr double min_percent_of_peak = 50;
 constexpr double min_percent_of_same_model = 80;
 constexpr double min_percent_of_same_model_copies = 55;
 
-constexpr const char* see_throttling = "see 'nvidia-smi -q -d PERFORMANCE' there for throttling";
+constexpr const char* see_throttling =
+    "check whether the GPU is throttled; on the tested machine, run: nvidia-smi -q -d PERFORMANCE";
 
 /// The median of that rate on the other GPUs of its model, or the higher of the middle two.
 std::optional<double> median_rate_of_same_model(const Verdict& verdict, const CheckResult& check, const Rate& rate) {
@@ -40,7 +43,8 @@ std::optional<double> median_rate_of_same_model(const Verdict& verdict, const Ch
 std::optional<Finding> find_slow_rate(const Verdict& verdict, const CheckResult& check) {
     if (const auto percent = number(check.metrics, metric::percent_of_peak); percent && percent < min_percent_of_peak) {
         return Finding{codes::bandwidth_low, "the memory of " + check.gpu.str() + " is slow",
-                       fmt::format("{} reached {:.0f}% of its peak", check.name, *percent), see_throttling};
+                       fmt::format("{} reached {:.0f}% of the memory's peak bandwidth", check.name, *percent),
+                       see_throttling};
     }
     for (const Rate& rate : all_rates()) {
         const auto own = rate.value_in(check);
@@ -49,9 +53,10 @@ std::optional<Finding> find_slow_rate(const Verdict& verdict, const CheckResult&
         if (identical_gpus > 0 && protocol::percent(*own, *identical_gpus) <
                                       (is_copy ? min_percent_of_same_model_copies : min_percent_of_same_model)) {
             return Finding{
-                codes::behind_twins, check.gpu.str() + " is far behind its twins",
-                fmt::format("{} of {} is {}, and theirs is {}", rate.metric, check.name, *own, *identical_gpus),
-                is_copy ? "see which NUMA node it is on, with 'gpuvm topology'" : see_throttling};
+                codes::behind_twins, check.gpu.str() + " is much slower than the other GPUs of its model",
+                fmt::format("{} of {} is {}, and the others reach {}", rate.metric, check.name, *own, *identical_gpus),
+                is_copy ? "check which NUMA node the card is on; on the host, run: " + gpuvm_command({"topology"})
+                        : see_throttling};
         }
     }
     return std::nullopt;

@@ -21,7 +21,7 @@ void require(bool condition, const char* complaint) {
 void require_bounded(const protocol::KernelMessages& log) {
     const auto is_short = [](const std::string& message) { return message.size() <= nvidia::longest_message; };
     require(!log || (log->size() <= nvidia::most_messages && std::ranges::all_of(*log, is_short)),
-            "it has more of the kernel's log than the probe sends");
+            "the report has more of the kernel's log than the probe sends");
 }
 
 Finding invalid_report(std::string cause) {
@@ -35,11 +35,11 @@ std::string describe_session_end(const Session& session) {
     if (!session.status) {
         return last_error;
     }
-    std::string ending = fmt::format("it ended with status {}", *session.status);
+    std::string ending = fmt::format("the probe ended with status {}", *session.status);
     if (session.status == ssh_failed) {
         ending = "the connection was lost";
     } else if (session.status > by_signal) {
-        ending = fmt::format("it was killed by signal {}", *session.status - by_signal);
+        ending = fmt::format("the probe was killed by signal {}", *session.status - by_signal);
     }
     return last_error.empty() ? ending : ending + ": " + last_error;
 }
@@ -48,9 +48,10 @@ std::string describe_session_end(const Session& session) {
 
 bool ReportReader::take(std::string_view line) {
     try {
-        require(!ended_, "it goes on after its end");
+        require(!ended_, "the report continues after its last record");
         protocol::Record record = protocol::decode(line);
-        require(std::min(record.index(), opening_records) == std::min(lines_, opening_records), "it is out of order");
+        require(std::min(record.index(), opening_records) == std::min(lines_, opening_records),
+                "the report's records are out of order");
         std::visit([this](auto held) { this->accept(std::move(held)); }, std::move(record));
     } catch (const std::runtime_error& error) {
         report_.report_failure = invalid_report(fmt::format("line {}: {}", lines_ + 1, error.what()));
@@ -69,7 +70,7 @@ void ReportReader::accept(protocol::System system) {
 
 void ReportReader::accept(protocol::Management management) {
     require(management.gpus.size() + management.refused.size() <= protocol::most_devices,
-            "it lists more GPUs than a machine has");
+            "the report lists more GPUs than a machine has");
     for (const protocol::ManagedGpu& gpu : management.gpus) {
         // These are stored on the host.
         constexpr std::size_t max_length = 256;
@@ -77,14 +78,14 @@ void ReportReader::accept(protocol::Management management) {
             return !protocol::setting_title(entry.first).empty() && entry.second.size() <= max_length;
         };
         require(gpu.uuid.size() <= max_length && std::ranges::all_of(gpu.settings, is_known_setting),
-                "it has a setting or a UUID that no card has");
+                "the report has a setting or a UUID that no card has");
     }
     report_.facts.management = std::move(management);
 }
 
 void ReportReader::accept(protocol::Cuda cuda) {
-    require(cuda.devices.size() <= protocol::most_devices, "it lists more CUDA devices than a machine has");
-    require(!cuda.fault || cuda.devices.empty(), "it lists CUDA devices, though CUDA did not start");
+    require(cuda.devices.size() <= protocol::most_devices, "the report lists more CUDA devices than a machine has");
+    require(!cuda.fault || cuda.devices.empty(), "the report lists CUDA devices, though CUDA did not start");
     for (const protocol::Task& task : protocol::tasks_for(suite_, cuda.devices.size())) {
         report_.tasks.push_back({task});
     }
@@ -94,30 +95,31 @@ void ReportReader::accept(protocol::Cuda cuda) {
 TaskReport& ReportReader::open_task(const protocol::Task& task) {
     const auto found = std::find_if(report_.tasks.begin(), report_.tasks.end(),
                                     [&](const TaskReport& entry) { return entry.task == task; });
-    require(found != report_.tasks.end(), "it tells of a check that was not asked for");
-    require(!found->outcome, "it tells of a check after its result");
+    require(found != report_.tasks.end(), "the report has a check that was not asked for");
+    require(!found->outcome, "the report has more about a check after that check's result");
     return *found;
 }
 
 void ReportReader::accept(protocol::Begun begun) {
-    require(!std::exchange(open_task(begun.task).begun, true), "it begins a check twice");
+    require(!std::exchange(open_task(begun.task).begun, true), "the report begins a check twice");
 }
 
 void ReportReader::accept(protocol::Sample sample) {
     TaskReport& entry = open_task(sample.task);
     require(entry.begun && info_of(entry.task.check).runs_for_duration && entry.samples.size() < protocol::most_samples,
-            "it has a sample out of place");
+            "the report has a sample where none belongs");
     entry.samples.push_back(std::move(sample.metrics));
 }
 
 void ReportReader::accept(protocol::Result result) {
     TaskReport& entry = open_task(result.task);
     const protocol::Outcome& outcome = result.outcome;
-    require(entry.begun || (outcome.skipped && !outcome.fault), "it has the result of a check that never began");
+    require(entry.begun || (outcome.skipped && !outcome.fault),
+            "the report has the result of a check that never began");
     require(!outcome.skipped || entry.task.check != protocol::Check::device_query,
-            "it skips a check that cannot be skipped");
+            "the report skips a check that cannot be skipped");
     require(!outcome.fault || outcome.fault->device.value_or(0) < report_.facts.cuda.devices.size(),
-            "it blames a GPU that is not there");
+            "the report blames a GPU that it does not list");
     entry.outcome = std::move(result.outcome);
 }
 
@@ -125,7 +127,8 @@ void ReportReader::accept(protocol::End end) {
     require_bounded(end.kernel_log);
     report_.facts.log_during_checks = std::move(end.kernel_log);
     const auto has_result = [](const TaskReport& entry) { return entry.outcome.has_value(); };
-    require(std::all_of(report_.tasks.begin(), report_.tasks.end(), has_result), "it ends with results missing");
+    require(std::all_of(report_.tasks.begin(), report_.tasks.end(), has_result),
+            "the report ends with results missing");
     ended_ = true;
 }
 
@@ -167,9 +170,9 @@ ProbeReport ReportReader::finish(const Session& session) {
         report_.report_failure = {codes::probe_not_started, "the probe did not start", describe_session_end(session),
                                   "the guest needs sh, head and mktemp, and 10 MB in a folder where programs may run"};
     } else if (!ended_) {
-        report_.report_failure = {codes::probe_died, "the probe stopped in the middle of its report",
-                                  describe_session_end(session),
-                                  "look in the guest's dmesg for a crash, an Xid error or the out-of-memory killer"};
+        report_.report_failure = {
+            codes::probe_died, "the probe stopped in the middle of its report", describe_session_end(session),
+            "look in the guest's kernel log for a crash, an Xid error or the out-of-memory killer"};
     }
     return report_;
 }

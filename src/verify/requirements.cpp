@@ -70,7 +70,9 @@ std::string first_skip(const Verdict& verdict, protocol::Check required, CheckRe
         }
     }
     const auto is_real = [&](const CheckResult& check) { return check.is(required) && !check.loopback; };
-    return std::any_of(verdict.checks.begin(), verdict.checks.end(), is_real) ? "" : "it ran only in loopback";
+    return std::any_of(verdict.checks.begin(), verdict.checks.end(), is_real)
+               ? ""
+               : "the check ran only in loopback, on one GPU";
 }
 
 } // namespace
@@ -82,7 +84,7 @@ Requirement parse_requirement(std::string_view text) {
     const std::string_view key = equals == std::string::npos ? "" : trim(whole.substr(0, whole.find_first_of(">=")));
     const auto need = parse_need(key, trim(whole.substr(equals + 1)));
     if (!need) {
-        throw Error(codes::usage, fmt::format("--require: '{}' is no requirement", text), "",
+        throw Error(codes::usage, fmt::format("--require: '{}' is not a valid requirement", text), "",
                     "write gpus=2, memory=80G, capability=8.0, cuda=12.4, check=NAME (see --list-checks), or "
                     "feature=NAME with one of " +
                         join(protocol::names_of_features()));
@@ -93,13 +95,15 @@ Requirement parse_requirement(std::string_view text) {
 CheckResult judge_requirement(const Requirement& requirement, const GuestFacts& facts, const Verdict& verdict) {
     CheckResult row{.name = require_row, .metrics = {metric::requirement.with(requirement.text)}};
     if (verdict.gpus.empty()) {
-        row.skipped = "there is no GPU to hold it against";
+        row.skipped = "there is no GPU to compare with the requirement";
         return row;
     }
     const std::string asked = "--require " + requirement.text;
     const Overloaded unmet{
         [&](Requirement::Count count) {
-            return verdict.gpus.size() < count.gpus ? fmt::format("CUDA sees {}", verdict.gpus.size()) : "";
+            return verdict.gpus.size() < count.gpus
+                       ? fmt::format("CUDA sees {} GPU{}", verdict.gpus.size(), verdict.gpus.size() == 1 ? "" : "s")
+                       : "";
         },
         [&](Requirement::Memory memory) {
             return first_unmet_gpu(verdict, row, [&](const protocol::CudaDevice& device) {
@@ -129,7 +133,7 @@ CheckResult judge_requirement(const Requirement& requirement, const GuestFacts& 
         [&](protocol::Check check) { return first_skip(verdict, check, row); }};
     if (const std::string cause = std::visit(unmet, requirement.need); !cause.empty()) {
         row.fail({codes::requirement_unmet, asked + " is not met", cause,
-                  "give the job a machine that meets it, or drop the requirement"});
+                  "use a machine that meets the requirement, or drop the requirement"});
     }
     return row;
 }

@@ -71,7 +71,7 @@ void add_unread_health(const CheckResult& check, UntestedList& list) {
     for (const auto& [key, what] :
          {std::pair(metric::xids_before, "Xid errors before the run"), {metric::xids, "Xid errors during the run"}}) {
         if (!has_metric(check.metrics, key)) {
-            list.add(what, check.gpu, "this user may not read the kernel's log");
+            list.add(what, check.gpu, "the login user may not read the kernel's log");
         }
     }
 }
@@ -84,11 +84,11 @@ void add_untested_parts(const Verdict& verdict, const CheckResult& check, Untest
     } else if (const auto ipc = value(check.metrics, metric::ipc); ipc.starts_with(skipped)) {
         list.add("p2p from a second process", check.gpu, ipc.substr(skipped.size()));
     } else if (value(check.metrics, metric::second_process).starts_with("was not tested")) {
-        list.add("a second process", check.gpu, "there was no memory for it");
+        list.add("a second process", check.gpu, "the GPU had too little free memory for another process");
     } else if (check.is(Check::burn) && !has_metric(check.metrics, metric::throttling)) {
-        list.add("throttling under load", check.gpu, "NVML does not give it");
+        list.add("throttling under load", check.gpu, "NVML does not report this");
     } else if (check.is(Check::host_transfer) && !has_metric(check.metrics, metric::link_generation)) {
-        list.add("the PCIe link under load", check.gpu, "NVML does not give it");
+        list.add("the PCIe link under load", check.gpu, "NVML does not report this");
     } else if (check.is(Check::memory) && gpu != nullptr && gpu->device.integrated) {
         list.add("half of the free memory", check.gpu, "it is also the system's memory");
     }
@@ -122,7 +122,8 @@ void judge_coverage(CheckResult& check, const GuestFacts& facts, const protocol:
     const auto share = protocol::number(check.metrics, metric::percent_of_memory);
     if (share && share < min_percent_of_memory && !device.integrated) {
         check.warn({codes::unchecked, "much of the memory of " + check.gpu.str() + " was not tested",
-                    fmt::format("only {:.0f}% of it could be had", *share), "verify again when the GPU is idle"});
+                    fmt::format("only {:.0f}% of the memory could be allocated", *share),
+                    "verify again when the GPU is idle"});
     }
     if (const auto whole =
             share && facts.management.is_under_mig(device) ? whole_card_memory(facts, device) : std::nullopt) {

@@ -29,11 +29,12 @@ std::pair<ProbeReport, LoginResult> run_probe(const Connector& connector, const 
 } // namespace
 
 Verdict verify(const Connector& connector, const Criteria& criteria, Duration fabric_timeout,
-               const std::optional<Expectation>& expectation) {
+               const std::optional<Expectation>& expectation, const std::optional<std::string>& domain) {
     std::optional<Clock::time_point> first_error;
     Findings warnings;
     while (true) {
-        const auto [report, login] = run_probe(connector, criteria.suite);
+        auto [report, login] = run_probe(connector, criteria.suite);
+        report.facts.domain = domain;
         append_new(warnings, login.warnings);
         Verdict verdict = judge(report, criteria, expectation);
         const Findings findings = verdict.findings();
@@ -62,13 +63,13 @@ Verdict verify_domain(const Host& host, const virt::Domain& domain, ConnectOptio
     const Definition live(domain.live_xml());
     if (live.is_windows()) {
         throw Error(codes::guest_unsupported, fmt::format("domain '{}' is a Windows guest", domain.name()),
-                    "verify needs Linux", "test the GPU there with nvidia-smi");
+                    "gpuvm can verify only Linux guests", "test the GPU inside the guest; there, run: nvidia-smi");
     }
     require_running(domain);
     const Expectation expectation = expect(host, live, Definition(domain.stored_xml_without_secrets()));
     options.boot_timeout += options.waits_for_bars ? time_to_map(expectation) : Duration();
     Verdict verdict = verify([&](const ShellTask& task) { return connect_to_domain(domain, options, task); }, criteria,
-                             options.boot_timeout, expectation);
+                             options.boot_timeout, expectation, domain.name());
     verdict.domain = domain.name();
     return verdict;
 }

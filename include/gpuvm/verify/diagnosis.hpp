@@ -16,9 +16,13 @@ namespace gpuvm {
 [[nodiscard]] Finding with_driver_message(Finding finding, const protocol::KernelMessages& log, PciAddress gpu);
 
 inline constexpr const char* retire_card = "take the card out of service";
-inline constexpr const char* install_driver = "install NVIDIA's driver there, with 'gpuvm prepare' for a domain or "
-                                              "from the distribution's packages, and reboot";
+/// A fix that ends with a command, so it must come last in a longer fix.
 inline constexpr const char* reset_gpu =
-    "reset the GPU with 'nvidia-smi -r'; for a guest, shut it down and start it again";
+    "to reset a guest's GPU, shut the guest down and start it again; to reset a host's GPU, run: nvidia-smi -r";
+
+/// Returns `fix`, followed by the `gpuvm prepare` command that carries it out if the tested machine is a known domain.
+[[nodiscard]] std::string with_prepare_command(const GuestFacts& facts, const std::string& fix);
+/// Returns the fix for a machine on which NVIDIA's driver is not installed.
+[[nodiscard]] std::string install_driver_fix(const GuestFacts& facts);
 
 } // namespace gpuvm

@@ -14,6 +14,9 @@ struct GuestFacts {
     protocol::KernelMessages log_during_checks = {};
     /// The machine is a domain of this host, so gpuvm knows which cards it was given.
     bool is_domain = false;
+    /// The domain's name, for the commands in fixes. It is not set for a job, whose domain is gone before a fix is
+    /// read.
+    std::optional<std::string> domain = {};
 
     /// Null if the PCI bus does not show it, as in some sandboxes.
     [[nodiscard]] const protocol::GuestDevice* find_on_bus(PciAddress gpu) const;

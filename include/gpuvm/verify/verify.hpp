@@ -12,7 +12,8 @@ using Connector = std::function<LoginResult(const ShellTask&)>;
 
 /// While the NVLink fabric is not ready, it tries again for up to `fabric_timeout`.
 [[nodiscard]] Verdict verify(const Connector& connector, const Criteria& criteria, Duration fabric_timeout,
-                             const std::optional<Expectation>& expectation = std::nullopt);
+                             const std::optional<Expectation>& expectation = std::nullopt,
+                             const std::optional<std::string>& domain = std::nullopt);
 
 [[nodiscard]] Verdict verify_host(const ConnectOptions& options, const Criteria& criteria);
 [[nodiscard]] Verdict verify_domain(const Host& host, const virt::Domain& domain, ConnectOptions options,

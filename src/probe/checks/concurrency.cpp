@@ -51,11 +51,13 @@ std::string test_sharing(Gpu& gpu, SecondProcess& second_process) {
         if (result == cuda_results::out_of_memory) {
             return "was not tested, for want of memory";
         }
-        throw Failure(FaultKind::sharing_failed, "a second process got no context: " + refusal->message);
+        throw Failure(FaultKind::sharing_failed,
+                      "a second process could not create a CUDA context: " + refusal->message);
     }
     // MPS is there to let several processes into an exclusive GPU.
     if (is_exclusive && facts.mps == false) {
-        throw Failure(FaultKind::sharing_failed, "a second process got a context, though the GPU is in exclusive mode");
+        throw Failure(FaultKind::sharing_failed,
+                      "a second process could create a CUDA context, although the GPU is in exclusive mode");
     }
     second_process.run_alongside(gpu);
     return "shared the GPU";

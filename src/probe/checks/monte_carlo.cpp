@@ -57,7 +57,8 @@ void monte_carlo(const Ranks& ranks, protocol::Metrics& metrics) {
     const double allowed = 7 * std::sqrt(std::numbers::pi * (4 - std::numbers::pi) / points);
     if (!(std::abs(estimate(alone) - std::numbers::pi) < allowed)) {
         ranks.blame(0, {info_of(protocol::Check::multi_gpu).wrong_result,
-                        fmt::format("{:.0f} random points put pi at {:.6f}", points, estimate(alone))});
+                        fmt::format("a Monte Carlo run with {:.0f} random points gave {:.6f} for pi", points,
+                                    estimate(alone))});
     }
     for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
         if (together.hits[rank] != alone.hits[rank]) {

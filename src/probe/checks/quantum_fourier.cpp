@@ -128,7 +128,7 @@ void quantum_fourier(const Ranks& ranks, protocol::Metrics& metrics) {
     // The known answer allows for rounding. The two runs do the same arithmetic, and allow for nothing.
     if (checksum_split != checksum_alone) {
         throw Failure(info_of(protocol::Check::multi_gpu).wrong_result,
-                      "the QFT gave other bits on several ranks than on one");
+                      "the quantum Fourier transform gave a different result on several ranks than on one");
     }
     put(metrics, metric::qft_qubits, std::int64_t{qubits});
     put(metrics, metric::qft_ranks, static_cast<std::int64_t>(count));

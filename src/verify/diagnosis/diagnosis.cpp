@@ -1,5 +1,6 @@
 #include "gpuvm/verify/diagnosis.hpp"
 
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/nvidia/start_failures.hpp"
 #include "gpuvm/protocol/cuda_results.hpp"
 #include "verify/diagnosis/fabric.hpp"
@@ -12,7 +13,8 @@ namespace {
 using protocol::FaultKind;
 namespace results = cuda_results;
 
-constexpr const char* check_power = "reboot the host, and check the card's power, cooling and seating";
+constexpr const char* check_power =
+    "check the card's power cables, its cooling and its seat in the slot, and reboot the host";
 
 Finding driver_version_mismatch(const GuestFacts& facts, const protocol::Fault& fault) {
     const auto& module = facts.system.modules.version;
@@ -20,39 +22,45 @@ Finding driver_version_mismatch(const GuestFacts& facts, const protocol::Fault& 
     return {codes::driver_mismatch, "libcuda.so.1 does not match the kernel module",
             fault.message + (module ? "; the module is " + *module : "") +
                 (library ? "; the library is " + *library : ""),
-            "reboot after a driver upgrade, and take any cuda-compat folder off the library path"};
+            "if the driver was just upgraded, reboot the tested machine; otherwise remove any cuda-compat folder from "
+            "the library path"};
 }
 
 Finding cuda_error(const GuestFacts& facts, const std::string& what, const protocol::Fault& fault) {
     Finding finding{codes::cuda_error, what + " failed", fault.message,
-                    std::string(reset_gpu) + "; if the error returns, try another driver release or another card"};
+                    "reset the GPU, and if the error returns, try another driver release or another card; " +
+                        std::string(reset_gpu)};
     switch (fault.cuda_result) {
     case results::stub_library:
-        return {codes::driver_missing, "libcuda.so.1 is the CUDA toolkit's stub", fault.message,
-                "take the toolkit's stubs folder off the library path, and install NVIDIA's driver"};
+        return {codes::driver_missing, "libcuda.so.1 is the CUDA toolkit's stub, and not the real driver",
+                fault.message, "remove the toolkit's stubs folder from the library path, and install NVIDIA's driver"};
     case results::jit_missing:
         return {codes::driver_missing, "the driver's PTX compiler is missing", fault.message,
                 "install libnvidia-ptxjitcompiler.so.1 from the same driver release"};
     case results::invalid_ptx: // Drivers said this for PTX that is too new, until there was a code for it.
-        finding.fix = "reinstall NVIDIA's driver; if it still refuses the kernels, report that to gpuvm";
-        return facts.cuda.version < protocol::Version{11, 1} ? driver_too_old(facts, "the kernels", fault.message)
-                                                             : finding;
+        finding.fix =
+            "reinstall NVIDIA's driver; if the driver still refuses the test kernels, report that as a bug in gpuvm";
+        return facts.cuda.version < protocol::Version{11, 1}
+                   ? driver_too_old(facts, "gpuvm's test kernels", fault.message)
+                   : finding;
     case results::ptx_too_new:
-        return driver_too_old(facts, "the kernels", fault.message);
+        return driver_too_old(facts, "gpuvm's test kernels", fault.message);
     case results::system_not_ready:
         return diagnose_fabric(facts, fault.message);
     case results::driver_mismatch:
     case results::compatibility_unsupported:
         return driver_version_mismatch(facts, fault);
     case results::ecc_uncorrectable:
-        return {codes::ecc_error, what + " met an uncorrectable memory error", fault.message,
-                "reset the GPU or restart the guest; if it returns, take the card out of service"};
+        return {codes::ecc_error, what + " hit an uncorrectable memory error", fault.message,
+                "reset the GPU, and if the error returns, take the card out of service; " + std::string(reset_gpu)};
     case results::out_of_memory:
     case results::device_unavailable:
-        finding.fix = "stop the other processes that use the GPU, and see its compute mode in nvidia-smi";
+        finding.fix = "stop the other processes that use the GPU, and check its compute mode; on the tested machine, "
+                      "run: nvidia-smi";
         return finding;
     case results::operating_system:
-        finding.fix = "see that this user may open /dev/nvidia*, and that no sandbox or ulimit is in the way";
+        finding.fix =
+            "make sure that the login user may open /dev/nvidia*, and that no sandbox or ulimit blocks the driver";
         return finding;
     default:
         if (fault.cuda_result >= results::mps_connection_failed &&
@@ -67,8 +75,20 @@ Finding cuda_error(const GuestFacts& facts, const std::string& what, const proto
 
 Finding driver_too_old(const GuestFacts& facts, const std::string& purpose, const std::string& cause) {
     return {codes::driver_too_old, "NVIDIA's driver is too old for " + purpose,
-            cause + (facts.cuda.version ? "; it serves CUDA up to " + facts.cuda.version->str() : ""),
-            "install a newer branch of the driver there, and reboot"};
+            cause +
+                (facts.cuda.version ? "; the installed driver supports CUDA up to " + facts.cuda.version->str() : ""),
+            "install a newer branch of the driver on the tested machine, and reboot it"};
+}
+
+std::string with_prepare_command(const GuestFacts& facts, const std::string& fix) {
+    return facts.domain ? fix + "; run: " + gpuvm_command({"prepare", *facts.domain}) : fix;
+}
+
+std::string install_driver_fix(const GuestFacts& facts) {
+    return with_prepare_command(
+        facts, facts.domain
+                   ? "install NVIDIA's driver in the guest"
+                   : "install NVIDIA's driver on the tested machine from its distribution's packages, and reboot it");
 }
 
 Finding lost_gpu(const std::string& name, const std::string& cause) {
@@ -86,37 +106,44 @@ Finding diagnose_fault(const GuestFacts& facts, const std::string& what, const p
     const auto finding = [&](Code code, const char* happened, std::string fix) {
         return Finding{code, what + " " + happened, fault.message, std::move(fix)};
     };
-    const std::string retire = std::string(retire_card) + ", and see 'nvidia-smi -q -d ECC' and the Xid lines in dmesg";
+    const std::string retire = std::string(retire_card) + "; the tested machine's kernel log may have Xid errors, and "
+                                                          "to see its memory errors, run: nvidia-smi -q -d ECC";
     switch (fault.kind) {
     case FaultKind::no_library:
-        return finding(codes::driver_missing, "could not use the driver", install_driver);
+        return finding(codes::driver_missing, "could not use the driver", install_driver_fix(facts));
     case FaultKind::old_library:
-        return driver_too_old(facts, "the checks", fault.message);
+        return driver_too_old(facts, "gpuvm's checks", fault.message);
     case FaultKind::wrong_result:
         return finding(codes::wrong_result, "gave a wrong result", retire);
     case FaultKind::memory_corrupt:
         return finding(codes::memory_corrupt, "found memory that does not hold its data", retire);
     case FaultKind::sm_faulty:
-        return finding(codes::sm_faulty, "found an SM that miscalculates", retire_card);
+        return finding(codes::sm_faulty, "found a multiprocessor (SM) that gives wrong results", retire_card);
     case FaultKind::transfer_corrupt:
-        return finding(codes::transfer_corrupt, "lost or changed data",
-                       "look for AER and IOMMU faults in the host's dmesg, and reseat the card and its riser");
+        return finding(
+            codes::transfer_corrupt, "lost or changed data",
+            "look for PCIe (AER) and IOMMU errors in the host's kernel log, and reseat the card and its riser");
     case FaultKind::p2p_corrupt:
         return finding(codes::p2p_corrupt, "lost or changed data",
-                       "check ACS and the IOMMU on the host; until then keep peer access off (NCCL_P2P_DISABLE=1)");
+                       "check the host's ACS and IOMMU settings; until the fault is fixed, turn peer access off in "
+                       "your programs, such as with NCCL_P2P_DISABLE=1");
     case FaultKind::no_overlap:
-        return finding(codes::no_overlap, "could not run two kernels at once",
-                       "stop any profiler or debugger there, and unset its CUDA_ variables");
+        return finding(
+            codes::no_overlap, "could not run two kernels at once",
+            "stop any CUDA profiler or debugger on the tested machine, and unset its CUDA_ environment variables");
     case FaultKind::sharing_failed:
         return finding(codes::sharing_failed, "found that the GPU does not follow its compute mode",
-                       "see 'nvidia-smi -q -d COMPUTE,MEMORY' there, and whether MPS is running");
+                       "check the GPU's compute mode, and whether MPS is running; on the tested machine, run: "
+                       "nvidia-smi -q -d COMPUTE,MEMORY");
     case FaultKind::gpu_lost:
         return finding(codes::gpu_lost, "found that the GPU has fallen off the bus", check_power);
     case FaultKind::crashed:
-        return finding(codes::worker_crashed, "crashed", "see that machine's dmesg, and reinstall the driver");
+        return finding(codes::worker_crashed, "crashed",
+                       "look for the cause in the tested machine's kernel log, and reinstall NVIDIA's driver");
     case FaultKind::timed_out:
         return finding(codes::check_timeout, "hung",
-                       "on a slow guest, raise --check-timeout; otherwise " + std::string(reset_gpu));
+                       "if the tested machine is only slow, pass a longer --check-timeout; otherwise reset the GPU; " +
+                           std::string(reset_gpu));
     case FaultKind::cuda_error:
         break;
     }

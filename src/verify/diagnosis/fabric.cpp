@@ -1,5 +1,7 @@
 #include "verify/diagnosis/fabric.hpp"
 
+#include "gpuvm/verify/diagnosis.hpp"
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -13,31 +15,37 @@ using nvidia::Board;
 using protocol::FabricManager;
 
 constexpr std::size_t gpus_of_a_board = 8;
-constexpr const char* turn_nvlink_off =
-    "put 'options nvidia NVreg_NvLinkDisable=1' in /etc/modprobe.d there, rebuild the initramfs, and reboot";
+constexpr const char* turn_nvlink_off = "put 'options nvidia NVreg_NvLinkDisable=1' in a file in the tested machine's "
+                                        "/etc/modprobe.d, rebuild the initramfs, and reboot";
 
 std::string start_fabric_manager_fix(const GuestFacts& facts, Board board) {
     const auto& version = facts.system.modules.version;
     const std::string which = "nvidia-fabricmanager in the driver's own version" + (version ? ", " + *version : "");
-    const std::string helpers = board == Board::nvswitch_blackwell ? "; it needs nvlsm, and the module ib_umad" : "";
+    const std::string helpers =
+        board == Board::nvswitch_blackwell
+            ? "; on this board the fabric manager also needs nvlsm and the kernel module ib_umad"
+            : "";
     switch (facts.system.fabric_manager) {
     case FabricManager::running:
-        return "the fabric manager runs, and has not set the GPUs up; see /var/log/fabricmanager.log there" + helpers;
+        return "the fabric manager is running, but has not set the GPUs up; read /var/log/fabricmanager.log on the "
+               "tested machine" +
+               helpers;
     case FabricManager::installed:
-        return "start " + which + helpers + "; 'journalctl -u nvidia-fabricmanager' says why it does not run";
+        return "start " + which + helpers +
+               "; to see on the tested machine why it is not running, run: journalctl -u nvidia-fabricmanager";
     case FabricManager::missing_from_guest:
         break;
     }
-    return "install and start " + which + helpers + (facts.is_domain ? "; 'gpuvm prepare' does that" : "");
+    return with_prepare_command(facts, "install and start " + which + helpers);
 }
 
 std::string whole_board_fix(const GuestFacts& facts, Board board) {
     if (board == Board::nvswitch_blackwell) {
         return std::string("give the guest all GPUs of the board, and its ConnectX management functions") +
-               (facts.is_domain ? " with 'gpuvm attach --with'" : "");
+               (facts.is_domain ? ", which the --with option of gpuvm attach adds" : "");
     }
-    return facts.is_domain ? "attach all GPUs of the board, which brings its NVSwitches"
-                           : "give this machine all GPUs and NVSwitches of the board";
+    return facts.is_domain ? "attach all GPUs of the board, which also attaches its NVSwitches"
+                           : "give the tested machine all GPUs and NVSwitches of the board";
 }
 
 std::string fabric_fix(const GuestFacts& facts, const BoardParts& share) {
@@ -56,13 +64,14 @@ std::string fabric_fix(const GuestFacts& facts, const BoardParts& share) {
     }
     if (share.board == Board::none) {
         return "if the GPU is on a board with NVSwitches, " + start_fabric_manager_fix(facts, share.board) +
-               "; for one such GPU alone, " + turn_nvlink_off;
+               "; to use a single GPU of such a board, " + turn_nvlink_off;
     }
     if (facts.system.modules.nvlink_disabled) {
-        return "NVLink is off already, so shut the machine down and start it again, which resets the GPU; or " +
+        return "NVLink is already turned off, so shut the tested machine down and start it again, which resets the "
+               "GPU; or " +
                whole_board_fix(facts, share.board);
     }
-    return share.gpus == 1 ? std::string("a GPU alone runs without NVLink: ") + turn_nvlink_off
+    return share.gpus == 1 ? std::string("a single GPU of this board must run without NVLink: ") + turn_nvlink_off
                            : whole_board_fix(facts, share.board) + "; or, to run without NVLink, " + turn_nvlink_off;
 }
 
@@ -101,17 +110,20 @@ Finding diagnose_fabric(const GuestFacts& facts, const std::string& error) {
     };
     if (std::ranges::any_of(facts.management.gpus, is_confidential)) {
         return {codes::fabric_not_ready, "the GPUs are not ready for work",
-                error + "; they are in confidential mode, and take no work until they are marked as ready",
-                "attest them, and then run 'nvidia-smi conf-compute -srs 1' there as root"};
+                error + "; the GPUs are in confidential mode, and accept no work until they are marked as ready",
+                "attest the GPUs, and then mark them as ready; as root on the tested machine, run: nvidia-smi "
+                "conf-compute -srs 1"};
     }
     const BoardParts share = count_board_parts(facts);
     std::string cause = error;
     if (share.board == Board::nvswitch_blackwell) {
-        cause += fmt::format("; that machine has {} of the board's {} GPUs, and {} ConnectX functions", share.gpus,
-                             gpus_of_a_board, share.connectx_functions);
+        cause += fmt::format("; the tested machine has {} of the board's {} GPUs, and {} ConnectX functions",
+                             share.gpus, gpus_of_a_board, share.connectx_functions);
     } else if (share.board != Board::rack) {
-        cause += share.gpus > 0 ? fmt::format("; GPUs of an NVSwitch board on that machine's bus: {}", share.gpus) : "";
-        cause += fmt::format("; NVSwitches on that machine's bus: {}", share.switches);
+        cause += share.gpus > 0
+                     ? fmt::format("; GPUs of an NVSwitch board on the tested machine's PCI bus: {}", share.gpus)
+                     : "";
+        cause += fmt::format("; NVSwitches on the tested machine's PCI bus: {}", share.switches);
     }
     return {codes::fabric_not_ready, "the NVLink fabric is not ready", cause, fabric_fix(facts, share)};
 }

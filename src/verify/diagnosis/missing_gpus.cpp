@@ -1,5 +1,6 @@
 #include "verify/diagnosis/missing_gpus.hpp"
 
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/nvidia/module_fit.hpp"
@@ -20,7 +21,7 @@ namespace {
 
 using protocol::GuestDevice;
 
-constexpr const char* add_gpu_fix = "give the machine an NVIDIA GPU; for a domain, with 'gpuvm attach'";
+constexpr const char* add_gpu_fix = "give the tested machine an NVIDIA GPU (for a domain, gpuvm attach does that)";
 
 bool is_mig_without_instance(const protocol::ManagedGpu& gpu) {
     return gpu.mig && gpu.instances.empty();
@@ -38,9 +39,10 @@ std::optional<Finding> diagnose_module(const GuestFacts& facts, const GuestDevic
         const auto own = nvidia::driver_needs(gpu.identity.id);
         const auto other = nvidia::driver_needs(facts.id_of(working.address));
         if (own && other && !nvidia::needs_of_both(*own, *other)) {
-            finding->fix = fmt::format("no one driver serves both this card and {}; give them to different machines, "
-                                       "or name only the working cards in CUDA_VISIBLE_DEVICES, by their UUIDs",
-                                       working.address.str());
+            finding->fix =
+                fmt::format("no single driver supports both this card and {}; give them to different machines, or name "
+                            "only the working cards in CUDA_VISIBLE_DEVICES, by their UUIDs",
+                            working.address.str());
         }
     }
     return finding;
@@ -63,21 +65,26 @@ std::optional<Finding> diagnose_early_branch(const GuestFacts& facts, const Gues
 std::optional<Finding> diagnose_setup(const GuestFacts& facts, const GuestDevice& gpu, const std::string& name) {
     const std::string driver = gpu.driver.value_or("nvidia");
     if (!gpu.answers) {
-        return lost_gpu(name, "its configuration space reads as all ones");
+        return lost_gpu(name, "its PCI configuration space reads as all ones");
     }
     if (facts.management.result_for(gpu.identity.address) == protocol::nvml_results::gpu_is_lost) {
-        return lost_gpu(name, "NVML can no longer reach it");
+        return lost_gpu(name, "NVML can no longer reach the GPU");
     }
     if (const auto bar = std::ranges::find(gpu.bars, false, &Bar::assigned); bar != gpu.bars.end()) {
         return unassigned_bar(facts, name, *bar);
     }
     if (driver == "nouveau" || lower(driver).starts_with("nova")) {
-        return Finding{codes::nouveau, fmt::format("{} is on {}", name, driver), "that driver has no CUDA",
-                       "install NVIDIA's driver, blacklist this one, rebuild the initramfs, and reboot"};
+        return Finding{
+            codes::nouveau, fmt::format("{} is bound to the {} driver", name, driver),
+            fmt::format("{} does not support CUDA", driver),
+            fmt::format(
+                "on the tested machine, install NVIDIA's driver, blacklist {}, rebuild the initramfs, and reboot",
+                driver)};
     }
     if (driver != "nvidia") {
-        return Finding{codes::driver_missing, name + " is not on NVIDIA's driver", "it is on " + driver,
-                       "remove the kernel argument or the rule that gives it to " + driver + ", and reboot"};
+        return Finding{codes::driver_missing, name + " is not on NVIDIA's driver", "the GPU is bound to " + driver,
+                       "remove the kernel argument or the modprobe or udev rule that binds the GPU to " + driver +
+                           ", and reboot"};
     }
     return facts.management.lists(gpu.identity.address) ? std::nullopt : diagnose_module(facts, gpu, name);
 }
@@ -89,7 +96,8 @@ std::optional<Finding> diagnose_access(const GuestFacts& facts, const GuestDevic
     }
     if (const auto how = gpu.driver == "nvidia" ? why_hidden(facts, gpu) : std::nullopt) {
         return Finding{codes::gpu_missing, "CUDA does not see " + name, *how,
-                       gpu.withheld ? "give this user or container access to the GPU" : "unset that variable"};
+                       gpu.withheld ? "give this user or container access to the GPU"
+                                    : "unset that variable on the tested machine"};
     }
     return std::nullopt;
 }
@@ -99,13 +107,14 @@ std::optional<Finding> diagnose_by_nvml(const GuestFacts& facts, const GuestDevi
     const std::string message = "the driver could not start " + name;
     switch (facts.management.result_for(gpu.identity.address)) {
     case protocol::nvml_results::insufficient_power:
-        return Finding{codes::gpu_start_failed, message, "NVML says that its power cables are not connected",
+        return Finding{codes::gpu_start_failed, message, "NVML says that the card's power cables are not connected",
                        "turn the host off, and connect all of the card's power cables"};
     case protocol::nvml_results::irq_issue:
-        return Finding{codes::gpu_start_failed, message, "NVML says that its interrupts do not arrive",
-                       "turn MSI on, and on a host also interrupt remapping"};
+        return Finding{codes::gpu_start_failed, message, "NVML says that the card's interrupts do not arrive",
+                       "turn on MSI interrupts on the tested machine; on a host, also turn on interrupt remapping"};
     case protocol::nvml_results::reset_required:
-        return Finding{codes::reset_needed, name + " needs a reset", "NVML says so", reset_gpu};
+        return Finding{codes::reset_needed, name + " needs a reset",
+                       "NVML refuses to open the GPU until it has been reset", reset_gpu};
     default:
         return diagnose_health(facts.management.of(gpu.identity.address).health, name,
                                facts.is_vgpu(gpu.identity.address));
@@ -119,18 +128,20 @@ std::optional<Finding> diagnose_unloaded(const GuestFacts& facts, const std::str
     }
     if (modules.installed && modules.locked_down) {
         return Finding{codes::secure_boot, "the kernel has not loaded NVIDIA's module",
-                       "the module is built, and Secure Boot or lockdown admits only signed ones",
-                       "enrol the module's key with 'mokutil --import', use signed modules, or turn Secure Boot off"};
+                       "the module is built, but Secure Boot or kernel lockdown allows only signed modules",
+                       "enrol the module's signing key with mokutil, install signed modules, or turn Secure Boot off"};
     }
     Finding finding{codes::driver_missing, name + " is not on NVIDIA's driver",
-                    "the nvidia kernel module is not loaded", install_driver};
+                    "the nvidia kernel module is not loaded", install_driver_fix(facts)};
     if (modules.installed) {
-        finding.fix = "run 'modprobe nvidia' there as root, and verify again";
+        finding.fix = "load the module, and verify again; as root on the tested machine, run: modprobe nvidia";
     } else if (facts.cuda.library_version) {
         finding.cause += fmt::format("; the libraries of driver {} are installed, but no module for the running kernel",
                                      *facts.cuda.library_version);
-        finding.fix =
-            "install that kernel's headers and run 'dkms autoinstall'; 'gpuvm prepare' does both for a domain";
+        finding.fix = facts.domain
+                          ? with_prepare_command(facts, "install the running kernel's headers, and build the module")
+                          : "install the running kernel's headers, and build the module; as root on the tested "
+                            "machine, run: dkms autoinstall";
     }
     return finding;
 }
@@ -138,25 +149,28 @@ std::optional<Finding> diagnose_unloaded(const GuestFacts& facts, const std::str
 /// Where no evidence names a cause, the finding says which evidence there is.
 Finding diagnose_unknown(const GuestFacts& facts, const GuestDevice& gpu, const std::string& name) {
     const protocol::System& system = facts.system;
-    Finding finding{codes::gpu_missing, "CUDA does not see " + name, "it is on the PCI bus, and on NVIDIA's driver",
-                    "restart that machine; if CUDA still lacks the card, try it in another slot or host"};
+    Finding finding{codes::gpu_missing, "CUDA does not see " + name,
+                    "the GPU is on the PCI bus, and on NVIDIA's driver",
+                    "restart the tested machine; if CUDA still does not see the card, try it in another slot or host"};
     if (gpu.driver != "nvidia") {
         finding = {codes::driver_missing, name + " is not on NVIDIA's driver",
-                   fmt::format("module {} is loaded, and did not take this GPU", system.modules.version.value_or("")),
+                   fmt::format("the nvidia module {} is loaded, but did not bind to this GPU",
+                               system.modules.version.value_or("")),
                    "load the module again, or reboot; the GPU may also need another driver branch"};
     }
     if (system.visible_devices) {
         finding.cause += fmt::format("; CUDA_VISIBLE_DEVICES is '{}'", *system.visible_devices);
         if (facts.management.lists(gpu.identity.address)) {
-            finding.fix = "unset that variable, or have it name only GPUs of 'nvidia-smi -L', each once";
+            finding.fix = "unset that variable, or make it name only existing GPUs, each once; to list them on the "
+                          "tested machine, run: nvidia-smi -L";
             return finding;
         }
     }
     if (!system.kernel_log) {
-        finding.cause += "; this user may not read the kernel's log, where the driver gives its reason";
+        finding.cause += "; the login user may not read the kernel's log, where the driver gives its reason";
         finding.fix = "verify again as root, outside any container";
     } else if (!nvidia::last_words(*system.kernel_log, gpu.identity.address)) {
-        finding.cause += "; the driver has logged no complaint about it";
+        finding.cause += "; the driver has logged no complaint about this GPU";
     }
     return finding;
 }
@@ -168,10 +182,12 @@ std::optional<Finding> diagnose_uvm(const GuestFacts& facts, const protocol::Fau
         return std::nullopt;
     }
     const bool loaded = facts.system.modules.uvm_loaded;
-    return Finding{codes::uvm_failed, "nvidia-smi would work, but CUDA does not start",
+    return Finding{codes::uvm_failed, "NVIDIA's driver is loaded, but CUDA does not start",
                    fmt::format("{}; nvidia_uvm is {}loaded", fault.message, loaded ? "" : "not "),
-                   loaded ? "reload nvidia_uvm there; if that does not help, load it with uvm_disable_hmm=1"
-                          : "run 'nvidia-modprobe -u -c 0' there as root, and verify again"};
+                   loaded ? "reload the nvidia_uvm module on the tested machine; if that does not help, load it with "
+                            "uvm_disable_hmm=1"
+                          : "load the nvidia_uvm module, and verify again; as root on the tested machine, run: "
+                            "nvidia-modprobe -u -c 0"};
 }
 
 /// The fault of the machine as a whole. `gpu_finding` is the diagnosis of one of its GPUs, if it has any.
@@ -183,7 +199,8 @@ Finding diagnose_machine(const GuestFacts& facts, std::optional<Finding> gpu_fin
         }
         return {codes::driver_missing, "NVIDIA's driver is not installed",
                 fault->message + (gpu_finding ? "" : "; there is no NVIDIA GPU on the PCI bus either"),
-                gpu_finding ? install_driver : fmt::format("{}; then {}", add_gpu_fix, install_driver)};
+                gpu_finding ? install_driver_fix(facts)
+                            : fmt::format("{}; then {}", add_gpu_fix, install_driver_fix(facts))};
     }
     const auto& managed = facts.management.gpus;
     if (!managed.empty() && std::ranges::all_of(managed, is_mig_without_instance) &&
@@ -214,24 +231,30 @@ Finding diagnose_machine(const GuestFacts& facts, std::optional<Finding> gpu_fin
 } // namespace
 
 Finding mig_without_instance(const std::string& name) {
-    return {codes::mig_no_instance, name + " is in MIG mode, and has no instance", "its last user left MIG on",
-            "turn it off with 'nvidia-smi -mig 0', or make an instance with 'nvidia-smi mig -cgi PROFILE -C'"};
+    return {codes::mig_no_instance, name + " is in MIG mode, and has no instance",
+            "the card keeps MIG on after its last user, and CUDA can then use only MIG instances",
+            "create a MIG instance with nvidia-smi, or turn MIG off; to turn it off for every GPU of the tested "
+            "machine, as root, run: nvidia-smi -mig 0"};
 }
 
 Finding unassigned_bar(const GuestFacts& facts, const std::string& name, const Bar& bar) {
-    return {codes::bar_unassigned,
-            fmt::format("BAR {} of {} has no address{}", bar.index, name, facts.is_domain ? " in the guest" : ""),
-            fmt::format("the firmware found no room for its {}", format_bytes(bar.size)),
-            facts.is_domain ? "repeat 'gpuvm attach' on the host, and restart the guest; an OVMF before 202211 also "
-                              "needs opt/ovmf/X-PciMmio64Mb"
-                            : "turn 'Above 4G Decoding' on in the firmware's setup, or boot with pci=realloc; a "
-                              "virtual machine needs a larger 64-bit PCI window"};
+    return {
+        codes::bar_unassigned,
+        fmt::format("BAR {} of {} has no address{}", bar.index, name, facts.is_domain ? " in the guest" : ""),
+        fmt::format("the firmware found no room in the PCI address space for this BAR of {}", format_bytes(bar.size)),
+        facts.is_domain
+            ? "attach the GPU to the domain again, which sizes the guest's PCI address space, and then shut the guest "
+              "down and start it; OVMF firmware older than 202211 also needs the setting opt/ovmf/X-PciMmio64Mb"
+            : "turn 'Above 4G Decoding' on in the firmware's setup, or boot with pci=realloc; a virtual machine needs "
+              "a larger 64-bit PCI window"};
 }
 
 Finding diagnose_missing_gpu(const GuestFacts& facts, const GuestDevice& gpu, const std::string& name) {
     if (gpu.is_on_vfio()) {
-        return {codes::gpu_missing, "CUDA does not see " + name, "it is on VFIO there",
-                "verify the guest that has it, or give it back with 'gpuvm unbind'"};
+        return {
+            codes::gpu_missing, "CUDA does not see " + name, "the tested machine has bound the GPU to VFIO",
+            "verify the guest that has the GPU, or give the GPU back to NVIDIA's driver; on the tested machine, run: " +
+                gpuvm_command({"unbind", gpu.identity.address.str()})};
     }
     if (const auto finding = diagnose_access(facts, gpu, name)) {
         return *finding;

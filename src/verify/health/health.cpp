@@ -52,24 +52,24 @@ void judge_wear(CheckResult& check, const std::string& gpu) {
     };
     if (value(metrics, metric::remap_failed)) {
         check.fail({codes::remap_failed, gpu + " could not replace a bad row of its memory",
-                    "it has no spare row left in that bank", replace_card});
+                    "the card has no spare row left in that memory bank", replace_card});
     }
     if (const auto rows = number(metrics, metric::remapped_rows_uncorrected); rows >= uncorrected_rows_limit) {
-        fail_worn(fmt::format("it has replaced {:.0f} rows after uncorrectable errors", *rows));
+        fail_worn(fmt::format("the card has replaced {:.0f} rows after uncorrectable errors", *rows));
     }
     if (const auto pages = number(metrics, metric::retired_pages); pages >= retired_pages_limit) {
-        fail_worn(
-            fmt::format("it has retired {:.0f} pages, and NVIDIA's limit is {:.0f}", *pages, retired_pages_limit));
+        fail_worn(fmt::format("the card has retired {:.0f} pages, and NVIDIA's limit is {:.0f}", *pages,
+                              retired_pages_limit));
     } else if (const auto bad = number(metrics, metric::retired_pages_uncorrected); bad > max_uncorrected_pages) {
         check.warn({codes::memory_worn, "the memory of " + gpu + " is wearing out",
-                    fmt::format("it has retired {:.0f} pages after uncorrectable errors", *bad),
-                    "if it retires more than one further page in a week, " + std::string(replace_card)});
+                    fmt::format("the card has retired {:.0f} pages after uncorrectable errors", *bad),
+                    "if the card retires more than one further page in a week, " + std::string(replace_card)});
     }
     if (value(metrics, metric::sram_threshold_exceeded)) {
-        fail_worn("its SRAM has had more uncorrectable errors than NVIDIA's threshold");
+        fail_worn("the card's SRAM has had more uncorrectable errors than NVIDIA's threshold allows");
     }
     if (value(metrics, metric::memory_unrepairable)) {
-        fail_worn("the driver says that its memory cannot be repaired");
+        fail_worn("the driver says that the card's memory cannot be repaired");
     }
 }
 
@@ -79,18 +79,19 @@ void judge_memory_errors(CheckResult& check, const std::string& gpu) {
         const double ever = std::max(errors, number(metrics, metric::ecc_uncorrected_aggregate).value_or(0));
         check.fail(
             {codes::ecc_error, gpu + " has had uncorrectable memory errors",
-             fmt::format("{:.0f} since its driver started, {:.0f} of them during this run, and {:.0f} in its life",
+             fmt::format("{:.0f} since its driver started, {:.0f} of them during this run, and {:.0f} in its lifetime",
                          errors, increase_during_run(metrics, metric::ecc_uncorrected), ever),
-             std::string(reset_gpu) + "; if they return, " + retire_card});
+             fmt::format("reset the GPU, and if the errors return, {}; {}", retire_card, reset_gpu)});
     }
     if (!value(metrics, metric::remap_failed) &&
         (value(metrics, metric::remap_pending) || value(metrics, metric::repair_pending))) {
-        check.warn({codes::remap_pending, gpu + " has bad memory or a bad unit that it has yet to replace",
-                    "that happens at its next reset", reset_gpu});
+        check.warn({codes::remap_pending, gpu + " has bad memory or a bad processing unit that it has not yet replaced",
+                    "the card switches to a spare at its next reset", reset_gpu});
     }
     if (const double errors = increase_during_run(metrics, metric::ecc_corrected); errors > 0) {
         check.warn({codes::ecc_corrected, gpu + " corrected memory errors",
-                    fmt::format("{:.0f} during this run", errors), "watch whether the count keeps rising"});
+                    fmt::format("ECC corrected {:.0f} during this run", errors),
+                    "no data was lost; verify again later, and have the card checked if the count keeps rising"});
     }
 }
 
@@ -100,20 +101,21 @@ void judge_driver_state(CheckResult& check, const std::string& gpu, bool is_vgpu
     if (const auto action = value(metrics, metric::recovery_action); !action.empty() && action != "none") {
         check.fail({codes::reset_needed, gpu + " needs to recover from an error",
                     fmt::format("the driver asks for the recovery action '{}'", action),
-                    action == "reboot" ? "reboot that machine; for a guest, shut it down and start it again"
-                                       : "end the GPU's processes, and " + std::string(reset_gpu)});
+                    action == "reboot"
+                        ? "reboot the tested machine; if it is a guest, shut it down and start it again"
+                        : "end the processes that use the GPU, and reset it; " + std::string(reset_gpu)});
     }
     if (is_false(metric::inforom_valid)) {
         check.fail({codes::inforom_corrupt, "the infoROM of " + gpu + " is corrupt",
-                    "the card keeps its error counts and its list of bad memory there",
+                    "the card keeps its error counts and its list of bad memory in the infoROM",
                     "turn the host off and on; if the infoROM stays corrupt, " + std::string(replace_card)});
     }
     // A whole card under a vGPU driver needs no licence to compute.
     if (is_vgpu && is_false(metric::licensed)) {
         check.fail({codes::vgpu_unlicensed, "the vGPU " + gpu + " has no licence",
-                    "the driver slows it down 20 minutes after its start",
-                    "put a client token in /etc/nvidia/ClientConfigToken there, and restart nvidia-gridd; a guest that "
-                    "has just booted may need a minute to get its licence"});
+                    "the driver slows an unlicensed vGPU down 20 minutes after it starts",
+                    "put a client token in the tested machine's /etc/nvidia/ClientConfigToken, and restart "
+                    "nvidia-gridd; a guest that has just booted may need a minute to get its licence"});
     }
 }
 
@@ -131,15 +133,17 @@ void judge_clocks(CheckResult& check) {
     const auto hottest = std::max(number(metrics, metric::temperature_c),
                                   number(protocol::readings_before(metrics), metric::temperature_c));
     if (const auto limit = number(metrics, metric::slowdown_c); hottest && limit > 0 && hottest >= limit) {
-        check.fail({codes::gpu_hot, gpu + " is overheating",
-                    fmt::format("it is at {:.0f} C, and halves its clock from {:.0f} C", *hottest, *limit),
-                    check_cooling});
+        check.fail(
+            {codes::gpu_hot, gpu + " is overheating",
+             fmt::format("the GPU is at {:.0f} C, and it halves its clock at {:.0f} C or more", *hottest, *limit),
+             check_cooling});
     } else if (has_hardware_slowdown(protocol::readings_before(metrics)) && has_hardware_slowdown(metrics)) {
         check.fail({codes::gpu_throttled, gpu + " runs at half its clock or less",
-                    join(reasons) + ", both before and after the checks",
+                    "NVML reports " + join(reasons) + ", both before and after the checks",
                     std::string(check_cooling) + ", and the server's power supplies"});
     } else if (!reasons.empty()) {
-        check.warn({codes::gpu_throttled, gpu + " is holding its clocks down", join(reasons), check_cooling});
+        check.warn({codes::gpu_throttled, gpu + " is throttled to a lower clock", "NVML reports " + join(reasons),
+                    check_cooling});
     }
 }
 
@@ -154,10 +158,12 @@ void judge_replays(CheckResult& check) {
     const double allowed =
         minutes * std::max(min_allowed, std::ceil(gigatransfers * errors_a_minute_for_each_gigatransfer));
     if (const double replays = increase_during_run(metrics, metric::pcie_replays); replays > allowed) {
-        check.warn({codes::pcie_replays, "the PCIe link of " + check.gpu.str() + " is noisy",
-                    fmt::format("it sent {:.0f} packets again during this run, and a sound link at most {:.0f}",
-                                replays, allowed),
-                    "reseat the card and its riser"});
+        check.warn(
+            {codes::pcie_replays, "the PCIe link of " + check.gpu.str() + " has transmission errors",
+             fmt::format(
+                 "the link had to send {:.0f} packets again during this run; a healthy link repeats at most {:.0f}",
+                 replays, allowed),
+             "reseat the card and its riser"});
     }
 }
 
@@ -165,11 +171,12 @@ void warn_about_unread_health(CheckResult& check) {
     const auto unread = value(check.metrics, metric::unread);
     if (check.skipped) {
         check.warn({codes::unchecked, "the health of " + check.gpu.str() + " was not read", *check.skipped,
-                    "install libnvidia-ml.so.1 from the driver's own release, and see that nvidia-smi works there"});
+                    "install libnvidia-ml.so.1 from the same release as the driver; to test it on the tested machine, "
+                    "run: nvidia-smi"});
     } else if (!unread.empty()) {
         check.warn({codes::unchecked, "a part of the health of " + check.gpu.str() + " was not read",
                     "NVML failed to give " + join(unread),
-                    "verify again as root, and see that nvidia-smi -q works there"});
+                    "verify again as root; to see what NVML reports on the tested machine, run: nvidia-smi -q"});
     }
 }
 
@@ -198,8 +205,8 @@ std::optional<Finding> diagnose_health(const Metrics& metrics, const std::string
 void judge_burn(CheckResult& check) {
     const protocol::Names reasons = abnormal_throttling(check.metrics);
     const double slowed = number(check.metrics, metric::percent_slowed).value_or(0);
-    Finding finding{codes::gpu_throttled, check.gpu.str() + " held its clocks down under load", join(reasons),
-                    check_cooling};
+    Finding finding{codes::gpu_throttled, check.gpu.str() + " was throttled to a lower clock under load",
+                    "NVML reports " + join(reasons), check_cooling};
     if (slowed > max_percent_slowed) {
         finding.cause += fmt::format(", for {:.0f}% of the time", slowed);
         check.fail(finding);

@@ -48,20 +48,20 @@ std::optional<std::string> why_links_should_be_up(const Nvlinks& links, const Bo
     const bool is_sxm = is_sxm_module(facts, device);
     const bool is_on_blackwell_fabric = share.board == nvidia::Board::nvswitch_blackwell && share.reaches_switches();
     if (is_sxm && (share.has_all_switches() || is_on_blackwell_fabric)) {
-        return "each leads to one of this machine's NVSwitches";
+        return "each of them leads to one of the tested machine's NVSwitches";
     }
     if (const std::size_t due = links.count / share.all_switches() * share.switches;
         is_sxm && links.down.size() + due > links.count) {
-        return fmt::format("at least {} of its links lead to this machine's NVSwitches", due);
+        return fmt::format("at least {} of the GPU's links lead to the tested machine's NVSwitches", due);
     }
     if (const auto peer = std::ranges::find_if(links.lost_peers, is_here); peer != links.lost_peers.end()) {
-        return "one leads to " + peer->str();
+        return "one of them leads to " + peer->str();
     }
     // From Ampere on, a bridge has four or six links, and a board of four gives each peer a third of them all.
     for (const auto& [peer, up] : links.up_by_peer) {
         const bool is_whole = is_sxm ? 3 * up >= links.count : up % 4 == 0 || up % 6 == 0;
         if (!is_whole && is_here(peer) && device.capability.major >= 8) {
-            return fmt::format("only {} of its links to {} are up", up, peer.str());
+            return fmt::format("only {} of the GPU's links to {} are up", up, peer.str());
         }
     }
     return std::nullopt;
@@ -81,16 +81,17 @@ void judge_nvlinks(CheckResult& check, const GuestFacts& facts, const protocol::
     }
     Finding finding{codes::nvlink_down,
                     fmt::format("{} of the {} NVLinks of {} are down", links.down.size(), links.count, check.gpu.str()),
-                    fmt::format("their numbers are {}", fmt::join(links.down, ", ")),
+                    fmt::format("the links that are down are {}", fmt::join(links.down, ", ")),
                     "reset the GPUs or restart the host; if the links stay down, reseat the card or its bridge"};
     if (const auto reason = why_links_should_be_up(links, share, facts, device)) {
         finding.cause += "; " + *reason;
         check.fail(finding);
     } else if (links.up_to_switches > 0 && share.switches == 0) {
-        finding.cause += "; its other links lead to NVSwitches outside this machine";
+        finding.cause += "; the GPU's other links lead to NVSwitches outside the tested machine";
         check.warn(finding);
     } else if (links.down.size() == links.count && share.gpus > 1 && is_sxm_module(facts, device)) {
-        finding.cause += "; this machine has other GPUs of such a board, but its host may have turned the links off";
+        finding.cause +=
+            "; the tested machine has other GPUs of such a board, but its host may have turned the links off";
         check.warn(finding);
     }
 }

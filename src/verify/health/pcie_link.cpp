@@ -29,7 +29,7 @@ std::optional<double> min_known(std::optional<double> a, std::optional<double> b
 }
 
 constexpr const char* reseat_card =
-    "reseat the card and its riser; if the slot is wired so, pass --force link-degraded";
+    "reseat the card and its riser; if the slot is wired with fewer lanes, pass --force link-degraded";
 
 /// The lanes that a link has, and those that it could have.
 struct Lanes {
@@ -50,8 +50,8 @@ std::optional<Finding> judge_lanes(const std::string& gpu, const LinkFacts& link
                     reseat_card};
     const bool is_half = 2 * lanes.now == expected_lanes;
     if (is_half && link.has_other_functions && nvidia::has_narrow_link_after_bus_reset(link.id)) {
-        finding.cause += "; a card that is passed with its audio function gets a bus reset at the guest's start, and "
-                         "this model may come back from that with half its lanes";
+        finding.cause += "; a card that is passed through with its audio function gets a bus reset when the guest "
+                         "starts, and this model may have only half its lanes after that reset";
         finding.fix =
             "leave the audio function out: detach the card, attach it with --hotpluggable, and reboot the host";
         return as_warning(finding);
@@ -61,8 +61,8 @@ std::optional<Finding> judge_lanes(const std::string& gpu, const LinkFacts& link
         return finding;
     }
     if (!link.slot_width) {
-        finding.cause += "; its slot may have no more";
-        finding.fix = "see 'lspci -vv' on the host for the width of the port above it";
+        finding.cause += "; gpuvm cannot see the slot's width, and the slot may have no more lanes";
+        finding.fix = "check the width (LnkCap) of the PCIe port above the card; as root on the host, run: lspci -vv";
         return as_warning(finding);
     }
     if (nvidia::is_data_centre(link.id)) {
@@ -124,7 +124,8 @@ void judge_link(CheckResult& check, const LinkFacts& link, bool compares_rates) 
     }
 
     const std::string gpu = check.gpu.str();
-    const std::string rates = fmt::format("copies reach {:.1f} GB/s to it and {:.1f} from it", *to_gpu, *from_gpu);
+    const std::string rates =
+        fmt::format("copies reach {:.1f} GB/s to the GPU and {:.1f} GB/s from it", *to_gpu, *from_gpu);
     const auto lane_finding = judge_lanes(gpu, link, {*width, min_known(card_width, link.slot_width)}, rates);
     if (lane_finding) {
         lane_finding->severity == Severity::error ? check.fail(*lane_finding) : check.warn(*lane_finding);
@@ -134,15 +135,15 @@ void judge_link(CheckResult& check, const LinkFacts& link, bool compares_rates) 
         check.fail({codes::link_degraded,
                     fmt::format("the PCIe link of {} runs at generation {:.0f} under load", gpu,
                                 number(metrics, metric::link_generation).value_or(0)),
-                    fmt::format("that is {:g} GT/s, and both the card and its slot can do {:g}; {}", *loaded_speed,
+                    fmt::format("that is {:g} GT/s, and both the card and its slot can do {:g} GT/s; {}", *loaded_speed,
                                 *speed, rates),
-                    "see the slot's speed in the firmware's setup, and reseat the card and its riser; if the riser is "
-                    "of that generation, pass --force link-degraded"});
+                    "check the slot's speed in the host's firmware setup, and reseat the card and its riser; if the "
+                    "riser supports no faster generation, pass --force link-degraded"});
     } else if (!lane_finding && compares_rates && percent < min_percent_of_link) {
         check.warn({codes::link_degraded, "copies between the host and " + gpu + " are slow",
-                    fmt::format("{}, on a link that carries {:.1f}", rates, link_rate),
-                    "put the guest on the card's NUMA node with 'gpuvm attach --numa', and see the link's speed under "
-                    "load"});
+                    fmt::format("{}, on a link that carries {:.1f} GB/s", rates, link_rate),
+                    "put the guest on the card's NUMA node, which the --numa option of gpuvm attach does, and check "
+                    "the link's speed under load"});
     }
 }
 

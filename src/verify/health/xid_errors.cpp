@@ -101,7 +101,8 @@ void judge_xids(CheckResult& check, const GuestFacts& facts, const protocol::Cud
     take(describe_xids(before, XidKind::permanent_fault, XidKind::permanent_fault, message("before this run")), true);
     if (auto lasting =
             describe_xids(before, XidKind::lasting_fault, XidKind::lasting_fault, message("before this run"))) {
-        lasting->fix += "; the log does not show a reset, so reboot or reload the kernel module after one";
+        lasting->fix += "; the kernel's log does not show a GPU reset, so after a reset also reboot or reload the "
+                        "nvidia module, or this error is reported again";
         check.fail(*lasting);
     }
     take(describe_xids(before, XidKind::fault, XidKind::fault, message("before this run")), false);
@@ -114,7 +115,7 @@ void judge_xids(CheckResult& check, const GuestFacts& facts, const protocol::Cud
     }
     during.merge(before);
     auto pending = describe_xids(during, XidKind::remap_pending, XidKind::remap_pending,
-                                 check.gpu.str() + " has found bad memory, which it replaces at a reset");
+                                 check.gpu.str() + " has found bad memory, which it will replace at its next reset");
     if (pending && std::ranges::count(check.warnings, codes::remap_pending, &Finding::code) == 0) {
         pending->code = codes::remap_pending;
         check.warn(*pending);
