@@ -1,5 +1,6 @@
 #include "compute.cuh"
 
+// The FP32 and FP64 kernels of `compute` and `burn`, and the kernel that checks all arithmetic results.
 namespace gpuvm::kernels {
 
 extern "C" __global__ void run_fp32(const Word* inputs, Word* results, Word* sm_of_slot, Slots slots, Index steps) {
@@ -18,7 +19,7 @@ extern "C" __global__ void run_fp64(const Word* inputs, Word* results, Word* sm_
     });
 }
 
-/// Holds every warp's results against one warp's `expected`, and blames the SM that wrote a wrong word.
+/// Compares every warp's results with `expected`, and marks each SM that wrote a wrong word.
 extern "C" __global__ void check_slots(const Word* results, const Word* sm_of_slot, const Word* expected, Slots slots,
                                        Index count, SmTally* sms) {
     const Index words_per_slot = Index{slots.words_per_warp} * compute_warps;

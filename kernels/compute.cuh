@@ -3,9 +3,10 @@
 #include "compute.hpp"
 #include "device.cuh"
 
+/// The device functions that the arithmetic kernels share.
 namespace gpuvm::kernels {
 
-/// Notes this block's SM, and returns the place of this warp's results.
+/// Records which SM runs this block, and returns where this warp must write its results.
 __device__ inline Word* claim_slot(Word* results, Word* sm_of_slot, Slots slots) {
     const Index slot = (blockIdx.x + slots.rotation) % gridDim.x;
     if (threadIdx.x == 0) {
@@ -14,6 +15,7 @@ __device__ inline Word* claim_slot(Word* results, Word* sm_of_slot, Slots slots)
     return results + (slot * compute_warps + threadIdx.x / warp_lanes) * slots.words_per_warp;
 }
 
+/// Loads this thread's start values, applies `round` to them `steps` * `rounds_per_step` times, and stores the results.
 template <typename Value, typename Round>
 __device__ inline void run_chains(const Word* inputs, Word* results, Index steps, Round round) {
     const unsigned start = threadIdx.x % warp_lanes * chains;

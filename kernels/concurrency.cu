@@ -2,8 +2,8 @@
 
 namespace gpuvm::kernels {
 
-/// One thread, which waits until `expected` such kernels have begun, or until one has waited `timeout_cycles` cycles.
-/// None ends before that, so those that have arrived by then are all running at once.
+/// Runs as one thread, which waits until `expected` such kernels have begun, or until one of them has waited
+/// `timeout_cycles`. No kernel ends before that, so all that have arrived by then are running at the same time.
 extern "C" __global__ void meet(Rendezvous* rendezvous, Index expected, Index timeout_cycles) {
     const Index start = cycles();
     atomic_add(&rendezvous->arrived, 1);

@@ -15,18 +15,20 @@
 
 namespace gpuvm::kernels {
 
-/// Returns the old value.
+/// Adds `value` to `target` atomically, and returns the old value.
 __device__ inline Index atomic_add(Index* target, Index value) {
     return static_cast<Index>(
         __nvvm_atom_add_gen_ll(reinterpret_cast<long long*>(target), static_cast<long long>(value)));
 }
 
-/// clang would turn an atomic addition of zero into an atomic OR, which capability 3.0 lacks.
+/// Reads a value that other threads change. An atomic addition of zero would not do: clang turns it into an atomic OR,
+/// which capability 3.0 lacks.
 __device__ inline Index atomic_read(Index* source) {
     return *static_cast<volatile Index*>(source);
 }
 
-/// Capability 3.0 has no 64-bit atomic OR or minimum, so these two swap values in. They run only after an error.
+/// Changes a value with compare-and-swap, since capability 3.0 has no 64-bit atomic OR or minimum. This is slow, but
+/// runs only after an error.
 template <typename Change>
 __device__ inline void atomic_change(Index* target, Change change) {
     for (Index seen = atomic_read(target); change(seen) != seen;) {
@@ -66,7 +68,7 @@ __device__ inline Index cycles() {
     return count;
 }
 
-/// As `dot_bytes`, in one instruction of capability 6.1.
+/// Computes `dot_bytes` in one instruction, which needs capability 6.1.
 __device__ inline Word dp4a(Word left, Word right, Word sum) {
     asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(left), "r"(right));
     return sum;
@@ -86,7 +88,7 @@ __device__ inline Index thread_count() {
     return static_cast<Index>(gridDim.x) * blockDim.x;
 }
 
-/// Has the grid ask `is_right` about every index below `count`, and adds the outcome to `tally`.
+/// Calls `is_right` for every index below `count`, spread over the grid's threads, and adds the outcome to `tally`.
 template <typename Predicate>
 __device__ inline void tally_all(Index count, Tally* tally, Predicate is_right) {
     Tally own;

@@ -1,5 +1,6 @@
 #include "compute.cuh"
 
+// The int8 kernel of `compute`. It is a module of its own because it needs capability 6.1.
 namespace gpuvm::kernels {
 
 extern "C" __global__ void run_int8(const Word* inputs, Word* results, Word* sm_of_slot, Slots slots, Index steps) {

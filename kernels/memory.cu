@@ -1,7 +1,8 @@
 #include "device.cuh"
 #include "memory.hpp"
 
-// Each kernel takes a whole number of blocks of cells. `first` is their place in the tested range.
+// The kernels of the memory test. Each takes a whole number of blocks of cells, and `first` is the index of its first
+// cell in the whole tested range.
 
 namespace gpuvm::kernels {
 
@@ -56,7 +57,7 @@ extern "C" __global__ void check_cells(Cell* __restrict__ cells, Index first, Me
     sweep<false>(cells, first, contents, errors);
 }
 
-/// Checks each cell and writes its complement, while its neighbours still wait for their turn.
+/// Checks each cell and at once writes its complement, while other cells still hold the old pattern.
 extern "C" __global__ void invert_cells(Cell* __restrict__ cells, Index first, MemoryPattern contents,
                                         MemoryErrors* errors) {
     sweep<true>(cells, first, contents, errors);

@@ -46,14 +46,14 @@ __device__ inline Amplitude times(Amplitude a, Amplitude b) {
     return {a.real * b.real - a.imaginary * b.imaginary, a.real * b.imaginary + a.imaginary * b.real};
 }
 
-/// e^(iπt/N)
+/// Returns the root of unity e^(iπt/N), where N is 2^qubits.
 __device__ inline Amplitude root(const Amplitude* roots, Word qubits, Index t) {
     t &= (Index{2} << qubits) - 1;
     return times(roots[t % fine_roots], roots[fine_roots + t / fine_roots]);
 }
 
-/// The amplitude at `index` after the Hadamard gate on `qubit`, and its controlled phases from all lower qubits.
-/// `zero` and `one` are the amplitudes whose indexes differ only in that qubit.
+/// Returns the amplitude at `index` after the Hadamard gate on `qubit` and its controlled phases from all lower qubits.
+/// `zero` and `one` are the two amplitudes whose indexes differ only in that qubit.
 __device__ inline Amplitude after_gates(Amplitude zero, Amplitude one, Index index, Word qubit, Word qubits,
                                         const Amplitude* roots) {
     constexpr float scale = 0.70710678F;
@@ -72,7 +72,7 @@ extern "C" __global__ void prepare_state(Amplitude* state, Index count, Shard sh
     }
 }
 
-/// For a qubit both of whose values are in this shard.
+/// Applies the gates of a qubit for which both amplitudes of each pair are in this shard.
 extern "C" __global__ void gates_within(Amplitude* state, Index count, Shard shard, const Amplitude* roots,
                                         Word qubit) {
     const Index bit = Index{1} << qubit;
@@ -85,7 +85,8 @@ extern "C" __global__ void gates_within(Amplitude* state, Index count, Shard sha
     }
 }
 
-/// For a qubit whose other value is in `other`, a copy of another rank's shard.
+/// Applies the gates of a qubit for which the second amplitude of each pair is in `other`, a copy of another rank's
+/// shard.
 extern "C" __global__ void gates_across(Amplitude* state, Index count, Shard shard, const Amplitude* roots, Word qubit,
                                         const Amplitude* other) {
     const bool is_one = (shard.first >> qubit & 1U) != 0;
@@ -97,7 +98,8 @@ extern "C" __global__ void gates_across(Amplitude* state, Index count, Shard sha
     }
 }
 
-/// By Gauss's sum, output m is e^(iπ/4 - iπ(m + shift)²/N). It lies at the index whose bits are m's, reversed.
+/// Compares the state with the known answer. By Gauss's sum, output m is e^(iπ/4 - iπ(m + shift)²/N). It lies at the
+/// index whose bits are those of m, reversed.
 extern "C" __global__ void check_state(const Amplitude* state, Index count, Shard shard, const Amplitude* roots,
                                        StateTally* outcome) {
     constexpr float tolerance = 1e-4F; // Rounding leaves about 2e-6.

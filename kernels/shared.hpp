@@ -22,15 +22,15 @@ struct Tally {
     Index first_wrong = ~Index{0};
 };
 
-/// Shared by kernels on separate streams.
+/// The counters through which kernels on separate streams wait for each other, in the `concurrency` check.
 struct Rendezvous {
     Index arrived = 0;
     Index left = 0;
-    /// How many had arrived when the first left.
+    /// How many kernels had arrived when the first one left.
     Index at_once = 0;
 };
 
-/// Depends on every bit of the seed and the index. It is SplitMix64.
+/// Returns a hash (SplitMix64) that depends on every bit of the seed and the index.
 constexpr Index mix(Word seed, Index index) {
     Index mixed = index + (Index{seed} + 1) * 0x9e3779b97f4a7c15ULL;
     mixed = (mixed ^ (mixed >> 30U)) * 0xbf58476d1ce4e5b9ULL;
@@ -38,18 +38,20 @@ constexpr Index mix(Word seed, Index index) {
     return mixed ^ (mixed >> 31U);
 }
 
-/// A random word that is never zero.
+/// Returns a pseudo-random word that is never zero.
 constexpr Word pattern(Word seed, Index index) {
     const auto word = static_cast<Word>(mix(seed, index) >> 32U);
     return word == 0 ? 1 : word;
 }
 
-/// An integer from 1 to 2^23. The sum of two is exact in a float, and differs from both.
+/// Returns a pseudo-random integer from 1 to 2^23. The sum of two such integers is exact in a float, and differs from
+/// both.
 constexpr Word addend(Word seed, Index index) {
     return (pattern(seed, index) >> 9U) + 1;
 }
 
-/// Computed in integers, so the check shares no arithmetic with the kernel that it checks.
+/// Returns the sum that `vector_add` must give. It is computed in integers, so the check shares no arithmetic with the
+/// kernel that it checks.
 constexpr float expected_sum(Word seed_a, Word seed_b, Index index) {
     return static_cast<float>(addend(seed_a, index) + addend(seed_b, index));
 }

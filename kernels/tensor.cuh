@@ -2,6 +2,7 @@
 
 #include "wmma.cuh"
 
+/// The matrix multiplication that every tensor-core kernel runs.
 namespace gpuvm::kernels {
 
 template <Format Kind>

@@ -1,5 +1,6 @@
 #include "tensor.cuh"
 
+// The BF16 and TF32 tensor-core kernels, which need capability 8.0.
 namespace gpuvm::kernels {
 
 extern "C" __global__ void run_tensor_bf16(const Word* inputs, Word* results, Word* sm_of_slot, Slots slots,

@@ -1,5 +1,6 @@
 #include "device.cuh"
 
+// The kernels that write, move and check the data of `host-transfer` and `p2p`.
 namespace gpuvm::kernels {
 
 extern "C" __global__ void fill_pattern(Word* words, Index count, Word seed) {
@@ -8,7 +9,7 @@ extern "C" __global__ void fill_pattern(Word* words, Index count, Word seed) {
     }
 }
 
-/// `target` is in a peer's memory, so every store crosses the link.
+/// Copies `source` to `target`, which is in a peer's memory, so that every store crosses the link.
 extern "C" __global__ void store_to_peer(const Word4* __restrict__ source, Word4* __restrict__ target, Index count) {
     const Index index = thread_index();
     if (index < count) {
@@ -17,7 +18,8 @@ extern "C" __global__ void store_to_peer(const Word4* __restrict__ source, Word4
     }
 }
 
-/// One thread, each of whose loads needs the one before. `mask` + 1 words of a peer hold a pattern.
+/// Measures latency with one thread, each of whose loads depends on the load before. `words` is `mask` + 1 words of a
+/// pattern in a peer's memory.
 extern "C" __global__ void chase_in_peer(const volatile Word* words, Word mask, Index hops, Word* checksum) {
     Word sum = 0;
     for (Index hop = 0; hop < hops; ++hop) {

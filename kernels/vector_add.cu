@@ -1,5 +1,6 @@
 #include "device.cuh"
 
+// The kernels of `vector-add` and `unified-memory`.
 namespace gpuvm::kernels {
 
 extern "C" __global__ void fill_addends(float* values, Index count, Word seed) {
@@ -8,7 +9,7 @@ extern "C" __global__ void fill_addends(float* values, Index count, Word seed) {
     }
 }
 
-/// One 16-byte element a thread, the widest load and store that every architecture has.
+/// Adds two arrays. Each thread takes one 16-byte element, the widest load and store that every architecture has.
 extern "C" __global__ void vector_add(const Float4* __restrict__ a, const Float4* __restrict__ b,
                                       Float4* __restrict__ sum, Index count) {
     const Index index = thread_index();

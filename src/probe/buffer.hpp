@@ -2,12 +2,14 @@
 
 #include "probe/gpu.hpp"
 
+/// Owners of GPU memory, which free it when they are destroyed.
 namespace gpuvm::probe {
 
-/// Not a number as a float or a double. Results start as this, so that a kernel that does nothing cannot pass.
+/// A word that is NaN as a float and as half of a double. Results are filled with it first, so that a kernel that does
+/// nothing cannot pass.
 inline constexpr kernels::Word poison = 0xffffffff;
 
-/// Device memory.
+/// One allocation of device memory.
 class Buffer {
 public:
     Buffer(const Gpu& gpu, std::size_t bytes);
@@ -17,10 +19,11 @@ public:
 
     [[nodiscard]] CuPointer pointer() const { return pointer_; }
     [[nodiscard]] std::size_t bytes() const { return bytes_; }
-    /// Queued on that stream.
+    /// Queues work on `stream` that sets every word of the buffer to `word`.
     void fill(kernels::Word word, CuStream stream = nullptr) const;
-    /// These two wait for all the GPU's streams, and have ended when they return.
+    /// Waits for all the GPU's streams, then copies host memory into the whole buffer. The copy has ended on return.
     void upload(const void* source) const;
+    /// Waits for all the GPU's streams, then copies a part of the buffer to host memory. The copy has ended on return.
     void download(void* target, std::size_t offset, std::size_t bytes) const;
 
 private:

@@ -2,19 +2,21 @@
 
 #include "probe/second_process.hpp"
 
+/// The interface between a CUDA worker and the checks in checks/.
 namespace gpuvm::probe {
 
-/// What a worker keeps from one check to the next.
+/// What a check can use: the GPUs, the second process and the suite. A CUDA worker keeps it from one check to the next.
 class CheckContext {
 public:
-    /// Before the driver is loaded.
+    /// Construct this before the driver is loaded, since it may fork the second process.
     CheckContext(const protocol::Suite& suite, std::vector<PciAddress> addresses, const ChildProcess::Channel& channel);
 
-    /// For the tester that surveys.
+    /// Sets the GPUs' addresses in the worker that listed the CUDA devices, which started without them.
     void set_devices(const protocol::Cuda& cuda);
     [[nodiscard]] std::size_t gpu_count() const { return addresses_.size(); }
-    /// Makes its context on first use. A failure to do so is `in_setup`.
+    /// Returns a GPU, and creates its CUDA context on first use. A failure to do so is marked `in_setup`.
     [[nodiscard]] Gpu& gpu(std::size_t device);
+    /// Returns the second process. Only a check with `uses_second_process` may call this.
     [[nodiscard]] SecondProcess& second_process() { return second_process_.value(); }
     [[nodiscard]] const protocol::Suite& suite() const { return suite_; }
     void emit(const protocol::Sample& sample) const { channel_.emit(sample); }

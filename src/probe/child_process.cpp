@@ -15,11 +15,12 @@
 namespace gpuvm::probe {
 namespace {
 
-// Tearing down a context takes up to a second or two. A process inside a hung driver never ends.
+// How long to wait for a child to exit. Destroying a context takes up to two seconds, and a process inside a hung
+// driver never ends.
 constexpr Duration exit_limit = std::chrono::seconds(5);
 
-/// A hung child must not hold the SSH session or another child's pipes open, nor a talkative driver write into the
-/// report.
+/// Makes the child die with its parent, and closes every file but its two pipes. A hung child must not keep the SSH
+/// session or another child's pipes open, and the driver's own output must not get into the report.
 void isolate_child(pid_t parent, int requests, int records) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent) {
@@ -51,7 +52,7 @@ std::string describe_exit(std::optional<int> status) {
 } // namespace
 
 bool ChildProcess::Channel::receive_bytes(void* bytes, std::size_t count) const {
-    // An order is shorter than PIPE_BUF, and so arrives whole.
+    // A request is shorter than PIPE_BUF, so it arrives whole.
     long received = 0;
     do {
         received = read(requests_, bytes, count);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+// The worker that loads CUDA and runs the checks.
 namespace gpuvm::probe {
 namespace {
 
@@ -79,7 +80,8 @@ void CheckContext::set_devices(const protocol::Cuda& cuda) {
     }
 }
 
-/// CUDA numbers the GPUs anew in each process, so one that has gone would pass its number on to the next.
+/// The GPU is found by its address. CUDA numbers the GPUs anew in each process, so a lost GPU's number would go to the
+/// next one.
 Gpu& CheckContext::gpu(std::size_t device) {
     try {
         if (!gpus_.contains(device)) {

@@ -7,9 +7,11 @@
 #include <array>
 #include <stdexcept>
 
+/// The part of the CUDA driver API that the probe uses. libcuda.so.1 is loaded at run time, so the build needs no CUDA
+/// toolkit.
 namespace gpuvm::probe {
 
-/// Ends a check.
+/// The exception that ends a check with a fault.
 class Failure : public std::runtime_error {
 public:
     explicit Failure(protocol::Fault fault) : std::runtime_error(fault.message), fault_(std::move(fault)) {}
@@ -17,7 +19,7 @@ public:
         : Failure(protocol::Fault{kind, message, cuda_result}) {}
 
     [[nodiscard]] const protocol::Fault& fault() const { return fault_; }
-    /// The same, as the fault of that GPU.
+    /// Returns a copy of this failure that blames the GPU with that index.
     [[nodiscard]] Failure of(std::size_t device) const;
 
 private:
@@ -51,10 +53,11 @@ enum class CuAttribute : int {
     mps = 133,
 };
 
-/// Throws `no_library` if libcuda.so.1 is missing, and `old_library` if it lacks that function.
+/// Returns a function of the driver. Throws `no_library` if libcuda.so.1 is missing, and `old_library` if it lacks the
+/// function.
 [[nodiscard]] void* driver_symbol(const char* name);
 [[nodiscard]] bool driver_has(const char* name);
-/// The release in the name of the file behind libcuda.so.1, such as "580.65.06".
+/// Returns the driver release in the name of the file that libcuda.so.1 links to, such as "580.65.06".
 [[nodiscard]] std::optional<std::string> driver_file_version();
 [[noreturn]] void throw_cuda_error(const char* function, int result);
 
@@ -64,7 +67,7 @@ struct DriverCall {
     const char* name = nullptr;
     mutable void* address = nullptr;
 
-    /// Returns the CUresult.
+    /// Calls the function, and returns its CUresult instead of throwing.
     int attempt(Args... args) const { // NOLINT(modernize-use-nodiscard): destructors have no use for it
         address = address != nullptr ? address : driver_symbol(name);
         return reinterpret_cast<int (*)(Args...)>(address)(args...);
@@ -76,7 +79,7 @@ struct DriverCall {
     }
 };
 
-/// The names without _v2 would take 32-bit sizes.
+/// The driver's functions. Where a name ends in _v2, the older function would take 32-bit sizes.
 namespace cu {
 inline const DriverCall<unsigned> init{"cuInit"};
 inline const DriverCall<int*> driver_version{"cuDriverGetVersion"};
@@ -85,7 +88,7 @@ inline const DriverCall<CuDevice*, int> device{"cuDeviceGet"};
 inline const DriverCall<char*, int, CuDevice> device_name{"cuDeviceGetName"};
 inline const DriverCall<char*, int, CuDevice> device_bus_id{"cuDeviceGetPCIBusId"};
 inline const DriverCall<unsigned char*, CuDevice> device_uuid{"cuDeviceGetUuid"};
-/// From CUDA 11.4. Under MIG this gives the instance's, where the first version gives the card's.
+/// Under MIG, this call gives the instance's UUID, while `device_uuid` gives the card's. It exists since CUDA 11.4.
 inline const DriverCall<unsigned char*, CuDevice> instance_uuid{"cuDeviceGetUuid_v2"};
 inline const DriverCall<std::size_t*, CuDevice> device_memory{"cuDeviceTotalMem_v2"};
 inline const DriverCall<int*, CuAttribute, CuDevice> device_attribute{"cuDeviceGetAttribute"};

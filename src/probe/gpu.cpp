@@ -25,7 +25,7 @@ PciAddress address_of(CuDevice device) {
     return *address;
 }
 
-/// As nvidia-smi spells it.
+/// Returns the device's UUID in the form that nvidia-smi prints.
 std::string uuid_of(CuDevice device, const std::string& name) {
     std::array<unsigned char, 16> bytes{};
     cu::device_uuid(bytes.data(), device);

@@ -6,6 +6,7 @@
 
 #include <functional>
 
+/// CUDA devices, their contexts, and kernel launches.
 namespace gpuvm::probe {
 
 /// A CUDA device, without a context.
@@ -23,10 +24,11 @@ private:
     CuDevice handle_ = 0;
 };
 
-/// A process that starts after a GPU has been lost numbers the others differently. `earlier` is the number that the
-/// device had in another process. Throws `gpu_lost`.
+/// Returns the CUDA ordinal of the GPU at `address` in this process, or throws `gpu_lost`. A process that starts after
+/// a GPU was lost numbers the others differently. `earlier` is the ordinal in another process, and is tried first.
 [[nodiscard]] std::size_t find_ordinal(PciAddress address, std::size_t earlier);
 
+/// The size of a kernel launch, and its stream.
 struct Grid {
     unsigned blocks;
     unsigned threads;
@@ -47,17 +49,17 @@ public:
     [[nodiscard]] const protocol::CudaDevice& facts() const { return facts_; }
     [[nodiscard]] CuContext context() const { return context_; }
     void select() const { cu::context_select(context_); }
-    /// Waits for all its streams.
+    /// Waits for all of the GPU's streams.
     void synchronize() const;
     [[nodiscard]] std::size_t free_bytes() const;
 
-    /// For kernels that stride over their data: enough threads to fill the GPU.
+    /// Returns a grid with enough threads to fill the GPU, for kernels that stride over their data.
     [[nodiscard]] Grid filling_grid() const { return filling_grid_; }
 
     /// Compiles and loads a kernel, as its first launch would.
     CuFunction load(std::string_view ptx, const char* kernel);
 
-    /// The arguments must have exactly the kernel's types, with CuPointer for a pointer.
+    /// Queues a kernel. The arguments must have exactly the kernel's types, with CuPointer for a pointer.
     template <typename... Args>
     void launch(std::string_view ptx, const char* kernel, Grid grid, Args... args) {
         std::array<void*, sizeof...(Args)> pointers{&args...};
@@ -73,7 +75,7 @@ private:
     protocol::CudaDevice facts_;
     Grid filling_grid_;
     CuContext context_ = nullptr;
-    /// By the address of their PTX.
+    /// The loaded modules, by the address of their PTX text.
     std::map<const char*, CuModule> modules_;
 };
 

@@ -31,10 +31,10 @@ void read_remapped_rows(const nvml::Card& card, HealthReadings& readings) {
     }
 }
 
-/// Cards before Ampere retire pages, where later ones remap rows.
+/// Reads the retired pages. Cards before Ampere retire bad pages, while later cards remap bad rows.
 void read_retired_pages(const nvml::Card& card, HealthReadings& readings) {
     const auto count_pages = [&](EccKind cause) {
-        // The card's table holds 64. NVML gives the count even where that is more than there is room for.
+        // The card's table holds 64 pages. NVML gives the count even if the array is too small for all of them.
         std::array<unsigned long long, 64> addresses{};
         unsigned count = addresses.size();
         const int result = card.ask("nvmlDeviceGetRetiredPages", cause, &count, addresses.data());
@@ -60,7 +60,7 @@ nvml::Answer<bool> is_sram_threshold_exceeded(const nvml::Card& card) {
     return {result, status.threshold_exceeded != 0};
 }
 
-/// A bad memory channel or TPC is replaced at the next reset.
+/// Returns whether a bad memory channel or TPC (a group of SMs) will be replaced at the next reset.
 nvml::Answer<bool> is_repair_pending(const nvml::Card& card) {
     /// nvmlRepairStatus_v1_t
     struct Status {
@@ -80,7 +80,7 @@ nvml::Answer<std::string> recovery_action(const nvml::Card& card) {
     return {action.result, action.value < names.size() ? names.at(action.value) : std::to_string(action.value)};
 }
 
-/// The far end of a link: a GPU's address, "switch", or "unknown".
+/// Returns the remote end of an NVLink: a GPU's address, "switch", or "unknown".
 std::string nvlink_remote_end(const nvml::Card& card, unsigned link) {
     constexpr unsigned nvswitch = 2;
     if (card.query("nvmlDeviceGetNvLinkRemoteDeviceType", link).known() == nvswitch) {
@@ -119,7 +119,7 @@ void read_nvlinks(const nvml::Card& card, HealthReadings& readings) {
     }
 }
 
-/// Unsupported where the driver needs no licence.
+/// Returns whether the vGPU driver has a licence. The result is `not_supported` if the driver needs none.
 nvml::Answer<bool> is_licensed(const nvml::Card& card) {
     /// nvmlGridLicensableFeature_t
     struct Feature {

@@ -11,7 +11,8 @@
 namespace gpuvm::probe {
 namespace {
 
-/// Most distributions keep /dev/kmsg from all but root, and let the first user of a cloud image read the journal.
+/// Reads the kernel's messages from the journal. Most distributions let only root read /dev/kmsg, but let the first
+/// user of a cloud image read the journal.
 protocol::KernelMessages read_journal() {
     constexpr const char* command =
         "timeout 5 journalctl --dmesg --quiet --no-pager --output=cat --lines=20000 </dev/null 2>/dev/null";

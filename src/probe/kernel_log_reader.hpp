@@ -3,6 +3,7 @@
 #include "gpuvm/base/file.hpp"
 #include "gpuvm/protocol/report.hpp"
 
+/// The probe's access to the kernel's log.
 namespace gpuvm::probe {
 
 /// Reads the messages about NVIDIA's driver from the kernel's log.
@@ -10,9 +11,9 @@ class KernelLogReader {
 public:
     KernelLogReader();
 
-    /// All so far. Call it once, and first.
+    /// Returns all messages logged so far. Call it once, before `read_new`.
     [[nodiscard]] protocol::KernelMessages read_existing();
-    /// Those that have come since.
+    /// Returns the messages logged since the last read.
     [[nodiscard]] protocol::KernelMessages read_new();
 
 private:

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <stdexcept>
 
+// gpuvm-probe: the program that gpuvm sends to the tested machine to run the checks.
 namespace {
 
 constexpr const char* usage =
@@ -25,7 +26,7 @@ int run(std::vector<std::string_view> arguments) {
     }
     // The driver would otherwise keep the compiled kernels in ~/.nv.
     setenv("CUDA_CACHE_DISABLE", "1", 1);
-    // A login's debugging aid, under which no two kernels overlap.
+    // A user's login may set this debugging variable, with which no two kernels would overlap.
     unsetenv("CUDA_LAUNCH_BLOCKING");
     (void)std::signal(SIGPIPE, SIG_IGN);
     gpuvm::probe::run_suite(*suite, watch_input);

@@ -24,9 +24,10 @@ std::optional<std::string> text_from(const char* name, Args... args) {
                : std::nullopt;
 }
 
-/// `kind` is "Compute", "MPSCompute" or "Graphics".
+/// Lists the processes of one kind on a card. `kind` is "Compute", "MPSCompute" or "Graphics".
 Answer<MemoryByProcess> list_processes(const Card& card, const std::string& kind) {
-    // An nvmlProcessInfo_t starts with the ID and the memory, in a 64-bit word each. It has grown by one from _v2 on.
+    // An nvmlProcessInfo_t starts with the process ID and its memory, in one 64-bit word each. From _v2 on it has a
+    // third word.
     constexpr unsigned max_processes = 1024;
     std::vector<unsigned long long> words(std::size_t{4} * max_processes);
     Answer<MemoryByProcess> answer;
@@ -36,7 +37,7 @@ Answer<MemoryByProcess> list_processes(const Card& card, const std::string& kind
         answer.result = card.ask(name.c_str(), &count, words.data());
         for (std::size_t index = 0; answer && index < std::min(count, max_processes); ++index) {
             const std::size_t start = index * (version.empty() ? 2 : 3);
-            // NVML gives all ones where it does not know how much.
+            // NVML gives all ones if it does not know how much memory a process has.
             answer.value[static_cast<unsigned>(words[start])] = words[start + 1] != ~0ULL ? words[start + 1] : 0;
         }
         if (answer.result != nvml::function_not_found) {
@@ -69,7 +70,8 @@ protocol::GpuUsers list_users(const Card& card) {
     return users;
 }
 
-/// Compute instances of one GPU instance share its memory, and so each has the users of them all.
+/// Lists a card's MIG instances. The compute instances of one GPU instance share its memory, so each is given the users
+/// of them all.
 std::vector<protocol::MigInstance> list_instances(const Card& card) {
     std::vector<std::pair<std::string, unsigned>> found;
     std::map<unsigned, protocol::GpuUsers> users;
@@ -96,7 +98,7 @@ std::vector<protocol::MigInstance> list_instances(const Card& card) {
     return instances;
 }
 
-/// For a function that gives a mode as it is now, and as it will be after a reset.
+/// Describes a mode, such as ECC, from an NVML function that gives its current value and its value after a reset.
 std::optional<std::string> mode_from(const Card& card, const char* name) {
     unsigned now = 0;
     const Answer<unsigned> later = card.query(name, &now);
@@ -107,7 +109,7 @@ std::optional<std::string> mode_from(const Card& card, const char* name) {
     return later.value == now ? word(now) : word(now) + ", and " + word(later.value) + " after a reset";
 }
 
-/// NVML gives one mode for all of the machine's GPUs.
+/// Returns the confidential-computing mode. NVML gives one mode for all of the machine's GPUs.
 std::optional<std::string> confidential_mode() {
     /// nvmlSystemConfComputeSettings_v1_t. Without its first and last member it is nvmlConfComputeSystemState_t.
     struct Modes {

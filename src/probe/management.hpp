@@ -2,6 +2,7 @@
 
 #include "gpuvm/protocol/management.hpp"
 
+/// Collects the report's Management record.
 namespace gpuvm::probe {
 
 /// Asks NVML about every GPU, its settings and its processes.

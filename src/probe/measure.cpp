@@ -41,7 +41,8 @@ void add_bandwidth(const Gpu& gpu, double rate, protocol::Metrics& metrics) {
     const double cycles = gpu.device().attribute(CuAttribute::memory_clock_khz) * 1e3;
     const double peak = transfers_a_cycle * cycles * gpu.device().attribute(CuAttribute::memory_bus_bits) / 8 / 1e9;
     put(metrics, metric::bandwidth_gb_s, rate);
-    // An integrated GPU's clock is twice the real one on a GB10, and that of the SMs on an Orin.
+    // An integrated GPU gets no peak, since its reported memory clock is wrong: twice the real one on a GB10, and the
+    // SMs' clock on an Orin.
     if (peak > 0 && !gpu.facts().integrated) {
         put(metrics, metric::peak_gb_s, protocol::rounded(peak));
         put(metrics, metric::percent_of_peak, protocol::percent(rate, peak));

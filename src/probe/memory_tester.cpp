@@ -13,10 +13,10 @@ namespace {
 using kernels::Index;
 
 constexpr std::size_t block_bytes = kernels::cells_per_block * sizeof(kernels::Cell);
-// Fragments past these are not worth their launches.
+// The maximum number of allocations. Further, smaller fragments are not worth their kernel launches.
 constexpr std::size_t max_pieces = 64;
 
-/// What the wrong values say of their cause.
+/// Returns a hint at the cause of the wrong values, to add to the message, or an empty string.
 std::string likely_cause(const kernels::MemoryErrors& errors, const kernels::MemoryPattern& contents,
                          std::size_t bytes) {
     if (std::has_single_bit(errors.bits) && (errors.wrong == 1 || contents.pattern != kernels::Pattern::address)) {
@@ -37,7 +37,7 @@ std::string_view name_of(kernels::Pattern pattern) {
 } // namespace
 
 MemoryTester::MemoryTester(Gpu& gpu, std::size_t max_bytes) : gpu_(gpu), errors_(gpu) {
-    // Kernels need memory too.
+    // The kernels are loaded first, since they also need device memory.
     for (const char* kernel : {"write_cells", "check_cells", "invert_cells"}) {
         gpu.load(modules::memory(), kernel);
     }

@@ -5,25 +5,27 @@
 
 #include <deque>
 
+/// The memory test that `memory` and `burn` share.
 namespace gpuvm::probe {
 
 /// A range of device memory, and the kernels that write and check every cell of it.
 class MemoryTester {
 public:
-    /// Takes as much of `max_bytes` as it can get, in pieces if need be. Throws if that is nothing.
+    /// Allocates as much of `max_bytes` as it can, in several pieces if necessary. Throws if it gets no memory at all.
     MemoryTester(Gpu& gpu, std::size_t max_bytes);
 
     [[nodiscard]] std::size_t bytes() const { return bytes_; }
-    /// All that the sweeps so far have read and written.
+    /// Returns the bytes that the passes so far have read and written.
     [[nodiscard]] double traffic() const { return traffic_; }
 
-    // These only queue their work.
+    /// Queues a pass that writes a pattern to every cell.
     void write(kernels::MemoryPattern contents);
+    /// Queues a pass that checks every cell.
     void check();
-    /// Checks, and writes the complement.
+    /// Queues a pass that checks every cell and writes its complement.
     void invert();
 
-    /// Waits for the sweeps so far. If a cell was wrong, adds where to `metrics`, and throws `memory_corrupt`.
+    /// Waits for the queued passes. If a cell was wrong, adds its offset to `metrics`, and throws `memory_corrupt`.
     void require_intact(protocol::Metrics& metrics) const;
 
 private:

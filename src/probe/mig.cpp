@@ -5,7 +5,8 @@
 namespace gpuvm::probe {
 namespace {
 
-/// Before driver 570, CUDA shows a process only one instance, and no other GPU. NVML lists them all.
+/// Returns every whole card and MIG instance that NVML lists. Before driver 570, CUDA shows a process only one
+/// instance, and no other GPU.
 std::vector<protocol::CudaDevice> listed_by_nvml(const protocol::Management& management) {
     std::vector<protocol::CudaDevice> devices;
     for (const protocol::ManagedGpu& gpu : management.gpus) {

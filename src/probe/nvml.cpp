@@ -17,7 +17,7 @@ struct FieldValue {
     long long latency;
     int type;
     int result;
-    /// The first of these holds an unsigned int.
+    /// For a field of type unsigned int, the first element holds the value.
     std::array<unsigned, 2> value;
 };
 

@@ -9,12 +9,12 @@ namespace gpuvm::probe::nvml {
 
 using namespace protocol::nvml_results;
 
-/// What starting NVML returned.
+/// Starts NVML on the first call, and returns the nvmlReturn_t of that start.
 [[nodiscard]] int start();
-/// Null if NVML does not start, or lacks that function.
+/// Returns a function of NVML, or null if NVML does not start or lacks the function.
 [[nodiscard]] void* symbol(const char* name);
 
-/// Returns the nvmlReturn_t.
+/// Calls an NVML function by its name, and returns its nvmlReturn_t.
 template <typename... Args>
 int call(const char* name, Args... args) {
     auto* function = reinterpret_cast<int (*)(Args...)>(symbol(name));
@@ -28,6 +28,7 @@ int call(const char* name, Args... args) {
 template <typename Struct>
 inline constexpr unsigned first_version = sizeof(Struct) | 1U << 24U;
 
+/// The value of an NVML query, with its nvmlReturn_t. The value is valid only on success.
 template <typename T>
 struct Answer {
     int result = function_not_found;
@@ -41,33 +42,33 @@ struct Sensors {
     std::optional<double> power_w;
     std::optional<unsigned> temperature_c;
     std::optional<unsigned> sm_mhz;
-    /// NVML's bits for what holds the clocks down.
+    /// NVML's bit mask of the reasons for throttling.
     std::optional<unsigned long long> throttling;
 };
 
-/// Those of the bits that are more than idleness or a setting.
+/// Returns the names of the throttling reasons in `bits`, without those that only mean idleness or a clock setting.
 [[nodiscard]] protocol::Names throttling_names(unsigned long long bits);
 
 /// A GPU, or one of its MIG instances.
 class Card {
 public:
-    /// Every query fails on one that NVML does not know.
+    /// Looks the card up by its address. If NVML does not know the card, every query fails.
     explicit Card(PciAddress address);
-    /// From a query that gives a handle.
+    /// Wraps the answer of a query that gives a handle.
     explicit Card(Answer<void*> handle) : handle_(handle) {}
 
     explicit operator bool() const { return bool(handle_); }
     [[nodiscard]] void* handle() const { return handle_.value; }
-    /// What looking the card up returned.
+    /// Returns the nvmlReturn_t of looking the card up.
     [[nodiscard]] int lookup_result() const { return handle_.result; }
 
-    /// For a function whose first argument is the card.
+    /// Calls an NVML function whose first argument is the card, and returns its nvmlReturn_t.
     template <typename... Args>
     int ask(const char* name, Args... args) const {
         return handle_ ? call(name, handle_.value, args...) : handle_.result;
     }
 
-    /// For a function whose last argument receives the answer.
+    /// Calls an NVML function whose first argument is the card, and whose last argument receives the answer.
     template <typename T = unsigned, typename... Args>
     [[nodiscard]] Answer<T> query(const char* name, Args... args) const {
         Answer<T> answer;
@@ -75,7 +76,7 @@ public:
         return answer;
     }
 
-    /// One of the NVML_FI_ fields that are an unsigned int. `scope` is such as the number of a link.
+    /// Reads an NVML_FI_ field of type unsigned int. `scope` selects a part of the card, such as a link by its number.
     [[nodiscard]] Answer<unsigned> field(unsigned id, unsigned scope = 0) const;
 
     [[nodiscard]] Answer<double> power_w() const;
@@ -86,7 +87,7 @@ public:
     [[nodiscard]] std::optional<unsigned> highest_sm_mhz() const;
     [[nodiscard]] std::optional<bool> has_nvlink_to(const Card& peer) const;
 
-    /// For a function that fills an nvmlPciInfo_t.
+    /// Calls an NVML function that fills an nvmlPciInfo_t, and returns the address in it.
     template <typename... Args>
     [[nodiscard]] std::optional<PciAddress> address_from(const char* name, Args... args) const {
         const Answer<PciInfo> info = query<PciInfo>(name, args...);
@@ -103,7 +104,7 @@ private:
     Answer<void*> handle_;
 };
 
-/// Adds the most that the card's PCIe link can do.
+/// Adds the highest generation and width of the card's PCIe link to the metrics.
 void put_link_limits(protocol::Metrics& metrics, const Card& card);
 
 } // namespace gpuvm::probe::nvml

@@ -2,6 +2,7 @@
 #include "probe/management.hpp"
 #include "probe/workers.hpp"
 
+// The two workers that load only NVML: the NVML worker and a GPU's health monitor.
 namespace gpuvm::probe {
 namespace {
 
@@ -18,6 +19,7 @@ std::string describe_result(int result) {
     return "error " + std::to_string(result) + (name_of != nullptr ? std::string(", ") + name_of(result) : "");
 }
 
+/// Reads a GPU's counters before and after the checks, and collects the Xid errors in between.
 class HealthMonitor {
 public:
     explicit HealthMonitor(PciAddress address) : card_(address), before_(read_changing_health(card_)) {
@@ -31,7 +33,7 @@ public:
     HealthMonitor& operator=(const HealthMonitor&) = delete;
     ~HealthMonitor() { nvml::call("nvmlEventSetFree", events_.value); }
 
-    /// For the time while the other checks run.
+    /// Makes the queries that take long. Call it while the other checks run.
     void read_slow_queries() { inforom_ = is_inforom_valid(card_); }
 
     [[nodiscard]] protocol::Outcome health() const {
@@ -46,7 +48,7 @@ public:
         if (readings.has_result(nvml::gpu_is_lost)) {
             return {metrics, protocol::Fault{protocol::FaultKind::gpu_lost, "NVML can no longer reach the GPU"}};
         }
-        // Any query can fail for these two reasons.
+        // NVML can answer any query with `reset_required` or `corrupted_inforom`, and both are health findings.
         if (readings.has_result(nvml::reset_required)) {
             put(metrics, metric::recovery_action, "reset");
         } else if (readings.has_result(nvml::corrupted_inforom)) {
@@ -79,7 +81,7 @@ private:
                      : "NVML cannot open this GPU: " + describe_result(card_.lookup_result());
     }
 
-    /// Those since the watch began.
+    /// Returns the Xid errors that NVML has reported since the monitor started.
     [[nodiscard]] nvml::Answer<protocol::Numbers> xids() const {
         constexpr int max_events = 1000;
         std::set<std::int64_t> received;

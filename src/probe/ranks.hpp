@@ -5,9 +5,11 @@
 
 #include <deque>
 
+/// Spreads a computation over several GPUs, for `multi-gpu`.
 namespace gpuvm::probe {
 
-/// The parties to a computation, each with a stream on its GPU. Several may have the same GPU.
+/// The participants in a computation, called ranks as in MPI. Each has a stream on its GPU, and several may share a
+/// GPU.
 class Ranks {
 public:
     explicit Ranks(std::vector<Gpu*> gpus);
@@ -18,21 +20,22 @@ public:
     [[nodiscard]] std::size_t size() const { return gpus_.size(); }
     [[nodiscard]] Gpu& gpu(std::size_t rank) const { return *gpus_.at(rank); }
     [[nodiscard]] CuStream stream(std::size_t rank) const { return streams_.at(rank).handle(); }
-    /// A grid that fills that rank's GPU, on its stream.
+    /// Returns a grid that fills a rank's GPU, on the rank's stream.
     [[nodiscard]] Grid grid(std::size_t rank) const { return gpu(rank).filling_grid().on(stream(rank)); }
-    /// How copies travel: "peer", "staged", "mixed" or "loopback".
+    /// Returns how copies travel between the ranks: "peer", "staged", "mixed" or "loopback".
     [[nodiscard]] std::string_view transport() const;
 
-    /// As `buffer_size`, for every rank, and a power of two.
+    /// Returns a power of two, at most `max_bytes`, such that every rank has room for `copies` buffers of that size.
     [[nodiscard]] std::size_t buffer_size(std::size_t max_bytes, std::size_t copies) const;
-    /// One for each of the first `count` ranks.
+    /// Allocates one buffer on each of the first `count` ranks.
     [[nodiscard]] std::deque<Buffer> buffers(std::size_t count, std::size_t bytes) const;
 
-    /// Queued on the sender's stream. Without peer access, the driver stages it through host memory.
+    /// Queues a copy on the sender's stream. Without peer access, the driver stages it through host memory.
     void send(std::size_t sender, CuPointer source, std::size_t receiver, CuPointer target, std::size_t bytes) const;
-    /// What any rank queues after this waits for all that any has queued before it. The CPU does not wait.
+    /// Makes all work that is queued after this call wait for all work that any rank queued before it. The CPU does not
+    /// wait.
     void barrier() const;
-    /// The seconds from when every rank is ready until the last has done what `work` queues.
+    /// Returns the seconds from when every rank is ready until the last rank has finished what `work` queues.
     [[nodiscard]] double time(const std::function<void()>& work) const;
 
     /// Throws `failure` as the fault of that rank's GPU.

@@ -27,7 +27,7 @@ bool means_no_ipc(int result) {
                result);
 }
 
-/// Another process's memory.
+/// Another process's device memory, mapped into this process through CUDA IPC.
 class IpcMapping {
 public:
     IpcMapping(const Gpu& gpu, const CuIpcHandle& handle) {
@@ -114,7 +114,7 @@ void SecondProcess::run_alongside(Gpu& gpu) {
     try {
         fill_and_check(gpu);
     } catch (const Failure&) {
-        (void)await_reply(); // Or the next request would get this answer.
+        (void)await_reply(); // The next request must not get this reply.
         throw;
     }
     if (const auto fault = await_reply().fault) {

@@ -3,20 +3,21 @@
 #include "probe/buffer.hpp"
 #include "probe/child_process.hpp"
 
+/// The second process that `concurrency` and `p2p` need.
 namespace gpuvm::probe {
 
-/// A worker's second process, for the checks that need two. It loads the driver only when it is first asked.
-/// The worker's deadline covers it.
+/// A CUDA worker's second process, for the checks that need two. It loads the driver only at its first request. The
+/// worker's deadline also covers it.
 class SecondProcess {
 public:
     SecondProcess();
 
-    /// Has it make a context on that GPU, and returns why it could not.
+    /// Has the second process create a context on a GPU. Returns the fault if it could not.
     [[nodiscard]] std::optional<protocol::Fault> create_context(const Gpu& gpu);
-    /// Both processes do `fill_and_check` on that GPU at the same time.
+    /// Has both processes write and check their own memory on a GPU at the same time.
     void run_alongside(Gpu& gpu);
-    /// From its context on `sender`, it writes `kernels::pattern` into this process's `target`, through CUDA IPC.
-    /// False if the driver offers no IPC there.
+    /// Has the second process write `kernels::pattern` from its context on `sender` into this process's `target`,
+    /// through CUDA IPC. Returns false if the driver offers no IPC between those GPUs.
     [[nodiscard]] bool write_into(const Gpu& sender, const Gpu& receiver, const Buffer& target, kernels::Word seed);
 
 private:

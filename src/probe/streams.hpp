@@ -2,6 +2,7 @@
 
 #include "probe/gpu.hpp"
 
+/// Owners of CUDA events and streams.
 namespace gpuvm::probe {
 
 class Event {
@@ -14,7 +15,7 @@ public:
     void record(CuStream stream = nullptr) const;
     /// Makes a stream of any GPU wait for the last `record`.
     void make_stream_wait(const Gpu& gpu, CuStream stream) const;
-    /// Waits for this event.
+    /// Waits for this event, and returns the seconds between `start` and it.
     [[nodiscard]] double seconds_since(const Event& start) const;
 
 private:
@@ -22,10 +23,10 @@ private:
     CuEvent handle_ = nullptr;
 };
 
-/// It neither waits for the default stream nor holds it up.
+/// A non-blocking stream: it does not wait for the default stream, and the default stream does not wait for it.
 class Stream {
 public:
-    /// An urgent stream's blocks go first, as soon as an SM has room.
+    /// The blocks of a `high` stream run first, as soon as an SM has room.
     enum class Priority { normal = 0, high = -1 };
 
     explicit Stream(const Gpu& gpu, Priority priority = Priority::normal);

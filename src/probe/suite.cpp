@@ -21,7 +21,7 @@ using protocol::FaultKind;
 using protocol::Stage;
 using protocol::Task;
 
-// A GPU that hangs this often, alone or with a peer, would only add a deadline for each further task.
+// After this many hangs, alone or with a peer, a GPU's other tasks are skipped. Each would only wait for its deadline.
 constexpr int max_hangs = 3;
 
 void write_record(const protocol::Record& record) {
@@ -30,10 +30,12 @@ void write_record(const protocol::Record& record) {
     }
 }
 
+/// Finds the GPUs, hands the suite's tasks to the workers stage by stage, and writes the report.
 class SuiteRunner {
 public:
     SuiteRunner(const protocol::Suite& suite, bool watch_input) : suite_(suite), supervisor_(suite, watch_input) {}
 
+    /// Lists the GPUs through NVML and CUDA, and writes the System, Management and Cuda records.
     void discover_gpus() {
         supervisor_.send(WorkerSupervisor::nvml_worker, {});
         cuda_ = list_cuda_devices(0);
@@ -64,13 +66,15 @@ public:
     }
 
 private:
+    /// Tasks that run one after another.
     struct TaskQueue {
         std::deque<Task> tasks;
-        /// Of its first task, while that runs.
+        /// When the first task started, if it is running.
         std::optional<Clock::time_point> start = {};
     };
 
-    /// Also takes NVML's survey, which must be over before there is a context for it to count.
+    /// Has a CUDA worker list its devices. It also waits for the NVML worker, which must finish before any context
+    /// exists that it would count as another process.
     protocol::Cuda list_cuda_devices(WorkerSupervisor::WorkerId cuda_worker) {
         protocol::Cuda cuda;
         supervisor_.send(cuda_worker, {});
@@ -90,7 +94,8 @@ private:
         return cuda;
     }
 
-    /// Under MPS, the tester may be a client from the moment that it starts CUDA.
+    /// Removes the probe's own workers from the GPUs' users. Under MPS, a worker may be listed as soon as it starts
+    /// CUDA.
     void forget_own_processes() {
         for (protocol::ManagedGpu& gpu : management_.gpus) {
             if (gpu.users) {
@@ -100,7 +105,8 @@ private:
         }
     }
 
-    /// Leaves one device of each card in the list, and each tester with only its own instance, or only the whole cards.
+    /// Keeps one device of each card in the list, and lets each CUDA worker see only its own MIG instance, or only the
+    /// whole cards.
     void restrict_workers_under_mig(const std::vector<std::string>& uuids) {
         cuda_.devices.clear();
         for (const std::string& uuid : uuids) {
@@ -115,12 +121,12 @@ private:
         if (!cuda_.devices.empty()) {
             cuda_.fault.reset();
         }
-        // A tester that has just surveyed knows its GPU as the first. A new one numbers the GPUs as the tasks do.
+        // A worker that has just listed its one GPU knows it by index 0. A new worker numbers the GPUs as the tasks do.
         std::vector<WorkerSupervisor::WorkerId> cuda_workers(uuids.size());
         std::iota(cuda_workers.begin(), cuda_workers.end(), 0);
         supervisor_.stop(cuda_workers);
         if (!cuda_.devices.empty() && !is_instance(0)) {
-            // The first tester runs the checks between GPUs.
+            // The first CUDA worker runs the checks between GPUs, so it must see all whole cards.
             std::vector<std::string> whole_cards;
             for (std::size_t gpu = 0; gpu < cuda_.devices.size() && !is_instance(gpu); ++gpu) {
                 whole_cards.push_back(cuda_.devices[gpu].uuid);
@@ -131,7 +137,7 @@ private:
 
     [[nodiscard]] bool is_instance(std::size_t gpu) const { return management_.is_under_mig(cuda_.devices[gpu]); }
 
-    /// NVML may know why CUDA lacks a card that the driver has started.
+    /// Reads every GPU's health now if CUDA does not see all of them, since NVML may know why.
     void read_health_of_missing_gpus() {
         if (management_.gpus.size() <= cuda_.devices.size()) {
             return;
@@ -146,7 +152,8 @@ private:
         }
     }
 
-    /// A watcher that is lost stays lost, since a new one would take what the run did for how things were before.
+    /// Starts each GPU's health monitor. One that fails is not restarted, since a new one would take errors from this
+    /// run for errors from before it.
     void start_health_monitors() {
         for (const Task& task : tasks_in(Stage::final_readings)) {
             supervisor_.send(WorkerSupervisor::health_monitor(task.device), {});
@@ -186,7 +193,8 @@ private:
         run_queues(queues);
     }
 
-    /// The first tester takes every GPU. One in exclusive mode allows one process, so the others leave first.
+    /// Runs the checks between GPUs in the first CUDA worker. A GPU in exclusive mode allows only one process, so the
+    /// other workers are stopped first.
     void run_between_gpus() {
         constexpr Stage stage = Stage::between_gpus;
         if (cuda_.devices.size() < 2 || tasks_in(stage).empty()) {
@@ -216,7 +224,7 @@ private:
         return gpus;
     }
 
-    /// Why a task is not worth starting.
+    /// Returns why a task must be skipped, or nothing if it can run.
     std::optional<std::string> reason_to_skip(const Task& task) {
         if (task.is_joint() && !task.is_loopback()) {
             if (cuda_.devices.size() == 1) {
@@ -266,7 +274,8 @@ private:
         for (const std::size_t gpu : gpus_in_task(task)) {
             hangs_[gpu] += fault.kind == FaultKind::timed_out ? 1 : 0;
         }
-        // Many CUDA errors stick to the process, and a crash may have been its partner's.
+        // The worker is replaced: after many CUDA errors every later call in the process fails, and a crash may have
+        // been that of its second process.
         if (fault.kind == FaultKind::cuda_error || fault.kind == FaultKind::crashed) {
             supervisor_.stop({worker_for(task)});
         }

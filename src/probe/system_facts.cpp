@@ -16,14 +16,14 @@ namespace {
 
 bool is_locked_down(const Path& sys) {
     const auto lockdown = sysfs::text(sys / "kernel/security/lockdown");
-    // Four bytes of attributes, and then the value.
+    // The EFI variable has four bytes of attributes, and then its value.
     const auto secure_boot = read_file(sys / "firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c");
     return (lockdown && !contains(*lockdown, "[none]")) ||
            (secure_boot && secure_boot->size() == 5 && secure_boot->back() == 1) ||
            sysfs::text(sys / "module/module/parameters/sig_enforce") == "Y";
 }
 
-/// The value in the line "NAME: value" of one of the driver's files under /proc.
+/// Returns the value of the line "NAME: value" in one of the driver's files under /proc.
 std::string driver_entry(const Path& file, const std::string& name) {
     const std::string text = read_file(file).value_or("");
     for (const std::string_view line : split(text, '\n')) {
@@ -35,7 +35,7 @@ std::string driver_entry(const Path& file, const std::string& name) {
 }
 
 bool is_in_modules_dep(const Path& root, const std::string& release) {
-    // Debian gives the module other names.
+    // Debian gives the nvidia module other names.
     constexpr std::array<std::string_view, 4> names{"nvidia", "nvidia-current", "nvidia-current-open", "nvidia-tesla"};
     const std::string listing = read_file(root / "lib/modules" / release / "modules.dep").value_or("");
     return std::ranges::any_of(split(listing, '\n'), [&](std::string_view line) {
@@ -44,7 +44,7 @@ bool is_in_modules_dep(const Path& root, const std::string& release) {
     });
 }
 
-/// DKMS links "PACKAGE/kernel-RELEASE-ARCH" to "VERSION/RELEASE/ARCH".
+/// Adds what DKMS has built for the running kernel. DKMS links "PACKAGE/kernel-RELEASE-ARCH" to "VERSION/RELEASE/ARCH".
 void add_dkms_build(const Path& dkms, const std::string& release, protocol::Modules& modules) {
     for (const std::string& package : list_folder(dkms)) {
         // Other packages, such as nvidia-fs, have versions of their own.
@@ -127,8 +127,8 @@ protocol::Modules read_module_facts(const Path& root, const std::string& release
 }
 
 std::optional<std::string> how_withheld(const Path& root, PciAddress gpu) {
-    // The module makes a folder here for each GPU that it takes. NVIDIA's container runtime shows only the granted
-    // ones.
+    // The module makes a folder here for each GPU that it binds. NVIDIA's container runtime shows only the folders of
+    // the container's own GPUs.
     const Path folders = root / "proc/driver/nvidia/gpus";
     if (!is_present(folders / gpu.str())) {
         return list_folder(folders).empty() ? std::nullopt : std::optional("this container was not given it");

@@ -3,21 +3,22 @@
 #include "gpuvm/base/file.hpp"
 #include "gpuvm/protocol/report.hpp"
 
-/// What can be seen without NVIDIA's libraries.
+/// Reads the facts about the tested machine that need none of NVIDIA's libraries.
 namespace gpuvm::probe {
 
-/// All but the kernel's log. `cuda` decides what is worth a closer look.
+/// Returns the System record, without the kernel's log. GPUs that `cuda` does not list are examined more closely.
 [[nodiscard]] protocol::System read_system_facts(const protocol::Cuda& cuda);
 
-/// Of the environment.
+/// Returns the value of an environment variable, or nothing if it is not set.
 [[nodiscard]] std::optional<std::string> environment_variable(const char* name);
 
 [[nodiscard]] std::vector<PciAddress> gpus_on_nvidia_driver();
 
-/// `release` is the running kernel's.
+/// Returns the state of NVIDIA's kernel modules. `release` is the running kernel's release.
 [[nodiscard]] protocol::Modules read_module_facts(const Path& root, const std::string& release);
 
-/// How a container, a cgroup or a module parameter keeps a GPU on NVIDIA's driver from this process, if one does.
+/// Returns how a container, a cgroup or a module parameter keeps a GPU on NVIDIA's driver from this process, or nothing
+/// if none does.
 [[nodiscard]] std::optional<std::string> how_withheld(const Path& root, PciAddress gpu);
 
 } // namespace gpuvm::probe

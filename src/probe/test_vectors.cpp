@@ -58,7 +58,7 @@ TestVector dot_products(Word seed) {
     return {start, expected_results};
 }
 
-/// An integer that the format holds exactly, in the format's bits.
+/// Returns the bits of `value` in a tensor format, which must hold that integer exactly.
 Word encode_as(Format format, int value) {
     const auto bits = std::bit_cast<Word>(static_cast<float>(value));
     if (format == Format::fp16 && value != 0) {
@@ -71,7 +71,7 @@ Word encode_as(Format format, int value) {
     return format == Format::tf32 ? bits : bits >> 16U;
 }
 
-/// 16 rows, or 16 columns, of `depth_of` integers.
+/// An operand: 16 rows, or 16 columns, of `depth_of` integers each.
 using Matrix = std::vector<int>;
 
 void pack(Format format, const Matrix& matrix, Word* target) {
@@ -82,7 +82,8 @@ void pack(Format format, const Matrix& matrix, Word* target) {
     }
 }
 
-/// Random integers with as many bits as keep every sum exact, since such data also draws the most power.
+/// Returns random integers that are as large as possible while every sum stays exact. Such data also draws the most
+/// power.
 Matrix random_matrix(Format format, Word seed) {
     constexpr std::array<Word, 4> largest_by_format{511, 255, 511, 126};
     const Word largest = largest_by_format.at(static_cast<std::size_t>(format));
@@ -93,8 +94,8 @@ Matrix random_matrix(Format format, Word seed) {
     return matrix;
 }
 
-/// An operand for the second half of a step, whose products cancel all but a little of the first half's. The sums then
-/// grow slowly. Each product moves to another multiplier, so that a faulty one does not cancel its own error.
+/// Returns the operand for the second half of a step. Its products cancel nearly all of the first half's, so the sums
+/// grow slowly. Each product moves to another multiplier, so that a faulty multiplier does not cancel its own error.
 Matrix cancelling_operand(const Matrix& matrix, std::size_t depth, bool is_right) {
     Matrix other(matrix.size());
     for (std::size_t index = 0; index < matrix.size(); ++index) {

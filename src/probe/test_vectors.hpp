@@ -10,29 +10,31 @@ namespace gpuvm::probe {
 
 using Words = std::vector<kernels::Word>;
 
+/// The inputs for one warp, and the results that they must give.
 struct TestVector {
     Words inputs;
-    /// What a warp must hold after that many steps.
+    /// Computes on the CPU the results that a warp must have after that many steps.
     std::function<Words(kernels::Index steps)> expected_results;
 };
 
-/// The sums of the tensor problems stay exact up to here.
+/// The maximum number of steps in a launch. Up to this number, the tensor sums stay exact.
 inline constexpr kernels::Index max_steps = 8192;
 
+/// One kind of arithmetic, with its kernel and its test vector.
 struct Arithmetic {
-    /// Such as "tensor_fp16".
+    /// The name in messages, such as "tensor_fp16".
     std::string_view name;
     /// The metric of `compute` that holds the rate of this arithmetic.
     metric::Real rate;
     std::string_view (*module)();
     const char* kernel;
-    /// Of one warp in one step. A multiply-add counts as two.
+    /// The operations that one warp does in one step. A multiply-add counts as two.
     double operations;
     TestVector (*make_test_vector)(kernels::Word seed);
     std::optional<protocol::Feature> needs = {};
 };
 
-/// Those that the device has, with FP32 first.
+/// Returns the kinds of arithmetic that the device supports, with FP32 first.
 [[nodiscard]] std::vector<Arithmetic> supported_arithmetic(const protocol::CudaDevice& device);
 
 } // namespace gpuvm::probe

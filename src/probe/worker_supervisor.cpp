@@ -37,7 +37,7 @@ void WorkerSupervisor::send(WorkerId worker, const WorkerRequest& request) {
         }
     };
     children_.try_emplace(worker, body, ChildProcess::Role::group_leader).first->second.send(request);
-    deadlines_[worker] = {request.task ? suite_.limit(request.task->check) : suite_.check_timeout, Clock::now()};
+    deadlines_[worker] = {request.task ? suite_.time_limit(request.task->check) : suite_.check_timeout, Clock::now()};
 }
 
 void WorkerSupervisor::stop(const std::vector<WorkerId>& workers) {

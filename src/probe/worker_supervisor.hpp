@@ -2,13 +2,14 @@
 
 #include "probe/workers.hpp"
 
+/// Starts the probe's workers, and stops those that miss their deadlines.
 namespace gpuvm::probe {
 
-/// The probe's children, each with at most one order and its deadline. A child is started by its first order, and anew
-/// after it is lost.
+/// Owns the probe's worker processes. Each has at most one open request, with a deadline. A worker is started by its
+/// first request, and is started again by the next request after it has crashed or hung.
 class WorkerSupervisor {
 public:
-    /// A tester has the number of its GPU.
+    /// Identifies a worker. The ID of a CUDA worker is the index of its GPU.
     using WorkerId = std::size_t;
     static constexpr WorkerId nvml_worker = protocol::most_devices;
     [[nodiscard]] static WorkerId health_monitor(std::size_t device) { return nvml_worker + 1 + device; }
@@ -19,24 +20,26 @@ public:
     WorkerSupervisor& operator=(const WorkerSupervisor&) = delete;
     ~WorkerSupervisor();
 
-    /// Children that start from now on know the next GPU by this address.
+    /// Appends a GPU to the list of addresses that workers get when they start.
     void add_gpu(PciAddress address) { addresses_.push_back(address); }
-    /// From its next start, that tester sees only the GPUs or the MIG instance in this list of UUIDs.
+    /// Stops a CUDA worker. From its next start, it sees only the GPUs or the MIG instance in this list of UUIDs.
     void restrict_devices(WorkerId worker, const std::string& uuids);
     [[nodiscard]] bool has_process(unsigned pid) const;
 
+    /// Sends a request to a worker, and starts the worker first if it is not running.
     void send(WorkerId worker, const WorkerRequest& request);
     [[nodiscard]] bool is_busy() const { return !deadlines_.empty(); }
-    /// Ends those children, and with them their contexts.
+    /// Ends those workers, and with them their CUDA contexts.
     void stop(const std::vector<WorkerId>& workers);
 
     struct Reply {
         WorkerId worker;
-        /// A child that crashed or hung has a Result with that fault. Any record but a Sample ends the order.
+        /// What the worker sent. A worker that crashed or hung gives a Result with that fault. Any record but a Sample
+        /// ends the request.
         protocol::Record record;
     };
 
-    /// For the next replies. Some member must be busy.
+    /// Waits for the next replies. Some worker must have an open request.
     [[nodiscard]] std::vector<Reply> wait();
 
 private:

@@ -2,27 +2,27 @@
 
 #include "probe/child_process.hpp"
 
-/// The jobs of the probe's children.
+/// The main functions of the probe's three kinds of worker process.
 namespace gpuvm::probe {
 
 struct WorkerRequest {
-    /// With no task, the child answers with what it has found so far.
+    /// The task to run. Without a task, the worker answers with the facts that it has found.
     std::optional<protocol::Task> task = {};
     /// The task's GPU also runs a desktop or another graphics program.
     bool has_graphics = false;
-    /// For the surveyor: also read each GPU's health.
+    /// Asks the NVML worker to read each GPU's health too.
     bool reads_health = false;
 };
 
-/// Loads CUDA, and runs every task but `health`. It finds a Cuda. Tasks name GPUs by their place in `addresses`, or in
-/// its own findings if there are none.
+/// Loads CUDA, and runs the checks that need it. It answers a request without a task with a Cuda record. A task's
+/// device is an index into `addresses`, or into the worker's own list of CUDA devices if `addresses` is empty.
 void run_cuda_worker(const protocol::Suite& suite, const std::vector<PciAddress>& addresses,
                      const ChildProcess::Channel& channel);
 
-/// Loads only NVML, and finds a Management.
+/// Loads only NVML, and answers each request with a Management record.
 void run_nvml_worker(const ChildProcess::Channel& channel);
 
-/// Loads only NVML, and watches one GPU from its start until that GPU's `health` task.
+/// Loads only NVML, and monitors one GPU from the worker's start until that GPU's `health` task.
 void run_health_monitor(PciAddress gpu, const ChildProcess::Channel& channel);
 
 } // namespace gpuvm::probe

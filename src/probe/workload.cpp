@@ -43,7 +43,7 @@ Workload::Workload(Gpu& gpu, const Arithmetic& arithmetic, unsigned blocks, doub
     answers_.upload(expected_.data());
     queue();
 
-    // The shorter of two, since a stall of the CPU between an event and its launch counts too.
+    // The shorter of two timings is used, since a stall of the CPU between an event and its launch would count too.
     const Event start(gpu);
     const Event end(gpu);
     const auto duration = [&] {
@@ -93,7 +93,8 @@ double Workload::run_timed() {
     return end.seconds_since(start);
 }
 
-/// Each launch gives an SM other slots. If the same few SMs keep erring, the fault is theirs and not the memory's.
+/// Repeats the launch, and returns the SMs at fault, if any. Each launch gives an SM different slots, so if the same
+/// few SMs keep giving wrong results, they are faulty and the memory is not.
 std::set<unsigned> Workload::find_faulty_sms(std::set<unsigned> suspects) {
     constexpr int retrials = 8;
     std::set<unsigned> repeated;
@@ -127,7 +128,7 @@ std::set<unsigned> Workload::require_exact(protocol::Metrics& metrics) {
         throw Failure(protocol::FaultKind::sm_faulty,
                       fmt::format("{}, repeatedly from {}, and from no other", count, sm_list(faulty)));
     }
-    // The checking kernel ran on the thing under test, so the CPU looks at one warp's results as well.
+    // The checking kernel ran on the GPU that is being tested, so the CPU checks one warp's results as well.
     Words seen(expected_.size());
     results_.download(seen.data(), results_.bytes() - answers_.bytes(), answers_.bytes());
     kernels::Tally sample;

@@ -3,6 +3,7 @@
 #include "probe/buffer.hpp"
 #include "probe/test_vectors.hpp"
 
+/// The arithmetic test that `compute` and `burn` share.
 namespace gpuvm::probe {
 
 /// One kind of arithmetic on all of a GPU's SMs, with every result checked.
@@ -11,11 +12,11 @@ public:
     /// Finds the number of steps at which a launch of `blocks` takes at least `seconds`.
     Workload(Gpu& gpu, const Arithmetic& arithmetic, unsigned blocks, double seconds, CuStream stream = nullptr);
 
-    /// Of one launch.
+    /// Returns the number of arithmetic operations in one launch.
     [[nodiscard]] double operations() const;
     /// Queues a launch and its check.
     void queue();
-    /// The same, but waits for the launch, and returns its seconds.
+    /// Queues a launch and its check, waits for the launch, and returns the seconds that it took.
     [[nodiscard]] double run_timed();
 
     /// Waits for the launches so far, and returns the SMs that ran them.

@@ -9,14 +9,14 @@
 namespace gpuvm::protocol {
 namespace {
 
-// In the order of the enumeration.
+// The features' names, in the order of the enumeration Feature.
 constexpr std::array<std::string_view, 10> feature_names{"int8",           "tensor",
                                                          "tensor-int8",    "tensor-bf16",
                                                          "tensor-tf32",    "concurrent-kernels",
                                                          "hyper-q",        "dynamic-parallelism",
                                                          "unified-memory", "ecc"};
 
-/// The two smallest Turing chips accept tensor instructions, and run them on other units.
+/// Whether the GPU is one of the two smallest Turing chips. They accept tensor instructions, but have no tensor cores.
 bool is_small_turing(const CudaDevice& device) {
     constexpr std::array<std::string_view, 9> models{"T400",  "T500",  "T550",  "T600", "T1000",
                                                      "T1200", "T2000", "MX450", "MX550"};

@@ -39,7 +39,7 @@ GpuUsers Management::users_of(const CudaDevice& device) const {
     if (gpu.instances.empty()) {
         return gpu.users;
     }
-    // Before CUDA 11.4, an instance has no UUID of its own there, and a process gets the first one.
+    // Before CUDA 11.4, CUDA does not give an instance's own UUID, and a process always gets the first instance.
     const auto instance = std::ranges::find(gpu.instances, device.uuid, &MigInstance::uuid);
     return instance != gpu.instances.end() ? instance->users : gpu.instances.front().users;
 }

@@ -20,6 +20,7 @@ std::optional<std::set<Check>> parse_checks(std::string_view list) {
     return checks;
 }
 
+/// Returns the tasks of a check between GPUs. A single GPU without loopback gets one task, which the probe skips.
 std::vector<Task> joint_tasks(Check check, bool loopback, std::size_t device_count) {
     std::vector<Task> tasks;
     for (std::size_t device = 0; info_of(check).scope == Scope::each_pair && device < device_count; ++device) {

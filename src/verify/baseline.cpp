@@ -12,7 +12,8 @@ namespace {
 
 using protocol::Check;
 
-// Healthy machines differ by 40% in their copies, so another card's are only a rough guide.
+// The tolerance, in percent, for rates that depend on the host when the baseline is of another card. Healthy machines
+// differ by 40% in their copy rates.
 constexpr double tolerance_for_other_hosts = 45;
 
 std::vector<Baseline::Card> cards_in_check(const Verdict& verdict, const CheckResult& check) {
@@ -34,7 +35,7 @@ struct Reference {
     bool same_cards;
 };
 
-/// That rate of the same cards, or else the lowest of cards of the same models.
+/// Returns the baseline's rate for the same cards, or else the lowest rate of cards of the same models.
 std::optional<Reference> find_reference_rate(const Baseline& baseline, const CheckResult& check,
                                              const std::vector<Baseline::Card>& cards, const Rate& rate) {
     const auto& route = info_of(rate.check).route;
@@ -57,7 +58,7 @@ std::optional<Reference> find_reference_rate(const Baseline& baseline, const Che
     return lowest;
 }
 
-/// Returns how many rates it compared.
+/// Fails the row if one of its rates is too far below the baseline. Returns how many rates it compared.
 std::int64_t compare(const Baseline& baseline, const Verdict& verdict, CheckResult& check) {
     const std::vector<Baseline::Card> cards = cards_in_check(verdict, check);
     std::int64_t compared = 0;

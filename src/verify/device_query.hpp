@@ -2,12 +2,14 @@
 
 #include "gpuvm/verify/guest_facts.hpp"
 
+/// The metrics of `device-query`, which gpuvm derives from the probe's facts.
 namespace gpuvm {
 
-/// The metrics of `device-query`.
+/// Returns the metrics of `device-query` for one device.
 [[nodiscard]] protocol::Metrics device_query_metrics(const GuestFacts& facts, const protocol::CudaDevice& device);
 
-/// The whole card's memory, for a device that may be a MIG instance of it. Empty if it is not known.
+/// Returns the bytes of memory of the whole card, of which `device` may be a MIG instance, or nothing if that is not
+/// known.
 [[nodiscard]] std::optional<double> whole_card_memory(const GuestFacts& facts, const protocol::CudaDevice& device);
 
 } // namespace gpuvm

@@ -7,6 +7,7 @@
 namespace gpuvm {
 namespace {
 
+/// Returns the path to a device in the guest, or nothing if the definition does not fix every address on it.
 std::optional<PciRoute> route_to(const Definition& definition, const Buses& buses, const Hostdev& hostdev) {
     const auto address = definition.guest_address(hostdev.element);
     if (!address) {
@@ -22,7 +23,7 @@ std::optional<PciRoute> route_to(const Definition& definition, const Buses& buse
             const XmlElement element = bus->second.element;
             route.root_bus = static_cast<std::uint8_t>(definition.number(element.child("target"), "busNr").value_or(0));
             if (element.attribute("model") == "pci-expander-bus") {
-                route.hops.insert(route.hops.begin(), {0, 0}); // It has a bridge inside.
+                route.hops.insert(route.hops.begin(), {0, 0}); // This bus has a built-in bridge.
             }
             break;
         }
@@ -34,7 +35,7 @@ std::optional<PciRoute> route_to(const Definition& definition, const Buses& buse
 } // namespace
 
 Expectation expect(const Host& host, const Definition& live, const Definition& stored) {
-    std::map<PciAddress, bool> running; // by host address
+    std::map<PciAddress, bool> running; // Whether the running guest has each host device.
     std::map<PciAddress, std::optional<PciRoute>> routes;
     const Buses buses = read_buses(live);
     for (const Definition* definition : {&stored, &live}) {

@@ -26,7 +26,8 @@ PciRoute route_of(const GuestDevice& device) {
     return route;
 }
 
-/// Takes out the first device of that kind, and with a route only the one that it leads to.
+/// Removes and returns the first device with the same ID and class. With a `route`, only the device at that path
+/// matches.
 std::optional<GuestDevice> take_match(std::vector<GuestDevice>& unmatched, const PciIdentity& required,
                                       const std::optional<PciRoute>& route = std::nullopt) {
     const auto found = std::find_if(unmatched.begin(), unmatched.end(), [&](const GuestDevice& one) {
@@ -88,7 +89,7 @@ std::vector<CheckResult> check_attached_gpus(const Expectation& expectation, con
     }
     std::vector<CheckResult> checks;
     for (const GivenGpu& given : expectation) {
-        // Those that are not where the definition put them can be told apart only by their kind.
+        // GPUs that are not where the definition put them can be told apart only by their PCI ID and class.
         std::size_t same_model_count = 0;
         for (std::size_t other = 0; other < expectation.size(); ++other) {
             const bool is_placed = routed[other] || expectation[other].awaits_restart;

@@ -4,13 +4,14 @@
 #include "gpuvm/verify/guest_facts.hpp"
 #include "gpuvm/verify/verdict.hpp"
 
+/// The `guest-pci` check, which gpuvm judges from the probe's list of PCI devices.
 namespace gpuvm {
 
-/// The `guest-pci` check for each GPU that a domain was given, in that order: it is in the guest, with its IDs, its
-/// other functions, its BARs and its driver.
+/// Returns a row for each GPU in `expectation`, in the same order. A row passes if the guest has the GPU, with its IDs,
+/// its other functions, its BARs and its driver.
 [[nodiscard]] std::vector<CheckResult> check_attached_gpus(const Expectation& expectation, const GuestFacts& facts);
 
-/// The same check on a machine that is no domain, for each GPU that CUDA should see.
+/// Returns a `guest-pci` row for each GPU that CUDA should see, on a machine that is not a domain of this host.
 [[nodiscard]] std::vector<CheckResult> check_local_gpus(const GuestFacts& facts);
 
 } // namespace gpuvm

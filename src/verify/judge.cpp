@@ -23,6 +23,7 @@ using protocol::Check;
 
 constexpr const char* verify_when_idle = "verify again when the GPU is idle, or pass --force gpu-in-use";
 
+/// Builds the verdict for one report.
 class Judge {
 public:
     Judge(const ProbeReport& report, const Criteria& criteria, const std::optional<Expectation>& expectation)
@@ -58,7 +59,8 @@ public:
 private:
     [[nodiscard]] bool is_selected(Check check) const { return criteria_.suite.checks.contains(check); }
 
-    /// Also under `--skip guest-pci`, since the match is what gives a GPU its host address.
+    /// Matches the domain's GPUs with the guest's PCI devices. This runs even under `--skip guest-pci`, since the match
+    /// gives a GPU its host address.
     void match_attached_gpus() {
         guest_pci_rows_ = check_attached_gpus(*expectation_, facts_);
         for (std::size_t index = 0; index < guest_pci_rows_.size(); ++index) {
@@ -69,7 +71,7 @@ private:
                 attached_gpus_[*name.guest] = &(*expectation_)[index];
             }
         }
-        // A card that is missing altogether is no less so for the check being left out.
+        // A card that is missing from the guest fails even if `guest-pci` was left out.
         std::copy_if(guest_pci_rows_.begin(), guest_pci_rows_.end(), std::back_inserter(verdict_.checks),
                      [&](const CheckResult& check) { return is_selected(Check::guest_pci) || !check.gpu.guest; });
     }
@@ -104,7 +106,8 @@ private:
         }
     }
 
-    /// The failure for `memory` and `burn`, if one was demanded and another process may be using the GPU.
+    /// Returns the failure for checks that were demanded, but need an idle GPU while another process may be using this
+    /// one.
     [[nodiscard]] std::optional<Finding> demanded_check_failure(const TestedGpu& gpu) const {
         std::vector<std::string> names;
         for (const Check check : criteria_.demanded) {
@@ -120,7 +123,8 @@ private:
                        *reason, verify_when_idle};
     }
 
-    /// A card that is absent, or lacks a BAR, explains why CUDA finds no GPU. It does not explain a missing library.
+    /// Returns the rows that say why CUDA has no device. A card that is absent or lacks a BAR explains that, but does
+    /// not explain a missing library.
     [[nodiscard]] std::vector<CheckResult> diagnose_no_devices() const {
         if (report_.report_failure) {
             return {{.name = name_of(Check::device_query), .failure = report_.report_failure}};
@@ -141,7 +145,8 @@ private:
         return rows;
     }
 
-    /// The start of CUDA is `device-query`'s to report, whichever check needed it.
+    /// Adds the rows for a run in which CUDA has no device. `device-query` reports the failure, whichever check needed
+    /// CUDA.
     void fail_without_devices() {
         if (report_.report_failure || criteria_.suite.checks != std::set{Check::guest_pci}) {
             std::ranges::copy(diagnose_no_devices(), std::back_inserter(verdict_.checks));
@@ -153,7 +158,8 @@ private:
         }
     }
 
-    /// A BAR without an address may not show in the guest at all, and so only the host's list tells of it.
+    /// Returns the `bar-unassigned` failure of a GPU, if it has one. The guest may not list a BAR without an address at
+    /// all, so only the comparison with the host finds it.
     [[nodiscard]] std::optional<Finding> find_missing_bar(const GpuName& name) const {
         const auto row = std::find_if(guest_pci_rows_.begin(), guest_pci_rows_.end(), [&](const CheckResult& check) {
             return name && check.gpu == name && check.failure && check.failure->code == codes::bar_unassigned;
@@ -206,7 +212,7 @@ private:
     }
 
     void judge_transfer(const TestedGpu& gpu, CheckResult& check) const {
-        // An integrated GPU has no link, though NVML makes one up. A vGPU shares its card's.
+        // An integrated GPU has no PCIe link, although NVML reports one. A vGPU shares its card's link.
         if (gpu.device.integrated || gpu.is_vgpu) {
             return;
         }
@@ -270,7 +276,8 @@ private:
         return check;
     }
 
-    /// A report that breaks off fails the check that was running, or else the first without a result.
+    /// Adds a row for each task. A report that ends early fails the check that was running, or else the first check
+    /// without a result.
     void judge_tasks() {
         const std::vector<TaskReport>& tasks = report_.tasks;
         auto interrupted =

@@ -4,9 +4,10 @@
 #include "gpuvm/verify/expectation.hpp"
 #include "verify/report_reader.hpp"
 
+/// Turns the probe's report into a verdict.
 namespace gpuvm {
 
-/// `expectation` is empty for a machine that is no domain. Does no I/O.
+/// Judges a report, without any I/O. `expectation` has no value for a machine that is not a domain of this host.
 [[nodiscard]] Verdict judge(const ProbeReport& report, const Criteria& criteria,
                             const std::optional<Expectation>& expectation);
 

@@ -13,14 +13,15 @@ using protocol::number;
 
 // Healthy cards reach 80 to 95% of their peak, and old ones with ECC in their data path about 65%.
 constexpr double min_percent_of_peak = 50;
-// Twins differ by a few percent in their clocks. Their copies also depend on which NUMA node is near.
+// GPUs of one model differ by a few percent in their clocks. Their copy rates also depend on which NUMA node is near.
 constexpr double min_percent_of_same_model = 80;
 constexpr double min_percent_of_same_model_copies = 55;
 
 constexpr const char* see_throttling =
     "check whether the GPU is throttled; on the tested machine, run: nvidia-smi -q -d PERFORMANCE";
 
-/// The median of that rate on the other GPUs of its model, or the higher of the middle two.
+/// Returns the median of a rate on the other GPUs of the same model. For an even count, it is the higher of the middle
+/// two.
 std::optional<double> median_rate_of_same_model(const Verdict& verdict, const CheckResult& check, const Rate& rate) {
     const protocol::CudaDevice& own = verdict.find(check.gpu)->device;
     std::vector<double> others;
@@ -30,7 +31,7 @@ std::optional<double> median_rate_of_same_model(const Verdict& verdict, const Ch
         }
         const protocol::CudaDevice& twin = verdict.find(other.gpu)->device;
         const auto figure = rate.value_in(other);
-        // Copies are compared only between links that carry as much.
+        // Copy rates are compared only between links of the same capacity.
         if (figure && twin.name == own.name && twin.multiprocessors == own.multiprocessors &&
             number(other.metrics, metric::link_gb_s) == number(check.metrics, metric::link_gb_s)) {
             others.push_back(*figure);
@@ -90,7 +91,7 @@ bool has_sound_rates(const Verdict& verdict, const CheckResult& check) {
 }
 
 void judge_rates(Verdict& verdict) {
-    // One slow card is slow in several checks, and is named once.
+    // A slow card is slow in several checks, but gets only one warning.
     std::vector<GpuName> named;
     for (CheckResult& check : verdict.checks) {
         if (!check.gpu || check.peer || !check.warnings.empty() || !has_sound_rates(verdict, check) ||

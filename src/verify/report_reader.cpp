@@ -9,7 +9,7 @@
 namespace gpuvm {
 namespace {
 
-// Start, System, Management and Cuda, which are also the first of Record.
+// A report opens with Start, System, Management and Cuda, which are also the first alternatives of Record.
 constexpr std::size_t opening_records = 4;
 
 void require(bool condition, const char* complaint) {
@@ -72,7 +72,7 @@ void ReportReader::accept(protocol::Management management) {
     require(management.gpus.size() + management.refused.size() <= protocol::most_devices,
             "the report lists more GPUs than a machine has");
     for (const protocol::ManagedGpu& gpu : management.gpus) {
-        // These are stored on the host.
+        // The UUID and the settings are stored on the host, so a guest must not make them large.
         constexpr std::size_t max_length = 256;
         const auto is_known_setting = [](const auto& entry) {
             return !protocol::setting_title(entry.first).empty() && entry.second.size() <= max_length;

@@ -3,8 +3,10 @@
 #include "gpuvm/guest/probe_session.hpp"
 #include "gpuvm/verify/diagnosis.hpp"
 
+/// Reads the probe's report line by line, and checks that it is complete and in order.
 namespace gpuvm {
 
+/// What the report says about one task.
 struct TaskReport {
     protocol::Task task;
     bool begun = false;
@@ -12,13 +14,13 @@ struct TaskReport {
     std::optional<protocol::Outcome> outcome = {};
 };
 
-/// As much of the probe's report as arrived and made sense.
+/// The part of the probe's report that arrived and was valid.
 struct ProbeReport {
     GuestFacts facts;
     bool has_system = false;
-    /// The suite for that many devices.
+    /// An entry for each task of the suite, given the number of CUDA devices.
     std::vector<TaskReport> tasks;
-    /// Why the report is not whole.
+    /// Why the report is incomplete or invalid, if it is.
     std::optional<Finding> report_failure;
 };
 
@@ -27,9 +29,9 @@ class ReportReader {
 public:
     explicit ReportReader(protocol::Suite suite) : suite_(std::move(suite)) {}
 
-    /// False once the report has gone wrong.
+    /// Takes the report's next line. Returns false once the report is invalid.
     bool take(std::string_view line);
-    /// For people, such as "[3/12] memory".
+    /// Returns a progress line for the user, such as "[3/12] memory".
     [[nodiscard]] std::string progress() const;
     [[nodiscard]] ProbeReport finish(const Session& session);
 
@@ -42,7 +44,7 @@ private:
     void accept(protocol::Sample sample);
     void accept(protocol::Result result);
     void accept(protocol::End end);
-    /// One that has no result yet.
+    /// Returns the entry of a task. Throws if the task was not asked for, or already has its result.
     TaskReport& open_task(const protocol::Task& task);
 
     protocol::Suite suite_;

@@ -12,7 +12,7 @@ namespace {
 
 using Need = decltype(Requirement::need);
 
-/// `key` is "check", "feature", or empty for either.
+/// Returns the check or feature called `name`. `key` is "check", "feature", or empty to accept either.
 std::optional<Need> parse_check_or_feature(std::string_view key, std::string_view name) {
     if (const auto check = protocol::check_named(name); check && key != "feature") {
         return *check;
@@ -42,15 +42,16 @@ std::optional<Need> parse_need(std::string_view key, std::string_view value) {
     return key.empty() || key == "check" || key == "feature" ? parse_check_or_feature(key, value) : std::nullopt;
 }
 
-/// A whole number of gigabytes is also met by a card with that label. CUDA gets up to 3% less than the label of many
-/// cards, since ECC and the driver take their shares.
+/// Whether a device has the required memory. A whole number of gigabytes is also met by a card with that size on its
+/// label. CUDA gets up to 3% less than the label of many cards, since ECC and the driver take their shares.
 bool has_memory(const protocol::CudaDevice& device, std::int64_t required) {
     constexpr std::int64_t gigabyte = 1'000'000'000;
     const std::int64_t allowance = required % gigabyte == 0 ? std::min(gigabyte - 1, required / 25) : 0;
     return device.memory_bytes >= required - allowance;
 }
 
-/// Why the requirement is not met; empty if it is.
+/// Returns why the first GPU that misses the requirement misses it, and names that GPU in `row`. Returns an empty
+/// string if every GPU meets it.
 std::string first_unmet_gpu(const Verdict& verdict, CheckResult& row,
                             const std::function<std::string(const protocol::CudaDevice&)>& why_unmet) {
     for (const TestedGpu& gpu : verdict.gpus) {

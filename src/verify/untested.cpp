@@ -16,7 +16,7 @@ namespace {
 using protocol::Check;
 using protocol::value;
 
-// A context takes up to a fifth of a small card.
+// `memory` warns if it tested less than this share. A CUDA context alone takes up to a fifth of a small card.
 constexpr double min_percent_of_memory = 75;
 
 class UntestedList {
@@ -32,7 +32,7 @@ public:
         }
     }
 
-    /// With one entry for all that share a reason and their GPUs.
+    /// Returns the list, in which entries with the same reason and the same GPUs are merged.
     [[nodiscard]] std::vector<Untested> merged() const {
         std::vector<Untested> all;
         for (const Untested& entry : entries_) {
@@ -48,7 +48,8 @@ private:
 };
 
 void add_unread_health(const CheckResult& check, UntestedList& list) {
-    // The other queries that a card may lack are for hardware that it does not have.
+    // Only these readings are listed when unsupported. The others that a card may lack are about hardware that it does
+    // not have.
     constexpr std::array<std::pair<protocol::MetricInfo, const char*>, 5> readings{
         {{metric::ecc_uncorrected, "ECC errors"},
          {metric::remap_pending, "replaced memory"},

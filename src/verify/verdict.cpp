@@ -8,11 +8,11 @@
 namespace gpuvm {
 namespace {
 
-/// What a root cause's finding says of the failures that it explains.
+/// Returns the words that a root cause's finding adds about the failures that it explains.
 std::string describe_explained_failures(const std::vector<CheckResult>& checks, std::size_t root) {
     std::size_t count = 0;
     std::vector<std::string> names;
-    // The GPUs that take part in every one of them.
+    // The GPUs that take part in every one of the explained failures.
     std::vector<GpuName> common{checks[root].gpu, checks[root].peer};
     for (const CheckResult& check : checks) {
         if (check.explained_by != root) {

@@ -16,7 +16,7 @@ namespace {
 
 pid_t started_in = 0;
 
-/// All that the driver has, in the order of their numbers in CUDA_VISIBLE_DEVICES.
+/// Returns every GPU and MIG instance, in the order of their numbers in CUDA_VISIBLE_DEVICES.
 std::vector<GpuOrInstance> all_units() {
     std::vector<GpuOrInstance> units;
     for (int gpu = 0; gpu < gpu_count(); ++gpu) {
@@ -35,7 +35,8 @@ std::vector<GpuOrInstance> all_units() {
     return units;
 }
 
-/// Each entry is a number or the start of a UUID. The first that names nothing ends the list.
+/// Returns the devices in a CUDA_VISIBLE_DEVICES list. Each entry is a number or the start of a UUID, and the first
+/// entry that names nothing ends the list.
 std::vector<GpuOrInstance> named_units(const std::string& list) {
     const std::vector<GpuOrInstance> all = all_units();
     std::vector<GpuOrInstance> named;
@@ -51,7 +52,8 @@ std::vector<GpuOrInstance> named_units(const std::string& list) {
     return named;
 }
 
-/// A process sees one compute instance of each GPU instance. Before driver 570, the first instance hides all else.
+/// Returns the devices that this process sees: one compute instance of each GPU instance. Before driver 570, the first
+/// MIG instance hides every other device.
 std::vector<GpuOrInstance> visible_units() {
     const char* list = std::getenv("CUDA_VISIBLE_DEVICES");
     std::vector<GpuOrInstance> visible;
@@ -86,7 +88,7 @@ Result on_device(int device, Call call) {
     return success;
 }
 
-/// Until this process ends, no other of its session can claim that GPU.
+/// Takes a GPU in exclusive mode. Until this process ends, no other process of its session can take that GPU.
 bool claim(const Gpu& gpu) {
     sockaddr_un name{AF_UNIX, {}};
     (void)std::snprintf(&name.sun_path[1], sizeof name.sun_path - 1, "gpuvm-stand-in-%d-%d", getsid(0), gpu.number);

@@ -7,9 +7,10 @@
 #include <set>
 #include <span>
 
+/// The state of the stand-in CUDA driver.
 namespace standin {
 
-/// CUresult
+/// The CUresult values that the stand-in returns.
 enum Result : int {
     success = 0,
     invalid_value = 1,
@@ -30,7 +31,7 @@ enum Result : int {
 };
 
 inline constexpr unsigned sm_count = 4;
-// In bytes a second.
+// The modelled rates are in bytes a second.
 inline constexpr double memory_rate = 10e9;
 inline constexpr double achieved_share = 0.9;
 inline constexpr double peer_rate = 2e9;
@@ -46,7 +47,7 @@ struct Gpu {
     [[nodiscard]] Stream& stream_or_default(Stream* stream) { return stream != nullptr ? *stream : default_stream; }
     void drain();
 
-    /// As in STANDIN_FAULTS, whatever its CUDA ordinal.
+    /// The GPU's number in STANDIN_FAULTS, which may differ from its CUDA ordinal.
     int number;
     std::optional<int> instance;
     Memory memory;
@@ -57,11 +58,12 @@ struct Gpu {
 
 /// The driver's state in this process. It is never destroyed, since the streams' threads run until the process ends.
 struct Driver {
-    /// Those that this process sees.
+    /// The GPUs that this process sees.
     std::deque<Gpu> gpus;
     Gpu* current = nullptr;
     Result sticky_error = success;
-    /// Managed memory and other processes' memory, which every GPU reaches, and where its accesses land.
+    /// Managed memory and other processes' memory, which every GPU can reach. Each pointer maps to the memory that its
+    /// accesses really use.
     std::map<const char*, std::span<char>> mappings;
 
     [[nodiscard]] Gpu* owner_of(const char* pointer);

@@ -1,6 +1,6 @@
 #include "runtime.hpp"
 
-// After the runtime that they need.
+// The kernels are included after runtime.hpp, which they need.
 #include "kernels/compute.cu"
 #include "kernels/concurrency.cu"
 #include "kernels/int8.cu"
@@ -58,7 +58,8 @@ Kernel kernel(const char* name, void (*function)(Args...), const CostModel& cost
     return {name, prepare, cost};
 }
 
-/// That many bytes for each element of the count that is this argument.
+/// Returns the cost model of a kernel that moves `bytes` for each element. `count` is the index of the argument that
+/// has the number of elements.
 CostModel bytes_per_element(double bytes, std::size_t count) {
     return [=](const Launch& launch) { return Cost{bytes * static_cast<double>(argument<Index>(launch, count))}; };
 }
@@ -67,7 +68,7 @@ CostModel memory_passes(double times) {
     return [=](const Launch& launch) { return Cost{times * launch.blocks * cells_per_block * sizeof(Cell)}; };
 }
 
-/// That long for each step of each block.
+/// Returns the cost model of a kernel that takes `seconds` for each step of each block.
 CostModel seconds_per_step(double seconds) {
     return [=](const Launch& launch) {
         return Cost{0, seconds * launch.blocks * static_cast<double>(argument<Index>(launch, 4))};

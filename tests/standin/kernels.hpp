@@ -4,6 +4,7 @@
 #include <functional>
 #include <string>
 
+/// Runs the sources in kernels/ on the CPU.
 namespace standin {
 
 /// The faults that act inside a kernel. See settings.hpp.
@@ -23,9 +24,10 @@ struct Launch {
     KernelFaults kernel_faults = {};
 };
 
+/// What a launch costs on the modelled clock.
 struct Cost {
     double bytes = 0;
-    /// Of arithmetic.
+    /// The time spent on arithmetic.
     double seconds = 0;
 };
 
@@ -37,7 +39,7 @@ struct Kernel {
     std::function<Cost(const Launch&)> cost;
 };
 
-/// Null if there is none of that name.
+/// Returns the kernel with that name, or null.
 const Kernel* find_kernel(const std::string& name);
 
 } // namespace standin

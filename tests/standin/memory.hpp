@@ -6,6 +6,7 @@
 #include <map>
 #include <vector>
 
+/// The stand-in's device memory, with its injected faults.
 namespace standin {
 
 /// One GPU's memory: a file in RAM, so that another process can map it, and a page can be mapped twice.
@@ -14,16 +15,16 @@ class Memory {
 public:
     explicit Memory(int gpu);
 
-    /// The lowest place that fits. Null when there is none.
+    /// Allocates at the lowest address that fits. Returns null if there is no room.
     char* allocate(std::size_t bytes);
     bool free(char* pointer) { return allocations_.erase(pointer) == 1; }
     [[nodiscard]] std::size_t free_bytes() const;
-    /// The bytes from `pointer` to the end of its allocation; 0 if it is in none.
+    /// Returns the bytes from `pointer` to the end of its allocation, or 0 if it is in none.
     [[nodiscard]] std::size_t room_at(const char* pointer) const;
 
-    /// Lets stuck bits undo what was written.
+    /// Forces the stuck bits back to their stuck values, after a write.
     void apply_stuck_bits() const;
-    /// Where accesses to `pointer` land when a link is broken.
+    /// Returns where accesses to `pointer` go when a link is broken, so that the real memory never sees them.
     [[nodiscard]] char* lost_write_target(const char* pointer);
 
     [[nodiscard]] int file() const { return file_; }

@@ -17,7 +17,7 @@ struct IpcHandle {
     int file;
     std::size_t offset;
     int gpu;
-    /// -1 without MIG.
+    /// The number of the MIG GPU instance, or -1 without MIG.
     int gpu_instance;
     std::array<char, 40> unused;
 };
@@ -45,7 +45,7 @@ Result on_memory(const char* pointer, std::size_t bytes, Call call) {
     });
 }
 
-/// Between the host and the GPU, either way.
+/// Queues a copy between the host and the GPU, in either direction. A large copy gets a wrong bit if `fault` is on.
 void queue_copy(Gpu& gpu, Stream* stream, char* target, const char* source, std::size_t bytes, const char* fault) {
     constexpr std::size_t large = 16384; // More than any tally or table.
     const bool corrupts = bytes >= large && gpu.has(fault);
@@ -54,7 +54,8 @@ void queue_copy(Gpu& gpu, Stream* stream, char* target, const char* source, std:
     const auto copy = [=] {
         std::memcpy(target, source, bytes);
         if (corrupts) {
-            // A high bit of its word: a float's lowest may be rounded away, depending on the random input.
+            // A high bit of the word is flipped, since a float's lowest bit may be rounded away, depending on the
+            // random input.
             char& byte = target[bytes / 2 + 3];
             byte = static_cast<char>(byte ^ 0x40);
         }
@@ -124,7 +125,7 @@ int cuMemcpyDtoHAsync_v2(char* target, const char* source, std::size_t bytes, St
     return on_memory(source, bytes, [&](Gpu& gpu) { queue_copy(gpu, stream, target, source, bytes, "bad-download"); });
 }
 
-// These two wait for the default stream alone.
+// The synchronous copies wait only for the default stream.
 int cuMemcpyHtoD_v2(char* target, const char* source, std::size_t bytes) {
     return on_memory(target, bytes, [&](Gpu& gpu) {
         queue_copy(gpu, nullptr, target, source, bytes, "bad-upload");
@@ -139,7 +140,8 @@ int cuMemcpyDtoH_v2(char* target, const char* source, std::size_t bytes) {
     });
 }
 
-/// Without peer access it goes through the host, at half the rate, and no link between the two can lose it.
+/// Without peer access, a copy goes through the host at half the rate, so a broken link between the GPUs cannot lose
+/// it.
 int cuMemcpyPeerAsync(char* target, Gpu* receiver, const char* source, Gpu* sender, std::size_t bytes, Stream* stream) {
     return in_context([&](Gpu& gpu) {
         if (receiver->memory.room_at(target) < bytes || sender->memory.room_at(source) < bytes) {

@@ -23,7 +23,7 @@ enum Status : int {
     unknown = 999,
 };
 
-/// A GPU's handle is its bus number. That of a MIG instance has 256 more for each instance up to it.
+/// An NVML device handle. A GPU's handle is its bus number, and MIG instance n adds 256 * (n + 1) to that.
 using Handle = long;
 
 inline GpuOrInstance unit_of(Handle device) {
@@ -39,7 +39,8 @@ inline std::optional<int> number_of(const char* fault, Handle device) {
     return fault_number(fault, unit_of(device).gpu);
 }
 
-/// False the first time that a process asks, which is before the run.
+/// Whether a fault that arises during the run is on. It is false for a process's first query, which comes before the
+/// run.
 inline bool has_fault_after_first_query(const char* fault, Handle device) {
     static std::map<std::pair<std::string, Handle>, int> asked;
     return has(fault, device) && ++asked[{fault, device}] > 1;
@@ -51,19 +52,19 @@ Status answer(T* target, Value value) {
     return ok;
 }
 
-/// For what a vGPU lacks.
+/// Answers a query that a vGPU does not support.
 template <typename T, typename Value>
 Status answer_unless_vgpu(Handle device, T* target, Value value) {
     return has("vgpu", device) ? unsupported : answer(target, value);
 }
 
-/// For what a GeForce card lacks too.
+/// Answers a query that neither a vGPU nor a GeForce card supports.
 template <typename T, typename Value>
 Status answer_unless_bare(Handle device, T* target, Value value) {
     return has("bare-nvml", device) ? unsupported : answer_unless_vgpu(device, target, value);
 }
 
-/// As NVML_STRUCT_VERSION(..., 1).
+/// Whether a struct's version is the one that NVML_STRUCT_VERSION(..., 1) gives.
 template <typename Struct>
 bool has_first_version(const Struct* argument) {
     return argument->version == (sizeof(Struct) | 1U << 24U);

@@ -67,7 +67,8 @@ struct Process {
     unsigned lists;
 };
 
-// Above Linux's highest process ID. The MPS server and its client are listed as on an H100 with driver 580.
+// The made-up processes, whose IDs are above Linux's highest. The MPS server and its client are listed as on an H100
+// with driver 580.
 constexpr std::array<Process, 7> processes{{{"in-use", 5000001, "/usr/bin/python3", 518, compute},
                                             {"desktop", 5000002, "/usr/lib/xorg/Xorg", 200, graphics},
                                             {"desktop", 5000003, "/usr/bin/ptyxis", 40, compute | graphics},
@@ -186,7 +187,7 @@ int nvmlDeviceGetMaxMigDeviceCount(Handle /*device*/, unsigned* count) {
     return answer(count, 7);
 }
 
-/// The instances need not have the first places.
+/// As on a real card, the instances need not have the first indexes.
 int nvmlDeviceGetMigDeviceHandleByIndex(Handle device, unsigned index, Handle* instance) {
     const bool is_there = has("mig", device) && index >= 2 && index < 2 + mig_instances;
     return is_there ? answer(instance, device + Handle{256} * (index - 1)) : absent;

@@ -49,12 +49,12 @@ constexpr unsigned nvlink_count = 18;
 
 std::deque<Event> events;
 
-/// Whether it has the memory repair of Ampere and later cards.
+/// Whether the GPU has the row remapping of Ampere and later cards.
 bool remaps_rows(Handle device) {
     return !has("bare-nvml", device) && !has("vgpu", device) && !number_of("retired", device);
 }
 
-/// MIG turns the links off.
+/// Sets `is_up` to the state of an NVLink. MIG turns all links off.
 Status link_state(Handle device, unsigned link, bool& is_up) {
     const auto to_switches = number_of("nvlinks", device);
     const auto up = to_switches ? to_switches : number_of("bridge", device);
@@ -65,7 +65,7 @@ Status link_state(Handle device, unsigned link, bool& is_up) {
     return ok;
 }
 
-/// Only a link that is up has a far end.
+/// Returns `unsupported` for a link that is down, since only a link that is up has a remote end.
 Status require_link_up(Handle device, unsigned link) {
     bool is_up = false;
     const Status status = link_state(device, link, is_up);
@@ -189,7 +189,7 @@ int nvmlDeviceGetMaxClockInfo(Handle device, int /*which*/, unsigned* megahertz)
     return answer_unless_vgpu(device, megahertz, 1500);
 }
 
-/// By its older name. The power cap always holds, as on any card under load.
+/// The stand-in has only the older name of this query. The power cap is always on, as on any card under load.
 int nvmlDeviceGetCurrentClocksThrottleReasons(Handle device, unsigned long long* bits) {
     const bool is_braked = has("power-brake", device) || has_fault_after_first_query("brief-brake", device);
     return answer_unless_vgpu(device, bits,

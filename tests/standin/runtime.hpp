@@ -42,7 +42,7 @@ inline void atomic_or(Index* target, Index value) {
     std::atomic_ref(*target).fetch_or(value);
 }
 
-/// No two streams share a tally.
+/// This need not be atomic, since no two streams share a tally.
 inline void atomic_min(Index* target, Index value) {
     *target = std::min(*target, value);
 }
@@ -51,7 +51,8 @@ inline Word this_sm() {
     return blockIdx.x % (standin::sm_count - (kernel_faults.idle_sm ? 1 : 0));
 }
 
-/// A kernel that waits for others gets many seconds of real time, since the CPU may be busy, unless none can come.
+/// Returns a slow cycle counter. A kernel that waits for others gets many seconds of real time, since the CPU may be
+/// busy. With the fault `serial` no other kernel can come, so the counter runs fast.
 inline Index cycles() {
     thread_local Index count = 0;
     usleep(500);
@@ -71,7 +72,7 @@ inline Word dp4a(Word left, Word right, Word sum) {
     return dot_bytes(left, right, sum);
 }
 
-/// A warp's first lane holds its whole matrices, and does all their work.
+/// Whether this thread is its warp's first lane, which holds the warp's whole matrices and does all their work.
 inline bool leads_warp() {
     return threadIdx.x % warp_lanes == 0;
 }

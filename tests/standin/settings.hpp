@@ -15,7 +15,7 @@
 ///
 ///   Kernels
 ///     wrong-sum        vector_add gets one sum wrong, in the middle
-///     flaky-sum        the same, on its first launch only
+///     flaky-sum        vector_add gets one sum wrong, on its first launch only
 ///     idle-add         vector_add does nothing
 ///     idle-kernels     no kernel does anything
 ///     launch-error     vector_add fails, and every later call in that process
@@ -39,18 +39,18 @@
 ///     no-managed       there is no managed memory
 ///   Links
 ///     bad-upload       large copies to the GPU have a wrong bit
-///     bad-download     the same from the GPU
+///     bad-download     large copies from the GPU have a wrong bit
 ///     half-link        it has 8 of its 16 lanes
 ///     slow-link        the link stays at the first of its three generations under load
 ///     slow-copies      copies to and from the host run at less than a third of their rate, on all lanes
 ///     lost-copy        peer copies to this GPU never arrive, though their writer reads them back
-///     lost-store       the same for kernel stores
-///     lost-ipc         the same for another process's stores
+///     lost-store       kernel stores to this GPU never arrive, though their writer reads them back
+///     lost-ipc         another process's stores to this GPU never arrive
 ///     no-peers, no-ipc, nvlink
 ///   Modes
 ///     exclusive        one process at a time has a context
-///     leaky-exclusive  it says so, and admits a second
-///     one-process      it does not say so, and refuses a second
+///     leaky-exclusive  the GPU reports exclusive mode, but admits a second process
+///     one-process      the GPU reports the default mode, but refuses a second process
 ///     prohibited       no process gets a context
 ///     late-fabric      the first process gets error 802 from cuInit; it leaves a mark in $HOME
 ///     integrated       it is like a GB10: CUDA gives twice its memory clock, and NVML a link of one slow lane
@@ -63,7 +63,7 @@
 ///     mig-tenant       with `mig`: another process has the first instance
 ///     old-mig          the driver is one before 570, which shows a process one instance and nothing else
 ///   Processes that NVML lists
-///     in-use           one that computes
+///     in-use           a process that computes
 ///     desktop          Xorg, and a small program that both draws and computes
 ///     renderer         a large program that both draws and computes
 ///     mps-server, mps-client
@@ -76,7 +76,7 @@
 ///     dead-nvml        its start never ends
 ///     no-power         it cannot open the GPU for want of power cables, and CUDA does not see it
 ///     ecc-error, ecc-corrected, replays, lost, brief-brake   these arise during the run
-///     xid=63           so does that Xid error. `xid` alone is 119, and `program-xid` is 31
+///     xid=63           that Xid error arises during the run. `xid` alone is 119, and `program-xid` is 31
 ///     old-ecc          there are aggregate ECC errors, and none since the driver started
 ///     retired=63       it retires pages as cards before Ampere do, and has retired that many
 ///     recovery=1       the recovery action
@@ -112,7 +112,7 @@ inline std::vector<std::string> split(const std::string& text, char separator) {
     return parts;
 }
 
-/// The number in a fault such as "xid=119" or "xid=119@1".
+/// Returns the number in a fault such as "xid=119" or "xid=119@1".
 inline std::optional<int> fault_number(const std::string& name, int gpu) {
     const char* value = std::getenv("STANDIN_FAULTS");
     for (const std::string& word : split(value != nullptr ? value : "", ' ')) {
@@ -132,7 +132,7 @@ struct GpuOrInstance {
     int gpu = 0;
     std::optional<int> instance = {};
 
-    /// Its first byte tells the GPU, and the others the instance.
+    /// Returns the UUID's bytes. The first byte identifies the GPU, and the others the MIG instance.
     [[nodiscard]] std::array<unsigned char, 16> uuid_bytes() const {
         std::array<unsigned char, 16> bytes{};
         bytes.fill(static_cast<unsigned char>(instance ? 0xc0 + *instance : 0xa0 + gpu));
@@ -149,7 +149,7 @@ struct GpuOrInstance {
         return text;
     }
 
-    /// The number of an instance's GPU instance.
+    /// Returns the number of the MIG GPU instance that this compute instance belongs to.
     [[nodiscard]] int gpu_instance() const { return has_fault("mig-split", gpu) ? 0 : instance.value_or(0); }
 };
 

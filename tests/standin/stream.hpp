@@ -5,10 +5,11 @@
 #include <functional>
 #include <mutex>
 
+/// The stand-in's CUDA streams.
 namespace standin {
 
-/// A thread that works through its queue behind the caller's back. It is never destroyed.
-/// Time is modelled, so that rates do not depend on the CPU's load.
+/// A thread that runs queued work in the background. It is never destroyed. Time is modelled, so that rates do not
+/// depend on the CPU's load.
 class Stream {
 public:
     Stream();
@@ -16,11 +17,11 @@ public:
     /// Queues work that takes `seconds` on the modelled clock.
     void enqueue(std::function<void()> work, double seconds);
     void drain();
-    /// When the work queued so far will have ended.
+    /// Returns the modelled time at which the work queued so far will have ended.
     [[nodiscard]] double clock() const;
     void delay_until(double time);
 
-    /// The caller has waited until then.
+    /// Records that the calling thread has waited until that modelled time.
     static void advance_caller(double time);
 
 private:

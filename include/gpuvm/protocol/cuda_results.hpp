@@ -21,7 +21,7 @@ inline constexpr int not_supported = 801;
 inline constexpr int system_not_ready = 802;
 inline constexpr int driver_mismatch = 803;
 inline constexpr int compatibility_unsupported = 804;
-/// From this one to the next, the errors are those of MPS.
+/// The errors of MPS are the range from `mps_connection_failed` to `mps_client_terminated`.
 inline constexpr int mps_connection_failed = 805;
 inline constexpr int mps_client_terminated = 810;
 inline constexpr int unknown = 999;

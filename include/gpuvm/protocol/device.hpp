@@ -5,7 +5,7 @@
 #include <map>
 #include <span>
 
-/// What a CUDA device is, and what follows from that.
+/// The properties of a CUDA device, and the features that follow from them.
 namespace gpuvm::protocol {
 
 /// A compute capability, or a release of CUDA.
@@ -13,7 +13,7 @@ struct Version {
     int major = 0;
     int minor = 0;
 
-    /// "12.4" or "12".
+    /// Parses "12.4" or "12". Returns nothing for any other text.
     [[nodiscard]] static std::optional<Version> parse(std::string_view text);
     [[nodiscard]] std::string str() const;
 
@@ -22,6 +22,7 @@ struct Version {
 
 enum class ComputeMode { shared, exclusive, prohibited };
 
+/// A GPU or MIG instance, as the CUDA driver describes it.
 struct CudaDevice {
     PciAddress address;
     std::string name;
@@ -33,12 +34,12 @@ struct CudaDevice {
     bool concurrent_kernels = false;
     bool managed_memory = false;
     bool ecc = false;
-    /// Drivers before CUDA 12.3 do not say.
+    /// Whether the process uses the GPU through MPS. Drivers before CUDA 12.3 do not report this.
     std::optional<bool> mps = {};
-    /// Its memory is the system's, as on a GB10 or a Jetson.
+    /// The GPU shares the system's memory, as on a GB10 or a Jetson.
     bool integrated = false;
 
-    /// A MIG instance has its card's address, and a UUID of its own.
+    /// Whether the device is a MIG instance, which has its card's address and a UUID of its own.
     [[nodiscard]] bool is_instance() const { return uuid.starts_with("MIG-"); }
 
     bool operator==(const CudaDevice&) const = default;
@@ -47,12 +48,13 @@ struct CudaDevice {
 /// A card's settings that outlive a guest, by their names in gpuvm's JSON, such as "ecc_mode".
 using Settings = std::map<std::string, std::string>;
 
-/// "ECC mode" for "ecc_mode". Empty for a name that is no setting.
+/// Returns a setting's name for people, such as "ECC mode" for "ecc_mode", or an empty string for an unknown setting.
 [[nodiscard]] std::string_view setting_title(std::string_view name);
 
+/// What a GPU may be able to do. `--require` and `--needs` name these.
 enum class Feature {
     int8,
-    /// FP16, which every tensor core has.
+    /// Tensor cores with FP16, which every tensor core supports.
     tensor,
     tensor_int8,
     tensor_bf16,
@@ -70,15 +72,15 @@ enum class Feature {
 [[nodiscard]] std::optional<Feature> feature_named(std::string_view name);
 [[nodiscard]] bool has_feature(const CudaDevice& device, Feature feature);
 
-/// Empty for an architecture that is newer than the table.
+/// Returns the CUDA cores of one SM, or nothing for an architecture that gpuvm does not know yet.
 [[nodiscard]] std::optional<int> cores_per_multiprocessor(Version capability);
 
-/// The entries of a variable such as CUDA_VISIBLE_DEVICES. CUDA ignores all from the first invalid one on.
+/// Splits a variable such as CUDA_VISIBLE_DEVICES into its entries. Like CUDA, it stops at the first invalid entry.
 [[nodiscard]] std::vector<std::string_view> parse_device_list(std::string_view list);
-/// Whether one of those entries is that UUID, or its start.
+/// Whether a list such as CUDA_VISIBLE_DEVICES has an entry that is `uuid`, or a prefix of it.
 [[nodiscard]] bool list_has_uuid(std::string_view list, std::string_view uuid);
 
-/// CUDA may cut a PCI domain to 16 bits.
+/// Whether two addresses name the same GPU. CUDA may cut a PCI domain to 16 bits, so only those bits are compared.
 [[nodiscard]] bool same_gpu(PciAddress a, PciAddress b);
 
 } // namespace gpuvm::protocol

@@ -3,7 +3,7 @@
 #include "gpuvm/protocol/device.hpp"
 #include "gpuvm/protocol/metrics.hpp"
 
-/// What NVML says before the checks begin.
+/// What NVML, NVIDIA's management library, reports about the GPUs before the checks begin.
 namespace gpuvm::protocol {
 
 /// The nvmlReturn_t values that the probe or the diagnosis tells apart.
@@ -27,42 +27,44 @@ inline constexpr int deprecated = 26;
 
 struct GpuProcess {
     unsigned pid = 0;
-    /// Empty for a process outside this container.
+    /// The program's name. It is empty for a process outside the probe's container.
     std::string name = {};
 
     bool operator==(const GpuProcess&) const = default;
 };
 
-/// The processes that compute on a GPU. Desktop programs and the MPS server are not among them. Empty if NVML failed to
+/// The processes that compute on a GPU, without desktop programs and the MPS server. It has no value if NVML failed to
 /// list them.
 using GpuUsers = std::optional<std::vector<GpuProcess>>;
 
 struct MigInstance {
     std::string uuid;
-    /// Also those of other compute instances that share its memory.
+    /// The processes on this instance, and on the other compute instances that share its memory.
     GpuUsers users = std::vector<GpuProcess>();
 
     bool operator==(const MigInstance&) const = default;
 };
 
-/// In the order of nvmlGpuVirtualizationMode_t.
+/// How a GPU is virtualized. The values are those of nvmlGpuVirtualizationMode_t.
 enum class Virtualization { none, passthrough, vgpu, vgpu_host, vsga_host };
 
 [[nodiscard]] std::string_view name_of(Virtualization mode);
 
+/// A card as NVML describes it.
 struct ManagedGpu {
     PciAddress address;
     std::string uuid = {};
     GpuUsers users = std::vector<GpuProcess>();
-    /// A desktop or another graphics program runs on it.
+    /// A desktop or another graphics program runs on the GPU.
     bool has_graphics = false;
     bool mig = false;
     std::vector<MigInstance> instances = {};
-    /// Of the whole card. Under MIG, NVML tells that only to root.
+    /// The memory of the whole card. Under MIG, NVML gives it only to root.
     std::optional<std::int64_t> memory_bytes = {};
     std::optional<Virtualization> virtualization = {};
     Settings settings = {};
-    /// The metrics of `health`. They are read here only if CUDA lacks a GPU, since that gets no check.
+    /// The metrics of `health`. They are read here only if CUDA does not see some GPU, since no check runs on such a
+    /// GPU.
     Metrics health = {};
 
     bool operator==(const ManagedGpu&) const = default;
@@ -76,24 +78,25 @@ struct RefusedGpu {
     bool operator==(const RefusedGpu&) const = default;
 };
 
-/// It has no GPUs without NVML.
+/// Everything that NVML reports. Without NVML, the list of GPUs is empty.
 struct Management {
     std::optional<std::string> driver_version = {};
     std::vector<ManagedGpu> gpus = {};
-    /// It hung or crashed.
+    /// The process that asked NVML hung or crashed.
     bool broke_down = false;
     std::vector<RefusedGpu> refused = {};
 
     [[nodiscard]] bool lists(PciAddress address) const;
-    /// Why NVML could not open that GPU; `success` if it did not refuse it.
+    /// Returns the error with which NVML refused to open a GPU, or `success` if it did not refuse.
     [[nodiscard]] int result_for(PciAddress address) const;
-    /// Blank for a GPU that NVML does not list.
+    /// Returns the GPU at an address. If NVML does not list it, only the address is filled in.
     [[nodiscard]] ManagedGpu of(PciAddress address) const;
-    /// Whether the device is a MIG instance, by CUDA's word or by NVML's.
+    /// Whether CUDA or NVML says that the device is a MIG instance.
     [[nodiscard]] bool is_under_mig(const CudaDevice& device) const;
-    /// The other processes on that GPU or MIG instance.
+    /// Returns the other processes on a GPU or MIG instance.
     [[nodiscard]] GpuUsers users_of(const CudaDevice& device) const;
-    /// Why `memory` and `burn` could harm another process there. Empty if they cannot.
+    /// Returns why a check that needs an idle GPU could harm another process on the device, or nothing if the device is
+    /// idle.
     [[nodiscard]] std::optional<std::string> why_in_use(const CudaDevice& device) const;
 
     bool operator==(const Management&) const = default;

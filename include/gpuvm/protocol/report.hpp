@@ -6,73 +6,79 @@
 #include "gpuvm/protocol/metrics.hpp"
 #include "gpuvm/protocol/suite.hpp"
 
-/// What the probe tells gpuvm, one JSON object a line: Start, System, Management, Cuda, then Begun, any Samples and a
-/// Result for each task, then End. gpuvm always sends its own probe, so both sides have the same version of this file.
+/// The probe's report to gpuvm, which has one JSON object on each line. The records are Start, System, Management and
+/// Cuda; then Begun, any Samples and a Result for each task; then End. gpuvm always sends its own probe, so both sides
+/// have the same version of this file.
 namespace gpuvm::protocol {
 
 struct Start {
     bool operator==(const Start&) const = default;
 };
 
+/// A device on the tested machine's PCI bus.
 struct GuestDevice {
     PciIdentity identity;
     std::optional<std::string> driver;
     std::vector<Bar> bars;
-    /// From its root port down.
+    /// The bridges above the device, from its root port down.
     std::vector<PciAddress> bridges = {};
-    /// The most lanes that the port above it has.
+    /// The maximum number of lanes of the port above the device.
     std::optional<int> slot_width = {};
     std::optional<double> slot_speed_gt_s = {};
-    // These two are read only for an NVIDIA GPU that CUDA lacks.
-    /// False if its configuration space reads as all ones.
+    /// False if the device's configuration space reads as all ones. It is read only for an NVIDIA GPU that CUDA does
+    /// not see.
     bool answers = true;
-    /// How a container, a cgroup or a module parameter keeps it from this process.
+    /// How a container, a cgroup or a module parameter keeps the device from the probe. It is read only for an NVIDIA
+    /// GPU that CUDA does not see.
     std::optional<std::string> withheld = {};
 
     [[nodiscard]] bool is_on_vfio() const;
     bool operator==(const GuestDevice&) const = default;
 };
 
-/// The kernel's side of NVIDIA's driver.
+/// The state of NVIDIA's kernel modules.
 struct Modules {
-    /// Of `nvidia`, if it is loaded.
+    /// The version of the `nvidia` module, if it is loaded.
     std::optional<std::string> version = {};
-    /// It has been built for the running kernel.
+    /// The `nvidia` module has been built for the running kernel.
     bool installed = false;
     bool uvm_loaded = false;
     /// Secure Boot or lockdown is on, so that only signed modules load.
     bool locked_down = false;
-    /// Of the module that DKMS has built for the running kernel.
+    /// The version of the module that DKMS has built for the running kernel.
     std::optional<std::string> built_version = {};
     /// Whether the loaded module, or else the built one, is the open flavour.
     std::optional<bool> is_open = {};
-    /// By NVreg_NvLinkDisable.
+    /// The module parameter NVreg_NvLinkDisable has turned NVLink off.
     bool nvlink_disabled = false;
 
     bool operator==(const Modules&) const = default;
 };
 
+/// The state of NVIDIA's fabric manager, the service that sets up NVSwitches.
 enum class FabricManager { absent, installed, running };
 
-/// The kernel log's messages about NVIDIA's driver. Empty if this user may not read that log.
+/// The kernel log's messages about NVIDIA's driver. It has no value if the login user may not read the log.
 using KernelMessages = std::optional<std::vector<std::string>>;
 
-/// What can be seen without NVIDIA's libraries. It is read after CUDA's start, which may load the modules.
+/// The facts that need none of NVIDIA's libraries. They are read after CUDA has started, since that may load the
+/// modules.
 struct System {
     std::vector<GuestDevice> pci;
     Modules modules = {};
-    /// CUDA_VISIBLE_DEVICES
+    /// The value of CUDA_VISIBLE_DEVICES, if it is set.
     std::optional<std::string> visible_devices = {};
-    /// NVIDIA_VISIBLE_DEVICES, by which a container is given its GPUs.
+    /// The value of NVIDIA_VISIBLE_DEVICES, which gives a container its GPUs.
     std::optional<std::string> container_devices = {};
     KernelMessages kernel_log = {};
-    /// Looked for only if CUDA waits for the fabric.
+    /// The probe looks for the fabric manager only if CUDA is waiting for the NVLink fabric.
     FabricManager fabric_manager = FabricManager::absent;
     std::int64_t uptime_s = 0;
 
     bool operator==(const System&) const = default;
 };
 
+/// Why CUDA's start or a check failed.
 struct Fault {
     FaultKind kind = FaultKind::cuda_error;
     std::string message;
@@ -80,7 +86,7 @@ struct Fault {
     int cuda_result = 0;
     /// The GPU at fault, where a task has several and it is known.
     std::optional<std::size_t> device = {};
-    /// It came from making a context or loading the first kernels, so no other check can run on that GPU.
+    /// The fault came from creating a context or loading the first kernels, so no other check can run on that GPU.
     bool in_setup = false;
 
     bool operator==(const Fault&) const = default;
@@ -90,7 +96,7 @@ struct Fault {
 struct Cuda {
     std::vector<CudaDevice> devices;
     std::optional<Fault> fault = {};
-    /// The newest runtime that the driver serves.
+    /// The newest CUDA runtime that the driver supports.
     std::optional<Version> version = {};
     /// The driver release in the library's file name.
     std::optional<std::string> library_version = {};
@@ -99,13 +105,14 @@ struct Cuda {
     bool operator==(const Cuda&) const = default;
 };
 
+/// Says that a task has started.
 struct Begun {
     Task task;
 
     bool operator==(const Begun&) const = default;
 };
 
-/// One interval of `burn`.
+/// The metrics of one interval of a check that runs for `--duration`.
 struct Sample {
     Task task;
     Metrics metrics;
@@ -113,7 +120,7 @@ struct Sample {
     bool operator==(const Sample&) const = default;
 };
 
-/// A pass, unless it has a fault or a reason for skipping.
+/// How a task ended. It is a pass unless it has a fault or a reason for skipping.
 struct Outcome {
     Metrics metrics = {};
     std::optional<Fault> fault = {};
@@ -131,7 +138,7 @@ struct Result {
 };
 
 struct End {
-    /// Those that came after System's.
+    /// The kernel's messages that were logged after the System record was read.
     KernelMessages kernel_log = {};
 
     bool operator==(const End&) const = default;
@@ -139,9 +146,9 @@ struct End {
 
 using Record = std::variant<Start, System, Management, Cuda, Begun, Sample, Result, End>;
 
-/// One line, with its newline.
+/// Returns a record as one line of JSON, with its newline.
 [[nodiscard]] std::string encode(const Record& record);
-/// Throws std::runtime_error for anything but a record.
+/// Parses one line of the report. Throws std::runtime_error if the line is not a record.
 [[nodiscard]] Record decode(std::string_view line);
 
 } // namespace gpuvm::protocol

@@ -3,27 +3,29 @@
 #include "gpuvm/verify/baseline.hpp"
 #include "gpuvm/verify/requirements.hpp"
 
+/// The options of a `verify` run that decide what is checked, and what counts as a pass.
 namespace gpuvm {
 
 /// A card's link when gpuvm last saw it under load.
 struct EarlierLink {
-    /// Empty if it is not known.
+    /// The card's UUID, or an empty string if it is not known.
     std::string uuid;
     int lanes = 0;
 };
 
-/// What to run, and what to hold the results against.
+/// The checks to run, and what to compare their results with.
 struct Criteria {
     protocol::Suite suite = {};
-    /// Left out on request. Each gets a row that says so.
+    /// The checks that `--skip` left out. Each gets a row that says so.
     std::set<protocol::Check> skipped = {};
     std::vector<Requirement> requirements = {};
     std::optional<Baseline> baseline = {};
-    /// A link that is too narrow or too slow is only a warning.
+    /// With `--force link-degraded`, a PCIe link that is too narrow or too slow is only a warning.
     bool despite_link = false;
-    /// Asked for by name, or by the level `stress`. If another process keeps one of them from running, that fails.
+    /// The checks that were asked for by name, or by the level `stress`. If another process keeps such a check from
+    /// running, the check fails and is not just skipped.
     std::set<protocol::Check> demanded = {};
-    /// By the card's address on this host.
+    /// The link that each card had at an earlier run, by the card's address on this host.
     std::map<PciAddress, EarlierLink> earlier_links = {};
 };
 

@@ -3,16 +3,18 @@
 #include "gpuvm/verify/guest_facts.hpp"
 #include "gpuvm/verify/verdict.hpp"
 
-/// From a fault that the probe met to a cause and a fix.
+/// Turns a fault that the probe reported into a finding with a cause and a fix.
 namespace gpuvm {
 
-/// `what` is such as "vector-add on 0000:01:00.0".
+/// Returns the finding for a fault. `what` names what failed, such as "vector-add on 0000:01:00.0".
 [[nodiscard]] Finding diagnose_fault(const GuestFacts& facts, const std::string& what, const protocol::Fault& fault);
 
+/// Returns the finding that the driver is too old for `purpose`.
 [[nodiscard]] Finding driver_too_old(const GuestFacts& facts, const std::string& purpose, const std::string& cause);
+/// Returns the finding that the GPU called `name` has fallen off the PCI bus.
 [[nodiscard]] Finding lost_gpu(const std::string& name, const std::string& cause);
 
-/// Adds the driver's last words about that GPU to the cause, if the log has any.
+/// Adds the driver's last logged complaint about a GPU to the finding's cause, if the log has one.
 [[nodiscard]] Finding with_driver_message(Finding finding, const protocol::KernelMessages& log, PciAddress gpu);
 
 inline constexpr const char* retire_card = "take the card out of service";

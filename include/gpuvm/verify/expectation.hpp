@@ -4,10 +4,11 @@
 #include "gpuvm/domain/definition.hpp"
 #include "gpuvm/host/host.hpp"
 
+/// The GPUs that a guest should have, according to its domain's definition.
 namespace gpuvm {
 
-/// The way to a device: its root bus, then the slot and function of each bridge and of the device. A guest numbers its
-/// other buses as it likes, so this is all that a definition and a guest agree on.
+/// The path to a device: its root bus, then the slot and function of each bridge and of the device. A guest numbers its
+/// other buses as it likes, so this path is all that a definition and a guest agree on.
 struct PciRoute {
     std::uint8_t root_bus = 0;
     std::vector<std::pair<std::uint8_t, std::uint8_t>> hops;
@@ -15,11 +16,12 @@ struct PciRoute {
     bool operator==(const PciRoute&) const = default;
 };
 
+/// A host GPU that is attached to the domain.
 struct GivenGpu {
     PciDevice gpu;
     /// The card's other functions that the guest was given.
     std::vector<PciIdentity> functions = {};
-    /// It is in the stored definition, and not yet in the running guest.
+    /// The GPU is in the stored definition, but not yet in the running guest.
     bool awaits_restart = false;
     std::optional<PciRoute> route = {};
 };
@@ -27,9 +29,10 @@ struct GivenGpu {
 /// The GPUs that a domain was given.
 using Expectation = std::vector<GivenGpu>;
 
+/// Lists the GPUs in a domain's live and stored definitions.
 [[nodiscard]] Expectation expect(const Host& host, const Definition& live, const Definition& stored);
 
-/// How much longer the guest may take to boot. Before Linux 6.12 and QEMU 9.2, mapping large BARs is slow.
+/// Returns the extra time that the guest may need to boot. Before Linux 6.12 and QEMU 9.2, mapping large BARs is slow.
 [[nodiscard]] Duration time_to_map(const Expectation& expectation);
 
 } // namespace gpuvm

@@ -2,9 +2,10 @@
 
 #include "gpuvm/verify/verdict.hpp"
 
+/// Judges the speeds that the checks measured.
 namespace gpuvm {
 
-/// A metric of which more is better, and which is steady enough to compare.
+/// One of the metrics in a check's `CheckInfo::rates`.
 struct Rate {
     protocol::Check check;
     /// The metric's name.
@@ -16,10 +17,10 @@ struct Rate {
 
 [[nodiscard]] std::span<const Rate> all_rates();
 
-/// It passed, and no other process used its GPUs.
+/// Whether a row's rates can be compared: its check passed, and no other process used its GPUs.
 [[nodiscard]] bool has_sound_rates(const Verdict& verdict, const CheckResult& check);
 
-/// Warns of each GPU that is far below its peak, or far behind its twins.
+/// Warns about each GPU that is far below its peak bandwidth, or much slower than the other GPUs of its model.
 void judge_rates(Verdict& verdict);
 
 } // namespace gpuvm

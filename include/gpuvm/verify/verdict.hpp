@@ -4,6 +4,7 @@
 #include "gpuvm/guest/addresses.hpp"
 #include "gpuvm/protocol/report.hpp"
 
+/// The result of `verify`: a row for each check and GPU, and the findings.
 namespace gpuvm {
 
 enum class Status { pass, fail, skip };
@@ -15,61 +16,63 @@ struct GpuName {
     std::optional<PciAddress> guest = {};
     std::optional<PciAddress> host = {};
 
-    /// "0000:01:00.0 (host 0000:81:00.0)"
+    /// Returns a name such as "0000:01:00.0 (host 0000:81:00.0)".
     [[nodiscard]] std::string str() const;
     explicit operator bool() const { return guest || host; }
 
     bool operator==(const GpuName&) const = default;
 };
 
-/// The rows that hold the criteria, beside those of the checks.
+/// The names of the rows for `--require` and `--baseline`, which stand beside the rows of the checks.
 inline constexpr std::string_view require_row = "require";
 inline constexpr std::string_view baseline_row = "baseline";
 
+/// One row of a verdict: the result of a check on one GPU, on a pair, or on all GPUs.
 struct CheckResult {
     std::string_view name;
-    /// Blank if the check is about no one GPU.
+    /// The GPU that was checked. It has no address if the row is not about one particular GPU.
     GpuName gpu = {};
     GpuName peer = {};
-    /// Its ranks were all on one GPU, so it says nothing of any link.
+    /// A check between GPUs ran on only one GPU, so the row says nothing about any link.
     bool loopback = false;
     protocol::Metrics metrics = {};
     std::vector<protocol::Metrics> samples = {};
     double seconds = 0;
     std::optional<Finding> failure = {};
-    /// The place in the verdict of the check whose failure explains this one's.
+    /// The index in `Verdict::checks` of the row whose failure explains this row's failure.
     std::optional<std::size_t> explained_by = {};
     std::optional<std::string> skipped = {};
     std::vector<Finding> warnings = {};
 
     [[nodiscard]] Status status() const;
     [[nodiscard]] bool is(protocol::Check check) const { return name == name_of(check); }
-    /// It is a check between GPUs.
+    /// Whether the row is of a check between GPUs.
     [[nodiscard]] bool is_joint() const;
     /// Returns the description of the row's check, or null for a `require` or `baseline` row.
     [[nodiscard]] const protocol::CheckInfo* info() const;
     /// Returns what the text output shows of the row's metrics.
     [[nodiscard]] protocol::DisplayedMetrics displayed_metrics() const;
-    /// "0000:01:00.0 to 0000:02:00.0"; empty for no GPU.
+    /// Returns the row's GPUs, such as "0000:01:00.0 to 0000:02:00.0", or an empty string if it names none.
     [[nodiscard]] std::string place() const;
-    /// "memory on 0000:01:00.0"
+    /// Returns the check with its GPUs, such as "memory on 0000:01:00.0".
     [[nodiscard]] std::string label() const;
 
-    /// Only the first failure is kept.
+    /// Marks the row as failed. If it has already failed, the first failure is kept.
     void fail(Finding finding);
     void warn(Finding finding) { warnings.push_back(as_warning(std::move(finding))); }
 };
 
+/// A CUDA device that the checks ran on.
 struct TestedGpu {
     GpuName name;
     protocol::CudaDevice device;
-    /// By another process, so that its rates say nothing.
+    /// Another process uses the GPU, so its rates cannot be compared.
     bool in_use = false;
-    /// It is a share of a card, whose other guests cannot be seen.
+    /// The GPU is a vGPU: a share of a card whose other guests cannot be seen.
     bool is_vgpu = false;
 };
 
-/// A card as NVML shows it, also if CUDA does not.
+/// A card that NVML lists, whether or not CUDA sees it.
 struct SeenCard {
     GpuName name;
     std::string uuid;
@@ -77,15 +80,15 @@ struct SeenCard {
     protocol::Settings settings = {};
 };
 
-/// Something that a pass says nothing about.
+/// A check, or a part of a check or of a card, that was not tested, with the reason.
 struct Untested {
-    /// Checks, or parts of one.
+    /// The names of the checks or parts that were not tested.
     std::vector<std::string> what;
-    /// None if it is about no GPU in particular.
+    /// The GPUs concerned. The list is empty if the entry is not about particular GPUs.
     std::vector<GpuName> gpus;
     std::string reason;
 
-    /// "memory, burn on 0000:01:00.0: another process is using the GPU"
+    /// Returns a line such as "memory, burn on 0000:01:00.0: another process is using the GPU".
     [[nodiscard]] std::string str() const;
 };
 
@@ -94,17 +97,17 @@ struct Verdict {
     std::optional<GuestAddress> address = {};
     std::vector<TestedGpu> gpus = {};
     std::vector<CheckResult> checks = {};
-    /// Those that belong to no one check.
+    /// The warnings that belong to no single row.
     std::vector<Finding> warnings = {};
     std::vector<SeenCard> cards = {};
     std::vector<Untested> untested = {};
 
     [[nodiscard]] bool has_failure() const;
-    /// No failure, and at least one CUDA check that passed.
+    /// Whether no row failed, and at least one check that uses CUDA passed.
     [[nodiscard]] bool passed() const;
-    /// The failures that no other explains, then the warnings.
+    /// Returns the failures that no other failure explains, and then the warnings.
     [[nodiscard]] std::vector<Finding> findings() const;
-    /// The first CUDA device at that address.
+    /// Returns the first tested GPU with that name, or null.
     [[nodiscard]] const TestedGpu* find(const GpuName& name) const;
 };
 

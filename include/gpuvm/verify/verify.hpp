@@ -5,17 +5,21 @@
 #include "gpuvm/verify/criteria.hpp"
 #include "gpuvm/verify/expectation.hpp"
 
+/// Runs the probe on a machine, and judges its report.
 namespace gpuvm {
 
-/// Takes an errand to some machine.
+/// Logs in to the machine to be tested, and runs a task in its shell.
 using Connector = std::function<LoginResult(const ShellTask&)>;
 
-/// While the NVLink fabric is not ready, it tries again for up to `fabric_timeout`.
+/// Verifies the machine that `connector` reaches. While the NVLink fabric is not ready, it tries again for up to
+/// `fabric_timeout`. `domain` is the name to use in the commands that fixes give.
 [[nodiscard]] Verdict verify(const Connector& connector, const Criteria& criteria, Duration fabric_timeout,
                              const std::optional<Expectation>& expectation = std::nullopt,
                              const std::optional<std::string>& domain = std::nullopt);
 
+/// Verifies a machine over SSH that is not a domain of this host.
 [[nodiscard]] Verdict verify_host(const ConnectOptions& options, const Criteria& criteria);
+/// Verifies a running domain, and checks that its guest has every GPU that is attached to it.
 [[nodiscard]] Verdict verify_domain(const Host& host, const virt::Domain& domain, ConnectOptions options,
                                     const Criteria& criteria);
 

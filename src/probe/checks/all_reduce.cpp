@@ -1,13 +1,15 @@
 #include "probe/measure.hpp"
 #include "probe/ranks.hpp"
 
+// The all-reduce part of `multi-gpu`.
 namespace gpuvm::probe {
 namespace {
 
 using kernels::Index;
 using kernels::Word;
 
-/// Each rank owns a part of the array. It gets that part from every other rank, sums, and sends the sums to all.
+/// An all-reduce in which each rank owns a part of the array. It gets that part from every other rank, adds the parts
+/// up, and sends the sums to all ranks.
 class AllReduce {
 public:
     explicit AllReduce(const Ranks& ranks)
@@ -16,10 +18,10 @@ public:
           arrays_(ranks.buffers(count_, part_bytes_ * count_)),
           inboxes_(ranks.buffers(count_, part_bytes_ * (count_ - 1))) {}
 
-    /// What each rank sends in a round, which is how NCCL's tests count their bus bandwidth.
+    /// Returns the bytes that each rank sends in a round, which is how NCCL's tests count their bus bandwidth.
     [[nodiscard]] double bytes_sent() const { return static_cast<double>(2 * (count_ - 1) * part_bytes_); }
 
-    /// Returns its seconds.
+    /// Runs and checks one all-reduce, and returns the seconds that it took.
     double round() {
         const Word seed = fresh_seed();
         for (std::size_t rank = 0; rank < count_; ++rank) {
@@ -36,7 +38,8 @@ private:
         return arrays_[rank].pointer() + owner * part_bytes_;
     }
 
-    /// At each distance every rank has another receiver, so that no link gets two copies at once.
+    /// Calls `action` with each sender, receiver and their distance. At each distance every rank has a different
+    /// receiver, so that no link carries two copies at once.
     void for_each_pair(const std::function<void(std::size_t, std::size_t, std::size_t)>& action) const {
         for (std::size_t distance = 1; distance < count_; ++distance) {
             for (std::size_t sender = 0; sender < count_; ++sender) {
@@ -61,7 +64,8 @@ private:
         });
     }
 
-    /// A rank with more wrong sums than the others lost them on the way in. If all have the same, any may be at fault.
+    /// Checks every rank's sums. A rank with more wrong sums than the others lost data that it received. If all have
+    /// the same number, any of them may be at fault.
     void check(Word seed) const {
         const Index words = part_bytes_ / sizeof(Word) * count_;
         std::vector<kernels::Tally> tallies;

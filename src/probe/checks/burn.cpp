@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cmath>
 
+// The `burn` check: full load for `--duration`, with every result checked and the sensors sampled.
 namespace gpuvm::probe {
 namespace {
 
@@ -18,7 +19,7 @@ using Seconds = std::chrono::duration<double>;
 constexpr double batch_seconds = 0.2;
 constexpr double burn_launch_seconds = 4e-3;
 
-/// The sensors and the work over some time.
+/// Collects the sensor readings and the work done over a period of the burn.
 class BurnReadings {
 public:
     explicit BurnReadings(std::optional<unsigned> highest_mhz) : highest_mhz_(highest_mhz) {}
@@ -72,7 +73,7 @@ private:
     std::optional<unsigned long long> throttling_;
 };
 
-/// Tensor cores draw the most. A card without them gets FP32.
+/// Returns the arithmetic that draws the most power: tensor FP16, or FP32 on a card without tensor cores.
 Arithmetic highest_power_arithmetic(const Gpu& gpu) {
     const std::vector<Arithmetic> all = supported_arithmetic(gpu.facts());
     const auto found = std::find_if(all.begin(), all.end(),
@@ -80,7 +81,7 @@ Arithmetic highest_power_arithmetic(const Gpu& gpu) {
     return found != all.end() ? *found : all.front();
 }
 
-/// Arithmetic and memory traffic at once, since either alone leaves a large card below its power limit.
+/// Runs arithmetic and memory traffic at the same time, since either alone leaves a large card below its power limit.
 class BurnLoad {
 public:
     // Two blocks on each SM keep its arithmetic busy, and leave room for a block that keeps the memory busy.
@@ -94,7 +95,7 @@ public:
 
     [[nodiscard]] double traffic() const { return memory_tester_.traffic(); }
 
-    /// Returns the operations in it.
+    /// Queues one batch of work, and returns the number of arithmetic operations in it.
     double queue_batch() {
         start_.record();
         for (int launch = 0; launch < launches_; ++launch) {
@@ -108,7 +109,7 @@ public:
         return workload_.operations() * launches_;
     }
 
-    /// Checks the batch, and sizes the next so that its two halves end together.
+    /// Checks the batch's results, and sizes the next batch so that its arithmetic and its memory traffic end together.
     void finish_batch(protocol::Metrics& metrics) {
         const auto resized = [&](int count, const Event& end) {
             return static_cast<int>(

@@ -5,6 +5,7 @@
 
 #include <deque>
 
+// The `concurrency` check: kernels on different streams overlap, and two processes share the GPU.
 namespace gpuvm::probe {
 namespace {
 
@@ -14,7 +15,8 @@ using protocol::FaultKind;
 // The driver's default number of hardware queues.
 constexpr Index stream_count = 8;
 
-/// Kernels that wait for each other. No timing is involved, so a busy machine cannot fake or hide an overlap.
+/// Returns how many kernels ran at the same time. The kernels wait for each other and nothing is timed, so a busy
+/// machine cannot fake or hide an overlap.
 Index kernels_at_once(Gpu& gpu) {
     constexpr Index timeout_cycles = Index{1} << 29U;
     constexpr int attempts = 3;
@@ -39,7 +41,8 @@ Index kernels_at_once(Gpu& gpu) {
     return highest;
 }
 
-/// Returns what became of the second process.
+/// Tests that a second process is admitted or refused as the compute mode demands, and returns the text of the metric
+/// `second_process`.
 std::string test_sharing(Gpu& gpu, SecondProcess& second_process) {
     const protocol::CudaDevice& facts = gpu.facts();
     const bool is_exclusive = facts.mode == protocol::ComputeMode::exclusive;

@@ -2,17 +2,18 @@
 #include "probe/measure.hpp"
 #include "probe/nvml.hpp"
 
+// The `host-transfer` check: copies between pinned host memory and the GPU, in both directions.
 namespace gpuvm::probe {
 namespace {
 
 using kernels::Index;
 using kernels::Word;
 
-// A copy then takes over a millisecond on any PCIe link, a hundred times its launch.
+// A copy of this size takes over a millisecond on any PCIe link, which is a hundred times as long as its launch.
 constexpr std::size_t host_buffer_bytes = std::size_t{64} << 20U;
 constexpr std::size_t timed_copies = 15;
 
-/// Straight after the copies, since an idle link drops its speed.
+/// Adds the link's generation and width. Call it straight after the copies, since an idle link lowers its speed.
 void add_link(const nvml::Card& card, protocol::Metrics& metrics) {
     put_if_known(metrics, metric::link_generation, card.query("nvmlDeviceGetCurrPcieLinkGeneration").known());
     put_if_known(metrics, metric::link_width, card.query("nvmlDeviceGetCurrPcieLinkWidth").known());
@@ -32,8 +33,8 @@ void run_check<protocol::Check::host_transfer>(CheckContext& context, const prot
     const std::span<Word> words = host.as<Word>();
     put(outcome.metrics, metric::bytes, static_cast<std::int64_t>(bytes));
 
-    // Each way has data of its own, which the receiving side checks, so that two faults cannot cancel out.
-    // A single copy is checked first, since a later one would paint over what an earlier one lost.
+    // Each direction has its own data, which the receiving side checks, so that two faults cannot cancel out. A single
+    // copy is checked first, since a later copy would overwrite what an earlier one lost.
     const Word upload_seed = fresh_seed();
     for (Index index = 0; index < words.size(); ++index) {
         words[index] = kernels::pattern(upload_seed, index);

@@ -2,6 +2,7 @@
 #include "probe/measure.hpp"
 #include "probe/memory_tester.hpp"
 
+// The `memory` check: writes and reads back patterns in nearly all free memory.
 namespace gpuvm::probe {
 namespace {
 
@@ -9,7 +10,7 @@ std::size_t bytes_to_test(const Gpu& gpu, bool has_graphics) {
     constexpr std::size_t max_desktop_reserve = std::size_t{512} << 20U;
     const std::size_t free = gpu.free_bytes();
     if (gpu.facts().integrated) {
-        return free / 2; // The system needs the rest.
+        return free / 2; // This is also the system's memory, and the system needs the rest.
     }
     // A little is always left for the driver's page tables.
     return free - (has_graphics ? std::min(free / 8, max_desktop_reserve) : free / 512);
@@ -26,7 +27,8 @@ void run_check<protocol::Check::memory>(CheckContext& context, const protocol::T
     put(outcome.metrics, metric::percent_of_memory,
         protocol::percent(static_cast<double>(tester.bytes()), static_cast<double>(gpu.facts().memory_bytes)));
 
-    // The whole range is written before any of it is read, so that no cache can answer, and aliases show.
+    // The whole range is written before any of it is read, so that no cache can answer, and so that two addresses that
+    // share one cell are found.
     double seconds = 0;
     const auto pass = [&](const kernels::MemoryPattern& contents, int inversions) {
         const auto sweeps = [&] {

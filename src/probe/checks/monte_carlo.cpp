@@ -7,13 +7,14 @@
 #include <numbers>
 #include <numeric>
 
+// The Monte Carlo part of `multi-gpu`, which moves no data between the GPUs.
 namespace gpuvm::probe {
 namespace {
 
 using kernels::Index;
 
 struct Count {
-    /// Of each rank's share of the points.
+    /// The hits in each rank's share of the points.
     std::vector<Index> hits;
     double seconds;
 };
@@ -43,7 +44,8 @@ Count count_shares(const Ranks& ranks, Index share, kernels::Word seed, bool alo
 } // namespace
 
 void monte_carlo(const Ranks& ranks, protocol::Metrics& metrics) {
-    // A GPU's memory stands for its speed here. The largest cards get 2^30 points each, which is about 3 ms.
+    // The size of a GPU's memory is used as a guess at its speed. The largest cards get 2^30 points each, which takes
+    // about 3 ms.
     const Index share = ranks.buffer_size(std::size_t{1} << 30U, 8);
     const kernels::Word seed = fresh_seed();
     const Count together = count_shares(ranks, share, seed, false);
@@ -53,7 +55,7 @@ void monte_carlo(const Ranks& ranks, protocol::Metrics& metrics) {
     const auto estimate = [&](const Count& count) {
         return 4 * static_cast<double>(std::accumulate(count.hits.begin(), count.hits.end(), Index{0})) / points;
     };
-    // Chance goes past seven standard deviations once in 10^11 runs.
+    // A correct run is off by more than seven standard deviations only once in 10^11 runs.
     const double allowed = 7 * std::sqrt(std::numbers::pi * (4 - std::numbers::pi) / points);
     if (!(std::abs(estimate(alone) - std::numbers::pi) < allowed)) {
         ranks.blame(0, {info_of(protocol::Check::multi_gpu).wrong_result,

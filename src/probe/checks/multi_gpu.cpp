@@ -1,6 +1,7 @@
 #include "probe/checks.hpp"
 #include "probe/ranks.hpp"
 
+// The `multi-gpu` check: three computations that are spread over all GPUs.
 namespace gpuvm::probe {
 
 template <>

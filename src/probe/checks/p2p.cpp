@@ -6,6 +6,7 @@
 
 #include <bit>
 
+// The `p2p` check: one GPU writes to and reads from the memory of another.
 namespace gpuvm::probe {
 namespace {
 
@@ -17,7 +18,8 @@ constexpr std::size_t peer_buffer_bytes = std::size_t{128} << 20U;
 constexpr int rounds = 3;
 constexpr FaultKind wrong_peer_data = protocol::define_check(protocol::Check::p2p).wrong_result;
 
-/// On a broken link the sender reads its own writes back while the receiver sees none, so the receiver checks.
+/// Moves data from one GPU to another. The receiver checks the data, because on a broken link the sender reads its own
+/// writes back while the receiver sees none.
 class PeerTransfer {
 public:
     PeerTransfer(Gpu& sender, Gpu& receiver)
@@ -42,7 +44,7 @@ public:
         });
     }
 
-    /// Of a load from the receiver's memory, in microseconds.
+    /// Returns the latency of a load from the receiver's memory, in microseconds.
     double latency() {
         constexpr Index hops = 1024;
         const Word seed = fresh_seed();
@@ -66,7 +68,8 @@ public:
         return protocol::rounded(median(seconds) / hops * 1e6);
     }
 
-    /// False if the driver offers no IPC.
+    /// Has the second process write into the receiver's memory, and checks the data. Returns false if the driver offers
+    /// no IPC.
     bool check_ipc(SecondProcess& second_process) {
         const Word seed = fresh_seed();
         target_.fill(0);
@@ -84,7 +87,8 @@ private:
             const Word seed = fresh_seed();
             target_.fill(0);
             receiver_.synchronize();
-            // Not awaited: the transfer is queued while this runs, which keeps its launch cost out of the timing.
+            // The fill is not awaited. The transfer is queued while the fill runs, which keeps its launch cost out of
+            // the timing.
             fill_pattern(sender_, source_, seed);
             seconds.push_back(sender_.time(1, send).front());
             sender_.synchronize();

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numbers>
 
+// The quantum Fourier transform (QFT) part of `multi-gpu`.
 namespace gpuvm::probe {
 namespace {
 
@@ -40,7 +41,7 @@ public:
         }
     }
 
-    /// Returns its seconds.
+    /// Runs the transform, and returns the seconds that it took.
     double run() {
         for (std::size_t rank = 0; rank < shards_.size(); ++rank) {
             launch(rank, "prepare_state");
@@ -52,7 +53,7 @@ public:
         });
     }
 
-    /// Holds every amplitude against the known answer, and returns the checksum.
+    /// Compares every amplitude with the known answer, and returns the state's checksum.
     [[nodiscard]] Index check() const {
         Index checksum = 0;
         for (std::size_t rank = 0; rank < shards_.size(); ++rank) {
@@ -104,7 +105,7 @@ private:
     const Ranks& ranks_;
     Word qubits_;
     Word shift_;
-    /// In amplitudes.
+    /// The number of amplitudes in each shard.
     Index size_;
     std::deque<Buffer> shards_;
     std::deque<Buffer> inboxes_;
@@ -125,7 +126,8 @@ void quantum_fourier(const Ranks& ranks, protocol::Metrics& metrics) {
     };
     const auto [seconds_alone, checksum_alone] = run_on(1);
     const auto [seconds_split, checksum_split] = run_on(count);
-    // The known answer allows for rounding. The two runs do the same arithmetic, and allow for nothing.
+    // The comparison with the known answer allows for rounding. The two runs do the same arithmetic, so their bits must
+    // match exactly.
     if (checksum_split != checksum_alone) {
         throw Failure(info_of(protocol::Check::multi_gpu).wrong_result,
                       "the quantum Fourier transform gave a different result on several ranks than on one");

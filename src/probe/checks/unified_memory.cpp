@@ -1,6 +1,7 @@
 #include "probe/checks.hpp"
 #include "probe/measure.hpp"
 
+// The `unified-memory` check: the CPU and the GPU work on the same managed memory.
 namespace gpuvm::probe {
 
 template <>
@@ -18,7 +19,7 @@ void run_check<protocol::Check::unified_memory>(CheckContext& context, const pro
     const kernels::Word y_seed = fresh_seed();
     put(outcome.metrics, metric::elements, static_cast<std::int64_t>(count));
 
-    // No copy is asked for: the pages go to the GPU, and come back, by themselves.
+    // The check makes no copy: the driver must move the pages to the GPU and back by itself.
     for (Index index = 0; index < count; ++index) {
         x[index] = static_cast<float>(kernels::addend(x_seed, index));
         y[index] = static_cast<float>(kernels::addend(y_seed, index));

@@ -1,13 +1,14 @@
 #include "probe/checks.hpp"
 #include "probe/measure.hpp"
 
+// The `vector-add` check: adds two large arrays, checks every sum, and measures the memory bandwidth.
 namespace gpuvm::probe {
 namespace {
 
 using kernels::Index;
 using kernels::Word;
 
-// Far beyond any GPU's cache, so the rate is that of its memory.
+// The arrays are far larger than any GPU's cache, so the measured rate is that of its memory.
 constexpr std::size_t array_bytes = std::size_t{1} << 30U;
 constexpr std::size_t timed_rounds = 15;
 
@@ -16,7 +17,7 @@ struct Seeds {
     Word b = fresh_seed();
 };
 
-/// The GPU checks every sum, but it is the thing under test, so the CPU checks both ends as well.
+/// Checks both ends of the sums on the CPU. The GPU checks every sum, but the GPU is what is being tested.
 kernels::Tally check_on_cpu(const Buffer& sums, Index count, Seeds seeds) {
     std::vector<float> sample(4096);
     kernels::Tally tally;
@@ -48,7 +49,7 @@ void run_check<protocol::Check::vector_add>(CheckContext& context, const protoco
     gpu.launch(ptx, "fill_addends", gpu.filling_grid(), a.pointer(), count, seeds.a);
     gpu.launch(ptx, "fill_addends", gpu.filling_grid(), b.pointer(), count, seeds.b);
 
-    // A single round is checked first, since a later round would paint over a store that an earlier one lost.
+    // A single round is checked first, since a later round would overwrite a store that an earlier one lost.
     std::vector<double> seconds;
     for (const std::size_t rounds : {std::size_t{1}, timed_rounds}) {
         sums.fill(poison);

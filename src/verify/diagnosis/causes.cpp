@@ -10,7 +10,7 @@ namespace {
 constexpr std::array machine_wide_codes{codes::driver_missing,  codes::nouveau,        codes::secure_boot,
                                         codes::uvm_failed,      codes::driver_too_old, codes::driver_mismatch,
                                         codes::fabric_not_ready};
-/// Faults of a card, each of which can show as any later one, or as a symptom.
+/// The faults of a card, from the deepest cause on. Each can show up as any later one, or as wrong data or no result.
 constexpr std::array card_fault_codes{codes::gpu_lost,     codes::ecc_error, codes::memory_corrupt,  codes::sm_faulty,
                                       codes::reset_needed, codes::xid_error, codes::transfer_corrupt};
 constexpr std::array wrong_data_codes{codes::wrong_result, codes::p2p_corrupt, codes::transfer_corrupt};
@@ -21,7 +21,7 @@ bool takes_all_gpus(const CheckResult& check) {
     return check.info() != nullptr && check.info()->scope == protocol::Scope::all_gpus;
 }
 
-/// Causes come before their effects in this order.
+/// Returns a key that sorts causes before their effects.
 std::pair<std::ptrdiff_t, int> cause_rank(const CheckResult& check) {
     const Code code = check.failure->code;
     const int gpu_scope = takes_all_gpus(check) ? 2 : (check.peer ? 1 : 0);
@@ -60,7 +60,8 @@ bool explains(const CheckResult& cause, const CheckResult& effect) {
     if (root == codes::sharing_failed) {
         return symptom == codes::cuda_error && effect.is_joint() && effect.info()->uses_second_process;
     }
-    // A GPU that errs on its own errs with its peers too, and what fails between two fails among all.
+    // A GPU that gives wrong results alone also does so with its peers, and what fails between two GPUs also fails
+    // among all.
     const bool spreads = root == codes::wrong_result ? !cause.peer : takes_all_gpus(effect);
     return is_wrong_data && (has(card_fault_codes, root) || (has(wrong_data_codes, root) && spreads));
 }

@@ -37,7 +37,7 @@ Finding cuda_error(const GuestFacts& facts, const std::string& what, const proto
     case results::jit_missing:
         return {codes::driver_missing, "the driver's PTX compiler is missing", fault.message,
                 "install libnvidia-ptxjitcompiler.so.1 from the same driver release"};
-    case results::invalid_ptx: // Drivers said this for PTX that is too new, until there was a code for it.
+    case results::invalid_ptx: // Before CUDA 11.1, drivers also gave this error for PTX that is too new.
         finding.fix =
             "reinstall NVIDIA's driver; if the driver still refuses the test kernels, report that as a bug in gpuvm";
         return facts.cuda.version < protocol::Version{11, 1}

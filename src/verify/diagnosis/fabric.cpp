@@ -6,8 +6,8 @@
 
 #include <algorithm>
 
-// The shapes that a guest may have are those of "Full Passthrough Virtualization Model" in NVIDIA's Fabric Manager
-// guide.
+// The sets of GPUs and switches that a guest may have are those of "Full Passthrough Virtualization Model" in NVIDIA's
+// Fabric Manager guide.
 namespace gpuvm {
 namespace {
 
@@ -33,7 +33,7 @@ std::string start_fabric_manager_fix(const GuestFacts& facts, Board board) {
     case FabricManager::installed:
         return "start " + which + helpers +
                "; to see on the tested machine why it is not running, run: journalctl -u nvidia-fabricmanager";
-    case FabricManager::missing_from_guest:
+    case FabricManager::absent:
         break;
     }
     return with_prepare_command(facts, "install and start " + which + helpers);
@@ -82,7 +82,7 @@ std::size_t BoardParts::all_switches() const {
 }
 
 bool BoardParts::reaches_switches() const {
-    // A lone GPU's ConnectX is its network card, since no fabric serves one GPU.
+    // With a single GPU, a ConnectX function is only a network card, since no fabric serves one GPU.
     return board == Board::nvswitch_blackwell ? connectx_functions > 0 && gpus > 1 : switches > 0;
 }
 
@@ -129,7 +129,7 @@ Finding diagnose_fabric(const GuestFacts& facts, const std::string& error) {
 }
 
 Duration fabric_wait_limit(const GuestFacts& facts, Duration limit) {
-    // A fabric manager outside the machine, or one that is restarting, cannot be seen.
+    // gpuvm always waits a little, since it cannot see a fabric manager that is outside the machine or is restarting.
     constexpr Duration short_wait = std::chrono::seconds(10);
     const BoardParts share = count_board_parts(facts);
     const FabricManager manager = facts.system.fabric_manager;

@@ -21,7 +21,8 @@ bool has_failed_to_start(const GuestFacts& facts, const GuestDevice& gpu) {
            (is_refused || !gpu.answers || (gpu.driver == "nvidia" && facts.explain_by_log(gpu.identity.address, "")));
 }
 
-/// Whether CUDA has all that the variable names, so that this GPU is none of those.
+/// Whether a list such as CUDA_VISIBLE_DEVICES leaves the GPU out on purpose: CUDA sees everything in the list, so the
+/// GPU is not in it.
 bool is_left_out_by(std::string_view list, const GuestFacts& facts, const GuestDevice& gpu) {
     const std::vector<std::string_view> entries = protocol::parse_device_list(list);
     // Several MIG instances may be of one card, and only one of them is tested.

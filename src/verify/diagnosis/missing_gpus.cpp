@@ -27,7 +27,7 @@ bool is_mig_without_instance(const protocol::ManagedGpu& gpu) {
     return gpu.mig && gpu.instances.empty();
 }
 
-/// The module that is loaded, or else the one that would be.
+/// Returns a finding if the loaded module, or else the one that would be loaded, does not support the GPU.
 std::optional<Finding> diagnose_module(const GuestFacts& facts, const GuestDevice& gpu, const std::string& name) {
     using nvidia::Flavour;
     const protocol::Modules& modules = facts.system.modules;
@@ -48,7 +48,8 @@ std::optional<Finding> diagnose_module(const GuestFacts& facts, const GuestDevic
     return finding;
 }
 
-/// A branch may know some models of a generation before it serves them all, so this is only a likely cause.
+/// Returns a finding if the driver's branch is older than the GPU's generation needs. That is only a likely cause,
+/// since a branch may support some models of a generation early.
 std::optional<Finding> diagnose_early_branch(const GuestFacts& facts, const GuestDevice& gpu, const std::string& name) {
     const std::string version = facts.system.modules.version.value_or("");
     const auto branch = nvidia::branch_of(version);
@@ -61,7 +62,7 @@ std::optional<Finding> diagnose_early_branch(const GuestFacts& facts, const Gues
                    fmt::format("install branch {} or newer, and reboot", needs->oldest_branch)};
 }
 
-/// What the bus and the card's generation show, whatever the driver says.
+/// Returns a fault that the PCI bus or the card's generation shows, whatever the driver says.
 std::optional<Finding> diagnose_setup(const GuestFacts& facts, const GuestDevice& gpu, const std::string& name) {
     const std::string driver = gpu.driver.value_or("nvidia");
     if (!gpu.answers) {
@@ -89,7 +90,8 @@ std::optional<Finding> diagnose_setup(const GuestFacts& facts, const GuestDevice
     return facts.management.lists(gpu.identity.address) ? std::nullopt : diagnose_module(facts, gpu, name);
 }
 
-/// For a card that the driver has, and keeps from CUDA.
+/// Returns why a card that is on NVIDIA's driver is kept from CUDA: MIG without an instance, or a container or variable
+/// that hides it.
 std::optional<Finding> diagnose_access(const GuestFacts& facts, const GuestDevice& gpu, const std::string& name) {
     if (is_mig_without_instance(facts.management.of(gpu.identity.address))) {
         return mig_without_instance(name);
@@ -102,7 +104,7 @@ std::optional<Finding> diagnose_access(const GuestFacts& facts, const GuestDevic
     return std::nullopt;
 }
 
-/// NVML tells these also to a user who may not read the kernel's log.
+/// Returns a fault that NVML reports. These are visible even to a user who may not read the kernel's log.
 std::optional<Finding> diagnose_by_nvml(const GuestFacts& facts, const GuestDevice& gpu, const std::string& name) {
     const std::string message = "the driver could not start " + name;
     switch (facts.management.result_for(gpu.identity.address)) {
@@ -146,7 +148,7 @@ std::optional<Finding> diagnose_unloaded(const GuestFacts& facts, const std::str
     return finding;
 }
 
-/// Where no evidence names a cause, the finding says which evidence there is.
+/// Returns the finding for a GPU whose absence nothing explains. It lists the evidence that there is.
 Finding diagnose_unknown(const GuestFacts& facts, const GuestDevice& gpu, const std::string& name) {
     const protocol::System& system = facts.system;
     Finding finding{codes::gpu_missing, "CUDA does not see " + name,
@@ -175,7 +177,8 @@ Finding diagnose_unknown(const GuestFacts& facts, const GuestDevice& gpu, const 
     return finding;
 }
 
-/// CUDA's start needs nvidia_uvm, and nvidia-smi does not.
+/// Returns a finding if NVML works but CUDA does not start. Only CUDA needs the module nvidia_uvm, so that is the
+/// likely cause.
 std::optional<Finding> diagnose_uvm(const GuestFacts& facts, const protocol::Fault& fault) {
     if ((fault.cuda_result != cuda_results::not_initialized && fault.cuda_result != cuda_results::unknown) ||
         facts.management.gpus.empty()) {
@@ -190,7 +193,7 @@ std::optional<Finding> diagnose_uvm(const GuestFacts& facts, const protocol::Fau
                             "nvidia-modprobe -u -c 0"};
 }
 
-/// The fault of the machine as a whole. `gpu_finding` is the diagnosis of one of its GPUs, if it has any.
+/// Returns the fault of the machine as a whole. `gpu_finding` is the diagnosis of one of its GPUs, if it has any.
 Finding diagnose_machine(const GuestFacts& facts, std::optional<Finding> gpu_finding) {
     const auto& fault = facts.cuda.fault;
     if (fault && fault->kind == protocol::FaultKind::no_library) {
@@ -262,7 +265,7 @@ Finding diagnose_missing_gpu(const GuestFacts& facts, const GuestDevice& gpu, co
     const auto with_log = [&](const Finding& finding) {
         return with_driver_message(finding, facts.system.kernel_log, gpu.identity.address);
     };
-    // From the surest evidence to the least sure.
+    // The diagnoses below go from the most certain evidence to the least certain.
     const auto logged = facts.explain_by_log(gpu.identity.address, name);
     if (logged && logged->finding.code == codes::gpu_lost) {
         return logged->finding;
@@ -296,18 +299,19 @@ std::vector<CheckResult> diagnose_no_cuda(const GuestFacts& facts, const std::ma
                                            codes::driver_unsuitable, codes::reset_needed,     codes::remap_failed,
                                            codes::memory_worn,       codes::vgpu_unlicensed};
     const std::string_view check = name_of(protocol::Check::device_query);
-    // A GPU that is some guest's or is hidden explains nothing while there is another.
+    // A GPU that belongs to a guest, or is hidden, is diagnosed only if there is no other GPU.
     std::vector<GuestDevice> gpus = gpus_expected_in_cuda(facts);
     if (gpus.empty()) {
         std::ranges::copy_if(facts.system.pci, std::back_inserter(gpus),
                              [](const GuestDevice& one) { return one.identity.is_nvidia_gpu(); });
         std::ranges::stable_sort(gpus, {}, &GuestDevice::is_on_vfio);
     }
-    // CUDA's error says for certain what these are. A broken card can look like trouble with nvidia_uvm.
+    // CUDA's error is certain proof of a machine-wide fault, except for nvidia_uvm: a broken card can look like trouble
+    // with that module.
     const auto is_certain = [](const Finding& one) {
         return is_machine_wide(one.code) && one.code != codes::uvm_failed;
     };
-    // With such a cause, a card that NVML opens has started, whatever an earlier attempt has logged.
+    // With a certain machine-wide fault, a card that NVML opens has started, whatever an earlier attempt has logged.
     const bool has_other_cause = is_certain(diagnose_machine(facts, std::nullopt));
     std::vector<CheckResult> rows;
     std::optional<Finding> unexplained;

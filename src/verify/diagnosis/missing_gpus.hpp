@@ -3,17 +3,20 @@
 #include "gpuvm/verify/guest_facts.hpp"
 #include "gpuvm/verify/verdict.hpp"
 
-/// Why CUDA lacks a GPU that is on the PCI bus. In each function, `name` is what the finding calls the GPU.
+/// Finds out why CUDA does not see a GPU that is on the PCI bus. In each function, `name` is what the finding calls the
+/// GPU.
 namespace gpuvm {
 
+/// Returns the most certain explanation of why CUDA does not see a GPU.
 [[nodiscard]] Finding diagnose_missing_gpu(const GuestFacts& facts, const protocol::GuestDevice& gpu,
                                            const std::string& name);
-/// The same, but only if the GPU lacks a BAR or is not on NVIDIA's driver.
+/// Returns why CUDA does not see a GPU that lacks a BAR or is not on NVIDIA's driver. Returns nothing for any other
+/// GPU.
 [[nodiscard]] std::optional<Finding> diagnose_binding(const GuestFacts& facts, const protocol::GuestDevice& gpu,
                                                       const std::string& name);
 
-/// Why CUDA has no device at all: a row of `device-query` for each card with a fault of its own, and one without a GPU
-/// for a fault of the machine. There is at least one.
+/// Returns why CUDA has no device at all: a `device-query` row for each card with a fault of its own, and a row without
+/// a GPU for a fault of the machine. There is at least one row.
 [[nodiscard]] std::vector<CheckResult> diagnose_no_cuda(const GuestFacts& facts,
                                                         const std::map<PciAddress, GpuName>& names);
 

@@ -17,9 +17,10 @@ using protocol::Metrics;
 using protocol::number;
 using protocol::value;
 
-// NVML also reports a hardware slowdown for a moment while the clocks change.
+// `burn` fails above this share of slowed time. It is not zero, since NVML also reports a hardware slowdown for a
+// moment while the clocks change.
 constexpr double max_percent_slowed = 10;
-// These three are the limits of NVIDIA's DCGM.
+// The limits for retired pages and remapped rows are those of NVIDIA's DCGM.
 constexpr double retired_pages_limit = 63;
 constexpr double max_uncorrected_pages = 15;
 constexpr double uncorrected_rows_limit = 512;
@@ -32,7 +33,8 @@ double increase_during_run(const Metrics& metrics, const metric::Integer& counte
     return before ? number(metrics, counter).value_or(*before) - *before : 0;
 }
 
-/// Without the power cap, which is how a healthy card runs under load.
+/// Returns the reasons for throttling before and after the checks, without the power cap, at which a healthy card runs
+/// under load.
 protocol::Names abnormal_throttling(const Metrics& metrics) {
     auto reasons = value(metrics, metric::throttling);
     for (const std::string& earlier : value(protocol::readings_before(metrics), metric::throttling)) {
@@ -44,7 +46,7 @@ protocol::Names abnormal_throttling(const Metrics& metrics) {
     return reasons;
 }
 
-/// The signs by which NVIDIA takes a card back.
+/// Judges the signs of worn memory for which NVIDIA replaces a card.
 void judge_wear(CheckResult& check, const std::string& gpu) {
     const Metrics& metrics = check.metrics;
     const auto fail_worn = [&](const std::string& cause) {
@@ -147,7 +149,8 @@ void judge_clocks(CheckResult& check) {
     }
 }
 
-/// As DCGM does, this allows the replays that one bit error in 10^12 causes, for each minute that has begun.
+/// Warns about too many PCIe replays. As DCGM does, it allows those that one bit error in 10^12 causes, for each minute
+/// that has begun.
 void judge_replays(CheckResult& check) {
     constexpr double errors_a_minute_for_each_gigatransfer = 0.06;
     constexpr double min_allowed = 8;
@@ -183,7 +186,7 @@ void warn_about_unread_health(CheckResult& check) {
 } // namespace
 
 void judge_health(CheckResult& check, const GuestFacts& facts, const protocol::CudaDevice& device) {
-    // A check keeps its first failure, so the gravest signs come first.
+    // A row keeps only its first failure, so the most severe faults are judged first.
     judge_wear(check, check.gpu.str());
     judge_memory_errors(check, check.gpu.str());
     judge_xids(check, facts, device);

@@ -5,15 +5,15 @@
 
 #include <algorithm>
 
-// A link that is down is often no fault: a card without a bridge has all its links down, and a bridged H100 six of its
-// eighteen. So a link counts only where this machine has what is at its far end.
+// Judges a GPU's NVLinks. A link that is down is often no fault: a card without a bridge has all its links down, and a
+// bridged H100 six of its eighteen. So a link counts only if the tested machine has the device at its remote end.
 namespace gpuvm {
 namespace {
 
 struct Nvlinks {
     std::size_t count = 0;
     protocol::Numbers down;
-    /// The far ends of the links that are down, where NVML still knows them.
+    /// The GPUs at the remote ends of the links that are down, where NVML still knows them.
     std::vector<PciAddress> lost_peers;
     std::map<PciAddress, std::size_t> up_by_peer;
     std::size_t up_to_switches = 0;
@@ -41,7 +41,7 @@ bool is_sxm_module(const GuestFacts& facts, const protocol::CudaDevice& device) 
     return nvidia::board_of(facts.id_of(device.address)) != nvidia::Board::none;
 }
 
-/// Why some of the links that are down should be up. Empty if nothing says so.
+/// Returns why some of the links that are down should be up, or nothing if there is no such evidence.
 std::optional<std::string> why_links_should_be_up(const Nvlinks& links, const BoardParts& share,
                                                   const GuestFacts& facts, const protocol::CudaDevice& device) {
     const auto is_here = [&](PciAddress peer) { return peer != device.address && facts.cuda.sees(peer); };
@@ -72,7 +72,7 @@ std::optional<std::string> why_links_should_be_up(const Nvlinks& links, const Bo
 void judge_nvlinks(CheckResult& check, const GuestFacts& facts, const protocol::CudaDevice& device) {
     const Nvlinks links = summarize_nvlinks(check.metrics);
     const BoardParts share = count_board_parts(facts);
-    // MIG turns a card's links off, and without switches also the far ends of its peers' links.
+    // MIG turns a card's links off. Without switches, that also takes down its peers' links to it.
     const bool has_mig = std::ranges::any_of(facts.management.gpus, &protocol::ManagedGpu::mig);
     const bool is_off = facts.system.modules.nvlink_disabled || facts.management.is_under_mig(device) ||
                         (has_mig && !share.reaches_switches());

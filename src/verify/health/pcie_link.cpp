@@ -15,12 +15,12 @@ using protocol::number;
 // Healthy machines reach 50 to 87% of what their link carries, and half the lanes at most 44%.
 constexpr double min_percent_of_link = 45;
 
-/// In GB/s, after the line's coding.
+/// Returns the GB/s that a link can carry, after the overhead of its line coding.
 double link_gb_s(double speed_gt_s, double width) {
     return speed_gt_s * width / 8 * (speed_gt_s < 8 ? 0.8 : 128.0 / 130);
 }
 
-/// The smaller of those that are known.
+/// Returns the smaller of two values. A value that is missing or zero is unknown, and is ignored.
 std::optional<double> min_known(std::optional<double> a, std::optional<double> b) {
     if (a > 0 && b > 0) {
         return std::min(a, b);
@@ -37,7 +37,7 @@ struct Lanes {
     std::optional<double> possible;
 };
 
-/// Empty if the card has all the lanes that it should.
+/// Returns the finding for a link with too few lanes, or nothing if the card has all the lanes that it should.
 std::optional<Finding> judge_lanes(const std::string& gpu, const LinkFacts& link, Lanes lanes,
                                    const std::string& rates) {
     const auto earlier = link.earlier_lanes ? min_known(link.earlier_lanes, link.slot_width) : std::nullopt;
@@ -83,7 +83,7 @@ std::optional<double> speed_of_generation(std::optional<double> generation) {
 }
 
 void judge_link(CheckResult& check, const LinkFacts& link, bool compares_rates) {
-    // A slot that is not known may be older than the card, but hardly older than the third generation.
+    // A slot of unknown speed may be older than the card, but is assumed to be at least PCIe 3, which has 8 GT/s.
     constexpr double third_generation = 8;
     protocol::Metrics& metrics = check.metrics;
     const Link host = link.host.value_or(Link{});
@@ -97,8 +97,8 @@ void judge_link(CheckResult& check, const LinkFacts& link, bool compares_rates) 
     if (!to_gpu || !from_gpu || !speed) {
         return;
     }
-    // An idle link slows down, and some drop lanes. A link that could not have carried the copies is not the one that
-    // they had.
+    // An idle link slows down, and some drop lanes. A reading that is too low to have carried the copies was taken
+    // while the link was idle, and is ignored.
     const auto could_carry = [&](double at, double width) {
         return link_gb_s(at, width) >= std::max(*to_gpu, *from_gpu);
     };
@@ -110,7 +110,7 @@ void judge_link(CheckResult& check, const LinkFacts& link, bool compares_rates) 
     const auto trained = loaded ? loaded : plausible(host.width);
     const auto width = trained ? trained : plausible(card_width);
     if (!width) {
-        return; // Such as Grace's own link to its GPU, which is far faster than their PCIe.
+        return; // The copies did not use PCIe. Grace, for one, has a far faster link to its GPU.
     }
     const double link_rate = link_gb_s(*speed, *width);
     const double percent = protocol::percent(std::min(*to_gpu, *from_gpu), link_rate);

@@ -3,13 +3,14 @@
 #include "gpuvm/host/host.hpp"
 #include "gpuvm/verify/verdict.hpp"
 
+/// Judges a GPU's PCIe link from the results of `host-transfer`.
 namespace gpuvm {
 
-/// What is known of a GPU's link besides NVML's word in the metrics.
+/// What is known about a GPU's link, apart from NVML's readings in the metrics.
 struct LinkFacts {
-    /// As the host sees it.
+    /// The link as the host sees it.
     std::optional<Link> host = {};
-    /// The most that a real port above the card can do.
+    /// The maximum lanes of the physical port above the card. `slot_speed_gt_s` is that port's maximum speed.
     std::optional<int> slot_width = {};
     std::optional<double> slot_speed_gt_s = {};
     PciId id = {};
@@ -19,10 +20,10 @@ struct LinkFacts {
     std::optional<int> earlier_lanes = {};
 };
 
-/// Holds `host-transfer` against the link. Without `compares_rates`, slow copies are no finding.
+/// Compares a `host-transfer` row with what the link should do. Without `compares_rates`, slow copies give no finding.
 void judge_link(CheckResult& check, const LinkFacts& link, bool compares_rates);
 
-/// In GT/s. Empty for a number that is no PCIe generation.
+/// Returns the GT/s of a PCIe generation, or nothing if there is no such generation.
 [[nodiscard]] std::optional<double> speed_of_generation(std::optional<double> generation);
 
 } // namespace gpuvm

@@ -6,12 +6,13 @@
 
 #include <algorithm>
 
+// Judges the Xid errors, which are the numbered faults that NVIDIA's driver logs for a GPU.
 namespace gpuvm {
 namespace {
 
 using nvidia::XidKind;
 
-/// By their numbers.
+/// Xid errors, by their numbers.
 using Xids = std::map<std::int64_t, nvidia::Xid>;
 
 std::vector<nvidia::LoggedXid> xids_logged_for_gpu(const protocol::KernelMessages& log, PciAddress gpu) {
@@ -21,7 +22,7 @@ std::vector<nvidia::LoggedXid> xids_logged_for_gpu(const protocol::KernelMessage
     return xids;
 }
 
-/// Of two reports with one number, the graver stays.
+/// Adds an Xid error. Of two reports with the same number, the more severe one is kept.
 void add_xid(Xids& xids, const nvidia::Xid& xid) {
     if (nvidia::Xid& known = xids.try_emplace(xid.number, xid).first->second; xid.kind > known.kind) {
         known = xid;
@@ -36,7 +37,8 @@ protocol::Numbers numbers_of(const Xids& xids) {
     return numbers;
 }
 
-/// Empty if none is of a kind from `least` to `most`. The fix is that of the gravest.
+/// Returns one finding for the Xid errors of the kinds from `least` to `most`, with the fix of the most severe. Returns
+/// nothing if there are none.
 std::optional<Finding> describe_xids(const Xids& xids, XidKind least, XidKind most, const std::string& message) {
     std::vector<std::string> causes;
     const nvidia::Xid* most_severe = nullptr;
@@ -62,8 +64,8 @@ bool may_be_shared(const GuestFacts& facts, const protocol::CudaDevice& device) 
 
 void judge_xids(CheckResult& check, const GuestFacts& facts, const protocol::CudaDevice& device) {
     Xids before;
-    // The log does not show a reset. A new load of the module, or the end of a recovery action, is the only sign of
-    // one.
+    // The log does not show a reset. The only signs of one are a new load of the module, and the end of a recovery
+    // action.
     bool has_recovered = false;
     const std::vector<nvidia::LoggedXid> earlier = xids_logged_for_gpu(facts.system.kernel_log, device.address);
     for (auto logged = earlier.rbegin(); logged != earlier.rend(); ++logged) { // NOLINT(modernize-loop-convert)
@@ -107,7 +109,8 @@ void judge_xids(CheckResult& check, const GuestFacts& facts, const protocol::Cud
     }
     take(describe_xids(before, XidKind::fault, XidKind::fault, message("before this run")), false);
     if (!fault) {
-        // The checks cause none of these, so on a card that they have alone, the card did.
+        // The checks do not cause the Xid errors that programs can cause. So if no other program used the card, the
+        // card is at fault.
         const bool is_shared = may_be_shared(facts, device);
         take(describe_xids(during, XidKind::program, XidKind::program,
                            message(is_shared ? "that another process may have caused" : "during this run")),

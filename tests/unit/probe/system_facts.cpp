@@ -4,7 +4,7 @@
 
 namespace gpuvm::test {
 
-TEST_CASE("how a GPU is kept from this process") {
+TEST_CASE("the probe finds out how a container or a module parameter withholds a GPU") {
     const Tree tree;
     const auto how = [&] { return probe::how_withheld(tree.root(), at("02:00")).value_or(""); };
     CHECK(how().empty());

@@ -9,7 +9,8 @@ namespace gpuvm::test {
 using namespace protocol;
 using Records = std::vector<Record>;
 
-/// The report of a guest that has these host devices at buses 1, 2, ..., and in which CUDA sees the first `seen`.
+/// Returns the report of a guest that has these host devices at buses 1, 2, ..., and in which CUDA sees the first
+/// `seen` of them.
 inline Records report_of(const Strings& devices, std::size_t seen) {
     const Host host = sample_world().host;
     System system;
@@ -45,7 +46,7 @@ inline Outcome& outcome_of(Records& records, Check check, std::size_t device = 0
     return std::get<Result>(*std::find_if(records.begin(), records.end(), is_it)).outcome;
 }
 
-/// A check on the card at that address of the host.
+/// Returns a verdict's row for a check on the card at that host address.
 inline CheckResult row_on(const char* gpu, std::string_view check, std::optional<Code> failure = {}) {
     CheckResult row{check, {at("01:00"), at(gpu)}};
     if (failure) {
@@ -54,7 +55,7 @@ inline CheckResult row_on(const char* gpu, std::string_view check, std::optional
     return row;
 }
 
-/// For a domain with these hostdevs.
+/// Judges the records as the report of a domain that has these <hostdev> elements.
 inline Verdict verdict_on(const Records& records, const std::string& hostdevs, const Criteria& criteria = {}) {
     ReportReader reader(criteria.suite);
     for (const Record& one : records) {

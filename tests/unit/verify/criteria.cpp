@@ -3,31 +3,34 @@
 namespace gpuvm::test {
 namespace {
 
-Strings codes_against_baseline(const Baseline& baseline, Check check, const char* metric, double rate) {
+Strings codes_against_baseline(const Baseline& baseline, Check check, const metric::Real& key, double rate) {
     Records records = report_of({"81:00"}, 1);
-    outcome_of(records, check).metrics[metric] = rate;
+    put(outcome_of(records, check).metrics, key, rate);
     return codes_of(verdict_on(records, hostdev_xml(0x81), {.baseline = baseline}).findings());
 }
 
 } // namespace
 
-TEST_CASE("a baseline holds a card to its own rate, or else to the slowest of its model") {
+TEST_CASE("a card is compared with its own baseline rate, or else with the slowest of its model") {
     const auto row = [](const char* uuid, double rate) {
         return Baseline::Row{Check::memory, {{"made up", uuid}}, false, {}, {{"bandwidth_gb_s", rate}}};
     };
     Baseline baseline{{row("one", 100), row("two", 80)}};
-    CHECK(codes_against_baseline(baseline, Check::memory, "bandwidth_gb_s", 72).empty());
-    CHECK(codes_against_baseline(baseline, Check::memory, "bandwidth_gb_s", 71.9) == Strings{"slower-than-baseline"});
+    CHECK(codes_against_baseline(baseline, Check::memory, metric::bandwidth_gb_s, 72).empty());
+    CHECK(codes_against_baseline(baseline, Check::memory, metric::bandwidth_gb_s, 71.9) ==
+          Strings{"slower-than-baseline"});
     baseline.rows.push_back(row("uuid of 81:00", 200));
-    CHECK(codes_against_baseline(baseline, Check::memory, "bandwidth_gb_s", 170) == Strings{"slower-than-baseline"});
-    CHECK(codes_against_baseline(baseline, Check::vector_add, "bandwidth_gb_s", 500) == Strings{"baseline-mismatch"});
+    CHECK(codes_against_baseline(baseline, Check::memory, metric::bandwidth_gb_s, 170) ==
+          Strings{"slower-than-baseline"});
+    CHECK(codes_against_baseline(baseline, Check::vector_add, metric::bandwidth_gb_s, 500) ==
+          Strings{"baseline-mismatch"});
 }
 
-TEST_CASE("another machine's copies are only a rough baseline") {
+TEST_CASE("copy rates of another machine are compared with a wider tolerance") {
     Baseline baseline{{{Check::host_transfer, {{"made up", "other"}}, false, {}, {{"from_gpu_gb_s", 54}}}}};
-    CHECK(codes_against_baseline(baseline, Check::host_transfer, "from_gpu_gb_s", 32).empty());
+    CHECK(codes_against_baseline(baseline, Check::host_transfer, metric::from_gpu_gb_s, 32).empty());
     baseline.rows[0].cards[0].uuid = "uuid of 81:00";
-    CHECK(codes_against_baseline(baseline, Check::host_transfer, "from_gpu_gb_s", 32) ==
+    CHECK(codes_against_baseline(baseline, Check::host_transfer, metric::from_gpu_gb_s, 32) ==
           Strings{"slower-than-baseline"});
 }
 
@@ -40,7 +43,7 @@ TEST_CASE("sizes are as on a card's label, unless they say otherwise") {
     }
 }
 
-TEST_CASE("a card meets the memory on its label, and no more") {
+TEST_CASE("a card meets a requirement for the memory on its label, but not for more") {
     const auto meets = [](std::int64_t mebibytes, const char* requirement) {
         Records records = report_of({"81:00"}, 1);
         record<Cuda>(records).devices[0].memory_bytes = mebibytes << 20U;
@@ -59,7 +62,7 @@ TEST_CASE("a card meets the memory on its label, and no more") {
     CHECK_FALSE(meets(6, "memory=1G"));
 }
 
-TEST_CASE("what each architecture can do") {
+TEST_CASE("a GPU's features follow from its compute capability and its name") {
     const auto can = [](const char* name, protocol::Version capability, Feature feature) {
         return has_feature({.address = {}, .name = name, .capability = capability}, feature);
     };

@@ -11,9 +11,10 @@ constexpr std::uint16_t a100_sxm = 0x20b2;
 constexpr std::uint16_t h200_sxm = 0x2335;
 constexpr std::uint16_t b200_sxm = 0x2901;
 
-/// The switches of a B200 board are ConnectX functions.
+/// Returns the facts of a guest with that many GPUs and switches. On a B200 board, the switches appear as ConnectX
+/// functions.
 GuestFacts guest_with(std::uint16_t gpu, std::size_t gpus, std::size_t switches,
-                      FabricManager manager = FabricManager::missing_from_guest) {
+                      FabricManager manager = FabricManager::absent) {
     const PciIdentity link =
         gpu == b200_sxm ? PciIdentity{{}, {0x15b3, 0x1021}, {0x020700}} : PciIdentity{{}, {0x10de, 0x22a3}, {0x068000}};
     GuestFacts facts{{.pci = {}, .fabric_manager = manager, .uptime_s = 40}};
@@ -40,7 +41,7 @@ TEST_CASE("the wait for the fabric is long only while a fabric manager may be st
     CHECK(fabric_wait_limit(long_up, 5min) == 10s);
 }
 
-TEST_CASE("advice on the fabric fits what the guest has of the board") {
+TEST_CASE("the fix for the fabric suits the parts of the board that the guest has") {
     CHECK(fix_mentions(guest_with(h200_sxm, 8, 4), "install and start nvidia-fabricmanager"));
     CHECK(fix_mentions(guest_with(h200_sxm, 8, 4, FabricManager::installed), "journalctl -u nvidia-fabricmanager"));
     CHECK(fix_mentions(guest_with(h200_sxm, 8, 4, FabricManager::running), "/var/log/fabricmanager.log"));

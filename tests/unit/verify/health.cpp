@@ -5,7 +5,7 @@
 namespace gpuvm::test {
 namespace {
 
-/// For the first of `count` H100 modules, at buses 1, 2, ...
+/// Returns the finding codes of `health` for the first of `count` H100 modules, which are at buses 1, 2, ...
 Strings health_codes(const Metrics& metrics, std::uint8_t count = 1, const KernelMessages& log_during_checks = {}) {
     GuestFacts facts{.log_during_checks = log_during_checks};
     for (std::uint8_t bus = 1; bus <= count; ++bus) {
@@ -17,7 +17,7 @@ Strings health_codes(const Metrics& metrics, std::uint8_t count = 1, const Kerne
     return codes_of(Verdict{.checks = {check}}.findings());
 }
 
-/// On a board of four, with six links to each peer.
+/// Returns the NVLink metrics of a GPU on a board of four, with six links to each peer.
 Metrics links_with(const Numbers& down, bool knows_lost_peers = false) {
     Names ends;
     for (std::int64_t link = 0; link < 18; ++link) {
@@ -29,7 +29,7 @@ Metrics links_with(const Numbers& down, bool knows_lost_peers = false) {
 
 } // namespace
 
-TEST_CASE("DCGM's limits for replaced memory") {
+TEST_CASE("replaced memory is judged by the limits of NVIDIA's DCGM") {
     CHECK(health_codes({metric::remapped_rows_uncorrected.with(511)}).empty());
     CHECK(health_codes({metric::remapped_rows_uncorrected.with(512)}) == Strings{"memory-worn"});
     CHECK(health_codes({metric::retired_pages.with(20), metric::retired_pages_uncorrected.with(15)}).empty());
@@ -37,7 +37,7 @@ TEST_CASE("DCGM's limits for replaced memory") {
           Strings{"memory-worn?"});
 }
 
-TEST_CASE("a faster link or a longer run may replay more") {
+TEST_CASE("a faster PCIe link or a longer run is allowed more replays") {
     const auto codes = [](std::int64_t replays, std::int64_t generation, double seconds) {
         return health_codes({{"pcie_replays_before", 0},
                              metric::pcie_replays.with(replays),
@@ -60,7 +60,7 @@ TEST_CASE("an NVLink counts only if its peer is in the guest") {
     CHECK(health_codes(links_with({12, 13, 14, 15, 16, 17}, true), 4) == Strings{"nvlink-down"});
 }
 
-TEST_CASE("the kernel's log tells of Xids during the run where NVML does not") {
+TEST_CASE("Xid errors during the run are read from the kernel's log if NVML gives none") {
     CHECK(health_codes({}, 2, Names{"NVRM: Xid (PCI:0000:01:00): 62, halted"}) == Strings{"xid-error"});
     CHECK(health_codes({}, 2, Names{"NVRM: Xid (PCI:0000:02:00): 62, halted"}).empty());
     const Names nonfatal{"NVRM: Xid (PCI:0000:01:00): 145, RLW_REMAP Nonfatal XC0 i0 Link 02"};

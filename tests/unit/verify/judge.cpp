@@ -15,10 +15,10 @@ TEST_CASE("a guest with all that it was given passes") {
     const Verdict verdict = verdict_on(report_of({"82:00", "c1:00"}, 2), identical_gpus());
     CHECK(verdict.passed());
     CHECK(verdict.findings().empty());
-    CHECK_FALSE(verdict.checks.front().gpu.host); // Without guest addresses, twins cannot be told apart.
+    CHECK_FALSE(verdict.checks.front().gpu.host); // Without guest addresses, identical GPUs cannot be told apart.
 }
 
-TEST_CASE("twins are told apart by their way from the root bus") {
+TEST_CASE("identical GPUs are told apart by their path from the root bus") {
     const std::string placed = R"(
         <controller type='pci' index='1' model='pcie-root-port'>
           <address type='pci' bus='0' slot='2' function='1'/></controller>
@@ -40,7 +40,7 @@ TEST_CASE("twins are told apart by their way from the root bus") {
     CHECK(verdict_on(lacking, placed).findings().at(0).message == "the guest lacks 0000:82:00.0 (Tesla T4)");
 }
 
-TEST_CASE("a GPU may go missing at either level") {
+TEST_CASE("a GPU fails if it is missing from the PCI bus or from CUDA") {
     const Verdict on_pci = verdict_on(report_of({"82:00"}, 1), identical_gpus());
     CHECK(codes_of(on_pci.findings()) == Strings{"gpu-missing"});
     CHECK(on_pci.checks.at(1).status() == Status::fail);
@@ -62,27 +62,27 @@ TEST_CASE("a domain's GPU may not be hidden from CUDA") {
     CHECK(verdict_on(records, identical_gpus()).findings().at(0).cause == "CUDA_VISIBLE_DEVICES is '0'");
 }
 
-TEST_CASE("a guest cannot fill the host's records") {
+TEST_CASE("a guest cannot store unknown or oversized settings in the host's records") {
     Records records = report_of({"81:00"}, 1);
     ManagedGpu& gpu = record<Management>(records).gpus.emplace_back(
         ManagedGpu{.address = at("01:00"), .settings = {{"ecc_mode", "on"}}});
     CHECK(verdict_on(records, hostdev_xml(0x81)).passed());
-    SECTION("with another setting") {
+    SECTION("with an unknown setting") {
         gpu.settings["colour"] = "green";
     }
-    SECTION("with a long one") {
+    SECTION("with an oversized setting") {
         gpu.settings["ecc_mode"].resize(1000, 'n');
     }
     CHECK(codes_of(verdict_on(records, hostdev_xml(0x81)).findings()) == Strings{"report-invalid"});
 }
 
-TEST_CASE("a missing function, unless it was hidden on purpose") {
+TEST_CASE("a missing PCI function fails, unless it was hidden on purpose") {
     const Records records = report_of({"01:00.0"}, 1);
     CHECK(codes_of(verdict_on(records, hostdev_xml(1) + hostdev_xml(1, 1)).findings()) == Strings{"gpu-missing"});
     CHECK(verdict_on(records, hostdev_xml(1) + hostdev_xml(1, 1, "<address type='unassigned'/>")).passed());
 }
 
-TEST_CASE("a BAR that the guest lacks is the one cause") {
+TEST_CASE("a BAR that the guest lacks is reported as the only cause") {
     Records records = report_of({"81:00"}, 0);
     GuestDevice& gpu = record<System>(records).pci[0];
     gpu.bars.pop_back(); // An unassigned BAR reads as zeros, and the driver then refuses the card.
@@ -111,7 +111,7 @@ TEST_CASE("a report may blame only a GPU that it has") {
     CHECK(codes_of(verdict_on(records, hostdev_xml(0x81)).findings()) == Strings{"report-invalid"});
 }
 
-TEST_CASE("the probe gets the suite that gpuvm meant") {
+TEST_CASE("a suite survives the probe's command line unchanged") {
     const Suite suite{{Check::p2p, Check::burn}, true, true, Duration(90'500), Duration(1)};
     const Strings arguments = suite.arguments();
     CHECK(Suite::parse({arguments.begin(), arguments.end()}) == suite);
@@ -122,7 +122,7 @@ TEST_CASE("the probe gets the suite that gpuvm meant") {
     }
 }
 
-TEST_CASE("skips and checks without CUDA alone are no pass") {
+TEST_CASE("a verdict does not pass unless a check that uses CUDA passed") {
     CHECK_FALSE(
         Verdict{.checks = {{"guest-pci"}, {"health"}, {require_row}, {.name = "p2p", .skipped = "why"}}}.passed());
 }
