@@ -76,7 +76,7 @@ ChildProcess::ChildProcess(const std::function<void(const Channel&)>& body, Role
         throw errno_error("start a worker process");
     }
     if (role == Role::group_leader) {
-        setpgid(pid_, pid_); // On both sides, since either may run first.
+        setpgid(pid_, pid_); // Parent and child both do this, since either may run first.
     }
     target_ = role == Role::group_leader ? -pid_ : pid_;
     if (pid_ == 0) {

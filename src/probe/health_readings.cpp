@@ -49,7 +49,7 @@ void read_retired_pages(const nvml::Card& card, HealthReadings& readings) {
 }
 
 nvml::Answer<bool> is_sram_threshold_exceeded(const nvml::Card& card) {
-    /// nvmlEccSramErrorStatus_v1_t
+    /// The layout of NVML's nvmlEccSramErrorStatus_v1_t.
     struct Status {
         unsigned version;
         std::array<unsigned long long, 11> counts;
@@ -62,7 +62,7 @@ nvml::Answer<bool> is_sram_threshold_exceeded(const nvml::Card& card) {
 
 /// Returns whether a bad memory channel or TPC (a group of SMs) will be replaced at the next reset.
 nvml::Answer<bool> is_repair_pending(const nvml::Card& card) {
-    /// nvmlRepairStatus_v1_t
+    /// The layout of NVML's nvmlRepairStatus_v1_t.
     struct Status {
         unsigned version;
         unsigned channel;
@@ -121,7 +121,7 @@ void read_nvlinks(const nvml::Card& card, HealthReadings& readings) {
 
 /// Returns whether the vGPU driver has a licence. The result is `not_supported` if the driver needs none.
 nvml::Answer<bool> is_licensed(const nvml::Card& card) {
-    /// nvmlGridLicensableFeature_t
+    /// The layout of NVML's nvmlGridLicensableFeature_t.
     struct Feature {
         unsigned code;
         unsigned is_licensed;
@@ -129,7 +129,7 @@ nvml::Answer<bool> is_licensed(const nvml::Card& card) {
         unsigned is_enabled;
         std::array<unsigned, 4> expiry;
     };
-    /// nvmlGridLicensableFeatures_t
+    /// The layout of NVML's nvmlGridLicensableFeatures_t.
     struct Features {
         int is_supported;
         unsigned count;

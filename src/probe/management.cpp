@@ -50,7 +50,8 @@ Answer<MemoryByProcess> list_processes(const Card& card, const std::string& kind
 protocol::GpuUsers list_users(const Card& card) {
     // Desktop programs that use Vulkan or video codecs also have a compute context, of up to about 400 MiB.
     constexpr unsigned long long max_desktop_program_bytes = 1ULL << 30U;
-    // An idle MPS server holds about 60 MiB. Before Volta its clients are not listed, and their memory counts as its.
+    // An idle MPS server holds about 60 MiB. Before Volta its clients are not listed, and their memory counts as the
+    // server's.
     constexpr unsigned long long max_idle_server_bytes = 256ULL << 20U;
     Answer<MemoryByProcess> computing = list_processes(card, "Compute");
     if (!computing && !nvml::means_unsupported(computing.result)) {

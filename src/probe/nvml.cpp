@@ -9,7 +9,7 @@ namespace {
 
 constexpr int sm_clock = 1;
 
-/// nvmlFieldValue_t
+/// The layout of NVML's nvmlFieldValue_t.
 struct FieldValue {
     unsigned id;
     unsigned scope;

@@ -6,7 +6,7 @@
 namespace gpuvm::probe {
 namespace {
 
-/// nvmlEventData_t
+/// The layout of NVML's nvmlEventData_t.
 struct XidEvent {
     void* device;
     unsigned long long type;

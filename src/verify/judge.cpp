@@ -319,7 +319,7 @@ private:
     const Criteria& criteria_;
     const std::optional<Expectation>& expectation_;
     std::vector<CheckResult> guest_pci_rows_;
-    // By guest address, for the NVIDIA GPUs that the domain was given.
+    // `names_` and `attached_gpus_` hold the domain's NVIDIA GPUs, by their addresses in the guest.
     std::map<PciAddress, GpuName> names_;
     std::map<PciAddress, const GivenGpu*> attached_gpus_;
     Verdict verdict_;

@@ -29,10 +29,10 @@ std::optional<double> median_rate_of_same_model(const Verdict& verdict, const Ch
         if (&other == &check || other.name != check.name || !other.gpu || !has_sound_rates(verdict, other)) {
             continue;
         }
-        const protocol::CudaDevice& twin = verdict.find(other.gpu)->device;
+        const protocol::CudaDevice& device = verdict.find(other.gpu)->device;
         const auto figure = rate.value_in(other);
         // Copy rates are compared only between links of the same capacity.
-        if (figure && twin.name == own.name && twin.multiprocessors == own.multiprocessors &&
+        if (figure && device.name == own.name && device.multiprocessors == own.multiprocessors &&
             number(other.metrics, metric::link_gb_s) == number(check.metrics, metric::link_gb_s)) {
             others.push_back(*figure);
         }

@@ -38,7 +38,8 @@ Verdict verify(const Connector& connector, const Criteria& criteria, Duration fa
         append_new(warnings, login.warnings);
         Verdict verdict = judge(report, criteria, expectation);
         const Findings findings = verdict.findings();
-        // With any other error beside it, such as a card that is lost, the fabric will not come.
+        // Waiting helps only if the fabric is the only error. With a lost card, for example, the fabric will never be
+        // ready.
         const bool lacks_only_fabric =
             verdict.has_failure() && std::ranges::all_of(findings, [](const Finding& one) {
                 return one.code == codes::fabric_not_ready || one.severity == Severity::warning;

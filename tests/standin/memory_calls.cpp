@@ -47,7 +47,7 @@ Result on_memory(const char* pointer, std::size_t bytes, Call call) {
 
 /// Queues a copy between the host and the GPU, in either direction. A large copy gets a wrong bit if `fault` is on.
 void queue_copy(Gpu& gpu, Stream* stream, char* target, const char* source, std::size_t bytes, const char* fault) {
-    constexpr std::size_t large = 16384; // More than any tally or table.
+    constexpr std::size_t large = 16384; // Tallies and tables are smaller, and stay intact.
     const bool corrupts = bytes >= large && gpu.has(fault);
     const double rate =
         host_rate / (gpu.has("half-link") ? 2 : 1) / (gpu.has("slow-copies") || gpu.has("slow-link") ? 3.5 : 1);

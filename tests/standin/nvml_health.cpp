@@ -19,7 +19,7 @@ struct Event {
 
 struct SramErrorStatus {
     unsigned version;
-    /// Three aggregate counts, three volatile ones, and five by unit.
+    /// The counts are three aggregate ones, three volatile ones, and five for separate hardware units.
     std::array<unsigned long long, 11> counts;
     unsigned threshold_exceeded;
 };

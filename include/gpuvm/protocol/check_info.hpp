@@ -72,7 +72,7 @@ struct DisplayedMetric {
     return displayed;
 }
 
-using DisplayedMetrics = FixedList<DisplayedMetric, 16>;
+using DisplayedMetrics = FixedList<DisplayedMetric, 24>;
 
 /// The description of one check.
 struct CheckInfo {

@@ -193,12 +193,14 @@ enum class Check {
     burn,
 };
 
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wswitch"
 /// Defines each check. The compiler reports a check that has no case here. Other code calls `info_of`.
 [[nodiscard]] constexpr CheckInfo define_check(Check check) {
     switch (check) {
     case Check::guest_pci:
         return {.name = "guest-pci",
-                .summary = "the cards are on the bus, with their BARs and their driver",
+                .summary = "each GPU is on the PCI bus, with its BARs and its driver",
                 .level = Level::quick,
                 .stage = Stage::discovery,
                 .needs_cuda = false,
@@ -208,7 +210,7 @@ enum class Check {
                             {"on ", metric::driver}}};
     case Check::device_query:
         return {.name = "device-query",
-                .summary = "CUDA makes a context; what the card can do",
+                .summary = "CUDA can use the GPU; lists the GPU's properties",
                 .level = Level::quick,
                 .display = {{"", metric::name},
                             {"capability ", metric::compute_capability},
@@ -228,7 +230,7 @@ enum class Check {
                             on_new_line({"", metric::uuid})}};
     case Check::vector_add:
         return {.name = "vector-add",
-                .summary = "kernels run and give exact sums; memory bandwidth",
+                .summary = "kernels run and give exact sums; measures memory bandwidth",
                 .level = Level::quick,
                 .rates = {metric::bandwidth_gb_s},
                 .display = {{"", metric::elements, " sums"},
@@ -236,7 +238,7 @@ enum class Check {
                             {"", metric::percent_of_peak, " of peak"}}};
     case Check::p2p:
         return {.name = "p2p",
-                .summary = "data reaches each peer, from two processes; bandwidth and latency",
+                .summary = "data reaches every other GPU intact; measures bandwidth and latency",
                 .level = Level::quick,
                 .scope = Scope::each_pair,
                 .stage = Stage::between_gpus,
@@ -262,7 +264,7 @@ enum class Check {
                             {"retired pages: ", metric::retired_pages}}};
     case Check::memory:
         return {.name = "memory",
-                .summary = "nearly all free memory holds three kinds of pattern",
+                .summary = "nearly all free memory holds three test patterns without errors",
                 .level = Level::standard,
                 .needs_idle_gpu = true,
                 .wrong_result = FaultKind::memory_corrupt,
@@ -274,7 +276,7 @@ enum class Check {
                             {"", metric::percent_of_peak, " of peak"}}};
     case Check::host_transfer:
         return {.name = "host-transfer",
-                .summary = "copies both ways are intact, and suit the link",
+                .summary = "copies to and from the GPU are intact, and as fast as the link allows",
                 .level = Level::standard,
                 .stage = Stage::serial,
                 .wrong_result = FaultKind::transfer_corrupt,
@@ -299,7 +301,7 @@ enum class Check {
                             {"int8 ", metric::tensor_int8_gops}}};
     case Check::concurrency:
         return {.name = "concurrency",
-                .summary = "streams overlap, and two processes share the card",
+                .summary = "kernels run at the same time, and two processes can share the GPU",
                 .level = Level::standard,
                 .uses_second_process = true,
                 .display = {{"", metric::kernels_at_once, " kernels at once"},
@@ -313,7 +315,7 @@ enum class Check {
                 .display = {{"", metric::elements, " sums"}}};
     case Check::multi_gpu:
         return {.name = "multi-gpu",
-                .summary = "all-reduce, Monte Carlo and a QFT across the GPUs",
+                .summary = "three computations across all GPUs give the right results",
                 .level = Level::standard,
                 .scope = Scope::all_gpus,
                 .stage = Stage::between_gpus,
@@ -327,7 +329,7 @@ enum class Check {
                             {"speed-up ", metric::qft_speedup}}};
     case Check::burn:
         return {.name = "burn",
-                .summary = "results stay exact under full load; power, clocks and heat",
+                .summary = "results stay exact under full load; measures power, clocks and heat",
                 .level = Level::stress,
                 .stage = Stage::full_load,
                 .needs_idle_gpu = true,
@@ -341,6 +343,7 @@ enum class Check {
     }
     return {};
 }
+#pragma GCC diagnostic pop
 
 inline constexpr std::size_t check_count = [] {
     std::size_t count = 0;

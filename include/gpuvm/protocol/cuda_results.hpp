@@ -1,6 +1,6 @@
 #pragma once
 
-/// The CUresult values that the probe or the diagnosis tells apart.
+/// The CUresult values that the probe or the diagnosis must recognize.
 namespace gpuvm::cuda_results {
 
 inline constexpr int out_of_memory = 2;

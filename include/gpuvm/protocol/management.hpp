@@ -6,7 +6,7 @@
 /// What NVML, NVIDIA's management library, reports about the GPUs before the checks begin.
 namespace gpuvm::protocol {
 
-/// The nvmlReturn_t values that the probe or the diagnosis tells apart.
+/// The nvmlReturn_t values that the probe or the diagnosis must recognize.
 namespace nvml_results {
 
 inline constexpr int success = 0;

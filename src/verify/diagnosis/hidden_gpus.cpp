@@ -48,7 +48,7 @@ std::optional<std::string> why_hidden(const GuestFacts& facts, const GuestDevice
     if (system.visible_devices && is_left_out_by(*system.visible_devices, facts, gpu)) {
         return fmt::format("CUDA_VISIBLE_DEVICES is '{}'", *system.visible_devices);
     }
-    // Where this variable names no GPU, such as with "all", it hides none.
+    // If NVIDIA_VISIBLE_DEVICES names no particular GPU, as with "all", it hides none.
     if (const std::string list = system.container_devices.value_or(""); !protocol::parse_device_list(list).empty() &&
                                                                         !facts.management.lists(gpu.identity.address) &&
                                                                         is_left_out_by(list, facts, gpu)) {

@@ -214,13 +214,14 @@ Finding diagnose_machine(const GuestFacts& facts, std::optional<Finding> gpu_fin
         return gpu_finding.value_or(
             Finding{codes::gpu_missing, "CUDA finds no GPU", "there is no NVIDIA GPU on the PCI bus", add_gpu_fix});
     }
-    // Without the kernel module, a card that starts or a MIG instance, drivers give one of several errors.
+    // Drivers give one of several errors when the kernel module is missing, no card starts, or MIG has no instance. The
+    // GPU's own finding then says more.
     Finding finding = diagnose_fault(facts, "starting CUDA", *fault);
     if (finding.code == codes::cuda_error && gpu_finding && gpu_finding->code != codes::gpu_missing) {
         return *gpu_finding;
     }
     finding = diagnose_uvm(facts, *fault).value_or(finding);
-    // These errors, a hang and a crash say nothing of their cause.
+    // The CUDA errors in this list say nothing about their cause. Nor does a hang or a crash, whose result is 0.
     const bool is_vague =
         has(std::array{0, cuda_results::not_initialized, cuda_results::invalid_device, cuda_results::unknown},
             fault->cuda_result);

@@ -12,7 +12,7 @@ namespace {
 
 using protocol::number;
 
-// Healthy machines reach 50 to 87% of what their link carries, and half the lanes at most 44%.
+// Copies on healthy machines reach 50 to 87% of what their link can carry. With half the lanes they reach at most 44%.
 constexpr double min_percent_of_link = 45;
 
 /// Returns the GB/s that a link can carry, after the overhead of its line coding.

@@ -29,7 +29,7 @@ TEST_CASE("slow copies only warn, and lost PCIe lanes fail") {
     CHECK(link_codes(27, 27, 8, {.slot_width = 16, .id = h100_pcie}) == Strings{"link-degraded"});
     CHECK(link_codes(27, 27, 8, {.slot_width = 8, .id = h100_pcie}).empty());
     CHECK(link_codes(27, 27, 8, {.id = h100_pcie}) == Strings{"link-degraded?"});
-    CHECK(link_codes(400, 300, 1, {.slot_width = 16, .id = h100_pcie}).empty()); // Grace's own link
+    CHECK(link_codes(400, 300, 1, {.slot_width = 16, .id = h100_pcie}).empty()); // The copies used Grace's own link.
 }
 
 TEST_CASE("a desktop card is compared with the lanes that it had earlier") {
@@ -37,7 +37,8 @@ TEST_CASE("a desktop card is compared with the lanes that it had earlier") {
     CHECK(link_codes(27, 27, 8, {.slot_width = 16, .id = rtx_4090, .earlier_lanes = 8}).empty());
     CHECK(link_codes(3, 3, 1, {.slot_width = 16, .id = rtx_4090, .earlier_lanes = 1}) == Strings{"link-degraded?"});
     CHECK(link_codes(27, 27, 8, {.id = rtx_4090, .earlier_lanes = 16}) == Strings{"link-degraded"});
-    CHECK(link_codes(27, 27, 8, {.slot_width = 8, .id = rtx_4090, .earlier_lanes = 16}).empty()); // a divided slot
+    CHECK(link_codes(27, 27, 8, {.slot_width = 8, .id = rtx_4090, .earlier_lanes = 16})
+              .empty()); // The slot is now bifurcated.
 }
 
 TEST_CASE("lanes that the bus reset at a guest's start may have lost are only a warning") {
