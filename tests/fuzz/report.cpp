@@ -51,9 +51,9 @@ ProbeReport read_report(std::string_view input, const protocol::Suite& suite) {
 }
 
 bool is_flawless(const ProbeReport& report, const protocol::Suite& suite) {
-    const protocol::Cuda& cuda = report.survey.cuda;
+    const protocol::Cuda& cuda = report.facts.cuda;
     const auto is_good = [](const TaskReport& entry) { return entry.outcome && !entry.outcome->fault; };
-    return !report.breakdown && !cuda.fault && !cuda.devices.empty() &&
+    return !report.report_failure && !cuda.fault && !cuda.devices.empty() &&
            report.tasks.size() == protocol::tasks_for(suite, cuda.devices.size()).size() &&
            std::all_of(report.tasks.begin(), report.tasks.end(), is_good);
 }

@@ -128,7 +128,7 @@ def test_no_advice_breaks_the_card_that_works(box):
     box.add_device(B, P100, driver=None)
     load_module(box)
     outcome = box.verify("--level", "quick")
-    assert outcome.codes == ["driver-unsuitable"] and f"no one driver serves both this card and {A}" in outcome.advice
+    assert outcome.codes == ["driver-unsuitable"] and f"no single driver supports both this card and {A}" in outcome.advice
 
 
 def test_another_programs_library_explains_nothing(box):

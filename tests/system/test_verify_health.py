@@ -16,7 +16,7 @@ LOADED = "NVRM: loading NVIDIA UNIX Open Kernel Module for x86_64  580.95.05  Re
     ("retired=63", "retired=62", "memory-worn", "retired 63 pages"),
     ("bad-inforom", "", "inforom-corrupt", "infoROM"),
     ("recovery=1", "recovery=0", "reset-needed", "'reset'"),
-    ("recovery=2", "bare-nvml", "reset-needed", "reboot that machine"),
+    ("recovery=2", "bare-nvml", "reset-needed", "reboot the tested machine"),
     ("recovery=9", "", "reset-needed", "'9'"),
     ("power-brake", "", "gpu-throttled", "power-brake, both before and after"),
     ("hardware-thermal", "", "gpu-throttled", "hardware-thermal"),

@@ -43,7 +43,7 @@ public:
     }
 
     void add(const CheckResult& check) {
-        const auto requirement = protocol::value<std::string>(check.metrics, "requirement");
+        const auto requirement = protocol::value(check.metrics, metric::requirement);
         XmlElement test = add_case(check.name, requirement.empty() ? check.label() : requirement, check.seconds);
         if (check.failure) {
             add_problem(test, "failure", *check.failure);

@@ -11,62 +11,60 @@ namespace {
 
 using protocol::Check;
 
-/// What a person wants to see of each check: lines of phrases, each with one {metric}. A phrase whose metric is absent
-/// is left out.
-std::vector<std::string_view> lines_for(std::string_view check) {
-    const std::map<std::string_view, std::vector<std::string_view>> lines{
-        {"guest-pci", {"{id}|functions: {functions}|BARs: {bars}|on {driver}"}},
-        {"device-query",
-         {"{name}|capability {compute_capability}|{sms} SMs|{cuda_cores} cores|{memory_bytes}",
-          "driver {driver_version}|CUDA up to {cuda_version}|{compute_mode} mode|MPS {mps}|MIG {mig}",
-          "ECC {ecc_mode}|confidential mode {confidential_mode}|VBIOS {vbios_version}|virtualization: {virtualization}",
-          "{features}", "{uuid}"}},
-        {"vector-add", {"{elements} sums|{bandwidth_gb_s} GB/s|{percent_of_peak}% of peak"}},
-        {"p2p", {"{link}|copies {copy_gb_s} GB/s|stores {store_gb_s} GB/s|loads {latency_us} us|IPC {ipc}"}},
-        {"health",
-         {"{temperature_c} C|{power_w} W|ECC errors: {ecc_uncorrected}|remapped rows: {remapped_rows}|retired pages: "
-          "{retired_pages}"}},
-        {"memory",
-         {"{bytes}|{percent_of_memory}% of the card|{percent_of_card}% of the card|{bandwidth_gb_s} "
-          "GB/s|{percent_of_peak}% of peak"}},
-        {"host-transfer",
-         {"to the GPU {to_gpu_gb_s} GB/s|back {from_gpu_gb_s} GB/s|the link carries {link_gb_s} GB/s"}},
-        {"compute",
-         {"{sms_tested} SMs|FP32 {fp32_gflops}FLOP/s|FP64 {fp64_gflops}FLOP/s|int8 {int8_gops}OP/s",
-          "tensor FP16 {tensor_fp16_gflops}FLOP/s|BF16 {tensor_bf16_gflops}FLOP/s|TF32 {tensor_tf32_gflops}FLOP/s|"
-          "int8 {tensor_int8_gops}OP/s"}},
-        {"concurrency", {"{kernels_at_once} kernels at once|a second process {second_process}"}},
-        {"unified-memory", {"{elements} sums"}},
-        {"multi-gpu",
-         {"{ranks} ranks|copies: {transport}|all-reduce {all_reduce_gb_s} GB/s",
-          "Monte Carlo speed-up {monte_carlo_speedup}|QFT of {qft_qubits} qubits|speed-up {qft_speedup}"}},
-        {"burn",
-         {"{gflops}FLOP/s|{power_w} W|{percent_of_power_limit}% of the limit|up to {temperature_c} C|"
-          "down to {sm_mhz} MHz"}},
-        {require_row, {"{requirement}"}},
-        {baseline_row, {"{rates} rates compared|tolerance {tolerance}%"}}};
-    const auto found = lines.find(check);
-    return found != lines.end() ? found->second : std::vector<std::string_view>();
+/// Returns a metric's value with its unit, such as "12.5 GB/s", or nothing if the metric is absent.
+std::optional<std::string> value_with_unit(const protocol::Metrics& metrics, const protocol::MetricInfo& key) {
+    using protocol::Unit;
+    const auto found = metrics.find(key.name);
+    if (found == metrics.end()) {
+        return std::nullopt;
+    }
+    const std::string text = metric_text(key.name, found->second).substr(0, 200);
+    const auto giga = protocol::number(metrics, key);
+    const auto scaled = [&] {
+        if (!giga) {
+            return text;
+        }
+        return *giga < 1000 ? fmt::format("{:.3g} G", *giga) : fmt::format("{:.1f} T", *giga / 1000);
+    };
+    switch (key.unit) {
+    case Unit::gb_s:
+        return text + " GB/s";
+    case Unit::gflops:
+        return scaled() + "FLOP/s";
+    case Unit::gops:
+        return scaled() + "OP/s";
+    case Unit::percent:
+        return text + "%";
+    case Unit::celsius:
+        return text + " C";
+    case Unit::watts:
+        return text + " W";
+    case Unit::mhz:
+        return text + " MHz";
+    case Unit::microseconds:
+        return text + " us";
+    case Unit::seconds:
+        return text + " s";
+    case Unit::bytes: // `metric_text` has added the unit.
+    case Unit::none:
+        break;
+    }
+    return text;
 }
 
-std::string fill_in(std::string_view line, const protocol::Metrics& metrics) {
-    std::vector<std::string> parts;
-    for (const std::string_view phrase : split(line, '|')) {
-        const std::size_t open = phrase.find('{');
-        const std::size_t close = phrase.find('}');
-        const std::string name(phrase.substr(open + 1, close - open - 1));
-        const auto found = metrics.find(name);
-        if (found == metrics.end()) {
-            continue;
+/// Returns the lines that show a row's metrics. Only the first line can be empty.
+std::vector<std::string> metric_lines(const CheckResult& check, const protocol::Metrics& metrics) {
+    std::vector<std::string> lines(1);
+    for (const protocol::DisplayedMetric& shown : check.displayed_metrics()) {
+        if (shown.starts_line) {
+            lines.emplace_back();
         }
-        std::string figure = metric_text(name, found->second).substr(0, 200);
-        if (const auto giga = protocol::number(metrics, name);
-            giga && (name.ends_with("gflops") || name.ends_with("gops"))) {
-            figure = *giga < 1000 ? fmt::format("{:.3g} G", *giga) : fmt::format("{:.1f} T", *giga / 1000);
+        if (const auto text = value_with_unit(metrics, shown.metric)) {
+            lines.back() += fmt::format("{}{}{}{}", lines.back().empty() ? "" : ", ", shown.before, *text, shown.after);
         }
-        parts.push_back(fmt::format("{}{}{}", phrase.substr(0, open), figure, phrase.substr(close + 1)));
     }
-    return join(parts);
+    lines.erase(std::remove(lines.begin() + 1, lines.end(), ""), lines.end());
+    return lines;
 }
 
 /// The code, the reason or the figures.
@@ -78,16 +76,11 @@ std::vector<std::string> details_of(const Verdict& verdict, const CheckResult& c
     if (check.skipped) {
         return {*check.skipped};
     }
-    std::vector<std::string> details;
     protocol::Metrics metrics = check.metrics;
     if (const TestedGpu* gpu = verdict.find(check.gpu); gpu != nullptr && gpu->device.is_instance()) {
-        metrics.erase("percent_of_memory"); // That is a share of the instance, and not of the card.
+        metrics.erase(metric::percent_of_memory.name); // That is a share of the instance, and not of the card.
     }
-    for (const std::string_view line : lines_for(check.name)) {
-        if (std::string text = fill_in(line, metrics); !text.empty() || details.empty()) {
-            details.push_back(std::move(text));
-        }
-    }
+    std::vector<std::string> details = metric_lines(check, metrics);
     for (const Finding& warning : check.warnings) {
         details.push_back("warning: " + std::string(warning.code.name));
     }
@@ -113,12 +106,14 @@ std::string peer_matrix(const Verdict& verdict) {
             if (!is_pair(check) || check.gpu != sender.name) {
                 continue;
             }
-            const auto figure = [&](const char* name) { return protocol::number(check.metrics, name).value_or(0); };
-            const auto link = protocol::value<std::string>(check.metrics, "link");
+            const auto figure = [&](const metric::Real& key) {
+                return protocol::number(check.metrics, key).value_or(0);
+            };
+            const auto link = protocol::value(check.metrics, metric::link);
             row.at(static_cast<std::size_t>(verdict.find(check.peer) - verdict.gpus.data()) + 1) =
                 check.status() != Status::pass
                     ? std::string(name_of(check.status()))
-                    : fmt::format("{:.0f} {:.1f} {}", figure("copy_gb_s"), figure("latency_us"),
+                    : fmt::format("{:.0f} {:.1f} {}", figure(metric::copy_gb_s), figure(metric::latency_us),
                                   link == "NVLink" ? "NV" : link.substr(0, 4));
         }
         table.add(row);
@@ -132,9 +127,10 @@ std::string timeline(const CheckResult& check) {
     Table table;
     for (std::size_t index = (check.samples.size() - 1) % stride; index < check.samples.size(); index += stride) {
         std::vector<std::string> row{""};
-        for (const char* phrase :
-             {"{seconds} s", "{gflops}FLOP/s", "{power_w} W", "{sm_mhz} MHz", "{temperature_c} C", "{throttling}"}) {
-            row.push_back(fill_in(phrase, check.samples[index]));
+        for (const protocol::MetricInfo& key :
+             std::initializer_list<protocol::MetricInfo>{metric::seconds, metric::gflops, metric::power_w,
+                                                         metric::sm_mhz, metric::temperature_c, metric::throttling}) {
+            row.push_back(value_with_unit(check.samples[index], key).value_or(""));
         }
         table.add(row);
     }

@@ -27,24 +27,26 @@ bool is_partitioned(const Verdict& verdict, PciAddress card) {
 
 /// The reading that showed a failure, where another guest or driver may lack it.
 std::optional<std::string> telling_metric(const CheckResult& check) {
-    constexpr std::array<std::pair<Code, const char*>, 11> metrics{{{codes::ecc_error, "ecc_uncorrected"},
-                                                                    {codes::remap_failed, "remap_failed"},
-                                                                    {codes::memory_worn, "retired_pages"},
-                                                                    {codes::memory_worn, "sram_threshold_exceeded"},
-                                                                    {codes::memory_worn, "remapped_rows"},
-                                                                    {codes::inforom_corrupt, "inforom_valid"},
-                                                                    {codes::reset_needed, "recovery_action"},
-                                                                    {codes::nvlink_down, "nvlinks"},
-                                                                    {codes::gpu_hot, "temperature_c"},
-                                                                    {codes::gpu_throttled, "throttling"},
-                                                                    {codes::link_degraded, "link_width"}}};
+    constexpr std::array<std::pair<Code, protocol::MetricInfo>, 11> metrics{
+        {{codes::ecc_error, metric::ecc_uncorrected},
+         {codes::remap_failed, metric::remap_failed},
+         {codes::memory_worn, metric::retired_pages},
+         {codes::memory_worn, metric::sram_threshold_exceeded},
+         {codes::memory_worn, metric::remapped_rows},
+         {codes::inforom_corrupt, metric::inforom_valid},
+         {codes::reset_needed, metric::recovery_action},
+         {codes::nvlink_down, metric::nvlinks},
+         {codes::gpu_hot, metric::temperature_c},
+         {codes::gpu_throttled, metric::throttling},
+         {codes::link_degraded, metric::link_width}}};
     // The latency is the last figure before the part that needs a second process.
-    if (check.is(Check::p2p) && check.metrics.contains("latency_us") && !check.metrics.contains("ipc")) {
-        return "ipc";
+    if (check.is(Check::p2p) && has_metric(check.metrics, metric::latency_us) &&
+        !has_metric(check.metrics, metric::ipc)) {
+        return metric::ipc.name;
     }
     for (const auto& [code, metric] : metrics) {
-        if (code == check.failure.value().code && check.metrics.contains(metric)) {
-            return metric;
+        if (code == check.failure.value().code && has_metric(check.metrics, metric)) {
+            return metric.name;
         }
     }
     return std::nullopt;
@@ -54,8 +56,9 @@ std::optional<std::string> telling_metric(const CheckResult& check) {
 bool has_passed(const Verdict& verdict, PciAddress card, const FailedCheck& failure) {
     const auto is_whole = [&](const CheckResult& check) {
         const bool has_metric =
-            !failure.metric || (check.metrics.contains(*failure.metric) &&
-                                !protocol::value<std::string>(check.metrics, *failure.metric).starts_with("skipped"));
+            !failure.metric ||
+            (check.metrics.contains(*failure.metric) &&
+             !protocol::value(check.metrics, metric::Text(failure.metric->c_str())).starts_with("skipped"));
         return has_metric && std::ranges::count(check.warnings, codes::unchecked, &Finding::code) == 0;
     };
     return std::ranges::any_of(verdict.checks, [&](const CheckResult& check) {

@@ -17,8 +17,8 @@ void take_check(Measurement& measurement, const Verdict& verdict, const CheckRes
         return;
     }
     for (const Rate& rate : all_rates()) {
-        const auto figure = protocol::number(check.metrics, rate.metric);
-        if (check.is(rate.check) && figure && has_sound_rates(verdict, check)) {
+        const auto figure = rate.value_in(check);
+        if (figure && has_sound_rates(verdict, check)) {
             measurement.rates[fmt::format("{}.{}", check.name, rate.metric)] = *figure;
         }
     }
@@ -26,8 +26,7 @@ void take_check(Measurement& measurement, const Verdict& verdict, const CheckRes
     if (check.is(protocol::Check::p2p) && check.status() == Status::pass) {
         measurement.p2p = true;
     }
-    if (const auto lanes = protocol::value<std::int64_t>(check.metrics, "lanes_under_load");
-        lanes > 0 && !check.failure) {
+    if (const auto lanes = protocol::value(check.metrics, metric::lanes_under_load); lanes > 0 && !check.failure) {
         measurement.lanes_under_load = static_cast<int>(lanes);
     }
 }
