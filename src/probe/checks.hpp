@@ -2,22 +2,24 @@
 
 #include "probe/second_process.hpp"
 
+/// The interface between a CUDA worker and the checks in checks/.
 namespace gpuvm::probe {
 
-/// What a worker keeps from one check to the next.
+/// What a check can use: the GPUs, the second process and the suite. A CUDA worker keeps it from one check to the next.
 class CheckContext {
 public:
-    /// Before the driver is loaded.
-    CheckContext(const protocol::Suite& suite, std::vector<PciAddress> addresses, const Child::Line& line);
+    /// Construct this before the driver is loaded, since it may fork the second process.
+    CheckContext(const protocol::Suite& suite, std::vector<PciAddress> addresses, const ChildProcess::Channel& channel);
 
-    /// For the tester that surveys.
-    void learn(const protocol::Cuda& cuda);
+    /// Sets the GPUs' addresses in the worker that listed the CUDA devices, which started without them.
+    void set_devices(const protocol::Cuda& cuda);
     [[nodiscard]] std::size_t gpu_count() const { return addresses_.size(); }
-    /// Makes its context on first use. A failure to do so is `in_setup`.
+    /// Returns a GPU, and creates its CUDA context on first use. A failure to do so is marked `in_setup`.
     [[nodiscard]] Gpu& gpu(std::size_t device);
-    [[nodiscard]] SecondProcess& partner() { return partner_.value(); }
+    /// Returns the second process. Only a check with `uses_second_process` may call this.
+    [[nodiscard]] SecondProcess& second_process() { return second_process_.value(); }
     [[nodiscard]] const protocol::Suite& suite() const { return suite_; }
-    void emit(const protocol::Sample& sample) const { line_.emit(sample); }
+    void emit(const protocol::Sample& sample) const { channel_.emit(sample); }
 
     /// The GPU of the present task also runs a desktop or another graphics program.
     bool has_graphics = false;
@@ -25,21 +27,14 @@ public:
 private:
     const protocol::Suite& suite_;
     std::vector<PciAddress> addresses_;
-    const Child::Line& line_;
-    std::optional<SecondProcess> partner_;
+    const ChildProcess::Channel& channel_;
+    std::optional<SecondProcess> second_process_;
     std::map<std::size_t, Gpu> gpus_;
 };
 
-// A file in checks/ for each. A check throws Failure, and adds its figures to `outcome` as it goes.
-
-void vector_add(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void p2p(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void memory(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void host_transfer(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void compute(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void concurrency(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void unified_memory(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void multi_gpu(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
-void burn(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome);
+/// Runs one check. Each check that needs CUDA specializes this in its own file in checks/, and the probe does not link
+/// if one is missing. A check adds its metrics to `outcome` as it goes, and throws Failure if it fails.
+template <protocol::Check Which>
+void run_check(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome);
 
 } // namespace gpuvm::probe

@@ -25,7 +25,7 @@ PciAddress address_of(CuDevice device) {
     return *address;
 }
 
-/// As nvidia-smi spells it.
+/// Returns the device's UUID in the form that nvidia-smi prints.
 std::string uuid_of(CuDevice device, const std::string& name) {
     std::array<unsigned char, 16> bytes{};
     cu::device_uuid(bytes.data(), device);
@@ -87,7 +87,7 @@ protocol::CudaDevice Device::describe() const {
             attribute(CuAttribute::integrated) != 0};
 }
 
-std::size_t ordinal_at(PciAddress address, std::size_t earlier) {
+std::size_t find_ordinal(PciAddress address, std::size_t earlier) {
     int count = 0;
     cu::init(0);
     cu::device_count(&count);
@@ -97,7 +97,7 @@ std::size_t ordinal_at(PciAddress address, std::size_t earlier) {
             return ordinal;
         }
     }
-    throw Failure(protocol::FaultKind::gpu_lost, "CUDA no longer lists it");
+    throw Failure(protocol::FaultKind::gpu_lost, "CUDA no longer lists the GPU");
 }
 
 Gpu::Gpu(std::size_t ordinal) : device_(ordinal), facts_(device_.describe()), filling_grid_(grid_that_fills(device_)) {

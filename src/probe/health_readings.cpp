@@ -22,19 +22,19 @@ void read_remapped_rows(const nvml::Card& card, HealthReadings& readings) {
     unsigned uncorrected = 0;
     unsigned pending = 0;
     const auto failed = card.query("nvmlDeviceGetRemappedRows", &corrected, &uncorrected, &pending);
-    if (readings.add("remapped_rows", nvml::Answer<unsigned>{failed.result, corrected + uncorrected})) {
-        readings.metrics["remapped_rows_uncorrected"] = std::int64_t{uncorrected};
-        readings.metrics["remap_failed"] = failed.value != 0;
-        readings.metrics["remap_pending"] = pending != 0;
+    if (readings.add(metric::remapped_rows, nvml::Answer<unsigned>{failed.result, corrected + uncorrected})) {
+        put(readings.metrics, metric::remapped_rows_uncorrected, std::int64_t{uncorrected});
+        put(readings.metrics, metric::remap_failed, failed.value != 0);
+        put(readings.metrics, metric::remap_pending, pending != 0);
     } else {
-        readings.add("remap_pending", as_flag(card.query("nvmlDeviceGetRetiredPagesPendingStatus")));
+        readings.add(metric::remap_pending, as_flag(card.query("nvmlDeviceGetRetiredPagesPendingStatus")));
     }
 }
 
-/// Cards before Ampere retire pages, where later ones remap rows.
+/// Reads the retired pages. Cards before Ampere retire bad pages, while later cards remap bad rows.
 void read_retired_pages(const nvml::Card& card, HealthReadings& readings) {
     const auto count_pages = [&](EccKind cause) {
-        // The card's table holds 64. NVML gives the count even where that is more than there is room for.
+        // The card's table holds 64 pages. NVML gives the count even if the array is too small for all of them.
         std::array<unsigned long long, 64> addresses{};
         unsigned count = addresses.size();
         const int result = card.ask("nvmlDeviceGetRetiredPages", cause, &count, addresses.data());
@@ -43,13 +43,13 @@ void read_retired_pages(const nvml::Card& card, HealthReadings& readings) {
     const auto corrected = count_pages(EccKind::corrected);
     const auto uncorrected = count_pages(EccKind::uncorrected);
     const int result = corrected ? uncorrected.result : corrected.result;
-    if (readings.add("retired_pages", nvml::Answer<unsigned>{result, corrected.value + uncorrected.value})) {
-        readings.metrics["retired_pages_uncorrected"] = std::int64_t{uncorrected.value};
+    if (readings.add(metric::retired_pages, nvml::Answer<unsigned>{result, corrected.value + uncorrected.value})) {
+        put(readings.metrics, metric::retired_pages_uncorrected, std::int64_t{uncorrected.value});
     }
 }
 
 nvml::Answer<bool> is_sram_threshold_exceeded(const nvml::Card& card) {
-    /// nvmlEccSramErrorStatus_v1_t
+    /// The layout of NVML's nvmlEccSramErrorStatus_v1_t.
     struct Status {
         unsigned version;
         std::array<unsigned long long, 11> counts;
@@ -60,9 +60,9 @@ nvml::Answer<bool> is_sram_threshold_exceeded(const nvml::Card& card) {
     return {result, status.threshold_exceeded != 0};
 }
 
-/// A bad memory channel or TPC is replaced at the next reset.
+/// Returns whether a bad memory channel or TPC (a group of SMs) will be replaced at the next reset.
 nvml::Answer<bool> is_repair_pending(const nvml::Card& card) {
-    /// nvmlRepairStatus_v1_t
+    /// The layout of NVML's nvmlRepairStatus_v1_t.
     struct Status {
         unsigned version;
         unsigned channel;
@@ -80,8 +80,8 @@ nvml::Answer<std::string> recovery_action(const nvml::Card& card) {
     return {action.result, action.value < names.size() ? names.at(action.value) : std::to_string(action.value)};
 }
 
-/// The far end of a link: a GPU's address, "switch", or "unknown".
-std::string far_end_of(const nvml::Card& card, unsigned link) {
+/// Returns the remote end of an NVLink: a GPU's address, "switch", or "unknown".
+std::string nvlink_remote_end(const nvml::Card& card, unsigned link) {
     constexpr unsigned nvswitch = 2;
     if (card.query("nvmlDeviceGetNvLinkRemoteDeviceType", link).known() == nvswitch) {
         return "switch";
@@ -91,13 +91,13 @@ std::string far_end_of(const nvml::Card& card, unsigned link) {
 }
 
 void read_nvlinks(const nvml::Card& card, HealthReadings& readings) {
-    constexpr unsigned most_links = 72;
+    constexpr unsigned max_links = 72;
     constexpr unsigned state_field = 165;
     constexpr unsigned asleep = 2;
     protocol::Names ends;
     protocol::Numbers down;
     int result = nvml::not_supported;
-    for (unsigned link = 0; link < most_links; ++link) {
+    for (unsigned link = 0; link < max_links; ++link) {
         const auto is_active = card.query("nvmlDeviceGetNvLinkState", link);
         if (is_active.result == nvml::invalid_argument || nvml::means_unsupported(is_active.result)) {
             continue; // The card has no link of that number.
@@ -107,21 +107,21 @@ void read_nvlinks(const nvml::Card& card, HealthReadings& readings) {
             break;
         }
         ends.resize(link, "none");
-        ends.push_back(far_end_of(card, link));
+        ends.push_back(nvlink_remote_end(card, link));
         if (is_active.value == 0 && card.field(state_field, link).known() != asleep) {
             down.push_back(link);
         }
     }
     const auto count = std::ssize(ends) - std::ranges::count(ends, "none");
-    if (readings.add("nvlinks", nvml::Answer<std::int64_t>{result, count})) {
-        readings.metrics["nvlink_ends"] = ends;
-        readings.metrics["nvlinks_down"] = down;
+    if (readings.add(metric::nvlinks, nvml::Answer<std::int64_t>{result, count})) {
+        put(readings.metrics, metric::nvlink_ends, ends);
+        put(readings.metrics, metric::nvlinks_down, down);
     }
 }
 
-/// Unsupported where the driver needs no licence.
+/// Returns whether the vGPU driver has a licence. The result is `not_supported` if the driver needs none.
 nvml::Answer<bool> is_licensed(const nvml::Card& card) {
-    /// nvmlGridLicensableFeature_t
+    /// The layout of NVML's nvmlGridLicensableFeature_t.
     struct Feature {
         unsigned code;
         unsigned is_licensed;
@@ -129,7 +129,7 @@ nvml::Answer<bool> is_licensed(const nvml::Card& card) {
         unsigned is_enabled;
         std::array<unsigned, 4> expiry;
     };
-    /// nvmlGridLicensableFeatures_t
+    /// The layout of NVML's nvmlGridLicensableFeatures_t.
     struct Features {
         int is_supported;
         unsigned count;
@@ -146,35 +146,35 @@ nvml::Answer<bool> is_licensed(const nvml::Card& card) {
 
 } // namespace
 
-bool HealthReadings::met(int result) const {
+bool HealthReadings::has_result(int result) const {
     return std::ranges::any_of(unanswered, [&](const auto& entry) { return entry.second == result; });
 }
 
-HealthReadings read_changing(const nvml::Card& card) {
+HealthReadings read_changing_health(const nvml::Card& card) {
     HealthReadings readings;
-    readings.add("ecc_corrected", count_ecc_errors(card, EccKind::corrected, EccPeriod::since_driver_start));
-    readings.add("ecc_uncorrected", count_ecc_errors(card, EccKind::uncorrected, EccPeriod::since_driver_start));
-    readings.add("pcie_replays", card.query("nvmlDeviceGetPcieReplayCounter"));
-    readings.add("temperature_c", card.temperature_c());
-    readings.add("power_w", card.power_w());
+    readings.add(metric::ecc_corrected, count_ecc_errors(card, EccKind::corrected, EccPeriod::since_driver_start));
+    readings.add(metric::ecc_uncorrected, count_ecc_errors(card, EccKind::uncorrected, EccPeriod::since_driver_start));
+    readings.add(metric::pcie_replays, card.query("nvmlDeviceGetPcieReplayCounter"));
+    readings.add(metric::temperature_c, card.temperature_c());
+    readings.add(metric::power_w, card.power_w());
     const auto bits = card.throttling();
-    readings.add("throttling", nvml::Answer<protocol::Names>{bits.result, nvml::throttling_names(bits.value)});
+    readings.add(metric::throttling, nvml::Answer<protocol::Names>{bits.result, nvml::throttling_names(bits.value)});
     read_remapped_rows(card, readings);
     return readings;
 }
 
-void read_lasting(const nvml::Card& card, HealthReadings& readings) {
+void read_final_health(const nvml::Card& card, HealthReadings& readings) {
     constexpr int slowdown = 1;
-    readings.add("ecc_corrected_aggregate", count_ecc_errors(card, EccKind::corrected, EccPeriod::aggregate));
-    readings.add("ecc_uncorrected_aggregate", count_ecc_errors(card, EccKind::uncorrected, EccPeriod::aggregate));
+    readings.add(metric::ecc_corrected_aggregate, count_ecc_errors(card, EccKind::corrected, EccPeriod::aggregate));
+    readings.add(metric::ecc_uncorrected_aggregate, count_ecc_errors(card, EccKind::uncorrected, EccPeriod::aggregate));
     read_retired_pages(card, readings);
-    readings.add("sram_threshold_exceeded", is_sram_threshold_exceeded(card));
-    readings.add("memory_unrepairable", as_flag(card.query("nvmlDeviceGetUnrepairableMemoryFlag_v1")));
-    readings.add("repair_pending", is_repair_pending(card));
-    readings.add("recovery_action", recovery_action(card));
-    readings.add("slowdown_c", card.query("nvmlDeviceGetTemperatureThreshold", slowdown));
-    readings.add("power_limit_w", card.power_limit_w());
-    readings.add("licensed", is_licensed(card));
+    readings.add(metric::sram_threshold_exceeded, is_sram_threshold_exceeded(card));
+    readings.add(metric::memory_unrepairable, as_flag(card.query("nvmlDeviceGetUnrepairableMemoryFlag_v1")));
+    readings.add(metric::repair_pending, is_repair_pending(card));
+    readings.add(metric::recovery_action, recovery_action(card));
+    readings.add(metric::slowdown_c, card.query("nvmlDeviceGetTemperatureThreshold", slowdown));
+    readings.add(metric::power_limit_w, card.power_limit_w());
+    readings.add(metric::licensed, is_licensed(card));
     read_nvlinks(card, readings);
     nvml::put_link_limits(readings.metrics, card);
 }

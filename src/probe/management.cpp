@@ -1,6 +1,7 @@
 #include "probe/management.hpp"
 
 #include "gpuvm/base/file.hpp"
+#include "gpuvm/protocol/checks.hpp"
 #include "probe/nvml.hpp"
 #include "probe/system_facts.hpp"
 
@@ -23,19 +24,20 @@ std::optional<std::string> text_from(const char* name, Args... args) {
                : std::nullopt;
 }
 
-/// `kind` is "Compute", "MPSCompute" or "Graphics".
+/// Lists the processes of one kind on a card. `kind` is "Compute", "MPSCompute" or "Graphics".
 Answer<MemoryByProcess> list_processes(const Card& card, const std::string& kind) {
-    // An nvmlProcessInfo_t starts with the ID and the memory, in a 64-bit word each. It has grown by one from _v2 on.
-    constexpr unsigned most = 1024;
-    std::vector<unsigned long long> words(std::size_t{4} * most);
+    // An nvmlProcessInfo_t starts with the process ID and its memory, in one 64-bit word each. From _v2 on it has a
+    // third word.
+    constexpr unsigned max_processes = 1024;
+    std::vector<unsigned long long> words(std::size_t{4} * max_processes);
     Answer<MemoryByProcess> answer;
     for (const std::string_view version : {"_v3", "_v2", ""}) {
-        unsigned count = most;
+        unsigned count = max_processes;
         const std::string name = "nvmlDeviceGet" + kind + "RunningProcesses" + std::string(version);
         answer.result = card.ask(name.c_str(), &count, words.data());
-        for (std::size_t index = 0; answer && index < std::min(count, most); ++index) {
+        for (std::size_t index = 0; answer && index < std::min(count, max_processes); ++index) {
             const std::size_t start = index * (version.empty() ? 2 : 3);
-            // NVML gives all ones where it does not know how much.
+            // NVML gives all ones if it does not know how much memory a process has.
             answer.value[static_cast<unsigned>(words[start])] = words[start + 1] != ~0ULL ? words[start + 1] : 0;
         }
         if (answer.result != nvml::function_not_found) {
@@ -47,9 +49,10 @@ Answer<MemoryByProcess> list_processes(const Card& card, const std::string& kind
 
 protocol::GpuUsers list_users(const Card& card) {
     // Desktop programs that use Vulkan or video codecs also have a compute context, of up to about 400 MiB.
-    constexpr unsigned long long most_for_a_desktop_program = 1ULL << 30U;
-    // An idle MPS server holds about 60 MiB. Before Volta its clients are not listed, and their memory counts as its.
-    constexpr unsigned long long most_for_an_idle_server = 256ULL << 20U;
+    constexpr unsigned long long max_desktop_program_bytes = 1ULL << 30U;
+    // An idle MPS server holds about 60 MiB. Before Volta its clients are not listed, and their memory counts as the
+    // server's.
+    constexpr unsigned long long max_idle_server_bytes = 256ULL << 20U;
     Answer<MemoryByProcess> computing = list_processes(card, "Compute");
     if (!computing && !nvml::means_unsupported(computing.result)) {
         return std::nullopt;
@@ -60,15 +63,16 @@ protocol::GpuUsers list_users(const Card& card) {
     std::vector<protocol::GpuProcess> users;
     for (const auto& [pid, bytes] : computing.value) {
         const std::string name = Path(text_from("nvmlSystemGetProcessName", pid).value_or("")).filename();
-        const bool is_server = name == "nvidia-cuda-mps-server" && (clients || bytes <= most_for_an_idle_server);
-        if (!is_server && !(drawing.contains(pid) && bytes <= most_for_a_desktop_program)) {
+        const bool is_server = name == "nvidia-cuda-mps-server" && (clients || bytes <= max_idle_server_bytes);
+        if (!is_server && !(drawing.contains(pid) && bytes <= max_desktop_program_bytes)) {
             users.push_back({pid, name});
         }
     }
     return users;
 }
 
-/// Compute instances of one GPU instance share its memory, and so each has the users of them all.
+/// Lists a card's MIG instances. The compute instances of one GPU instance share its memory, so each is given the users
+/// of them all.
 std::vector<protocol::MigInstance> list_instances(const Card& card) {
     std::vector<std::pair<std::string, unsigned>> found;
     std::map<unsigned, protocol::GpuUsers> users;
@@ -95,7 +99,7 @@ std::vector<protocol::MigInstance> list_instances(const Card& card) {
     return instances;
 }
 
-/// For a function that gives a mode as it is now, and as it will be after a reset.
+/// Describes a mode, such as ECC, from an NVML function that gives its current value and its value after a reset.
 std::optional<std::string> mode_from(const Card& card, const char* name) {
     unsigned now = 0;
     const Answer<unsigned> later = card.query(name, &now);
@@ -106,7 +110,7 @@ std::optional<std::string> mode_from(const Card& card, const char* name) {
     return later.value == now ? word(now) : word(now) + ", and " + word(later.value) + " after a reset";
 }
 
-/// NVML gives one mode for all of the machine's GPUs.
+/// Returns the confidential-computing mode. NVML gives one mode for all of the machine's GPUs.
 std::optional<std::string> confidential_mode() {
     /// nvmlSystemConfComputeSettings_v1_t. Without its first and last member it is nvmlConfComputeSystemState_t.
     struct Modes {
@@ -133,10 +137,11 @@ std::optional<std::string> confidential_mode() {
 
 protocol::Settings read_settings(const Card& card) {
     protocol::Settings settings;
-    for (const auto& [name, setting] : {std::pair("ecc_mode", mode_from(card, "nvmlDeviceGetEccMode")),
-                                        {"mig_mode", mode_from(card, "nvmlDeviceGetMigMode")},
-                                        {"vbios_version", text_from("nvmlDeviceGetVbiosVersion", card.handle())},
-                                        {"confidential_mode", confidential_mode()}}) {
+    for (const auto& [name, setting] :
+         {std::pair(metric::ecc_mode.name, mode_from(card, "nvmlDeviceGetEccMode")),
+          {metric::mig_mode.name, mode_from(card, "nvmlDeviceGetMigMode")},
+          {metric::vbios_version.name, text_from("nvmlDeviceGetVbiosVersion", card.handle())},
+          {metric::confidential_mode.name, confidential_mode()}}) {
         if (setting) {
             settings[name] = *setting;
         }
@@ -148,7 +153,7 @@ protocol::ManagedGpu describe_card(const Card& card, PciAddress address) {
     protocol::ManagedGpu gpu{.address = address,
                              .uuid = text_from("nvmlDeviceGetUUID", card.handle()).value_or(""),
                              .settings = read_settings(card)};
-    gpu.mig = gpu.settings.contains("mig_mode") && gpu.settings["mig_mode"].starts_with("on");
+    gpu.mig = gpu.settings.contains(metric::mig_mode.name) && gpu.settings[metric::mig_mode.name].starts_with("on");
     if (gpu.mig) {
         gpu.instances = list_instances(card);
     } else {

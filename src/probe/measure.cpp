@@ -16,9 +16,9 @@ Word fresh_seed() {
     return kernels::pattern(++calls, static_cast<Index>(now));
 }
 
-std::size_t buffer_size(const Gpu& gpu, std::size_t wanted, std::size_t copies) {
+std::size_t buffer_size(const Gpu& gpu, std::size_t max_bytes, std::size_t copies) {
     constexpr std::size_t step = std::size_t{64} << 10U;
-    return std::max(step, std::min(wanted, gpu.free_bytes() / 2 / copies) / step * step);
+    return std::max(step, std::min(max_bytes, gpu.free_bytes() / 2 / copies) / step * step);
 }
 
 Grid grid_over(Index count) {
@@ -40,11 +40,12 @@ void add_bandwidth(const Gpu& gpu, double rate, protocol::Metrics& metrics) {
     constexpr double transfers_a_cycle = 2;
     const double cycles = gpu.device().attribute(CuAttribute::memory_clock_khz) * 1e3;
     const double peak = transfers_a_cycle * cycles * gpu.device().attribute(CuAttribute::memory_bus_bits) / 8 / 1e9;
-    metrics["bandwidth_gb_s"] = rate;
-    // An integrated GPU's clock is twice the real one on a GB10, and that of the SMs on an Orin.
+    put(metrics, metric::bandwidth_gb_s, rate);
+    // An integrated GPU gets no peak, since its reported memory clock is wrong: twice the real one on a GB10, and the
+    // SMs' clock on an Orin.
     if (peak > 0 && !gpu.facts().integrated) {
-        metrics["peak_gb_s"] = protocol::rounded(peak);
-        metrics["percent_of_peak"] = protocol::percent(rate, peak);
+        put(metrics, metric::peak_gb_s, protocol::rounded(peak));
+        put(metrics, metric::percent_of_peak, protocol::percent(rate, peak));
     }
 }
 
@@ -55,7 +56,7 @@ void require_covered(Index checked, Index count, std::string_view what) {
     }
 }
 
-void require_clean(const kernels::Tally& tally, Index count, protocol::FaultKind kind, std::string_view what) {
+void require_no_errors(const kernels::Tally& tally, Index count, protocol::FaultKind kind, std::string_view what) {
     require_covered(tally.checked, count, what);
     if (tally.wrong != 0) {
         throw Failure(kind, fmt::format("wrong {}: {} of {}, the first at index {}", what, tally.wrong, count,
@@ -70,8 +71,8 @@ void fill_pattern(Gpu& gpu, const Buffer& buffer, Word seed, CuStream stream) {
 
 void require_pattern(Gpu& gpu, const Buffer& buffer, Word seed, protocol::FaultKind kind, std::string_view what) {
     const Index count = buffer.bytes() / sizeof(Word);
-    require_clean(run_checker(gpu, modules::transfer(), "check_pattern", buffer.pointer(), count, seed), count, kind,
-                  what);
+    require_no_errors(run_checking_kernel(gpu, modules::transfer(), "check_pattern", buffer.pointer(), count, seed),
+                      count, kind, what);
 }
 
 } // namespace gpuvm::probe

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/protocol/device.hpp"
+#include "gpuvm/protocol/checks.hpp"
 #include "kernels/compute.hpp"
 
 #include <functional>
@@ -10,29 +10,31 @@ namespace gpuvm::probe {
 
 using Words = std::vector<kernels::Word>;
 
+/// The inputs for one warp, and the results that they must give.
 struct TestVector {
     Words inputs;
-    /// What a warp must hold after that many steps.
-    std::function<Words(kernels::Index steps)> solve;
+    /// Computes on the CPU the results that a warp must have after that many steps.
+    std::function<Words(kernels::Index steps)> expected_results;
 };
 
-/// The sums of the tensor problems stay exact up to here.
-inline constexpr kernels::Index most_steps = 8192;
+/// The maximum number of steps in a launch. Up to this number, the tensor sums stay exact.
+inline constexpr kernels::Index max_steps = 8192;
 
+/// One kind of arithmetic, with its kernel and its test vector.
 struct Arithmetic {
-    /// Such as "tensor_fp16".
+    /// The name in messages, such as "tensor_fp16".
     std::string_view name;
-    /// "gflops" or "gops".
-    std::string_view unit;
+    /// The metric of `compute` that holds the rate of this arithmetic.
+    metric::Real rate;
     std::string_view (*module)();
     const char* kernel;
-    /// Of one warp in one step. A multiply-add counts as two.
+    /// The operations that one warp does in one step. A multiply-add counts as two.
     double operations;
-    TestVector (*pose)(kernels::Word seed);
+    TestVector (*make_test_vector)(kernels::Word seed);
     std::optional<protocol::Feature> needs = {};
 };
 
-/// Those that the device has, with FP32 first.
-[[nodiscard]] std::vector<Arithmetic> arithmetics_of(const protocol::CudaDevice& device);
+/// Returns the kinds of arithmetic that the device supports, with FP32 first.
+[[nodiscard]] std::vector<Arithmetic> supported_arithmetic(const protocol::CudaDevice& device);
 
 } // namespace gpuvm::probe

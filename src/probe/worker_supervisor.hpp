@@ -2,16 +2,17 @@
 
 #include "probe/workers.hpp"
 
+/// Starts the probe's workers, and stops those that miss their deadlines.
 namespace gpuvm::probe {
 
-/// The probe's children, each with at most one order and its deadline. A child is started by its first order, and anew
-/// after it is lost.
+/// Owns the probe's worker processes. Each has at most one open request, with a deadline. A worker is started by its
+/// first request, and is started again by the next request after it has crashed or hung.
 class WorkerSupervisor {
 public:
-    /// A tester has the number of its GPU.
-    using Member = std::size_t;
-    static constexpr Member surveyor = protocol::most_devices;
-    [[nodiscard]] static Member watcher(std::size_t device) { return surveyor + 1 + device; }
+    /// Identifies a worker. The ID of a CUDA worker is the index of its GPU.
+    using WorkerId = std::size_t;
+    static constexpr WorkerId nvml_worker = protocol::most_devices;
+    [[nodiscard]] static WorkerId health_monitor(std::size_t device) { return nvml_worker + 1 + device; }
 
     /// With `watch_input`, `wait` throws when standard input ends.
     WorkerSupervisor(const protocol::Suite& suite, bool watch_input) : suite_(suite), watch_input_(watch_input) {}
@@ -19,40 +20,42 @@ public:
     WorkerSupervisor& operator=(const WorkerSupervisor&) = delete;
     ~WorkerSupervisor();
 
-    /// Children that start from now on know the next GPU by this address.
+    /// Appends a GPU to the list of addresses that workers get when they start.
     void add_gpu(PciAddress address) { addresses_.push_back(address); }
-    /// From its next start, that tester sees only the GPUs or the MIG instance in this list of UUIDs.
-    void confine(Member member, const std::string& uuids);
+    /// Stops a CUDA worker. From its next start, it sees only the GPUs or the MIG instance in this list of UUIDs.
+    void restrict_devices(WorkerId worker, const std::string& uuids);
     [[nodiscard]] bool has_process(unsigned pid) const;
 
-    void give(Member member, const Order& order);
+    /// Sends a request to a worker, and starts the worker first if it is not running.
+    void send(WorkerId worker, const WorkerRequest& request);
     [[nodiscard]] bool is_busy() const { return !deadlines_.empty(); }
-    /// Ends those children, and with them their contexts.
-    void dismiss(const std::vector<Member>& members);
+    /// Ends those workers, and with them their CUDA contexts.
+    void stop(const std::vector<WorkerId>& workers);
 
     struct Reply {
-        Member member;
-        /// A child that crashed or hung has a Result with that fault. Any record but a Sample ends the order.
+        WorkerId worker;
+        /// What the worker sent. A worker that crashed or hung gives a Result with that fault. Any record but a Sample
+        /// ends the request.
         protocol::Record record;
     };
 
-    /// For the next replies. Some member must be busy.
+    /// Waits for the next replies. Some worker must have an open request.
     [[nodiscard]] std::vector<Reply> wait();
 
 private:
     struct Deadline {
-        Duration patience = {};
-        Clock::time_point last_heard;
+        Duration limit = {};
+        Clock::time_point last_reply;
     };
 
-    void collect(Member member, std::vector<Reply>& replies);
+    void collect(WorkerId worker, std::vector<Reply>& replies);
 
     const protocol::Suite& suite_;
     bool watch_input_;
     std::vector<PciAddress> addresses_;
-    std::map<Member, Child> children_;
-    std::map<Member, Deadline> deadlines_;
-    std::map<Member, std::string> confinement_;
+    std::map<WorkerId, ChildProcess> children_;
+    std::map<WorkerId, Deadline> deadlines_;
+    std::map<WorkerId, std::string> visible_devices_;
 };
 
 } // namespace gpuvm::probe

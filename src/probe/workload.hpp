@@ -3,6 +3,7 @@
 #include "probe/buffer.hpp"
 #include "probe/test_vectors.hpp"
 
+/// The arithmetic test that `compute` and `burn` share.
 namespace gpuvm::probe {
 
 /// One kind of arithmetic on all of a GPU's SMs, with every result checked.
@@ -11,11 +12,11 @@ public:
     /// Finds the number of steps at which a launch of `blocks` takes at least `seconds`.
     Workload(Gpu& gpu, const Arithmetic& arithmetic, unsigned blocks, double seconds, CuStream stream = nullptr);
 
-    /// Of one launch.
+    /// Returns the number of arithmetic operations in one launch.
     [[nodiscard]] double operations() const;
     /// Queues a launch and its check.
     void queue();
-    /// The same, but waits for the launch, and returns its seconds.
+    /// Queues a launch and its check, waits for the launch, and returns the seconds that it took.
     [[nodiscard]] double run_timed();
 
     /// Waits for the launches so far, and returns the SMs that ran them.
@@ -25,13 +26,13 @@ public:
 private:
     void launch();
     void check();
-    [[nodiscard]] std::set<unsigned> repeat_offenders(std::set<unsigned> suspects);
+    [[nodiscard]] std::set<unsigned> find_faulty_sms(std::set<unsigned> suspects);
 
     Gpu& gpu_;
     Arithmetic arithmetic_;
     Grid grid_;
     kernels::Index steps_ = 1;
-    TestVector problem_;
+    TestVector test_vector_;
     Words expected_;
     kernels::Slots slots_;
     kernels::Index words_checked_ = 0;
@@ -39,7 +40,7 @@ private:
     Buffer answers_;
     Buffer results_;
     Buffer sm_of_slot_;
-    Variable<kernels::SmTally> tally_;
+    DeviceVariable<kernels::SmTally> tally_;
 };
 
 } // namespace gpuvm::probe

@@ -2,20 +2,21 @@
 
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
+#include "gpuvm/protocol/checks.hpp"
 
 #include <array>
 
 namespace gpuvm::protocol {
 namespace {
 
-// In the order of the enumeration.
+// The features' names, in the order of the enumeration Feature.
 constexpr std::array<std::string_view, 10> feature_names{"int8",           "tensor",
                                                          "tensor-int8",    "tensor-bf16",
                                                          "tensor-tf32",    "concurrent-kernels",
                                                          "hyper-q",        "dynamic-parallelism",
                                                          "unified-memory", "ecc"};
 
-/// The two smallest Turing chips accept tensor instructions, and run them on other units.
+/// Whether the GPU is one of the two smallest Turing chips. They accept tensor instructions, but have no tensor cores.
 bool is_small_turing(const CudaDevice& device) {
     constexpr std::array<std::string_view, 9> models{"T400",  "T500",  "T550",  "T600", "T1000",
                                                      "T1200", "T2000", "MX450", "MX550"};
@@ -40,10 +41,10 @@ std::string Version::str() const {
 
 std::string_view setting_title(std::string_view name) {
     using Title = std::pair<std::string_view, std::string_view>;
-    static constexpr std::array<Title, 4> titles{{{"ecc_mode", "ECC mode"},
-                                                  {"mig_mode", "MIG mode"},
-                                                  {"vbios_version", "VBIOS version"},
-                                                  {"confidential_mode", "confidential mode"}}};
+    static constexpr std::array<Title, 4> titles{{{metric::ecc_mode.name, "ECC mode"},
+                                                  {metric::mig_mode.name, "MIG mode"},
+                                                  {metric::vbios_version.name, "VBIOS version"},
+                                                  {metric::confidential_mode.name, "confidential mode"}}};
     const auto* found = std::ranges::find(titles, name, &Title::first);
     return found != titles.end() ? found->second : "";
 }
@@ -107,7 +108,7 @@ std::optional<int> cores_per_multiprocessor(Version capability) {
     return major >= 5 && major <= 12 ? std::optional(128) : std::nullopt;
 }
 
-std::vector<std::string_view> named_devices(std::string_view list) {
+std::vector<std::string_view> parse_device_list(std::string_view list) {
     std::vector<std::string_view> entries;
     for (const std::string_view part : split(list, ',')) {
         const std::string_view entry = trim(part);
@@ -119,8 +120,9 @@ std::vector<std::string_view> named_devices(std::string_view list) {
     return entries;
 }
 
-bool names_uuid(std::string_view list, std::string_view uuid) {
-    return std::ranges::any_of(named_devices(list), [&](std::string_view entry) { return uuid.starts_with(entry); });
+bool list_has_uuid(std::string_view list, std::string_view uuid) {
+    return std::ranges::any_of(parse_device_list(list),
+                               [&](std::string_view entry) { return uuid.starts_with(entry); });
 }
 
 bool same_gpu(PciAddress a, PciAddress b) {

@@ -1,53 +1,39 @@
 #include "gpuvm/verify/rates.hpp"
 
+#include "gpuvm/base/commands.hpp"
+
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 
 namespace gpuvm {
 namespace {
 
-using protocol::Check;
 using protocol::number;
 
 // Healthy cards reach 80 to 95% of their peak, and old ones with ECC in their data path about 65%.
-constexpr double lowest_percent_of_peak = 50;
-// Twins differ by a few percent in their clocks. Their copies also depend on which NUMA node is near.
-constexpr double lowest_percent_of_twins = 80;
-constexpr double lowest_percent_of_twins_copies = 55;
+constexpr double min_percent_of_peak = 50;
+// GPUs of one model differ by a few percent in their clocks. Their copy rates also depend on which NUMA node is near.
+constexpr double min_percent_of_same_model = 80;
+constexpr double min_percent_of_same_model_copies = 55;
 
-constexpr std::array<Rate, 15> rates{{{Check::vector_add, "bandwidth_gb_s"},
-                                      {Check::p2p, "copy_gb_s"},
-                                      {Check::p2p, "store_gb_s"},
-                                      {Check::memory, "bandwidth_gb_s"},
-                                      {Check::host_transfer, "to_gpu_gb_s"},
-                                      {Check::host_transfer, "from_gpu_gb_s"},
-                                      {Check::compute, "fp32_gflops"},
-                                      {Check::compute, "fp64_gflops"},
-                                      {Check::compute, "int8_gops"},
-                                      {Check::compute, "tensor_fp16_gflops"},
-                                      {Check::compute, "tensor_bf16_gflops"},
-                                      {Check::compute, "tensor_tf32_gflops"},
-                                      {Check::compute, "tensor_int8_gops"},
-                                      {Check::multi_gpu, "all_reduce_gb_s"},
-                                      {Check::burn, "gflops"}}};
+constexpr const char* see_throttling =
+    "check whether the GPU is throttled; on the tested machine, run: nvidia-smi -q -d PERFORMANCE";
 
-constexpr const char* see_throttling = "see 'nvidia-smi -q -d PERFORMANCE' there for throttling";
-
-/// The median of that rate on the other GPUs of its model, or the higher of the middle two.
-std::optional<double> rate_of_twins(const Verdict& verdict, const CheckResult& check, const Rate& rate) {
+/// Returns the median of a rate on the other GPUs of the same model. For an even count, it is the higher of the middle
+/// two.
+std::optional<double> median_rate_of_same_model(const Verdict& verdict, const CheckResult& check, const Rate& rate) {
     const protocol::CudaDevice& own = verdict.find(check.gpu)->device;
     std::vector<double> others;
     for (const CheckResult& other : verdict.checks) {
         if (&other == &check || other.name != check.name || !other.gpu || !has_sound_rates(verdict, other)) {
             continue;
         }
-        const protocol::CudaDevice& twin = verdict.find(other.gpu)->device;
-        const auto figure = number(other.metrics, rate.metric);
-        // Copies are compared only between links that carry as much.
-        if (figure && twin.name == own.name && twin.multiprocessors == own.multiprocessors &&
-            number(other.metrics, "link_gb_s") == number(check.metrics, "link_gb_s")) {
+        const protocol::CudaDevice& device = verdict.find(other.gpu)->device;
+        const auto figure = rate.value_in(other);
+        // Copy rates are compared only between links of the same capacity.
+        if (figure && device.name == own.name && device.multiprocessors == own.multiprocessors &&
+            number(other.metrics, metric::link_gb_s) == number(check.metrics, metric::link_gb_s)) {
             others.push_back(*figure);
         }
     }
@@ -55,20 +41,23 @@ std::optional<double> rate_of_twins(const Verdict& verdict, const CheckResult& c
     return others.empty() ? std::nullopt : std::optional(others[others.size() / 2]);
 }
 
-std::optional<Finding> shortfall(const Verdict& verdict, const CheckResult& check) {
-    if (const auto percent = number(check.metrics, "percent_of_peak"); percent && percent < lowest_percent_of_peak) {
+std::optional<Finding> find_slow_rate(const Verdict& verdict, const CheckResult& check) {
+    if (const auto percent = number(check.metrics, metric::percent_of_peak); percent && percent < min_percent_of_peak) {
         return Finding{codes::bandwidth_low, "the memory of " + check.gpu.str() + " is slow",
-                       fmt::format("{} reached {:.0f}% of its peak", check.name, *percent), see_throttling};
+                       fmt::format("{} reached {:.0f}% of the memory's peak bandwidth", check.name, *percent),
+                       see_throttling};
     }
-    for (const Rate& rate : rates) {
-        const auto own = check.is(rate.check) ? number(check.metrics, rate.metric) : std::nullopt;
-        const auto twins = own ? rate_of_twins(verdict, check, rate) : std::nullopt;
-        const bool is_copy = rate.check == Check::host_transfer;
-        if (twins > 0 &&
-            protocol::percent(*own, *twins) < (is_copy ? lowest_percent_of_twins_copies : lowest_percent_of_twins)) {
-            return Finding{codes::behind_twins, check.gpu.str() + " is far behind its twins",
-                           fmt::format("{} of {} is {}, and theirs is {}", rate.metric, check.name, *own, *twins),
-                           is_copy ? "see which NUMA node it is on, with 'gpuvm topology'" : see_throttling};
+    for (const Rate& rate : all_rates()) {
+        const auto own = rate.value_in(check);
+        const auto identical_gpus = own ? median_rate_of_same_model(verdict, check, rate) : std::nullopt;
+        const bool is_copy = info_of(rate.check).rates_depend_on_host;
+        if (identical_gpus > 0 && protocol::percent(*own, *identical_gpus) <
+                                      (is_copy ? min_percent_of_same_model_copies : min_percent_of_same_model)) {
+            return Finding{
+                codes::behind_twins, check.gpu.str() + " is much slower than the other GPUs of its model",
+                fmt::format("{} of {} is {}, and the others reach {}", rate.metric, check.name, *own, *identical_gpus),
+                is_copy ? "check which NUMA node the card is on; on the host, run: " + gpuvm_command({"topology"})
+                        : see_throttling};
         }
     }
     return std::nullopt;
@@ -76,7 +65,20 @@ std::optional<Finding> shortfall(const Verdict& verdict, const CheckResult& chec
 
 } // namespace
 
+std::optional<double> Rate::value_in(const CheckResult& row) const {
+    return row.is(check) ? number(row.metrics, protocol::MetricInfo{metric}) : std::nullopt;
+}
+
 std::span<const Rate> all_rates() {
+    static const std::vector<Rate> rates = [] {
+        std::vector<Rate> all;
+        for (const protocol::CheckInfo& info : protocol::all_checks()) {
+            for (const protocol::MetricInfo& rate : info.rates) {
+                all.push_back({info.check, rate.name});
+            }
+        }
+        return all;
+    }();
     return rates;
 }
 
@@ -89,14 +91,14 @@ bool has_sound_rates(const Verdict& verdict, const CheckResult& check) {
 }
 
 void judge_rates(Verdict& verdict) {
-    // One slow card is slow in several checks, and is named once.
+    // A slow card is slow in several checks, but gets only one warning.
     std::vector<GpuName> named;
     for (CheckResult& check : verdict.checks) {
         if (!check.gpu || check.peer || !check.warnings.empty() || !has_sound_rates(verdict, check) ||
             verdict.find(check.gpu)->is_vgpu || std::find(named.begin(), named.end(), check.gpu) != named.end()) {
             continue;
         }
-        if (const auto finding = shortfall(verdict, check)) {
+        if (const auto finding = find_slow_rate(verdict, check)) {
             check.warn(*finding);
             named.push_back(check.gpu);
         }

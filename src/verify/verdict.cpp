@@ -8,11 +8,11 @@
 namespace gpuvm {
 namespace {
 
-/// What a root cause's finding says of the failures that it explains.
-std::string consequences(const std::vector<CheckResult>& checks, std::size_t root) {
+/// Returns the words that a root cause's finding adds about the failures that it explains.
+std::string describe_explained_failures(const std::vector<CheckResult>& checks, std::size_t root) {
     std::size_t count = 0;
     std::vector<std::string> names;
-    // The GPUs that take part in every one of them.
+    // The GPUs that take part in every one of the explained failures.
     std::vector<GpuName> common{checks[root].gpu, checks[root].peer};
     for (const CheckResult& check : checks) {
         if (check.explained_by != root) {
@@ -56,6 +56,25 @@ Status CheckResult::status() const {
     return skipped ? Status::skip : Status::pass;
 }
 
+const protocol::CheckInfo* CheckResult::info() const {
+    const auto check = protocol::check_named(name);
+    return check ? &info_of(*check) : nullptr;
+}
+
+bool CheckResult::is_joint() const {
+    return info() != nullptr && info()->scope != protocol::Scope::each_gpu;
+}
+
+protocol::DisplayedMetrics CheckResult::displayed_metrics() const {
+    if (name == require_row) {
+        return {{"", metric::requirement}};
+    }
+    if (name == baseline_row) {
+        return {{"", metric::rates, " rates compared"}, {"tolerance ", metric::tolerance}};
+    }
+    return info() != nullptr ? info()->display : protocol::DisplayedMetrics();
+}
+
 std::string CheckResult::place() const {
     if (loopback) {
         return gpu.str() + " in loopback";
@@ -86,8 +105,7 @@ bool Verdict::has_failure() const {
 
 bool Verdict::passed() const {
     return !has_failure() && std::any_of(checks.begin(), checks.end(), [](const CheckResult& check) {
-        const auto kind = protocol::check_named(check.name);
-        return check.status() == Status::pass && kind && info_of(*kind).needs_cuda;
+        return check.status() == Status::pass && check.info() != nullptr && check.info()->needs_cuda;
     });
 }
 
@@ -96,7 +114,7 @@ std::vector<Finding> Verdict::findings() const {
     for (std::size_t index = 0; index < checks.size(); ++index) {
         if (checks[index].failure && !checks[index].explained_by) {
             all.push_back(*checks[index].failure);
-            all.back().cause += consequences(checks, index);
+            all.back().cause += describe_explained_failures(checks, index);
         }
     }
     for (const CheckResult& check : checks) {

@@ -2,7 +2,7 @@
 
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/process/watchdog.hpp"
-#include "verify/fabric.hpp"
+#include "verify/diagnosis/fabric.hpp"
 #include "verify/judge.hpp"
 
 namespace gpuvm {
@@ -11,38 +11,42 @@ namespace {
 std::pair<ProbeReport, LoginResult> run_probe(const Connector& connector, const protocol::Suite& suite) {
     ReportReader reader(suite);
     const auto take = [&](std::string_view line) {
-        const bool is_sound = reader.take(line);
+        const bool is_valid = reader.take(line);
         log::status(reader.progress(), reader.fraction_done());
-        return is_sound;
+        return is_valid;
     };
-    const bool burns = suite.checks.contains(protocol::Check::burn);
-    const ProbeOptions probe{suite.arguments(), burns ? suite.patience(protocol::Check::burn) : suite.check_timeout,
-                             take};
-    const LoginResult visit = connector(
+    Duration time_limit = suite.check_timeout;
+    for (const protocol::Check check : suite.checks) {
+        time_limit = std::max(time_limit, suite.time_limit(check));
+    }
+    const ProbeOptions probe{suite.arguments(), time_limit, take};
+    const LoginResult login = connector(
         [&](const Program& shell, Duration answer_within) { return run_session(shell, answer_within, probe); });
     log::status("");
-    return {reader.finish(visit.session), visit};
+    return {reader.finish(login.session), login};
 }
 
 } // namespace
 
 Verdict verify(const Connector& connector, const Criteria& criteria, Duration fabric_timeout,
-               const std::optional<Expectation>& expectation) {
+               const std::optional<Expectation>& expectation, const std::optional<std::string>& domain) {
     std::optional<Clock::time_point> first_error;
     Findings warnings;
     while (true) {
-        const auto [report, visit] = run_probe(connector, criteria.suite);
-        append_new(warnings, visit.warnings);
+        auto [report, login] = run_probe(connector, criteria.suite);
+        report.facts.domain = domain;
+        append_new(warnings, login.warnings);
         Verdict verdict = judge(report, criteria, expectation);
         const Findings findings = verdict.findings();
-        // With any other error beside it, such as a card that is lost, the fabric will not come.
+        // Waiting helps only if the fabric is the only error. With a lost card, for example, the fabric will never be
+        // ready.
         const bool lacks_only_fabric =
             verdict.has_failure() && std::ranges::all_of(findings, [](const Finding& one) {
                 return one.code == codes::fabric_not_ready || one.severity == Severity::warning;
             });
         first_error = first_error.value_or(Clock::now());
-        if (!lacks_only_fabric || Clock::now() - *first_error >= time_for_fabric(report.survey, fabric_timeout)) {
-            verdict.address = visit.address;
+        if (!lacks_only_fabric || Clock::now() - *first_error >= fabric_wait_limit(report.facts, fabric_timeout)) {
+            verdict.address = login.address;
             append(verdict.warnings, warnings);
             return verdict;
         }
@@ -60,13 +64,13 @@ Verdict verify_domain(const Host& host, const virt::Domain& domain, ConnectOptio
     const Definition live(domain.live_xml());
     if (live.is_windows()) {
         throw Error(codes::guest_unsupported, fmt::format("domain '{}' is a Windows guest", domain.name()),
-                    "verify needs Linux", "test the GPU there with nvidia-smi");
+                    "gpuvm can verify only Linux guests", "test the GPU inside the guest; there, run: nvidia-smi");
     }
     require_running(domain);
     const Expectation expectation = expect(host, live, Definition(domain.stored_xml_without_secrets()));
     options.boot_timeout += options.waits_for_bars ? time_to_map(expectation) : Duration();
     Verdict verdict = verify([&](const ShellTask& task) { return connect_to_domain(domain, options, task); }, criteria,
-                             options.boot_timeout, expectation);
+                             options.boot_timeout, expectation, domain.name());
     verdict.domain = domain.name();
     return verdict;
 }

@@ -17,7 +17,7 @@ struct IpcHandle {
     int file;
     std::size_t offset;
     int gpu;
-    /// -1 without MIG.
+    /// The number of the MIG GPU instance, or -1 without MIG.
     int gpu_instance;
     std::array<char, 40> unused;
 };
@@ -26,7 +26,7 @@ static_assert(sizeof(IpcHandle) == 64);
 namespace {
 
 int gpu_instance_of(const Gpu& gpu) {
-    return gpu.instance ? Unit{gpu.number, gpu.instance}.gpu_instance() : -1;
+    return gpu.instance ? GpuOrInstance{gpu.number, gpu.instance}.gpu_instance() : -1;
 }
 
 /// Runs `call` if the range is the current GPU's own memory, or is mapped.
@@ -45,16 +45,17 @@ Result on_memory(const char* pointer, std::size_t bytes, Call call) {
     });
 }
 
-/// Between the host and the GPU, either way.
+/// Queues a copy between the host and the GPU, in either direction. A large copy gets a wrong bit if `fault` is on.
 void queue_copy(Gpu& gpu, Stream* stream, char* target, const char* source, std::size_t bytes, const char* fault) {
-    constexpr std::size_t large = 16384; // More than any tally or table.
-    const bool spoils = bytes >= large && gpu.has(fault);
+    constexpr std::size_t large = 16384; // Tallies and tables are smaller, and stay intact.
+    const bool corrupts = bytes >= large && gpu.has(fault);
     const double rate =
         host_rate / (gpu.has("half-link") ? 2 : 1) / (gpu.has("slow-copies") || gpu.has("slow-link") ? 3.5 : 1);
     const auto copy = [=] {
         std::memcpy(target, source, bytes);
-        if (spoils) {
-            // A high bit of its word: a float's lowest may be rounded away, depending on the random input.
+        if (corrupts) {
+            // A high bit of the word is flipped, since a float's lowest bit may be rounded away, depending on the
+            // random input.
             char& byte = target[bytes / 2 + 3];
             byte = static_cast<char>(byte ^ 0x40);
         }
@@ -124,7 +125,7 @@ int cuMemcpyDtoHAsync_v2(char* target, const char* source, std::size_t bytes, St
     return on_memory(source, bytes, [&](Gpu& gpu) { queue_copy(gpu, stream, target, source, bytes, "bad-download"); });
 }
 
-// These two wait for the default stream alone.
+// The synchronous copies wait only for the default stream.
 int cuMemcpyHtoD_v2(char* target, const char* source, std::size_t bytes) {
     return on_memory(target, bytes, [&](Gpu& gpu) {
         queue_copy(gpu, nullptr, target, source, bytes, "bad-upload");
@@ -139,17 +140,19 @@ int cuMemcpyDtoH_v2(char* target, const char* source, std::size_t bytes) {
     });
 }
 
-/// Without peer access it goes through the host, at half the rate, and no link between the two can lose it.
+/// Without peer access, a copy goes through the host at half the rate, so a broken link between the GPUs cannot lose
+/// it.
 int cuMemcpyPeerAsync(char* target, Gpu* receiver, const char* source, Gpu* sender, std::size_t bytes, Stream* stream) {
     return in_context([&](Gpu& gpu) {
         if (receiver->memory.room_at(target) < bytes || sender->memory.room_at(source) < bytes) {
             return invalid_value;
         }
         const bool is_direct = sender->peers.contains(receiver);
-        char* landing = is_direct && receiver->has("lost-copy") ? receiver->memory.dead_end(target) : target;
+        char* destination =
+            is_direct && receiver->has("lost-copy") ? receiver->memory.lost_write_target(target) : target;
         const double rate = sender == receiver ? memory_rate / 2 : peer_rate / (is_direct ? 1 : 2);
         gpu.enqueue(
-            stream, [=] { std::memcpy(landing, source, bytes); }, static_cast<double>(bytes) / rate);
+            stream, [=] { std::memcpy(destination, source, bytes); }, static_cast<double>(bytes) / rate);
         return success;
     });
 }

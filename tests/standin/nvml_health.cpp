@@ -19,7 +19,7 @@ struct Event {
 
 struct SramErrorStatus {
     unsigned version;
-    /// Three aggregate counts, three volatile ones, and five by unit.
+    /// The counts are three aggregate ones, three volatile ones, and five for separate hardware units.
     std::array<unsigned long long, 11> counts;
     unsigned threshold_exceeded;
 };
@@ -49,12 +49,12 @@ constexpr unsigned nvlink_count = 18;
 
 std::deque<Event> events;
 
-/// Whether it has the memory repair of Ampere and later cards.
+/// Whether the GPU has the row remapping of Ampere and later cards.
 bool remaps_rows(Handle device) {
     return !has("bare-nvml", device) && !has("vgpu", device) && !number_of("retired", device);
 }
 
-/// MIG turns the links off.
+/// Sets `is_up` to the state of an NVLink. MIG turns all links off.
 Status link_state(Handle device, unsigned link, bool& is_up) {
     const auto to_switches = number_of("nvlinks", device);
     const auto up = to_switches ? to_switches : number_of("bridge", device);
@@ -65,7 +65,7 @@ Status link_state(Handle device, unsigned link, bool& is_up) {
     return ok;
 }
 
-/// Only a link that is up has a far end.
+/// Returns `unsupported` for a link that is down, since only a link that is up has a remote end.
 Status require_link_up(Handle device, unsigned link) {
     bool is_up = false;
     const Status status = link_state(device, link, is_up);
@@ -86,7 +86,7 @@ int nvmlDeviceGetTotalEccErrors(Handle device, int is_uncorrected, int is_aggreg
     if (is_aggregate != 0) {
         return answer(count, (has("old-ecc", device) ? 40 : 0) + (has(fault, device) ? 1 : 0));
     }
-    return answer(count, has_arisen(fault, device));
+    return answer(count, has_fault_after_first_query(fault, device));
 }
 
 int nvmlDeviceGetRemappedRows(Handle device, unsigned* corrected, unsigned* uncorrected, unsigned* pending,
@@ -157,14 +157,16 @@ int nvmlDeviceGetFieldValues(Handle device, int count, FieldValue* values) {
 }
 
 int nvmlDeviceGetPcieReplayCounter(Handle device, unsigned* count) {
-    return answer_unless_bare(device, count, has_arisen("replays", device) ? 900 : 100);
+    return answer_unless_bare(device, count, has_fault_after_first_query("replays", device) ? 900 : 100);
 }
 
 int nvmlDeviceGetTemperature(Handle device, int /*sensor*/, unsigned* degrees) {
     if (has("hung-nvml", device)) {
         pause();
     }
-    return has_arisen("lost", device) ? gpu_is_lost : answer_unless_vgpu(device, degrees, has("hot", device) ? 92 : 40);
+    return has_fault_after_first_query("lost", device)
+               ? gpu_is_lost
+               : answer_unless_vgpu(device, degrees, has("hot", device) ? 92 : 40);
 }
 
 int nvmlDeviceGetTemperatureThreshold(Handle device, int /*which*/, unsigned* degrees) {
@@ -187,9 +189,9 @@ int nvmlDeviceGetMaxClockInfo(Handle device, int /*which*/, unsigned* megahertz)
     return answer_unless_vgpu(device, megahertz, 1500);
 }
 
-/// By its older name. The power cap always holds, as on any card under load.
+/// The stand-in has only the older name of this query. The power cap is always on, as on any card under load.
 int nvmlDeviceGetCurrentClocksThrottleReasons(Handle device, unsigned long long* bits) {
-    const bool is_braked = has("power-brake", device) || has_arisen("brief-brake", device);
+    const bool is_braked = has("power-brake", device) || has_fault_after_first_query("brief-brake", device);
     return answer_unless_vgpu(device, bits,
                               0x4U | (has("thermal", device) || has("deep-thermal", device) ? 0x20U : 0U) |
                                   (has("hardware-thermal", device) ? 0x48U : 0U) | (is_braked ? 0x88U : 0U));

@@ -28,7 +28,7 @@ struct Dimension {
 
 // NOLINTNEXTLINE(readability-identifier-naming): CUDA's names
 inline thread_local Dimension gridDim, blockDim, blockIdx, threadIdx;
-inline thread_local standin::Flaws flaws;
+inline thread_local standin::KernelFaults kernel_faults;
 
 inline Index atomic_add(Index* target, Index value) {
     return std::atomic_ref(*target).fetch_add(value);
@@ -42,24 +42,25 @@ inline void atomic_or(Index* target, Index value) {
     std::atomic_ref(*target).fetch_or(value);
 }
 
-/// No two streams share a tally.
+/// This need not be atomic, since no two streams share a tally.
 inline void atomic_min(Index* target, Index value) {
     *target = std::min(*target, value);
 }
 
 inline Word this_sm() {
-    return blockIdx.x % (standin::sm_count - (flaws.idle_sm ? 1 : 0));
+    return blockIdx.x % (standin::sm_count - (kernel_faults.idle_sm ? 1 : 0));
 }
 
-/// A kernel that waits for others gets many seconds of real time, since the CPU may be busy, unless none can come.
+/// Returns a slow cycle counter. A kernel that waits for others gets many seconds of real time, since the CPU may be
+/// busy. With the fault `serial` no other kernel can come, so the counter runs fast.
 inline Index cycles() {
     thread_local Index count = 0;
     usleep(500);
-    return count += flaws.serial ? Index{1} << 28U : Index{1} << 14U;
+    return count += kernel_faults.serial ? Index{1} << 28U : Index{1} << 14U;
 }
 
 inline float fused(float left, float right, float addend) {
-    const bool errs = flaws.bad_sm && this_sm() == 2 && threadIdx.x == 5;
+    const bool errs = kernel_faults.bad_sm && this_sm() == 2 && threadIdx.x == 5;
     return std::bit_cast<float>(std::bit_cast<Word>(std::fma(left, right, addend)) ^ (errs ? 1U : 0U));
 }
 
@@ -71,7 +72,7 @@ inline Word dp4a(Word left, Word right, Word sum) {
     return dot_bytes(left, right, sum);
 }
 
-/// A warp's first lane holds its whole matrices, and does all their work.
+/// Whether this thread is its warp's first lane, which holds the warp's whole matrices and does all their work.
 inline bool leads_warp() {
     return threadIdx.x % warp_lanes == 0;
 }
@@ -123,7 +124,7 @@ struct Sums {
                 sums[index] += static_cast<Sum>(row[term] * column[term]);
             }
         }
-        sums[77] += static_cast<Sum>(flaws.bad_tensor && this_sm() == 1 ? 1 : 0);
+        sums[77] += static_cast<Sum>(kernel_faults.bad_tensor && this_sm() == 1 ? 1 : 0);
     }
 
     void store(Word* words) const {

@@ -1,14 +1,15 @@
 #include "gpuvm/protocol/throttling.hpp"
 #include "probe/checks.hpp"
 #include "probe/measure.hpp"
+#include "probe/memory_tester.hpp"
 #include "probe/nvml.hpp"
 #include "probe/streams.hpp"
-#include "probe/sweeper.hpp"
 #include "probe/workload.hpp"
 
 #include <algorithm>
 #include <cmath>
 
+// The `burn` check: full load for `--duration`, with every result checked and the sensors sampled.
 namespace gpuvm::probe {
 namespace {
 
@@ -18,10 +19,10 @@ using Seconds = std::chrono::duration<double>;
 constexpr double batch_seconds = 0.2;
 constexpr double burn_launch_seconds = 4e-3;
 
-/// The sensors and the work over some time.
-class Readings {
+/// Collects the sensor readings and the work done over a period of the burn.
+class BurnReadings {
 public:
-    explicit Readings(std::optional<unsigned> highest_mhz) : highest_mhz_(highest_mhz) {}
+    explicit BurnReadings(std::optional<unsigned> highest_mhz) : highest_mhz_(highest_mhz) {}
 
     void add(const nvml::Sensors& sensors, double operations) {
         operations_ += operations;
@@ -33,27 +34,27 @@ public:
         slowest_ = slowest_ && sensors.sm_mhz ? std::min(slowest_, sensors.sm_mhz) : std::max(slowest_, sensors.sm_mhz);
         if (sensors.throttling) {
             throttling_ = throttling_.value_or(0) | *sensors.throttling;
-            cut_ += is_cut(*sensors.throttling, sensors.sm_mhz) ? 1 : 0;
+            halved_count_ += is_clock_halved(*sensors.throttling, sensors.sm_mhz) ? 1 : 0;
         }
     }
 
     [[nodiscard]] protocol::Metrics metrics() const {
-        protocol::Metrics all{{"gflops", median_rate(operations_, {Seconds(Clock::now() - start_).count()})}};
-        nvml::put(all, "temperature_c", hottest_);
-        nvml::put(all, "sm_mhz", slowest_);
+        protocol::Metrics all{metric::gflops.with(median_rate(operations_, {Seconds(Clock::now() - start_).count()}))};
+        put_if_known(all, metric::temperature_c, hottest_);
+        put_if_known(all, metric::sm_mhz, slowest_);
         if (!watts_.empty()) {
-            all["power_w"] = protocol::rounded(median(watts_));
+            put(all, metric::power_w, protocol::rounded(median(watts_)));
         }
         if (throttling_) {
-            all["throttling"] = nvml::throttling_names(*throttling_);
-            all["percent_slowed"] = protocol::percent(cut_, count_);
+            put(all, metric::throttling, nvml::throttling_names(*throttling_));
+            put(all, metric::percent_slowed, protocol::percent(halved_count_, count_));
         }
         return all;
     }
 
 private:
     /// Whether the card's protection holds the clock at half or less.
-    [[nodiscard]] bool is_cut(unsigned long long bits, std::optional<unsigned> mhz) const {
+    [[nodiscard]] bool is_clock_halved(unsigned long long bits, std::optional<unsigned> mhz) const {
         const bool is_below_half = mhz && highest_mhz_ && 2 * *mhz < *highest_mhz_;
         return std::ranges::any_of(protocol::throttling::all, [&](const protocol::Throttling& reason) {
             return (bits & reason.bit) != 0 &&
@@ -65,85 +66,87 @@ private:
     Clock::time_point start_ = Clock::now();
     double operations_ = 0;
     int count_ = 0;
-    int cut_ = 0;
+    int halved_count_ = 0;
     std::vector<double> watts_;
     std::optional<unsigned> hottest_;
     std::optional<unsigned> slowest_;
     std::optional<unsigned long long> throttling_;
 };
 
-/// Tensor cores draw the most. A card without them gets FP32.
-Arithmetic hungriest(const Gpu& gpu) {
-    const std::vector<Arithmetic> all = arithmetics_of(gpu.facts());
+/// Returns the arithmetic that draws the most power: tensor FP16, or FP32 on a card without tensor cores.
+Arithmetic highest_power_arithmetic(const Gpu& gpu) {
+    const std::vector<Arithmetic> all = supported_arithmetic(gpu.facts());
     const auto found = std::find_if(all.begin(), all.end(),
                                     [](const Arithmetic& one) { return one.needs == protocol::Feature::tensor; });
     return found != all.end() ? *found : all.front();
 }
 
-/// Arithmetic and memory traffic at once, since either alone leaves a large card below its power limit.
-class Load {
+/// Runs arithmetic and memory traffic at the same time, since either alone leaves a large card below its power limit.
+class BurnLoad {
 public:
     // Two blocks on each SM keep its arithmetic busy, and leave room for a block that keeps the memory busy.
-    Load(Gpu& gpu, const Arithmetic& arithmetic)
-        : stream_(gpu, Stream::Priority::urgent),
+    BurnLoad(Gpu& gpu, const Arithmetic& arithmetic)
+        : stream_(gpu, Stream::Priority::high),
           workload_(gpu, arithmetic, 2U * gpu.facts().multiprocessors, burn_launch_seconds, stream_.handle()),
-          sweeper_(gpu, buffer_size(gpu, std::size_t{1} << 30U, 1)), start_(gpu), computed_(gpu), swept_(gpu) {
-        sweeper_.write({kernels::Pattern::random, fresh_seed()});
+          memory_tester_(gpu, buffer_size(gpu, std::size_t{1} << 30U, 1)), start_(gpu), arithmetic_done_(gpu),
+          memory_done_(gpu) {
+        memory_tester_.write({kernels::Pattern::random, fresh_seed()});
     }
 
-    [[nodiscard]] double traffic() const { return sweeper_.traffic(); }
+    [[nodiscard]] double traffic() const { return memory_tester_.traffic(); }
 
-    /// Returns the operations in it.
+    /// Queues one batch of work, and returns the number of arithmetic operations in it.
     double queue_batch() {
         start_.record();
         for (int launch = 0; launch < launches_; ++launch) {
             workload_.queue();
             for (int sweep = launch * sweeps_ / launches_; sweep < (launch + 1) * sweeps_ / launches_; ++sweep) {
-                sweeper_.invert();
+                memory_tester_.invert();
             }
         }
-        computed_.record(stream_.handle());
-        swept_.record();
+        arithmetic_done_.record(stream_.handle());
+        memory_done_.record();
         return workload_.operations() * launches_;
     }
 
-    /// Checks the batch, and sizes the next so that its two halves end together.
+    /// Checks the batch's results, and sizes the next batch so that its arithmetic and its memory traffic end together.
     void finish_batch(protocol::Metrics& metrics) {
         const auto resized = [&](int count, const Event& end) {
             return static_cast<int>(
                 std::clamp(std::round(count * batch_seconds / median({end.seconds_since(start_)})), 1.0, 500.0));
         };
-        launches_ = resized(launches_, computed_);
-        sweeps_ = resized(sweeps_, swept_);
+        launches_ = resized(launches_, arithmetic_done_);
+        sweeps_ = resized(sweeps_, memory_done_);
         workload_.require_exact(metrics);
-        sweeper_.require_intact(metrics);
+        memory_tester_.require_intact(metrics);
     }
 
 private:
     Stream stream_;
     Workload workload_;
-    Sweeper sweeper_;
+    MemoryTester memory_tester_;
     Event start_;
-    Event computed_;
-    Event swept_;
+    Event arithmetic_done_;
+    Event memory_done_;
     int launches_ = 1;
     int sweeps_ = 1;
 };
 
 } // namespace
 
-void burn(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome) {
-    Gpu& gpu = kit.gpu(task.device);
+template <>
+void run_check<protocol::Check::burn>(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome) {
+    Gpu& gpu = context.gpu(task.device);
     const nvml::Card card(gpu.facts().address);
-    const Arithmetic arithmetic = hungriest(gpu);
-    Load load(gpu, arithmetic);
+    const Arithmetic arithmetic = highest_power_arithmetic(gpu);
+    BurnLoad load(gpu, arithmetic);
 
     const Clock::time_point start = Clock::now();
-    const Duration duration = kit.suite().burn;
-    Duration next_sample = kit.suite().sample_interval();
+    const Duration duration = context.suite().burn;
+    Duration next_sample = context.suite().sample_interval();
     const std::optional<unsigned> highest_mhz = card.highest_sm_mhz();
-    Readings whole(highest_mhz);
-    Readings interval(highest_mhz);
+    BurnReadings whole(highest_mhz);
+    BurnReadings interval(highest_mhz);
     for (bool is_over = false; !is_over;) {
         const double operations = load.queue_batch();
         const nvml::Sensors sensors = card.sensors();
@@ -154,20 +157,20 @@ void burn(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outc
         const auto elapsed = Clock::now() - start;
         is_over = elapsed >= duration;
         if (is_over || elapsed >= next_sample) {
-            protocol::Metrics sample = std::exchange(interval, Readings(highest_mhz)).metrics();
-            sample["seconds"] = std::round(Seconds(elapsed).count() * 10) / 10;
-            kit.emit({task, sample});
-            next_sample += kit.suite().sample_interval();
+            protocol::Metrics sample = std::exchange(interval, BurnReadings(highest_mhz)).metrics();
+            put(sample, metric::seconds, std::round(Seconds(elapsed).count() * 10) / 10);
+            context.emit({task, sample});
+            next_sample += context.suite().sample_interval();
         }
     }
     outcome.metrics = whole.metrics();
-    outcome.metrics["load"] = std::string(arithmetic.name);
-    outcome.metrics["memory_gb_s"] = median_rate(load.traffic(), {Seconds(Clock::now() - start).count()});
-    nvml::put(outcome.metrics, "max_sm_mhz", highest_mhz);
+    put(outcome.metrics, metric::load, std::string(arithmetic.name));
+    put(outcome.metrics, metric::memory_gb_s, median_rate(load.traffic(), {Seconds(Clock::now() - start).count()}));
+    put_if_known(outcome.metrics, metric::max_sm_mhz, highest_mhz);
     const std::optional<double> limit = card.power_limit_w().known();
-    nvml::put(outcome.metrics, "power_limit_w", limit);
-    if (const auto power = protocol::number(outcome.metrics, "power_w"); power && limit > 0) {
-        outcome.metrics["percent_of_power_limit"] = protocol::percent(*power, limit.value_or(0));
+    put_if_known(outcome.metrics, metric::power_limit_w, limit);
+    if (const auto power = protocol::number(outcome.metrics, metric::power_w); power && limit > 0) {
+        put(outcome.metrics, metric::percent_of_power_limit, protocol::percent(*power, limit.value_or(0)));
     }
 }
 

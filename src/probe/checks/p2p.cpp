@@ -6,6 +6,7 @@
 
 #include <bit>
 
+// The `p2p` check: one GPU writes to and reads from the memory of another.
 namespace gpuvm::probe {
 namespace {
 
@@ -13,15 +14,17 @@ using kernels::Index;
 using kernels::Word;
 using protocol::FaultKind;
 
-constexpr std::size_t wanted_bytes = std::size_t{128} << 20U;
+constexpr std::size_t peer_buffer_bytes = std::size_t{128} << 20U;
 constexpr int rounds = 3;
+constexpr FaultKind wrong_peer_data = protocol::define_check(protocol::Check::p2p).wrong_result;
 
-/// On a broken link the sender reads its own writes back while the receiver sees none, so the receiver checks.
-class Crossing {
+/// Moves data from one GPU to another. The receiver checks the data, because on a broken link the sender reads its own
+/// writes back while the receiver sees none.
+class PeerTransfer {
 public:
-    Crossing(Gpu& sender, Gpu& receiver)
+    PeerTransfer(Gpu& sender, Gpu& receiver)
         : sender_(sender), receiver_(receiver),
-          bytes_(std::min(buffer_size(sender, wanted_bytes, 3), buffer_size(receiver, wanted_bytes, 3))),
+          bytes_(std::min(buffer_size(sender, peer_buffer_bytes, 3), buffer_size(receiver, peer_buffer_bytes, 3))),
           source_(sender, bytes_), target_(receiver, bytes_) {}
 
     [[nodiscard]] std::size_t bytes() const { return bytes_; }
@@ -41,38 +44,39 @@ public:
         });
     }
 
-    /// Of a load from the receiver's memory, in microseconds.
+    /// Returns the latency of a load from the receiver's memory, in microseconds.
     double latency() {
         constexpr Index hops = 1024;
         const Word seed = fresh_seed();
         const auto mask = static_cast<Word>(std::bit_floor(bytes_ / sizeof(Word)) - 1);
-        const Variable<Word> trail(sender_);
+        const DeviceVariable<Word> checksum(sender_);
         sender_.load(modules::transfer(), "chase_in_peer");
         fill_pattern(receiver_, target_, seed);
         receiver_.synchronize();
         fill_pattern(sender_, source_, seed); // Keeps the launch cost out of the timing, as in `measure`.
         const std::vector<double> seconds = sender_.time(1, [&] {
             sender_.launch(modules::transfer(), "chase_in_peer", {1, 1}, target_.pointer(), mask, hops,
-                           trail.pointer());
+                           checksum.pointer());
         });
         Word expected = 0;
         for (Index hop = 0; hop < hops; ++hop) {
             expected += kernels::pattern(seed, expected & mask);
         }
-        if (trail.read() != expected) {
-            throw Failure(FaultKind::p2p_corrupt, fmt::format("{} loads from the peer gave a wrong sum", hops));
+        if (checksum.read() != expected) {
+            throw Failure(wrong_peer_data, fmt::format("{} loads from the peer gave a wrong sum", hops));
         }
         return protocol::rounded(median(seconds) / hops * 1e6);
     }
 
-    /// False if the driver offers no IPC.
-    bool cross_processes(SecondProcess& partner) {
+    /// Has the second process write into the receiver's memory, and checks the data. Returns false if the driver offers
+    /// no IPC.
+    bool check_ipc(SecondProcess& second_process) {
         const Word seed = fresh_seed();
         target_.fill(0);
-        if (!partner.write_into(sender_, receiver_, target_, seed)) {
+        if (!second_process.write_into(sender_, receiver_, target_, seed)) {
             return false;
         }
-        require_pattern(receiver_, target_, seed, FaultKind::p2p_corrupt, "words from a second process, through IPC");
+        require_pattern(receiver_, target_, seed, wrong_peer_data, "words from a second process, through IPC");
         return true;
     }
 
@@ -83,11 +87,12 @@ private:
             const Word seed = fresh_seed();
             target_.fill(0);
             receiver_.synchronize();
-            // Not awaited: the transfer is queued while this runs, which keeps its launch cost out of the timing.
+            // The fill is not awaited. The transfer is queued while the fill runs, which keeps its launch cost out of
+            // the timing.
             fill_pattern(sender_, source_, seed);
             seconds.push_back(sender_.time(1, send).front());
             sender_.synchronize();
-            require_pattern(receiver_, target_, seed, FaultKind::p2p_corrupt, what);
+            require_pattern(receiver_, target_, seed, wrong_peer_data, what);
         }
         return median_rate(static_cast<double>(bytes_), seconds);
     }
@@ -101,9 +106,10 @@ private:
 
 } // namespace
 
-void p2p(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outcome) {
-    Gpu& sender = kit.gpu(task.device);
-    Gpu& receiver = kit.gpu(task.peer.value());
+template <>
+void run_check<protocol::Check::p2p>(CheckContext& context, const protocol::Task& task, protocol::Outcome& outcome) {
+    Gpu& sender = context.gpu(task.device);
+    Gpu& receiver = context.gpu(task.peer.value());
     const PeerAccess access(sender, receiver);
     if (!access) {
         outcome.skipped = "the driver grants no peer access between these GPUs";
@@ -111,25 +117,25 @@ void p2p(CheckContext& kit, const protocol::Task& task, protocol::Outcome& outco
     }
     protocol::Metrics& metrics = outcome.metrics;
     if (task.is_loopback()) {
-        metrics["link"] = "loopback";
+        put(metrics, metric::link, "loopback");
     } else if (const auto nvlink =
                    nvml::Card(sender.facts().address).has_nvlink_to(nvml::Card(receiver.facts().address))) {
-        metrics["link"] = *nvlink ? "NVLink" : "PCIe";
+        put(metrics, metric::link, *nvlink ? "NVLink" : "PCIe");
     }
-    Crossing crossing(sender, receiver);
-    metrics["bytes"] = static_cast<std::int64_t>(crossing.bytes());
-    metrics["copy_gb_s"] = crossing.copy_rate();
-    metrics["store_gb_s"] = crossing.store_rate();
-    metrics["latency_us"] = crossing.latency();
+    PeerTransfer transfer(sender, receiver);
+    put(metrics, metric::bytes, static_cast<std::int64_t>(transfer.bytes()));
+    put(metrics, metric::copy_gb_s, transfer.copy_rate());
+    put(metrics, metric::store_gb_s, transfer.store_rate());
+    put(metrics, metric::latency_us, transfer.latency());
 
-    const auto admits_two = [](const Gpu& gpu) {
+    const auto allows_two_processes = [](const Gpu& gpu) {
         return gpu.facts().mode == protocol::ComputeMode::shared || gpu.facts().mps == true;
     };
-    if (!admits_two(sender) || !admits_two(receiver)) {
-        metrics["ipc"] = "skipped: exclusive mode";
+    if (!allows_two_processes(sender) || !allows_two_processes(receiver)) {
+        put(metrics, metric::ipc, "skipped: exclusive mode");
     } else {
-        metrics["ipc"] =
-            crossing.cross_processes(kit.partner()) ? "checked" : "skipped: not offered, or short of memory";
+        put(metrics, metric::ipc,
+            transfer.check_ipc(context.second_process()) ? "checked" : "skipped: not offered, or short of memory");
     }
 }
 
