@@ -7,7 +7,7 @@ option(GPUVM_FUZZ "Build the fuzz targets, and instrument the libraries for them
 option(GPUVM_UNITY "Compile each folder as one file, which halves a full build" ON)
 option(BUILD_TESTING "Build the tests and their stand-ins" ON)
 
-# A command's time goes into starting, and a smaller program starts sooner.
+# Most of a command's time is start-up, and a smaller program starts sooner. So the default build optimises for size.
 if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE MinSizeRel CACHE STRING "Build type" FORCE)
 endif()
@@ -29,15 +29,17 @@ find_package(spdlog REQUIRED)
 pkg_check_modules(libarchive REQUIRED libarchive)
 pkg_check_modules(libvirt REQUIRED IMPORTED_TARGET libvirt)
 pkg_check_modules(pciaccess REQUIRED IMPORTED_TARGET pciaccess)
+pkg_check_modules(rapidjson REQUIRED IMPORTED_TARGET RapidJSON)
 
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion $<$<BOOL:${GPUVM_WERROR}>:-Werror>
                     -fstack-protector-strong)
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
 include_directories(include src ${PROJECT_SOURCE_DIR})
-# A static library then does not wait for the programs and generated files that its dependencies need.
+# This lets a static library compile without waiting for the programs and generated files of its dependencies.
 set(CMAKE_OPTIMIZE_DEPENDENCIES ON)
 
-# Most of a file's time goes into its headers. The price is that two files of a folder cannot share a private name.
+# compile_by_folder(TARGET) compiles the sources of each folder as one unity file, because most compile time goes into
+# headers. The price is that two files of one folder cannot use the same private name.
 function(compile_by_folder target)
     set_target_properties(${target} PROPERTIES UNITY_BUILD ${GPUVM_UNITY} UNITY_BUILD_MODE GROUP)
     get_target_property(sources ${target} SOURCES)

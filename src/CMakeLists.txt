@@ -21,7 +21,7 @@ function(embed_scripts source folder)
                  COMPILE_DEFINITIONS GPUVM_SCRIPT_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/${folder}")
 endfunction()
 
-add_folder(base LIBRARIES spdlog::spdlog_header_only Threads::Threads ${CMAKE_DL_LIBS})
+add_folder(base LIBRARIES spdlog::spdlog_header_only PkgConfig::rapidjson Threads::Threads ${CMAKE_DL_LIBS})
 add_folder(host USES base LIBRARIES PkgConfig::pciaccess)
 add_folder(domain USES base LIBRARIES LibXml2::LibXml2)
 add_folder(virt USES base LIBRARIES PkgConfig::libvirt)
@@ -60,11 +60,11 @@ target_compile_options(gpuvm-probe PRIVATE -ffunction-sections)
 target_link_options(gpuvm-probe PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections -s)
 set_source_files_properties(probe/modules.cpp
     PROPERTIES COMPILE_DEFINITIONS GPUVM_PTX_FOLDER="${PROJECT_BINARY_DIR}/kernels" OBJECT_DEPENDS "${GPUVM_MODULES}")
-# These files compute the reference results on the CPU, which are the only hot loops.
+# The probe's only hot loops compute reference results on the CPU, so their files are optimised for speed.
 set_source_files_properties(probe/test_vectors.cpp probe/checks/host_transfer.cpp PROPERTIES COMPILE_OPTIONS -O2)
 compile_by_folder(gpuvm-probe)
 
-# gpuvm carries the probe inside itself. This library has only that file, so nothing else waits for the probe's build.
+# gpuvm embeds the probe. The source that embeds it is a library by itself, so no other file waits for the probe.
 add_library(gpuvm-payload STATIC guest/payload.cpp)
 add_dependencies(gpuvm-payload gpuvm-probe)
 target_link_libraries(gpuvm-payload PRIVATE gpuvm-base)

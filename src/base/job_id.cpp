@@ -8,7 +8,7 @@
 namespace gpuvm {
 namespace {
 
-// A random UUID of RFC 4122, with an x for each free digit.
+/// The form of a random UUID of RFC 4122. Each x stands for a random hexadecimal digit.
 constexpr std::string_view uuid_pattern = "xxxxxxxx-xxxx-4xxx-8xxx-xxxxxxxxxxxx";
 constexpr std::string_view hex_digits = "0123456789abcdef";
 
@@ -23,9 +23,15 @@ JobId JobId::random() {
     return JobId(uuid);
 }
 
+JobId JobId::zero() {
+    std::string uuid(uuid_pattern);
+    std::ranges::replace(uuid, 'x', '0');
+    return JobId(uuid);
+}
+
 std::optional<JobId> JobId::parse(std::string_view text) {
-    const auto fits = [](char letter, char wanted) {
-        return wanted == 'x' ? hex_digits.find(letter) != std::string_view::npos : letter == wanted;
+    const auto fits = [](char letter, char expected) {
+        return expected == 'x' ? hex_digits.find(letter) != std::string_view::npos : letter == expected;
     };
     return std::ranges::equal(text, uuid_pattern, fits) ? std::optional(JobId(std::string(text))) : std::nullopt;
 }

@@ -10,8 +10,19 @@
 namespace gpuvm {
 namespace {
 
-/// A first pass that builds nothing, so that a hostile document is rejected before it costs memory or stack.
-class Screen {
+/// The most bytes of a document that a message quotes. A single key or string can be as long as the whole file.
+constexpr std::size_t longest_quotation = 80;
+
+/// Returns an exception's message without the identifier that nlohmann/json puts before its own.
+std::string_view without_identifier(const std::exception& exception) {
+    constexpr std::size_t longest = 300; // A parse error quotes its token, which can be the whole file.
+    const std::string_view text = exception.what();
+    return text.starts_with("[json.exception") ? text.substr(text.find("] ") + 2, longest) : text;
+}
+
+/// A SAX handler that rejects bad syntax, deep nesting and duplicate keys. It builds no values, so a hostile document
+/// is rejected before it costs memory or stack.
+class JsonValidator {
 public:
     static bool null() { return true; }
     static bool boolean(bool /*value*/) { return true; }
@@ -22,55 +33,89 @@ public:
     static bool binary(Json::binary_t& /*value*/) { return true; }
 
     bool start_object(std::size_t /*size*/) {
-        if (keys_.size() == limits::nesting) {
-            throw JsonError(fmt::format("it is nested deeper than the limit of {}", limits::nesting));
+        if (keys_by_level_.size() == limits::nesting) {
+            throw JsonError::too_deep();
         }
-        keys_.emplace_back();
+        keys_by_level_.emplace_back();
         return true;
     }
     bool key(std::string& name) {
-        if (!keys_.back().insert(name).second) {
-            throw JsonError(fmt::format("\"{}\" is given twice", name));
+        if (!keys_by_level_.back().insert(name).second) {
+            throw JsonError(fmt::format("the key \"{}\" is given twice", name.substr(0, longest_quotation)));
         }
         return true;
     }
     bool end_object() {
-        keys_.pop_back();
+        keys_by_level_.pop_back();
         return true;
     }
     bool start_array(std::size_t size) { return start_object(size); }
     bool end_array() { return end_object(); }
 
     static bool parse_error(std::size_t /*position*/, const std::string& /*token*/, const std::exception& exception) {
-        throw JsonError(json_reason(exception));
+        throw JsonError(std::string(without_identifier(exception)));
     }
 
 private:
-    std::vector<std::set<std::string>> keys_;
+    std::vector<std::set<std::string>> keys_by_level_;
 };
 
-template <typename T>
-T parse_or_throw(const std::string& text, const char* what) {
-    const auto value = T::parse(text);
-    if (!value) {
-        throw JsonError(fmt::format("'{}' is not a PCI {}", text, what));
-    }
-    return *value;
+[[noreturn]] void reject_text(const std::string& text, const char* expected) {
+    throw JsonError(fmt::format("'{}' is not {}", text.substr(0, longest_quotation), expected));
 }
+
+std::uint16_t read_hex_id(const Json& json) {
+    const auto text = value_as<std::string>(json);
+    const auto id = parse_number<std::uint16_t>(text, 16);
+    if (!id || fmt::format("{:04x}", *id) != lower(text)) {
+        reject_text(text, "a PCI ID of four hexadecimal digits, such as 10de");
+    }
+    return *id;
+}
+
+PciClass read_pci_class(const Json& json) {
+    const auto text = value_as<std::string>(json);
+    const auto pci_class = PciClass::parse(text);
+    if (!pci_class) {
+        reject_text(text, "a PCI class such as 030200");
+    }
+    return *pci_class;
+}
+
+constexpr JsonForm<std::uint16_t> hex_id_form{[](const std::uint16_t& id) { return Json(fmt::format("{:04x}", id)); },
+                                              read_hex_id};
+constexpr JsonForm<PciClass> pci_class_form{[](const PciClass& code) { return Json(code.str()); }, read_pci_class};
 
 } // namespace
 
-Json parse_json_object(std::string_view text, Comments comments) {
-    if (text.find('\0') != std::string_view::npos) { // The parser would take that for the end.
-        throw JsonError("it has a NUL byte");
+JsonError JsonError::at_key(std::string_view key, const std::exception& cause) {
+    return JsonError{fmt::format("\"{}\": {}", key.substr(0, longest_quotation), without_identifier(cause))};
+}
+
+JsonError JsonError::at_index(std::size_t index, const std::exception& cause) {
+    return JsonError{fmt::format("entry {}: {}", index + 1, without_identifier(cause))};
+}
+
+JsonError JsonError::syntax(std::string_view text, std::size_t offset, std::string_view reason) {
+    const std::string_view before = text.substr(0, offset);
+    const std::size_t line_start = before.rfind('\n') + 1;
+    return JsonError{fmt::format("line {}, column {}: {}", std::ranges::count(before, '\n') + 1,
+                                 before.size() - line_start + 1, reason)};
+}
+
+JsonError JsonError::too_deep() {
+    return JsonError{fmt::format("it is nested deeper than the limit of {} levels", limits::nesting)};
+}
+
+Json parse_json_object(std::string_view text) {
+    // The parser would take a NUL byte for the end of the text, and ignore the rest.
+    if (const std::size_t nul = text.find('\0'); nul != std::string_view::npos) {
+        throw JsonError::syntax(text, nul, "there is a NUL byte");
     }
-    const bool ignore_comments = comments == Comments::allowed;
-    Screen screen;
-    Json::sax_parse(text, &screen, Json::input_format_t::json, true, ignore_comments);
-    Json json = Json::parse(text, nullptr, true, ignore_comments);
-    if (!json.is_object()) {
-        throw JsonError("it is not a JSON object");
-    }
+    JsonValidator validator;
+    Json::sax_parse(text, &validator);
+    Json json = Json::parse(text);
+    require_object(json);
     return json;
 }
 
@@ -78,29 +123,44 @@ std::string dump_json(const Json& json, int indent) {
     return json.dump(indent, ' ', true, Json::error_handler_t::replace);
 }
 
-std::string json_reason(const std::exception& exception) {
-    constexpr std::size_t longest = 300; // a parse error quotes its token, which can be the whole file
-    std::string_view text = exception.what();
-    if (text.starts_with("[json.exception")) {
-        text.remove_prefix(text.find("] ") + 2);
+void require_object(const Json& json) {
+    if (!json.is_object()) {
+        throw JsonError(fmt::format("expected an object in {{ }}, but found a value of type {}", json.type_name()));
     }
-    return std::string(text.substr(0, longest));
 }
 
-LooseText LooseText::unpack(const Json& value) {
-    const Json::binary_t& bytes = value.get_binary();
-    const std::string packed(bytes.begin(), bytes.end());
-    const std::size_t line_break = packed.find('\n');
-    return {packed.substr(line_break + 1), Json::parse(std::string_view(packed).substr(0, line_break))};
+void require_array(const Json& json) {
+    if (!json.is_array()) {
+        throw JsonError(fmt::format("expected an array in [ ], but found a value of type {}", json.type_name()));
+    }
 }
 
-Json LooseText::pack() const {
-    const std::string packed = literal.dump() + "\n" + written;
-    return Json::binary(std::vector<std::uint8_t>(packed.begin(), packed.end()));
+void require_integer(const Json& json, std::int64_t lowest, std::uint64_t highest) {
+    const auto fits = [&](auto number) {
+        return std::cmp_greater_equal(number, lowest) && std::cmp_less_equal(number, highest);
+    };
+    if (json.is_number_unsigned() ? fits(json.get<std::uint64_t>())
+                                  : json.is_number_integer() && fits(json.get<std::int64_t>())) {
+        return;
+    }
+    const char* hint = json.is_number_float() ? ", without a decimal point or an exponent" : "";
+    throw JsonError(fmt::format("expected a whole number from {} to {}{}", lowest, highest,
+                                json.is_string() ? ", without quotes" : hint));
 }
 
-Json LooseText::text() const {
-    return trim_pasted(written);
+JsonFields::JsonFields(const Json& object) : input_(&object), output_(nullptr) {
+    require_object(object);
+}
+
+const Json* JsonFields::find(const char* key) const {
+    const auto member = input_->find(key);
+    return member == input_->end() || member->is_null() ? nullptr : &*member;
+}
+
+void JsonFields::require_key(const char* key) const {
+    if (is_reading() && find(key) == nullptr) {
+        throw JsonError(fmt::format("the key \"{}\" is missing", key));
+    }
 }
 
 void to_json(Json& json, const PciAddress& address) {
@@ -108,37 +168,38 @@ void to_json(Json& json, const PciAddress& address) {
 }
 
 void from_json(const Json& json, PciAddress& address) {
-    address = parse_or_throw<PciAddress>(json.get<std::string>(), "address");
+    const auto text = value_as<std::string>(json);
+    const auto parsed = PciAddress::parse(text);
+    if (!parsed) {
+        reject_text(text, "a PCI address such as 81:00.0");
+    }
+    address = *parsed;
+}
+
+void json_fields(JsonFields& fields, PciIdentity& identity) {
+    fields.required("address", identity.address);
+    fields.required("vendor_id", identity.id.vendor, hex_id_form);
+    fields.required("device_id", identity.id.device, hex_id_form);
+    fields.required("class", identity.pci_class, pci_class_form);
 }
 
 void to_json(Json& json, const PciIdentity& identity) {
-    json = {{"address", identity.address},
-            {"vendor_id", fmt::format("{:04x}", identity.id.vendor)},
-            {"device_id", fmt::format("{:04x}", identity.id.device)},
-            {"class", identity.pci_class.str()}};
+    json = to_json_value(identity);
 }
 
-void from_json(const Json& json, PciIdentity& identity) {
-    identity.address = field<PciAddress>(json, "address");
-    identity.id = parse_or_throw<PciId>(
-        field<std::string>(json, "vendor_id") + ":" + field<std::string>(json, "device_id"), "ID");
-    identity.pci_class = parse_or_throw<PciClass>(field<std::string>(json, "class"), "class");
+void json_fields(JsonFields& fields, Bar& bar) {
+    if (fields.is_reading()) {
+        bar.assigned = true; // A BAR counts as assigned unless the file says otherwise.
+    }
+    fields.required("index", bar.index);
+    fields.required("bytes", bar.size);
+    fields.optional("assigned", bar.assigned);
+    fields.optional("is_64_bit", bar.is_64_bit);
+    fields.optional("prefetchable", bar.prefetchable);
 }
 
 void to_json(Json& json, const Bar& bar) {
-    json = {{"index", bar.index},
-            {"bytes", bar.size},
-            {"assigned", bar.assigned},
-            {"is_64_bit", bar.is_64_bit},
-            {"prefetchable", bar.prefetchable}};
-}
-
-void from_json(const Json& json, Bar& bar) {
-    bar = {.index = field<int>(json, "index"),
-           .size = field<std::uint64_t>(json, "bytes"),
-           .assigned = field(json, "assigned", true),
-           .is_64_bit = field(json, "is_64_bit", false),
-           .prefetchable = field(json, "prefetchable", false)};
+    json = to_json_value(bar);
 }
 
 } // namespace gpuvm

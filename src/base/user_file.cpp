@@ -7,30 +7,16 @@
 #include <iconv.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <memory>
 
 namespace gpuvm {
 namespace {
 
-/// Every format that gpuvm reads starts with an ASCII character, so UTF-16 shows even without its mark.
-const char* utf16_flavour(std::string_view bytes) {
-    if (bytes.size() < 2) {
-        return nullptr;
-    }
-    if (bytes.starts_with("\xff\xfe") || (bytes[0] != 0 && bytes[1] == 0)) {
-        return "UTF-16LE";
-    }
-    if (bytes.starts_with("\xfe\xff") || (bytes[0] == 0 && bytes[1] != 0)) {
-        return "UTF-16BE";
-    }
-    return nullptr;
-}
-
-std::optional<std::string> to_utf8(std::string& bytes, const char* encoding) {
-    iconv_t opened = iconv_open("UTF-8", encoding);
+/// Converts UTF-16 that starts with a byte-order mark. iconv takes the byte order from the mark, and drops it.
+std::optional<std::string> utf16_to_utf8(std::string& bytes) {
+    iconv_t opened = iconv_open("UTF-8", "UTF-16");
     if (reinterpret_cast<std::intptr_t>(opened) == -1) {
-        throw errno_error(std::string("convert from ") + encoding);
+        throw errno_error("convert from UTF-16");
     }
     const std::unique_ptr<void, int (*)(iconv_t)> converter(opened, iconv_close);
     std::string text(bytes.size() * 2, '\0');
@@ -46,32 +32,12 @@ std::optional<std::string> to_utf8(std::string& bytes, const char* encoding) {
 } // namespace
 
 std::optional<std::string> decode_text(std::string bytes) {
-    const char* encoding = utf16_flavour(bytes);
-    auto text = encoding != nullptr ? to_utf8(bytes, encoding) : std::move(bytes);
-    constexpr std::string_view mark = "\xef\xbb\xbf";
-    if (text) {
-        std::string_view rest = *text;
-        while (rest.starts_with(mark)) {
-            rest.remove_prefix(mark.size());
-        }
-        text->erase(0, text->size() - rest.size());
+    if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) {
+        return utf16_to_utf8(bytes);
     }
-    return text;
-}
-
-std::string without_fence(std::string text) {
-    const std::string_view whole = trim(text);
-    if (!whole.starts_with("```") && !whole.starts_with("~~~")) {
-        return text;
-    }
-    const std::string_view opening = whole.substr(0, whole.find_first_of("\r\n"));
-    const std::string_view closing = whole.substr(whole.find_last_not_of(whole.front()) + 1);
-    if (opening.size() < whole.size() && closing.size() >= 3 && opening.find_first_of("{<") == std::string::npos) {
-        for (const std::string_view line : {opening, closing}) {
-            std::fill_n(text.begin() + (line.data() - text.data()), line.size(), ' ');
-        }
-    }
-    return text;
+    constexpr std::string_view utf8_mark = "\xef\xbb\xbf";
+    bytes.erase(0, bytes.starts_with(utf8_mark) ? utf8_mark.size() : 0);
+    return bytes;
 }
 
 std::string user_file_name(const Path& path) {
@@ -95,11 +61,22 @@ std::string read_user_bytes(const Path& path, std::size_t limit, Code invalid) {
 
 std::string read_user_file(const Path& path, std::size_t limit, Code invalid) {
     auto text = decode_text(read_user_bytes(path, limit, invalid));
+    const std::string name = user_file_name(path);
     if (!text) {
-        throw Error(invalid, user_file_name(path) + " is not text", "it starts as UTF-16, and does not go on so",
-                    "save it as UTF-8");
+        throw Error(invalid, name + " is not a text file",
+                    "it starts with the byte-order mark of UTF-16, but the rest is not valid UTF-16",
+                    "save the file as UTF-8");
     }
-    return without_fence(std::move(*text));
+    if (text->find('\0') != std::string::npos) {
+        throw Error(invalid, name + " is not a text file",
+                    "it has NUL bytes, so it is damaged, binary, or UTF-16 without a byte-order mark",
+                    "save the file as UTF-8, without NUL bytes");
+    }
+    if (const std::string_view contents = trim(*text); contents.starts_with("```") || contents.starts_with("~~~")) {
+        throw Error(invalid, name + " starts with a Markdown code fence", "a fence is not part of JSON or XML",
+                    "delete the first and the last line, which start with " + std::string(contents.substr(0, 3)));
+    }
+    return std::move(*text);
 }
 
 } // namespace gpuvm

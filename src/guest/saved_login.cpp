@@ -7,44 +7,47 @@
 namespace gpuvm {
 namespace {
 
-constexpr int memory_version = 1;
+constexpr int saved_login_version = 1;
 
-Path path_of(const Path& state_dir, const std::string& uuid) {
+Path saved_login_path(const Path& state_dir, const std::string& uuid) {
     return state_dir / ("guest-" + uuid + ".json");
 }
 
 } // namespace
 
+void json_fields(JsonFields& fields, SavedLogin& saved) {
+    fields.nullable("address", saved.login.address);
+    fields.nullable("user", saved.login.user);
+    fields.nullable("port", saved.login.port);
+    fields.nullable("identity", saved.login.identity);
+    fields.nullable("jump", saved.login.jump);
+    fields.required("host_keys", saved.host_keys);
+}
+
 SavedLogin load_guest_memory(const Path& state_dir, const std::string& uuid) {
-    const Path path = path_of(state_dir, uuid);
+    const Path path = saved_login_path(state_dir, uuid);
     const auto text = read_stored_file(path);
     if (!text) {
         return {};
     }
     try {
         const Json json = parse_json_object(*text);
-        require_known_version(path, field<int>(json, "version"), memory_version);
-        SavedLogin memory{{optional_field<std::string>(json, "address"), optional_field<std::string>(json, "user"),
-                           optional_field<std::uint16_t>(json, "port"), optional_field<std::string>(json, "identity"),
-                           optional_field<std::string>(json, "jump")},
-                          field<std::string>(json, "host_keys")};
-        if (const auto problem = memory.login.problem()) {
+        require_known_version(path, field<int>(json, "version"), saved_login_version);
+        auto saved = value_as<SavedLogin>(json);
+        if (const auto problem = saved.login.problem()) {
             throw JsonError(*problem);
         }
-        return memory;
+        return saved;
     } catch (const JsonError& error) {
         throw Error(codes::state_damaged, path.string() + " is damaged", error.what(),
-                    "remove it; gpuvm then learns the guest's host key anew");
+                    "remove the file; gpuvm then saves the guest's host key again at the next login");
     }
 }
 
-void store_guest_memory(const Path& state_dir, const std::string& uuid, const SavedLogin& memory) {
-    const Login& login = memory.login;
-    const Json json{{"version", memory_version},           {"address", or_null(login.address)},
-                    {"user", or_null(login.user)},         {"port", or_null(login.port)},
-                    {"identity", or_null(login.identity)}, {"jump", or_null(login.jump)},
-                    {"host_keys", memory.host_keys}};
-    write_stored_file(path_of(state_dir, uuid), dump_json(json) + "\n");
+void store_guest_memory(const Path& state_dir, const std::string& uuid, const SavedLogin& saved) {
+    Json json = to_json_value(saved);
+    json["version"] = saved_login_version;
+    write_stored_file(saved_login_path(state_dir, uuid), dump_json(json) + "\n");
 }
 
 } // namespace gpuvm

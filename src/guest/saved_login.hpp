@@ -2,20 +2,22 @@
 
 #include "gpuvm/guest/ssh/login.hpp"
 
+/// The logins and SSH host keys that gpuvm saves in the state folder, in a file for each domain.
 namespace gpuvm {
 
-/// What is remembered about a domain's guest. It is kept by UUID, since addresses and names are reused.
+/// How to log in to a domain's guest. It is saved under the domain's UUID, because addresses and names are reused.
 struct SavedLogin {
-    /// The settings that were given when a login last worked.
+    /// The settings that the user gave when a login last worked.
     Login login;
-    /// Lines of a known_hosts file.
+    /// The guest's SSH host keys, as lines of a known_hosts file.
     std::string host_keys;
 
     bool operator==(const SavedLogin&) const = default;
 };
 
-/// Blank if there is none. Throws `state-damaged` or `format-newer`.
+/// Reads the domain's saved login, or returns an empty one if there is no file. Throws `state-damaged` or
+/// `format-newer`.
 [[nodiscard]] SavedLogin load_guest_memory(const Path& state_dir, const std::string& uuid);
-void store_guest_memory(const Path& state_dir, const std::string& uuid, const SavedLogin& memory);
+void store_guest_memory(const Path& state_dir, const std::string& uuid, const SavedLogin& saved);
 
 } // namespace gpuvm

@@ -1,60 +1,111 @@
+// Reads a report of `verify --json` as a baseline.
+
 #include "gpuvm/base/limits.hpp"
+#include "gpuvm/base/relaxed_json.hpp"
 #include "gpuvm/base/stored_file.hpp"
 #include "gpuvm/base/user_file.hpp"
-#include "gpuvm/base/user_json.hpp"
 #include "gpuvm/verify/baseline.hpp"
 #include "gpuvm/verify/rates.hpp"
 
 namespace gpuvm {
 namespace {
 
-using Cards = std::map<std::optional<PciAddress>, Baseline::Card>;
-
 constexpr int report_schema = 1;
 
-Baseline::Card read_card(const Json& json) {
-    return {field<std::string>(json, "name"), field<std::string>(json, "uuid", "")};
+/// An entry of a report's "devices".
+struct SavedDevice {
+    PciAddress gpu;
+    Baseline::Card card;
+    /// Another process used the GPU while it was measured.
+    bool in_use = false;
+};
+
+/// An entry of a report's "checks".
+struct SavedCheck {
+    std::string name;
+    std::string status;
+    /// The GPU that was checked. It is empty for a check of all GPUs together.
+    std::optional<PciAddress> gpu;
+    std::optional<PciAddress> peer;
+    bool loopback = false;
+    Json metrics = Json::object();
+
+    [[nodiscard]] bool passed() const { return status == name_of(Status::pass); }
+};
+
+/// The parts of a report that a baseline needs.
+struct SavedReport {
+    std::vector<SavedDevice> devices;
+    std::vector<SavedCheck> checks;
+};
+
+using BaselineCards = std::map<PciAddress, Baseline::Card>;
+
+void baseline_card_fields(JsonFields& fields, Baseline::Card& card) {
+    fields.required("name", card.model);
+    fields.optional("uuid", card.uuid);
 }
 
-/// Reports from before there was a list of devices name them only in their `device-query` checks.
-Cards read_cards(const Json& report, const std::vector<Json>& checks) {
-    Cards cards;
-    for (const Json& device : field<std::vector<Json>>(report, "devices", {})) {
-        if (field(device, "in_use", false)) {
-            throw JsonError("another process was using a GPU, so its rates say nothing");
+void json_fields(JsonFields& fields, SavedDevice& device) {
+    fields.required("gpu", device.gpu);
+    baseline_card_fields(fields, device.card);
+    fields.optional("in_use", device.in_use);
+}
+
+void json_fields(JsonFields& fields, SavedCheck& check) {
+    fields.required("name", check.name);
+    fields.required("status", check.status);
+    fields.nullable("gpu", check.gpu);
+    fields.nullable("peer", check.peer);
+    fields.optional("loopback", check.loopback);
+    fields.optional("metrics", check.metrics);
+}
+
+void json_fields(JsonFields& fields, SavedReport& report) {
+    fields.optional("devices", report.devices);
+    fields.required("checks", report.checks);
+}
+
+/// Returns the cards of a report. A report without "devices" names them only in its `device-query` checks.
+BaselineCards collect_baseline_cards(const SavedReport& report) {
+    BaselineCards cards;
+    for (const SavedDevice& device : report.devices) {
+        if (device.in_use) {
+            throw JsonError("another process was using " + device.gpu.str() +
+                            ", so the measured rates are not reliable");
         }
-        cards[field<PciAddress>(device, "gpu")] = read_card(device);
+        cards[device.gpu] = device.card;
     }
-    for (const Json& check : checks) {
-        if (field<std::string>(check, "name") == name_of(protocol::Check::device_query) &&
-            field<std::string>(check, "status") == name_of(Status::pass)) {
-            cards.emplace(field<PciAddress>(check, "gpu"), read_card(field<Json>(check, "metrics")));
+    for (const SavedCheck& check : report.checks) {
+        if (check.name == name_of(protocol::Check::device_query) && check.passed() && check.gpu) {
+            cards.emplace(*check.gpu, JsonFields::read(check.metrics, baseline_card_fields));
         }
     }
     return cards;
 }
 
-std::optional<Baseline::Row> read_row(const Json& json, const Cards& cards) {
-    const auto check = protocol::check_named(field<std::string>(json, "name"));
-    if (!check || field<std::string>(json, "status") != name_of(Status::pass)) {
+/// Returns the baseline's row for a check, or nothing if the check is unknown, did not pass, or measured no rate.
+std::optional<Baseline::Row> make_baseline_row(const SavedCheck& saved, const BaselineCards& cards) {
+    const auto check = protocol::check_named(saved.name);
+    if (!check || !saved.passed()) {
         return std::nullopt;
     }
-    const Json metrics = field(json, "metrics", Json::object());
-    const char* way = Baseline::way_metric(*check);
-    Baseline::Row row{*check, {}, field(json, "loopback", false), optional_field<std::string>(metrics, way)};
+    Baseline::Row row{*check, {}, saved.loopback};
+    JsonFields(saved.metrics).nullable(Baseline::way_metric(*check), row.way);
     for (const Rate& rate : all_rates()) {
-        if (const double figure = rate.check == check ? field(metrics, rate.metric, 0.0) : 0; figure > 0) {
+        if (const double figure = rate.check == check ? field(saved.metrics, rate.metric, 0.0) : 0; figure > 0) {
             row.rates[rate.metric] = figure;
         }
     }
-    const auto gpu = optional_field<PciAddress>(json, "gpu");
-    for (const auto& address : {gpu, optional_field<PciAddress>(json, "peer")}) {
-        if (address && cards.contains(address)) {
-            row.cards.push_back(cards.at(address));
+    for (const auto& address : {saved.gpu, saved.peer}) {
+        if (address && cards.contains(*address)) {
+            row.cards.push_back(cards.at(*address));
         }
     }
-    for (const auto& [address, card] : gpu ? Cards() : cards) {
-        row.cards.push_back(card);
+    if (!saved.gpu) {
+        for (const auto& [address, card] : cards) {
+            row.cards.push_back(card);
+        }
     }
     return row.rates.empty() || row.cards.empty() ? std::nullopt : std::optional(row);
 }
@@ -63,23 +114,23 @@ std::optional<Baseline::Row> read_row(const Json& json, const Cards& cards) {
 
 Baseline parse_baseline(std::string_view text, const std::string& name) {
     try {
-        const Json report = parse_user_json(text);
-        require_known_version(name, field<int>(report, "schema"), report_schema);
-        const auto checks = field<std::vector<Json>>(report, "checks");
-        const Cards cards = read_cards(report, checks);
+        const Json json = parse_relaxed_json_object(text);
+        require_known_version(name, field<int>(json, "schema"), report_schema);
+        const auto report = value_as<SavedReport>(json);
+        const BaselineCards cards = collect_baseline_cards(report);
         Baseline baseline;
-        for (const Json& check : checks) {
-            if (const auto row = read_row(check, cards)) {
+        for (const SavedCheck& check : report.checks) {
+            if (const auto row = make_baseline_row(check, cards)) {
                 baseline.rows.push_back(*row);
             }
         }
         if (baseline.rows.empty()) {
-            throw JsonError("no check in it passed with a rate");
+            throw JsonError("the report has no check that passed and measured a rate");
         }
         return baseline;
     } catch (const JsonError& error) {
-        throw Error(codes::bad_baseline, name + " is no report to compare with", error.what(),
-                    "make one on a healthy machine, with 'gpuvm verify --json ... > FILE'");
+        throw Error(codes::bad_baseline, name + " cannot be used as a baseline", error.what(),
+                    "verify a healthy, idle GPU with --json, and save the output as the baseline file");
     }
 }
 

@@ -1,4 +1,4 @@
-// Domain XML: reading it, shaping it, and adding and removing a card.
+// Fuzzes domain XML: reading it, planning the guest's layout, and adding and removing a card.
 
 #include "fuzz.hpp"
 #include "gpuvm/domain/edit.hpp"
@@ -17,8 +17,8 @@ const std::initializer_list<Code> refusals{codes::bad_xml,      codes::format_ne
                                            codes::wrong_device, codes::machine_unsupported,
                                            codes::no_free_slot, codes::p2p_unsupported};
 
-/// Everything that gpuvm reads from a definition.
-auto facts_of(const Definition& definition) {
+/// Returns everything that gpuvm reads from a definition, or nothing if the definition is refused.
+auto read_all_facts(const Definition& definition) {
     return unless_refused({codes::bad_xml, codes::format_newer}, [&] {
         return std::tuple(definition.uuid(), definition.host_addresses(), definition.mac_addresses(),
                           definition.agent_is_connected(), definition.is_windows(), read_ownership(definition),
@@ -26,19 +26,19 @@ auto facts_of(const Definition& definition) {
     });
 }
 
-/// False if the edit is refused.
+/// Applies the edit and checks the result. Returns false if the edit is refused.
 bool test_edit(Definition& definition, const Edit& edit) {
     if (!unless_refused(refusals, [&] { return apply_edit(definition, edit); })) {
         return false;
     }
     Definition saved(definition.str());
-    require(!find_omission(saved, edit), "an edit is whole once it is saved");
+    require(!find_omission(saved, edit), "a saved definition has the whole edit");
     require(!apply_edit(saved, edit), "a second application changes nothing");
     return true;
 }
 
-/// Two cards with large BARs on two nodes, and a NIC beside the first.
-World two_nodes() {
+/// Returns a host with two NUMA nodes. Each has a card with a large BAR, and the first also has a NIC.
+World two_node_host() {
     World world;
     world.host.platform = {.address_bits = 46, .nodes = {{0, {{{0, 2}, {1, 3}}}}, {1, {{{4}, {5}}}}}};
     const auto add = [&](PciIdentity identity, int node, std::uint64_t bar) {
@@ -54,10 +54,10 @@ World two_nodes() {
     return world;
 }
 
-void test_shaping(const Definition& definition, std::size_t variant) {
-    static const World world = two_nodes();
+void test_layout(const Definition& definition, std::size_t variant) {
+    static const World world = two_node_host();
     const Selection selection{world.host.cards(), {companion.address}};
-    const auto shaped = [&](const Definition& from) {
+    const auto with_layout = [&](const Definition& from) {
         const GuestLayout made =
             plan_guest_layout(world, from,
                               {.add = selection.assignments(world.host),
@@ -65,12 +65,12 @@ void test_shaping(const Definition& definition, std::size_t variant) {
                                .layout_options = {variant % 2 == 0, true, true},
                                .spare_ports = variant % 5 == 0 ? std::optional(1U) : std::nullopt});
         Definition result(made.definition.str());
-        require(!find_omission(result, made.edit), "a shaped definition has all its settings");
+        require(!find_omission(result, made.edit), "a definition has all the settings of its layout");
         return result;
     };
-    const auto once = unless_refused(refusals, [&] { return shaped(definition); });
+    const auto once = unless_refused(refusals, [&] { return with_layout(definition); });
     if (once && read_ownership(definition) == Ownership{}) {
-        require(shaped(*once).str() == once->str(), "a shaped definition is a fixed point");
+        require(with_layout(*once).str() == once->str(), "planning the layout again changes nothing");
     }
 }
 
@@ -83,8 +83,8 @@ void test_input(std::string_view input) {
     }
     const Definition saved(definition->str());
     require(Definition(saved.str()).str() == saved.str(), "a saved definition is a fixed point");
-    require(facts_of(saved) == facts_of(*definition), "saving keeps what a definition says");
-    test_shaping(saved, input.size());
+    require(read_all_facts(saved) == read_all_facts(*definition), "saving keeps what a definition says");
+    test_layout(saved, input.size());
     const auto guard = input.size() % 2 == 0 ? std::optional(Guard{{"boot-display"}}) : std::nullopt;
     if (test_edit(*definition, {.add = {{{gpu, audio}}, {{companion}, Role::companion}}, .guard = guard})) {
         test_edit(*definition, {.remove = {gpu.address, audio.address, companion.address}});

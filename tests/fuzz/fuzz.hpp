@@ -10,10 +10,10 @@
 #include <optional>
 #include <string_view>
 
-/// Include this in one source file of a target, and define `test_input` there.
+/// What all fuzz targets share. Include this header in one source file of a target, and define `test_input` there.
 namespace gpuvm::fuzz {
 
-/// An exception that leaves it is a crash.
+/// Tests one input. An exception that escapes from it counts as a crash.
 void test_input(std::string_view input);
 
 inline void require(bool holds, std::string_view property) {
@@ -23,7 +23,7 @@ inline void require(bool holds, std::string_view property) {
     }
 }
 
-/// What `action` returns, or nothing if it throws an Error with one of the `expected` codes.
+/// Returns the result of `action`, or nothing if it throws an Error with one of the `expected` codes.
 template <typename Action>
 auto unless_refused(std::initializer_list<Code> expected, Action action) -> std::optional<decltype(action())> {
     try {

@@ -1,5 +1,6 @@
-// The readers of /sys and /proc. An input is a series of "@PATH\nCONTENTS", each of which replaces a file of a small
-// host. Only that host's paths count, and a link's target is one name, so no input leads out of the temporary folder.
+// Fuzzes the readers of /sys and /proc. An input is a series of "@PATH\nCONTENTS" entries, and each replaces one file
+// of a small fake host. Other paths are ignored, and a link's target must be a single name, so no input can reach
+// outside the temporary folder.
 
 #include "gpuvm/base/json.hpp"
 #include "gpuvm/base/text.hpp"
@@ -14,7 +15,7 @@
 
 namespace gpuvm {
 
-/// In place of the one that runs nvidia-smi.
+/// Replaces gpuvm's own function, which would run nvidia-smi.
 Persistence read_persistence(PciAddress /*gpu*/) {
     return Persistence::unknown;
 }
@@ -24,8 +25,8 @@ namespace {
 
 using Files = std::map<std::string, std::string, std::less<>>;
 
-/// "gpu" and "other" stand for the folders of two devices.
-Files plain_files() {
+/// Returns the files of the fake host. In their paths, "gpu" and "other" stand for the folders of its two devices.
+Files default_files() {
     return {{"gpu/vendor", "0x10de"},
             {"gpu/device", "0x1bb3"},
             {"gpu/class", "0x030200"},
@@ -77,7 +78,7 @@ Files plain_files() {
             {"proc/7/maps", ""}};
 }
 
-Files plain_links() {
+Files default_links() {
     return {{"gpu/driver", "nvidia"},
             {"gpu/iommu_group", "42"},
             {"other/driver", "igb"},
@@ -85,7 +86,7 @@ Files plain_links() {
             {"other/block/sda/subsystem", "block"}};
 }
 
-Path path_of(std::string_view name) {
+Path real_path(std::string_view name) {
     const std::string_view first = name.substr(0, name.find('/'));
     if (first != "gpu" && first != "other") {
         return name;
@@ -99,14 +100,15 @@ bool is_one_name(std::string_view text) {
            text.find('\0') == std::string_view::npos;
 }
 
-/// Rewrites only what differs from the last input, since the file system is the slow part.
-class MadeUpHost {
+/// The /sys and /proc of a fake host in a temporary folder. It rewrites only the files that differ from the last input,
+/// because the file system is the slow part.
+class FakeHost {
 public:
-    MadeUpHost() { scratch_.link("proc/7/fd/3", "/dev/null"); } // It is 1:3, and so the process holds the GPU.
+    FakeHost() { scratch_.link("proc/7/fd/3", "/dev/null"); } // /dev/null has the GPU's device number, 1:3.
 
-    const Path& become(std::string_view input) {
-        Files files = plain_files();
-        Files links = plain_links();
+    const Path& apply(std::string_view input) {
+        Files files = default_files();
+        Files links = default_links();
         for (const std::string_view entry : split(input, '@')) {
             const std::string_view name = entry.substr(0, entry.find('\n'));
             const std::string_view contents = entry.substr(std::min(name.size() + 1, entry.size()));
@@ -117,21 +119,21 @@ public:
             }
         }
         for (const auto& [name, contents] : files) {
-            if (is_change(name, contents)) {
-                scratch_.write(path_of(name), contents);
+            if (record_if_changed(name, contents)) {
+                scratch_.write(real_path(name), contents);
             }
         }
         for (const auto& [name, target] : links) {
-            if (is_change(name, target)) {
-                std::filesystem::remove(scratch_.root() / path_of(name));
-                scratch_.link(path_of(name), target);
+            if (record_if_changed(name, target)) {
+                std::filesystem::remove(scratch_.root() / real_path(name));
+                scratch_.link(real_path(name), target);
             }
         }
         return scratch_.root();
     }
 
 private:
-    bool is_change(const std::string& name, const std::string& contents) {
+    bool record_if_changed(const std::string& name, const std::string& contents) {
         const auto [known, is_new] = written_.try_emplace(name, contents);
         return std::exchange(known->second, contents) != contents || is_new;
     }
@@ -156,8 +158,8 @@ void test_dump(const Host& host) {
 } // namespace
 
 void test_input(std::string_view input) {
-    static MadeUpHost made_up;
-    const Path& root = made_up.become(input);
+    static FakeHost fake_host;
+    const Path& root = fake_host.apply(input);
 
     Host host = read_host(root);
     require(host.devices.size() == 2, "no device is lost, whatever its files hold");
@@ -169,13 +171,13 @@ void test_input(std::string_view input) {
     }
     host.platform = read_platform(host, root);
     PciDevice& gpu = host.devices.begin()->second;
-    if (!gpu.pci_class.is_bridge()) { // as in dump-host
+    if (!gpu.pci_class.is_bridge()) { // dump-host also skips the layout of a bridge.
         read_layout(gpu, root);
     }
     gpu.condition = read_condition(gpu, root);
     require(!vfio_driver_for(gpu.address, root).empty(), "every device has a VFIO driver");
     static Host previous;
-    if (std::exchange(previous, host) != host) { // Most inputs give the same host, and a dump is slow.
+    if (std::exchange(previous, host) != host) { // A dump is slow, so an unchanged host skips it.
         test_dump(host);
     }
 }

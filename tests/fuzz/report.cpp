@@ -1,4 +1,4 @@
-// The probe's report, from its lines to a verdict, and the kernel's log that goes into it.
+// Fuzzes the reading and judging of the probe's report, and the parser of the kernel log that the report includes.
 
 #include "fuzz.hpp"
 #include "gpuvm/base/text.hpp"
@@ -9,20 +9,20 @@
 namespace gpuvm::fuzz {
 namespace {
 
-/// A card with an audio function, and a pair of twins.
-Expectation given_cards(bool with_twins) {
+/// Returns a card with an audio function, and optionally two more cards of one model.
+Expectation expected_cards(bool with_identical_pair) {
     PciDevice card{{{.bus = 1}, {0x10de, 0x2204}, {0x030000}}};
     card.bars = {{.index = 0, .size = 4096, .assigned = true}};
     Expectation given{{card, {{card.address.with_function(1), {0x10de, 0x1aef}, {0x040300}}}}};
-    if (with_twins) {
+    if (with_identical_pair) {
         given.push_back({PciDevice{{{.bus = 2}, {0x10de, 0x1eb8}, {0x030200}}}});
         given.push_back({PciDevice{{{.bus = 3}, {0x10de, 0x1eb8}, {0x030200}}}});
     }
     return given;
 }
 
-/// Every kind of criterion, or next to none.
-Criteria criteria_of(bool strict) {
+/// Returns criteria of every kind if `strict`, and otherwise only the check vector-add.
+Criteria make_criteria(bool strict) {
     Criteria criteria{{strict ? checks_of(protocol::Level::stress) : std::set{protocol::Check::vector_add}}};
     if (strict) {
         for (const char* text : {"gpus=1", "memory=1M", "capability=6.1", "cuda=12", "int8", "check=burn"}) {
@@ -38,7 +38,7 @@ Criteria criteria_of(bool strict) {
 ProbeReport read_report(std::string_view input, const protocol::Suite& suite) {
     ReportReader reader(suite);
     std::vector<std::string_view> lines = split(input, '\n');
-    lines.pop_back(); // A session hands on whole lines only.
+    lines.pop_back(); // An SSH session passes only complete lines to the reader.
     for (const std::string_view line : lines) {
         if (!reader.take(line)) {
             break;
@@ -50,7 +50,7 @@ ProbeReport read_report(std::string_view input, const protocol::Suite& suite) {
     return reader.finish({Session::Stage::reporting, 0});
 }
 
-bool is_flawless(const ProbeReport& report, const protocol::Suite& suite) {
+bool is_complete_without_fault(const ProbeReport& report, const protocol::Suite& suite) {
     const protocol::Cuda& cuda = report.survey.cuda;
     const auto is_good = [](const TaskReport& entry) { return entry.outcome && !entry.outcome->fault; };
     return !report.breakdown && !cuda.fault && !cuda.devices.empty() &&
@@ -62,7 +62,8 @@ void test_verdict(const ProbeReport& report, const Criteria& criteria, const std
     const Verdict verdict = judge(report, criteria, expectation);
     const std::vector<Finding> findings = verdict.findings();
     const auto is_error = [](const Finding& finding) { return finding.severity == Severity::error; };
-    require(!verdict.passed() || is_flawless(report, criteria.suite), "only a whole report without a fault passes");
+    require(!verdict.passed() || is_complete_without_fault(report, criteria.suite),
+            "only a whole report without a fault passes");
     require(verdict.passed() != std::any_of(findings.begin(), findings.end(), is_error), "a failure has its error");
     for (const Finding& finding : findings) {
         require(!finding.message.empty() && !finding.fix.empty(), "a finding has a message and a fix");
@@ -85,11 +86,11 @@ void test_kernel_log(std::string_view input) {
 void test_input(std::string_view input) {
     test_kernel_log(input);
     for (const bool strict : {false, true}) {
-        const Criteria criteria = criteria_of(strict);
+        const Criteria criteria = make_criteria(strict);
         const ProbeReport report = read_report(input, criteria.suite);
         test_verdict(report, criteria, std::nullopt);
-        test_verdict(report, criteria, given_cards(false));
-        test_verdict(report, criteria, given_cards(true));
+        test_verdict(report, criteria, expected_cards(false));
+        test_verdict(report, criteria, expected_cards(true));
     }
 }
 

@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 
+/// Temporary files for the fuzz targets that read from the file system.
 namespace gpuvm::fuzz {
 
 /// A temporary folder for the files of one input.
@@ -25,14 +26,16 @@ public:
     [[nodiscard]] const Path& root() const { return root_; }
 
     void write(const Path& path, std::string_view contents) const {
-        require(write_all(Fd::open(place(path), O_WRONLY | O_CREAT | O_TRUNC, 0600).get(), contents),
+        require(write_all(Fd::open(make_parent_folders(path), O_WRONLY | O_CREAT | O_TRUNC, 0600).get(), contents),
                 "a temporary file can be written");
     }
 
-    void link(const Path& path, const Path& target) const { std::filesystem::create_symlink(target, place(path)); }
+    void link(const Path& path, const Path& target) const {
+        std::filesystem::create_symlink(target, make_parent_folders(path));
+    }
 
 private:
-    [[nodiscard]] Path place(const Path& path) const {
+    [[nodiscard]] Path make_parent_folders(const Path& path) const {
         std::filesystem::create_directories((root_ / path).parent_path());
         return root_ / path;
     }

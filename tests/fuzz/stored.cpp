@@ -1,4 +1,4 @@
-// The files in the state folder. Every input is tried as each of them.
+// Fuzzes the readers of the state folder. Every input is tried as each kind of file.
 
 #include "engine/store/state.hpp"
 #include "gpuvm/engine/store/card_records.hpp"
@@ -27,7 +27,8 @@ void test_input(std::string_view input) {
 
     scratch.write("lease-any.json", input);
     for (const Lease& lease : unless_refused(refusals, [&] { return load_leases(folder); }).value_or(Leases())) {
-        require(lease.id.folder().parent_path() == "/tmp" && !lease.alive, "a lease names only its own things");
+        require(lease.id.folder().parent_path() == "/tmp" && !lease.alive,
+                "a lease names a folder in /tmp, and its process is not alive");
     }
 
     scratch.write("quarantine-any.json", input);
@@ -36,10 +37,10 @@ void test_input(std::string_view input) {
     require(load_measurements(folder).size() <= 1, "a file holds one measurement");
 
     scratch.write("guest-uuid.json", input);
-    if (const auto memory = unless_refused(refusals, [&] { return load_guest_memory(folder, "uuid"); })) {
-        require(!memory->login.problem(), "a remembered login is safe to use");
-        store_guest_memory(folder, "uuid", *memory);
-        require(load_guest_memory(folder, "uuid") == memory, "a remembered login round-trips");
+    if (const auto saved = unless_refused(refusals, [&] { return load_guest_memory(folder, "uuid"); })) {
+        require(!saved->login.problem(), "a saved login is safe to use");
+        store_guest_memory(folder, "uuid", *saved);
+        require(load_guest_memory(folder, "uuid") == saved, "a saved login round-trips");
     }
 }
 

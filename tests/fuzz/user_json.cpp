@@ -1,10 +1,8 @@
-// The configuration and the host dump. Every input is tried as both.
-
-#include "gpuvm/base/user_json.hpp"
+// Fuzzes the readers of the configuration, of host dumps and of baselines. Every input is tried as each of the three.
 
 #include "cli/options/config.hpp"
 #include "fuzz.hpp"
-#include "gpuvm/base/text.hpp"
+#include "gpuvm/base/relaxed_json.hpp"
 #include "gpuvm/base/user_file.hpp"
 #include "gpuvm/host/dump.hpp"
 #include "gpuvm/verify/baseline.hpp"
@@ -12,32 +10,18 @@
 namespace gpuvm::fuzz {
 namespace {
 
-template <typename Parse>
-std::optional<Json> parsed_by(Parse parse) {
+std::optional<Json> try_parse(Json (*parse)(std::string_view), std::string_view text) {
     try {
-        return parse();
+        return parse(text);
     } catch (const JsonError&) {
         return std::nullopt;
     }
 }
 
-bool means_the_same(const Json& strict, const Json& loose) {
-    if (strict.is_string()) {
-        const auto& text = strict.get_ref<const std::string&>();
-        return as_written(loose) == text && value_as<std::string>(loose) == trim_pasted(text);
-    }
-    if (strict.is_structured()) {
-        return strict.type() == loose.type() &&
-               std::equal(strict.begin(), strict.end(), loose.begin(), loose.end(), means_the_same);
-    }
-    return strict == loose;
-}
-
 void test_syntax(std::string_view text) {
-    if (const auto strict = parsed_by([&] { return parse_json_object(text, Comments::allowed); })) {
-        const auto loose = parsed_by([&] { return parse_user_json(text); });
-        require(loose && means_the_same(*strict, *loose), "leniency changes nothing in a correct file");
-    }
+    const auto standard = try_parse(parse_json_object, text);
+    const auto relaxed = try_parse(parse_relaxed_json_object, text);
+    require(!standard || !relaxed || standard == relaxed, "both parsers read standard JSON as the same value");
 }
 
 void test_config(std::string_view text) {
@@ -66,7 +50,7 @@ void test_dump(std::string_view text) {
     const auto host =
         unless_refused({codes::bad_host_file, codes::format_newer}, [&] { return parse_host_dump(text, "file"); });
     if (host) {
-        // Not the hosts: a dump leaves out what a bridge does not have.
+        // This compares dumps and not hosts, because a dump leaves out most fields of a bridge.
         const Json dump = dump_host(*host);
         require(dump_host(parse_host_dump(dump_json(dump), "file")) == dump, "a dump is a fixed point");
     }
@@ -84,7 +68,7 @@ void test_baseline(std::string_view text) {
 
 void test_input(std::string_view input) {
     if (const auto decoded = decode_text(std::string(input))) {
-        const std::string text = without_fence(*decoded);
+        const std::string& text = *decoded;
         test_syntax(text);
         test_config(text);
         test_dump(text);

@@ -1,4 +1,4 @@
-// The parsers of single words and of lines of them, and the functions that make any text safe to pass on.
+// Fuzzes the parsers of short texts, such as addresses and durations, and the functions that escape or quote text.
 
 #include "engine/steps/boot_rules.hpp"
 #include "fuzz.hpp"
@@ -49,15 +49,9 @@ void test_number_set(std::string_view input) {
 
 void test_decoding(const std::string& input) {
     if (const auto text = decode_text(input)) {
-        require(!text->starts_with("\xef\xbb\xbf"), "no byte-order mark is left");
+        require(!input.starts_with("\xef\xbb\xbf") || *text == input.substr(3), "the byte-order mark is dropped");
         require(is_utf8(*text) || input.ends_with(*text), "text is converted to UTF-8, or left alone");
     }
-    const std::string bare = without_fence(input);
-    const auto kept_or_blanked = [](char before, char after) {
-        return after == before || (after == ' ' && before != '\n');
-    };
-    require(std::equal(input.begin(), input.end(), bare.begin(), bare.end(), kept_or_blanked),
-            "taking off a fence moves nothing");
 }
 
 void test_printable(std::string_view input) {
@@ -79,7 +73,7 @@ void test_boot_files(std::string_view input) {
     require(!line || (*line >= 1 && *line <= split(input, '\n').size()), "a call is on one of the script's lines");
 }
 
-/// The word as a shell reads it. Empty if the shell could split or expand it.
+/// Returns the word as a shell would read it, or nothing if the shell could split or expand it.
 std::optional<std::string> unquote(std::string_view quoted) {
     std::string word;
     bool inside = false;

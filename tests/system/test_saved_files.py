@@ -1,4 +1,4 @@
-"""The files that people write: the ways in which they are saved, and the limits on them."""
+"""Input files: the encodings and spellings that gpuvm accepts, those that it refuses, and its limits on size."""
 
 import json
 import re
@@ -14,20 +14,18 @@ XML_LIMIT = 4 << 20
 JSON_LIMIT = 16 << 20
 DUMP = '{"schema": 1, "architecture": "x86_64", "devices": []'
 
-SAVED = {
+ENCODINGS = {
     "utf-8-mark": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "cr": lambda text: text.replace("\n", "\r").encode(),
-    "fence": lambda text: f"\n```text\n{text}\n```\n".encode(),
+    "utf-16-big-endian": lambda text: f"\ufeff{text}".encode("utf-16-be"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
 }
-TYPED = {
-    "trailing-commas": lambda text: re.sub(r"([^\s\[{])(?=\s*[\]}])", r"\1,", text),
-    "quoted": lambda text: re.sub(r'(?<=": )([\d.]+|true|false)', r'"\1"', text),
-    "points": lambda text: re.sub(r'(?<=": )(\d+)(?=[,}\n])', r"\1.0", text),
-    "padded": lambda text: re.sub(r'(?<=": )"([^"]*)"', r'" \1 "', text),
-    "no-break-spaces": lambda text: text.replace("  ", "\xa0 "),
+JSON_SPELLINGS = {
+    **ENCODINGS,
+    "comments": lambda text: text.replace(",\n", ", // a note\n").encode(),
+    "trailing-commas": lambda text: re.sub(r"([^\s\[{])(?=\s*[\]}])", r"\1,", text).encode(),
 }
-SAVED_JSON = {**SAVED, **{name: lambda text, retype=retype: retype(text).encode() for name, retype in TYPED.items()}}
+CONFIG_SPELLINGS = {**JSON_SPELLINGS, "quoted": lambda text: re.sub(r'(?<=": )(\d+)', r'"\1"', text).encode()}
 
 
 def run_on(box, kind, contents):
@@ -38,40 +36,57 @@ def run_on(box, kind, contents):
                        "config": ["recover", "--config", path]}[kind])
 
 
-def run_promptly(box, kind, contents):
-    """Counts processor time, which a busy machine does not stretch. Quadratic work on these sizes takes minutes."""
+def run_with_cpu_limit(box, kind, contents):
+    """Runs gpuvm and checks its CPU time, which load does not stretch. Quadratic work on these sizes takes minutes."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
     outcome = run_on(box, kind, contents)
     assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before < 40
     return outcome
 
 
-def filled(size, head, item, tail):
-    """Exactly `size` bytes, with as many items as fit. Each has its own number in place of a #."""
-    count = (size - len(head) - len(tail)) // len(item.replace("#", "000000").encode())
+def fill_to_size(size, head, item, tail):
+    """Returns exactly `size` bytes, with as many copies of `item` as fit. A # in it becomes the copy's number."""
+    count = (size - len((head + tail).encode())) // len(item.replace("#", "000000").encode())
     items = "".join(item.replace("#", f"{number:06x}") for number in range(count)) if "#" in item else item * count
     return (head + items + tail).encode().ljust(size)
 
 
-@pytest.mark.parametrize("way", SAVED_JSON)
-def test_a_host_dump_however_saved(box, way):
+@pytest.mark.parametrize("way", JSON_SPELLINGS)
+def test_a_host_dump_reads_the_same_in_every_spelling(box, way):
     text = HOST.read_text()
-    assert SAVED_JSON[way](text) != text.encode()
-    assert run_on(box, "host-file", SAVED_JSON[way](text)).ok().json == run_on(box, "host-file", text).ok().json
+    assert JSON_SPELLINGS[way](text) != text.encode()
+    assert run_on(box, "host-file", JSON_SPELLINGS[way](text)).ok().json == run_on(box, "host-file", text).ok().json
 
 
-@pytest.mark.parametrize("way", SAVED_JSON)
-def test_a_configuration_however_saved(box, way):
+@pytest.mark.parametrize("way", CONFIG_SPELLINGS)
+def test_a_configuration_reads_the_same_in_every_spelling(box, way):
     (box.folder / "state.json").write_text("{")
     text = json.dumps({"version": 1, "state_dir": str(box.folder), "check_timeout": 45, "ssh": {"port": 22}}, indent=2)
-    error = run_on(box, "config", SAVED_JSON[way](text)).fails(3, "state-damaged")
+    error = run_on(box, "config", CONFIG_SPELLINGS[way](text)).fails(3, "state-damaged")
     assert f"{box.folder}/state.json" in error["message"]
 
 
-@pytest.mark.parametrize("way", SAVED)
-def test_a_domain_however_saved(box, way):
+@pytest.mark.parametrize("way", ENCODINGS)
+def test_domain_xml_reads_the_same_in_every_encoding(box, way):
     text = "<?xml version='1.0' encoding='UTF-8'?>\n" + domain_xml("größe", devices=hostdev(129))
-    assert run_on(box, "xml", SAVED[way](text)).ok().json == run_on(box, "xml", text).ok().json
+    assert run_on(box, "xml", ENCODINGS[way](text)).ok().json == run_on(box, "xml", text).ok().json
+
+
+@pytest.mark.parametrize("kind, text", [("config", "{}"), ("host-file", DUMP + "}"), ("xml", domain_xml())],
+                         ids=["config", "host-file", "xml"])
+@pytest.mark.parametrize("damage, cause", [
+    (lambda text: f"\n```text\n{text}\n```\n", "Markdown code fence"),
+    (lambda text: text.encode("utf-16-le"), "UTF-16 without a byte-order mark"),
+    (lambda text: text + "\0", "NUL bytes"),
+], ids=["fence", "unmarked-utf-16", "nul"])
+def test_a_file_that_is_not_plain_json_or_xml_is_refused_with_the_cause(box, kind, text, damage, cause):
+    assert cause in run_on(box, kind, damage(text)).fails(2, f"bad-{kind}")["message"]
+
+
+@pytest.mark.parametrize("old, new, cause", [(": [", ":\xa0[", "no-break space"), (": 1", ': "1"', "without quotes"),
+                                             (": 1", ": 1.0", "without a decimal point")])
+def test_a_mistyped_host_dump_is_refused_with_the_cause(box, old, new, cause):
+    assert cause in run_on(box, "host-file", DUMP.replace(old, new) + "}").fails(2, "bad-host-file")["message"]
 
 
 @pytest.mark.parametrize("text", ['{"version": 1, "bindings": [],}', '{"version": "1", "bindings": []}',
@@ -81,14 +96,14 @@ def test_a_stored_file_is_read_strictly(box, text):
     box.gpuvm("recover", "--state-dir", box.folder).fails(3, "state-damaged")
 
 
-def test_an_unquoted_id_is_not_guessed_at(box):
+def test_a_vendor_id_without_quotes_is_refused(box):
     text = HOST.read_text().replace('"8086"', "8086")
     assert '"vendor_id": type must be string' in run_on(box, "host-file", text).fails(2, "bad-host-file")["message"]
 
 
 @pytest.mark.parametrize("text, nearest", [('{"state-dir": "/a"}', "state_dir"), ('{"bootTimeout": 1}', "boot_timeout"),
                                            ('{"ssh": {"prot": 22}}', "port")])
-def test_a_misspelt_key_gets_the_nearest(box, text, nearest):
+def test_a_misspelt_key_gets_a_suggestion(box, text, nearest):
     assert run_on(box, "config", text).fails(2, "bad-config")["fix"] == f"did you mean '{nearest}'?"
 
 
@@ -99,37 +114,37 @@ def test_decimal_and_hexadecimal_addresses_are_the_same_card(box):
     assert decimal.replace('bus="129"', 'bus="0x81"') == hexadecimal
 
 
-REFUSED = {
+PAST_A_LIMIT = {
     "xml-size": ("xml", lambda: domain_xml().ljust(XML_LIMIT + 1), "4 MiB"),
     "dump-size": ("host-file", lambda: (DUMP + "}").ljust(JSON_LIMIT + 1), "16 MiB"),
     "config-size": ("config", lambda: "{}".ljust(JSON_LIMIT + 1), "16 MiB"),
-    "xml-depth": ("xml", lambda: filled(XML_LIMIT, "<domain>", "<a>", ""), "limit of 100"),
-    "dump-depth": ("host-file", lambda: filled(JSON_LIMIT, '{"a":', "[", ""), "limit of 100"),
-    "config-depth": ("config", lambda: filled(JSON_LIMIT, "", '{"a":', ""), "limit of 100"),
+    "xml-depth": ("xml", lambda: fill_to_size(XML_LIMIT, "<domain>", "<a>", ""), "limit of 100"),
+    "dump-depth": ("host-file", lambda: fill_to_size(JSON_LIMIT, '{"a":', "[", ""), "limit of 100"),
+    "config-depth": ("config", lambda: fill_to_size(JSON_LIMIT, "", '{"a":', ""), "limit of 100"),
     "dtd": ("xml", lambda: "<!DOCTYPE domain SYSTEM 'absent.dtd'><domain/>", "DOCTYPE"),
     "entity": ("xml", lambda: "<!DOCTYPE domain [<!ENTITY a 'a'><!ENTITY b '&a;&a;'>]><domain>&b;</domain>", "DOCTYPE"),
-    "attributes": ("xml", lambda: filled(XML_LIMIT, "<domain", " a#=''", "/>"), "limit of 256"),
-    "namespaces": ("xml", lambda: filled(XML_LIMIT, "<domain", " xmlns:a#='urn:a'", "/>"), "limit of 256"),
-    "names": ("xml", lambda: filled(XML_LIMIT, "<domain>", "<a#/>", "</domain>"), "limit of 50000"),
-    "errors": ("xml", lambda: filled(XML_LIMIT, "<domain><!--", "a--", "--></domain>"), "hyphen"),
-    "undeclared-entities": ("xml", lambda: filled(XML_LIMIT, "<domain>", "&a;", "</domain>"), "'a' not defined"),
+    "attributes": ("xml", lambda: fill_to_size(XML_LIMIT, "<domain", " a#=''", "/>"), "limit of 256"),
+    "namespaces": ("xml", lambda: fill_to_size(XML_LIMIT, "<domain", " xmlns:a#='urn:a'", "/>"), "limit of 256"),
+    "names": ("xml", lambda: fill_to_size(XML_LIMIT, "<domain>", "<a#/>", "</domain>"), "limit of 50000"),
+    "errors": ("xml", lambda: fill_to_size(XML_LIMIT, "<domain><!--", "a--", "--></domain>"), "hyphen"),
+    "undeclared-entities": ("xml", lambda: fill_to_size(XML_LIMIT, "<domain>", "&a;", "</domain>"), "'a' not defined"),
 }
 
 
-@pytest.mark.parametrize("case", REFUSED)
+@pytest.mark.parametrize("case", PAST_A_LIMIT)
 def test_input_past_a_limit_is_refused_by_name(box, case):
-    kind, contents, limit = REFUSED[case]
-    assert limit in run_promptly(box, kind, contents()).fails(2, f"bad-{kind}")["message"]
+    kind, contents, limit = PAST_A_LIMIT[case]
+    assert limit in run_with_cpu_limit(box, kind, contents()).fails(2, f"bad-{kind}")["message"]
 
 
-ACCEPTED = {
+AT_A_LIMIT = {
     "elements": ("xml", XML_LIMIT, "<domain><devices>", "<a/>", "</devices></domain>"),
     "hostdevs": ("xml", XML_LIMIT, "<domain><devices>",
                  "<hostdev type='pci'><source><address domain='0x#'/></source></hostdev>", "</devices></domain>"),
     "attributes": ("xml", XML_LIMIT, "<domain>", "<a" + "".join(f" a{n}=''" for n in range(256)) + "/>", "</domain>"),
     "references": ("xml", XML_LIMIT, "<domain>", "a&amp;", "</domain>"),
     "xml-depth": ("xml", XML_LIMIT, "<domain>", "<a>" * 99 + "</a>" * 99, "</domain>"),
-    "marks": ("config", JSON_LIMIT, "", "\ufeff", "{}"),
+    "white-space": ("config", JSON_LIMIT, "\ufeff", "\r\n", "{}"),
     "comments": ("config", JSON_LIMIT, '{"version": 1,', "/*,*/", "}"),
     "keys": ("host-file", JSON_LIMIT, DUMP, ', "key #": "1"', "}"),
     "json-depth": ("host-file", JSON_LIMIT, DUMP, ', "#": ' + "[" * 99 + "]" * 99, "}"),
@@ -138,10 +153,10 @@ ACCEPTED = {
 }
 
 
-@pytest.mark.parametrize("case", ACCEPTED)
+@pytest.mark.parametrize("case", AT_A_LIMIT)
 def test_input_at_a_limit_is_read_promptly(box, case):
-    kind, *shape = ACCEPTED[case]
-    run_promptly(box, kind, filled(*shape)).ok()
+    kind, *shape = AT_A_LIMIT[case]
+    run_with_cpu_limit(box, kind, fill_to_size(*shape)).ok()
 
 
 @pytest.mark.parametrize("output, limit", [

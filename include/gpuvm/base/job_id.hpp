@@ -4,23 +4,26 @@
 
 #include <cstdint>
 
+/// The identifier of a job.
 namespace gpuvm {
 
-/// Everything that a job makes is named after this. So a record, which anyone in the libvirt group may write, cannot
-/// lead root to remove anything else.
+/// A job's UUID. Everything that a job creates is named after it. So a lease file, which any member of the libvirt
+/// group may write, cannot make root remove anything that is not a job's.
 class JobId {
 public:
     [[nodiscard]] static JobId random();
-    /// Only from what `uuid` gives.
+    /// Returns the ID whose random digits are all 0. It is the value of a lease's ID until that is read from a file.
+    [[nodiscard]] static JobId zero();
+    /// Parses text in the form that `uuid` returns. Returns nothing for any other text.
     [[nodiscard]] static std::optional<JobId> parse(std::string_view text);
 
-    /// That of its domain.
+    /// Returns the UUID of the job's domain.
     [[nodiscard]] const std::string& uuid() const { return uuid_; }
-    /// That of its domain. The names of its volumes start with this too.
+    /// Returns the name of the job's domain. The names of the job's volumes start with the same text.
     [[nodiscard]] std::string name() const;
-    /// For its key.
+    /// Returns the folder that holds the job's SSH key.
     [[nodiscard]] Path folder() const { return Path("/tmp") / name(); }
-    /// 48 of its bits.
+    /// Returns the last 48 bits of the UUID as a number.
     [[nodiscard]] std::int64_t number() const;
 
     bool operator==(const JobId&) const = default;

@@ -3,20 +3,20 @@
 #include "gpuvm/base/codes.hpp"
 #include "gpuvm/base/file.hpp"
 
+/// Reading of the files that a user names on the command line. The path "-" means standard input.
 namespace gpuvm {
 
-/// Turns UTF-16 into UTF-8 and drops a byte-order mark. Empty if the text is broken UTF-16.
+/// Converts text from the encoding that its byte-order mark names to UTF-8, without the mark. Text that has no mark is
+/// returned unchanged. Returns nothing if the mark names UTF-16 and the text is not valid UTF-16.
 [[nodiscard]] std::optional<std::string> decode_text(std::string bytes);
 
-/// Blanks a Markdown code fence around the whole text. Every line keeps its number.
-[[nodiscard]] std::string without_fence(std::string text);
-
-/// Reads a file that a person named; "-" is standard input. Throws `invalid` past `limit` bytes.
+/// Reads a file's bytes. Throws `unreadable-file`, or the code `invalid` if the file has more than `limit` bytes.
 [[nodiscard]] std::string read_user_bytes(const Path& path, std::size_t limit, Code invalid);
-/// Also decodes and unfences it.
+/// Reads a JSON or XML file and decodes it with `decode_text`. Throws `unreadable-file`, or the code `invalid` if the
+/// file has more than `limit` bytes, is not text, or is inside a Markdown code fence.
 [[nodiscard]] std::string read_user_file(const Path& path, std::size_t limit, Code invalid);
 
-/// The path, or "standard input".
+/// Returns the name of the file for messages: its path, or "standard input".
 [[nodiscard]] std::string user_file_name(const Path& path);
 
 } // namespace gpuvm

@@ -5,12 +5,12 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-/// The format of `dump-host` and --host-file.
+/// Host dumps: the JSON that `dump-host` writes and --host-file reads.
 namespace gpuvm {
 
 [[nodiscard]] nlohmann::json dump_host(const Host& host);
 
-/// `name` is for messages. Throws `bad-host-file` or `format-newer`.
+/// Parses a host dump. `name` is the file's name for messages. Throws `bad-host-file` or `format-newer`.
 [[nodiscard]] Host parse_host_dump(std::string_view text, const std::string& name);
 [[nodiscard]] Host read_host_dump(const Path& path);
 

@@ -2,11 +2,10 @@
 
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/base/limits.hpp"
-#include "gpuvm/base/ranges.hpp"
+#include "gpuvm/base/relaxed_json.hpp"
 #include "gpuvm/base/stored_file.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/base/user_file.hpp"
-#include "gpuvm/base/user_json.hpp"
 
 #include <fmt/core.h>
 
@@ -14,95 +13,117 @@ namespace gpuvm::cli {
 namespace {
 
 constexpr int config_version = 1;
-constexpr const char* default_path = "/etc/gpuvm/config.json";
+constexpr const char* default_config_path = "/etc/gpuvm/config.json";
 
-void require_known_keys(const Json& object, const std::vector<std::string>& keys, const std::string& name) {
-    if (!object.is_object()) {
-        throw JsonError(fmt::format("expected an object with {}", join(keys)));
+/// Reads a whole number, which the configuration may have in quotes. "010" is refused, because it may mean 8 or 10.
+template <typename T>
+T read_maybe_quoted(const Json& json) {
+    if (const auto* text = json.get_ptr<const std::string*>()) {
+        const auto number = parse_number<std::int64_t>(trim(*text));
+        return value_as<T>(number && std::to_string(*number) == trim(*text) ? Json(*number) : Json());
     }
-    for (const auto& member : object.items()) {
-        if (!has(keys, member.key())) {
-            throw Error(codes::bad_config, fmt::format("{} has an unknown key '{}'", name, member.key().substr(0, 80)),
-                        "", suggest(member.key().substr(0, 80), keys, "the keys there are " + join(keys)));
-        }
-    }
+    return value_as<T>(json);
 }
 
-Duration duration_field(const Json& json, const char* key, Duration fallback) {
-    if (!json.contains(key) || json[key].is_null()) {
-        return fallback;
-    }
-    const auto duration = parse_duration(json[key].is_number() ? json[key].dump() : field<std::string>(json, key));
+template <typename T>
+constexpr JsonForm<T> maybe_quoted_form{to_json_value<T>, read_maybe_quoted<T>};
+
+Duration read_duration(const Json& json) {
+    const auto duration = parse_duration(json.is_number() ? json.dump() : value_as<std::string>(json));
     if (!duration) {
-        throw JsonError(fmt::format(R"("{}" is not a duration such as "90s" or "5m")", key));
+        throw JsonError(R"(expected a duration such as "90s" or "5m")");
     }
     return *duration;
 }
 
-/// A relative path would mean something else from each working folder.
-std::optional<std::string> path_field(const Json& json, const char* key) {
-    const auto path = optional_field<std::string>(json, key);
-    if (!path) {
-        return std::nullopt;
+/// Refuses a relative path, which would name a different file from each working folder.
+Path read_absolute_path(const Json& json) {
+    Path path = value_as<std::string>(json);
+    if (!path.is_absolute()) {
+        throw JsonError("expected an absolute path, which starts with /");
     }
-    if (!path->starts_with('/') && !(path->starts_with("~/") && std::string_view(key) == "identity")) {
-        throw JsonError(fmt::format("\"{}\" is not an absolute path", key));
-    }
-    // A file's name may end in a space. It is padding only if the path starts with one too.
-    const std::string written = as_written(json[key]);
-    return written.starts_with(*path) ? written : *path;
+    return path;
 }
 
-std::map<std::string, std::vector<PciAddress>> pools_field(const Json& json) {
-    std::map<std::string, std::vector<PciAddress>> pools;
-    for (const auto& [name, texts] : field(json, "pools", std::map<std::string, std::vector<std::string>>())) {
-        std::vector<PciAddress>& cards = pools[std::string(trim_pasted(name))];
-        for (const std::string& text : texts) {
-            const auto address = PciAddress::parse(text);
-            if (!address || PciId::parse(text)) {
-                throw JsonError(fmt::format("'{}' in pool \"{}\" is no PCI address such as 81:00.0", text.substr(0, 80),
-                                            name.substr(0, 80)));
-            }
-            cards.push_back(*address);
+/// Reads the path of an SSH key, which may also start in the home folder, because ssh expands "~/".
+std::string read_identity_path(const Json& json) {
+    auto path = value_as<std::string>(json);
+    if (!path.starts_with('/') && !path.starts_with("~/")) {
+        throw JsonError("expected an absolute path, which starts with / or ~/");
+    }
+    return path;
+}
+
+constexpr JsonForm<Duration> duration_form{[](const Duration& duration) { return Json(format_duration(duration)); },
+                                           read_duration};
+constexpr JsonForm<Path> absolute_path_form{[](const Path& path) { return Json(path.string()); }, read_absolute_path};
+constexpr JsonForm<std::string> identity_path_form{to_json_value<std::string>, read_identity_path};
+
+void ssh_section_fields(JsonFields& fields, Login& login) {
+    fields.nullable("user", login.user);
+    fields.nullable("port", login.port, maybe_quoted_form<std::uint16_t>);
+    fields.nullable("identity", login.identity, identity_path_form);
+    fields.nullable("jump", login.jump);
+}
+
+constexpr JsonForm<Login> ssh_section_form{
+    [](const Login& login) { return JsonFields::write(login, ssh_section_fields); },
+    [](const Json& json) { return JsonFields::read(json, ssh_section_fields); }};
+
+void config_version_fields(JsonFields& fields, int& version) {
+    fields.optional("version", version, maybe_quoted_form<int>);
+}
+
+void config_fields(JsonFields& fields, Config& config) {
+    int version = config_version;
+    config_version_fields(fields, version);
+    fields.optional("state_dir", config.state_dir, absolute_path_form);
+    fields.optional("boot_timeout", config.boot_timeout, duration_form);
+    fields.optional("check_timeout", config.check_timeout, duration_form);
+    fields.optional("ssh", config.login, ssh_section_form);
+    fields.optional("pools", config.pools);
+}
+
+/// Throws `bad-config` if `object` has a key that `known` lacks, so that a misspelt key is not silently ignored.
+void reject_unknown_keys(const Json& object, const Json& known, const std::string& file_name) {
+    std::vector<std::string> known_keys;
+    for (const auto& member : known.items()) {
+        known_keys.push_back(member.key());
+    }
+    for (const auto& member : object.items()) {
+        if (!known.contains(member.key())) {
+            const std::string key = member.key().substr(0, 80);
+            throw Error(codes::bad_config, fmt::format("{} has an unknown key '{}'", file_name, key), "",
+                        suggest(key, known_keys, "remove the key, or change it to one of " + join(known_keys)));
         }
     }
-    return pools;
 }
 
 } // namespace
 
 Config parse_config(std::string_view text, const std::string& name) {
     try {
-        const Json json = parse_user_json(text);
-        require_known_version(name, field(json, "version", config_version), config_version);
-        require_known_keys(json, {"version", "state_dir", "boot_timeout", "check_timeout", "ssh", "pools"}, name);
-        const Json ssh = field(json, "ssh", Json::object());
-        require_known_keys(ssh, {"user", "port", "identity", "jump"}, name);
-
-        const Config defaults;
-        Config config{path_field(json, "state_dir").value_or(defaults.state_dir),
-                      duration_field(json, "boot_timeout", defaults.boot_timeout),
-                      duration_field(json, "check_timeout", defaults.check_timeout),
-                      {.user = optional_field<std::string>(ssh, "user"),
-                       .port = optional_field<std::uint16_t>(ssh, "port"),
-                       .identity = path_field(ssh, "identity"),
-                       .jump = optional_field<std::string>(ssh, "jump")},
-                      pools_field(json)};
+        const Json json = parse_relaxed_json_object(text);
+        require_known_version(name, JsonFields::read(json, config_version_fields), config_version);
+        Config config = JsonFields::read(json, config_fields);
+        const Json every_key = JsonFields::write(Config{}, config_fields);
+        reject_unknown_keys(json, every_key, name);
+        reject_unknown_keys(field(json, "ssh", Json::object()), every_key.at("ssh"), name);
         if (const auto problem = config.login.problem()) {
-            throw JsonError(*problem);
+            throw JsonError("\"ssh\": " + *problem);
         }
         return config;
     } catch (const JsonError& error) {
         throw Error(codes::bad_config, name + " is not a valid configuration", error.what(),
-                    "correct it; configs/config.json shows every key");
+                    "correct the file; the sample configs/config.json shows every key");
     }
 }
 
 Config load_config(const std::optional<std::string>& path) {
-    if (!path && !is_present(default_path)) {
+    if (!path && !is_present(default_config_path)) {
         return {};
     }
-    const Path file = path.value_or(default_path);
+    const Path file = path.value_or(default_config_path);
     return parse_config(read_user_file(file, limits::json_bytes, codes::bad_config), user_file_name(file));
 }
 

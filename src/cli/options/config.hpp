@@ -6,8 +6,10 @@
 
 #include <map>
 
+/// The configuration file. configs/config.json shows every key.
 namespace gpuvm::cli {
 
+/// The settings of the configuration file, with their defaults.
 struct Config {
     Path state_dir = "/var/lib/gpuvm";
     Duration boot_timeout = std::chrono::minutes(5);
@@ -16,10 +18,11 @@ struct Config {
     std::map<std::string, std::vector<PciAddress>> pools = {};
 };
 
-/// `name` is for messages. Throws `bad-config` or `format-newer`.
+/// Parses a configuration. `name` is the file's name for messages. Throws `bad-config` or `format-newer`.
 [[nodiscard]] Config parse_config(std::string_view text, const std::string& name);
 
-/// The named file, else /etc/gpuvm/config.json if there is one.
+/// Reads the file at `path`. Without a path it reads /etc/gpuvm/config.json, or returns the defaults if that file does
+/// not exist.
 [[nodiscard]] Config load_config(const std::optional<std::string>& path);
 
 } // namespace gpuvm::cli

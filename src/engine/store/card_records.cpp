@@ -7,85 +7,77 @@
 namespace gpuvm {
 namespace {
 
-constexpr RecordFormat quarantine_format{"quarantine-", 1, "the card is then in use again"};
-constexpr RecordFormat measurement_format{"verified-", 1, "the next 'gpuvm verify' writes it anew"};
+constexpr RecordFormat quarantine_format{"quarantine-", 1, "without it, the card is no longer in quarantine"};
+constexpr RecordFormat measurement_format{"verified-", 1, "the next verify of the card writes the file again"};
 
-Quarantine read_quarantine(const Json& json) {
-    return {field<PciIdentity>(json, "device"),       time_field(json, "since"),
-            field<std::string>(json, "reason"),       optional_field<std::string>(json, "code"),
-            optional_field<std::string>(json, "job"), field<std::map<std::string, std::string>>(json, "evidence")};
-}
-
-/// Only what the choice of cards depends on.
-Json cuda_json(const protocol::CudaDevice& device) {
-    return {{"name", device.name},
-            {"capability", device.capability.str()},
-            {"memory_bytes", device.memory_bytes},
-            {"concurrent_kernels", device.concurrent_kernels},
-            {"managed_memory", device.managed_memory},
-            {"ecc", device.ecc}};
-}
-
-protocol::CudaDevice read_cuda(const Json& json, PciAddress address) {
-    const auto capability = protocol::Version::parse(field<std::string>(json, "capability"));
+protocol::Version read_capability(const Json& json) {
+    const auto capability = protocol::Version::parse(value_as<std::string>(json));
     if (!capability) {
-        throw JsonError("\"capability\" is no version");
+        throw JsonError("expected a compute capability such as 8.0");
     }
-    return {.address = address,
-            .name = field<std::string>(json, "name"),
-            .capability = *capability,
-            .memory_bytes = field<std::int64_t>(json, "memory_bytes"),
-            .concurrent_kernels = field<bool>(json, "concurrent_kernels"),
-            .managed_memory = field<bool>(json, "managed_memory"),
-            .ecc = field<bool>(json, "ecc")};
+    return *capability;
 }
 
-Json failures_json(const std::vector<FailedCheck>& failures) {
-    Json list = Json::array();
-    for (const FailedCheck& one : failures) {
-        list.push_back({{"check", one.check},
-                        {"peer", or_null(one.peer)},
-                        {"code", one.code},
-                        {"under_mig", one.under_mig},
-                        {"metric", or_null(one.metric)}});
-    }
-    return list;
+constexpr JsonForm<protocol::Version> capability_form{
+    [](const protocol::Version& capability) { return Json(capability.str()); }, read_capability};
+
+/// Lists only the facts of a CUDA device that matter when gpuvm chooses cards.
+void stored_cuda_fields(JsonFields& fields, protocol::CudaDevice& device) {
+    fields.required("name", device.name);
+    fields.required("capability", device.capability, capability_form);
+    fields.required("memory_bytes", device.memory_bytes);
+    fields.required("concurrent_kernels", device.concurrent_kernels);
+    fields.required("managed_memory", device.managed_memory);
+    fields.required("ecc", device.ecc);
 }
 
-std::vector<FailedCheck> read_failures(const Json& record) {
-    std::vector<FailedCheck> failures;
-    for (const Json& json : field<std::vector<Json>>(record, "failures", {})) {
-        failures.push_back({field<std::string>(json, "check"), optional_field<PciAddress>(json, "peer"),
-                            field<std::string>(json, "code"), field<bool>(json, "under_mig"),
-                            optional_field<std::string>(json, "metric")});
-    }
-    if (!field<bool>(record, "passed") && failures.empty()) {
-        failures.emplace_back();
-    }
-    return failures;
-}
-
-Measurement read_measurement(const Json& json) {
-    Measurement measurement{.device = field<PciIdentity>(json, "device"),
-                            .time = time_field(json, "time"),
-                            .failures = read_failures(json),
-                            .p2p = optional_field<bool>(json, "p2p"),
-                            .rates = field<std::map<std::string, double>>(json, "rates"),
-                            .uuid = field<std::string>(json, "uuid", ""),
-                            .settings = field<protocol::Settings>(json, "settings", {}),
-                            .lanes_under_load = optional_field<int>(json, "lanes_under_load")};
-    if (const auto cuda = optional_field<Json>(json, "cuda")) {
-        measurement.cuda = read_cuda(*cuda, measurement.device.address);
-    }
-    return measurement;
-}
+constexpr JsonForm<protocol::CudaDevice> stored_cuda_form{
+    [](const protocol::CudaDevice& device) { return JsonFields::write(device, stored_cuda_fields); },
+    [](const Json& json) { return JsonFields::read(json, stored_cuda_fields); }};
 
 } // namespace
+
+void json_fields(JsonFields& fields, Quarantine& quarantine) {
+    fields.required("device", quarantine.device);
+    fields.required("since", quarantine.since, unix_time_form);
+    fields.required("reason", quarantine.reason);
+    fields.nullable("code", quarantine.code);
+    fields.nullable("job", quarantine.job);
+    fields.required("evidence", quarantine.evidence);
+}
+
+void json_fields(JsonFields& fields, FailedCheck& failure) {
+    fields.required("check", failure.check);
+    fields.nullable("peer", failure.peer);
+    fields.required("code", failure.code);
+    fields.required("under_mig", failure.under_mig);
+    fields.nullable("metric", failure.metric);
+}
+
+void json_fields(JsonFields& fields, Measurement& measurement) {
+    bool passed = measurement.passed();
+    fields.required("device", measurement.device);
+    fields.required("time", measurement.time, unix_time_form);
+    fields.required("passed", passed);
+    fields.optional("failures", measurement.failures);
+    fields.nullable("cuda", measurement.cuda, stored_cuda_form);
+    fields.nullable("p2p", measurement.p2p);
+    fields.required("rates", measurement.rates);
+    fields.optional("uuid", measurement.uuid);
+    fields.optional("settings", measurement.settings);
+    fields.nullable("lanes_under_load", measurement.lanes_under_load);
+    if (!passed && measurement.failures.empty()) {
+        measurement.failures.emplace_back(); // A card has failed even if its file does not name the check.
+    }
+    if (measurement.cuda) {
+        measurement.cuda->address = measurement.device.address;
+    }
+}
 
 Quarantines load_quarantines(const Path& state_dir) {
     Quarantines quarantines;
     for (const Path& path : record_paths(state_dir, quarantine_format)) {
-        if (const auto quarantine = load_record(path, quarantine_format, read_quarantine)) {
+        if (const auto quarantine = load_record(path, quarantine_format, value_as<Quarantine>)) {
             quarantines.emplace(quarantine->device.address, *quarantine);
         }
     }
@@ -94,12 +86,7 @@ Quarantines load_quarantines(const Path& state_dir) {
 
 void store_quarantine(const Path& state_dir, const Quarantine& quarantine) {
     store_record(record_path(state_dir, quarantine_format, quarantine.device.address.str()), quarantine_format,
-                 {{"device", quarantine.device},
-                  {"since", time_json(quarantine.since)},
-                  {"reason", quarantine.reason},
-                  {"code", or_null(quarantine.code)},
-                  {"job", or_null(quarantine.job)},
-                  {"evidence", quarantine.evidence}});
+                 to_json_value(quarantine));
 }
 
 void remove_quarantine(const Path& state_dir, PciAddress gpu) {
@@ -110,7 +97,7 @@ Measurements load_measurements(const Path& state_dir) {
     Measurements measurements;
     for (const Path& path : record_paths(state_dir, measurement_format)) {
         try {
-            if (const auto measurement = load_record(path, measurement_format, read_measurement)) {
+            if (const auto measurement = load_record(path, measurement_format, value_as<Measurement>)) {
                 measurements.emplace(measurement->device.address, *measurement);
             }
         } catch (const Error& error) {
@@ -122,16 +109,7 @@ Measurements load_measurements(const Path& state_dir) {
 
 void store_measurement(const Path& state_dir, const Measurement& measurement) {
     store_record(record_path(state_dir, measurement_format, measurement.device.address.str()), measurement_format,
-                 {{"device", measurement.device},
-                  {"time", time_json(measurement.time)},
-                  {"passed", measurement.passed()},
-                  {"failures", failures_json(measurement.failures)},
-                  {"cuda", measurement.cuda ? cuda_json(*measurement.cuda) : Json()},
-                  {"p2p", or_null(measurement.p2p)},
-                  {"rates", measurement.rates},
-                  {"uuid", measurement.uuid},
-                  {"settings", measurement.settings},
-                  {"lanes_under_load", or_null(measurement.lanes_under_load)}});
+                 to_json_value(measurement));
 }
 
 } // namespace gpuvm

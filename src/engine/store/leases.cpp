@@ -12,9 +12,13 @@
 namespace gpuvm {
 namespace {
 
-constexpr RecordFormat lease_format{"lease-", 1, "then remove its gpuvm-job domain and volumes with virsh"};
+constexpr RecordFormat lease_format{
+    "lease-", 1, "then use virsh to remove that job's domain and volumes, whose names start with gpuvm-job-"};
 
-struct flock byte_of(const JobId& id, short type) {
+constexpr const char* run_lock_folder = "/run/lock";
+
+/// Describes a lock on the one byte of a folder that stands for the job.
+struct flock job_byte_lock(const JobId& id, short type) {
     struct flock lock {};
     lock.l_type = type;
     lock.l_start = id.number();
@@ -22,83 +26,97 @@ struct flock byte_of(const JobId& id, short type) {
     return lock;
 }
 
-constexpr const char* lock_folder = "/run/lock";
-
 Fd open_folder(const Path& folder) {
     return Fd::open(folder, O_RDONLY | O_DIRECTORY);
 }
 
-Fd show_life(const Path& folder, const JobId& id) {
+/// Locks the job's byte of the folder, to show that this process is alive. The lock lasts as long as the result.
+Fd take_liveness_lock(const Path& folder, const JobId& id) {
     Fd opened = open_folder(folder);
-    const struct flock mark = byte_of(id, F_RDLCK);
-    if (!opened || fcntl(opened.get(), F_OFD_SETLK, &mark) != 0) {
+    const struct flock lock = job_byte_lock(id, F_RDLCK);
+    if (!opened || fcntl(opened.get(), F_OFD_SETLK, &lock) != 0) {
         throw errno_error("lock " + folder.string());
     }
     return opened;
 }
 
-/// In doubt it lives, since the other mistake would destroy a running job.
-bool shows_life(const Path& folder, const JobId& id) {
-    const Fd opened = open_folder(folder);
-    if (!opened) {
-        return errno != ENOENT;
-    }
-    struct flock holder = byte_of(id, F_WRLCK);
-    return fcntl(opened.get(), F_OFD_GETLK, &holder) != 0 || holder.l_type != F_UNLCK;
-}
+/// A folder on which running jobs hold their liveness locks. It is opened once, for any number of jobs.
+class LivenessFolder {
+public:
+    explicit LivenessFolder(const Path& path) : folder_(open_folder(path)), exists_(folder_ || errno != ENOENT) {}
 
-Lease read_lease(const Json& json) {
-    const auto id = JobId::parse(field<std::string>(json, "id"));
+    /// Returns whether the job holds its lock. It also returns true if that cannot be found out, because taking a
+    /// running job for a dead one would destroy the job.
+    [[nodiscard]] bool is_locked_by(const JobId& id) const {
+        if (!folder_) {
+            return exists_;
+        }
+        struct flock holder = job_byte_lock(id, F_WRLCK);
+        return fcntl(folder_.get(), F_OFD_GETLK, &holder) != 0 || holder.l_type != F_UNLCK;
+    }
+
+private:
+    Fd folder_;
+    bool exists_;
+};
+
+JobId read_job_id(const Json& json) {
+    const auto id = JobId::parse(value_as<std::string>(json));
     if (!id) {
-        throw JsonError("\"id\" is no job's");
+        throw JsonError("expected the UUID of a job");
     }
-    const auto volumes = optional_field<std::vector<std::string>>(json, "volumes").value_or(std::vector<std::string>());
-    if (!std::ranges::all_of(volumes, [&](const std::string& name) { return name.starts_with(id->name() + "-"); })) {
-        throw JsonError("\"volumes\" names a volume that is not the job's");
-    }
-    return {.id = *id,
-            .ticket = field<std::uint64_t>(json, "ticket"),
-            .domain = field<std::string>(json, "domain"),
-            .connection = field<std::string>(json, "connection"),
-            .user = field<std::string>(json, "user"),
-            .pid = field<int>(json, "pid"),
-            .since = time_field(json, "since"),
-            .count = field<std::size_t>(json, "count"),
-            .awaited = field<std::vector<PciAddress>>(json, "awaited"),
-            .functions = field<std::vector<PciAddress>>(json, "functions"),
-            .storage_pool = optional_field<std::string>(json, "storage_pool"),
-            .kept_until =
-                optional_field<Json>(json, "kept_until") ? std::optional(time_field(json, "kept_until")) : std::nullopt,
-            .volumes = volumes,
-            .request = optional_field<std::string>(json, "request").value_or("")};
+    return *id;
 }
 
-Json lease_json(const Lease& lease) {
-    return {{"id", lease.id.uuid()},
-            {"ticket", lease.ticket},
-            {"domain", lease.domain},
-            {"connection", lease.connection},
-            {"user", lease.user},
-            {"pid", lease.pid},
-            {"since", time_json(lease.since)},
-            {"count", lease.count},
-            {"awaited", lease.awaited},
-            {"functions", lease.functions},
-            {"storage_pool", or_null(lease.storage_pool)},
-            {"kept_until", lease.kept_until ? time_json(*lease.kept_until) : Json()},
-            {"volumes", lease.volumes},
-            {"request", lease.request}};
+constexpr JsonForm<JobId> job_id_form{[](const JobId& id) { return Json(id.uuid()); }, read_job_id};
+
+void lease_fields(JsonFields& fields, Lease& lease) {
+    fields.required("id", lease.id, job_id_form);
+    fields.required("ticket", lease.ticket);
+    fields.required("domain", lease.domain);
+    fields.required("connection", lease.connection);
+    fields.required("user", lease.user);
+    fields.required("pid", lease.pid);
+    fields.required("since", lease.since, unix_time_form);
+    fields.required("count", lease.count);
+    fields.required("awaited", lease.awaited);
+    fields.required("functions", lease.functions);
+    fields.nullable("storage_pool", lease.storage_pool);
+    fields.nullable("kept_until", lease.kept_until, unix_time_form);
+    fields.optional("volumes", lease.volumes);
+    fields.optional("request", lease.request);
 }
 
-std::optional<Lease> load_lease_file(const Path& path) {
-    auto lease = load_record(path, lease_format, read_lease);
-    if (lease) {
-        lease->alive = shows_life(lock_folder, lease->id) || shows_life(path.parent_path(), lease->id);
+/// Refuses a lease that names any volume but its job's own, because root removes the volumes of an ended job.
+Lease read_lease(const Json& json) {
+    Lease lease = JsonFields::read(json, lease_fields, Lease{JobId::zero()});
+    const std::string prefix = lease.id.name() + "-";
+    if (!std::ranges::all_of(lease.volumes, [&](const std::string& name) { return name.starts_with(prefix); })) {
+        throw JsonError("\"volumes\" names a volume that does not belong to the job");
     }
     return lease;
 }
 
-std::uint64_t ticket_for_now() {
+/// Reads the lease files that exist among `paths`, and finds out whether the process of each is alive.
+Leases load_lease_files(const Path& state_dir, const std::vector<Path>& paths) {
+    Leases leases;
+    for (const Path& path : paths) {
+        if (auto lease = load_record(path, lease_format, read_lease)) {
+            leases.push_back(std::move(*lease));
+        }
+    }
+    if (!leases.empty()) {
+        const LivenessFolder run_lock(run_lock_folder);
+        const LivenessFolder state(state_dir);
+        for (Lease& lease : leases) {
+            lease.alive = run_lock.is_locked_by(lease.id) || state.is_locked_by(lease.id);
+        }
+    }
+    return leases;
+}
+
+/// Returns the place in the queue of a command that arrives now: the microseconds since the host booted.
+std::uint64_t new_ticket() {
     const auto now = Clock::now().time_since_epoch();
     return static_cast<std::uint64_t>(std::chrono::floor<std::chrono::microseconds>(now).count());
 }
@@ -106,18 +124,14 @@ std::uint64_t ticket_for_now() {
 } // namespace
 
 Leases load_leases(const Path& state_dir) {
-    Leases leases;
-    for (const Path& path : record_paths(state_dir, lease_format)) {
-        if (const auto lease = load_lease_file(path)) {
-            leases.push_back(*lease);
-        }
-    }
+    Leases leases = load_lease_files(state_dir, record_paths(state_dir, lease_format));
     std::ranges::sort(leases, {}, &Lease::ticket);
     return leases;
 }
 
 std::optional<Lease> load_lease(const Path& state_dir, const JobId& id) {
-    return load_lease_file(record_path(state_dir, lease_format, id.uuid()));
+    const Leases found = load_lease_files(state_dir, {record_path(state_dir, lease_format, id.uuid())});
+    return found.empty() ? std::nullopt : std::optional(found.front());
 }
 
 void remove_lease(const Path& state_dir, const JobId& id) {
@@ -128,7 +142,7 @@ void remove_lease(const Path& state_dir, const JobId& id) {
 
 OwnLease::OwnLease(Path state_dir, std::string domain, std::string connection)
     : state_dir_(std::move(state_dir)), lease_{.id = JobId::random(),
-                                               .ticket = ticket_for_now(),
+                                               .ticket = new_ticket(),
                                                .domain = std::move(domain),
                                                .connection = std::move(connection),
                                                .user = caller_name(),
@@ -158,9 +172,10 @@ void OwnLease::renew() {
 }
 
 void OwnLease::write(const Lease& lease) {
-    signs_of_life_ = {show_life(state_dir_, lease.id), show_life(lock_folder, lease.id)};
+    liveness_locks_ = {take_liveness_lock(state_dir_, lease.id), take_liveness_lock(run_lock_folder, lease.id)};
     if (load_lease(state_dir_, lease.id) != lease) {
-        store_record(record_path(state_dir_, lease_format, lease.id.uuid()), lease_format, lease_json(lease));
+        store_record(record_path(state_dir_, lease_format, lease.id.uuid()), lease_format,
+                     JsonFields::write(lease, lease_fields));
     }
 }
 

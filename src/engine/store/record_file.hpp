@@ -7,18 +7,20 @@
 #include "gpuvm/base/stored_file.hpp"
 #include "gpuvm/base/time.hpp"
 
-/// A JSON file of the state folder, with a version.
+/// Records: the JSON files of the state folder. Each has a "version" that names its format.
 namespace gpuvm {
 
+/// One kind of record file.
 struct RecordFormat {
-    /// The file's name, or where there are several, how their names start.
+    /// The file's name. For a kind with several files, it is the prefix of their names.
     const char* name;
     int version;
-    /// What follows from moving a damaged file away.
-    const char* without_it;
+    /// The end of the fix for a damaged file: what happens, or what to do, after the user has moved the file away.
+    const char* after_removal;
 };
 
-/// Empty if there is no such file. Throws `state-damaged` or `format-newer`.
+/// Reads a record, and converts its JSON with `read`. Returns nothing if the file does not exist. Throws
+/// `state-damaged` or `format-newer`.
 template <typename Reader>
 auto load_record(const Path& path, const RecordFormat& format, Reader read) -> std::optional<decltype(read(Json()))> {
     const auto text = read_stored_file(path);
@@ -31,20 +33,22 @@ auto load_record(const Path& path, const RecordFormat& format, Reader read) -> s
         return read(json);
     } catch (const JsonError& error) {
         throw Error(codes::state_damaged, path.string() + " is damaged", error.what(),
-                    std::string("restore it from a backup, or move it away; ") + format.without_it);
+                    std::string("restore the file from a backup, or move it away; ") + format.after_removal);
     }
 }
 
+/// Writes a record atomically, and adds its "version".
 inline void store_record(const Path& path, const RecordFormat& format, Json json) {
     json["version"] = format.version;
     write_stored_file(path, dump_json(json) + "\n");
 }
 
-/// The file for one of several records.
+/// Returns the path of one record of a kind that has several files. `key` is a PCI address or a UUID.
 [[nodiscard]] inline Path record_path(const Path& state_dir, const RecordFormat& format, const std::string& key) {
     return state_dir / (format.name + key + ".json");
 }
 
+/// Returns the paths of all records of one kind.
 [[nodiscard]] inline std::vector<Path> record_paths(const Path& state_dir, const RecordFormat& format) {
     std::vector<Path> paths;
     for (const std::string& name : list_folder(state_dir)) {
@@ -55,13 +59,9 @@ inline void store_record(const Path& path, const RecordFormat& format, Json json
     return paths;
 }
 
-/// Times are stored as seconds since 1970.
-[[nodiscard]] inline Json time_json(Time time) {
-    return time.time_since_epoch().count();
-}
-
-[[nodiscard]] inline Time time_field(const Json& json, const char* key) {
-    return Time(std::chrono::seconds(field<std::uint32_t>(json, key)));
-}
+/// Records store a time as whole seconds since 1970.
+inline constexpr JsonForm<Time> unix_time_form{
+    [](const Time& time) { return Json(time.time_since_epoch().count()); },
+    [](const Json& json) { return Time(std::chrono::seconds(value_as<std::uint32_t>(json))); }};
 
 } // namespace gpuvm

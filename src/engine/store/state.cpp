@@ -5,103 +5,105 @@
 
 namespace gpuvm {
 
-void to_json(Json& json, const Binding& binding) {
-    json = binding.device;
-    json.update({{"host_driver", or_null(binding.host_driver)},
-                 {"persistence", binding.persistence},
-                 {"pinned", binding.pinned},
-                 {"release_pending", binding.release_pending}});
-}
-
-void from_json(const Json& json, Binding& binding) {
-    binding = {json.get<PciIdentity>(), optional_field<std::string>(json, "host_driver"),
-               field<bool>(json, "persistence"), field<bool>(json, "pinned"), field<bool>(json, "release_pending")};
-}
-
-void to_json(Json& json, const Step& step) {
-    json = {{"action", name_of(step.action)}, {"device", or_null(step.device)}, {"description", step.description}};
-}
-
-void from_json(const Json& json, Step& step) {
-    const auto action = action_named(field<std::string>(json, "action"));
-    if (!action) {
-        throw JsonError("\"action\" is none that gpuvm knows");
-    }
-    step = {*action, optional_field<PciAddress>(json, "device"), field<std::string>(json, "description")};
-}
-
-void to_json(Json& json, const Journal::Target& target) {
-    const auto& guard = target.edit.guard;
-    json = {{"connection", target.connection},
-            {"uuid", target.uuid},
-            {"add", Json::array()},
-            {"remove", target.edit.remove},
-            {"guard", guard ? Json(guard->forced) : Json()}};
-    for (const Assignment& assignment : target.edit.add) {
-        json["add"].push_back({{"functions", assignment.functions}, {"companion", assignment.role == Role::companion}});
-    }
-}
-
-void from_json(const Json& json, Journal::Target& target) {
-    const auto removed = field<std::vector<PciAddress>>(json, "remove");
-    target = {field<std::string>(json, "connection"),
-              field<std::string>(json, "uuid"),
-              {.remove = {removed.begin(), removed.end()}}};
-    for (const Json& entry : field<std::vector<Json>>(json, "add")) {
-        target.edit.add.push_back({field<std::vector<PciIdentity>>(entry, "functions"),
-                                   field<bool>(entry, "companion") ? Role::companion : Role::card});
-    }
-    if (const auto forced = optional_field<std::vector<std::string>>(json, "guard")) {
-        target.edit.guard = Guard{*forced};
-    }
+void json_fields(JsonFields& fields, Binding& binding) {
+    json_fields(fields, binding.device);
+    fields.nullable("host_driver", binding.host_driver);
+    fields.required("persistence", binding.persistence);
+    fields.required("pinned", binding.pinned);
+    fields.required("release_pending", binding.release_pending);
 }
 
 namespace {
 
-constexpr RecordFormat state_format{"state.json", 1, "'gpuvm unbind' then gives cards back"};
-constexpr RecordFormat journal_format{"journal.json", 1, "'gpuvm doctor' then shows what the interrupted command left"};
+constexpr RecordFormat state_format{"state.json", 1, "without it, you give cards back to the host with gpuvm unbind"};
+constexpr RecordFormat journal_format{"journal.json", 1, "gpuvm doctor then shows what the interrupted command left"};
 
-Json bindings_json(const Bindings& bindings) {
-    Json list = Json::array();
+Json write_bindings(const Bindings& bindings) {
+    Json array = Json::array();
     for (const auto& [address, binding] : bindings) {
-        list.push_back(binding);
+        array.push_back(to_json_value(binding));
     }
-    return list;
+    return array;
 }
 
-Bindings bindings_field(const Json& json, const char* key) {
+Bindings read_bindings(const Json& json) {
     Bindings bindings;
-    for (const Binding& binding : field<std::vector<Binding>>(json, key)) {
+    for (const Binding& binding : value_as<std::vector<Binding>>(json)) {
         bindings[binding.device.address] = binding;
     }
     return bindings;
 }
 
+/// Bindings are stored as an array. Each entry has its own address.
+constexpr JsonForm<Bindings> bindings_form{write_bindings, read_bindings};
+
+Action read_action(const Json& json) {
+    const auto action = action_named(value_as<std::string>(json));
+    if (!action) {
+        throw JsonError("the action is not one that gpuvm knows");
+    }
+    return *action;
+}
+
+constexpr JsonForm<Action> action_form{[](const Action& action) { return Json(name_of(action)); }, read_action};
+
+/// The journal stores a role as true for a companion device, and as false for a card.
+constexpr JsonForm<Role> companion_form{
+    [](const Role& role) { return Json(role == Role::companion); },
+    [](const Json& json) { return value_as<bool>(json) ? Role::companion : Role::card; }};
+
+/// The journal stores a guard as the array of its forced codes.
+constexpr JsonForm<Guard> guard_form{[](const Guard& guard) { return Json(guard.forced); },
+                                     [](const Json& json) { return Guard{value_as<std::vector<std::string>>(json)}; }};
+
+void state_file_fields(JsonFields& fields, Bindings& bindings) {
+    fields.required("bindings", bindings, bindings_form);
+}
+
 } // namespace
+
+void json_fields(JsonFields& fields, Step& step) {
+    fields.required("action", step.action, action_form);
+    fields.nullable("device", step.device);
+    fields.required("description", step.description);
+}
+
+void json_fields(JsonFields& fields, Assignment& assignment) {
+    fields.required("functions", assignment.functions);
+    fields.required("companion", assignment.role, companion_form);
+}
+
+void json_fields(JsonFields& fields, Journal::Target& target) {
+    fields.required("connection", target.connection);
+    fields.required("uuid", target.uuid);
+    fields.required("add", target.edit.add);
+    fields.required("remove", target.edit.remove);
+    fields.nullable("guard", target.edit.guard, guard_form);
+}
+
+void json_fields(JsonFields& fields, Journal& journal) {
+    fields.nullable("target", journal.target);
+    fields.required("steps", journal.steps);
+    fields.required("before", journal.before, bindings_form);
+    fields.required("after", journal.after, bindings_form);
+}
 
 Bindings load_bindings(const Path& state_dir) {
     return load_record(state_dir / state_format.name, state_format,
-                       [](const Json& json) { return bindings_field(json, "bindings"); })
+                       [](const Json& json) { return JsonFields::read(json, state_file_fields); })
         .value_or(Bindings());
 }
 
 void store_bindings(const Path& state_dir, const Bindings& bindings) {
-    store_record(state_dir / state_format.name, state_format, {{"bindings", bindings_json(bindings)}});
+    store_record(state_dir / state_format.name, state_format, JsonFields::write(bindings, state_file_fields));
 }
 
 std::optional<Journal> load_journal(const Path& state_dir) {
-    return load_record(state_dir / journal_format.name, journal_format, [](const Json& json) {
-        return Journal{optional_field<Journal::Target>(json, "target"), field<std::vector<Step>>(json, "steps"),
-                       bindings_field(json, "before"), bindings_field(json, "after")};
-    });
+    return load_record(state_dir / journal_format.name, journal_format, value_as<Journal>);
 }
 
 void store_journal(const Path& state_dir, const Journal& journal) {
-    store_record(state_dir / journal_format.name, journal_format,
-                 {{"target", or_null(journal.target)},
-                  {"steps", journal.steps},
-                  {"before", bindings_json(journal.before)},
-                  {"after", bindings_json(journal.after)}});
+    store_record(state_dir / journal_format.name, journal_format, to_json_value(journal));
 }
 
 void remove_journal(const Path& state_dir) {

@@ -3,19 +3,20 @@
 #include "gpuvm/base/file.hpp"
 #include "gpuvm/plan/recovery.hpp"
 
-/// The records in the state folder. Loading throws `state-damaged` or `format-newer`.
+/// The bindings (state.json) and the journal (journal.json) in the state folder. Loading throws `state-damaged` or
+/// `format-newer`.
 namespace gpuvm {
 
-/// None if nothing has been stored yet.
+/// Reads the bindings. The result is empty if nothing has been stored yet.
 [[nodiscard]] Bindings load_bindings(const Path& state_dir);
 void store_bindings(const Path& state_dir, const Bindings& bindings);
 
-/// There is one from before a change's first step until after its last.
+/// Reads the journal, if there is one. A journal exists from before a change's first step until after its last step.
 [[nodiscard]] std::optional<Journal> load_journal(const Path& state_dir);
 void store_journal(const Path& state_dir, const Journal& journal);
 void remove_journal(const Path& state_dir);
 
-/// Removes the half-written files of a killed command. The caller holds the host's lock.
+/// Removes the temporary files that a killed command left half written. The caller must hold the host lock.
 void remove_state_drafts(const Path& state_dir);
 
 } // namespace gpuvm

@@ -1,3 +1,5 @@
+// Users' files, the files of the state folder, and child processes.
+
 #include "gpuvm/base/process/process.hpp"
 #include "gpuvm/base/stored_file.hpp"
 #include "gpuvm/base/user_file.hpp"
@@ -9,15 +11,28 @@ namespace gpuvm::test {
 
 using namespace std::string_literals;
 
-TEST_CASE("a user's file may have a mark, or be UTF-16") {
-    for (const std::string& bytes :
-         {"\xef\xbb\xbf<\xc3\xa9"s, "\xff\xfe<\0\xe9\0"s, "\xfe\xff\0<\0\xe9"s, "<\0\xe9\0"s}) {
+TEST_CASE("text is decoded from the encoding that its byte-order mark names") {
+    for (const std::string& bytes : {"\xef\xbb\xbf<\xc3\xa9"s, "\xff\xfe<\0\xe9\0"s, "\xfe\xff\0<\0\xe9"s}) {
         CHECK(decode_text(bytes) == "<é");
     }
     CHECK_FALSE(decode_text("\xff\xfe<\0x"s));
 }
 
-TEST_CASE("an endless file is cut off at the limit") {
+TEST_CASE("a code fence, a NUL byte and UTF-16 without a byte-order mark are refused by name") {
+    const Tree tree;
+    const auto error_for = [&](const std::string& contents) {
+        tree.write("file", contents);
+        const Finding finding = thrown_by([&] { return read_user_file(tree.root() / "file", 1024, codes::bad_xml); });
+        CHECK(finding.code == codes::bad_xml);
+        return finding.summary();
+    };
+    CHECK(contains(error_for("\n```json\r\n{}\r\n```\r\n"), "Markdown code fence"));
+    CHECK(contains(error_for("~~~~\n<a/>~~~~"), "Markdown code fence"));
+    CHECK(contains(error_for("{}\0"s), "NUL bytes"));
+    CHECK(contains(error_for("<\0\xe9\0"s), "UTF-16 without a byte-order mark"));
+}
+
+TEST_CASE("an endless file and a folder are refused as input") {
     CHECK(thrown_by([] { return read_user_file("/dev/zero", 1024, codes::bad_xml); }).cause == "the limit is 1 KiB");
     CHECK(thrown_by([] { return read_user_file("/", 1024, codes::bad_xml); }).code == codes::unreadable_file);
 }
@@ -38,7 +53,7 @@ TEST_CASE("a stored file is never read or written through a link") {
     CHECK_FALSE(read_stored_file(tree.root() / "absent"));
 }
 
-TEST_CASE("a child process takes and gives more than a pipe holds") {
+TEST_CASE("a child process can read and write more bytes than a pipe holds") {
     Process child({{"head", "-c", "1000000"}});
     child.send(std::string(1000000, 'x'));
     while (child.pump()) {
@@ -47,7 +62,7 @@ TEST_CASE("a child process takes and gives more than a pipe holds") {
     CHECK(child.status() == 0);
 }
 
-TEST_CASE("a program that is missing, or killed") {
+TEST_CASE("a missing or killed program has the exit status that a shell would report") {
     const Completed missing = run_program({{"/absent"}}, Duration(10000));
     CHECK(missing.status == 127);
     CHECK(missing.errors == "/absent: No such file or directory\n");

@@ -1,9 +1,9 @@
+// The parsers and formatters of short texts, such as addresses, durations and SSH destinations.
+
 #include "gpuvm/base/diff.hpp"
 #include "gpuvm/base/duration.hpp"
-#include "gpuvm/base/json.hpp"
 #include "gpuvm/base/number_set.hpp"
 #include "gpuvm/base/process/process.hpp"
-#include "gpuvm/base/user_json.hpp"
 #include "gpuvm/guest/addresses.hpp"
 #include "gpuvm/guest/ssh/login.hpp"
 #include "support/test.hpp"
@@ -26,7 +26,7 @@ TEST_CASE("an address may be spelled as any tool prints it") {
     CHECK_FALSE(PciId::parse("81:00"));
 }
 
-TEST_CASE("durations") {
+TEST_CASE("a duration is parsed in any unit, and formatted in the largest that fits") {
     using namespace std::chrono_literals;
     CHECK(parse_duration("90s") == 90s);
     CHECK(parse_duration("90") == 90s);
@@ -41,7 +41,7 @@ TEST_CASE("durations") {
     CHECK(format_duration(1500ms) == "1500ms");
 }
 
-TEST_CASE("printable text keeps letters and spells out controls") {
+TEST_CASE("printable text keeps letters and escapes control characters") {
     CHECK(printable("größe") == "größe");
     CHECK(printable("a\x1b[0m\n\xff\xc2\x9b\xc0\xaf") == R"(a\x1b[0m\x0a\xff\xc2\x9b\xc0\xaf)");
 }
@@ -52,29 +52,23 @@ TEST_CASE("a quoted word reaches a real shell unchanged") {
     }
 }
 
-TEST_CASE("JSON is read strictly") {
-    CHECK_THROWS_AS(parse_json_object(R"({"a": 1, "a": 2})"), JsonError);
-    CHECK_THROWS_AS(parse_json_object("[]"), JsonError);
-    CHECK_THROWS_AS(parse_json_object("{} // comment"), JsonError);
-    const auto nested = [](std::size_t depth) {
-        return "{\"a\":" + std::string(depth - 1, '[') + std::string(depth - 1, ']') + "}";
-    };
-    CHECK_NOTHROW(parse_json_object(nested(100)));
-    CHECK_THROWS_AS(parse_json_object(nested(101)), JsonError);
-    for (const char* port : {"70000", "-1", "1.5", "1e300", "true", "\"22\"", "null"}) {
-        CAPTURE(port);
-        CHECK_THROWS_AS(field<std::uint16_t>(parse_json_object(std::string("{\"port\":") + port + "}"), "port"),
-                        JsonError);
+TEST_CASE("a suggestion is made only for a likely slip") {
+    const Strings known{"show", "list", "attach", "detach", "doctor", "dump-host", "quarantine", "--json", "-v"};
+    const std::vector<std::pair<const char*, std::string>> slips{
+        {"shwo", "show"},       {"lst", "list"},       {"LIST", "list"},
+        {"atach", "attach"},    {"dettach", "detach"}, {"qarantene", "quarantine"},
+        {"quar", "quarantine"}, {"--jsno", "--json"},  {"-V", "-v"}};
+    for (const auto& [typed, meant] : slips) {
+        CHECK(suggest(typed, known, "none") == "did you mean '" + meant + "'?");
     }
+    for (const char* typed : {"stop", "start", "launch", "attic", "d", "", "-x", "--", "--yaml", "guarantee"}) {
+        CAPTURE(typed);
+        CHECK(suggest(typed, known, "none") == "none");
+    }
+    CHECK(suggest("mem", {"memory", "memtest"}, "none") == "none");
 }
 
-TEST_CASE("a NUL byte does not end a JSON text") {
-    CHECK_THROWS_AS(parse_json_object(std::string_view("{}\0x", 4)), JsonError);
-    CHECK_THROWS_AS(parse_user_json(std::string_view("{}\0x", 4)), JsonError);
-    CHECK(parse_user_json(std::string_view("//\0x\n{}\0", 8)).empty());
-}
-
-TEST_CASE("sets of CPUs") {
+TEST_CASE("a set of CPUs is parsed and formatted in libvirt's notation") {
     CHECK(parse_number_set("0-3,^2, 8") == NumberSet{0, 1, 3, 8});
     CHECK(format_number_set({0, 1, 3, 5, 6, 7}) == "0-1,3,5-7");
     for (const char* text : {"3-1", "1-2-3", "x", "-1", "16384"}) {
@@ -89,7 +83,7 @@ TEST_CASE("a diff has hunks with two lines of context") {
           "@@ -1,3 +1,3 @@\n-a\n+x\n b\n c\n@@ -6,2 +6,3 @@\n f\n g\n+h\n");
 }
 
-TEST_CASE("SSH destinations") {
+TEST_CASE("an SSH destination is split into its parts, and an unsafe jump host is refused") {
     CHECK(parse_destination("host") == Login{"host"});
     CHECK(parse_destination("me@corp@host:2222") == Login{"host", "me@corp", 2222});
     CHECK(parse_destination("ssh://me@[fd00::1]:22/") == Login{"fd00::1", "me", 22});

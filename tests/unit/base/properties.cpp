@@ -1,7 +1,9 @@
+// Property tests: each tries many random inputs. GPUVM_SEED repeats a run.
+
 #include "gpuvm/base/limits.hpp"
 #include "gpuvm/base/process/process.hpp"
+#include "gpuvm/base/relaxed_json.hpp"
 #include "gpuvm/base/user_file.hpp"
-#include "gpuvm/base/user_json.hpp"
 #include "gpuvm/domain/xml.hpp"
 #include "gpuvm/host/dump.hpp"
 #include "support/seeded.hpp"
@@ -13,19 +15,19 @@
 namespace gpuvm::test {
 namespace {
 
-PciAddress any_address(Seeded& random) {
+PciAddress random_address(Seeded& random) {
     return {random.one_in(2) ? 0 : random.between<std::uint32_t>(0, UINT32_MAX), random.between<std::uint8_t>(0, 255),
             random.between<std::uint8_t>(0, 31), random.between<std::uint8_t>(0, 7)};
 }
 
-std::string in_any_case(std::string text, Seeded& random) {
+std::string with_random_case(std::string text, Seeded& random) {
     for (char& letter : text) {
         letter = random.one_in(2) ? static_cast<char>(std::toupper(letter)) : letter;
     }
     return text;
 }
 
-/// `text` is valid UTF-8.
+/// Decodes text that must be valid UTF-8.
 std::u32string code_points(std::string_view text) {
     std::u32string points;
     for (const char letter : text) {
@@ -56,45 +58,36 @@ std::string as_utf16(std::string_view text, bool big_endian) {
     return bytes;
 }
 
-/// With any mix of a fence, blank lines, other line ends, a byte-order mark and UTF-16.
-std::string as_saved(std::string text, Seeded& random) {
-    if (random.one_in(3)) {
-        const std::string fence = random.pick({"```", "````", "~~~"});
-        text = fence + random.pick({"", "json", " xml"}) + "\n" + text + "\n" + fence;
-    }
-    text.insert(0, random.pick({"", "\n", " \n\t\n"})).append(random.pick({"", "\n", "\n \n"}));
-    const char* line_end = random.pick({"\n", "\r\n", "\r"});
-    std::string saved = random.pick({"", "\ufeff"});
+/// Returns the text as an editor might save it: with any line ends, in UTF-8 or UTF-16, and with a byte-order mark.
+std::string encode_randomly(std::string text, Seeded& random) {
+    text.append(random.pick({"", "\n", "\n \n"}));
+    const char* line_end = random.pick({"\n", "\r\n"});
+    std::string saved;
     for (const char letter : text) {
         saved += letter == '\n' ? line_end : std::string(1, letter);
     }
-    return random.one_in(2) ? saved : as_utf16(saved, random.one_in(2));
+    return random.one_in(2) ? random.pick({"", "\ufeff"}) + saved : as_utf16("\ufeff" + saved, random.one_in(2));
 }
 
-std::string any_gap(Seeded& random) {
-    return random.pick({"", "", " ", "\n", "\t", "\u00a0", "/* \", ] */", "// \", }\n"});
+std::string random_space_or_comment(Seeded& random) {
+    return random.pick({"", "", " ", "\n", "\t", "/* \", ] */", "// \", }\n"});
 }
 
-/// With any mix of comments, trailing commas, quotes, points and padding.
-std::string as_typed(const Json& value, Seeded& random) {
-    std::string text = any_gap(random);
+/// Formats a value as a person might type it, with white space, comments and trailing commas.
+std::string format_randomly(const Json& value, Seeded& random) {
+    std::string text = random_space_or_comment(random);
     if (value.is_structured()) {
         Strings parts;
         for (const auto& member : value.items()) {
-            parts.push_back((value.is_object() ? '"' + member.key() + "\":" : "") + as_typed(member.value(), random));
+            parts.push_back((value.is_object() ? '"' + member.key() + "\":" : "") +
+                            format_randomly(member.value(), random));
         }
         text += (value.is_object() ? "{" : "[") + join(parts, ",") + (!parts.empty() && random.one_in(2) ? "," : "");
-        text += any_gap(random) + (value.is_object() ? "}" : "]");
-    } else if (value.is_null()) {
-        text += "null";
+        text += random_space_or_comment(random) + (value.is_object() ? "}" : "]");
     } else {
-        std::string word = value.is_string() ? value.get<std::string>() : value.dump();
-        word += value.is_number_integer() ? random.pick({"", ".0", "e0"}) : "";
-        const std::string padding = random.pick({"", " ", "\u00a0"});
-        const bool quoted = value.is_string() || random.one_in(2);
-        text += quoted ? Json(padding + word + padding).dump(-1, ' ', random.one_in(2)) : word;
+        text += value.dump(-1, ' ', random.one_in(2));
     }
-    return text + any_gap(random);
+    return text + random_space_or_comment(random);
 }
 
 } // namespace
@@ -103,7 +96,7 @@ TEST_CASE("any address round-trips through each of its spellings") {
     Seeded random;
     CAPTURE(random.seed());
     for (int round = 0; round < 1000; ++round) {
-        const PciAddress address = any_address(random);
+        const PciAddress address = random_address(random);
         const std::string rest = fmt::format("{:02x}:{:02x}.{}", address.bus, address.slot, address.function);
         Strings spellings{address.str(), address.libvirt_name(), fmt::format("{:08x}:{}", address.domain, rest)};
         if (address.domain == 0) {
@@ -113,7 +106,7 @@ TEST_CASE("any address round-trips through each of its spellings") {
             spellings.push_back(spellings.back().substr(0, spellings.back().find('.')));
         }
         for (const std::string& spelling : spellings) {
-            const std::string text = in_any_case(spelling, random);
+            const std::string text = with_random_case(spelling, random);
             CAPTURE(text);
             REQUIRE(PciAddress::parse(text) == address);
             REQUIRE_FALSE(PciId::parse(text));
@@ -135,7 +128,7 @@ TEST_CASE("any duration round-trips, and is the sum of its parts") {
                 text += fmt::format("{}{}{}", count, unit, random.pick({"", " "}));
             }
         }
-        text = in_any_case(text, random);
+        text = with_random_case(text, random);
         CAPTURE(text);
         REQUIRE(parse_duration(text) == total);
         REQUIRE(parse_duration(format_duration(total)) == total);
@@ -159,7 +152,7 @@ TEST_CASE("any quoted text is one unchanged word to a real shell") {
     CHECK(received.size() == sent.size() + 1);
 }
 
-TEST_CASE("no bytes get a control character through printable") {
+TEST_CASE("printable returns no control character for any input") {
     Seeded random;
     CAPTURE(random.seed());
     const auto is_control = [](char32_t point) {
@@ -176,7 +169,7 @@ TEST_CASE("no bytes get a control character through printable") {
     }
 }
 
-TEST_CASE("any text comes back from an XML attribute") {
+TEST_CASE("any text round-trips through an XML attribute") {
     Seeded random;
     CAPTURE(random.seed());
     for (int round = 0; round < 500; ++round) {
@@ -193,11 +186,11 @@ TEST_CASE("a host dump is the same however it is typed and saved") {
     const Tree tree;
     Host host = read_host_dump(GPUVM_SOURCE_FOLDER "/configs/host.json");
     for (int round = 0; round < 40; ++round) {
-        host.kernel_arguments = {std::string(trim_pasted(random.text(1)))};
-        host.devices.at(at("81:00")).model = trim_pasted(random.text());
-        const std::string typed = as_typed(dump_host(host), random);
+        host.kernel_arguments = {random.text(1)};
+        host.devices.at(at("81:00")).model = random.text();
+        const std::string typed = format_randomly(dump_host(host), random);
         CAPTURE(typed);
-        tree.write("host.json", as_saved(typed, random));
+        tree.write("host.json", encode_randomly(typed, random));
         REQUIRE(read_host_dump(tree.root() / "host.json") == host);
     }
 }
@@ -210,11 +203,11 @@ TEST_CASE("XML is the same however it is saved") {
         const XmlDocument document(std::string(random.pick({"", "<?xml version='1.0'?>"})) +
                                        "<domain>\n  <!-- \u00e9\n  -->\n  <title>a\nb</title>\n</domain>",
                                    "made up");
-        for (int left = random.pick({1, 200}); left > 0; --left) { // The parser takes a long file in parts.
+        for (int left = random.pick({1, 200}); left > 0; --left) { // The parser reads a long file in several chunks.
             document.root().add("entry", {{"value", random.text()}});
         }
         const std::string clean = document.str();
-        tree.write("domain.xml", as_saved(clean, random));
+        tree.write("domain.xml", encode_randomly(clean, random));
         const std::string text = read_user_file(tree.root() / "domain.xml", limits::xml_bytes, codes::bad_xml);
         REQUIRE(XmlDocument(text, "saved").str() == clean);
     }

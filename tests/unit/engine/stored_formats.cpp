@@ -1,4 +1,5 @@
-// The files in the folders here are what users may have stored. They never change; a new format gets a new folder.
+// Every file in tests/stored must stay readable, because users may have such files. Never change one of them: a new
+// format gets a new folder.
 
 #include "cli/options/config.hpp"
 #include "engine/store/state.hpp"
@@ -24,7 +25,7 @@ Path first_version() {
 
 } // namespace
 
-TEST_CASE("state, version 1") {
+TEST_CASE("a state file of version 1 is read and written") {
     const Bindings bindings = load_bindings(first_version());
     CHECK(bindings ==
           Bindings{{at("01:00"), {{at("01:00"), {0x10de, 0x2204}, {0x030000}}, {}, false, true, false}},
@@ -34,7 +35,7 @@ TEST_CASE("state, version 1") {
     CHECK(load_bindings(tree.root() / "new/folder") == bindings);
 }
 
-TEST_CASE("a lease, version 1") {
+TEST_CASE("a lease of version 1 is read") {
     const Time since(std::chrono::seconds(1750000000));
     CHECK(load_leases(fixtures() / "jobs-1") == Leases{{JobId::parse("11111111-2222-4333-8444-555555555555").value(),
                                                         7,
@@ -50,7 +51,7 @@ TEST_CASE("a lease, version 1") {
                                                         since + std::chrono::hours(1)}});
 }
 
-TEST_CASE("a lease, version 1 with its volumes") {
+TEST_CASE("a lease of version 1 may list only its own job's volumes") {
     const Lease lease = load_leases(fixtures() / "jobs-1-volumes").at(0);
     CHECK(lease.volumes == std::vector<std::string>{"gpuvm-job-11111111-2222-vda.qcow2"});
     CHECK(lease.request == "count 1");
@@ -61,7 +62,7 @@ TEST_CASE("a lease, version 1 with its volumes") {
     CHECK_THROWS_AS(load_leases(tree.root()), Error);
 }
 
-TEST_CASE("a card's quarantine and its last verify, version 1") {
+TEST_CASE("a card's quarantine and its last verify are read and written in version 1") {
     const PciIdentity card{at("81:00"), {0x10de, 0x1bb3}, {0x030200}};
     const Time since(std::chrono::seconds(1750000000));
     const Quarantine quarantine{card, since, "bad memory", "memory-corrupt", "gpuvm-job-1", {{"check", "memory"}}};
@@ -86,7 +87,7 @@ TEST_CASE("a card's quarantine and its last verify, version 1") {
     }
 }
 
-TEST_CASE("a card's failed verify, version 1, with and without its checks") {
+TEST_CASE("a failed verify of version 1 is read, whether or not it names its checks") {
     const Measurements measurements = load_measurements(fixtures() / "jobs-1-failures");
     CHECK(measurements.at(at("81:00")).failures == std::vector<FailedCheck>{{}});
     const Measurement& named = measurements.at(at("82:00"));
@@ -101,22 +102,22 @@ TEST_CASE("a card's failed verify, version 1, with and without its checks") {
     CHECK(load_measurements(tree.root()) == measurements);
 }
 
-TEST_CASE("a guest's login, version 1") {
-    const SavedLogin memory = load_guest_memory(first_version(), uuid);
-    CHECK(memory == SavedLogin{{"10.0.0.5", "ci", 2222, "/home/ci/key", "gate"}, "gpuvm-guest ssh-ed25519 AAAA\n"});
+TEST_CASE("a saved login of version 1 is read and written") {
+    const SavedLogin saved = load_guest_memory(first_version(), uuid);
+    CHECK(saved == SavedLogin{{"10.0.0.5", "ci", 2222, "/home/ci/key", "gate"}, "gpuvm-guest ssh-ed25519 AAAA\n"});
     const Tree tree;
-    store_guest_memory(tree.root(), uuid, memory);
-    CHECK(load_guest_memory(tree.root(), uuid) == memory);
+    store_guest_memory(tree.root(), uuid, saved);
+    CHECK(load_guest_memory(tree.root(), uuid) == saved);
 }
 
-TEST_CASE("domain metadata, version 1") {
+TEST_CASE("domain metadata of version 1 is read") {
     const Ownership ownership = read_ownership(Definition(read_file(first_version() / "domain.xml").value()));
     CHECK(ownership == Ownership{{{at("c1:00"), {{at("c1:00"), {0x10de, 0x1eb8}, {0x030200}}, Role::card}},
                                   {at("c2:00"), {{at("c2:00"), {0x8086, 0x1533}, {0x020000}}, Role::companion}}},
                                  {{1, {{.slot = 16}}}, {2, {{.slot = 17}}}}});
 }
 
-TEST_CASE("a report with three checks, as a baseline") {
+TEST_CASE("a report without a list of devices is read as a baseline") {
     const std::vector<Baseline::Row> rows = read_baseline(first_version() / "report.json").rows;
     REQUIRE(rows.size() == 4);
     CHECK(rows[1].cards.at(0) ==
@@ -126,7 +127,7 @@ TEST_CASE("a report with three checks, as a baseline") {
     CHECK(rows[2].cards.size() == 2);
 }
 
-TEST_CASE("a report with a list of devices, as a baseline") {
+TEST_CASE("a report with a list of devices is read as a baseline") {
     const std::vector<Baseline::Row> rows = read_baseline(fixtures() / "report-1-devices/report.json").rows;
     REQUIRE(rows.size() == 7);
     CHECK(rows[2].loopback);
@@ -135,7 +136,7 @@ TEST_CASE("a report with a list of devices, as a baseline") {
     CHECK(rows[5].cards.size() == 2);
 }
 
-TEST_CASE("a host dump, version 1") {
+TEST_CASE("a host dump of version 1 is read and written") {
     const Host host = read_host_dump(first_version() / "host.json");
     CHECK(host.at(at("81:00")) ==
           PciDevice{{at("81:00"), {0x10de, 0x1bb3}, {0x030200}},
@@ -151,7 +152,7 @@ TEST_CASE("a host dump, version 1") {
     CHECK(parse_host_dump(dump_host(host).dump(), "dump") == host);
 }
 
-TEST_CASE("a host dump, version 1, with the facts for doctor") {
+TEST_CASE("a host dump of version 1 keeps the facts that doctor checks") {
     const Host host = read_host_dump(fixtures() / "host-1-checked/host.json");
     CHECK(host.at(at("81:00")).condition ==
           Condition{true, false, true, Strings{"0x1000-0x1fff"}, 2, {"a uuid"}, true});
@@ -160,7 +161,7 @@ TEST_CASE("a host dump, version 1, with the facts for doctor") {
     CHECK(parse_host_dump(dump_host(host).dump(), "dump") == host);
 }
 
-TEST_CASE("domain metadata, version 2") {
+TEST_CASE("domain metadata of version 2 is read") {
     Definition definition(read_file(fixtures() / "metadata-2/domain.xml").value());
     Ownership ownership = read_ownership(definition);
     CHECK(ownership.devices.at(at("c1:00")).guard == Guard{{"boot-display", "memory-short"}});
@@ -169,7 +170,7 @@ TEST_CASE("domain metadata, version 2") {
     CHECK(contains(definition.str(), "version=\"1\""));
 }
 
-TEST_CASE("domain metadata, version 3") {
+TEST_CASE("domain metadata of version 3 is read") {
     const Ownership ownership = read_ownership(Definition(read_file(fixtures() / "metadata-3/domain.xml").value()));
     CHECK(ownership.devices.at(at("05:00")) ==
           OwnedDevice{{at("05:00"), {0x10de, 0x22a3}, {0x068000}}, Role::fabric, {}, true});
@@ -184,7 +185,7 @@ TEST_CASE("domain metadata, version 3") {
                                                                "opt/ovmf/X-PciMmio64Mb,string=1"}});
 }
 
-TEST_CASE("a host dump, version 1, with its layout") {
+TEST_CASE("a host dump of version 1 keeps the host's bridges and NUMA nodes") {
     const Host host = read_host_dump(fixtures() / "host-1-layout/host.json");
     const PciDevice& gpu = host.at(at("81:00"));
     CHECK(gpu.bridges == std::vector{at("80:01")});
@@ -195,7 +196,7 @@ TEST_CASE("a host dump, version 1, with its layout") {
     CHECK(parse_host_dump(dump_host(host).dump(), "dump") == host);
 }
 
-TEST_CASE("a journal, version 1") {
+TEST_CASE("a journal of version 1 is read and written") {
     const PciIdentity gpu{at("81:00"), {0x10de, 0x1bb3}, {0x030200}};
     const Journal journal = load_journal(fixtures() / "journal-1").value();
     CHECK(journal.target == Journal::Target{"qemu:///system", uuid, {.add = {{{gpu}, Role::card}}}});
@@ -204,9 +205,13 @@ TEST_CASE("a journal, version 1") {
                                              {Action::define, {}, "add it"}});
     CHECK(journal.before.empty());
     CHECK(journal.after == Bindings{{gpu.address, {gpu, "nvidia"}}});
+    const Tree tree;
+    store_journal(tree.root(), journal);
+    CHECK(parse_json_object(read_file(tree.root() / "journal.json").value()) ==
+          parse_json_object(read_file(fixtures() / "journal-1/journal.json").value()));
 }
 
-TEST_CASE("configuration, version 1") {
+TEST_CASE("a configuration of version 1 is read") {
     const cli::Config config = cli::load_config(first_version() / "config.json");
     CHECK(config.state_dir == "/srv/gpuvm");
     CHECK(config.boot_timeout == std::chrono::minutes(10));
@@ -221,16 +226,18 @@ TEST_CASE("the sample configuration shows the defaults") {
           std::tie(defaults.state_dir, defaults.boot_timeout, defaults.check_timeout, defaults.login));
 }
 
-TEST_CASE("a bad configuration is named") {
-    const auto complaint = [](const char* text) { return thrown_by([&] { return cli::parse_config(text, "file"); }); };
-    CHECK(complaint(R"({"ssh": {"usr": "ci"}})").fix == "did you mean 'user'?");
-    CHECK(contains(complaint(R"({"boot_timeout": "soon"})").cause, "boot_timeout"));
-    CHECK(contains(complaint(R"({"state_dir": "here"})").cause, "absolute"));
-    CHECK(contains(complaint(R"({"ssh": {"port": 70000}})").cause, "port"));
-    CHECK(contains(complaint("{\n\"ssh\": }").cause, "line 2"));
+TEST_CASE("the error for a bad configuration names the key or the line") {
+    const auto config_finding = [](const char* text) {
+        return thrown_by([&] { return cli::parse_config(text, "file"); });
+    };
+    CHECK(config_finding(R"({"ssh": {"usr": "ci"}})").fix == "did you mean 'user'?");
+    CHECK(contains(config_finding(R"({"boot_timeout": "soon"})").cause, "boot_timeout"));
+    CHECK(contains(config_finding(R"({"state_dir": "here"})").cause, "absolute"));
+    CHECK(contains(config_finding(R"({"ssh": {"port": 70000}})").cause, "port"));
+    CHECK(contains(config_finding("{\n\"ssh\": }").cause, "line 2"));
 }
 
-TEST_CASE("a newer format is refused by name") {
+TEST_CASE("a file of a newer version is refused with format-newer") {
     const Tree tree;
     tree.write("state.json", R"({"version": 2})");
     tree.write(std::string("guest-") + uuid + ".json", R"({"version": 2})");

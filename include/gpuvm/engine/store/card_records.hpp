@@ -2,15 +2,16 @@
 
 #include "gpuvm/model/records.hpp"
 
-/// A file in the state folder for each card that is in quarantine, and one for each that has been verified.
+/// The records of cards in the state folder: a file for each quarantined card, and a file for each verified card.
 namespace gpuvm {
 
-/// Throws `state-damaged` or `format-newer`.
+/// Reads the record of every quarantined card. Throws `state-damaged` or `format-newer`.
 [[nodiscard]] Quarantines load_quarantines(const Path& state_dir);
 void store_quarantine(const Path& state_dir, const Quarantine& quarantine);
 void remove_quarantine(const Path& state_dir, PciAddress gpu);
 
-/// Without those that cannot be read, since the next `verify` replaces them.
+/// Reads what `verify` last found for each card. It skips a file that cannot be read, because the next `verify`
+/// replaces it.
 [[nodiscard]] Measurements load_measurements(const Path& state_dir);
 void store_measurement(const Path& state_dir, const Measurement& measurement);
 

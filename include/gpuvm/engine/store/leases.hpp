@@ -5,31 +5,33 @@
 #include <array>
 #include <mutex>
 
-/// A file in the state folder for each lease. Its process holds a lock on one byte of that folder, and on one of
-/// /run/lock. Either lock shows that the process lives, whoever gets its process ID. The first is seen from a container
-/// with a /run of its own, and the second outlasts a move of the state folder.
+/// The lease files in the state folder. The process of a lease holds a lock on one byte of that folder, and on one byte
+/// of /run/lock. Either lock proves that the process is alive, which a process ID cannot, because IDs are reused. The
+/// first lock is visible from a container with its own /run, and the second survives a move of the state folder.
 namespace gpuvm {
 
-/// These two throw `state-damaged` or `format-newer`.
+/// Reads all leases, in the order of the queue. Throws `state-damaged` or `format-newer`.
 [[nodiscard]] Leases load_leases(const Path& state_dir);
+/// Reads the job's lease, or returns nothing if the job has no file. Throws `state-damaged` or `format-newer`.
 [[nodiscard]] std::optional<Lease> load_lease(const Path& state_dir, const JobId& id);
 void remove_lease(const Path& state_dir, const JobId& id);
 
-/// This process's lease. It has no file until the first `store`.
+/// The lease that belongs to this process. It has no file until the first call of `store`.
 class OwnLease {
 public:
     OwnLease(Path state_dir, std::string domain, std::string connection);
     OwnLease(const OwnLease&) = delete;
     OwnLease& operator=(const OwnLease&) = delete;
-    /// Leaves the queue. A lease with cards stays, for the next command to reclaim.
+    /// Leaves the queue by removing the file. A lease that holds cards keeps its file, so that the next command
+    /// reclaims them.
     ~OwnLease();
 
     [[nodiscard]] const Lease& get() const { return lease_; }
 
-    /// Writes nothing if the file says the same already.
+    /// Saves the lease. The file is not written if it already has the same contents.
     void store(const Lease& lease);
-    /// Stores the lease again if its file has been lost or replaced, as by a restore from a backup. It makes no state
-    /// folder, since somebody may be about to move one there. Another thread may call this.
+    /// Saves the lease again if its file was lost or replaced, for example by a restore from a backup. It does not
+    /// create the state folder, because somebody may be about to move one there. Another thread may call it.
     void renew();
 
 private:
@@ -39,7 +41,7 @@ private:
     Lease lease_;
     std::mutex mutex_;
     bool is_stored_ = false;
-    std::array<Fd, 2> signs_of_life_;
+    std::array<Fd, 2> liveness_locks_;
 };
 
 } // namespace gpuvm
