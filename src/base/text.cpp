@@ -6,17 +6,20 @@
 #include <array>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 namespace gpuvm {
 namespace {
 
 constexpr std::string_view white_space = " \t\r\n";
 
+/// A Unicode code point, and the number of bytes that it takes in UTF-8.
 struct CodePoint {
     char32_t value;
     std::size_t length;
 };
 
+/// Decodes the first character of a text that is not empty. Returns nothing if it is not valid UTF-8.
 std::optional<CodePoint> first_code_point(std::string_view text) {
     const auto lead = static_cast<unsigned char>(text.front());
     if (lead < 0x80) {
@@ -40,23 +43,64 @@ std::optional<CodePoint> first_code_point(std::string_view text) {
     return CodePoint{value, length};
 }
 
+/// Returns true for control characters, and for the characters that change the direction of text.
 bool is_control(char32_t value) {
     const bool reorders_text = (value >= 0x202a && value <= 0x202e) || (value >= 0x2066 && value <= 0x2069);
     return value < 0x20 || (value >= 0x7f && value <= 0x9f) || reorders_text;
 }
 
-std::size_t edit_distance(std::string_view a, std::string_view b) {
-    std::vector<std::size_t> row(b.size() + 1);
+/// Counts the insertions, deletions, replacements and swaps of two neighbouring letters that turn one word into the
+/// other. This is the optimal string alignment distance.
+std::size_t edit_distance(std::string_view from, std::string_view to) {
+    std::vector<std::size_t> row(to.size() + 1);
     std::iota(row.begin(), row.end(), 0);
-    for (const char letter : a) {
-        std::size_t diagonal = row[0]++;
-        for (std::size_t j = 1; j < row.size(); ++j) {
-            const std::size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
-            diagonal = row[j];
-            row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
+    std::vector<std::size_t> one_up = row;
+    for (std::size_t i = 1; i <= from.size(); ++i) {
+        const std::vector<std::size_t> two_up = std::exchange(one_up, row);
+        row[0] = i;
+        for (std::size_t j = 1; j <= to.size(); ++j) {
+            row[j] = std::min({one_up[j - 1] + (from[i - 1] == to[j - 1] ? 0 : 1), one_up[j] + 1, row[j - 1] + 1});
+            if (i > 1 && j > 1 && from[i - 1] == to[j - 2] && from[i - 2] == to[j - 1]) {
+                row[j] = std::min(row[j], two_up[j - 2] + 1);
+            }
         }
     }
     return row.back();
+}
+
+/// Returns an option's name without its leading dashes, which say nothing about how alike two options are.
+std::string_view without_dashes(std::string_view word) {
+    return word.substr(std::min(word.find_first_not_of('-'), word.size()));
+}
+
+/// Returns the candidate that `word`, in lower case, misspells least. Returns null if none is close enough.
+const std::string* find_misspelt(std::string_view word, const std::vector<std::string>& candidates) {
+    constexpr std::size_t short_word = 3; // In a shorter word, one edit gives an unrelated word.
+    constexpr std::size_t long_word = 8;
+    const std::size_t letters = without_dashes(word).size();
+    std::size_t too_many_edits = 1 + (letters >= short_word ? 1U : 0U) + (letters >= long_word ? 1U : 0U);
+    const std::string* nearest = nullptr;
+    for (const std::string& candidate : candidates) {
+        if (const std::size_t edits = edit_distance(word, lower(candidate)); edits < too_many_edits) {
+            too_many_edits = edits;
+            nearest = &candidate;
+        }
+    }
+    return nearest;
+}
+
+/// Returns the only candidate that starts with `prefix`, which is in lower case. Returns null if none or several do.
+const std::string* find_by_prefix(std::string_view prefix, const std::vector<std::string>& candidates) {
+    const std::string* found = nullptr;
+    for (const std::string& candidate : candidates) {
+        if (lower(candidate).starts_with(prefix)) {
+            if (found != nullptr && *found != candidate) {
+                return nullptr;
+            }
+            found = &candidate;
+        }
+    }
+    return without_dashes(prefix).size() >= 2 ? found : nullptr;
 }
 
 } // namespace
@@ -67,17 +111,6 @@ std::string_view trim(std::string_view text) {
         return {};
     }
     return text.substr(first, text.find_last_not_of(white_space) - first + 1);
-}
-
-std::string_view trim_pasted(std::string_view text) {
-    text = trim(text);
-    while (text.starts_with(no_break_space)) {
-        text = trim(text.substr(no_break_space.size()));
-    }
-    while (text.ends_with(no_break_space)) {
-        text = trim(text.substr(0, text.size() - no_break_space.size()));
-    }
-    return text;
 }
 
 std::string lower(std::string_view text) {
@@ -139,7 +172,7 @@ std::optional<double> parse_decimal(std::string_view text) {
 
 std::optional<std::uint64_t> parse_bytes(std::string_view text) {
     constexpr std::string_view prefixes = "kmgt";
-    constexpr double most = 1e18;
+    constexpr double most_bytes = 1e18;
     const std::size_t end = std::min(text.find_first_not_of("0123456789."), text.size());
     const auto amount = parse_decimal(text.substr(0, end));
     const std::string unit = lower(trim(text.substr(end)));
@@ -150,7 +183,7 @@ std::optional<std::uint64_t> parse_bytes(std::string_view text) {
     const std::string_view rest = std::string_view(unit).substr(1);
     const bool is_binary = rest == "i" || rest == "ib";
     const double bytes = *amount * std::pow(is_binary ? 1024 : 1000, power + 1);
-    return (is_binary || rest.empty() || rest == "b") && bytes < most
+    return (is_binary || rest.empty() || rest == "b") && bytes < most_bytes
                ? std::optional<std::uint64_t>(std::llround(bytes))
                : std::nullopt;
 }
@@ -205,16 +238,10 @@ std::string shell_quote(std::string_view text) {
 }
 
 std::string suggest(std::string_view text, const std::vector<std::string>& candidates, std::string_view otherwise) {
-    std::string answer(otherwise);
-    std::size_t best = std::clamp<std::size_t>(text.size() / 2, 1, 3) + 1;
-    for (const std::string& candidate : candidates) {
-        const std::size_t distance = edit_distance(lower(text), lower(candidate));
-        if (distance < best) {
-            best = distance;
-            answer = fmt::format("did you mean '{}'?", candidate);
-        }
-    }
-    return answer;
+    const std::string word = lower(text);
+    const std::string* meant = find_misspelt(word, candidates);
+    meant = meant != nullptr ? meant : find_by_prefix(word, candidates);
+    return meant != nullptr ? fmt::format("did you mean '{}'?", *meant) : std::string(otherwise);
 }
 
 } // namespace gpuvm
