@@ -12,9 +12,9 @@
 namespace gpuvm {
 namespace {
 
-constexpr std::string_view draft_mark = ".gpuvm-draft.";
+constexpr std::string_view temporary_infix = ".gpuvm-draft.";
 
-bool sync_folder_of(const Path& path) {
+bool sync_parent_folder(const Path& path) {
     const Fd folder = Fd::open(path.parent_path(), O_RDONLY | O_DIRECTORY);
     return folder && fsync(folder.get()) == 0;
 }
@@ -22,32 +22,32 @@ bool sync_folder_of(const Path& path) {
 } // namespace
 
 void replace_file(const Path& path, std::string_view contents, unsigned mode) {
-    std::string draft = path.string().append(draft_mark) + "XXXXXX";
-    const Fd file(mkostemp(draft.data(), O_CLOEXEC));
-    // The mode comes last, so that half a script is never executable.
+    std::string temporary = path.string().append(temporary_infix) + "XXXXXX";
+    const Fd file(mkostemp(temporary.data(), O_CLOEXEC));
+    // The mode is set after the contents are written, so that a half-written script is never executable.
     if (!file || !write_all(file.get(), contents) || fchmod(file.get(), mode) != 0 || fsync(file.get()) != 0 ||
-        rename(draft.c_str(), path.c_str()) != 0) {
+        rename(temporary.c_str(), path.c_str()) != 0) {
         const int cause = errno;
         if (file) {
-            unlink(draft.c_str());
+            unlink(temporary.c_str());
         }
         errno = cause;
         throw errno_error("write " + path.string());
     }
-    if (!sync_folder_of(path)) {
+    if (!sync_parent_folder(path)) {
         throw errno_error("write " + path.string());
     }
 }
 
 void remove_file(const Path& path) {
-    if (unlink(path.c_str()) == 0 ? !sync_folder_of(path) : is_present(path)) {
+    if (unlink(path.c_str()) == 0 ? !sync_parent_folder(path) : is_present(path)) {
         throw errno_error("remove " + path.string());
     }
 }
 
 void remove_drafts(const Path& folder, std::string_view prefix) {
     for (const std::string& name : list_folder(folder)) {
-        if (name.starts_with(prefix) && contains(name, draft_mark)) {
+        if (name.starts_with(prefix) && contains(name, temporary_infix)) {
             unlink((folder / name).c_str());
         }
     }

@@ -9,7 +9,8 @@
 
 namespace gpuvm {
 
-// By the journal's native protocol, a line for each field. Loading libsystemd would take longer than a whole change.
+// The entry is sent in the journal's native protocol, which has a line for each field. Loading libsystemd instead would
+// take longer than a whole change.
 void audit(const AuditEntry& entry) {
     static const std::string user = caller_name();
     std::string datagram;
@@ -25,8 +26,8 @@ void audit(const AuditEntry& entry) {
     add("GPUVM_DOMAIN", entry.domain);
 
     const sockaddr_un journal{AF_UNIX, "/run/systemd/journal/socket"};
-    const Fd line(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-    sendto(line.get(), datagram.data(), datagram.size(), 0, reinterpret_cast<const sockaddr*>(&journal),
+    const Fd sender(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    sendto(sender.get(), datagram.data(), datagram.size(), 0, reinterpret_cast<const sockaddr*>(&journal),
            sizeof journal);
 }
 

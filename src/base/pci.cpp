@@ -7,19 +7,20 @@
 namespace gpuvm {
 namespace {
 
-std::optional<std::uint32_t> hex_field(std::string_view text, std::size_t fewest, std::size_t most) {
-    if (text.size() < fewest || text.size() > most || contains(lower(text), "x")) {
+std::optional<std::uint32_t> parse_hex_digits(std::string_view text, std::size_t fewest_digits,
+                                              std::size_t most_digits) {
+    if (text.size() < fewest_digits || text.size() > most_digits || contains(lower(text), "x")) {
         return std::nullopt;
     }
     return parse_number<std::uint32_t>(text, 16);
 }
 
-std::optional<PciAddress> from_fields(std::string_view domain_text, std::string_view bus_text,
-                                      std::string_view slot_text, std::string_view function_text) {
-    const auto domain = hex_field(domain_text, 1, 8);
-    const auto bus = hex_field(bus_text, 1, 2);
-    const auto slot = hex_field(slot_text, 1, 2);
-    const auto function = hex_field(function_text, 1, 1);
+std::optional<PciAddress> parse_address_parts(std::string_view domain_text, std::string_view bus_text,
+                                              std::string_view slot_text, std::string_view function_text) {
+    const auto domain = parse_hex_digits(domain_text, 1, 8);
+    const auto bus = parse_hex_digits(bus_text, 1, 2);
+    const auto slot = parse_hex_digits(slot_text, 1, 2);
+    const auto function = parse_hex_digits(function_text, 1, 1);
     if (!domain || !bus || !slot || !function) {
         return std::nullopt;
     }
@@ -41,15 +42,15 @@ std::optional<PciAddress> PciAddress::parse(std::string_view text) {
     text = trim(text);
     if (lower(text).starts_with("pci_")) {
         const auto parts = split(text, '_');
-        return parts.size() == 5 ? from_fields(parts[1], parts[2], parts[3], parts[4]) : std::nullopt;
+        return parts.size() == 5 ? parse_address_parts(parts[1], parts[2], parts[3], parts[4]) : std::nullopt;
     }
     const auto halves = split(text, '.');
     const auto parts = split(halves.front(), ':');
     if (halves.size() > 2 || parts.size() < 2 || parts.size() > 3) {
         return std::nullopt;
     }
-    return from_fields(parts.size() == 3 ? parts.front() : "0", parts[parts.size() - 2], parts.back(),
-                       halves.size() == 2 ? halves.back() : "0");
+    return parse_address_parts(parts.size() == 3 ? parts.front() : "0", parts[parts.size() - 2], parts.back(),
+                               halves.size() == 2 ? halves.back() : "0");
 }
 
 std::string PciAddress::str() const {
@@ -75,8 +76,8 @@ std::optional<PciId> PciId::parse(std::string_view text) {
         text = text.substr(1, text.size() - 2);
     }
     const auto parts = split(text, ':');
-    const auto vendor = hex_field(parts.front(), 4, 4);
-    const auto device = hex_field(parts.back(), 4, 4);
+    const auto vendor = parse_hex_digits(parts.front(), 4, 4);
+    const auto device = parse_hex_digits(parts.back(), 4, 4);
     if (parts.size() != 2 || !vendor || !device) {
         return std::nullopt;
     }

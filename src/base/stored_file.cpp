@@ -45,8 +45,8 @@ std::optional<std::string> read_stored_file(const Path& path) {
     if (!file || fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode) ||
         static_cast<std::size_t>(status.st_size) > limits::json_bytes) {
         throw Error(codes::state_damaged, path.string() + " is damaged",
-                    "it is not a plain file of at most " + format_bytes(limits::json_bytes),
-                    "restore it from a backup, or move it away");
+                    "it is not a regular file of at most " + format_bytes(limits::json_bytes),
+                    "restore the file from a backup, or move it away");
     }
     auto contents = read_all(file.get(), limits::json_bytes);
     if (!contents) {

@@ -38,11 +38,11 @@ std::optional<PciIdentity> identity(const Path& device) {
 }
 
 std::vector<Resource> memory_resources(const Path& device) {
-    // From the kernel's linux/ioport.h.
+    // The flags of a resource, as the kernel's linux/ioport.h defines them.
     constexpr std::uint64_t memory = 0x200;
     constexpr std::uint64_t prefetchable = 0x2000;
-    constexpr std::uint64_t wide = 0x100000;
-    constexpr std::uint64_t unset = 0x20000000;
+    constexpr std::uint64_t memory_64_bit = 0x100000;
+    constexpr std::uint64_t unassigned = 0x20000000;
     constexpr std::size_t bar_count = 6;
 
     const std::string table = text(device / "resource").value_or("");
@@ -59,8 +59,8 @@ std::vector<Resource> memory_resources(const Path& device) {
         if ((flags & memory) != 0 && end > start) {
             resources.push_back({{.index = static_cast<int>(index),
                                   .size = end - start + 1,
-                                  .assigned = start != 0 && (flags & unset) == 0,
-                                  .is_64_bit = (flags & wide) != 0,
+                                  .assigned = start != 0 && (flags & unassigned) == 0,
+                                  .is_64_bit = (flags & memory_64_bit) != 0,
                                   .prefetchable = (flags & prefetchable) != 0},
                                  start});
         }
@@ -77,7 +77,7 @@ std::vector<Bar> bars(const Path& device) {
 }
 
 std::vector<PciAddress> bridges(const Path& device) {
-    // The link leads to "devices/pci0000:00/ROOT-PORT/.../DEVICE".
+    // The device's folder is a symbolic link to "devices/pci0000:00/ROOT-PORT/.../DEVICE".
     std::error_code error;
     std::vector<PciAddress> found;
     for (const Path& part : std::filesystem::read_symlink(device, error).parent_path()) {
@@ -89,12 +89,12 @@ std::vector<PciAddress> bridges(const Path& device) {
 }
 
 std::optional<int> slot_width(const Path& device) {
-    constexpr int widest = 32; // The kernel says 255 for a port without a link.
+    constexpr int most_lanes = 32; // The kernel reports 255 lanes for a port without a link.
     const auto width = number<int>(device / "../max_link_width");
-    if (width <= 0 || width > widest) {
+    if (width <= 0 || width > most_lanes) {
         return std::nullopt;
     }
-    // QEMU, VMware, Amazon, Google and Microsoft
+    // The PCI vendor IDs of the ports that QEMU, VMware, Amazon, Google and Microsoft emulate.
     constexpr std::array<std::uint16_t, 5> hypervisors{0x1b36, 0x15ad, 0x1d0f, 0x1ae0, 0x1414};
     const auto vendor = number<std::uint16_t>(device / "../vendor", 16);
     return has(hypervisors, vendor) ? std::nullopt : width;
@@ -113,7 +113,7 @@ double link_speed(const Path& path) {
 }
 
 std::optional<bool> answers(const Path& device) {
-    // More than the IDs, which a virtual function reads as ones too.
+    // The IDs alone are not enough to read, because they are all ones in a healthy virtual function too.
     std::string header(16, '\0');
     const Fd config = Fd::open(device / "config", O_RDONLY);
     if (!config || read(config.get(), header.data(), header.size()) != std::ssize(header)) {

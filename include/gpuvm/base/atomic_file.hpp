@@ -2,14 +2,14 @@
 
 #include "gpuvm/base/file.hpp"
 
-/// Changes to files that are on the disk, whole, by the time they return. Each throws `system-error`.
+/// Atomic changes to files. A change is on the disk when its function returns. A failure throws `system-error`.
 namespace gpuvm {
 
-/// After a crash the file has either its old contents or the new ones. Its folder must exist.
+/// Writes a file so that, after a crash, it has either its old contents or the new ones. Its folder must exist.
 void replace_file(const Path& path, std::string_view contents, unsigned mode);
-/// Does nothing if there is no such file.
+/// Removes a file. A file that does not exist is not an error.
 void remove_file(const Path& path);
-/// Removes what a killed `replace_file` left in the folder, for files whose name starts with `prefix`.
+/// Removes the temporary files that a killed `replace_file` left in `folder` for names that start with `prefix`.
 void remove_drafts(const Path& folder, std::string_view prefix);
 
 } // namespace gpuvm

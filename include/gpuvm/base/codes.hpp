@@ -2,8 +2,10 @@
 
 #include <string_view>
 
+/// The codes of all findings, and the exit statuses of gpuvm.
 namespace gpuvm {
 
+/// The exit status of a command. Scripts depend on these numbers.
 enum class Exit {
     ok = 0,
     fault = 1,
@@ -15,7 +17,7 @@ enum class Exit {
     unreachable = 7,
 };
 
-/// The name that scripts match on, and the exit status of a command that it ends.
+/// The kind of a finding: the name that scripts match on, and the exit status of a command that fails with it.
 struct Code {
     std::string_view name;
     Exit exit = Exit::ok;
@@ -23,9 +25,10 @@ struct Code {
     bool operator==(const Code&) const = default;
 };
 
-/// Every code has a row in docs/findings.md.
+/// Every code has a row in docs/findings.md, which says what it means and what to do.
 namespace codes {
 
+// Exit 1: a GPU, its driver or the guest failed a check.
 inline constexpr Code gpu_missing{"gpu-missing", Exit::fault};
 inline constexpr Code not_bound{"not-bound", Exit::fault};
 inline constexpr Code bar_unassigned{"bar-unassigned", Exit::fault};
@@ -71,6 +74,7 @@ inline constexpr Code probe_not_started{"probe-not-started", Exit::fault};
 inline constexpr Code report_invalid{"report-invalid", Exit::fault};
 inline constexpr Code prepare_failed{"prepare-failed", Exit::fault};
 
+// Exit 2: the command line or an input file is wrong.
 inline constexpr Code usage{"usage", Exit::bad_input};
 inline constexpr Code bad_address{"bad-address", Exit::bad_input};
 inline constexpr Code unknown_device{"unknown-device", Exit::bad_input};
@@ -85,6 +89,7 @@ inline constexpr Code bad_config{"bad-config", Exit::bad_input};
 inline constexpr Code bad_host_file{"bad-host-file", Exit::bad_input};
 inline constexpr Code bad_rom{"bad-rom", Exit::bad_input};
 
+// Exit 3: gpuvm refused, because the host or the domain is not ready for the request.
 inline constexpr Code iommu_off{"iommu-off", Exit::refused};
 inline constexpr Code group_shared{"group-shared", Exit::refused};
 inline constexpr Code gpu_modeset{"gpu-modeset", Exit::refused};
@@ -125,12 +130,14 @@ inline constexpr Code state_damaged{"state-damaged", Exit::refused};
 inline constexpr Code format_newer{"format-newer", Exit::refused};
 inline constexpr Code system_error{"system-error", Exit::refused};
 
+// Exit 4: something is in use, so the same command may succeed later.
 inline constexpr Code gpu_busy{"gpu-busy", Exit::busy};
 inline constexpr Code gpu_taken{"gpu-taken", Exit::busy};
 inline constexpr Code none_free{"none-free", Exit::busy};
 inline constexpr Code lock_busy{"lock-busy", Exit::busy};
 inline constexpr Code unplug_refused{"unplug-refused", Exit::busy};
 
+// Exit 5: a step failed, and gpuvm undid the change.
 inline constexpr Code bind_failed{"bind-failed", Exit::rolled_back};
 inline constexpr Code release_failed{"release-failed", Exit::rolled_back};
 inline constexpr Code define_failed{"define-failed", Exit::rolled_back};
@@ -142,11 +149,13 @@ inline constexpr Code copy_failed{"copy-failed", Exit::rolled_back};
 inline constexpr Code result_missing{"result-missing", Exit::rolled_back};
 inline constexpr Code interrupted{"interrupted", Exit::rolled_back};
 
+// Exit 6: a change was left half done.
 inline constexpr Code rollback_failed{"rollback-failed", Exit::not_rolled_back};
 inline constexpr Code work_interrupted{"work-interrupted", Exit::not_rolled_back};
 inline constexpr Code unbind_stuck{"unbind-stuck", Exit::not_rolled_back};
 inline constexpr Code cleanup_failed{"cleanup-failed", Exit::not_rolled_back};
 
+// Exit 7: gpuvm could not reach libvirt or the guest, or ran out of time.
 inline constexpr Code libvirt_unreachable{"libvirt-unreachable", Exit::unreachable};
 inline constexpr Code domain_not_running{"domain-not-running", Exit::unreachable};
 inline constexpr Code guest_no_address{"guest-no-address", Exit::unreachable};
@@ -156,7 +165,7 @@ inline constexpr Code host_key_changed{"host-key-changed", Exit::unreachable};
 inline constexpr Code wrong_guest{"wrong-guest", Exit::unreachable};
 inline constexpr Code timeout{"timeout", Exit::unreachable};
 
-// Only ever warnings.
+// The remaining codes are always warnings, which do not change the exit status.
 inline constexpr Code owner_unknown{"owner-unknown"};
 inline constexpr Code device_unreadable{"device-unreadable"};
 inline constexpr Code disk_copied{"disk-copied"};

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+/// File descriptors, and plain reading and writing of files.
 namespace gpuvm {
 
 using Path = std::filesystem::path;
@@ -25,7 +26,7 @@ public:
     }
     ~Fd() { close(); }
 
-    /// open(2) with O_CLOEXEC. On failure the result is false and errno is set.
+    /// Calls open(2) with O_CLOEXEC. On failure the result converts to false, and errno is set.
     [[nodiscard]] static Fd open(const Path& path, int flags, unsigned mode = 0);
 
     [[nodiscard]] int get() const { return number_; }
@@ -36,6 +37,7 @@ private:
     int number_ = -1;
 };
 
+/// Owns both ends of a new pipe. The constructor throws `system-error` on failure.
 struct Pipe {
     Pipe();
 
@@ -43,18 +45,19 @@ struct Pipe {
     Fd write;
 };
 
-/// Appends one read(2) to `text`. Returns what read(2) does: the count, 0 at the end, or -1.
+/// Calls read(2) once and appends the bytes to `text`. Returns their count, 0 at the end of the file, or -1.
 long read_some(int fd, std::string& text);
-/// Reads to the end, or until it has more than `limit` bytes. Empty on failure, with errno set.
+/// Reads until the end of the file, or until more than `limit` bytes are read. On failure it returns nothing and sets
+/// errno.
 [[nodiscard]] std::optional<std::string> read_all(int fd, std::size_t limit);
-/// False on failure, with errno set.
+/// Writes all of `text`. On failure it returns false and sets errno.
 [[nodiscard]] bool write_all(int fd, std::string_view text);
 
-/// Empty on failure, with errno set.
+/// Reads a whole file. On failure it returns nothing and sets errno.
 [[nodiscard]] std::optional<std::string> read_file(const Path& path);
-/// The names in a folder, sorted. None if it cannot be read.
+/// Returns the sorted names in a folder. The list is empty if the folder cannot be read.
 [[nodiscard]] std::vector<std::string> list_folder(const Path& folder);
-/// Like std::filesystem::exists, but false where that throws.
+/// Returns whether the path exists. Unlike std::filesystem::exists, it returns false on an error and never throws.
 [[nodiscard]] bool is_present(const Path& path);
 
 } // namespace gpuvm

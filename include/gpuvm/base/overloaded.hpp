@@ -1,8 +1,9 @@
 #pragma once
 
+/// A helper for std::visit.
 namespace gpuvm {
 
-/// A visitor made of lambdas.
+/// A visitor for std::visit that is made of one lambda for each alternative.
 template <typename... Lambdas>
 struct Overloaded : Lambdas... {
     using Lambdas::operator()...;

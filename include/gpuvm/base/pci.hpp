@@ -7,25 +7,28 @@
 #include <string_view>
 #include <vector>
 
+/// The addresses, IDs, classes and BARs of PCI devices.
 namespace gpuvm {
 
+/// The address of a PCI function, such as 0000:81:00.0.
 struct PciAddress {
     std::uint32_t domain = 0;
     std::uint8_t bus = 0;
     std::uint8_t slot = 0;
     std::uint8_t function = 0;
 
-    /// Empty if a part is out of range.
+    /// Builds an address from its parts. Returns nothing if a part is out of range.
     [[nodiscard]] static std::optional<PciAddress> make(std::uint32_t domain, std::uint32_t bus, std::uint32_t slot,
                                                         std::uint32_t function);
-    /// Reads the spellings of lspci, sysfs, libvirt and nvidia-smi. The domain and the function default to 0.
+    /// Parses an address as lspci, sysfs, libvirt or nvidia-smi prints it. The PCI domain and the function default to
+    /// 0.
     [[nodiscard]] static std::optional<PciAddress> parse(std::string_view text);
 
-    /// "0000:81:00.0"
+    /// Returns the full address, such as "0000:81:00.0".
     [[nodiscard]] std::string str() const;
-    /// "0000:81"
+    /// Returns the PCI domain and the bus, such as "0000:81".
     [[nodiscard]] std::string bus_str() const { return str().substr(0, str().rfind(':')); }
-    /// "pci_0000_81_00_0"
+    /// Returns the name of the node device in libvirt, such as "pci_0000_81_00_0".
     [[nodiscard]] std::string libvirt_name() const;
     [[nodiscard]] PciAddress with_function(std::uint8_t number) const { return {domain, bus, slot, number}; }
     [[nodiscard]] bool same_slot(PciAddress other) const { return with_function(0) == other.with_function(0); }
@@ -35,11 +38,12 @@ struct PciAddress {
 
 [[nodiscard]] std::string join(const std::vector<PciAddress>& addresses, std::string_view separator = ", ");
 
+/// The vendor ID and device ID of a PCI function.
 struct PciId {
     std::uint16_t vendor = 0;
     std::uint16_t device = 0;
 
-    /// "10de:1bb3", in lspci's brackets or not.
+    /// Parses IDs such as "10de:1bb3", with or without the brackets that lspci prints around them.
     [[nodiscard]] static std::optional<PciId> parse(std::string_view text);
     [[nodiscard]] std::string str() const;
     [[nodiscard]] bool is_nvidia() const { return vendor == 0x10de; }
@@ -47,23 +51,24 @@ struct PciId {
     auto operator<=>(const PciId&) const = default;
 };
 
-/// Base class, subclass and programming interface.
+/// The class code of a PCI function: a byte each for its base class, subclass and programming interface.
 struct PciClass {
     std::uint32_t value = 0;
 
     [[nodiscard]] static std::optional<PciClass> parse(std::string_view text);
-    /// "030200"
+    /// Returns the code as six hexadecimal digits, such as "030200".
     [[nodiscard]] std::string str() const;
 
     [[nodiscard]] bool is_display() const { return value >> 16U == 0x03; }
-    /// Host, PCI-to-PCI and CardBus bridges. Other devices of base class 06, NVSwitches among them, are endpoints.
+    /// Returns true for host, PCI-to-PCI and CardBus bridges. Other devices of base class 06, such as NVSwitches, are
+    /// endpoints.
     [[nodiscard]] bool is_bridge() const;
     [[nodiscard]] bool is_network() const { return value >> 16U == 0x02; }
 
     bool operator==(const PciClass&) const = default;
 };
 
-/// What is recorded about a device, to notice when another takes its address.
+/// The facts that gpuvm records about a PCI function, so that it notices when another device takes the address.
 struct PciIdentity {
     PciAddress address;
     PciId id;
@@ -76,7 +81,7 @@ struct PciIdentity {
     bool operator==(const PciIdentity&) const = default;
 };
 
-/// A memory BAR.
+/// A memory BAR (base address register): one memory region of a PCI function.
 struct Bar {
     int index = 0;
     std::uint64_t size = 0;

@@ -3,13 +3,14 @@
 #include <chrono>
 #include <string>
 
+/// Points in time by the wall clock.
 namespace gpuvm {
 
-/// By the wall clock, for records that outlive a boot.
+/// A time by the wall clock. Records use it, because they outlive a reboot of the host.
 using Time = std::chrono::sys_seconds;
 
 [[nodiscard]] Time current_time();
-/// "2025-03-01T09:30:00Z"
+/// Formats a time in UTC, such as "2025-03-01T09:30:00Z".
 [[nodiscard]] std::string format_time(Time time);
 
 } // namespace gpuvm

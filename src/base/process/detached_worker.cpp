@@ -1,5 +1,6 @@
 #include "gpuvm/base/process/detached_worker.hpp"
 
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/process/watchdog.hpp"
 
 #include <fcntl.h>
@@ -16,14 +17,15 @@
 namespace gpuvm {
 namespace {
 
-[[noreturn]] void attend(pid_t worker, const Fd& line, const Fd& signals) {
-    std::array<pollfd, 2> polled{{{line.get(), POLLIN, 0}, {signals.get(), POLLIN, 0}}};
+/// Runs in the parent. Forwards signals to the worker, and exits with the status that the worker sends or ends with.
+[[noreturn]] void wait_for_worker(pid_t worker, const Fd& worker_socket, const Fd& signals) {
+    std::array<pollfd, 2> polled{{{worker_socket.get(), POLLIN, 0}, {signals.get(), POLLIN, 0}}};
     while (poll(polled.data(), polled.size(), -1) < 0 || polled[0].revents == 0) {
         if (signalfd_siginfo signal{}; polled[1].revents != 0 && read(signals.get(), &signal, sizeof signal) > 0) {
             kill(worker, static_cast<int>(signal.ssi_signo));
         }
     }
-    if (char status = 0; read(line.get(), &status, 1) == 1) {
+    if (char status = 0; read(worker_socket.get(), &status, 1) == 1) {
         _exit(status);
     }
     int status = 0;
@@ -31,8 +33,8 @@ namespace {
     if (WIFEXITED(status)) {
         _exit(WEXITSTATUS(status));
     }
-    throw Error(codes::work_interrupted, "the process that made the change was ended by a signal",
-                strsignal(WTERMSIG(status)), "run 'gpuvm recover'");
+    throw Error(codes::work_interrupted, "the gpuvm process that was making the change was killed by a signal",
+                strsignal(WTERMSIG(status)), "finish or undo the change; run: " + gpuvm_command({"recover"}));
 }
 
 } // namespace
@@ -43,25 +45,25 @@ DetachedWorker::DetachedWorker() {
         throw errno_error("create a socket");
     }
     const Fd parents_end(ends[0]);
-    line_ = Fd(ends[1]);
-    const Fd signals = take_stop_signals();
+    socket_ = Fd(ends[1]);
+    const Fd signals = block_stop_signals();
     const pid_t worker = fork();
     if (worker < 0) {
         throw errno_error("start a process");
     }
     if (worker > 0) {
-        line_.close();
-        attend(worker, parents_end, signals);
+        socket_.close();
+        wait_for_worker(worker, parents_end, signals);
     }
-    setsid(); // out of reach of a kill that is meant for the whole job
+    setsid(); // In its own session, the worker is not hit by a signal that is sent to the parent's process group.
 }
 
 void DetachedWorker::dismiss_parent(Exit exit) const {
-    const Fd nothing = Fd::open("/dev/null", O_RDWR);
+    const Fd null_device = Fd::open("/dev/null", O_RDWR);
     for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-        dup2(nothing.get(), stream);
+        dup2(null_device.get(), stream);
     }
-    (void)write_all(line_.get(), std::string(1, static_cast<char>(exit)));
+    (void)write_all(socket_.get(), std::string(1, static_cast<char>(exit)));
 }
 
 } // namespace gpuvm

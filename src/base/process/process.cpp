@@ -19,9 +19,9 @@
 namespace gpuvm {
 namespace {
 
-constexpr std::size_t errors_kept = 16384;
+constexpr std::size_t most_error_bytes = 16384;
 
-std::vector<std::string> environment_of(const Program& program) {
+std::vector<std::string> build_environment(const Program& program) {
     std::map<std::string, std::string> values = program.environment;
     if (program.run_as) {
         values.insert(
@@ -49,9 +49,10 @@ std::vector<char*> c_strings(std::vector<std::string>& strings) {
     return pointers;
 }
 
-/// Runs between fork and exec in a process that had threads, so it must not allocate.
-[[noreturn]] void become(char** arguments, char** environment, const std::optional<Account>& account,
-                         std::array<int, 3> streams) {
+/// Replaces the child by the program. It runs between fork and exec in a process that had threads, so it must not
+/// allocate memory.
+[[noreturn]] void exec_program(char** arguments, char** environment, const std::optional<Account>& account,
+                               std::array<int, 3> streams) {
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, nullptr);
@@ -63,7 +64,7 @@ std::vector<char*> c_strings(std::vector<std::string>& strings) {
     }
     if (!account || (setgroups(account->groups.size(), account->groups.data()) == 0 && setgid(account->gid) == 0 &&
                      setuid(account->uid) == 0)) {
-        prctl(PR_SET_PDEATHSIG, SIGTERM); // An ssh would otherwise wait for a guest that is gone.
+        prctl(PR_SET_PDEATHSIG, SIGTERM); // Otherwise ssh could outlive gpuvm, waiting for a guest that is gone.
         execvpe(arguments[0], arguments, environment);
     }
     const char* cause = strerrordesc_np(errno);
@@ -107,18 +108,18 @@ std::string caller_name() {
 Process::Process(const Program& program) {
     log::debug("running {}", join(program.arguments, " "));
     std::vector<std::string> arguments = program.arguments;
-    std::vector<std::string> environment = environment_of(program);
+    std::vector<std::string> environment = build_environment(program);
     std::vector<char*> argv = c_strings(arguments);
     std::vector<char*> envp = c_strings(environment);
     Pipe in;
     Pipe out;
     Pipe err;
-    pid_ = fork(); // NOLINT(*-prefer-member-initializer): the pipes come first
+    pid_ = fork(); // NOLINT(*-prefer-member-initializer): the pipes must exist before the fork
     if (pid_ < 0) {
         throw errno_error("start " + arguments.front());
     }
     if (pid_ == 0) {
-        become(argv.data(), envp.data(), program.run_as, {in.read.get(), out.write.get(), err.write.get()});
+        exec_program(argv.data(), envp.data(), program.run_as, {in.read.get(), out.write.get(), err.write.get()});
     }
     in_ = std::move(in.write);
     out_ = std::move(out.read);
@@ -134,7 +135,7 @@ Process::~Process() {
     }
     if (!status_) {
         kill(-pid_, SIGKILL);
-        // Not waited for: a process inside a hung driver cannot die.
+        // The destructor does not wait for the child, because a process inside a hung driver cannot die.
         reap(WNOHANG);
     }
 }
@@ -152,10 +153,9 @@ void Process::reap(int options) {
     }
 }
 
-/// True if any output arrived.
 bool Process::transfer(Duration slice) {
-    if (errors_.size() > errors_kept) {
-        errors_.erase(0, errors_.size() - errors_kept);
+    if (errors_.size() > most_error_bytes) {
+        errors_.erase(0, errors_.size() - most_error_bytes);
     }
     std::array<pollfd, 3> polled{
         {{unsent_.empty() ? -1 : in_.get(), POLLOUT, 0}, {out_.get(), POLLIN, 0}, {err_.get(), POLLIN, 0}}};
@@ -179,7 +179,7 @@ bool Process::transfer(Duration slice) {
 
 bool Process::pump(Duration slice) {
     if (status_) {
-        // What is left in the pipes. Their end is not awaited, since a grandchild may hold them open.
+        // Read what is left in the pipes, but do not wait for their end: a grandchild may hold them open.
         return transfer(Duration::zero());
     }
     transfer(out_ || err_ ? slice : Duration(1));

@@ -1,5 +1,6 @@
 #include "gpuvm/base/process/watchdog.hpp"
 
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/log.hpp"
 
 #include <poll.h>
@@ -17,46 +18,52 @@ namespace gpuvm {
 namespace {
 
 using namespace std::chrono_literals;
-using Moment = Clock::time_point;
+using TimePoint = Clock::time_point;
 
-// A step may reset a card, wait for its driver to start, or pin all of a guest's memory.
+/// How long a step may go on after a stop request. A step can be slow: it may reset a card, wait for its driver to
+/// start, or pin all of a guest's memory.
 constexpr Duration grace_per_step = 1min;
+/// The time limit of a step that has StepTimeout::limited.
 constexpr Duration step_limit = 2min;
-constexpr Moment never = Moment::max() - 1h;
+/// A time that never comes. It is below the maximum so that adding a time limit to it cannot overflow.
+constexpr TimePoint never = TimePoint::max() - 1h;
 
-// timeout(1), sudo and systemd deliver one signal twice: to the process, and to its group.
-constexpr Duration repeat_interval = 250ms;
+/// Two signals this close together count as one. timeout(1), sudo and systemd deliver each signal twice: to the
+/// process, and to its group.
+constexpr Duration duplicate_signal_window = 250ms;
 
-/// Becomes readable when the watchdog has a new limit to keep. So it can sleep long in a command that only waits.
-const Fd& alarm_clock() {
+/// Returns the eventfd that wakes the watchdog when a deadline changes. With it, the watchdog can sleep for long while
+/// a command only waits.
+const Fd& wakeup_event() {
     static const Fd counter(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     return counter;
 }
 
 void wake_watchdog() {
-    eventfd_write(alarm_clock().get(), 1);
+    eventfd_write(wakeup_event().get(), 1);
 }
 
-/// The request to stop, and what leads to one. Its mutex keeps a request that is withdrawn from being made again for
-/// the old reason.
-struct Triggers {
+/// The stop request, and the signals and the deadline that lead to one. One mutex guards them all, so that a withdrawn
+/// request is not made again for its old reason.
+struct StopState {
     std::mutex mutex;
     std::condition_variable requested;
+    /// Why the command must stop. It is empty while no stop is requested.
     std::optional<Finding> reason;
-    Moment deadline = never;
+    TimePoint deadline = never;
     Signals signals = Signals::heeded;
-    /// Set during a grace period.
+    /// The length of the current grace period, if `begin_grace_period` has started one.
     std::optional<Duration> grace_period;
-    std::optional<Moment> first_signal;
-    /// A second signal has come, or the parent has gone.
-    bool is_abandoned = false;
-    /// When the present request was made.
-    Moment stopped = never;
+    std::optional<TimePoint> first_signal;
+    /// A second signal has arrived, or the parent has ended. A grace period then no longer applies.
+    bool must_stop_now = false;
+    /// When the current stop request was made.
+    TimePoint requested_at = never;
 
     void request(const Finding& why) {
         if (!reason) {
             reason = why;
-            stopped = Clock::now();
+            requested_at = Clock::now();
             requested.notify_all();
             wake_watchdog();
         }
@@ -64,7 +71,7 @@ struct Triggers {
 
     void withdraw() {
         reason.reset();
-        stopped = never;
+        requested_at = never;
         wake_watchdog();
     }
 
@@ -73,105 +80,112 @@ struct Triggers {
             throw Error(*reason, reason->code.exit);
         }
     }
-} triggers;
+} stop_state;
 
-Finding out_of_time() {
-    return {codes::timeout, "the command ran out of time", "", "raise --timeout; -v shows what it was waiting for"};
+Finding timeout_finding() {
+    return {codes::timeout, "the command ran out of time", "",
+            "pass a longer --timeout; add -v to see what the command waits for"};
 }
 
-Finding interruption() {
-    return {codes::interrupted, "the command was interrupted by a signal", "", "run it again"};
+Finding interrupted_finding() {
+    return {codes::interrupted, "the command was interrupted by a signal", "", "run the command again"};
 }
 
 Error stop_error() {
-    const std::lock_guard lock(triggers.mutex);
-    const Finding reason = triggers.reason.value_or(interruption());
+    const std::lock_guard lock(stop_state.mutex);
+    const Finding reason = stop_state.reason.value_or(interrupted_finding());
     return {reason, reason.code.exit};
 }
 
 /// What the main thread is doing, as the watchdog sees it.
 struct Activity {
     std::mutex mutex;
-    /// Empty outside a change.
+    /// The description of the current step. It is empty while the host is not being changed.
     std::optional<std::string> step;
-    StepTimeout patience = StepTimeout::until_stopped;
-    Moment since = {};
-    /// Outside a change.
+    StepTimeout timeout = StepTimeout::until_stopped;
+    TimePoint since = {};
+    /// How long a call may take after a stop request, while the host is not being changed.
     Duration grace = 3s;
     bool stuck = false;
     std::function<void(bool)> mark_stuck;
 
-    void begin(std::optional<std::string> next, StepTimeout next_patience) {
+    void begin(std::optional<std::string> next, StepTimeout next_timeout) {
         const std::lock_guard lock(mutex);
         if (std::exchange(stuck, false)) {
             mark_stuck(false);
         }
         step = std::move(next);
-        patience = next_patience;
+        timeout = next_timeout;
         since = Clock::now();
         wake_watchdog();
     }
 } activity;
 
-/// Returns when the stop was requested.
-Moment look_at_triggers(bool is_signalled, bool has_parent_gone) {
-    const std::lock_guard lock(triggers.mutex);
-    const Moment now = Clock::now();
+/// Requests a stop if a signal, the end of the parent or the deadline calls for one. Returns when the current request
+/// was made, or `never`.
+TimePoint update_stop_state(bool is_signalled, bool has_parent_gone) {
+    const std::lock_guard lock(stop_state.mutex);
+    const TimePoint now = Clock::now();
     if (is_signalled || has_parent_gone) {
-        const Moment first = triggers.first_signal.value_or(now);
-        triggers.first_signal = first;
-        triggers.is_abandoned = triggers.is_abandoned || has_parent_gone || now > first + repeat_interval;
-        if (triggers.grace_period && !triggers.is_abandoned) {
-            triggers.deadline = std::min(triggers.deadline, now + *triggers.grace_period);
-        } else if (triggers.signals == Signals::heeded) {
-            triggers.request(interruption());
+        const TimePoint first = stop_state.first_signal.value_or(now);
+        stop_state.first_signal = first;
+        stop_state.must_stop_now = stop_state.must_stop_now || has_parent_gone || now > first + duplicate_signal_window;
+        if (stop_state.grace_period && !stop_state.must_stop_now) {
+            stop_state.deadline = std::min(stop_state.deadline, now + *stop_state.grace_period);
+        } else if (stop_state.signals == Signals::heeded) {
+            stop_state.request(interrupted_finding());
         }
     }
-    if (now >= triggers.deadline) {
-        triggers.request(triggers.grace_period && triggers.first_signal ? interruption() : out_of_time());
+    if (now >= stop_state.deadline) {
+        stop_state.request(stop_state.grace_period && stop_state.first_signal ? interrupted_finding()
+                                                                              : timeout_finding());
     }
-    return triggers.stopped;
+    return stop_state.requested_at;
 }
 
-Duration time_to_next_look() {
-    const std::scoped_lock lock(activity.mutex, triggers.mutex);
-    const Duration left = std::chrono::ceil<Duration>(triggers.deadline - Clock::now());
-    return triggers.stopped == never ? std::clamp<Duration>(left, 0s, activity.step ? 1s : 1min) : 100ms;
+Duration time_until_next_check() {
+    const std::scoped_lock lock(activity.mutex, stop_state.mutex);
+    const Duration left = std::chrono::ceil<Duration>(stop_state.deadline - Clock::now());
+    return stop_state.requested_at == never ? std::clamp<Duration>(left, 0s, activity.step ? 1s : 1min) : 100ms;
 }
 
-void look_at_activity(const Watchdog::Options& options, Moment stopped, bool awaited) {
+/// Ends the process, or reports a stuck step, if the main thread has stayed in one call for too long.
+void check_for_stuck_call(const Watchdog::Options& options, TimePoint requested_at, bool is_parent_alive) {
     const std::lock_guard lock(activity.mutex);
-    const Moment now = Clock::now();
-    const Moment counted_from = std::max(stopped, activity.since);
+    const TimePoint now = Clock::now();
+    const TimePoint counted_from = std::max(requested_at, activity.since);
     if (!activity.step) {
         if (now > counted_from + activity.grace) {
             options.give_up(stop_error());
         }
         return;
     }
-    // With nobody left to stop this command, others would wait for its lock for ever.
-    const bool overdue = (activity.patience == StepTimeout::limited || !awaited) && now > activity.since + step_limit;
-    if (!activity.stuck && (overdue || (awaited && now > counted_from + grace_per_step))) {
-        request_stop(out_of_time());
+    // Once the parent has ended, every step has a time limit. Nobody is left to stop this command, and other commands
+    // would wait for its lock for ever.
+    const bool overdue =
+        (activity.timeout == StepTimeout::limited || !is_parent_alive) && now > activity.since + step_limit;
+    if (!activity.stuck && (overdue || (is_parent_alive && now > counted_from + grace_per_step))) {
+        request_stop(timeout_finding());
         activity.stuck = true;
         activity.mark_stuck(true);
-        options.report_stuck(
-            {codes::unbind_stuck, fmt::format("the step '{}' has not ended", *activity.step),
-             "a driver may be waiting for a process that opened the card just now; gpuvm stays in the background, and "
-             "undoes the change if the step ends, unless it has started the guest",
-             "wait, or end the processes that dmesg names, or reboot; then run 'gpuvm recover'"});
+        options.report_stuck({codes::unbind_stuck, fmt::format("the step '{}' has not ended", *activity.step),
+                              "a driver may be waiting for a process that has just opened the card; gpuvm keeps "
+                              "running in the background, and "
+                              "undoes the change when the step ends, unless the guest has already been started",
+                              "wait, or end the processes that dmesg names, or reboot the host; then run: " +
+                                  gpuvm_command({"recover"})});
     }
 }
 
 } // namespace
 
-Fd take_stop_signals() {
+Fd block_stop_signals() {
     sigset_t set;
     sigemptyset(&set);
     for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
         struct sigaction current {};
         sigaction(number, nullptr, &current);
-        if (current.sa_handler != SIG_IGN) { // as under nohup
+        if (current.sa_handler != SIG_IGN) { // A signal that is ignored, as SIGHUP is under nohup, stays ignored.
             sigaddset(&set, number);
         }
     }
@@ -179,8 +193,8 @@ Fd take_stop_signals() {
     return Fd(signalfd(-1, &set, SFD_CLOEXEC));
 }
 
-Watchdog::Watchdog(Options options) : options_(std::move(options)), signals_(take_stop_signals()) {
-    triggers.deadline = options_.timeout ? Clock::now() + *options_.timeout : never;
+Watchdog::Watchdog(Options options) : options_(std::move(options)), signals_(block_stop_signals()) {
+    stop_state.deadline = options_.timeout ? Clock::now() + *options_.timeout : never;
     thread_ = std::thread([this] { watch(); });
 }
 
@@ -193,22 +207,22 @@ void Watchdog::watch() const {
     std::array<pollfd, 4> polled{{{finished_.read.get(), POLLIN, 0},
                                   {signals_.get(), POLLIN, 0},
                                   {options_.parent, POLLIN, 0},
-                                  {alarm_clock().get(), POLLIN, 0}}};
-    auto& [finished, signal, parent, alarm] = polled;
+                                  {wakeup_event().get(), POLLIN, 0}}};
+    auto& [finished, signal, parent, wakeup] = polled;
     while (true) {
-        poll(polled.data(), polled.size(), static_cast<int>(time_to_next_look().count()));
+        poll(polled.data(), polled.size(), static_cast<int>(time_until_next_check().count()));
         if (finished.revents != 0) {
             return;
         }
         eventfd_t wakes = 0;
-        eventfd_read(alarm.fd, &wakes);
+        eventfd_read(wakeup.fd, &wakes);
         if (signalfd_siginfo taken{}; signal.revents != 0 && read(signal.fd, &taken, sizeof taken) < 0) {
             signal.fd = -1;
         }
-        const bool was_awaited = parent.fd >= 0 || options_.parent < 0;
+        const bool was_parent_alive = parent.fd >= 0 || options_.parent < 0;
         parent.fd = parent.revents != 0 ? -1 : parent.fd;
-        look_at_activity(options_, look_at_triggers(signal.revents != 0, parent.revents != 0),
-                         was_awaited && parent.revents == 0);
+        check_for_stuck_call(options_, update_stop_state(signal.revents != 0, parent.revents != 0),
+                             was_parent_alive && parent.revents == 0);
     }
 }
 
@@ -221,24 +235,24 @@ ChangeInProgress::~ChangeInProgress() {
     activity.begin(std::nullopt, StepTimeout::until_stopped);
 }
 
-void ChangeInProgress::begin_step(const std::string& description, StepTimeout patience) {
+void ChangeInProgress::begin_step(const std::string& description, StepTimeout timeout) {
     log::progress("{}", description);
-    activity.begin(description, patience);
+    activity.begin(description, timeout);
 }
 
 void check_stop() {
-    const std::lock_guard lock(triggers.mutex);
-    triggers.throw_if_requested();
+    const std::lock_guard lock(stop_state.mutex);
+    stop_state.throw_if_requested();
 }
 
 void request_stop(const Finding& reason) {
-    const std::lock_guard lock(triggers.mutex);
-    triggers.request(reason);
+    const std::lock_guard lock(stop_state.mutex);
+    stop_state.request(reason);
 }
 
 std::optional<Finding> cancellation() {
-    const std::lock_guard lock(triggers.mutex);
-    return triggers.first_signal ? std::optional(interruption()) : std::nullopt;
+    const std::lock_guard lock(stop_state.mutex);
+    return stop_state.first_signal ? std::optional(interrupted_finding()) : std::nullopt;
 }
 
 void extend_grace(Duration grace) {
@@ -247,29 +261,29 @@ void extend_grace(Duration grace) {
 }
 
 void carry_on(Duration limit, Signals signals) {
-    const std::lock_guard lock(triggers.mutex);
-    triggers.deadline = Clock::now() + limit;
-    triggers.signals = signals;
-    triggers.grace_period.reset();
-    triggers.withdraw();
+    const std::lock_guard lock(stop_state.mutex);
+    stop_state.deadline = Clock::now() + limit;
+    stop_state.signals = signals;
+    stop_state.grace_period.reset();
+    stop_state.withdraw();
 }
 
 void begin_grace_period(Duration length) {
-    const std::lock_guard lock(triggers.mutex);
-    const Moment end = Clock::now() + length;
-    triggers.deadline = triggers.reason || triggers.first_signal ? end : std::max(triggers.deadline, end);
-    triggers.signals = Signals::heeded;
-    triggers.grace_period = length;
-    triggers.withdraw();
-    if (triggers.is_abandoned) {
-        triggers.request(interruption());
+    const std::lock_guard lock(stop_state.mutex);
+    const TimePoint end = Clock::now() + length;
+    stop_state.deadline = stop_state.reason || stop_state.first_signal ? end : std::max(stop_state.deadline, end);
+    stop_state.signals = Signals::heeded;
+    stop_state.grace_period = length;
+    stop_state.withdraw();
+    if (stop_state.must_stop_now) {
+        stop_state.request(interrupted_finding());
     }
 }
 
 void pause_for(Duration duration) {
-    std::unique_lock lock(triggers.mutex);
-    triggers.requested.wait_for(lock, duration, [] { return triggers.reason.has_value(); });
-    triggers.throw_if_requested();
+    std::unique_lock lock(stop_state.mutex);
+    stop_state.requested.wait_for(lock, duration, [] { return stop_state.reason.has_value(); });
+    stop_state.throw_if_requested();
 }
 
 } // namespace gpuvm

@@ -1,5 +1,6 @@
 #include "gpuvm/engine/store/lock.hpp"
 
+#include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/process/watchdog.hpp"
 #include "gpuvm/base/stored_file.hpp"
@@ -14,14 +15,15 @@ namespace {
 constexpr const char* lock_path = "/run/lock/gpuvm.lock";
 
 Fd open_lock() {
-    // O_CREAT only where the file is missing: in a sticky folder, Linux refuses it on another user's file, even to
-    // root.
+    // O_CREAT is used only if the file is missing. In a sticky folder such as /run/lock, Linux refuses O_CREAT on
+    // another user's file, even to root.
     const int flags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK;
     Fd file = Fd::open(lock_path, flags);
     if (!file && errno == ENOENT) {
         file = Fd::open(lock_path, flags | O_CREAT | O_EXCL, 0600);
         if (file) {
-            fchmod(file.get(), 0644); // A creator outside the group must not shut the group out.
+            fchmod(file.get(),
+                   0644); // The libvirt group must be able to open the file even if its group cannot be set.
             share_with_libvirt_group(file, 0640);
         } else if (errno == EEXIST) {
             file = Fd::open(lock_path, flags);
@@ -29,7 +31,8 @@ Fd open_lock() {
     }
     if (!file && errno == EACCES) {
         throw Error(codes::needs_root, fmt::format("could not open {}", lock_path),
-                    "only root and the libvirt group may", "run the command as root, or join that group");
+                    "only root and members of the libvirt group may change the host",
+                    "run the command as root, or join the libvirt group");
     }
     if (!file) {
         throw errno_error(fmt::format("open {}", lock_path));
@@ -37,21 +40,23 @@ Fd open_lock() {
     return file;
 }
 
-// The mark is a record lock on the same file: it needs no right to write, and it ends with the process.
+/// Describes the record lock on the lock file by which its holder marks itself as stuck. A record lock needs no write
+/// permission, and it ends with its process.
 struct flock record_lock(short type) {
     struct flock lock {};
     lock.l_type = type;
     return lock;
 }
 
-std::optional<Finding> stuck_holder(const Fd& file) {
+std::optional<Finding> find_stuck_holder(const Fd& file) {
     struct flock mark = record_lock(F_WRLCK);
     if (fcntl(file.get(), F_GETLK, &mark) != 0 || mark.l_type == F_UNLCK) {
         return std::nullopt;
     }
     return Finding{codes::unbind_stuck, "an earlier command is stuck in a call to libvirt",
                    fmt::format("gpuvm (pid {}) is waiting for the reply, and will then undo its change", mark.l_pid),
-                   "end the processes that dmesg says a driver is waiting for, or reboot; then run 'gpuvm recover'"};
+                   "end the processes that dmesg says a driver is waiting for, or reboot the host; then run: " +
+                       gpuvm_command({"recover"})};
 }
 
 } // namespace
@@ -61,7 +66,7 @@ LockState look_at_lock() {
     if (!file || flock(file.get(), LOCK_SH | LOCK_NB) == 0) {
         return {};
     }
-    return {true, stuck_holder(file)};
+    return {true, find_stuck_holder(file)};
 }
 
 void HostLock::mark_stuck(bool stuck) const {
@@ -74,7 +79,7 @@ HostLock::HostLock() : file_(open_lock()) {
         if (errno != EWOULDBLOCK) {
             throw errno_error(fmt::format("lock {}", lock_path));
         }
-        if (const auto stuck = stuck_holder(file_)) {
+        if (const auto stuck = find_stuck_holder(file_)) {
             throw Error(*stuck, Exit::not_rolled_back);
         }
         if (first) {
@@ -87,7 +92,8 @@ HostLock::HostLock() : file_(open_lock()) {
                 throw;
             }
             throw Error(codes::lock_busy, "another gpuvm command is changing this host",
-                        fmt::format("it holds {}", lock_path), "run the command again, or raise --timeout");
+                        fmt::format("that command holds the lock {}", lock_path),
+                        "run the command again later, or pass a longer --timeout");
         }
     }
 }

@@ -3,23 +3,24 @@
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/base/file.hpp"
 
+/// A child process that finishes a change even if the gpuvm that the user started is killed.
 namespace gpuvm {
 
-/// A call to libvirt outlives the process that made it. So a changing command runs in a child, the deputy, which keeps
-/// the host's lock until the reply comes even if the process that the user started is killed.
+/// libvirt goes on with a call even if the process that made it is killed. So a command that changes the host runs in a
+/// child process, the worker. The worker keeps the host lock until libvirt replies, even if its parent is killed.
 class DetachedWorker {
 public:
-    /// Forks, and so must come before any thread. It returns in the deputy alone. The parent passes signals on and
-    /// exits as the deputy does, or throws `work-interrupted` if that is killed.
+    /// Forks, so call it before any thread starts. The constructor returns only in the worker. The parent forwards
+    /// signals to the worker and exits with its status, or throws `work-interrupted` if the worker is killed.
     DetachedWorker();
 
-    /// Becomes readable when the parent has gone.
-    [[nodiscard]] int parent() const { return line_.get(); }
-    /// Lets the parent exit with this status, and lets go of the standard streams. The deputy goes on.
+    /// Returns a descriptor that becomes readable when the parent process has ended.
+    [[nodiscard]] int parent() const { return socket_.get(); }
+    /// Makes the parent exit with this status, and closes the standard streams. The worker keeps running.
     void dismiss_parent(Exit exit) const;
 
 private:
-    Fd line_;
+    Fd socket_;
 };
 
 } // namespace gpuvm

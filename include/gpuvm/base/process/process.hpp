@@ -7,8 +7,10 @@
 
 #include <map>
 
+/// Child processes, and the user accounts that they run as.
 namespace gpuvm {
 
+/// A user account of this machine.
 struct Account {
     std::string name;
     uid_t uid = 0;
@@ -17,51 +19,56 @@ struct Account {
     std::string home;
 };
 
-/// The user who called sudo, if this process is root through sudo.
+/// Returns the user who called sudo, or nothing unless this process is root through sudo.
 [[nodiscard]] std::optional<Account> sudo_caller();
 
-/// Makes that user the owner of a file or folder, so that the ssh which runs as them can use it.
+/// Makes the user who called sudo the owner of a file or folder, so that ssh, which runs as that user, can use it. Does
+/// nothing without sudo.
 void give_to_sudo_caller(const Path& path);
 
-/// That user's name, or else that of this process's.
+/// Returns the name of the user who called sudo. Without sudo it returns the name of this process's user.
 [[nodiscard]] std::string caller_name();
 
+/// A command line to run, with its environment and its user.
 struct Program {
     std::vector<std::string> arguments;
-    /// Added to this process's environment.
+    /// Variables that the program gets in addition to this process's environment.
     std::map<std::string, std::string> environment = {};
     std::optional<Account> run_as = {};
 };
 
-/// A child process on three pipes. It has a session of its own, so it has no terminal to prompt on.
+/// A child process whose standard streams are pipes. It runs in its own session, so it has no terminal to prompt on.
 class Process {
 public:
-    /// A program that cannot be started exits with 127, and says why on its standard error.
+    /// Starts the program. If it cannot be started, the child exits with 127 and says why on its standard error.
     explicit Process(const Program& program);
     Process(const Process&) = delete;
     Process& operator=(const Process&) = delete;
-    /// Closes the child's input, and kills its process group unless it then ends promptly.
+    /// Closes the child's input, and kills the child's process group if it has not ended two seconds later.
     ~Process();
 
     /// Queues bytes for the child's input.
     void send(std::string_view bytes) { unsent_ += bytes; }
-    /// Whether queued bytes still wait for a child that can take them.
+    /// Returns whether queued bytes are still to be written to the child's input, and that input is open.
     [[nodiscard]] bool is_sending() const { return in_ && !unsent_.empty(); }
     void close_input() { in_.close(); }
-    /// Asks the child to end now.
+    /// Sends SIGTERM to the child.
     void terminate() const;
 
-    /// Moves data in both directions for at most `slice`. False once the child has ended and all its output is read.
+    /// Writes queued input and reads output, and waits at most `slice` for either. Returns false once the child has
+    /// ended and all its output is read.
     bool pump(Duration slice = Duration(100));
 
-    /// Output so far, which the caller may consume.
+    /// Returns the child's standard output so far. The caller may erase what it has used.
     [[nodiscard]] std::string& output() { return output_; }
-    /// The end of the child's standard error. A caller that consumes it after each `pump` misses nothing.
+    /// Returns the latest part of the child's standard error. A caller that takes it after each `pump` misses nothing.
     [[nodiscard]] std::string& errors() { return errors_; }
-    /// As a shell reports it: 128 plus the number for a signal. Set once `pump` has returned false.
+    /// Returns the exit status as a shell reports it, which is 128 plus the signal's number after a kill. It has a
+    /// value once `pump` has returned false.
     [[nodiscard]] std::optional<int> status() const { return status_; }
 
 private:
+    /// Polls the three pipes once, and moves what is ready. Returns whether any output arrived.
     bool transfer(Duration slice);
     void reap(int options);
 
@@ -75,14 +82,15 @@ private:
     std::optional<int> status_;
 };
 
+/// The exit status and output of a program that `run_program` ran.
 struct Completed {
-    /// Empty if the program ran past its limit.
+    /// The exit status, or nothing if the program ran past its time limit.
     std::optional<int> status;
     std::string output;
     std::string errors;
 };
 
-/// Runs a trusted program to its end.
+/// Runs a program until it ends or `limit` has passed. The output has no size limit, so the program must be trusted.
 [[nodiscard]] Completed run_program(const Program& program, Duration limit);
 
 } // namespace gpuvm

@@ -8,22 +8,25 @@
 #include <optional>
 #include <thread>
 
+/// Stopping a command: signals, --timeout, and time limits for steps that may hang.
 namespace gpuvm {
 
 /// Blocks SIGINT, SIGTERM and SIGHUP, and returns a descriptor from which to read them.
-[[nodiscard]] Fd take_stop_signals();
+[[nodiscard]] Fd block_stop_signals();
 
-/// Turns those signals and --timeout into a request to stop, which the command meets at its next `check_stop`.
-/// Create it before any other thread, since threads inherit its signal mask.
+/// A thread that turns SIGINT, SIGTERM, SIGHUP and --timeout into a stop request. The command notices the request at
+/// its next `check_stop`. Create the watchdog before any other thread, because threads inherit its signal mask.
 class Watchdog {
 public:
     struct Options {
         std::optional<Duration> timeout;
-        /// A descriptor that becomes readable once nobody waits for the command. That is a request to stop too.
+        /// A descriptor that becomes readable when the parent process has ended. The watchdog then requests a stop.
         int parent = -1;
-        /// Must end the process. Called if the command stays inside a call that cannot be interrupted.
+        /// Called if, after a stop request, the command stays in a call that cannot be interrupted. It must end the
+        /// process.
         std::function<void(const Error&)> give_up;
-        /// Called instead during a change, which has to go on and undo itself if the call ever returns.
+        /// Called in place of `give_up` while the host is being changed. The process must keep running, so that it can
+        /// undo the change if the call ever returns.
         std::function<void(const Error&)> report_stuck;
     };
 
@@ -41,41 +44,46 @@ private:
     std::thread thread_;
 };
 
-/// A step that moves a driver has a time limit even without --timeout, since it can hang for ever.
+/// Whether a step may run until the command is stopped, or has a time limit even without --timeout. A step that binds
+/// or unbinds a driver is limited, because it can hang for ever.
 enum class StepTimeout { until_stopped, limited };
 
-/// Marks the time during which the host may be half-changed. The watchdog then waits longer, and reports exit 6.
+/// While this object exists, the host may be half changed. After a stop request the watchdog then waits longer for a
+/// step to end, and reports exit status 6 if it does not.
 class ChangeInProgress {
 public:
-    /// `mark_stuck` is called with true when the watchdog gives up on a step, and with false if the step then ends.
+    /// `mark_stuck` is called with true when the watchdog reports a step as stuck, and with false if that step then
+    /// ends.
     explicit ChangeInProgress(std::function<void(bool)> mark_stuck);
     ChangeInProgress(const ChangeInProgress&) = delete;
     ChangeInProgress& operator=(const ChangeInProgress&) = delete;
     ~ChangeInProgress();
 
-    /// Logs the step that begins now. Each step gets the whole of that longer wait.
-    static void begin_step(const std::string& description, StepTimeout patience);
+    /// Logs the step that begins now, and restarts the watchdog's timer for it.
+    static void begin_step(const std::string& description, StepTimeout timeout);
 };
 
-/// Once a stop has been requested, throws `interrupted`, `timeout`, or the reason that `request_stop` got.
+/// Throws if a stop has been requested: `interrupted`, `timeout`, or the reason that was given to `request_stop`.
 void check_stop();
-/// Lets another thread stop the command. An earlier request wins.
+/// Requests a stop, from any thread. If a stop was requested earlier, the earlier reason stays.
 void request_stop(const Finding& reason);
-/// `interrupted`, if a signal has come or the parent has gone. Withdrawing the request does not change that.
+/// Returns the finding `interrupted` if a signal has arrived or the parent process has ended, even if the stop request
+/// was withdrawn since.
 [[nodiscard]] std::optional<Finding> cancellation();
-/// For a command that has things to remove: from here on the watchdog lets a call take this long after a stop, before
-/// it gives up on the command.
+/// Sets how long a call may take after a stop request, before the watchdog ends the process. A command that has to
+/// clean up needs longer than the default.
 void extend_grace(Duration grace);
 
+/// Whether SIGINT, SIGTERM and SIGHUP stop the command.
 enum class Signals { heeded, ignored };
 
-/// For a command that has something left to do whatever has stopped it: withdraws any request to stop, and puts `limit`
-/// in place of --timeout.
+/// Withdraws any stop request, and replaces --timeout by `limit` from now. A command calls it before work that it must
+/// do even after it was stopped, such as cleaning up.
 void carry_on(Duration limit, Signals signals);
 
-/// For work that is worth finishing, such as fetching results: withdraws any request to stop. The work gets at least
-/// `length`, also past --timeout, and at most `length` after the first signal. A second signal stops it at once, and so
-/// does the end of the parent.
+/// Withdraws any stop request, for work that is worth finishing, such as fetching results. The work gets at least
+/// `length`, even past --timeout, and at most `length` after the first signal. A second signal or the end of the parent
+/// process stops it at once.
 void begin_grace_period(Duration length);
 
 /// Sleeps, and throws as `check_stop` does as soon as a stop is requested.
