@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 TARGETS = "src/CMakeLists.txt"
-HEAVY_LIBRARY = re.compile(r"CLI/|spdlog/|nlohmann/json\.hpp|archive(_entry)?\.h")
+HEAVY_LIBRARY = re.compile(r"CLI/|spdlog/|rapidjson/|nlohmann/json\.hpp|archive(_entry)?\.h")
 SAYS_HEAVY = "// This header is heavy."
 
 

@@ -76,7 +76,7 @@ build_project() {
     local folder=$1
     shift
     install_packages g++ clang cmake ninja-build pkg-config libvirt-dev libpciaccess-dev libxml2-dev libcli11-dev \
-        nlohmann-json3-dev libspdlog-dev libarchive-dev catch2 pci.ids
+        nlohmann-json3-dev rapidjson-dev libspdlog-dev libarchive-dev catch2 pci.ids
     say "Building in $folder"
     cmake -S "$top" -B "$folder" -G Ninja --log-level=WARNING "$@" >&2
     cmake --build "$folder" --parallel "$(nproc)" >&2

@@ -76,7 +76,7 @@ std::string first_skip(const Verdict& verdict, protocol::Check required, CheckRe
 } // namespace
 
 Requirement parse_requirement(std::string_view text) {
-    const std::string plain = lower(trim_pasted(text));
+    const std::string plain = lower(trim(text));
     const std::size_t equals = plain.find('=');
     const std::string_view whole = plain;
     const std::string_view key = equals == std::string::npos ? "" : trim(whole.substr(0, whole.find_first_of(">=")));
@@ -87,7 +87,7 @@ Requirement parse_requirement(std::string_view text) {
                     "feature=NAME with one of " +
                         join(protocol::names_of_features()));
     }
-    return {std::string(trim_pasted(text)), *need};
+    return {std::string(trim(text)), *need};
 }
 
 CheckResult judge_requirement(const Requirement& requirement, const GuestFacts& survey, const Verdict& verdict) {

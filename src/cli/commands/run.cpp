@@ -93,7 +93,7 @@ private:
         if (!min_free_) {
             return std::nullopt;
         }
-        if (const auto bytes = trim_pasted(*min_free_) == "0" ? 0 : parse_bytes(*min_free_)) {
+        if (const auto bytes = trim(*min_free_) == "0" ? 0 : parse_bytes(*min_free_)) {
             return bytes;
         }
         throw Error(codes::usage, "--min-free: '" + *min_free_ + "' is not a size", "", "write it like 20G, or 0");

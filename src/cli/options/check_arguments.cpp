@@ -30,7 +30,7 @@ std::set<Check> named_checks(const std::vector<std::string>& values, std::string
     }
     std::set<Check> checks;
     for (const std::string_view item : items(values)) {
-        const std::string name = lower(trim_pasted(item));
+        const std::string name = lower(trim(item));
         const auto check = protocol::check_named(name);
         if (!check) {
             throw Error(codes::usage, fmt::format("{}: there is no check '{}'", option, item), "",

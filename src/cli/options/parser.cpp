@@ -21,7 +21,7 @@ void require_value(const Option& option, const std::string& value) {
 }
 
 std::string one_of_choices(const Option& option, const std::string& value) {
-    std::string word = lower(trim_pasted(value));
+    std::string word = lower(trim(value));
     if (!has(option.choices, word)) {
         throw Error(codes::usage, fmt::format("{} cannot be '{}'", split(option.names, ',').back(), value), "",
                     suggest(word, option.choices, "name one of " + join(option.choices)));

@@ -38,7 +38,7 @@ bool is_model(const std::string& model, const PciDevice& gpu, const CardCapabili
 } // namespace
 
 void GpuRequest::need(std::string_view name) {
-    const std::string plain = lower(trim_pasted(name));
+    const std::string plain = lower(trim(name));
     if (plain == "p2p") {
         p2p = true;
     } else if (const auto feature = protocol::feature_named(plain)) {
