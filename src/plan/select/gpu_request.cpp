@@ -29,7 +29,7 @@ std::vector<std::string> name_parts(std::string_view name) {
 } // namespace
 
 void GpuRequest::need(std::string_view name) {
-    const std::string plain = lower(trim_pasted(name));
+    const std::string plain = lower(trim(name));
     if (plain == "p2p") {
         p2p = true;
     } else if (const auto feature = protocol::feature_named(plain)) {
