@@ -45,7 +45,7 @@ void remove_file(const Path& path) {
     }
 }
 
-void remove_drafts(const Path& folder, std::string_view prefix) {
+void remove_temporary_files(const Path& folder, std::string_view prefix) {
     for (const std::string& name : list_folder(folder)) {
         if (name.starts_with(prefix) && contains(name, temporary_infix)) {
             unlink((folder / name).c_str());

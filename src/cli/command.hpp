@@ -59,7 +59,7 @@ public:
     [[nodiscard]] virtual bool ignores_default_uri() const { return false; }
     /// Returns the result that reports an error, for a command such as `run` whose failures are results too. Another
     /// thread may call this function, also before all options are parsed.
-    [[nodiscard]] virtual std::optional<Result> account_for(const Error& /*error*/) const { return std::nullopt; }
+    [[nodiscard]] virtual std::optional<Result> result_for_error(const Error& /*error*/) const { return std::nullopt; }
 };
 
 /// A command that may change the host. It runs in a DetachedWorker, so that it can undo its steps if gpuvm is killed.

@@ -32,8 +32,8 @@ public:
     /// is sent. `environment` holds variables for the other host's gpuvm.
     RemoteCommandBuilder(std::string_view command, const Syntax& syntax,
                          std::map<std::string, std::string> environment) {
-        shipment_.environment = std::move(environment);
-        std::vector<Argument>& arguments = shipment_.arguments;
+        invocation_.environment = std::move(environment);
+        std::vector<Argument>& arguments = invocation_.arguments;
         arguments.push_back({std::string(command)});
         for (const Option* option : syntax.options()) {
             add_values(*option);
@@ -52,7 +52,7 @@ public:
         }
     }
 
-    [[nodiscard]] const Shipment& shipment() const { return shipment_; }
+    [[nodiscard]] const RemoteInvocation& invocation() const { return invocation_; }
     [[nodiscard]] FileRequest files() const {
         FileRequest request = FileRequest::of(inputs_, results_, optional_results_);
         request.result_file = result_file_;
@@ -60,7 +60,7 @@ public:
     }
 
 private:
-    using Argument = Shipment::Argument;
+    using Argument = RemoteInvocation::Argument;
 
     void add_values(const Option& option) {
         for (const std::string& value : option.values()) {
@@ -71,16 +71,16 @@ private:
     void add_value(const Option& option, const std::string& value) {
         const std::string prefix =
             option.is_positional() ? "" : fmt::format("{}{}", option.long_name(), option.value_name.empty() ? "" : "=");
-        const std::string remote_name =
-            fmt::format("{}-{}", shipment_.inputs.size() + shipment_.outputs.size(), Path(value).filename().string());
+        const std::string remote_name = fmt::format("{}-{}", invocation_.inputs.size() + invocation_.outputs.size(),
+                                                    Path(value).filename().string());
         if ((prefix == "--state-dir=" || prefix == "--rom=") && !value.starts_with('/')) {
             throw Error(codes::usage, prefix + value + " is not an absolute path",
                         "the path is on the other host, where your working folder does not apply",
                         "write the whole path, starting with /");
         }
         if (option.kind == ValueKind::input_file) {
-            shipment_.inputs[remote_name] = read_input(value);
-            shipment_.arguments.push_back({prefix, remote_name});
+            invocation_.inputs[remote_name] = read_input(value);
+            invocation_.arguments.push_back({prefix, remote_name});
         } else if (option.kind == ValueKind::output_file) {
             // The file is overwritten now, so that a failure cannot leave the result of an earlier run in it.
             if (!is_stream(value)) {
@@ -89,11 +89,11 @@ private:
             if (prefix == "--result=") {
                 result_file_ = value;
             } else {
-                shipment_.outputs[remote_name] = value;
-                shipment_.arguments.push_back({prefix, remote_name});
+                invocation_.outputs[remote_name] = value;
+                invocation_.arguments.push_back({prefix, remote_name});
             }
         } else {
-            shipment_.arguments.push_back({prefix + collect_job_value(option.kind, value)});
+            invocation_.arguments.push_back({prefix + collect_job_value(option.kind, value)});
         }
     }
 
@@ -110,13 +110,13 @@ private:
             std::map<std::string, std::string> found;
             add_job_variable(found, value);
             if (!found.empty()) {
-                shipment_.environment[forwarded_job_variable(value)] = found.at(value);
+                invocation_.environment[forwarded_job_variable(value)] = found.at(value);
             }
         }
         return value;
     }
 
-    Shipment shipment_;
+    RemoteInvocation invocation_;
     Words inputs_;
     Words results_;
     Words optional_results_;
@@ -125,11 +125,11 @@ private:
 
 /// Runs a command other than `run` on the other host, fetches its output files, and returns its exit status. With
 /// --json the object is printed last, so that it cannot report success before a file fails to arrive.
-int forward_command(const RemoteHost& host, const Shipment& shipment, bool json) {
-    const std::vector<std::string> arguments = shipment.send(host);
-    RemoteCommand command(host, arguments, shipment.environment, json);
+int forward_command(const RemoteHost& host, const RemoteInvocation& invocation, bool json) {
+    const std::vector<std::string> arguments = invocation.send(host);
+    RemoteCommand command(host, arguments, invocation.environment, json);
     const int status = command.wait();
-    for (const auto& [name, path] : shipment.outputs) {
+    for (const auto& [name, path] : invocation.outputs) {
         if (const auto contents = host.get(name)) {
             write_result_file(path, *contents);
         } else if (status == 0) {
@@ -150,19 +150,19 @@ int forward_command(const RemoteHost& host, const Shipment& shipment, bool json)
 int forward(const RemoteUri& remote, GlobalArguments globals, Command& command) {
     const Clock::time_point start = Clock::now();
     const std::map<std::string, std::string> environment = caller_variables(globals);
-    globals.connect = remote.uri_there;
+    globals.connect = remote.uri_on_host;
     Syntax syntax = command.syntax();
     syntax.groups.insert(syntax.groups.begin(), globals.group());
     // Of the commands that users forward, only `run` has trailing words.
     if (!syntax.trailing) {
         const RemoteCommandBuilder builder(command.name(), syntax, environment);
-        return forward_command(RemoteHost(remote.ssh, GPUVM_VERSION), builder.shipment(), globals.json);
+        return forward_command(RemoteHost(remote.ssh, GPUVM_VERSION), builder.invocation(), globals.json);
     }
     // --timeout is taken out here. The other host gets the time that is left once the job's files have been sent.
     const auto timeout = duration_argument(std::exchange(globals.timeout, {}), "--timeout");
     const RemoteCommandBuilder builder(command.name(), syntax, environment);
     const ForwardedJob job{.template_name = syntax.named_domain().value_or(""),
-                           .shipment = builder.shipment(),
+                           .invocation = builder.invocation(),
                            .files = builder.files(),
                            .deadline = timeout ? std::optional(start + *timeout) : std::nullopt,
                            .json = globals.json,

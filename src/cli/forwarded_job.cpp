@@ -129,14 +129,14 @@ public:
         } catch (const std::exception& exception) {
             local_.fail(to_error(exception), phase_);
         }
-        carry_on(fetch_grace_period, Signals::heeded);
+        resume_with_timeout(fetch_grace_period, Signals::honoured);
         return report();
     }
 
 private:
     /// Sends the input files to the other host, and returns the command line for its gpuvm.
     std::vector<std::string> send() {
-        std::vector<std::string> arguments = job_.shipment.send(host_);
+        std::vector<std::string> arguments = job_.invocation.send(host_);
         if (!job_.files.inputs.empty()) {
             phase_ = Phase::copy_in;
             log::phase("sending files to {}", host_.work().machine);
@@ -151,17 +151,17 @@ private:
 
     void run_remotely(const std::vector<std::string>& arguments) {
         phase_ = Phase::run;
-        std::map<std::string, std::string> environment = job_.shipment.environment;
+        std::map<std::string, std::string> environment = job_.invocation.environment;
         environment[forwarded_variable] = host_.results().path;
         RemoteCommand command(host_, arguments, environment, job_.json);
         const int status = command.wait_for_job(time_until(job_.deadline));
-        if (const auto& error = command.lost_output()) {
+        if (const auto& error = command.output_error()) {
             local_.fail(*error, phase_);
         }
-        carry_on(std::max(time_until(job_.deadline), fetch_grace_period), Signals::heeded);
+        resume_with_timeout(std::max(time_until(job_.deadline), fetch_grace_period), Signals::honoured);
         begin_grace_period(fetch_grace_period);
-        extend_grace(fetch_grace_period);
-        remote_ = read_remote_result(host_, command.held_output(), status);
+        set_stop_grace_time(fetch_grace_period);
+        remote_ = read_remote_result(host_, command.buffered_output(), status);
         local_.job_status = remote_.status();
     }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/guest/remote/shipment.hpp"
+#include "gpuvm/guest/remote/remote_invocation.hpp"
 #include "gpuvm/job/files.hpp"
 
 namespace gpuvm::cli {
@@ -12,7 +12,7 @@ inline constexpr const char* job_result_name = "result.json";
 /// and a failure of those copies becomes part of the job's result.
 struct ForwardedJob {
     std::string template_name;
-    Shipment shipment;
+    RemoteInvocation invocation;
     FileRequest files;
     /// The time at which --timeout ends the job.
     std::optional<Clock::time_point> deadline;

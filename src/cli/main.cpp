@@ -70,7 +70,7 @@ int run(const Words& arguments) {
             {.timeout = timeout,
              .parent = worker ? worker->parent() : -1,
              .give_up = [&](const Error& error) { console.finish(error); },
-             .report_stuck = [&](const Error& error) { worker.value().dismiss_parent(console.report(error)); }});
+             .report_stuck = [&](const Error& error) { worker.value().let_parent_exit(console.report(error)); }});
         if (follows_uri && !globals.host_file) {
             virt::require_local_even_by_alias(globals.uri());
         }

@@ -90,7 +90,7 @@ ChangeReport attach(const ChangeOptions& options, const std::string& domain, con
     const auto attempt = [&](Cleanup& cleanup) {
         Transaction change(options, cleanup, domain, &selectors);
         const Choice choice = queue_entry.choose(
-            change, change.selection().together_with(Definition(change.domain().stored_xml).host_addresses()));
+            change, change.selection().appended_to(Definition(change.domain().stored_xml).host_addresses()));
         Selectors chosen = selectors;
         chosen.gpus.assign(choice.gpus.begin(), choice.gpus.end());
         change.select_devices(chosen);

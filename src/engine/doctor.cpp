@@ -38,7 +38,7 @@ Findings read_and_check_records(Observer& observer, World& world, bool lock_is_h
 
 DoctorReport doctor(const Sources& sources, const DoctorRequest& request) {
     virt::require_local(sources.uri);
-    const LockState lock = sources.host_file ? LockState() : look_at_lock();
+    const LockState lock = sources.host_file ? LockState() : read_lock_state();
     if (lock.stuck) {
         return {.findings = {*lock.stuck, as_warning({codes::unchecked, "could not check anything else",
                                                       "a question to libvirt or to the driver would hang too",

@@ -26,7 +26,7 @@ public:
         try {
             for (const Step& step : plan_.steps) {
                 // Nothing may fail after a guest has got a device, so the bindings are stored before such a step.
-                const bool hands_over = kind_of(step).traits.phase == StepPhase::hand_over;
+                const bool hands_over = step_kind_of(step).traits.phase == StepPhase::hand_over;
                 if (hands_over) {
                     store(plan_.bindings);
                 }
@@ -96,8 +96,9 @@ private:
 std::optional<Journal> make_journal(const World& world, const Plan& plan, const DomainState* domain,
                                     const std::string& connection) {
     const bool changes_bindings = plan.bindings != *world.bindings;
-    if (std::ranges::none_of(
-            plan.steps, [&](const Step& step) { return changes_bindings || kind_of(step).traits.needs_journal; })) {
+    if (std::ranges::none_of(plan.steps, [&](const Step& step) {
+            return changes_bindings || step_kind_of(step).traits.needs_journal;
+        })) {
         return std::nullopt;
     }
     Journal journal{{}, {}, *world.bindings, plan.bindings};
@@ -105,8 +106,8 @@ std::optional<Journal> make_journal(const World& world, const Plan& plan, const 
         const StepReport report = report_step(step);
         journal.steps.push_back({report.action, report.device, report.description});
     }
-    if (domain != nullptr && find_omission(Definition(domain->stored_xml), devices_of(plan.edit))) {
-        journal.target = {connection, domain->uuid, devices_of(plan.edit)};
+    if (domain != nullptr && find_unapplied_change(Definition(domain->stored_xml), device_changes_only(plan.edit))) {
+        journal.target = {connection, domain->uuid, device_changes_only(plan.edit)};
     }
     return journal;
 }

@@ -38,7 +38,7 @@ void lift_quarantine(const Path& state_dir, PciAddress gpu) {
     audit({"clear-quarantine", "took " + gpu.str() + " out of quarantine", {gpu}});
 }
 
-std::vector<Quarantine> dead_cards(const Host& host, const std::vector<PciAddress>& gpus) {
+std::vector<Quarantine> quarantines_for_dead_cards(const Host& host, const std::vector<PciAddress>& gpus) {
     std::vector<Quarantine> faults;
     for (const PciAddress address : gpus) {
         if (const PciDevice& gpu = host.at(address); gpu.condition->answers == false) {
@@ -51,7 +51,7 @@ std::vector<Quarantine> dead_cards(const Host& host, const std::vector<PciAddres
     return faults;
 }
 
-Finding warning_of(const Quarantine& quarantine) {
+Finding quarantine_warning(const Quarantine& quarantine) {
     const std::string gpu = quarantine.device.address.str();
     return as_warning({codes::quarantined, gpu + " has been put in quarantine", quarantine.reason,
                        "repair or replace the card; then run: " + gpuvm_command({"quarantine", "clear", gpu})});
@@ -59,7 +59,8 @@ Finding warning_of(const Quarantine& quarantine) {
 
 QuarantineReport list_quarantines(const Sources& sources) {
     virt::require_local(sources.uri);
-    return {observe(sources, {.models = true}).host, sources.state_dir ? load_quarantines(*sources.state_dir) : Quarantines()};
+    return {observe(sources, {.models = true}).host,
+            sources.state_dir ? load_quarantines(*sources.state_dir) : Quarantines()};
 }
 
 QuarantineReport add_quarantines(const Sources& sources, const std::vector<Selector>& gpus, const std::string& reason) {

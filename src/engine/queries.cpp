@@ -50,7 +50,7 @@ Rendered render(const Sources& sources, const Definition& definition, const Rend
     Observer observer(sources);
     World world = observer.observe({.models = true, .platform = true});
     const Selection selection = select(world.host, request.selectors, definition.host_addresses());
-    const std::vector<PciAddress> devices = selection.together_with(definition.host_addresses());
+    const std::vector<PciAddress> devices = selection.appended_to(definition.host_addresses());
     observer.observe(
         {.condition = request.options.layout_options.p2p ? devices : std::vector<PciAddress>(), .layout = devices},
         world);

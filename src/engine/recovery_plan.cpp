@@ -16,7 +16,7 @@ namespace {
 bool has_passed_turning_point(const RecoveryFacts& facts) {
     const StepPhase decisive = facts.journal.target ? StepPhase::turning_point : StepPhase::prepare;
     return std::ranges::all_of(facts.journal.steps, [&](const JournalStep& step) {
-        const StepKind& kind = kind_of(step);
+        const StepKind& kind = step_kind_of(step);
         return kind.traits.phase != decisive || kind.is_done(step, facts);
     });
 }
@@ -24,7 +24,7 @@ bool has_passed_turning_point(const RecoveryFacts& facts) {
 RecoveryWork collect_work(const RecoveryFacts& facts, bool finishes) {
     RecoveryWork work;
     for (const JournalStep& step : facts.journal.steps) {
-        const StepKind& kind = kind_of(step);
+        const StepKind& kind = step_kind_of(step);
         const bool prepares = kind.traits.phase == StepPhase::prepare;
         if (finishes ? !prepares && !kind.is_done(step, facts) : prepares) {
             kind.recover(step, work);
@@ -100,7 +100,7 @@ void apply_recovery(RecoveryPlan& recovery, const World& world, const Path& stat
     }
     append(plan.findings, context.warnings);
     try {
-        remove_state_drafts(state_dir);
+        remove_temporary_state_files(state_dir);
         if (plan.bindings != *world.bindings) {
             store_bindings(state_dir, plan.bindings);
         }

@@ -51,7 +51,7 @@ Transaction::Transaction(const ChangeOptions& options, Cleanup& cleanup, const s
 }
 
 void Transaction::recover_interrupted_change(Cleanup& cleanup) {
-    const LockState other_command = lock_ ? LockState() : look_at_lock();
+    const LockState other_command = lock_ ? LockState() : read_lock_state();
     if (other_command.stuck) {
         throw Error(*other_command.stuck, Exit::not_rolled_back);
     }
@@ -116,8 +116,8 @@ void Transaction::select_devices(const Selectors& selectors) {
     const bool has_cliques = stored && read_ownership(*stored).layout_options.p2p;
     observe({.platform = true,
              .usage = selection_.functions(),
-             .condition = has_cliques ? selection_.together_with(present) : selection_.functions(),
-             .layout = domain_ ? std::optional(selection_.together_with(present)) : std::nullopt});
+             .condition = has_cliques ? selection_.appended_to(present) : selection_.functions(),
+             .layout = domain_ ? std::optional(selection_.appended_to(present)) : std::nullopt});
 }
 
 Plan Transaction::plan(const std::function<Plan()>& planner) {

@@ -34,7 +34,7 @@ LoginResult connect_to_host(const ConnectOptions& options, const ShellTask& task
 }
 
 LoginResult connect_to_domain(const virt::Domain& domain, const ConnectOptions& options, const ShellTask& task) {
-    const SavedLogin previous = load_guest_memory(options.state_dir, domain.uuid());
+    const SavedLogin previous = load_saved_login(options.state_dir, domain.uuid());
     const KnownHosts known_hosts(domain.uuid(), options.reset_host_key ? "" : previous.host_keys);
     SavedLogin saved{options.ssh.login.over(previous.login), ""};
     SshSettings ssh = options.ssh;
@@ -68,7 +68,7 @@ LoginResult connect_to_domain(const virt::Domain& domain, const ConnectOptions& 
     saved.host_keys = known_hosts.keys();
     try {
         if (saved != previous) {
-            store_guest_memory(options.state_dir, domain.uuid(), saved);
+            store_saved_login(options.state_dir, domain.uuid(), saved);
         }
     } catch (const Error& error) {
         result.warnings.push_back(as_warning({codes::login_not_saved, "could not save the guest's host key and login",

@@ -13,7 +13,7 @@
 namespace gpuvm {
 namespace {
 
-using Stage = Session::Stage;
+using Stage = SessionResult::Stage;
 
 // This is long enough to send the probe's five megabytes over a slow link.
 constexpr Duration sending_limit = std::chrono::minutes(5);
@@ -35,7 +35,7 @@ class ProbeExchange {
 public:
     ProbeExchange(const Program& shell, const ProbeOptions& options) : process_(shell), options_(options) {}
 
-    Session run(Duration answer_timeout) {
+    SessionResult run(Duration answer_timeout) {
         std::vector<std::string> arguments = options_.arguments;
         arguments.emplace_back("--watch-input");
         process_.send(bootstrap_script(arguments));
@@ -114,7 +114,7 @@ private:
 
 } // namespace
 
-Session run_session(const Program& shell, Duration answer_timeout, const ProbeOptions& options) {
+SessionResult run_probe_session(const Program& shell, Duration answer_timeout, const ProbeOptions& options) {
     return ProbeExchange(shell, options).run(answer_timeout);
 }
 

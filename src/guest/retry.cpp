@@ -18,7 +18,7 @@ constexpr Duration refusal_pause = 5s;
 constexpr Duration key_install_interval = 250ms;
 
 /// Returns ssh's last error line, skipping the lines that only say that the connection has closed.
-std::string ssh_failure_reason(const Session& session) {
+std::string ssh_failure_reason(const SessionResult& session) {
     const auto lines = split(trim(session.errors), '\n');
     const auto informative = std::find_if(lines.rbegin(), lines.rend(), [](std::string_view line) {
         return !line.starts_with("Connection closed by UNKNOWN") && !line.starts_with("kex_exchange_identification") &&
@@ -59,8 +59,8 @@ private:
         }
         for (const GuestAddress& address : addresses) {
             const auto left = std::chrono::ceil<std::chrono::seconds>(deadline_ - Clock::now());
-            const Session session = task_(target_.shell(address.host), std::max<Duration>(left, 30s));
-            if (session.stage == Session::Stage::connecting && !session.flooded) {
+            const SessionResult session = task_(target_.shell(address.host), std::max<Duration>(left, 30s));
+            if (session.stage == SessionResult::Stage::connecting && !session.exceeded_output_limit) {
                 std::optional<Error> fatal = classify_failure(session, address.host, first_round);
                 refusal = refusal ? refusal : fatal;
             } else if (!is_wrong_machine(address.host)) {
@@ -106,7 +106,7 @@ private:
     }
 
     /// Records why a login failed. Returns an error if waiting will not help.
-    std::optional<Error> classify_failure(const Session& session, const std::string& host, bool first_round) {
+    std::optional<Error> classify_failure(const SessionResult& session, const std::string& host, bool first_round) {
         const std::string reason = ssh_failure_reason(session);
         log::debug("{}: {}", host, reason);
         if (session.status == not_found && reason.starts_with("ssh: ")) {

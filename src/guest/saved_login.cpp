@@ -24,7 +24,7 @@ void json_fields(JsonFields& fields, SavedLogin& saved) {
     fields.required("host_keys", saved.host_keys);
 }
 
-SavedLogin load_guest_memory(const Path& state_dir, const std::string& uuid) {
+SavedLogin load_saved_login(const Path& state_dir, const std::string& uuid) {
     const Path path = saved_login_path(state_dir, uuid);
     const auto text = read_stored_file(path);
     if (!text) {
@@ -44,7 +44,7 @@ SavedLogin load_guest_memory(const Path& state_dir, const std::string& uuid) {
     }
 }
 
-void store_guest_memory(const Path& state_dir, const std::string& uuid, const SavedLogin& saved) {
+void store_saved_login(const Path& state_dir, const std::string& uuid, const SavedLogin& saved) {
     Json json = to_json_value(saved);
     json["version"] = saved_login_version;
     write_stored_file(saved_login_path(state_dir, uuid), dump_json(json) + "\n");

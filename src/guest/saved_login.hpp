@@ -17,7 +17,7 @@ struct SavedLogin {
 
 /// Reads the domain's saved login, or returns an empty one if there is no file. Throws `state-damaged` or
 /// `format-newer`.
-[[nodiscard]] SavedLogin load_guest_memory(const Path& state_dir, const std::string& uuid);
-void store_guest_memory(const Path& state_dir, const std::string& uuid, const SavedLogin& saved);
+[[nodiscard]] SavedLogin load_saved_login(const Path& state_dir, const std::string& uuid);
+void store_saved_login(const Path& state_dir, const std::string& uuid, const SavedLogin& saved);
 
 } // namespace gpuvm

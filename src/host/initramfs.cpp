@@ -71,7 +71,7 @@ std::optional<InitramfsFiles> list_initramfs(const Initramfs& initramfs) {
     if (!initramfs.list_program) {
         return std::nullopt;
     }
-    const Completed listing = run_program({{*initramfs.list_program, initramfs.image}}, std::chrono::minutes(2));
+    const ProgramResult listing = run_program({{*initramfs.list_program, initramfs.image}}, std::chrono::minutes(2));
     return listing.status == 0 ? std::optional(parse_initramfs_listing(listing.output)) : std::nullopt;
 }
 

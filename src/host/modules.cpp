@@ -17,7 +17,7 @@ std::string kernel_release() {
     return system.release;
 }
 
-std::optional<std::string> module_of(const std::string& driver, const Path& root) {
+std::optional<std::string> driver_module(const std::string& driver, const Path& root) {
     const Path folder = root / "sys/bus/pci/drivers" / driver;
     if (!is_present(folder)) { // A driver that is not loaded cannot be built in.
         std::string name = driver;
@@ -27,7 +27,7 @@ std::optional<std::string> module_of(const std::string& driver, const Path& root
     return is_present(folder / "module/initstate") ? sysfs::link_name(folder / "module") : std::nullopt;
 }
 
-std::string vfio_driver_for(PciAddress address, const Path& root) {
+std::string find_vfio_driver(PciAddress address, const Path& root) {
     const std::string alias = "vfio_" + sysfs::text(device_folder(address, root) / "modalias").value_or("");
     const std::string table = read_file(root / "lib/modules" / kernel_release() / "modules.alias").value_or("");
     for (const std::string_view line : split(table, '\n')) {

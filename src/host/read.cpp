@@ -68,7 +68,7 @@ std::string marketing_name(std::string_view listed) {
     return std::string(bracketed ? listed.substr(open + 1, close - open - 1) : trim(listed));
 }
 
-void read_layout(PciDevice& device, const Path& root) {
+void read_device_layout(PciDevice& device, const Path& root) {
     const Path folder = device_folder(device.address, root);
     if (!device.pci_class.is_display() || device.virtual_function) {
         read_resources(device, folder);
@@ -79,13 +79,13 @@ void read_layout(PciDevice& device, const Path& root) {
     }
 }
 
-void name_models(Host& host, Naming naming) {
+void look_up_model_names(Host& host, ModelLookup naming) {
     // Each ID is looked up only once, since a lookup may read the whole of pci.ids.
     std::map<PciId, std::optional<std::string>> names;
     for (auto& [address, device] : host.devices) {
         const bool needs_name =
             device.pci_class.is_display() ||
-            (naming == Naming::also_network && (device.pci_class.is_network() || device.is_nvswitch()));
+            (naming == ModelLookup::also_network && (device.pci_class.is_network() || device.is_nvswitch()));
         if (needs_name && !device.model) {
             const auto [name, is_new] = names.try_emplace(device.id);
             if (is_new) {

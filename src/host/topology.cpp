@@ -10,7 +10,7 @@ std::string_view name_of(Distance distance) {
     return names.at(static_cast<std::size_t>(distance));
 }
 
-std::string_view kind_of(const PciDevice& device) {
+std::string_view device_kind_name(const PciDevice& device) {
     return device.pci_class.is_display() ? "GPU" : (device.is_nvswitch() ? "NVSwitch" : "NIC");
 }
 
@@ -41,7 +41,7 @@ Distance distance_between(const PciDevice& first, const PciDevice& second) {
     return root_complex_of(first) == root_complex_of(second) ? Distance::root_complex : Distance::node;
 }
 
-std::optional<std::uint32_t> node_of(const Host& host, const PciDevice& device) {
+std::optional<std::uint32_t> numa_node_of(const Host& host, const PciDevice& device) {
     if (device.numa_node >= 0) {
         return static_cast<std::uint32_t>(device.numa_node.value_or(0));
     }
@@ -50,7 +50,7 @@ std::optional<std::uint32_t> node_of(const Host& host, const PciDevice& device) 
 }
 
 CliqueKey clique_key(const Host& host, const PciDevice& gpu) {
-    const auto node = node_of(host, gpu);
+    const auto node = numa_node_of(host, gpu);
     return {node, node ? PciAddress{} : root_complex_of(gpu)};
 }
 

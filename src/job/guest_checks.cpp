@@ -18,7 +18,7 @@ constexpr Duration health_recheck_limit = std::chrono::minutes(1);
 Verdict GuestChecks::run_checks(const Criteria& criteria, Duration fabric_timeout) {
     timer_.enter(Phase::verify);
     const auto connector = [&](const ShellTask& task) {
-        return LoginResult{task(guest_.shell(), request_.visit.boot_timeout), guest_.address()};
+        return LoginResult{task(guest_.shell(), request_.login.boot_timeout), guest_.address()};
     };
     Verdict verdict = verify(connector, criteria, fabric_timeout, expectation_);
     verdict.domain = report_.domain;
@@ -30,7 +30,7 @@ void GuestChecks::verify_before_command() {
         return;
     }
     const Criteria criteria = with_earlier_link_widths(*request_.criteria, state_dir_, report_.host);
-    Verdict& verdict = report_.verdict.emplace(run_checks(criteria, request_.visit.boot_timeout));
+    Verdict& verdict = report_.verdict.emplace(run_checks(criteria, request_.login.boot_timeout));
     append(verdict.warnings, record_measurements(state_dir_, report_.host, verdict));
     refuse_on_errors(verdict.findings());
     report_.note(verdict.findings());
@@ -42,7 +42,7 @@ void GuestChecks::recheck_health() {
     if (!request_.criteria || !request_.criteria->suite.checks.contains(health)) {
         return;
     }
-    carry_on(health_recheck_limit, Signals::heeded);
+    resume_with_timeout(health_recheck_limit, Signals::honoured);
     try {
         const Criteria only_health{
             {.checks = {health},
@@ -59,7 +59,7 @@ void GuestChecks::recheck_health() {
     }
 }
 
-std::vector<Requirement> requirements_of(const GpuRequest& request) {
+std::vector<Requirement> guest_requirements(const GpuRequest& request) {
     std::vector<Requirement> requirements;
     if (request.p2p && request.count > 1) {
         requirements.push_back({"check=p2p", protocol::Check::p2p});

@@ -29,10 +29,10 @@ void GuestMonitor::end_boot() {
     console_.reset();
 }
 
-std::optional<virt::Halt> GuestMonitor::query_halt() {
+std::optional<virt::NotRunning> GuestMonitor::query_halt() {
     try {
         const auto guest = connection_.find_by_uuid(id_.uuid());
-        auto halt = guest ? guest->halt() : virt::Halt{.reason = "somebody has removed its domain"};
+        auto halt = guest ? guest->why_not_running() : virt::NotRunning{.reason = "somebody has removed its domain"};
         tail_.add(console_ ? console_->take() : "");
         return halt;
     } catch (const Error& error) {
@@ -46,8 +46,8 @@ std::optional<virt::Halt> GuestMonitor::query_halt() {
     return std::nullopt;
 }
 
-Finding GuestMonitor::halt_finding(const virt::Halt& halt) const {
-    if (halt.kind == virt::Halt::Kind::out_of_space) {
+Finding GuestMonitor::halt_finding(const virt::NotRunning& halt) const {
+    if (halt.kind == virt::NotRunning::Kind::out_of_space) {
         return {codes::pool_full, "the storage pool of the job's disks is full", halt.reason,
                 "free some space there, or name another pool with --storage-pool"};
     }
@@ -61,7 +61,7 @@ Finding GuestMonitor::halt_finding(const virt::Halt& halt) const {
 
 std::optional<Finding> GuestMonitor::find_stop() {
     const auto halt = query_halt();
-    return halt && halt->kind != virt::Halt::Kind::paused ? std::optional(halt_finding(*halt)) : std::nullopt;
+    return halt && halt->kind != virt::NotRunning::Kind::paused ? std::optional(halt_finding(*halt)) : std::nullopt;
 }
 
 std::optional<Finding> GuestMonitor::stop_reason() {

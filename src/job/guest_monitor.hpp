@@ -30,8 +30,8 @@ public:
 
 private:
     void poll_until_stopped(const std::stop_token& stop);
-    [[nodiscard]] std::optional<virt::Halt> query_halt();
-    [[nodiscard]] Finding halt_finding(const virt::Halt& halt) const;
+    [[nodiscard]] std::optional<virt::NotRunning> query_halt();
+    [[nodiscard]] Finding halt_finding(const virt::NotRunning& halt) const;
     [[nodiscard]] std::optional<Finding> find_stop();
 
     OwnLease& lease_;

@@ -33,7 +33,7 @@ bool is_cancel_or_timeout(const Finding& finding) {
 class Job {
 public:
     Job(const JobRequest& request, std::atomic<Phase>& phase)
-        : request_(request), timer_(phase), reservation_(request.change, request.wanted, request.template_name) {}
+        : request_(request), timer_(phase), reservation_(request.change, request.gpus, request.template_name) {}
 
     JobReport run() {
         run_and_record_failure([&] { run_through_command(); });
@@ -47,7 +47,7 @@ public:
         if (has_command_failed() && !monitor_.value().stop_reason()) {
             guest_checks().recheck_health();
         }
-        carry_on(cleanup_limit, Signals::ignored);
+        resume_with_timeout(cleanup_limit, Signals::ignored);
         enter(Phase::cleanup);
         clean_up();
         enter(Phase::done);
@@ -118,7 +118,7 @@ private:
     /// Chooses the pool for the job's volumes, and throws if that has too little free space.
     void check_storage() {
         Template& source = template_.value();
-        source.choose_pool(request_.storage_pool, !request_.visit.ssh.login.identity);
+        source.choose_pool(request_.storage_pool, !request_.login.ssh.login.identity);
         report_.template_name = source.name();
         space_limit_.reset();
         if (const auto pool = source.pool()) {
@@ -135,7 +135,7 @@ private:
         enter(Phase::wait);
         const ChangeReport acquired =
             reservation_.wait_for_cards([&] { read_template(); }, [&] { recheck_template(); });
-        extend_grace(slow_call_limit);
+        set_stop_grace_time(slow_call_limit);
         report_.host = acquired.host;
         report_.gpus = acquired.gpus;
         report_.reasons = acquired.reasons;
@@ -174,7 +174,7 @@ private:
         with_volumes.storage_pool = source.pool();
         with_volumes.volumes = source.volume_names(id);
         reservation_.lease().store(with_volumes);
-        const GuestConnection& guest = guest_connection_.emplace(id, request_.visit);
+        const GuestConnection& guest = guest_connection_.emplace(id, request_.login);
         source.clone({id, guest.user(), guest.public_keys(), {}}, report_.gpus.at(0));
         report_.domain = id.name();
     }
@@ -185,9 +185,9 @@ private:
         monitor_.emplace(connection(), reservation_.lease(), [this] { return check_files(); });
         const virt::Domain guest = connection().find(lease().id.uuid());
         expectation_ = expect(report_.host, Definition(guest.live_xml()), Definition(guest.stored_xml()));
-        guest_connection_.value().open(guest,
-                                       request_.visit.boot_timeout +
-                                           (request_.visit.waits_for_bars ? time_to_map(expectation_) : Duration()));
+        guest_connection_.value().open(guest, request_.login.boot_timeout + (request_.login.timeout_grows_with_bars
+                                                                                 ? bar_mapping_time(expectation_)
+                                                                                 : Duration()));
         monitor_->end_boot();
         log::phase("booted in {}, at {}", timer_.elapsed_text(), guest_connection_->address().value().host);
     }
@@ -195,7 +195,7 @@ private:
     void start() {
         const Selectors selectors{{report_.gpus.begin(), report_.gpus.end()}};
         AttachOptions options{.start = true, .guest = request_.guest};
-        options.guest.layout_options.p2p = wants_cliques(request_.wanted, select(report_.host, selectors));
+        options.guest.layout_options.p2p = wants_cliques(request_.gpus, select(report_.host, selectors));
         try {
             const ChangeReport attached = reservation_.start(selectors, options);
             report_.host = attached.host;

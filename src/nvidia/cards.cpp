@@ -137,7 +137,7 @@ std::optional<DriverNeeds> driver_needs(PciId id) {
     return DriverNeeds{capability.major >= 10 || is_grace_hopper(id) ? Flavour::open : Flavour::any, branch};
 }
 
-std::optional<DriverNeeds> needs_of_both(const DriverNeeds& one, const DriverNeeds& other) {
+std::optional<DriverNeeds> combine_driver_needs(const DriverNeeds& one, const DriverNeeds& other) {
     const bool both_have_newest = one.newest_branch && other.newest_branch;
     const DriverNeeds both{std::max(one.flavour, other.flavour), std::max(one.oldest_branch, other.oldest_branch),
                            both_have_newest ? std::min(one.newest_branch, other.newest_branch)

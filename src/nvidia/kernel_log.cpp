@@ -48,7 +48,7 @@ std::string_view without_dmesg_prefix(std::string_view line) {
 /// Adds one or more lines to a message, with single spaces and without their repeated "NVRM:".
 void add_lines(std::string& message, std::string_view lines) {
     constexpr std::string_view newline = "\\x0a";
-    std::string text(lines.substr(0, 4 * longest_message));
+    std::string text(lines.substr(0, 4 * max_driver_message_bytes));
     for (std::size_t at = text.find(newline); at != std::string::npos; at = text.find(newline, at)) {
         text.replace(at, newline.size(), " ");
     }
@@ -57,14 +57,14 @@ void add_lines(std::string& message, std::string_view lines) {
             message.append(message.empty() ? "" : " ").append(word);
         }
     }
-    message.resize(std::min(message.size(), longest_message));
+    message.resize(std::min(message.size(), max_driver_message_bytes));
     std::ranges::replace_if(
         message, [](char letter) { return letter < ' ' || letter > '~'; }, '?');
 }
 
 /// Returns whether `line` is the next line of `message`, although the log gives it a time of its own.
 bool continues_message(std::string_view message, std::string_view line) {
-    if (!message.starts_with("NVRM: ") || !line.starts_with("NVRM: ") || message.size() == longest_message) {
+    if (!message.starts_with("NVRM: ") || !line.starts_with("NVRM: ") || message.size() == max_driver_message_bytes) {
         return false;
     }
     if (starts_with_any(line, {"NVRM: Please ", "NVRM: This can occur", "NVRM: Try unloading", "NVRM: [Plug & Play",
@@ -204,7 +204,7 @@ std::vector<std::string> drop_least_important(const std::vector<std::string>& me
     }
     std::set<std::size_t> kept;
     for (const auto& [priority, distance, index] : ranked) {
-        if (kept.size() + 2 > most_messages) {
+        if (kept.size() + 2 > max_driver_messages) {
             break;
         }
         // Without the message that names its card, a message would seem to be another card's.
@@ -246,10 +246,10 @@ std::vector<std::string> driver_messages(std::string_view kmsg) {
             std::erase_if(messages, [&](const std::string& earlier) { return earlier.starts_with(*bar); });
         }
     }
-    return messages.size() > most_messages ? drop_least_important(messages) : messages;
+    return messages.size() > max_driver_messages ? drop_least_important(messages) : messages;
 }
 
-std::vector<LoggedXid> xids_in(const std::vector<std::string>& messages) {
+std::vector<LoggedXid> parse_xids(const std::vector<std::string>& messages) {
     std::vector<LoggedXid> xids;
     std::size_t before_load = 0;
     for (const std::string& message : messages) {

@@ -26,7 +26,7 @@ std::string suitable_driver(const DriverNeeds& needs) {
 
 } // namespace
 
-std::optional<int> branch_of(std::string_view version) {
+std::optional<int> driver_branch(std::string_view version) {
     return parse_number<int>(version.substr(0, version.find('.')));
 }
 
@@ -36,7 +36,7 @@ std::optional<Finding> check_module(PciId id, const std::string& name, std::stri
     }
     const auto known_needs = driver_needs(id);
     const DriverNeeds needs = known_needs.value_or(needs_before_kepler);
-    const auto branch = branch_of(version);
+    const auto branch = driver_branch(version);
     const std::string install = fmt::format("install {}, and reboot", suitable_driver(needs));
 
     if (branch && needs.newest_branch && *branch > *needs.newest_branch) {

@@ -317,8 +317,8 @@ const StartFailure* find_start_failure(std::string_view message) {
 }
 
 std::optional<Xid> xid_of_message(const std::string& message) {
-    const auto xids = xids_in({message});
-    return xids.empty() ? std::nullopt : std::optional(xid_logged(xids.front()));
+    const auto xids = parse_xids({message});
+    return xids.empty() ? std::nullopt : std::optional(classify_logged_xid(xids.front()));
 }
 
 /// Returns whether a working driver logs the message too.
@@ -439,7 +439,7 @@ std::optional<Explanation> explain_log(const std::vector<std::string>& messages,
     return Explanation{finding, best->failure->is_specific};
 }
 
-std::optional<std::string> last_words(const std::vector<std::string>& messages, PciAddress gpu) {
+std::optional<std::string> last_driver_error(const std::vector<std::string>& messages, PciAddress gpu) {
     const auto relevance = [](const LoggedError& one) {
         return std::tuple(one.is_about_card, !is_summary(*one.message), gpu_named_in(*one.message).has_value());
     };

@@ -153,7 +153,7 @@ constexpr auto xid_catalogue = [] {
 
 } // namespace
 
-Xid xid_numbered(std::int64_t number) {
+Xid look_up_xid(std::int64_t number) {
     const auto* range = std::ranges::lower_bound(xid_catalogue, number, {}, &XidRange::last);
     if (range == xid_catalogue.end() || number < range->first) {
         return {number, XidKind::fault, "the driver reported an error that gpuvm does not know",
@@ -162,14 +162,14 @@ Xid xid_numbered(std::int64_t number) {
     return {number, range->kind, range->meaning, range->fix};
 }
 
-bool tells_of_recovery(const LoggedXid& logged) {
+bool is_recovery_notice(const LoggedXid& logged) {
     return logged.number == recovery_action_changed && contains(logged.message, " to 0x0 (");
 }
 
-Xid xid_logged(const LoggedXid& logged) {
+Xid classify_logged_xid(const LoggedXid& logged) {
     const std::int64_t number = logged.number;
     // Xid 154 reads like "GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)"
-    if (tells_of_recovery(logged)) {
+    if (is_recovery_notice(logged)) {
         return {number, XidKind::notice, "the GPU needs no recovery action any more", no_action};
     }
     if (number == recovery_action_changed && contains(logged.message, " to 0x4 (")) {
@@ -179,7 +179,7 @@ Xid xid_logged(const LoggedXid& logged) {
     if (number >= nvlink5_errors.first && number <= nvlink5_errors.last && contains(logged.message, " Nonfatal ")) {
         return {number, XidKind::notice, "an NVLink had an error that is not fatal", no_action};
     }
-    return xid_numbered(number);
+    return look_up_xid(number);
 }
 
 } // namespace gpuvm::nvidia

@@ -53,7 +53,8 @@ void compare_with_running_guest(const DomainState& domain, const Definition& sto
             managed_by_libvirt.push_back(address);
         }
     }
-    plan.pending_restart = !missing.empty() || (plan.edit.tuning && !is_in_effect(live, *plan.edit.tuning));
+    plan.pending_restart =
+        !missing.empty() || (plan.edit.domain_settings && !is_in_effect(live, *plan.edit.domain_settings));
     if (options.start && !missing.empty()) {
         plan.findings.push_back({codes::restart_needed,
                                  fmt::format("domain '{}' is running without {}", domain.name, join(missing)),
@@ -160,12 +161,12 @@ void plan_attach_edit(const World& world, const DomainState& domain, const Selec
 
 Edit make_attach_edit(const Host& host, const Definition& definition, const Selection& selection,
                       const GuestOptions& options) {
-    if (options.spare_ports > 0U && chipset_of(definition) == Chipset::i440fx) {
+    if (options.spare_ports > 0U && read_chipset(definition) == Chipset::i440fx) {
         throw Error(codes::machine_unsupported, "an i440fx machine has no PCIe ports to reserve",
                     "such a machine can hot-plug a card with small BARs into any free slot",
                     "leave out --reserve-ports, or change the domain's machine type to q35");
     }
-    if (options.layout_options.hide_kvm && chipset_of(definition) == Chipset::arm_virt) {
+    if (options.layout_options.hide_kvm && read_chipset(definition) == Chipset::arm_virt) {
         throw Error(codes::machine_unsupported, "only an x86 guest can hide KVM", "", "leave out --hide-kvm");
     }
     return {.add = selection.assignments(host),

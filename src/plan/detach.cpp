@@ -159,7 +159,7 @@ std::vector<PciAddress> functions_to_detach(const World& world, const DomainStat
     // NVSwitches stay only with their whole board, since they can reach all GPUs of the board.
     std::vector<PciAddress> staying = definition.host_addresses();
     std::erase_if(staying, [&](PciAddress address) { return leaving.contains(address); });
-    const std::vector<PciAddress> needed = switches_for(host, staying);
+    const std::vector<PciAddress> needed = whole_board_switches(host, staying);
     for (const auto& [address, device] : ownership.devices) {
         if (device.role == Role::fabric && !has(needed, address) && !leaving.empty()) {
             leaving.insert(address);

@@ -49,8 +49,8 @@ void read_script_output(RemoteScript& script, ScriptReport& script_report) {
 std::optional<std::string> new_login_error(const Program& shell) {
     for (int tries = 1;; ++tries) {
         RemoteScript login(without_connection_sharing(shell), std::string(print_boot_id) + ":");
-        const Session session = login.begin(login_limit);
-        if (session.stage != Session::Stage::connecting) {
+        const SessionResult session = login.begin(login_limit);
+        if (session.stage != SessionResult::Stage::connecting) {
             ScriptReport ignored;
             read_script_output(login, ignored);
             return std::nullopt;
@@ -68,7 +68,7 @@ enum class AfterScript { leave, check_login };
 /// Runs the installation script in a guest, and reboots the guest.
 class DriverInstaller {
 public:
-    DriverInstaller(const virt::Domain& domain, ConnectOptions options, Preparation& report)
+    DriverInstaller(const virt::Domain& domain, ConnectOptions options, PrepareReport& report)
         : domain_(domain), options_(std::move(options)), report_(report) {}
 
     /// Runs the installation script once, and returns what it reported. Throws if it failed.
@@ -141,8 +141,8 @@ private:
         ScriptReport script_report;
         const auto task = [&](const Program& shell, Duration answer_timeout) {
             RemoteScript script(shell, std::string(print_boot_id) + text);
-            Session session = script.begin(answer_timeout);
-            if (session.stage != Session::Stage::connecting) {
+            SessionResult session = script.begin(answer_timeout);
+            if (session.stage != SessionResult::Stage::connecting) {
                 read_script_output(script, script_report);
                 if (afterwards == AfterScript::check_login) {
                     check_login(shell, script, script_report);
@@ -157,14 +157,14 @@ private:
 
     const virt::Domain& domain_;
     ConnectOptions options_;
-    Preparation& report_;
+    PrepareReport& report_;
 };
 
 /// Returns the devices that the domain has, together with those that the selectors name.
 std::vector<PciIdentity> future_devices(const Host& host, const Definition& definition, const Selectors& selectors) {
     const std::vector<PciAddress> present = definition.host_addresses();
     std::vector<PciIdentity> devices;
-    for (const PciAddress address : select(host, selectors, present).together_with(present)) {
+    for (const PciAddress address : select(host, selectors, present).appended_to(present)) {
         if (const PciDevice* device = host.find(address)) {
             devices.push_back(*device);
         }
@@ -174,7 +174,7 @@ std::vector<PciIdentity> future_devices(const Host& host, const Definition& defi
 
 } // namespace
 
-Preparation prepare(const Sources& sources, const PrepareRequest& request, const ConnectOptions& options) {
+PrepareReport prepare(const Sources& sources, const PrepareRequest& request, const ConnectOptions& options) {
     const virt::Connection connection(sources.uri, virt::Access::read_write);
     const virt::Domain domain = connection.find(request.domain);
     const Definition definition(domain.stored_xml_without_secrets());
@@ -189,7 +189,7 @@ Preparation prepare(const Sources& sources, const PrepareRequest& request, const
                     "the driver's branch and module depend on the cards",
                     "attach the cards first, or use --gpu to name the cards that the domain will get");
     }
-    Preparation report{domain.name(), driver_requirements(devices), request.dry_run || sources.host_file};
+    PrepareReport report{domain.name(), driver_requirements(devices), request.dry_run || sources.host_file};
     report.recipe.toolkit = request.toolkit;
     report.recipe.repository = request.repository;
     if (report.dry_run) {

@@ -1,6 +1,6 @@
 #include "gpuvm/base/embedded.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/prepare/recipe.hpp"
+#include "gpuvm/prepare/driver_requirements.hpp"
 
 #include <fmt/core.h>
 
@@ -23,7 +23,7 @@ std::string prepare_functions() {
                 "\n");
 }
 
-std::string script_calling(std::string_view function, const Recipe& driver) {
+std::string script_calling(std::string_view function, const DriverRequirements& driver) {
     const auto word = [](bool is_enabled) { return is_enabled ? "yes" : "no"; };
     return fmt::format("#!/bin/sh\nflavour={}\noldest_branch={}\nnewest_branch={}\nfabric={}\ntoolkit={}\n"
                        "repository={}\nsubnet_manager={}\n\n{}\n{} </dev/null\n",
@@ -35,11 +35,11 @@ std::string script_calling(std::string_view function, const Recipe& driver) {
 
 } // namespace
 
-std::string Recipe::script() const {
+std::string DriverRequirements::script() const {
     return script_calling("prepare", *this);
 }
 
-std::string Recipe::repair_script() const {
+std::string DriverRequirements::repair_script() const {
     return script_calling("repair_login", *this);
 }
 

@@ -97,7 +97,7 @@ Findings ScriptReport::explained_findings() const {
     append(all, findings);
     // The script's last finding is the error that it sent the kernel log for.
     const auto last_message =
-        nvidia::last_words(messages, failed_gpus.empty() ? PciAddress{} : failed_gpus.front().address);
+        nvidia::last_driver_error(messages, failed_gpus.empty() ? PciAddress{} : failed_gpus.front().address);
     if (!is_explained && last_message && !all.empty()) {
         all.back().cause += fmt::format("; the driver says \"{}\"", *last_message);
     }

@@ -32,7 +32,7 @@ void isolate_child(pid_t parent, int requests, int records) {
     for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
         dup2(nothing.get(), stream);
     }
-    constexpr int highest = 4 * protocol::most_devices;
+    constexpr int highest = 4 * protocol::max_devices;
     for (int fd = STDERR_FILENO + 1; fd < highest; ++fd) {
         if (fd != requests && fd != records && fd != nothing.get()) {
             close(fd);

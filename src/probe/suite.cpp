@@ -171,7 +171,7 @@ private:
     /// GPU's memory, which `memory` should test.
     [[nodiscard]] std::deque<Task> tasks_in(Stage stage) const {
         std::deque<Task> tasks;
-        std::ranges::copy_if(protocol::tasks_for(suite_, cuda_.devices.size()), std::back_inserter(tasks),
+        std::ranges::copy_if(protocol::list_tasks(suite_, cuda_.devices.size()), std::back_inserter(tasks),
                              [&](const Task& task) { return info_of(task.check).stage == stage; });
         if (stage == Stage::parallel) {
             std::ranges::stable_partition(tasks,
@@ -213,7 +213,7 @@ private:
         if (info_of(task.check).stage == Stage::final_readings) {
             return WorkerSupervisor::health_monitor(task.device);
         }
-        return task.is_joint() ? 0 : task.device;
+        return task.is_between_gpus() ? 0 : task.device;
     }
 
     [[nodiscard]] std::set<std::size_t> gpus_in_task(const Task& task) const {
@@ -226,7 +226,7 @@ private:
 
     /// Returns why a task must be skipped, or nothing if it can run.
     std::optional<std::string> reason_to_skip(const Task& task) {
-        if (task.is_joint() && !task.is_loopback()) {
+        if (task.is_between_gpus() && !task.is_loopback()) {
             if (cuda_.devices.size() == 1) {
                 return "there is only one GPU";
             }
@@ -242,7 +242,7 @@ private:
                 return "the GPU has already hung in three checks";
             }
         }
-        const bool needs_idle_gpu = info_of(task.check).needs_idle_gpu && !suite_.despite_use;
+        const bool needs_idle_gpu = info_of(task.check).needs_idle_gpu && !suite_.ignore_other_processes;
         return needs_idle_gpu ? management_.why_in_use(cuda_.devices[task.device]) : std::nullopt;
     }
 
@@ -266,7 +266,7 @@ private:
     }
 
     void handle_fault(const Task& task, protocol::Fault& fault) {
-        fault.device = task.is_joint() ? fault.device : std::nullopt;
+        fault.device = task.is_between_gpus() ? fault.device : std::nullopt;
         fault.in_setup = fault.in_setup || task.check == Check::device_query;
         if (fault.in_setup) {
             unusable_.insert(fault.device.value_or(task.device));

@@ -11,7 +11,7 @@ class WorkerSupervisor {
 public:
     /// Identifies a worker. The ID of a CUDA worker is the index of its GPU.
     using WorkerId = std::size_t;
-    static constexpr WorkerId nvml_worker = protocol::most_devices;
+    static constexpr WorkerId nvml_worker = protocol::max_devices;
     [[nodiscard]] static WorkerId health_monitor(std::size_t device) { return nvml_worker + 1 + device; }
 
     /// With `watch_input`, `wait` throws when standard input ends.

@@ -45,7 +45,7 @@ std::string_view name_of(Level level) {
     return names.at(static_cast<std::size_t>(level));
 }
 
-std::set<Check> checks_of(Level level) {
+std::set<Check> checks_in_level(Level level) {
     std::set<Check> checks;
     for (const CheckInfo& info : catalogue) {
         if (info.level <= level) {

@@ -51,7 +51,7 @@ std::vector<std::string> Suite::arguments() const {
     if (loopback) {
         list.emplace_back("--loopback");
     }
-    if (despite_use) {
+    if (ignore_other_processes) {
         list.emplace_back("--despite-use");
     }
     return list;
@@ -66,7 +66,7 @@ std::optional<Suite> Suite::parse(const std::vector<std::string_view>& arguments
         if (argument == "--loopback") {
             suite.loopback = true;
         } else if (argument == "--despite-use") {
-            suite.despite_use = true;
+            suite.ignore_other_processes = true;
         } else if (argument.starts_with("--checks=") && named) {
             suite.checks = *named;
         } else if (argument.starts_with("--duration=") && duration) {
@@ -81,7 +81,7 @@ std::optional<Suite> Suite::parse(const std::vector<std::string_view>& arguments
 }
 
 Duration Suite::sample_interval() const {
-    return std::max<Duration>(burn / most_samples + Duration(burn % most_samples != Duration() ? 1 : 0),
+    return std::max<Duration>(burn / max_samples + Duration(burn % max_samples != Duration() ? 1 : 0),
                               std::chrono::seconds(1));
 }
 
@@ -89,7 +89,7 @@ Duration Suite::time_limit(Check check) const {
     return check_timeout + (info_of(check).runs_for_duration ? sample_interval() : Duration());
 }
 
-std::vector<Task> tasks_for(const Suite& suite, std::size_t device_count) {
+std::vector<Task> list_tasks(const Suite& suite, std::size_t device_count) {
     std::vector<Task> tasks;
     const auto add = [&](Task task) {
         if (suite.checks.contains(task.check) && device_count > 0) {

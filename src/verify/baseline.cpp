@@ -51,7 +51,7 @@ std::optional<Reference> find_reference_rate(const Baseline& baseline, const Che
         if (row.cards == cards) {
             return Reference{found->second, true};
         }
-        if (row.way.value_or(way) == way && (!lowest || found->second < lowest->rate)) {
+        if (row.route.value_or(way) == way && (!lowest || found->second < lowest->rate)) {
             lowest = {found->second, false};
         }
     }
@@ -87,10 +87,10 @@ std::int64_t compare(const Baseline& baseline, const Verdict& verdict, CheckResu
 
 } // namespace
 
-void judge_against(const Baseline& baseline, Verdict& verdict) {
+void compare_with_baseline(const Baseline& baseline, Verdict& verdict) {
     std::int64_t compared = 0;
     for (CheckResult& check : verdict.checks) {
-        compared += has_sound_rates(verdict, check) ? compare(baseline, verdict, check) : 0;
+        compared += has_comparable_rates(verdict, check) ? compare(baseline, verdict, check) : 0;
         const auto matches = [&](const Baseline::Row& row) {
             return row.check == Check::p2p && row.cards == cards_in_check(verdict, check);
         };

@@ -91,7 +91,7 @@ std::optional<Baseline::Row> make_baseline_row(const SavedCheck& saved, const Ba
         return std::nullopt;
     }
     Baseline::Row row{*check, {}, saved.loopback};
-    JsonFields(saved.metrics).nullable(Baseline::way_metric(*check), row.way);
+    JsonFields(saved.metrics).nullable(Baseline::route_metric(*check), row.route);
     for (const Rate& rate : all_rates()) {
         if (const double figure = rate.check == check ? field(saved.metrics, rate.metric, 0.0) : 0; figure > 0) {
             row.rates[rate.metric] = figure;

@@ -1,6 +1,6 @@
 #include "gpuvm/verify/expectation.hpp"
 
-#include "gpuvm/domain/buses.hpp"
+#include "gpuvm/domain/hardware/buses.hpp"
 
 #include <algorithm>
 
@@ -59,11 +59,11 @@ Expectation expect(const Host& host, const Definition& live, const Definition& s
     return expectation;
 }
 
-Duration time_to_map(const Expectation& expectation) {
+Duration bar_mapping_time(const Expectation& expectation) {
     constexpr std::uint64_t unit = std::uint64_t{128} << 30U;
     constexpr std::uint64_t max_units = 1024;
     std::uint64_t units = 0;
-    for (const GivenGpu& given : expectation) {
+    for (const AttachedGpu& given : expectation) {
         for (const Bar& bar : given.gpu.bars) {
             units = std::min(max_units, units + bar.size / unit);
         }

@@ -58,7 +58,7 @@ void check_driver(const GuestFacts& facts, const GuestDevice& found, CheckResult
     }
 }
 
-void check_card(const GuestFacts& facts, const GivenGpu& given, const GuestDevice& found,
+void check_card(const GuestFacts& facts, const AttachedGpu& given, const GuestDevice& found,
                 std::vector<GuestDevice>& unmatched, CheckResult& check) {
     const PciDevice& gpu = given.gpu;
     check.gpu.guest = found.identity.address;
@@ -84,11 +84,11 @@ void check_card(const GuestFacts& facts, const GivenGpu& given, const GuestDevic
 std::vector<CheckResult> check_attached_gpus(const Expectation& expectation, const GuestFacts& facts) {
     std::vector<GuestDevice> unmatched = facts.system.pci;
     std::vector<std::optional<GuestDevice>> routed;
-    for (const GivenGpu& given : expectation) {
+    for (const AttachedGpu& given : expectation) {
         routed.push_back(given.route ? take_match(unmatched, given.gpu, given.route) : std::nullopt);
     }
     std::vector<CheckResult> checks;
-    for (const GivenGpu& given : expectation) {
+    for (const AttachedGpu& given : expectation) {
         // GPUs that are not where the definition put them can be told apart only by their PCI ID and class.
         std::size_t same_model_count = 0;
         for (std::size_t other = 0; other < expectation.size(); ++other) {

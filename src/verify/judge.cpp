@@ -89,7 +89,7 @@ private:
         for (const protocol::CudaDevice& device : facts_.cuda.devices) {
             const protocol::GpuUsers users = facts_.management.users_of(device);
             const TestedGpu gpu{name_at(device.address), device,
-                                users && !users->empty() && !criteria_.suite.despite_use,
+                                users && !users->empty() && !criteria_.suite.ignore_other_processes,
                                 facts_.is_vgpu(device.address)};
             verdict_.gpus.push_back(gpu);
             if (gpu.in_use && !demanded_check_failure(gpu)) {
@@ -116,7 +116,7 @@ private:
             }
         }
         const auto reason = facts_.management.why_in_use(gpu.device);
-        if (names.empty() || !reason || criteria_.suite.despite_use) {
+        if (names.empty() || !reason || criteria_.suite.ignore_other_processes) {
             return std::nullopt;
         }
         return Finding{codes::gpu_in_use, fmt::format("{} could not run on {}", join(names, " and "), gpu.name.str()),
@@ -190,7 +190,7 @@ private:
         const PciAddress address = gpu.name.guest.value();
         LinkFacts link{.id = facts_.id_of(address)};
         if (attached_gpus_.contains(address)) {
-            const GivenGpu& given = *attached_gpus_.at(address);
+            const AttachedGpu& given = *attached_gpus_.at(address);
             link.has_other_functions = !given.functions.empty();
             link.host = gpu.name.host ? given.gpu.link : std::nullopt;
             link.slot_width = link.host ? link.host->slot_width : std::nullopt;
@@ -217,7 +217,7 @@ private:
             return;
         }
         judge_link(check, collect_link_facts(gpu), !gpu.in_use && !facts_.management.is_under_mig(gpu.device));
-        if (check.failure && criteria_.despite_link) {
+        if (check.failure && criteria_.allow_degraded_link) {
             check.warn(*std::exchange(check.failure, std::nullopt));
         }
     }
@@ -300,7 +300,7 @@ private:
 
     void judge_criteria() {
         if (criteria_.baseline) {
-            judge_against(*criteria_.baseline, verdict_);
+            compare_with_baseline(*criteria_.baseline, verdict_);
         }
         for (const Requirement& requirement : criteria_.requirements) {
             verdict_.checks.push_back(judge_requirement(requirement, facts_, verdict_));
@@ -321,7 +321,7 @@ private:
     std::vector<CheckResult> guest_pci_rows_;
     // `names_` and `attached_gpus_` hold the domain's NVIDIA GPUs, by their addresses in the guest.
     std::map<PciAddress, GpuName> names_;
-    std::map<PciAddress, const GivenGpu*> attached_gpus_;
+    std::map<PciAddress, const AttachedGpu*> attached_gpus_;
     Verdict verdict_;
 };
 

@@ -26,7 +26,7 @@ std::optional<double> median_rate_of_same_model(const Verdict& verdict, const Ch
     const protocol::CudaDevice& own = verdict.find(check.gpu)->device;
     std::vector<double> others;
     for (const CheckResult& other : verdict.checks) {
-        if (&other == &check || other.name != check.name || !other.gpu || !has_sound_rates(verdict, other)) {
+        if (&other == &check || other.name != check.name || !other.gpu || !has_comparable_rates(verdict, other)) {
             continue;
         }
         const protocol::CudaDevice& device = verdict.find(other.gpu)->device;
@@ -82,7 +82,7 @@ std::span<const Rate> all_rates() {
     return rates;
 }
 
-bool has_sound_rates(const Verdict& verdict, const CheckResult& check) {
+bool has_comparable_rates(const Verdict& verdict, const CheckResult& check) {
     const auto disturbs = [&](const TestedGpu& gpu) {
         return gpu.in_use && (!check.gpu || gpu.name == check.gpu || gpu.name == check.peer);
     };
@@ -94,7 +94,7 @@ void judge_rates(Verdict& verdict) {
     // A slow card is slow in several checks, but gets only one warning.
     std::vector<GpuName> named;
     for (CheckResult& check : verdict.checks) {
-        if (!check.gpu || check.peer || !check.warnings.empty() || !has_sound_rates(verdict, check) ||
+        if (!check.gpu || check.peer || !check.warnings.empty() || !has_comparable_rates(verdict, check) ||
             verdict.find(check.gpu)->is_vgpu || std::find(named.begin(), named.end(), check.gpu) != named.end()) {
             continue;
         }

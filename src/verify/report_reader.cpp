@@ -19,8 +19,8 @@ void require(bool condition, const char* complaint) {
 }
 
 void require_bounded(const protocol::KernelMessages& log) {
-    const auto is_short = [](const std::string& message) { return message.size() <= nvidia::longest_message; };
-    require(!log || (log->size() <= nvidia::most_messages && std::ranges::all_of(*log, is_short)),
+    const auto is_short = [](const std::string& message) { return message.size() <= nvidia::max_driver_message_bytes; };
+    require(!log || (log->size() <= nvidia::max_driver_messages && std::ranges::all_of(*log, is_short)),
             "the report has more of the kernel's log than the probe sends");
 }
 
@@ -29,7 +29,7 @@ Finding invalid_report(std::string cause) {
             "check that nothing else in the guest writes to the SSH session"};
 }
 
-std::string describe_session_end(const Session& session) {
+std::string describe_session_end(const SessionResult& session) {
     constexpr int by_signal = 128;
     std::string last_error(last_line(session.errors).substr(0, 300));
     if (!session.status) {
@@ -69,7 +69,7 @@ void ReportReader::accept(protocol::System system) {
 }
 
 void ReportReader::accept(protocol::Management management) {
-    require(management.gpus.size() + management.refused.size() <= protocol::most_devices,
+    require(management.gpus.size() + management.refused.size() <= protocol::max_devices,
             "the report lists more GPUs than a machine has");
     for (const protocol::ManagedGpu& gpu : management.gpus) {
         // The UUID and the settings are stored on the host, so a guest must not make them large.
@@ -84,9 +84,9 @@ void ReportReader::accept(protocol::Management management) {
 }
 
 void ReportReader::accept(protocol::Cuda cuda) {
-    require(cuda.devices.size() <= protocol::most_devices, "the report lists more CUDA devices than a machine has");
+    require(cuda.devices.size() <= protocol::max_devices, "the report lists more CUDA devices than a machine has");
     require(!cuda.fault || cuda.devices.empty(), "the report lists CUDA devices, though CUDA did not start");
-    for (const protocol::Task& task : protocol::tasks_for(suite_, cuda.devices.size())) {
+    for (const protocol::Task& task : protocol::list_tasks(suite_, cuda.devices.size())) {
         report_.tasks.push_back({task});
     }
     report_.facts.cuda = std::move(cuda);
@@ -106,7 +106,7 @@ void ReportReader::accept(protocol::Begun begun) {
 
 void ReportReader::accept(protocol::Sample sample) {
     TaskReport& entry = open_task(sample.task);
-    require(entry.begun && info_of(entry.task.check).runs_for_duration && entry.samples.size() < protocol::most_samples,
+    require(entry.begun && info_of(entry.task.check).runs_for_duration && entry.samples.size() < protocol::max_samples,
             "the report has a sample where none belongs");
     entry.samples.push_back(std::move(sample.metrics));
 }
@@ -169,11 +169,11 @@ std::string ReportReader::progress() const {
     return text;
 }
 
-ProbeReport ReportReader::finish(const Session& session) {
+ProbeReport ReportReader::finish(const SessionResult& session) {
     if (report_.report_failure) {
         return report_;
     }
-    if (session.flooded) {
+    if (session.exceeded_output_limit) {
         report_.report_failure = invalid_report(session.errors);
     } else if (lines_ == 0) {
         report_.report_failure = {codes::probe_not_started, "the probe did not start", describe_session_end(session),

@@ -35,7 +35,7 @@ public:
     [[nodiscard]] std::string progress() const;
     /// Returns the share of the checks that have a result, or nothing before the probe has listed the GPUs.
     [[nodiscard]] std::optional<double> fraction_done() const;
-    [[nodiscard]] ProbeReport finish(const Session& session);
+    [[nodiscard]] ProbeReport finish(const SessionResult& session);
 
 private:
     void accept(protocol::Start start);

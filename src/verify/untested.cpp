@@ -137,7 +137,7 @@ std::vector<Untested> list_untested(const Verdict& verdict, const GuestFacts& fa
     UntestedList list;
     for (const CheckResult& check : verdict.checks) {
         // With one GPU there is no pair, so that GPU's name would only mislead.
-        const bool lacks_a_peer = check.is_joint() && !check.peer;
+        const bool lacks_a_peer = check.is_between_gpus() && !check.peer;
         if (check.skipped) {
             list.add(check.name, lacks_a_peer ? GpuName() : check.gpu, *check.skipped);
         } else if (!check.failure) {

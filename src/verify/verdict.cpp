@@ -61,7 +61,7 @@ const protocol::CheckInfo* CheckResult::info() const {
     return check ? &info_of(*check) : nullptr;
 }
 
-bool CheckResult::is_joint() const {
+bool CheckResult::is_between_gpus() const {
     return info() != nullptr && info()->scope != protocol::Scope::each_gpu;
 }
 

@@ -21,7 +21,7 @@ std::pair<ProbeReport, LoginResult> run_probe(const Connector& connector, const 
     }
     const ProbeOptions probe{suite.arguments(), time_limit, take};
     const LoginResult login = connector(
-        [&](const Program& shell, Duration answer_within) { return run_session(shell, answer_within, probe); });
+        [&](const Program& shell, Duration answer_within) { return run_probe_session(shell, answer_within, probe); });
     log::status("");
     return {reader.finish(login.session), login};
 }
@@ -68,7 +68,7 @@ Verdict verify_domain(const Host& host, const virt::Domain& domain, ConnectOptio
     }
     require_running(domain);
     const Expectation expectation = expect(host, live, Definition(domain.stored_xml_without_secrets()));
-    options.boot_timeout += options.waits_for_bars ? time_to_map(expectation) : Duration();
+    options.boot_timeout += options.timeout_grows_with_bars ? bar_mapping_time(expectation) : Duration();
     Verdict verdict = verify([&](const ShellTask& task) { return connect_to_domain(domain, options, task); }, criteria,
                              options.boot_timeout, expectation, domain.name());
     verdict.domain = domain.name();

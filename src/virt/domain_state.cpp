@@ -11,32 +11,32 @@
 namespace gpuvm::virt {
 namespace {
 
-Halt describe_disk_error(virDomainPtr domain) {
+NotRunning describe_disk_error(virDomainPtr domain) {
     std::array<virDomainDiskError, 32> errors{};
     const int count = virDomainGetDiskErrors(domain, errors.data(), errors.size(), 0);
-    Halt halt{Halt::Kind::stopped, "libvirt has paused the guest after an I/O error on a disk"};
+    NotRunning halt{NotRunning::Kind::stopped, "libvirt has paused the guest after an I/O error on a disk"};
     for (const virDomainDiskError& error : std::span(errors).first(static_cast<std::size_t>(std::max(count, 0)))) {
         const std::unique_ptr<char, void (*)(void*)> disk(error.disk, std::free);
         if (error.error == VIR_DOMAIN_DISK_ERROR_NO_SPACE) {
-            halt = {Halt::Kind::out_of_space,
+            halt = {NotRunning::Kind::out_of_space,
                     fmt::format("libvirt has paused the guest, since its disk {} cannot grow", disk.get())};
-        } else if (halt.kind != Halt::Kind::out_of_space) {
+        } else if (halt.kind != NotRunning::Kind::out_of_space) {
             halt.reason = fmt::format("libvirt has paused the guest after an I/O error on its disk {}", disk.get());
         }
     }
     return halt;
 }
 
-Halt describe_pause(virDomainPtr domain, int reason) {
+NotRunning describe_pause(virDomainPtr domain, int reason) {
     switch (reason) {
     case VIR_DOMAIN_PAUSED_IOERROR:
         return describe_disk_error(domain);
     case VIR_DOMAIN_PAUSED_WATCHDOG:
-        return {Halt::Kind::stopped, "the guest's watchdog has paused it"};
+        return {NotRunning::Kind::stopped, "the guest's watchdog has paused it"};
     case VIR_DOMAIN_PAUSED_CRASHED:
-        return {Halt::Kind::stopped, "the guest's kernel has crashed"};
+        return {NotRunning::Kind::stopped, "the guest's kernel has crashed"};
     default:
-        return {Halt::Kind::paused, "the guest is paused"};
+        return {NotRunning::Kind::paused, "the guest is paused"};
     }
 }
 
@@ -58,7 +58,7 @@ std::string describe_shutoff(int reason) {
 
 } // namespace
 
-std::optional<Halt> Domain::halt() const {
+std::optional<NotRunning> Domain::why_not_running() const {
     int state = 0;
     int reason = 0;
     if (virDomainGetState(handle_.get(), &state, &reason, 0) != 0) {
@@ -68,11 +68,11 @@ std::optional<Halt> Domain::halt() const {
     case VIR_DOMAIN_PAUSED:
         return describe_pause(handle_.get(), reason);
     case VIR_DOMAIN_SHUTOFF:
-        return Halt{Halt::Kind::stopped, describe_shutoff(reason)};
+        return NotRunning{NotRunning::Kind::stopped, describe_shutoff(reason)};
     case VIR_DOMAIN_CRASHED:
-        return Halt{Halt::Kind::stopped, "the guest's kernel has crashed"};
+        return NotRunning{NotRunning::Kind::stopped, "the guest's kernel has crashed"};
     case VIR_DOMAIN_PMSUSPENDED:
-        return Halt{Halt::Kind::stopped, "the guest has suspended itself"};
+        return NotRunning{NotRunning::Kind::stopped, "the guest has suspended itself"};
     default:
         return std::nullopt;
     }

@@ -79,9 +79,9 @@ private:
             ++tally_.choices;
             tally_.unlike_every_set += gpus != best_of_every_set(host_, occupancy, free, size).gpus ? 1 : 0;
         }
-        const int on_empty_host = best_set(host_, {}, all, size).score.distance;
+        const int on_empty_host = best_gpu_set(host_, {}, all, size).score.distance;
         tally_.jobs += size > 1 ? 1 : 0;
-        tally_.best_placed += size > 1 && score_of(host_, {}, all, gpus).distance == on_empty_host ? 1 : 0;
+        tally_.best_placed += size > 1 && reference_score(host_, {}, all, gpus).distance == on_empty_host ? 1 : 0;
         return gpus;
     }
 
@@ -117,7 +117,7 @@ bool report_time(const Path& root) {
         auto start = Clock::now();
         World world = World::with_no_records(read_host(root));
         for (const Card& card : world.host.cards()) {
-            read_layout(world.host.devices.at(card.gpu), root);
+            read_device_layout(world.host.devices.at(card.gpu), root);
         }
         reading.push_back(since(start));
         start = Clock::now();

@@ -1,8 +1,8 @@
 // Fuzzes domain XML: reading it, planning the guest's layout, and adding and removing a card.
 
 #include "fuzz.hpp"
-#include "gpuvm/domain/edit.hpp"
-#include "gpuvm/domain/memory.hpp"
+#include "gpuvm/domain/edit/edit.hpp"
+#include "gpuvm/domain/hardware/memory.hpp"
 #include "gpuvm/plan/select/selection.hpp"
 #include "plan/layout/guest_layout.hpp"
 
@@ -32,7 +32,7 @@ bool test_edit(Definition& definition, const Edit& edit) {
         return false;
     }
     Definition saved(definition.str());
-    require(!find_omission(saved, edit), "a saved definition has the whole edit");
+    require(!find_unapplied_change(saved, edit), "a saved definition has the whole edit");
     require(!apply_edit(saved, edit), "a second application changes nothing");
     return true;
 }
@@ -65,7 +65,7 @@ void test_layout(const Definition& definition, std::size_t variant) {
                                .layout_options = {variant % 2 == 0, true, true},
                                .spare_ports = variant % 5 == 0 ? std::optional(1U) : std::nullopt});
         Definition result(made.definition.str());
-        require(!find_omission(result, made.edit), "a definition has all the settings of its layout");
+        require(!find_unapplied_change(result, made.edit), "a definition has all the settings of its layout");
         return result;
     };
     const auto once = unless_refused(refusals, [&] { return with_layout(definition); });

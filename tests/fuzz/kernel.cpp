@@ -172,10 +172,10 @@ void test_input(std::string_view input) {
     host.platform = read_platform(host, root);
     PciDevice& gpu = host.devices.begin()->second;
     if (!gpu.pci_class.is_bridge()) { // dump-host also skips the layout of a bridge.
-        read_layout(gpu, root);
+        read_device_layout(gpu, root);
     }
     gpu.condition = read_condition(gpu, root);
-    require(!vfio_driver_for(gpu.address, root).empty(), "every device has a VFIO driver");
+    require(!find_vfio_driver(gpu.address, root).empty(), "every device has a VFIO driver");
     static Host previous;
     if (std::exchange(previous, host) != host) { // A dump is slow, so an unchanged host skips it.
         test_dump(host);

@@ -6,7 +6,7 @@
 
 namespace gpuvm {
 
-Completed run_program(const Program& /*program*/, Duration /*limit*/) {
+ProgramResult run_program(const Program& /*program*/, Duration /*limit*/) {
     std::abort();
 }
 

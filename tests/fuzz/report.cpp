@@ -23,7 +23,7 @@ Expectation expected_cards(bool with_identical_pair) {
 
 /// Returns criteria of every kind if `strict`, and otherwise only the check vector-add.
 Criteria make_criteria(bool strict) {
-    Criteria criteria{{strict ? checks_of(protocol::Level::stress) : std::set{protocol::Check::vector_add}}};
+    Criteria criteria{{strict ? checks_in_level(protocol::Level::stress) : std::set{protocol::Check::vector_add}}};
     if (strict) {
         for (const char* text : {"gpus=1", "memory=1M", "capability=6.1", "cuda=12", "int8", "check=burn"}) {
             criteria.requirements.push_back(parse_requirement(text));
@@ -47,14 +47,14 @@ ProbeReport read_report(std::string_view input, const protocol::Suite& suite) {
         require(protocol::decode(protocol::encode(record)) == record, "a record round-trips");
         require(!reader.progress().empty(), "there is always progress to show");
     }
-    return reader.finish({Session::Stage::reporting, 0});
+    return reader.finish({SessionResult::Stage::reporting, 0});
 }
 
 bool is_complete_without_fault(const ProbeReport& report, const protocol::Suite& suite) {
     const protocol::Cuda& cuda = report.facts.cuda;
     const auto is_good = [](const TaskReport& entry) { return entry.outcome && !entry.outcome->fault; };
     return !report.report_failure && !cuda.fault && !cuda.devices.empty() &&
-           report.tasks.size() == protocol::tasks_for(suite, cuda.devices.size()).size() &&
+           report.tasks.size() == protocol::list_tasks(suite, cuda.devices.size()).size() &&
            std::all_of(report.tasks.begin(), report.tasks.end(), is_good);
 }
 
@@ -72,9 +72,10 @@ void test_verdict(const ProbeReport& report, const Criteria& criteria, const std
 
 void test_kernel_log(std::string_view input) {
     const std::vector<std::string> messages = nvidia::driver_messages(input);
-    require(messages.size() <= nvidia::most_messages, "the messages are few enough for a report");
+    require(messages.size() <= nvidia::max_driver_messages, "the messages are few enough for a report");
     for (const std::string& message : messages) {
-        require(message.size() <= nvidia::longest_message && printable(message) == message, "a message is short text");
+        require(message.size() <= nvidia::max_driver_message_bytes && printable(message) == message,
+                "a message is short text");
     }
     if (const auto explanation = nvidia::explain_log(messages, {.bus = 1}, "the card")) {
         require(!explanation->finding.fix.empty(), "an explanation has a fix");

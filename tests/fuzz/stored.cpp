@@ -37,10 +37,10 @@ void test_input(std::string_view input) {
     require(load_measurements(folder).size() <= 1, "a file holds one measurement");
 
     scratch.write("guest-uuid.json", input);
-    if (const auto saved = unless_refused(refusals, [&] { return load_guest_memory(folder, "uuid"); })) {
+    if (const auto saved = unless_refused(refusals, [&] { return load_saved_login(folder, "uuid"); })) {
         require(!saved->login.problem(), "a saved login is safe to use");
-        store_guest_memory(folder, "uuid", *saved);
-        require(load_guest_memory(folder, "uuid") == saved, "a saved login round-trips");
+        store_saved_login(folder, "uuid", *saved);
+        require(load_saved_login(folder, "uuid") == saved, "a saved login round-trips");
     }
 }
 

@@ -31,7 +31,7 @@ def test_gpuvm_alone_and_help_print_the_overview(arguments):
 def test_the_overview_lists_all_commands_but_the_internal_ones():
     sections = [part for part in help_text("--help").split("\n\n") if part.startswith("Commands")]
     assert re.findall(r"^  (\S+)", "\n".join(sections), re.MULTILINE) == COMMANDS
-    reference = (TOP / "docs/reference.md").read_text()
+    reference = (TOP / "docs/reference/options.md").read_text()
     assert re.findall(r"^## (.*)", reference, re.MULTILINE) == ["gpuvm", *COMMANDS]
 
 

@@ -10,6 +10,6 @@ void replace_file(const Path& path, std::string_view contents, unsigned mode);
 /// Removes a file. A file that does not exist is not an error.
 void remove_file(const Path& path);
 /// Removes the temporary files that a killed `replace_file` left in `folder` for names that start with `prefix`.
-void remove_drafts(const Path& folder, std::string_view prefix);
+void remove_temporary_files(const Path& folder, std::string_view prefix);
 
 } // namespace gpuvm

@@ -35,9 +35,9 @@ void lift_quarantine(const Path& state_dir, PciAddress gpu);
 
 /// Returns a quarantine for each of these cards that no longer answers the host. `host` must have the cards'
 /// condition. The caller fills in each quarantine's time and job.
-[[nodiscard]] std::vector<Quarantine> dead_cards(const Host& host, const std::vector<PciAddress>& gpus);
+[[nodiscard]] std::vector<Quarantine> quarantines_for_dead_cards(const Host& host, const std::vector<PciAddress>& gpus);
 /// Returns the warning that a command prints after it has put a card in quarantine.
-[[nodiscard]] Finding warning_of(const Quarantine& quarantine);
+[[nodiscard]] Finding quarantine_warning(const Quarantine& quarantine);
 
 [[nodiscard]] QuarantineReport list_quarantines(const Sources& sources);
 /// Puts the cards in quarantine. A card that is in quarantine already keeps its reason and its evidence.

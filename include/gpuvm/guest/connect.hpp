@@ -18,7 +18,7 @@ struct ConnectOptions {
     /// Forget the domain's saved host key, and accept a new one.
     bool reset_host_key = false;
     /// True if the user gave no --boot-timeout. The timeout then grows with the size of the guest's BARs.
-    bool waits_for_bars = false;
+    bool timeout_grows_with_bars = false;
 };
 
 /// Runs the task in a local shell, without SSH.

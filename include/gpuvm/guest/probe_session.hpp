@@ -20,7 +20,7 @@ struct ProbeOptions {
 };
 
 /// How a shell session on another machine ended.
-struct Session {
+struct SessionResult {
     enum class Stage { connecting, sending, reporting };
 
     /// How far the session came.
@@ -30,10 +30,11 @@ struct Session {
     /// The end of the shell's standard error, or the reason why gpuvm ended the session.
     std::string errors = {};
     /// True if gpuvm ended the session because the machine sent too much output.
-    bool flooded = false;
+    bool exceeded_output_limit = false;
 };
 
 /// Runs the probe through `shell`, a program that leads to some machine's `sh -s`. Throws `guest-unsupported`.
-[[nodiscard]] Session run_session(const Program& shell, Duration answer_timeout, const ProbeOptions& options);
+[[nodiscard]] SessionResult run_probe_session(const Program& shell, Duration answer_timeout,
+                                              const ProbeOptions& options);
 
 } // namespace gpuvm

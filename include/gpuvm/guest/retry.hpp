@@ -9,7 +9,7 @@ namespace gpuvm {
 
 /// The work to do on a machine. `shell` is a program that runs `sh -s` there. The task is tried again if its session
 /// ends while it is still connecting.
-using ShellTask = std::function<Session(const Program& shell, Duration answer_timeout)>;
+using ShellTask = std::function<SessionResult(const Program& shell, Duration answer_timeout)>;
 
 /// A machine to log in to: how to find it, reach it and recognise it.
 struct LoginTarget {
@@ -35,7 +35,7 @@ struct LoginTarget {
 
 /// How a task's session ended, and the address at which the machine answered.
 struct LoginResult {
-    Session session;
+    SessionResult session;
     std::optional<GuestAddress> address = {};
     std::vector<Finding> warnings = {};
 };

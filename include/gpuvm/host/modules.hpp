@@ -10,9 +10,9 @@ namespace gpuvm {
 [[nodiscard]] std::string kernel_release();
 /// Returns the module of a PCI driver, spelled with '_' in place of '-' as the kernel does. Returns nothing if the
 /// driver is built into the kernel.
-[[nodiscard]] std::optional<std::string> module_of(const std::string& driver, const Path& root = "/");
+[[nodiscard]] std::optional<std::string> driver_module(const std::string& driver, const Path& root = "/");
 /// Returns the VFIO driver that libvirt would choose: a variant driver for this device if the kernel has one, and else
 /// vfio-pci.
-[[nodiscard]] std::string vfio_driver_for(PciAddress address, const Path& root = "/");
+[[nodiscard]] std::string find_vfio_driver(PciAddress address, const Path& root = "/");
 
 } // namespace gpuvm

@@ -9,7 +9,7 @@ namespace gpuvm {
 
 /// Runs nvidia-smi for one GPU, with two further arguments. gpuvm does not use NVML here, because that would make this
 /// process hold the GPU.
-[[nodiscard]] Completed nvidia_smi(PciAddress gpu, const std::string& first, const std::string& second);
+[[nodiscard]] ProgramResult nvidia_smi(PciAddress gpu, const std::string& first, const std::string& second);
 
 [[nodiscard]] Persistence read_persistence(PciAddress gpu);
 

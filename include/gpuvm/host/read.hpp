@@ -11,13 +11,13 @@ namespace gpuvm {
 [[nodiscard]] Host read_host(const Path& root = "/");
 
 /// Fills in a device's bridges, NUMA node, link, BARs and IOMMU address width.
-void read_layout(PciDevice& device, const Path& root = "/");
+void read_device_layout(PciDevice& device, const Path& root = "/");
 
 /// Which devices get a model name: only GPUs, or also NICs and NVSwitches.
-enum class Naming { gpus, also_network };
+enum class ModelLookup { gpus, also_network };
 
 /// Looks up the model name in pci.ids for each device that has none yet.
-void name_models(Host& host, Naming naming = Naming::gpus);
+void look_up_model_names(Host& host, ModelLookup naming = ModelLookup::gpus);
 
 /// Returns a device's folder in sysfs.
 [[nodiscard]] Path device_folder(PciAddress address, const Path& root = "/");

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/domain/sharing.hpp"
+#include "gpuvm/domain/clone/template_check.hpp"
 #include "gpuvm/engine/change.hpp"
 #include "gpuvm/job/command.hpp"
 #include "gpuvm/job/files.hpp"
@@ -15,10 +15,10 @@ namespace gpuvm {
 /// The options of `gpuvm run`.
 struct JobRequest {
     std::string template_name;
-    GpuRequest wanted;
+    GpuRequest gpus;
     ChangeOptions change;
     GuestOptions guest;
-    ConnectOptions visit;
+    ConnectOptions login;
     /// The checks that the GPUs must pass before the command runs. There are none with --no-verify.
     std::optional<Criteria> criteria;
     JobCommand command;
@@ -34,7 +34,7 @@ struct JobRequest {
 };
 
 /// Returns what verification must find in the guest, for its cards to meet the request.
-[[nodiscard]] std::vector<Requirement> requirements_of(const GpuRequest& wanted);
+[[nodiscard]] std::vector<Requirement> guest_requirements(const GpuRequest& request);
 
 /// Waits for cards, boots a copy of the template with them, verifies it, runs the command there, and cleans up.
 /// Failures are returned in the report, and the outcome is logged to the system journal. `phase` is kept up to date, so

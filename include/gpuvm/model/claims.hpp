@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/domain/ownership.hpp"
+#include "gpuvm/domain/edit/ownership.hpp"
 #include "gpuvm/model/resource.hpp"
 
 #include <functional>

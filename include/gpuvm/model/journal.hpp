@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/domain/edit.hpp"
+#include "gpuvm/domain/edit/edit.hpp"
 #include "gpuvm/model/world.hpp"
 
 namespace gpuvm {

@@ -39,7 +39,7 @@ struct DriverNeeds {
 [[nodiscard]] std::optional<DriverNeeds> driver_needs(PciId id);
 
 /// Returns the drivers that meet the needs of two cards at once, or nothing if no driver does.
-[[nodiscard]] std::optional<DriverNeeds> needs_of_both(const DriverNeeds& one, const DriverNeeds& other);
+[[nodiscard]] std::optional<DriverNeeds> combine_driver_needs(const DriverNeeds& one, const DriverNeeds& other);
 
 /// A card's name and memory size, as NVIDIA sells it.
 struct Model {

@@ -6,9 +6,9 @@
 namespace gpuvm::nvidia {
 
 /// driver_messages() returns at most this many messages.
-inline constexpr std::size_t most_messages = 400;
+inline constexpr std::size_t max_driver_messages = 400;
 /// driver_messages() cuts each message to this many bytes.
-inline constexpr std::size_t longest_message = 600;
+inline constexpr std::size_t max_driver_message_bytes = 600;
 
 /// Returns the messages of NVIDIA's modules, and the kernel's own messages that concern them, oldest first. Each is one
 /// line of ASCII. `kmsg` holds records of /dev/kmsg, or the output of dmesg.
@@ -30,7 +30,7 @@ struct LoggedXid {
 };
 
 /// Returns the Xids in the result of driver_messages(), oldest first.
-[[nodiscard]] std::vector<LoggedXid> xids_in(const std::vector<std::string>& messages);
+[[nodiscard]] std::vector<LoggedXid> parse_xids(const std::vector<std::string>& messages);
 
 /// Returns the first PCI address in a message, with its function set to 0.
 [[nodiscard]] std::optional<PciAddress> gpu_named_in(std::string_view message);

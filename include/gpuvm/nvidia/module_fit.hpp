@@ -7,7 +7,7 @@
 namespace gpuvm::nvidia {
 
 /// Returns the branch of a driver version, such as 580 for "580.95.05".
-[[nodiscard]] std::optional<int> branch_of(std::string_view version);
+[[nodiscard]] std::optional<int> driver_branch(std::string_view version);
 
 /// Returns a finding if the kernel module certainly does not support the card, and otherwise nothing.
 /// `name` is what the finding calls the card. `version` is such as "580.95.05", and empty if it is unknown.

@@ -23,6 +23,6 @@ struct Explanation {
 
 /// Returns the driver's last error message about the card. If there is none, it returns the driver's last error message
 /// that is about no particular card.
-[[nodiscard]] std::optional<std::string> last_words(const std::vector<std::string>& messages, PciAddress gpu);
+[[nodiscard]] std::optional<std::string> last_driver_error(const std::vector<std::string>& messages, PciAddress gpu);
 
 } // namespace gpuvm::nvidia

@@ -31,13 +31,13 @@ struct Xid {
 };
 
 /// Looks up an Xid by its number. A number that gpuvm's table lacks counts as a fault.
-[[nodiscard]] Xid xid_numbered(std::int64_t number);
+[[nodiscard]] Xid look_up_xid(std::int64_t number);
 
 /// Returns whether the report says that the card needs no recovery action any more.
-[[nodiscard]] bool tells_of_recovery(const LoggedXid& logged);
+[[nodiscard]] bool is_recovery_notice(const LoggedXid& logged);
 
 /// Looks up a logged Xid by its number. If the message says how serious the error is, as that of Xid 154 does, the
 /// result follows the message.
-[[nodiscard]] Xid xid_logged(const LoggedXid& logged);
+[[nodiscard]] Xid classify_logged_xid(const LoggedXid& logged);
 
 } // namespace gpuvm::nvidia

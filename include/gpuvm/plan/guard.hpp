@@ -2,7 +2,7 @@
 
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/domain/definition.hpp"
-#include "gpuvm/domain/ownership.hpp"
+#include "gpuvm/domain/edit/ownership.hpp"
 #include "gpuvm/host/host.hpp"
 
 /// The checks for `attach --bind on-start`. gpuvm's libvirt hook runs them, as `gpuvm guard`, before each start.

@@ -14,7 +14,7 @@ struct GuestOptions {
     bool hot_plug = false;
     /// The value of --reserve-ports.
     std::optional<std::uint32_t> spare_ports = {};
-    Rom rom = {};
+    OptionRom rom = {};
 };
 
 /// Returns the edit that adds the selected devices. `plan_guest_layout` completes it. Throws `machine-unsupported`.

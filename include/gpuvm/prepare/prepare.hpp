@@ -3,7 +3,7 @@
 #include "gpuvm/engine/observe/observe.hpp"
 #include "gpuvm/guest/connect.hpp"
 #include "gpuvm/plan/select/selection.hpp"
-#include "gpuvm/prepare/recipe.hpp"
+#include "gpuvm/prepare/driver_requirements.hpp"
 
 /// Installs NVIDIA's driver in a guest.
 namespace gpuvm {
@@ -20,9 +20,9 @@ struct PrepareRequest {
 };
 
 /// What `gpuvm prepare` has done in a guest.
-struct Preparation {
+struct PrepareReport {
     std::string domain;
-    Recipe recipe;
+    DriverRequirements recipe;
     bool dry_run = false;
     /// A description of each change that was made in the guest.
     std::vector<std::string> steps = {};
@@ -34,6 +34,7 @@ struct Preparation {
 };
 
 /// Installs the driver that the domain's cards need, and reboots the guest if that is needed and allowed.
-[[nodiscard]] Preparation prepare(const Sources& sources, const PrepareRequest& request, const ConnectOptions& options);
+[[nodiscard]] PrepareReport prepare(const Sources& sources, const PrepareRequest& request,
+                                    const ConnectOptions& options);
 
 } // namespace gpuvm

@@ -361,6 +361,6 @@ inline constexpr std::size_t check_count = [] {
 
 [[nodiscard]] std::string_view name_of(Level level);
 /// Returns the checks that a level runs.
-[[nodiscard]] std::set<Check> checks_of(Level level);
+[[nodiscard]] std::set<Check> checks_in_level(Level level);
 
 } // namespace gpuvm::protocol

@@ -11,17 +11,17 @@
 namespace gpuvm::protocol {
 
 /// The maximum number of GPUs in a report.
-inline constexpr std::size_t most_devices = 128;
+inline constexpr std::size_t max_devices = 128;
 /// The maximum number of samples that one task may send.
-inline constexpr int most_samples = 60;
+inline constexpr int max_samples = 60;
 
 /// The checks to run, and their options.
 struct Suite {
-    std::set<Check> checks = checks_of(Level::standard);
+    std::set<Check> checks = checks_in_level(Level::standard);
     /// Also run `p2p` and `multi-gpu` as several ranks on the first GPU.
     bool loopback = false;
     /// Run the checks that need an idle GPU even if another process uses the GPU.
-    bool despite_use = false;
+    bool ignore_other_processes = false;
     /// How long `burn` runs. This is the value of `--duration`.
     Duration burn = std::chrono::minutes(1);
     Duration check_timeout = std::chrono::minutes(2);
@@ -47,7 +47,7 @@ struct Task {
 
     [[nodiscard]] bool is_loopback() const { return peer == device; }
     /// Whether the task is a check between GPUs.
-    [[nodiscard]] bool is_joint() const { return info_of(check).scope != Scope::each_gpu; }
+    [[nodiscard]] bool is_between_gpus() const { return info_of(check).scope != Scope::each_gpu; }
     /// Whether every GPU takes part in the task.
     [[nodiscard]] bool takes_all_gpus() const { return info_of(check).scope == Scope::all_gpus && !peer; }
 
@@ -55,6 +55,6 @@ struct Task {
 };
 
 /// Returns the tasks of a suite. The probe runs them all, and gpuvm accepts no report that lacks one.
-[[nodiscard]] std::vector<Task> tasks_for(const Suite& suite, std::size_t device_count);
+[[nodiscard]] std::vector<Task> list_tasks(const Suite& suite, std::size_t device_count);
 
 } // namespace gpuvm::protocol

@@ -23,12 +23,12 @@ struct Baseline {
         bool loopback = false;
         /// How the data travelled, such as "NVLink". Rates of other cards are compared only if their data travelled the
         /// same way.
-        std::optional<std::string> way = {};
+        std::optional<std::string> route = {};
         std::map<std::string, double> rates = {};
     };
 
     /// Returns the name of the metric that says how a check's data travelled, or an empty string if it has none.
-    [[nodiscard]] static const char* way_metric(protocol::Check check) {
+    [[nodiscard]] static const char* route_metric(protocol::Check check) {
         const auto& route = info_of(check).route;
         return route ? route->name : "";
     }
@@ -45,6 +45,6 @@ struct Baseline {
 [[nodiscard]] Baseline read_baseline(const Path& path);
 
 /// Fails each check that has slowed down, and adds a row that says how many rates were compared.
-void judge_against(const Baseline& baseline, Verdict& verdict);
+void compare_with_baseline(const Baseline& baseline, Verdict& verdict);
 
 } // namespace gpuvm

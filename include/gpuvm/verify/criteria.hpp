@@ -21,7 +21,7 @@ struct Criteria {
     std::vector<Requirement> requirements = {};
     std::optional<Baseline> baseline = {};
     /// With `--force link-degraded`, a PCIe link that is too narrow or too slow is only a warning.
-    bool despite_link = false;
+    bool allow_degraded_link = false;
     /// The checks that were asked for by name, or by the level `stress`. If another process keeps such a check from
     /// running, the check fails and is not just skipped.
     std::set<protocol::Check> demanded = {};

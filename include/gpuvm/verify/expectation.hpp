@@ -17,7 +17,7 @@ struct PciRoute {
 };
 
 /// A host GPU that is attached to the domain.
-struct GivenGpu {
+struct AttachedGpu {
     PciDevice gpu;
     /// The card's other functions that the guest was given.
     std::vector<PciIdentity> functions = {};
@@ -27,12 +27,12 @@ struct GivenGpu {
 };
 
 /// The GPUs that a domain was given.
-using Expectation = std::vector<GivenGpu>;
+using Expectation = std::vector<AttachedGpu>;
 
 /// Lists the GPUs in a domain's live and stored definitions.
 [[nodiscard]] Expectation expect(const Host& host, const Definition& live, const Definition& stored);
 
 /// Returns the extra time that the guest may need to boot. Before Linux 6.12 and QEMU 9.2, mapping large BARs is slow.
-[[nodiscard]] Duration time_to_map(const Expectation& expectation);
+[[nodiscard]] Duration bar_mapping_time(const Expectation& expectation);
 
 } // namespace gpuvm

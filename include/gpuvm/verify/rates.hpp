@@ -18,7 +18,7 @@ struct Rate {
 [[nodiscard]] std::span<const Rate> all_rates();
 
 /// Whether a row's rates can be compared: its check passed, and no other process used its GPUs.
-[[nodiscard]] bool has_sound_rates(const Verdict& verdict, const CheckResult& check);
+[[nodiscard]] bool has_comparable_rates(const Verdict& verdict, const CheckResult& check);
 
 /// Warns about each GPU that is far below its peak bandwidth, or much slower than the other GPUs of its model.
 void judge_rates(Verdict& verdict);

@@ -47,7 +47,7 @@ struct CheckResult {
     [[nodiscard]] Status status() const;
     [[nodiscard]] bool is(protocol::Check check) const { return name == name_of(check); }
     /// Whether the row is of a check between GPUs.
-    [[nodiscard]] bool is_joint() const;
+    [[nodiscard]] bool is_between_gpus() const;
     /// Returns the description of the row's check, or null for a `require` or `baseline` row.
     [[nodiscard]] const protocol::CheckInfo* info() const;
     /// Returns what the text output shows of the row's metrics.
@@ -73,7 +73,7 @@ struct TestedGpu {
 };
 
 /// A card that NVML lists, whether or not CUDA sees it.
-struct SeenCard {
+struct NvmlCard {
     GpuName name;
     std::string uuid;
     bool mig = false;
@@ -99,7 +99,7 @@ struct Verdict {
     std::vector<CheckResult> checks = {};
     /// The warnings that belong to no single row.
     std::vector<Finding> warnings = {};
-    std::vector<SeenCard> cards = {};
+    std::vector<NvmlCard> cards = {};
     std::vector<Untested> untested = {};
 
     [[nodiscard]] bool has_failure() const;

@@ -21,7 +21,7 @@ struct InterfaceAddress {
 };
 
 /// Why a guest does not run, as libvirt tells it.
-struct Halt {
+struct NotRunning {
     enum class Kind {
         /// The guest will not run again by itself.
         stopped,
@@ -50,7 +50,7 @@ public:
     [[nodiscard]] bool was_running() const;
     [[nodiscard]] bool is_running() const;
     /// Returns why the guest's CPUs do not run, or nothing while they run.
-    [[nodiscard]] std::optional<Halt> halt() const;
+    [[nodiscard]] std::optional<NotRunning> why_not_running() const;
     [[nodiscard]] bool is_persistent() const;
     [[nodiscard]] bool has_managed_save() const;
 

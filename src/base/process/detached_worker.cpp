@@ -58,7 +58,7 @@ DetachedWorker::DetachedWorker() {
     setsid(); // In its own session, the worker is not hit by a signal that is sent to the parent's process group.
 }
 
-void DetachedWorker::dismiss_parent(Exit exit) const {
+void DetachedWorker::let_parent_exit(Exit exit) const {
     const Fd null_device = Fd::open("/dev/null", O_RDWR);
     for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
         dup2(null_device.get(), stream);

@@ -187,7 +187,7 @@ bool Process::pump(Duration slice) {
     return true;
 }
 
-Completed run_program(const Program& program, Duration limit) {
+ProgramResult run_program(const Program& program, Duration limit) {
     Process process(program);
     const auto end = Clock::now() + limit;
     while (process.pump() && Clock::now() < end) {

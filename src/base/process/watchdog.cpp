@@ -51,7 +51,7 @@ struct StopState {
     /// Why the command must stop. It is empty while no stop is requested.
     std::optional<Finding> reason;
     TimePoint deadline = never;
-    Signals signals = Signals::heeded;
+    Signals signals = Signals::honoured;
     /// The length of the current grace period, if `begin_grace_period` has started one.
     std::optional<Duration> grace_period;
     std::optional<TimePoint> first_signal;
@@ -132,7 +132,7 @@ TimePoint update_stop_state(bool is_signalled, bool has_parent_gone) {
         stop_state.must_stop_now = stop_state.must_stop_now || has_parent_gone || now > first + duplicate_signal_window;
         if (stop_state.grace_period && !stop_state.must_stop_now) {
             stop_state.deadline = std::min(stop_state.deadline, now + *stop_state.grace_period);
-        } else if (stop_state.signals == Signals::heeded) {
+        } else if (stop_state.signals == Signals::honoured) {
             stop_state.request(interrupted_finding());
         }
     }
@@ -255,12 +255,12 @@ std::optional<Finding> cancellation() {
     return stop_state.first_signal ? std::optional(interrupted_finding()) : std::nullopt;
 }
 
-void extend_grace(Duration grace) {
+void set_stop_grace_time(Duration grace) {
     const std::lock_guard lock(activity.mutex);
     activity.grace = grace;
 }
 
-void carry_on(Duration limit, Signals signals) {
+void resume_with_timeout(Duration limit, Signals signals) {
     const std::lock_guard lock(stop_state.mutex);
     stop_state.deadline = Clock::now() + limit;
     stop_state.signals = signals;
@@ -272,7 +272,7 @@ void begin_grace_period(Duration length) {
     const std::lock_guard lock(stop_state.mutex);
     const TimePoint end = Clock::now() + length;
     stop_state.deadline = stop_state.reason || stop_state.first_signal ? end : std::max(stop_state.deadline, end);
-    stop_state.signals = Signals::heeded;
+    stop_state.signals = Signals::honoured;
     stop_state.grace_period = length;
     stop_state.withdraw();
     if (stop_state.must_stop_now) {

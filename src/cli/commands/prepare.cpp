@@ -24,7 +24,7 @@ public:
             .examples = {
                 {"Install the driver for the GPUs that the domain vm has.", "gpuvm prepare vm --user debian"},
                 {"Prepare a CI template that has no GPU, with the CUDA toolkit.",
-                 "gpuvm prepare ubuntu-cuda --gpu 81:00.0 --toolkit"},
+                 "gpuvm prepare cuda-template --gpu 81:00.0 --toolkit"},
                 {"Only save the script, to read it or run it yourself.", "gpuvm prepare vm --dry-run > prepare.sh"}}};
     }
 

@@ -31,13 +31,13 @@ public:
                                 "starts goes into quarantine, and the job starts again on another GPU.",
                                 "gpuvm exits with the status of COMMAND, with 124 after --timeout, and with 125 if "
                                 "gpuvm itself fails or is interrupted."},
-                .examples = {{"Try the template ubuntu-cuda with one GPU.", "gpuvm run ubuntu-cuda -- nvidia-smi"},
+                .examples = {{"Try the template cuda-template with one GPU.", "gpuvm run cuda-template -- nvidia-smi"},
                              {"Run the tests of the working folder, and fetch their results.",
-                              "gpuvm run ubuntu-cuda --copy-in . --copy-out results -- make test"},
+                              "gpuvm run cuda-template --copy-in . --copy-out results -- make test"},
                              {"Wait up to an hour for two A100s.",
-                              "gpuvm run ubuntu-cuda --count 2 --model A100 --wait 1h -- make test"},
+                              "gpuvm run cuda-template --count 2 --model A100 --wait 1h -- make test"},
                              {"If the job fails, keep its guest for 30 minutes to debug it.",
-                              "gpuvm run ubuntu-cuda --keep-for 30m -- sh -c 'make && make test'"}}};
+                              "gpuvm run cuda-template --keep-for 30m -- sh -c 'make && make test'"}}};
     }
 
     Syntax syntax() override {
@@ -82,7 +82,7 @@ public:
         return report;
     }
 
-    [[nodiscard]] std::optional<Result> account_for(const Error& error) const override {
+    [[nodiscard]] std::optional<Result> result_for_error(const Error& error) const override {
         JobReport report{.template_name = domain_};
         report.fail(error, phase_);
         // A job that is stuck never returns from `run_job`, which would have logged its outcome.
@@ -126,8 +126,8 @@ private:
                   .value_name = "KIND",
                   .help = "Allow a part of the template that all jobs would share, such as a writable folder. Use it "
                           "only for jobs that you trust.",
-                  .choices = shared_names(),
-                  .listed_values = shared_names},
+                  .choices = shared_kind_names(),
+                  .listed_values = shared_kind_names},
                  {"--numa", &numa_, "", "Put the guest's memory and vCPUs on the NUMA nodes of its GPUs."}}};
     }
 
@@ -148,7 +148,7 @@ private:
         if (no_verify_ && checks_.any_given()) {
             throw conflicting_options("--no-verify", "an option that chooses checks or sets a requirement");
         }
-        return no_verify_ ? std::nullopt : std::optional(checks_.criteria(config, requirements_of(gpu_request)));
+        return no_verify_ ? std::nullopt : std::optional(checks_.criteria(config, guest_requirements(gpu_request)));
     }
 
     [[nodiscard]] std::optional<std::uint64_t> min_free() const {
@@ -165,16 +165,16 @@ private:
     [[nodiscard]] JobRequest request(const Context& context) const {
         const GpuRequest gpu_request = choice_.request(context.config).value_or(GpuRequest{});
         JobRequest job{.template_name = domain_.value_or(""),
-                       .wanted = gpu_request,
+                       .gpus = gpu_request,
                        .change = change_.options(context),
                        .guest = {.layout_options = {.numa = numa_}},
-                       .visit = login_.options(name(), context.config),
+                       .login = login_.options(name(), context.config),
                        .criteria = criteria(context.config, gpu_request),
                        .command = {command_, {}, context.json ? STDERR_FILENO : STDOUT_FILENO},
                        .files = FileRequest::of(copy_in_, copy_out_, copy_out_optional_),
                        .storage_pool = storage_pool_,
                        .min_free = min_free(),
-                       .allowed_shared = shared_kinds(allowed_shared_),
+                       .allowed_shared = parse_shared_kinds(allowed_shared_),
                        .keep_for = duration_argument(keep_for_, "--keep-for").value_or(Duration())};
         if (command_.empty() && !job.change.is_dry_run()) {
             throw Error(codes::usage, "run needs a command for the job", "",

@@ -64,7 +64,7 @@ private:
         const ConnectOptions options =
             login_.options(name(), context.config, destination_ ? parse_destination(*destination_) : Login());
         if (local_) {
-            return verify_and_record_here(context.sources, criteria, options.boot_timeout);
+            return verify_and_record_local(context.sources, criteria, options.boot_timeout);
         }
         if (!domain_) {
             return verify_host(options, criteria);

@@ -32,7 +32,7 @@ std::set<Check> parse_checks(const std::vector<std::string>& values, std::string
     }
     std::set<Check> checks;
     for (const std::string_view item : list_items(values)) {
-        const std::string name = lower(trim_pasted(item));
+        const std::string name = lower(trim(item));
         const auto check = protocol::check_named(name);
         if (!check) {
             throw Error(codes::usage, fmt::format("{}: there is no check '{}'", option, item), "",
@@ -110,9 +110,9 @@ bool CheckArguments::any_given() const {
 void CheckArguments::choose_checks(Criteria& criteria) const {
     std::set<Check>& checks = criteria.suite.checks;
     checks = parse_checks(checks_, "--check");
-    criteria.demanded = parse_level(level_, default_level_) == Level::stress ? checks_of(Level::stress) : checks;
+    criteria.demanded = parse_level(level_, default_level_) == Level::stress ? checks_in_level(Level::stress) : checks;
     if (level_ || checks.empty()) {
-        checks.merge(checks_of(parse_level(level_, default_level_)));
+        checks.merge(checks_in_level(parse_level(level_, default_level_)));
     }
     const std::set<Check> skipped = parse_checks(skipped_, "--skip");
     for (const Requirement& requirement : criteria.requirements) {
@@ -158,7 +158,7 @@ Criteria CheckArguments::criteria(const Config& config, const std::vector<Requir
             throw Error(codes::usage, fmt::format("--force cannot override '{}'", code), "",
                         "for verify, --force accepts only gpu-in-use and link-degraded");
         }
-        (code == codes::gpu_in_use.name ? suite.despite_use : criteria.despite_link) = true;
+        (code == codes::gpu_in_use.name ? suite.ignore_other_processes : criteria.allow_degraded_link) = true;
     }
     if (tolerance_ && !baseline_) {
         throw Error(codes::usage, "--tolerance applies only together with --baseline", "",

@@ -39,8 +39,7 @@ std::optional<GpuRequest> ChoiceArguments::request(const Config& config) const {
     if (!count_ && !model_ && !memory_ && needs_.empty() && !pool_) {
         return std::nullopt;
     }
-    GpuRequest request{.count = parse_number<std::uint16_t>(trim_pasted(count_.value_or("1"))).value_or(0),
-                       .model = model_};
+    GpuRequest request{.count = parse_number<std::uint16_t>(trim(count_.value_or("1"))).value_or(0), .model = model_};
     if (request.count == 0) {
         throw Error(codes::usage, fmt::format("--count: '{}' is not a valid number of GPUs", count_.value_or("")), "",
                     "give a whole number, from 1 up");

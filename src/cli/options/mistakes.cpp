@@ -201,7 +201,7 @@ void require_gpu_arguments(const CommandLine& line) {
 
 /// Returns the choice that `value` spells. Throws `usage` if it spells none.
 std::string match_choice(const CommandLine& line, const Option& option, const std::string& value) {
-    std::string choice = lower(trim_pasted(value));
+    std::string choice = lower(trim(value));
     if (has(option.choices, choice)) {
         return choice;
     }

@@ -53,7 +53,7 @@ Json card_state_json(const Inventory& inventory, const Card& card) {
     const PciDevice& gpu = world.host.at(card.gpu);
     const std::vector<CardOwner> owners = inventory.owners(card);
     const Binding binding = inventory.binding(card);
-    const std::int64_t memory = capabilities_of(gpu, *world.measurements).cuda.memory_bytes;
+    const std::int64_t memory = card_capabilities(gpu, *world.measurements).cuda.memory_bytes;
     Json json = card_json(world.host, card);
     json.update({{"link", or_null(gpu.link)},
                  {"memory_bytes", memory > 0 ? Json(memory) : Json()},

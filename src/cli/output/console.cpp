@@ -33,7 +33,7 @@ void Console::finish(const Error& error) const {
 
 Exit Console::report(const Error& error) const {
     return print_only_once([&] {
-        const auto result = command_ != nullptr ? command_->account_for(error) : std::nullopt;
+        const auto result = command_ != nullptr ? command_->result_for_error(error) : std::nullopt;
         return result ? print_result(*result)
                       : print(json_ ? to_json_text(error) : "", error.all_findings(), error.exit(), error.exit());
     });

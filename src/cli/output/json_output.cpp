@@ -11,13 +11,14 @@ namespace {
 constexpr int output_schema_version = 1;
 
 Json remedy_json(const Remedy& remedy) {
-    return std::visit(Overloaded{[](const remedy::KernelArguments& arguments) {
-                                     return Json{{"kind", "kernel-arguments"}, {"add", arguments.add}, {"remove", arguments.remove}};
-                                 },
-                                 [](const remedy::FirmwareSetting& firmware) {
-                                     return Json{{"kind", "firmware-setting"}, {"setting", firmware.setting}};
-                                 }},
-                      remedy);
+    return std::visit(
+        Overloaded{[](const remedy::KernelArguments& arguments) {
+                       return Json{{"kind", "kernel-arguments"}, {"add", arguments.add}, {"remove", arguments.remove}};
+                   },
+                   [](const remedy::FirmwareSetting& firmware) {
+                       return Json{{"kind", "firmware-setting"}, {"setting", firmware.setting}};
+                   }},
+        remedy);
 }
 
 Json findings_json(const std::vector<Finding>& findings) {
@@ -76,8 +77,8 @@ Json result_json(const Completions& completions) {
     return {{"words", completions.words}};
 }
 
-Json result_json(const Preparation& preparation) {
-    const Recipe& recipe = preparation.recipe;
+Json result_json(const PrepareReport& preparation) {
+    const DriverRequirements& recipe = preparation.recipe;
     Json steps = Json::array();
     for (const std::string& step : preparation.steps) {
         steps.push_back({{"description", step}});

@@ -19,7 +19,7 @@ namespace gpuvm::cli {
 [[nodiscard]] Json result_json(const ChangeReport& report);
 [[nodiscard]] Json result_json(const Rendered& rendered);
 [[nodiscard]] Json result_json(const Completions& completions);
-[[nodiscard]] Json result_json(const Preparation& preparation);
+[[nodiscard]] Json result_json(const PrepareReport& preparation);
 
 /// Returns a finding's code, message and fix.
 [[nodiscard]] Json error_json(const Finding& finding);

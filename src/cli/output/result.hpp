@@ -35,7 +35,7 @@ struct CheckList {
 
 /// The result of any command. A Host is the result of `dump-host`.
 using Result = std::variant<Listing, CardDetails, Topology, Host, DoctorReport, ChangeReport, Rendered, Verdict,
-                            CheckList, JobReport, QuarantineReport, Preparation, Completions>;
+                            CheckList, JobReport, QuarantineReport, PrepareReport, Completions>;
 
 /// Returns the exit status: a job's own status, 1 if `verify` or `doctor` has found a fault, and otherwise 0.
 [[nodiscard]] Exit exit_status(const Result& result);

@@ -2,7 +2,7 @@
 
 #include "cli/output/result.hpp"
 #include "gpuvm/base/commands.hpp"
-#include "gpuvm/guest/transfer/draft.hpp"
+#include "gpuvm/guest/transfer/pending_file.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -26,10 +26,10 @@ bool is_stream(const Path& path) {
 void write_result_file(const Path& path, const std::string& text) {
     try {
         if (!is_stream(path)) {
-            DraftNames names;
-            Draft draft(names, std::filesystem::weakly_canonical(std::filesystem::absolute(path)), DEFFILEMODE);
-            draft.write(0, text);
-            draft.commit();
+            TempFileNames names;
+            PendingFile pending(names, std::filesystem::weakly_canonical(std::filesystem::absolute(path)), DEFFILEMODE);
+            pending.write(0, text);
+            pending.commit();
         } else if (const Fd stream = Fd::open(path, O_WRONLY); !stream || !write_all(stream.get(), text)) {
             throw errno_error("write " + path.string());
         }

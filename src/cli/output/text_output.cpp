@@ -41,7 +41,7 @@ std::string change_text(const ChangeReport& report, const TextStyle& style) {
     return wrap_text(text, style.width) + (report.diff ? "\n" + diff_text(*report.diff, style) : "");
 }
 
-std::string preparation_text(const Preparation& preparation, const TextStyle& style) {
+std::string preparation_text(const PrepareReport& preparation, const TextStyle& style) {
     if (preparation.dry_run) {
         return preparation.recipe.script();
     }
@@ -105,7 +105,7 @@ std::string to_text(const Result& result, const TextStyle& style) {
                             [&](const CheckList& list) { return check_list_text(list, style); },
                             [&](const JobReport& report) { return job_text(report, style); },
                             [&](const QuarantineReport& report) { return quarantine_text(report, style); },
-                            [&](const Preparation& preparation) { return preparation_text(preparation, style); },
+                            [&](const PrepareReport& preparation) { return preparation_text(preparation, style); },
                             [&](const Verdict& verdict) { return verdict_text(verdict, style); }};
     return std::visit(format, result);
 }

@@ -27,7 +27,7 @@ std::string node_text(const Host& host, std::optional<std::uint32_t> id) {
 
 /// Returns the branches that lead to a device in the tree: its NUMA node, its root complex and its switches.
 std::vector<std::string> branches_above(const Host& host, const PciDevice& device) {
-    std::vector<std::string> branches{node_text(host, node_of(host, device)),
+    std::vector<std::string> branches{node_text(host, numa_node_of(host, device)),
                                       "root complex " + root_complex_of(device).bus_str()};
     for (const PciAddress upstream : switches_above(device)) {
         branches.push_back("switch " + upstream.str());
@@ -40,7 +40,7 @@ std::vector<std::string> device_row(const Topology& topology, const PciDevice& d
     const Card card = topology.unit_of(device.address);
     const bool is_gpu = device.pci_class.is_display();
     return {std::string(2 * depth, ' ') + device.address.str(),
-            std::string(kind_of(device)),
+            std::string(device_kind_name(device)),
             device.model.value_or(device.id.str()),
             is_gpu ? memory_text(topology.inventory, card) : "",
             link_text(device),
@@ -53,7 +53,7 @@ std::string tree_text(const Topology& topology, const TextStyle& style) {
     std::vector<PciAddress> devices = topology.devices;
     const auto sort_key = [&](PciAddress address) {
         const PciDevice& device = host.at(address);
-        return std::tuple(node_of(host, device), root_complex_of(device), switches_above(device), address);
+        return std::tuple(numa_node_of(host, device), root_complex_of(device), switches_above(device), address);
     };
     std::sort(devices.begin(), devices.end(), [&](PciAddress a, PciAddress b) { return sort_key(a) < sort_key(b); });
 

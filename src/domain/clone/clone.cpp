@@ -1,9 +1,9 @@
-#include "gpuvm/domain/clone.hpp"
+#include "gpuvm/domain/clone/clone.hpp"
 
 #include "domain/clone/char_devices.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/domain/job_mark.hpp"
+#include "gpuvm/domain/clone/job_mark.hpp"
 
 #include <algorithm>
 
@@ -30,7 +30,7 @@ void write_source(XmlElement layer, const DiskImage& image) {
     unset_attributes(source, {"file", "dev", "pool", "volume", "mode", "index"});
     remove_children(source, {"seclabel"});
     source.set(image.is_block ? "dev" : "file", image.path);
-    for (const std::string& model : image.untouched_by) {
+    for (const std::string& model : image.no_relabel_models) {
         source.add("seclabel", {{"model", model}, {"relabel", "no"}});
     }
 }
@@ -209,7 +209,7 @@ void ensure_pty_console(XmlElement devices) {
 
 } // namespace
 
-Definition clone_of(Definition definition, const CloneParts& parts) {
+Definition make_clone_definition(Definition definition, const CloneParts& parts) {
     set_identity(definition.root(), parts.id);
     use_private_nvram(definition.root().child("os"), parts.nvram);
     use_private_security_labels(definition.root());

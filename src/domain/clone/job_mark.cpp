@@ -1,8 +1,8 @@
-#include "gpuvm/domain/job_mark.hpp"
+#include "gpuvm/domain/clone/job_mark.hpp"
 
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/domain/smbios.hpp"
+#include "gpuvm/domain/clone/smbios.hpp"
 
 namespace gpuvm {
 namespace {
@@ -40,12 +40,12 @@ void add_job_marks(const Definition& definition, const JobId& id, const std::opt
     }
 }
 
-Mark mark_in(std::string_view output, const JobId& id) {
+JobMarkMatch match_job_mark(std::string_view output, const JobId& id) {
     const std::vector<std::string_view> marks = words(output);
     if (has(marks, smbios_mark(id)) || has(marks, disk_mark(id))) {
-        return Mark::this_job;
+        return JobMarkMatch::this_job;
     }
-    return marks.empty() ? Mark::none : Mark::other_job;
+    return marks.empty() ? JobMarkMatch::none : JobMarkMatch::other_job;
 }
 
 } // namespace gpuvm

@@ -1,4 +1,4 @@
-#include "gpuvm/domain/smbios.hpp"
+#include "gpuvm/domain/clone/smbios.hpp"
 
 #include "gpuvm/base/ranges.hpp"
 

@@ -4,7 +4,7 @@
 #include "domain/clone/qemu_arguments.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/domain/disks.hpp"
+#include "gpuvm/domain/hardware/disks.hpp"
 
 #include <fmt/core.h>
 
@@ -19,7 +19,8 @@ struct ElementRule {
     std::string_view names;
     /// The children that the elements may have. "*" allows any, for elements whose content describes only the guest.
     std::string_view children;
-    /// A further check. It is null if the element is harmless, or if `clone_of` gives the copy a private one.
+    /// A further check. It is null if the element is harmless, or if `make_clone_definition` gives the copy a private
+    /// one.
     CloneProblems (*check)(XmlElement) = nullptr;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/domain/sharing.hpp"
+#include "gpuvm/domain/clone/template_check.hpp"
 
 /// The rules that say which elements of a template a job's guest may have.
 namespace gpuvm {

@@ -1,4 +1,4 @@
-#include "gpuvm/domain/volume_xml.hpp"
+#include "gpuvm/domain/clone/volume_xml.hpp"
 
 namespace gpuvm {
 

@@ -1,4 +1,4 @@
-#include "gpuvm/domain/edit.hpp"
+#include "gpuvm/domain/edit/edit.hpp"
 
 #include "domain/edit/guest_slots.hpp"
 #include "gpuvm/base/error.hpp"
@@ -47,7 +47,7 @@ void make_single_function(const Definition& definition, XmlElement hostdev, bool
     }
 }
 
-void set_rom(XmlElement hostdev, const Rom& rom) {
+void set_rom(XmlElement hostdev, const OptionRom& rom) {
     XmlElement element = hostdev.ensure("rom");
     element.unset("enabled");
     if (rom.file) {
@@ -68,7 +68,7 @@ void add_assignment(Definition& definition, Ownership& ownership, const Assignme
             make_single_function(definition, hostdev,
                                  assignment.role == Role::card && function != assignment.functions.front());
         }
-        if (edit.rom != Rom{} && function.pci_class.is_display()) {
+        if (edit.rom != OptionRom{} && function.pci_class.is_display()) {
             set_rom(hostdev, edit.rom);
         }
     }
@@ -80,7 +80,7 @@ void add_gpu_aliases(const Definition& definition, const Ownership& ownership) {
     const std::string qemu_elements =
         element_at(definition, "qemu:commandline").str() + element_at(definition, "qemu:override").str();
     std::vector<XmlElement> numbered = definition.devices().children("hostdev");
-    std::erase_if(numbered, alias_of);
+    std::erase_if(numbered, user_alias);
     for (const auto& [address, device] : ownership.devices) {
         const auto hostdev = definition.hostdev(address);
         if (!hostdev || !device.identity.is_nvidia_gpu()) {
@@ -138,15 +138,15 @@ bool apply_edit(Definition& definition, const Edit& edit) {
         add_gpu_aliases(definition, ownership);
     }
     assign_guest_slots(definition, ownership, edit);
-    if (edit.tuning || ownership.is_idle()) {
-        update_settings(definition, ownership.tuning,
-                        ownership.is_idle() ? DomainSettings{} : edit.tuning.value_or(DomainSettings{}));
+    if (edit.domain_settings || ownership.is_idle()) {
+        update_settings(definition, ownership.domain_settings,
+                        ownership.is_idle() ? DomainSettings{} : edit.domain_settings.value_or(DomainSettings{}));
     }
     write_ownership(definition, ownership);
     return definition.str() != before;
 }
 
-std::optional<std::string> find_omission(const Definition& definition, const Edit& edit) {
+std::optional<std::string> find_unapplied_change(const Definition& definition, const Edit& edit) {
     const Ownership ownership = read_ownership(definition);
     for (const Assignment& assignment : edit.add) {
         for (const PciIdentity& function : assignment.functions) {
@@ -160,13 +160,14 @@ std::optional<std::string> find_omission(const Definition& definition, const Edi
             return address.str() + " is still in the definition";
         }
     }
-    if (const auto missing = edit.tuning ? find_missing_setting(definition, ownership.tuning) : std::nullopt) {
+    if (const auto missing =
+            edit.domain_settings ? find_missing_setting(definition, ownership.domain_settings) : std::nullopt) {
         return "the setting '" + *missing + "' is missing from the definition";
     }
     return std::nullopt;
 }
 
-Edit devices_of(const Edit& edit) {
+Edit device_changes_only(const Edit& edit) {
     Edit device_edit{edit.add, edit.remove, edit.guard};
     for (Assignment& assignment : device_edit.add) {
         assignment.role = assignment.role == Role::card ? Role::card : Role::companion;

@@ -123,7 +123,7 @@ private:
         if (!slot || slot->function != 0) {
             return std::nullopt;
         }
-        const std::set<PciAddress> taken = taken_addresses(definition_);
+        const std::set<PciAddress> taken = used_guest_addresses(definition_);
         const auto collides = [&](PciAddress source) { return taken.contains(slot->with_function(source.function)); };
         return std::none_of(unplaced.begin(), unplaced.end(), collides) ? slot : std::nullopt;
     }
@@ -136,7 +136,7 @@ private:
             return std::nullopt;
         }
         const Buses buses = read_buses(definition_);
-        const std::set<PciAddress> taken = taken_addresses(definition_);
+        const std::set<PciAddress> taken = used_guest_addresses(definition_);
         const std::uint32_t bus = slot->second.bus;
         const bool is_free = bus == 0 ? !taken.contains(slot->second)
                                       : buses.contains(bus) && buses.at(bus).is_port() && is_idle(taken, bus);
@@ -149,7 +149,7 @@ private:
             return *slot;
         }
         const std::uint32_t bus = placement.node ? controllers_.ensure_expander(*placement.node) : 0;
-        if (chipset_of(definition_) == Chipset::i440fx) {
+        if (read_chipset(definition_) == Chipset::i440fx) {
             return controllers_.free_slot(bus);
         }
         if (placement.switch_group && !upstream_ports_.contains(*placement.switch_group)) {
@@ -195,7 +195,7 @@ private:
             const Bus& bus = buses.at(index);
             if (bus.kind == BusKind::root_port && (port.reserved || hot_plug_ports.contains(index))) {
                 ensure_alias(bus.element, port_alias_prefix + std::to_string(index));
-            } else if (alias_of(bus.element).value_or("").starts_with(port_alias_prefix)) {
+            } else if (user_alias(bus.element).value_or("").starts_with(port_alias_prefix)) {
                 bus.element.child("alias").remove();
             }
         }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/domain/edit.hpp"
+#include "gpuvm/domain/edit/edit.hpp"
 
 /// Chooses the guest PCI addresses of the devices that gpuvm adds.
 namespace gpuvm {

@@ -23,7 +23,7 @@ Error no_bus_number_error() {
 std::uint32_t highest_index(const Definition& definition) {
     const Buses buses = read_buses(definition);
     std::uint32_t highest = buses.empty() ? 0 : buses.rbegin()->first;
-    for (const PciAddress address : taken_addresses(definition)) {
+    for (const PciAddress address : used_guest_addresses(definition)) {
         highest = std::max<std::uint32_t>(highest, address.bus);
     }
     return highest;
@@ -102,7 +102,7 @@ bool OwnedControllers::is_owned(std::uint32_t index, BusKind kind) const {
 }
 
 PciAddress OwnedControllers::free_slot(std::uint32_t bus) const {
-    const std::set<PciAddress> taken = taken_addresses(definition_);
+    const std::set<PciAddress> taken = used_guest_addresses(definition_);
     auto slot = bus == 0 ? free_root_slot(definition_) : PciAddress::make(0, bus, 0, 0);
     while (slot && taken.contains(*slot)) {
         slot = PciAddress::make(0, bus, slot->slot + 1U, 0);
@@ -121,7 +121,7 @@ PciAddress OwnedControllers::free_slot(std::uint32_t bus) const {
 /// other.
 PciAddress OwnedControllers::choose_address(BusKind kind, std::uint32_t parent) const {
     if (parent == 0 && kind == BusKind::root_port && !free_root_slot(definition_)) {
-        const std::set<PciAddress> taken = taken_addresses(definition_);
+        const std::set<PciAddress> taken = used_guest_addresses(definition_);
         for (const auto& [index, port] : owned_ports_) {
             for (std::uint8_t function = 1; function < 8 && port.is_plain(); ++function) {
                 if (!taken.contains(port.place.with_function(function))) {
@@ -136,10 +136,11 @@ PciAddress OwnedControllers::choose_address(BusKind kind, std::uint32_t parent) 
 void OwnedControllers::write_controller(std::uint32_t index, BusKind kind, PciAddress address) {
     const std::string target = std::to_string(kind == BusKind::expander ? free_expander_bus_number(definition_)
                                                                         : free_chassis(definition_, index));
-    XmlElement controller = definition_.devices().add(
-        "controller",
-        {{"type", "pci"}, {"index", std::to_string(index)}, {"model", controller_model(kind, chipset_of(definition_))}},
-        last_before_hostdevs(definition_));
+    XmlElement controller = definition_.devices().add("controller",
+                                                      {{"type", "pci"},
+                                                       {"index", std::to_string(index)},
+                                                       {"model", controller_model(kind, read_chipset(definition_))}},
+                                                      last_before_hostdevs(definition_));
     if (kind != BusKind::switch_upstream) {
         controller.add("target", {{kind == BusKind::expander ? "busNr" : "chassis", target}});
     }
@@ -165,7 +166,7 @@ std::uint32_t OwnedControllers::add(BusKind kind, std::uint32_t parent) {
 }
 
 std::uint32_t OwnedControllers::ensure_idle_port(std::uint32_t bus) {
-    const std::set<PciAddress> taken = taken_addresses(definition_);
+    const std::set<PciAddress> taken = used_guest_addresses(definition_);
     for (const auto& [index, port] : owned_ports_) {
         if (port.kind == BusKind::root_port && port.place.bus == bus && !port.reserved && is_idle(taken, index)) {
             return index;
@@ -189,7 +190,7 @@ std::uint32_t OwnedControllers::ensure_expander(std::uint32_t node) {
 }
 
 void OwnedControllers::reserve(std::uint32_t count) {
-    const std::set<PciAddress> taken = taken_addresses(definition_);
+    const std::set<PciAddress> taken = used_guest_addresses(definition_);
     std::uint32_t spare = 0;
     for (auto& [index, port] : owned_ports_) {
         if (port.reserved && (count == 0 || is_idle(taken, index))) {
@@ -211,7 +212,7 @@ void OwnedControllers::remove_idle() {
     while (!owned_ports_.empty()) {
         const std::uint32_t index = owned_ports_.rbegin()->first;
         const OwnedPort port = owned_ports_.rbegin()->second;
-        const std::set<PciAddress> taken = taken_addresses(definition_);
+        const std::set<PciAddress> taken = used_guest_addresses(definition_);
         const bool is_function_zero_of_shared_slot =
             port.place.function == 0 && std::any_of(taken.begin(), taken.end(), [&](PciAddress one) {
                 return one != port.place && one.same_slot(port.place);
@@ -243,7 +244,7 @@ void OwnedControllers::keep_only_root_ports() {
             continue;
         }
         remove(index);
-        if (chipset_of(definition_) != Chipset::i440fx) {
+        if (read_chipset(definition_) != Chipset::i440fx) {
             write_controller(index, BusKind::root_port, choose_address(BusKind::root_port, 0));
         }
     }

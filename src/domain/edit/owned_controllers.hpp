@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/domain/ownership.hpp"
+#include "gpuvm/domain/edit/ownership.hpp"
 
 /// Manages the PCI controllers that gpuvm adds to a guest.
 namespace gpuvm {

@@ -1,4 +1,4 @@
-#include "gpuvm/domain/ownership.hpp"
+#include "gpuvm/domain/edit/ownership.hpp"
 
 #include "gpuvm/base/stored_file.hpp"
 #include "gpuvm/base/text.hpp"
@@ -48,10 +48,10 @@ public:
             ownership.ports[number(element, "index", 0xff)] = port(element);
         }
         for (const XmlElement element : record.children("setting", record_name_space)) {
-            ownership.tuning.settings.push_back(setting(element));
+            ownership.domain_settings.settings.push_back(setting(element));
         }
         for (const XmlElement element : record.children("argument", record_name_space)) {
-            ownership.tuning.arguments.push_back(
+            ownership.domain_settings.arguments.push_back(
                 {text(element, "option"), text(element, "value"), element.attribute("was")});
         }
         return ownership;
@@ -168,8 +168,8 @@ void write_port(XmlElement record, std::uint32_t index, const OwnedPort& port) {
     set_if(port.reserved, element, "reserved");
 }
 
-void write_settings(XmlElement record, const AppliedDomainSettings& tuning) {
-    for (const auto& [setting, replaced] : tuning.settings) {
+void write_settings(XmlElement record, const AppliedDomainSettings& domain_settings) {
+    for (const auto& [setting, replaced] : domain_settings.settings) {
         XmlElement element = record.add("setting", {{"path", setting.path}});
         set_if(!replaced, element, "added");
         for (std::size_t at = 0; at < setting.values.size(); ++at) {
@@ -180,7 +180,7 @@ void write_settings(XmlElement record, const AppliedDomainSettings& tuning) {
             set_if(was.has_value(), value, "was", was.value_or(""));
         }
     }
-    for (const Argument& argument : tuning.arguments) {
+    for (const Argument& argument : domain_settings.arguments) {
         set_if(argument.replaces.has_value(),
                record.add("argument", {{"option", argument.option}, {"value", argument.value}}), "was",
                argument.replaces.value_or(""));
@@ -228,7 +228,7 @@ void write_ownership(Definition& definition, const Ownership& ownership) {
     for (const auto& [index, port] : ownership.ports) {
         write_port(record, index, port);
     }
-    write_settings(record, ownership.tuning);
+    write_settings(record, ownership.domain_settings);
 }
 
 } // namespace gpuvm

@@ -1,4 +1,4 @@
-#include "gpuvm/domain/settings.hpp"
+#include "gpuvm/domain/edit/settings.hpp"
 
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
@@ -279,9 +279,9 @@ std::optional<std::string> find_missing_setting(const Definition& definition, co
     return std::nullopt;
 }
 
-bool is_in_effect(const Definition& definition, const DomainSettings& tuning) {
-    AppliedDomainSettings applied{.arguments = tuning.arguments};
-    for (const Setting& setting : tuning.settings) {
+bool is_in_effect(const Definition& definition, const DomainSettings& domain_settings) {
+    AppliedDomainSettings applied{.arguments = domain_settings.arguments};
+    for (const Setting& setting : domain_settings.settings) {
         applied.settings.push_back({setting});
     }
     return !find_missing_setting(definition, applied);

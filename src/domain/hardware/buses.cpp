@@ -1,8 +1,8 @@
-#include "gpuvm/domain/buses.hpp"
+#include "gpuvm/domain/hardware/buses.hpp"
 
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/domain/settings.hpp"
+#include "gpuvm/domain/edit/settings.hpp"
 
 #include <fmt/core.h>
 
@@ -47,7 +47,7 @@ std::set<std::uint8_t> command_line_slots(const Definition& definition) {
 
 } // namespace
 
-Chipset chipset_of(const Definition& definition) {
+Chipset read_chipset(const Definition& definition) {
     const XmlElement type = definition.root().child("os").child("type");
     const std::string architecture = type.attribute("arch").value_or("x86_64");
     const std::string machine = type.attribute("machine").value_or("");
@@ -115,7 +115,7 @@ std::vector<std::uint32_t> buses_above(const Buses& buses, PciAddress address) {
     return above;
 }
 
-std::set<PciAddress> taken_addresses(const Definition& definition) {
+std::set<PciAddress> used_guest_addresses(const Definition& definition) {
     std::set<PciAddress> taken;
     for (const XmlElement device : definition.devices().children()) {
         if (const auto address = definition.guest_address(device)) {
@@ -131,7 +131,7 @@ bool is_idle(const std::set<PciAddress>& taken, std::uint32_t bus) {
 
 std::optional<PciAddress> free_root_slot(const Definition& definition) {
     std::set<std::uint8_t> used = command_line_slots(definition);
-    for (const PciAddress address : taken_addresses(definition)) {
+    for (const PciAddress address : used_guest_addresses(definition)) {
         if (address.bus == 0) {
             used.insert(address.slot);
         }
@@ -154,7 +154,7 @@ void place(XmlElement device, PciAddress address) {
     set_address(element, address);
 }
 
-std::optional<std::string> alias_of(XmlElement device) {
+std::optional<std::string> user_alias(XmlElement device) {
     auto alias = device.child("alias").attribute("name");
     const auto is_plain = [](unsigned char letter) {
         return std::isalnum(letter) != 0 || letter == '-' || letter == '_';
@@ -164,7 +164,7 @@ std::optional<std::string> alias_of(XmlElement device) {
 }
 
 void ensure_alias(XmlElement device, const std::string& alias) {
-    if (!alias_of(device)) {
+    if (!user_alias(device)) {
         device.ensure("alias").set("name", alias);
     }
 }

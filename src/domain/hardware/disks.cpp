@@ -1,4 +1,4 @@
-#include "gpuvm/domain/disks.hpp"
+#include "gpuvm/domain/hardware/disks.hpp"
 
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
@@ -20,7 +20,7 @@ std::optional<DiskImage> read_layer(XmlElement layer, XmlElement format) {
     DiskImage image{*name, format.attribute("type").value_or("raw"), key->first == "block"};
     for (const XmlElement label : layer.child("source").children("seclabel")) {
         if (label.attribute("relabel") == "no") {
-            image.untouched_by.push_back(label.attribute("model").value_or(""));
+            image.no_relabel_models.push_back(label.attribute("model").value_or(""));
         }
     }
     return image;

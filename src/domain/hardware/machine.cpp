@@ -1,8 +1,8 @@
-#include "gpuvm/domain/machine.hpp"
+#include "gpuvm/domain/hardware/machine.hpp"
 
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/domain/memory.hpp"
-#include "gpuvm/domain/settings.hpp"
+#include "gpuvm/domain/edit/settings.hpp"
+#include "gpuvm/domain/hardware/memory.hpp"
 
 #include <algorithm>
 #include <array>
@@ -140,7 +140,7 @@ std::optional<WindowSetting> read_arm_window(const Definition& definition, std::
 } // namespace
 
 Machine read_machine(const Definition& definition) {
-    Machine machine{.chipset = chipset_of(definition),
+    Machine machine{.chipset = read_chipset(definition),
                     .is_emulated = definition.root().attribute("type") == "qemu",
                     .memory = std::min(max_plausible_bytes, read_memory_demand(definition).total),
                     .pcihole64 = read_pcihole64(definition)};

@@ -1,4 +1,4 @@
-#include "gpuvm/domain/memory.hpp"
+#include "gpuvm/domain/hardware/memory.hpp"
 
 #include "gpuvm/base/text.hpp"
 

@@ -1,7 +1,7 @@
-#include "gpuvm/domain/pinning.hpp"
+#include "gpuvm/domain/hardware/pinning.hpp"
 
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/domain/memory.hpp"
+#include "gpuvm/domain/hardware/memory.hpp"
 
 #include <algorithm>
 

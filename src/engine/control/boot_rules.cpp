@@ -144,9 +144,9 @@ void remove_boot_rule(PciAddress address, const Path& root) {
 }
 
 void remove_partial_rules(const Path& root) {
-    remove_drafts(root / rules_folder, prefix);
+    remove_temporary_files(root / rules_folder, prefix);
     for (const DropIn& drop_in : drop_ins) {
-        remove_drafts(root / drop_in.folder, prefix);
+        remove_temporary_files(root / drop_in.folder, prefix);
     }
     remove_orphans(root);
 }

@@ -60,7 +60,7 @@ void install_hook(const Path& root) {
     const Path link = root / hook_link_path;
     std::error_code ignored;
     std::filesystem::create_directories(script.parent_path(), ignored);
-    remove_drafts(script.parent_path(), script.filename().string());
+    remove_temporary_files(script.parent_path(), script.filename().string());
     const std::string new_link = link.string() + ".new";
     unlink(new_link.c_str());
     if (symlink(this_program().c_str(), new_link.c_str()) != 0 || rename(new_link.c_str(), link.c_str()) != 0) {

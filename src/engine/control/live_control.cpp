@@ -19,7 +19,7 @@ std::optional<std::string> current_driver(PciAddress address) {
 }
 
 void set_persistence_mode(PciAddress gpu, bool on) {
-    const Completed change = nvidia_smi(gpu, "-pm", on ? "1" : "0");
+    const ProgramResult change = nvidia_smi(gpu, "-pm", on ? "1" : "0");
     if (change.status != 0) {
         throw Error(codes::bind_failed,
                     fmt::format("could not turn persistence mode {} for {}", on ? "on" : "off", gpu.str()),
@@ -34,7 +34,7 @@ std::optional<std::string> LiveHost::driver(PciAddress address) const {
 
 std::string LiveHost::vfio_driver(PciAddress address) const {
     const auto bound = current_driver(address);
-    return bound && sysfs::is_vfio_driver(*bound) ? *bound : vfio_driver_for(address);
+    return bound && sysfs::is_vfio_driver(*bound) ? *bound : find_vfio_driver(address);
 }
 
 Usage LiveHost::usage(const PciDevice& device) {

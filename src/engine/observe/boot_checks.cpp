@@ -81,7 +81,7 @@ Findings check_boot(const BootRules& rules, const Bindings& bindings, const Init
         if (!binding.host_driver || !rules.contains(address)) {
             continue;
         }
-        if (const auto module = module_of(*binding.host_driver, root)) {
+        if (const auto module = driver_module(*binding.host_driver, root)) {
             modules[address] = *module;
         } else {
             findings.push_back(as_warning(

@@ -2,7 +2,7 @@
 
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/domain/pinning.hpp"
+#include "gpuvm/domain/hardware/pinning.hpp"
 
 namespace gpuvm {
 namespace {

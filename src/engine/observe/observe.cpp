@@ -50,7 +50,7 @@ World Observer::read_devices() const {
 
 void Observer::read_sysfs(const Needs& needs, Host& host) {
     if (needs.models || needs.network_models) {
-        name_models(host, needs.network_models ? Naming::also_network : Naming::gpus);
+        look_up_model_names(host, needs.network_models ? ModelLookup::also_network : ModelLookup::gpus);
         name_unknown_models(host);
     }
     if (needs.platform) {
@@ -65,7 +65,7 @@ void Observer::read_sysfs(const Needs& needs, Host& host) {
         const std::set<PciAddress> named(needs.layout->begin(), needs.layout->end());
         for (auto& [address, device] : host.devices) {
             if (named.contains(address) || (device.pci_class.is_display() && !device.virtual_function)) {
-                read_layout(device);
+                read_device_layout(device);
             }
         }
     }

@@ -3,7 +3,7 @@
 #include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/domain/disks.hpp"
+#include "gpuvm/domain/hardware/disks.hpp"
 #include "gpuvm/virt/storage.hpp"
 
 #include <fmt/core.h>

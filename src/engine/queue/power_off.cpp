@@ -39,12 +39,12 @@ std::vector<PciAddress> leased_gpus(const Lease& lease) {
 
 } // namespace
 
-void let_drivers_go(const virt::Domain& guest, const Lease& lease) {
+void shut_down_to_release_gpus(const virt::Domain& guest, const Lease& lease) {
     const std::vector<PciAddress> gpus = leased_gpus(lease);
     // A driver enables bus mastering when it binds to a device, and disables it when it unbinds. VFIO passes that
     // setting on to the real device, so the host can see it.
     const auto are_gpus_released = [&] {
-        return guest.halt() ||
+        return guest.why_not_running() ||
                std::ranges::none_of(gpus, [](PciAddress gpu) { return sysfs::is_bus_master(device_folder(gpu)); });
     };
     if (!are_gpus_released() && guest.request_shutdown()) {
@@ -62,7 +62,7 @@ std::vector<Quarantine> quarantine_dead_cards(const Sources& sources, const Leas
     }
     const Host host = observe(sources, {.models = true, .condition = gpus}).host;
     const Quarantines known = load_quarantines(sources.state_dir.value());
-    std::vector<Quarantine> dead = dead_cards(host, gpus);
+    std::vector<Quarantine> dead = quarantines_for_dead_cards(host, gpus);
     std::erase_if(dead, [&](const Quarantine& one) { return record_of(known, one.device) != nullptr; });
     for (Quarantine& quarantine : dead) {
         quarantine.since = current_time();

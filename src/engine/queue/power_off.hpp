@@ -8,7 +8,7 @@ namespace gpuvm {
 
 /// If a driver in the guest is still bound to one of the job's GPUs, asks the guest to shut down, and waits briefly for
 /// the driver to release the GPU.
-void let_drivers_go(const virt::Domain& guest, const Lease& lease);
+void shut_down_to_release_gpus(const virt::Domain& guest, const Lease& lease);
 
 /// Quarantines each of the job's GPUs that no longer answers, unless it is in quarantine already. Returns the new
 /// quarantines. Call this after the guest has ended.

@@ -81,11 +81,11 @@ JobRemoval remove_job(const Sources& sources, const virt::Connection& connection
         return {.is_adopted = true, .findings = {*adoption}};
     }
     if (guest && guest->was_running()) {
-        let_drivers_go(*guest, lease);
+        shut_down_to_release_gpus(*guest, lease);
         guest->destroy();
     }
     JobRemoval done{.quarantined = quarantine_dead_cards(sources, lease)};
-    std::ranges::transform(done.quarantined, std::back_inserter(done.findings), warning_of);
+    std::ranges::transform(done.quarantined, std::back_inserter(done.findings), quarantine_warning);
     // The definition is removed after the volumes, since only the definition lists the overlays of snapshots.
     append(done.findings, remove_job_volumes(connection, lease, guest));
     if (guest) {

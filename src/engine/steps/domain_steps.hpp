@@ -46,7 +46,7 @@ struct StepHandler<step::Define> {
     /// An edit that neither adds nor removes a device has no target in the journal, and counts as done.
     static bool is_done(const JournalStep& /*step*/, const RecoveryFacts& facts) {
         const auto& target = facts.journal.target;
-        return !target || !find_omission(Definition(facts.stored_xml.value_or("<domain/>")), target->edit);
+        return !target || !find_unapplied_change(Definition(facts.stored_xml.value_or("<domain/>")), target->edit);
     }
     /// libvirt stores a definition wholly or not at all, so a kill leaves no work.
     static void recover(const JournalStep& /*step*/, RecoveryWork& /*work*/) {}

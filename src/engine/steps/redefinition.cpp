@@ -41,7 +41,7 @@ bool Redefinition::apply(DomainControl& domain, const Edit& edit, const std::str
         before_ = basis;
         domain.define(edited);
         after_ = domain.stored_xml();
-        if (const auto omission = find_omission(Definition(*after_), edit)) {
+        if (const auto omission = find_unapplied_change(Definition(*after_), edit)) {
             throw Error(codes::define_failed, "the stored definition is not what gpuvm wrote", *omission,
                         other_editor_fix);
         }

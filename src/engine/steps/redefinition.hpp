@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/control/control.hpp"
-#include "gpuvm/domain/edit.hpp"
+#include "gpuvm/domain/edit/edit.hpp"
 
 namespace gpuvm {
 

@@ -31,18 +31,18 @@ constexpr auto step_kinds = make_step_kinds(std::type_identity<Step>());
 
 } // namespace
 
-const StepKind& kind_of(const Step& step) {
+const StepKind& step_kind_of(const Step& step) {
     return step_kinds.at(step.index());
 }
 
-const StepKind& kind_of(const JournalStep& step) {
+const StepKind& step_kind_of(const JournalStep& step) {
     const auto* kind = std::ranges::find(step_kinds, step.action, &StepKind::name);
     return step_kinds.at(static_cast<std::size_t>(kind - step_kinds.begin()));
 }
 
 void StepRunner::perform(const Step& step) {
     const StepReport report = report_step(step);
-    const StepTimeout timeout = kind_of(step).traits.timeout;
+    const StepTimeout timeout = step_kind_of(step).traits.timeout;
     ChangeInProgress::begin_step(report.description, timeout);
     std::visit(
         [&]<typename Kind>(const Kind& typed_step) {

@@ -15,9 +15,9 @@ struct StepKind {
     void (*recover)(const JournalStep&, RecoveryWork&);
 };
 
-[[nodiscard]] const StepKind& kind_of(const Step& step);
+[[nodiscard]] const StepKind& step_kind_of(const Step& step);
 /// The step's `action` must be the name of a kind. `load_journal` makes sure of that.
-[[nodiscard]] const StepKind& kind_of(const JournalStep& step);
+[[nodiscard]] const StepKind& step_kind_of(const JournalStep& step);
 
 /// Performs steps one after another, and remembers how to undo each.
 class StepRunner {

@@ -136,7 +136,7 @@ std::optional<Lease> load_lease(const Path& state_dir, const JobId& id) {
 
 void remove_lease(const Path& state_dir, const JobId& id) {
     const Path path = record_path(state_dir, lease_format, id.uuid());
-    remove_drafts(state_dir, path.filename().string());
+    remove_temporary_files(state_dir, path.filename().string());
     remove_file(path);
 }
 

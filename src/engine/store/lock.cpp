@@ -61,7 +61,7 @@ std::optional<Finding> find_stuck_holder(const Fd& file) {
 
 } // namespace
 
-LockState look_at_lock() {
+LockState read_lock_state() {
     const Fd file = Fd::open(lock_path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
     if (!file || flock(file.get(), LOCK_SH | LOCK_NB) == 0) {
         return {};

@@ -112,9 +112,9 @@ void remove_journal(const Path& state_dir) {
     remove_file(state_dir / journal_format.name);
 }
 
-void remove_state_drafts(const Path& state_dir) {
-    remove_drafts(state_dir, state_format.name);
-    remove_drafts(state_dir, journal_format.name);
+void remove_temporary_state_files(const Path& state_dir) {
+    remove_temporary_files(state_dir, state_format.name);
+    remove_temporary_files(state_dir, journal_format.name);
 }
 
 } // namespace gpuvm

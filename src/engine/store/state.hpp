@@ -17,6 +17,6 @@ void store_journal(const Path& state_dir, const Journal& journal);
 void remove_journal(const Path& state_dir);
 
 /// Removes the temporary files that a killed command left half written. The caller must hold the host lock.
-void remove_state_drafts(const Path& state_dir);
+void remove_temporary_state_files(const Path& state_dir);
 
 } // namespace gpuvm

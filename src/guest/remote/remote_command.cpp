@@ -49,7 +49,7 @@ int RemoteCommand::relay_until_exit(std::optional<Duration> stall_limit) {
 }
 
 int RemoteCommand::wait() {
-    carry_on(no_time_limit, Signals::heeded);
+    resume_with_timeout(no_time_limit, Signals::honoured);
     try {
         return relay_until_exit(std::nullopt);
     } catch (const Error&) {
@@ -59,7 +59,7 @@ int RemoteCommand::wait() {
 
 int RemoteCommand::wait_for_job(Duration time_left) {
     check_stop();
-    carry_on(time_left + stall_limit_after_stop, Signals::heeded);
+    resume_with_timeout(time_left + stall_limit_after_stop, Signals::honoured);
     const Fd memory(holds_output_ ? memfd_create("output", MFD_CLOEXEC) : -1);
     if (holds_output_ && !memory) {
         throw errno_error("buffer the job's output");

@@ -61,7 +61,7 @@ RemoteHost::LocalFolder::LocalFolder() {
 RemoteHost::RemoteHost(SshSettings ssh, const std::string& release) : ssh_(std::move(ssh)) {
     master_.emplace(ssh_master(ssh_, host(), {}, local_.socket()),
                     fmt::format(handshake_script, forwarded_folder_prefix));
-    if (const Session session = master_->begin(1min); session.stage == Session::Stage::connecting) {
+    if (const SessionResult session = master_->begin(1min); session.stage == SessionResult::Stage::connecting) {
         throw login_error(session.errors);
     }
     read_handshake(release);

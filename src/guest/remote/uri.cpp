@@ -76,7 +76,7 @@ std::optional<RemoteUri> RemoteUri::parse(const std::string& uri) {
             kept.emplace_back(parameter);
         }
     }
-    remote.uri_there += kept.empty() ? "" : "?" + join(kept, "&");
+    remote.uri_on_host += kept.empty() ? "" : "?" + join(kept, "&");
     if (const auto problem = remote.ssh.login.problem()) {
         throw refusal(*problem);
     }

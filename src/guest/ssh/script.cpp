@@ -68,17 +68,18 @@ bool RemoteScript::pump() {
     return is_logged_in;
 }
 
-Session RemoteScript::begin(Duration within) {
+SessionResult RemoteScript::begin(Duration within) {
     const auto deadline = Clock::now() + within;
     while (!output_.has_started()) {
         if (!pump()) {
-            return {Session::Stage::connecting, process_.status(), last_errors_};
+            return {SessionResult::Stage::connecting, process_.status(), last_errors_};
         }
         if (Clock::now() > deadline) {
-            return {Session::Stage::connecting, {}, "it timed out after " + format_duration(within) + " of silence"};
+            return {
+                SessionResult::Stage::connecting, {}, "it timed out after " + format_duration(within) + " of silence"};
         }
     }
-    return {Session::Stage::reporting};
+    return {SessionResult::Stage::reporting};
 }
 
 int RemoteScript::relay(int stream) {

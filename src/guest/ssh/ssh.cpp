@@ -98,7 +98,7 @@ std::string KnownHosts::keys() const {
 }
 
 std::vector<std::string> host_key_options(const SshSettings& settings, const std::string& host) {
-    const Completed resolved = run_program(ssh(settings, {}, {"-G", "--", host}), std::chrono::seconds(20));
+    const ProgramResult resolved = run_program(ssh(settings, {}, {"-G", "--", host}), std::chrono::seconds(20));
     if (contains(resolved.output, "\nstricthostkeychecking ask\n")) {
         return {"StrictHostKeyChecking=accept-new"};
     }

@@ -24,9 +24,9 @@ bool try_write(FileTransfer& transfer, const std::function<void()>& step) {
 }
 
 /// Reads the archive's current file into a pending local file. Returns null if that cannot be written.
-std::unique_ptr<Draft> receive_file(TarReader& reader, FileTransfer& transfer, Destination& destination) {
+std::unique_ptr<PendingFile> receive_file(TarReader& reader, FileTransfer& transfer, Destination& destination) {
     const RemoteFile& file = transfer.file;
-    std::unique_ptr<Draft> pending;
+    std::unique_ptr<PendingFile> pending;
     if (!try_write(transfer, [&] { pending = destination.begin_file(transfer.subpath, file.mode); })) {
         return nullptr;
     }

@@ -47,7 +47,7 @@ public:
 private:
     /// The data that has arrived for one file, and is not committed yet.
     struct Contents {
-        std::unique_ptr<Draft> pending;
+        std::unique_ptr<PendingFile> pending;
         std::optional<std::string> link_target;
     };
 

@@ -3,7 +3,7 @@
 #include "gpuvm/base/process/watchdog.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/guest/ssh/ssh.hpp"
-#include "gpuvm/guest/transfer/draft.hpp"
+#include "gpuvm/guest/transfer/pending_file.hpp"
 #include "guest/transfer/pack.hpp"
 
 #include <fmt/core.h>

@@ -30,7 +30,7 @@ Path find_input_source(const Path& name, const std::vector<Copy>& inputs) {
 
 /// Returns how many files a batch may have. Each of them stays open until the batch ends.
 std::size_t max_batch_files() {
-    return std::min(DraftNames::max_pending_files, static_cast<std::size_t>(sysconf(_SC_OPEN_MAX)) / 4);
+    return std::min(TempFileNames::max_pending_files, static_cast<std::size_t>(sysconf(_SC_OPEN_MAX)) / 4);
 }
 
 } // namespace

@@ -55,7 +55,7 @@ void try_to_set_time(const Path& path, timespec modified) {
 
 } // namespace
 
-Destination::Destination(Path root, Path name, DraftNames& temp_names)
+Destination::Destination(Path root, Path name, TempFileNames& temp_names)
     : root_(std::move(root)), name_(std::move(name)), temp_names_(temp_names) {}
 
 Path Destination::create_parents(const Path& subpath) {
@@ -100,8 +100,8 @@ void Destination::make_folder(const Path& subpath, mode_t mode, timespec modifie
     }
 }
 
-std::unique_ptr<Draft> Destination::begin_file(const Path& subpath, mode_t mode) {
-    return std::make_unique<Draft>(temp_names_, prepare_file_path(subpath), (mode & ACCESSPERMS) | S_IRUSR);
+std::unique_ptr<PendingFile> Destination::begin_file(const Path& subpath, mode_t mode) {
+    return std::make_unique<PendingFile>(temp_names_, prepare_file_path(subpath), (mode & ACCESSPERMS) | S_IRUSR);
 }
 
 bool Destination::make_symlink(const Path& subpath, const Path& target, timespec modified) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/guest/transfer/draft.hpp"
+#include "gpuvm/guest/transfer/pending_file.hpp"
 
 #include <memory>
 
@@ -15,11 +15,11 @@ class Destination {
 public:
     /// The path is `name` in `root`. Symbolic links that the user has put on the way to it are followed. No other link
     /// is.
-    Destination(Path root, Path name, DraftNames& temp_names);
+    Destination(Path root, Path name, TempFileNames& temp_names);
 
     /// Makes a folder. A folder that exists already keeps its permissions and its time.
     void make_folder(const Path& subpath, mode_t mode, timespec modified);
-    [[nodiscard]] std::unique_ptr<Draft> begin_file(const Path& subpath, mode_t mode);
+    [[nodiscard]] std::unique_ptr<PendingFile> begin_file(const Path& subpath, mode_t mode);
     /// Makes a symbolic link. Returns false, and makes nothing, if the link could lead out of the path.
     [[nodiscard]] bool make_symlink(const Path& subpath, const Path& target, timespec modified);
     /// Makes a hard link. `target` is the subpath of a regular file.
@@ -35,7 +35,7 @@ private:
 
     Path root_;
     Path name_;
-    DraftNames& temp_names_;
+    TempFileNames& temp_names_;
     /// The destination's path, with symbolic links resolved. It is empty until something is written.
     Path resolved_path_;
     /// The last folder whose path was checked to have no symbolic link.

@@ -60,7 +60,7 @@ std::optional<TarReader::Block> TarReader::next_block() {
     return Block{offset, {static_cast<const char*>(start), count}};
 }
 
-void write_with_holes(Draft& pending, TarReader::Block block) {
+void write_with_holes(PendingFile& pending, TarReader::Block block) {
     constexpr off_t page = 4096;
     while (!block.bytes.empty()) {
         const std::string_view part = block.bytes.substr(0, static_cast<std::size_t>(page - block.offset % page));

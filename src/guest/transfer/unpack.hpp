@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/guest/transfer/draft.hpp"
+#include "gpuvm/guest/transfer/pending_file.hpp"
 
 #include <functional>
 #include <memory>
@@ -44,6 +44,6 @@ private:
 };
 
 /// Writes a block, but leaves a hole for each page of zeros. This keeps a file sparse if its tar is not GNU tar.
-void write_with_holes(Draft& pending, TarReader::Block block);
+void write_with_holes(PendingFile& pending, TarReader::Block block);
 
 } // namespace gpuvm

@@ -1,7 +1,7 @@
 #include "job/login/credential.hpp"
 
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/domain/smbios.hpp"
+#include "gpuvm/domain/clone/smbios.hpp"
 
 #include <fmt/core.h>
 

@@ -82,7 +82,7 @@ void GuestConnection::make_keys() {
     std::string error_text;
     for (const std::string type : {"ed25519", "ecdsa"}) {
         const Path key = id_.folder() / ("id_" + type);
-        const Completed made =
+        const ProgramResult made =
             run_program({{"ssh-keygen", "-q", "-t", type, "-N", "", "-C", id_.name(), "-f", key}, {}, sudo_caller()},
                         std::chrono::minutes(1));
         if (const auto text = made.status == 0 ? read_stored_file(key.string() + ".pub") : std::nullopt) {
@@ -102,31 +102,31 @@ Program GuestConnection::master_shell(const std::string& host) const {
     return ssh_master(ssh_, host, known_hosts_options(id_.uuid(), known_hosts()), socket());
 }
 
-Session GuestConnection::connect(const Program& shell, Duration answer_timeout) const {
+SessionResult GuestConnection::connect(const Program& shell, Duration answer_timeout) const {
     master_.reset();
     unlink(socket().c_str()); // An ssh that was killed leaves its socket behind.
     Master& master = master_.emplace(shell);
-    Session session = master.script.begin(answer_timeout);
-    if (session.stage != Session::Stage::connecting) {
+    SessionResult session = master.script.begin(answer_timeout);
+    if (session.stage != SessionResult::Stage::connecting) {
         if (finish_by(master.script, Clock::now() + answer_timeout) && master.script.has_ended()) {
-            master.mark = mark_in(master.script.output(), id_);
+            master.mark = match_job_mark(master.script.output(), id_);
             return session;
         }
-        session = {Session::Stage::connecting, {}, "the machine accepted the login, and then did not answer"};
+        session = {SessionResult::Stage::connecting, {}, "the machine accepted the login, and then did not answer"};
     }
     master_.reset();
     return session;
 }
 
 std::optional<Error> GuestConnection::check_identity(const std::string& host) const {
-    const Mark mark = master_.value().mark;
-    if (mark == Mark::this_job || (mark == Mark::none && ssh_.login.address && !has_job_mark_)) {
+    const JobMarkMatch mark = master_.value().mark;
+    if (mark == JobMarkMatch::this_job || (mark == JobMarkMatch::none && ssh_.login.address && !has_job_mark_)) {
         master_->is_accepted = true;
         return std::nullopt;
     }
     master_.reset();
     const std::string message = fmt::format("the machine at {} is not this job's guest", host);
-    if (mark == Mark::other_job) {
+    if (mark == JobMarkMatch::other_job) {
         return Error(codes::wrong_guest, message, "it is the guest of another job, which has the same address",
                      ssh_.login.address ? "leave out --address, or let only one job at a time use that address"
                                         : "make the template ask DHCP for an address by its MAC address "
@@ -175,7 +175,7 @@ void GuestConnection::open(const virt::Domain& domain, Duration boot_timeout) {
     } catch (const Error& error) {
         throw Error(diagnosis.explain(error.finding()), error.exit());
     }
-    has_job_mark_ = master_.value().mark == Mark::this_job;
+    has_job_mark_ = master_.value().mark == JobMarkMatch::this_job;
     prepare_guest();
 }
 
@@ -191,8 +191,8 @@ void GuestConnection::prepare_guest() {
 
 void GuestConnection::reconnect() const {
     const std::string& host = address_.value().host;
-    const Session session = connect(master_shell(host), reconnect_limit);
-    if (session.stage == Session::Stage::connecting) {
+    const SessionResult session = connect(master_shell(host), reconnect_limit);
+    if (session.stage == SessionResult::Stage::connecting) {
         throw Error(codes::guest_unreachable, "the connection to the guest was lost, and a new login failed",
                     std::string(last_line(session.errors)),
                     "the guest may have crashed, rebooted or run out of memory; see its console");

@@ -20,7 +20,7 @@ std::optional<PciAddress> other_card(const CheckResult& check, PciAddress card) 
 }
 
 bool is_partitioned(const Verdict& verdict, PciAddress card) {
-    return std::ranges::any_of(verdict.cards, [&](const SeenCard& one) { return one.name.host == card && one.mig; }) ||
+    return std::ranges::any_of(verdict.cards, [&](const NvmlCard& one) { return one.name.host == card && one.mig; }) ||
            std::ranges::any_of(verdict.gpus,
                                [&](const TestedGpu& one) { return one.name.host == card && one.device.is_instance(); });
 }
@@ -79,7 +79,8 @@ std::vector<FailedCheck> failed_checks(const Verdict& verdict, PciAddress card) 
             continue;
         }
         // A check of two cards that failed because of one card's own fault is not held against the pair.
-        if (check.is_joint() && check.explained_by && !verdict.checks.at(*check.explained_by).is_joint()) {
+        if (check.is_between_gpus() && check.explained_by &&
+            !verdict.checks.at(*check.explained_by).is_between_gpus()) {
             continue;
         }
         const FailedCheck failure{std::string(check.name), other_card(check, card),

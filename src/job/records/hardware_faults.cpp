@@ -13,7 +13,7 @@ std::vector<Quarantine> find_hardware_faults(const Host& host, const Verdict& ve
     std::vector<Quarantine> faults;
     for (const CheckResult& check : verdict.checks) {
         const PciDevice* gpu = check.gpu.host ? host.find(*check.gpu.host) : nullptr;
-        if (gpu == nullptr || check.is_joint() || !check.failure || check.explained_by ||
+        if (gpu == nullptr || check.is_between_gpus() || !check.failure || check.explained_by ||
             !has(own, check.failure->code) ||
             std::ranges::any_of(faults, [&](const Quarantine& one) { return one.device == *gpu; })) {
             continue;

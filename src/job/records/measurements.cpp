@@ -19,7 +19,7 @@ void record_check(Measurement& measurement, const Verdict& verdict, const CheckR
     }
     for (const Rate& rate : all_rates()) {
         const auto figure = rate.value_in(check);
-        if (figure && has_sound_rates(verdict, check)) {
+        if (figure && has_comparable_rates(verdict, check)) {
             measurement.rates[fmt::format("{}.{}", check.name, rate.metric)] = *figure;
         }
     }
@@ -46,7 +46,7 @@ void record_gpu_results(Measurement& measurement, const Verdict& verdict, const 
     }
 }
 
-void record_settings(Measurement& measurement, const SeenCard& seen, Findings& warnings) {
+void record_settings(Measurement& measurement, const NvmlCard& seen, Findings& warnings) {
     std::vector<std::string> changes;
     for (const auto& [name, setting] : seen.settings) {
         std::string& known = measurement.settings.try_emplace(name, setting).first->second;
@@ -98,7 +98,7 @@ Verdict with_host_addresses(Verdict verdict) {
     for (TestedGpu& gpu : verdict.gpus) {
         gpu.name.host = gpu.name.guest;
     }
-    for (SeenCard& card : verdict.cards) {
+    for (NvmlCard& card : verdict.cards) {
         card.name = {.host = card.name.guest};
     }
     return verdict;
@@ -113,7 +113,7 @@ MeasurementUpdate update_measurements(Measurements& measurements, const Host& ho
         const auto tested =
             std::ranges::find_if(verdict.gpus, [&](const TestedGpu& one) { return one.name.host == card.gpu; });
         const auto seen =
-            std::ranges::find_if(verdict.cards, [&](const SeenCard& one) { return one.name.host == card.gpu; });
+            std::ranges::find_if(verdict.cards, [&](const NvmlCard& one) { return one.name.host == card.gpu; });
         const PciDevice& device = host.at(card.gpu);
         const Measurement* earlier = record_of(measurements, device);
         // Another card of the same model may have taken the slot.
@@ -180,7 +180,7 @@ Verdict verify_and_record(const Sources& sources, const std::string& domain, con
     return verdict;
 }
 
-Verdict verify_and_record_here(const Sources& sources, const Criteria& criteria, Duration fabric_timeout) {
+Verdict verify_and_record_local(const Sources& sources, const Criteria& criteria, Duration fabric_timeout) {
     const Host host = observe(sources, {}).host;
     const Path& state_dir = sources.state_dir.value();
     Verdict verdict = verify(run_on_this_machine, with_earlier_link_widths(criteria, state_dir, host), fabric_timeout);

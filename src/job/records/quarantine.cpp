@@ -7,7 +7,7 @@ namespace gpuvm {
 
 bool quarantine_faulty_card(const Sources& sources, const Error& error, JobReport& report) {
     const Host host = observe(sources, {.models = true, .condition = report.gpus}).host;
-    std::vector<Quarantine> faults = dead_cards(host, report.gpus);
+    std::vector<Quarantine> faults = quarantines_for_dead_cards(host, report.gpus);
     if (faults.empty() && report.verdict) {
         faults = find_hardware_faults(report.host, *report.verdict);
     }
@@ -31,7 +31,7 @@ bool quarantine_faulty_card(const Sources& sources, const Error& error, JobRepor
     fault.job = report.domain;
     impose_quarantine(sources.state_dir.value(), fault);
     report.quarantined.push_back(fault);
-    report.note({warning_of(fault)});
+    report.note({quarantine_warning(fault)});
     return true;
 }
 

@@ -3,8 +3,8 @@
 #include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/sysfs.hpp"
-#include "gpuvm/domain/sharing.hpp"
-#include "gpuvm/virt/inquiry.hpp"
+#include "gpuvm/domain/clone/template_check.hpp"
+#include "gpuvm/virt/start_queries.hpp"
 #include "gpuvm/virt/storage.hpp"
 #include "job/template/qcow2.hpp"
 #include "job/template/qemu_access.hpp"
@@ -58,7 +58,7 @@ public:
             obstacles.push_back(*obstacle);
         }
         for (DiskImage& image : plan.chain) {
-            disable_relabeling(image, disk.chain.front().untouched_by, obstacles);
+            disable_relabeling(image, disk.chain.front().no_relabel_models, obstacles);
         }
         if (!obstacles.empty()) {
             plan.full_copy = full_copy(disk, plan.chain, obstacles.front());
@@ -142,7 +142,7 @@ private:
     /// access.
     void disable_relabeling(DiskImage& image, const std::vector<std::string>& whole_disk,
                             std::vector<Obstacle>& obstacles) const {
-        const std::vector<std::string> stated = std::exchange(image.untouched_by, {});
+        const std::vector<std::string> stated = std::exchange(image.no_relabel_models, {});
         const auto permissions = read_permissions(image.path);
         image.is_block = permissions ? permissions->is_block : image.is_block;
         // Each guest has a /dev of its own, and libvirt relabels only the node in there.
@@ -150,7 +150,7 @@ private:
         for (const std::string& model : access_.models()) {
             if (has(stated, model) || has(whole_disk, model) ||
                 (permissions ? access_.may_read(*permissions, model) : is_missing(image.path))) {
-                image.untouched_by.push_back(model);
+                image.no_relabel_models.push_back(model);
             } else if (!is_own_node) {
                 obstacles.push_back(permissions ? Obstacle{"QEMU may not read " + image.path.string(),
                                                            "let QEMU read the file; run: " +
@@ -173,7 +173,7 @@ private:
         const XmlDocument volume((source ? source->xml() : std::nullopt).value_or("<volume/>"), "a volume");
         const std::string format = volume.root().child("target").child("format").attribute("type").value_or("");
         if (!source || !disk.is_plain || (format == "iso" ? "raw" : format) != chain.front().format) {
-            const Finding refusal = unfit_template(definition_, obstacle.cause, obstacle.fix);
+            const Finding refusal = template_unfit_finding(definition_, obstacle.cause, obstacle.fix);
             throw Error(refusal.code, refusal.message, refusal.cause, refusal.fix);
         }
         FullCopy copy{*source, 0, obstacle.cause, obstacle.fix};

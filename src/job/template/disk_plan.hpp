@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/domain/clone.hpp"
+#include "gpuvm/domain/clone/clone.hpp"
 #include "gpuvm/virt/volume.hpp"
 
 /// Plans how a job's copy of a template gets each of its disks.

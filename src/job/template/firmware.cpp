@@ -3,8 +3,8 @@
 #include "gpuvm/base/json.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/domain/boot_files.hpp"
-#include "gpuvm/virt/inquiry.hpp"
+#include "gpuvm/domain/hardware/boot_files.hpp"
+#include "gpuvm/virt/start_queries.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -83,7 +83,7 @@ bool is_missing_for_libvirt(const virt::Connection& connection, const Definition
     disk.add("target", {{"dev", "vda"}});
     disk.add("readonly");
     connection.define(probe.str());
-    return virt::lacks_disk_file(connection, id.uuid(), "vda");
+    return virt::is_disk_file_missing(connection, id.uuid(), "vda");
 }
 
 } // namespace
@@ -91,7 +91,7 @@ bool is_missing_for_libvirt(const virt::Connection& connection, const Definition
 std::optional<Path> resolve_uefi_variables(const virt::Connection& connection, Definition& definition,
                                            const JobId& id) {
     Definition named = with_named_firmware(connection, definition);
-    auto variables = nvram_of(named);
+    auto variables = nvram_path(named);
     if (!variables || (access(variables->c_str(), F_OK) != 0 &&
                        (errno == ENOENT || is_missing_for_libvirt(connection, definition, id, *variables)))) {
         return std::nullopt;

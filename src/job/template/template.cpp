@@ -5,8 +5,8 @@
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/domain/boot_files.hpp"
-#include "gpuvm/domain/volume_xml.hpp"
+#include "gpuvm/domain/clone/volume_xml.hpp"
+#include "gpuvm/domain/hardware/boot_files.hpp"
 #include "job/login/credential.hpp"
 #include "job/template/firmware.hpp"
 
@@ -87,8 +87,8 @@ Template::Template(virt::Connection connection, const virt::Domain& domain, cons
     for (const DiskPlan& disk : disks_) {
         std::ranges::transform(disk.chain, std::back_inserter(images), &DiskImage::path);
     }
-    refuse_on_errors(check_reach(definition_, images));
-    refuse_on_errors(check_reach(definition_, boot_files(definition_)));
+    refuse_on_errors(check_template_file_access(definition_, images));
+    refuse_on_errors(check_template_file_access(definition_, boot_files(definition_)));
     files_ = TemplateFiles(connection_, name_, images);
     for (const Path& image : images) {
         permissions_[image] = FilePermissions::of(image);
@@ -142,7 +142,7 @@ void Template::check_space_for_full_copies() const {
         std::error_code error;
         const std::uint64_t available = std::filesystem::space(pool_folder().value(), error).available;
         if (!error && needed > available / 2) {
-            refuse_on_errors({unfit_template(
+            refuse_on_errors({template_unfit_finding(
                 definition_,
                 fmt::format("{}, and a full copy of {} would take over half of the free space in pool '{}'",
                             disk.full_copy->cause, format_bytes(needed), pool_->name()),
@@ -217,7 +217,7 @@ void Template::clone(GuestBootConfig config, PciAddress card) const {
         const std::string image = cloud_init_seed_image(config);
         parts.seed = pool_.value().create(raw_volume_xml(seed_name(id), image.size()), image);
     }
-    connection_.define(with_login_credential(clone_of(std::move(definition), parts), config).str());
+    connection_.define(with_login_credential(make_clone_definition(std::move(definition), parts), config).str());
     audit({"clone", fmt::format("copy domain '{}' as {}", name_, id.name()), {}, id.name()});
 }
 

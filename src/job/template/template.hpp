@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/domain/sharing.hpp"
+#include "gpuvm/domain/clone/template_check.hpp"
 #include "gpuvm/virt/storage.hpp"
 #include "job/login/cloud_init_seed.hpp"
 #include "job/template/disk_plan.hpp"

@@ -1,7 +1,7 @@
 #include "plan/checks/memory.hpp"
 
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/domain/memory.hpp"
+#include "gpuvm/domain/hardware/memory.hpp"
 #include "gpuvm/plan/checks/findings.hpp"
 
 #include <fmt/core.h>

@@ -103,7 +103,9 @@ public:
     }
 
 private:
-    [[nodiscard]] bool is_intel() const { return !machine_.is_emulated && host_.platform->cpu_vendor == "GenuineIntel"; }
+    [[nodiscard]] bool is_intel() const {
+        return !machine_.is_emulated && host_.platform->cpu_vendor == "GenuineIntel";
+    }
     [[nodiscard]] bool may_have_gigabyte_pages() const {
         return machine_.is_emulated || host_.platform->gigabyte_pages != false;
     }
@@ -175,7 +177,7 @@ private:
         }
         const std::string size = std::to_string(window / mebibyte);
         const auto user_argument = machine_.window ? machine_.window->argument : std::nullopt;
-        result_.changes.tuning.arguments.push_back(
+        result_.changes.domain_settings.arguments.push_back(
             {"-fw_cfg", with_value(user_argument.value_or(fmt::format("name={}", ovmf_window_name)), "string=", size),
              user_argument});
         add_reason("the guest needs {1} of address space for {0}, so OVMF's 64-bit MMIO window changes from {3} to {2}",
@@ -331,7 +333,7 @@ AddressSpace fit_arm(const Host& host, const Definition& definition, const Machi
     const auto user_argument = machine.window ? machine.window->argument : std::nullopt;
     const std::string key = fmt::format("{}=", arm_window_name);
     const std::string size = fmt::format("{}G", window / gibibyte);
-    result.changes.tuning.arguments.push_back(
+    result.changes.domain_settings.arguments.push_back(
         {"-machine", user_argument ? with_value(*user_argument, key, size) : key + size, user_argument});
     result.changes.reasons.push_back(shortfall + ", so the window grows to " + format_bytes(window));
     return result;

@@ -1,8 +1,8 @@
 #include "plan/layout/bar_demand.hpp"
 
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/domain/memory.hpp"
-#include "gpuvm/domain/settings.hpp"
+#include "gpuvm/domain/edit/settings.hpp"
+#include "gpuvm/domain/hardware/memory.hpp"
 
 #include <fmt/core.h>
 
@@ -46,7 +46,7 @@ AlignedSize pack(std::vector<AlignedSize> spans) {
 
 } // namespace
 
-PortWindows windows_for(const Host& host, const std::vector<PciAddress>& functions) {
+PortWindows required_port_windows(const Host& host, const std::vector<PciAddress>& functions) {
     PortWindows windows;
     for (const PciAddress address : functions) {
         for (const Bar& bar : host.at(address).bars) {
@@ -59,7 +59,7 @@ PortWindows windows_for(const Host& host, const std::vector<PciAddress>& functio
 }
 
 std::uint64_t reserved_window(const Definition& definition, const Bus& port) {
-    const auto alias = alias_of(port.element);
+    const auto alias = user_alias(port.element);
     const XmlElement property = alias ? element_at(definition, property_path(*alias, "pref64-reserve")) : XmlElement();
     return parse_number<std::uint64_t>(property.attribute("value").value_or("")).value_or(0);
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/domain/machine.hpp"
+#include "gpuvm/domain/hardware/machine.hpp"
 #include "gpuvm/host/host.hpp"
 
 /// Works out how much guest address space the BARs of a guest's devices take.
@@ -28,7 +28,7 @@ struct PortWindows {
 };
 
 /// Returns the windows that a port needs to hold these host functions.
-[[nodiscard]] PortWindows windows_for(const Host& host, const std::vector<PciAddress>& functions);
+[[nodiscard]] PortWindows required_port_windows(const Host& host, const std::vector<PciAddress>& functions);
 /// Returns the size of the 64-bit window that a definition reserves on a port, or 0 if it leaves that to the firmware.
 [[nodiscard]] std::uint64_t reserved_window(const Definition& definition, const Bus& port);
 

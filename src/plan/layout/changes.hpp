@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/domain/settings.hpp"
+#include "gpuvm/domain/edit/settings.hpp"
 #include "gpuvm/model/plan.hpp"
 #include "gpuvm/plan/checks/findings.hpp"
 
@@ -9,7 +9,7 @@ namespace gpuvm {
 
 /// The settings that one part of the layout, such as NUMA or the address space, needs in a definition.
 struct LayoutChanges {
-    DomainSettings tuning = {};
+    DomainSettings domain_settings = {};
     /// Sentences that tell the user why the settings are needed.
     std::vector<std::string> reasons = {};
     Findings findings = {};
@@ -21,6 +21,6 @@ struct LayoutChanges {
 
 /// Returns a `version-too-old` finding if libvirt cannot set a QEMU property of a device. `purpose` is the gpuvm option
 /// that needs such a property.
-[[nodiscard]] Findings check_overrides(const Hypervisor& hypervisor, const std::string& purpose);
+[[nodiscard]] Findings check_qemu_override_support(const Hypervisor& hypervisor, const std::string& purpose);
 
 } // namespace gpuvm

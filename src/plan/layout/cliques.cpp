@@ -39,7 +39,8 @@ Findings check_capability_space(const PciDevice& gpu, Version qemu) {
 } // namespace
 
 LayoutChanges plan_cliques(const World& world, const Definition& definition) {
-    LayoutChanges changes{.findings = check_overrides(world.hypervisor, "--p2p"), .depends_on_versions = true};
+    LayoutChanges changes{.findings = check_qemu_override_support(world.hypervisor, "--p2p"),
+                          .depends_on_versions = true};
     std::map<CliqueKey, std::vector<PciAddress>> cliques;
     for (const auto& [address, owned] : read_ownership(definition).devices) {
         const PciDevice* gpu = world.host.find(address);
@@ -63,8 +64,8 @@ LayoutChanges plan_cliques(const World& world, const Definition& definition) {
     std::size_t id = 0;
     for (const auto& [key, gpus] : cliques) {
         for (const PciAddress gpu : gpus) {
-            const std::string alias = alias_of(definition.hostdev(gpu).value().element).value();
-            changes.tuning.settings.push_back(property_setting(alias, clique_property, id));
+            const std::string alias = user_alias(definition.hostdev(gpu).value().element).value();
+            changes.domain_settings.settings.push_back(property_setting(alias, clique_property, id));
         }
         changes.reasons.push_back(fmt::format(
             "peer-to-peer clique {} (GPUs that may access each other's memory) has {}, on the host's {}", id++,

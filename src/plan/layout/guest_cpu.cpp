@@ -23,28 +23,29 @@ Argument changed_cpu_argument(const GuestCpu& cpu, CpuChange change) {
 }
 
 void set_address_bits(const Definition& definition, const GuestCpu& cpu, Version libvirt, std::uint32_t bits,
-                      DomainSettings& tuning) {
+                      DomainSettings& domain_settings) {
     const std::string number = std::to_string(bits);
     const XmlElement present = element_at(definition, maxphysaddr_path);
     const bool is_passthrough = present.attribute("mode") == "passthrough";
     const bool is_host = definition.root().child("cpu").attribute("mode") == "host-passthrough";
     if (cpu.uses_host_address_bits && (is_host || is_passthrough) &&
         (libvirt >= first_with_maxphysaddr_limit || present.attribute("limit"))) {
-        tuning.settings.push_back(
+        domain_settings.settings.push_back(
             {maxphysaddr_path, {{"mode", "passthrough"}, {"limit", number}, {"bits", std::nullopt}}});
         return;
     }
     // When QEMU takes the address bits from the host, it ignores the number that libvirt sets, and follows only a
     // limit.
     if (cpu.uses_host_address_bits) {
-        tuning.arguments.push_back({"-global", "x86_64-cpu.host-phys-bits-limit=" + number});
+        domain_settings.arguments.push_back({"-global", "x86_64-cpu.host-phys-bits-limit=" + number});
     }
     if (libvirt < first_with_maxphysaddr && !present) {
         if (!cpu.uses_host_address_bits) {
-            tuning.arguments.push_back({"-global", "x86_64-cpu.phys-bits=" + number});
+            domain_settings.arguments.push_back({"-global", "x86_64-cpu.phys-bits=" + number});
         }
     } else if (!cpu.uses_host_address_bits || (!is_passthrough && cpu.bits != bits)) {
-        tuning.settings.push_back({maxphysaddr_path, {{"mode", "emulate"}, {"bits", number}, {"limit", std::nullopt}}});
+        domain_settings.settings.push_back(
+            {maxphysaddr_path, {{"mode", "emulate"}, {"bits", number}, {"limit", std::nullopt}}});
     }
 }
 
@@ -58,22 +59,22 @@ DomainSettings plan_cpu_settings(const Definition& definition, const GuestCpu& c
     if (cpu.argument) {
         return {.arguments = {changed_cpu_argument(cpu, change)}};
     }
-    DomainSettings tuning;
+    DomainSettings domain_settings;
     // A CPU feature needs a CPU model. libvirt itself would write qemu64 into a definition that has none.
     const XmlElement element = definition.root().child("cpu");
     if (change.gigabyte_pages && element.attribute("mode").value_or("custom") == "custom" && !element.child("model")) {
         if (!element) {
-            tuning.settings.push_back({"cpu", {{"mode", "custom"}, {"match", "exact"}, {"check", "none"}}});
+            domain_settings.settings.push_back({"cpu", {{"mode", "custom"}, {"match", "exact"}, {"check", "none"}}});
         }
-        tuning.settings.push_back({"cpu/model", {{"fallback", "forbid"}, {"#text", "qemu64"}}});
+        domain_settings.settings.push_back({"cpu/model", {{"fallback", "forbid"}, {"#text", "qemu64"}}});
     }
     if (change.bits) {
-        set_address_bits(definition, cpu, hypervisor.libvirt, *change.bits, tuning);
+        set_address_bits(definition, cpu, hypervisor.libvirt, *change.bits, domain_settings);
     }
     if (change.gigabyte_pages) {
-        tuning.settings.push_back({"cpu/feature[name=pdpe1gb]", {{"policy", "require"}}});
+        domain_settings.settings.push_back({"cpu/feature[name=pdpe1gb]", {{"policy", "require"}}});
     }
-    return tuning;
+    return domain_settings;
 }
 
 } // namespace gpuvm

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/domain/machine.hpp"
+#include "gpuvm/domain/hardware/machine.hpp"
 #include "plan/layout/changes.hpp"
 
 /// Changes the physical address bits and the 1 GiB pages of an x86 guest's CPU.

@@ -2,7 +2,7 @@
 
 #include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/domain/pinning.hpp"
+#include "gpuvm/domain/hardware/pinning.hpp"
 #include "gpuvm/host/topology.hpp"
 #include "plan/layout/address_space.hpp"
 #include "plan/layout/cliques.hpp"
@@ -66,11 +66,11 @@ Placements plan_placements(const Host& host, const Definition& draft, const Owne
     Placements placements;
     for (const auto& [address, owned] : ownership.devices) {
         const PciDevice* device = host.find(address);
-        const auto node = device != nullptr ? node_of(host, *device) : std::nullopt;
+        const auto node = device != nullptr ? numa_node_of(host, *device) : std::nullopt;
         if (!node || !numa.guest_nodes.contains(*node) || owned.role == Role::fabric) {
             continue;
         }
-        if (!owned.hot_plug || chipset_of(draft) != Chipset::i440fx) {
+        if (!owned.hot_plug || read_chipset(draft) != Chipset::i440fx) {
             placements[address].node = numa.guest_nodes.at(*node);
         } else if (device->pci_class.is_display()) {
             changes.findings.push_back(
@@ -96,7 +96,7 @@ std::vector<Setting> pins_to_keep(const Definition& stored, const Definition& dr
     const Pinning user_pinning = read_pinning(draft);
     std::vector<Setting> pins;
     bool is_mixed = false;
-    for (const AppliedSetting& applied : read_ownership(stored).tuning.settings) {
+    for (const AppliedSetting& applied : read_ownership(stored).domain_settings.settings) {
         const std::string& path = applied.setting.path;
         const bool is_cell = path.starts_with("cpu/numa/");
         const bool is_cpu = path.starts_with("cputune/");
@@ -114,8 +114,8 @@ NumaPlan plan_numa_with_kept_pins(const World& world, const Definition& stored, 
     AppliedDomainSettings applied;
     update_settings(draft, applied, kept);
     NumaPlan numa = plan_numa(world, draft, previously_pinned_cpus(stored));
-    numa.changes.tuning.settings.insert(numa.changes.tuning.settings.begin(), kept.settings.begin(),
-                                        kept.settings.end());
+    numa.changes.domain_settings.settings.insert(numa.changes.domain_settings.settings.begin(), kept.settings.begin(),
+                                                 kept.settings.end());
     return numa;
 }
 
@@ -163,7 +163,7 @@ Findings check_final_definition(const Host& host, const Definition& definition) 
 /// since the windows that they reserve on ports need address space too.
 void add_address_space(const World& world, Definition& draft, LayoutChanges& changes) {
     AppliedDomainSettings applied;
-    update_settings(draft, applied, changes.tuning);
+    update_settings(draft, applied, changes.domain_settings);
     warn_on_placeholder(changes.findings, "the guest's address space",
                         [&] { changes.add(fit_address_space(world.host, draft, world.hypervisor).changes); });
 }
@@ -182,7 +182,7 @@ GuestLayout plan_guest_layout(const World& world, const Definition& stored, Edit
     // The draft has the new devices and none of gpuvm's settings, so that every setting is planned again from the
     // start.
     edit.placements.emplace();
-    edit.tuning.emplace();
+    edit.domain_settings.emplace();
     Definition draft = with_edit(stored, edit);
     const Ownership ownership = read_ownership(draft);
     if (ownership.is_idle()) {
@@ -198,12 +198,12 @@ GuestLayout plan_guest_layout(const World& world, const Definition& stored, Edit
         changes.add(plan_cliques(world, draft));
     }
     if (ownership.layout_options.hide_kvm && element_at(draft, "features/kvm/hidden").attribute("state") != "on") {
-        changes.tuning.settings.push_back({"features/kvm/hidden", {{"state", "on"}}});
+        changes.domain_settings.settings.push_back({"features/kvm/hidden", {{"state", "on"}}});
     }
     changes.add(size_hot_plug_ports(world, draft));
     add_address_space(world, draft, changes);
 
-    edit.tuning = changes.tuning;
+    edit.domain_settings = changes.domain_settings;
     if (ownership.layout_options.numa && !world.pinned_cpus.is_known()) {
         changes.findings.push_back(
             as_warning({codes::unchecked, "could not check which CPUs other domains pin",
@@ -216,8 +216,8 @@ GuestLayout plan_guest_layout(const World& world, const Definition& stored, Edit
                                                            world.hypervisor.libvirt.str(), world.hypervisor.qemu.str()),
                                                "pass --connect with the QEMU connection that will run the domain"}));
     }
-    const bool has_no_settings =
-        changes.tuning == DomainSettings{} && read_ownership(stored).tuning == AppliedDomainSettings{};
+    const bool has_no_settings = changes.domain_settings == DomainSettings{} &&
+                                 read_ownership(stored).domain_settings == AppliedDomainSettings{};
     Definition result = has_no_settings ? std::move(draft) : with_edit(stored, edit);
     append(changes.findings, check_final_definition(world.host, result));
     explain_moves(stored, result, changes);
@@ -240,7 +240,7 @@ Findings check_guest_layout(const World& world, const DomainState& domain) {
     const AddressSpace space = fit_address_space(world.host, definition, world.hypervisor);
     const LayoutChanges& changes = space.changes;
     Findings findings = changes.findings;
-    if (changes.tuning != DomainSettings{}) {
+    if (changes.domain_settings != DomainSettings{}) {
         findings.push_back(
             {space.is_too_wide ? codes::address_width : codes::mmio_window,
              fmt::format("the firmware of domain '{}' may leave a BAR without a usable address", domain.name),

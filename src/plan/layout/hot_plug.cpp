@@ -27,7 +27,7 @@ PortWindows windows_for_any_card(const Host& host) {
     }
     PortWindows most{smallest_window, smallest_window};
     for (const Card& card : cards) {
-        const PortWindows windows = windows_for(host, {card.gpu});
+        const PortWindows windows = required_port_windows(host, {card.gpu});
         most = {std::max(most.high, windows.high), std::max(most.low, windows.low)};
     }
     return most;
@@ -51,8 +51,8 @@ public:
     /// Gives the device the best free port, and returns its guest address. Adds `no-free-port` if none fits.
     std::optional<PciAddress> take(PciAddress address, Findings& findings) {
         const std::string label = host_.at(address).label();
-        const std::uint64_t need = windows_for(host_, {address}).high;
-        const bool has_ports = chipset_of(live_) != Chipset::i440fx;
+        const std::uint64_t need = required_port_windows(host_, {address}).high;
+        const bool has_ports = read_chipset(live_) != Chipset::i440fx;
         const std::string fix =
             has_ports ? reserve_ports_fix(name_) : "leave out --live and restart the domain, or make it a q35 machine";
         const auto [slot, window] = has_ports ? best_port(need) : std::pair(free_root_slot(live_), small_window);
@@ -82,7 +82,7 @@ private:
     /// Returns a free port and the size of its window: the smallest window that is large enough, or else the largest
     /// window. Among ports that are large enough, one with a reserved window comes first.
     [[nodiscard]] std::pair<std::optional<PciAddress>, std::uint64_t> best_port(std::uint64_t need) const {
-        const std::set<PciAddress> taken = taken_addresses(live_);
+        const std::set<PciAddress> taken = used_guest_addresses(live_);
         std::map<std::tuple<bool, bool, std::uint64_t, std::uint32_t>, std::uint64_t> ranked;
         for (const auto& [index, bus] : read_buses(live_)) {
             if (bus.is_port() && is_idle(taken, index) && bus.element.child("target").attribute("hotplug") != "off") {
@@ -105,7 +105,7 @@ private:
 
 bool shares_slot(const Definition& live, const Hostdev& hostdev) {
     const auto address = live.guest_address(hostdev.element);
-    const std::set<PciAddress> taken = taken_addresses(live);
+    const std::set<PciAddress> taken = used_guest_addresses(live);
     return address && std::any_of(taken.begin(), taken.end(),
                                   [&](PciAddress other) { return other != *address && other.same_slot(*address); });
 }
@@ -131,13 +131,14 @@ LayoutChanges size_hot_plug_ports(const World& world, const Definition& definiti
         if (owned != ownership.devices.end() && owned->second.hot_plug && address &&
             ownership.ports.contains(address->bus) && world.host.find(hostdev.source) != nullptr) {
             // With a reserved window, a later `attach --live` can tell that the card fits into this port again.
-            if (const PortWindows windows = windows_for(world.host, {hostdev.source}); windows.high > small_window) {
+            if (const PortWindows windows = required_port_windows(world.host, {hostdev.source});
+                windows.high > small_window) {
                 sizes[address->bus] = windows;
             }
         }
     }
     LayoutChanges changes{.depends_on_versions = !sizes.empty()};
-    const Findings too_old = check_overrides(world.hypervisor, "--reserve-ports");
+    const Findings too_old = check_qemu_override_support(world.hypervisor, "--reserve-ports");
     if (!too_old.empty()) {
         sizes.clear();
     }
@@ -158,9 +159,9 @@ LayoutChanges size_hot_plug_ports(const World& world, const Definition& definiti
                      true});
     }
     for (const auto& [index, windows] : sizes) {
-        if (const auto alias = alias_of(read_buses(definition).at(index).element)) {
-            changes.tuning.settings.push_back(property_setting(*alias, "pref64-reserve", windows.high));
-            changes.tuning.settings.push_back(property_setting(*alias, "mem-reserve", windows.low));
+        if (const auto alias = user_alias(read_buses(definition).at(index).element)) {
+            changes.domain_settings.settings.push_back(property_setting(*alias, "pref64-reserve", windows.high));
+            changes.domain_settings.settings.push_back(property_setting(*alias, "mem-reserve", windows.low));
         }
     }
     return changes;
@@ -177,7 +178,7 @@ void choose_live_slots(const World& world, const DomainState& domain, const Sele
     std::erase_if(entering, [&](PciAddress address) { return ports.has(address); });
     // The devices with the largest BARs get their ports first.
     std::stable_sort(entering.begin(), entering.end(), [&](PciAddress a, PciAddress b) {
-        return windows_for(world.host, {a}).high > windows_for(world.host, {b}).high;
+        return required_port_windows(world.host, {a}).high > required_port_windows(world.host, {b}).high;
     });
     for (const PciAddress address : entering) {
         if (const auto slot = ports.take(address, plan.findings)) {

@@ -1,8 +1,8 @@
 #include "plan/layout/numa.hpp"
 
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/domain/memory.hpp"
-#include "gpuvm/domain/pinning.hpp"
+#include "gpuvm/domain/hardware/memory.hpp"
+#include "gpuvm/domain/hardware/pinning.hpp"
 #include "gpuvm/host/topology.hpp"
 
 #include <fmt/core.h>
@@ -23,7 +23,7 @@ GpusByNode gpus_by_node(const Host& host, const Definition& definition,
         if (device == nullptr || !device->pci_class.is_display()) {
             continue;
         }
-        if (const auto node = node_of(host, *device); node && host.platform->nodes.contains(*node)) {
+        if (const auto node = numa_node_of(host, *device); node && host.platform->nodes.contains(*node)) {
             gpus[*node].push_back(address);
         } else if (without_node != nullptr) {
             without_node->push_back(address);
@@ -90,7 +90,7 @@ private:
     }
 
     void set(std::string path, AttributeValues values) {
-        plan_.changes.tuning.settings.push_back({std::move(path), std::move(values)});
+        plan_.changes.domain_settings.settings.push_back({std::move(path), std::move(values)});
     }
 
     std::vector<GuestPart> guest_as_one_part() {

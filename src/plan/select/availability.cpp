@@ -48,7 +48,7 @@ std::vector<Card> candidate_cards(const Host& host, const ChoiceRequest& request
 std::optional<CardAvailability> availability_by_records(const World& world, const GpuRequest& request,
                                                         const Card& card) {
     const PciDevice& gpu = world.host.at(card.gpu);
-    if (const auto mismatch = request.find_mismatch(gpu, capabilities_of(gpu, *world.measurements))) {
+    if (const auto mismatch = request.find_mismatch(gpu, card_capabilities(gpu, *world.measurements))) {
         return {{Availability::unsuitable, *mismatch}};
     }
     if (record_of(*world.quarantines, gpu) != nullptr) {

@@ -62,7 +62,7 @@ Findings check_b200(const Host& host, const std::vector<PciAddress>& functions) 
 
 } // namespace
 
-std::vector<PciAddress> switches_for(const Host& host, const std::vector<PciAddress>& functions) {
+std::vector<PciAddress> whole_board_switches(const Host& host, const std::vector<PciAddress>& functions) {
     std::vector<PciAddress> switches;
     for (const Board& board : find_boards(host)) {
         if (count_among(board.gpus, functions) == board.gpus.size()) {
@@ -72,7 +72,7 @@ std::vector<PciAddress> switches_for(const Host& host, const std::vector<PciAddr
     return switches;
 }
 
-std::vector<std::size_t> board_sizes(const Host& host, const std::vector<PciAddress>& gpus) {
+std::vector<std::size_t> supported_partition_sizes(const Host& host, const std::vector<PciAddress>& gpus) {
     const std::vector<Board> boards = find_boards(host);
     if (std::ranges::none_of(boards, [&](const Board& board) { return count_among(board.gpus, gpus) > 0; })) {
         return {};
@@ -84,10 +84,10 @@ std::vector<std::size_t> board_sizes(const Host& host, const std::vector<PciAddr
                              : std::vector<std::size_t>{1, 2, 4, gpus_per_board};
 }
 
-std::vector<std::vector<PciAddress>> families_among(const Host& host, const std::vector<PciAddress>& gpus,
-                                                    std::size_t count, bool p2p) {
+std::vector<std::vector<PciAddress>> group_compatible_gpus(const Host& host, const std::vector<PciAddress>& gpus,
+                                                           std::size_t count, bool p2p) {
     const std::vector<Board> boards = find_boards(host);
-    const bool fits_boards = has(board_sizes(host, gpus), count);
+    const bool fits_boards = has(supported_partition_sizes(host, gpus), count);
     std::map<std::tuple<std::ptrdiff_t, PciId, CliqueKey>, std::vector<PciAddress>> by_kind;
     for (const PciAddress gpu : gpus) {
         const auto board = std::ranges::find_if(boards, [&](const Board& one) { return has(one.gpus, gpu); });

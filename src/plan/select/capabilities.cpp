@@ -7,7 +7,7 @@
 
 namespace gpuvm {
 
-CardCapabilities capabilities_of(const PciDevice& gpu, const Measurements& measurements) {
+CardCapabilities card_capabilities(const PciDevice& gpu, const Measurements& measurements) {
     const nvidia::Model* model = nvidia::model_of(gpu.id);
     const auto name = model != nullptr ? std::optional<std::string>(model->name) : std::nullopt;
     const std::int64_t bytes = model != nullptr ? model->gigabytes * std::int64_t{1'000'000'000} : 0;

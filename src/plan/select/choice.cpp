@@ -67,7 +67,7 @@ public:
         std::optional<RankedSet> best;
         const std::vector<Gpus> healthy = compatible_sets(Availability::free);
         for (const Gpus& gpus : healthy.empty() ? compatible_sets(Availability::failed_verify) : healthy) {
-            RankedSet set = best_set(world_.host, occupancy_, rank_by_capability(gpus), missing_);
+            RankedSet set = best_gpu_set(world_.host, occupancy_, rank_by_capability(gpus), missing_);
             best = !best || set.beats(*best) ? std::move(set) : best;
         }
         Choice choice;
@@ -104,7 +104,7 @@ private:
     [[nodiscard]] std::vector<Gpus> compatible_sets(Availability worst) const {
         Gpus gpus = gpus_up_to(worst);
         gpus.insert(gpus.end(), occupancy_.kept.begin(), occupancy_.kept.end());
-        std::vector<Gpus> sets = families_among(world_.host, gpus, request_.count, request_.p2p);
+        std::vector<Gpus> sets = group_compatible_gpus(world_.host, gpus, request_.count, request_.p2p);
         std::erase_if(sets, [&](Gpus& set) {
             const auto present = std::erase_if(set, [&](PciAddress gpu) { return has(occupancy_.kept, gpu); });
             return present < occupancy_.kept.size() || set.size() < missing_;
@@ -121,8 +121,8 @@ private:
         for (const auto& [gpu, availability] : availability_) {
             const PciDevice& device = world_.host.at(gpu);
             // The nominal memory is preferred to the measured one, so that a verified card ranks like its twins.
-            const protocol::CudaDevice nominal = capabilities_of(device, {}).cuda;
-            const protocol::CudaDevice known = capabilities_of(device, *world_.measurements).cuda;
+            const protocol::CudaDevice nominal = card_capabilities(device, {}).cuda;
+            const protocol::CudaDevice known = card_capabilities(device, *world_.measurements).cuda;
             const std::int64_t bytes = nominal.memory_bytes != 0 ? nominal.memory_bytes : known.memory_bytes;
             kinds.insert(kind_of_gpu[gpu] = {bytes / 1'000'000'000, known.capability});
         }
@@ -211,7 +211,8 @@ private:
         if (suitable.size() < missing_) {
             return too_few_suitable(suitable.size() + occupancy_.kept.size());
         }
-        if (const auto sizes = board_sizes(world_.host, suitable); !sizes.empty() && !has(sizes, request_.count)) {
+        if (const auto sizes = supported_partition_sizes(world_.host, suitable);
+            !sizes.empty() && !has(sizes, request_.count)) {
             return {codes::size_unsupported, fmt::format("a guest cannot get {} of an NVSwitch board", asked),
                     fmt::format("NVIDIA supports only these numbers of GPUs for one guest: {}", fmt::join(sizes, ", ")),
                     "pass one of those numbers to --count"};
@@ -231,7 +232,7 @@ private:
         }
         const bool has_model = std::ranges::any_of(availability_, [&](const auto& entry) {
             const PciDevice& gpu = world_.host.at(entry.first);
-            return request_.matches_model(gpu, capabilities_of(gpu, *world_.measurements));
+            return request_.matches_model(gpu, card_capabilities(gpu, *world_.measurements));
         });
         if (request_.model && !has_model) {
             return {codes::too_few_gpus, fmt::format("no {} found", *request_.model), describe_candidates(),

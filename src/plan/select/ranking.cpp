@@ -59,7 +59,7 @@ private:
     static std::set<TopologyGroup> topology_groups(const Host& host, const PciDevice& gpu) {
         const std::vector<PciAddress> switches = switches_above(gpu);
         std::set<TopologyGroup> groups(switches.begin(), switches.end());
-        if (const auto node = node_of(host, gpu)) {
+        if (const auto node = numa_node_of(host, gpu)) {
             groups.insert(*node);
         }
         return groups;
@@ -191,7 +191,7 @@ private:
 
 } // namespace
 
-RankedSet best_set(const Host& host, const Occupancy& occupancy, const Candidates& candidates, std::size_t count) {
+RankedSet best_gpu_set(const Host& host, const Occupancy& occupancy, const Candidates& candidates, std::size_t count) {
     Score kept_score;
     for (std::size_t second = 0; second < occupancy.kept.size(); ++second) {
         for (std::size_t first = 0; first < second; ++first) {

@@ -52,7 +52,7 @@ using Candidates = std::map<PciAddress, int>;
 
 /// Returns the best set of `count` candidates, which is the one that trying every set would find. There must be at
 /// least `count` candidates.
-[[nodiscard]] RankedSet best_set(const Host& host, const Occupancy& occupancy, const Candidates& candidates,
-                                 std::size_t count);
+[[nodiscard]] RankedSet best_gpu_set(const Host& host, const Occupancy& occupancy, const Candidates& candidates,
+                                     std::size_t count);
 
 } // namespace gpuvm

@@ -94,7 +94,7 @@ Selection select(const Host& host, const Selectors& selectors, const std::vector
     sort_unique(selection.cards, [](const Card& a, const Card& b) { return a.gpu < b.gpu; });
     sort_unique(selection.companions);
     if (!selectors.no_switches && !selection.cards.empty()) {
-        selection.switches = switches_for(host, selection.together_with(present));
+        selection.switches = whole_board_switches(host, selection.appended_to(present));
         std::erase_if(selection.switches, [&](PciAddress one) { return has(selection.companions, one); });
     }
     return selection;
@@ -119,7 +119,7 @@ std::vector<PciAddress> Selection::functions() const {
     return result;
 }
 
-std::vector<PciAddress> Selection::together_with(std::vector<PciAddress> present) const {
+std::vector<PciAddress> Selection::appended_to(std::vector<PciAddress> present) const {
     const std::vector<PciAddress> own = functions();
     present.insert(present.end(), own.begin(), own.end());
     return present;

@@ -58,7 +58,7 @@ bool explains(const CheckResult& cause, const CheckResult& effect) {
         return is_wrong_data || is_no_result;
     }
     if (root == codes::sharing_failed) {
-        return symptom == codes::cuda_error && effect.is_joint() && effect.info()->uses_second_process;
+        return symptom == codes::cuda_error && effect.is_between_gpus() && effect.info()->uses_second_process;
     }
     // A GPU that gives wrong results alone also does so with its peers, and what fails between two GPUs also fails
     // among all.

@@ -96,7 +96,7 @@ Finding lost_gpu(const std::string& name, const std::string& cause) {
 }
 
 Finding with_driver_message(Finding finding, const protocol::KernelMessages& log, PciAddress gpu) {
-    if (const auto words = log ? nvidia::last_words(*log, gpu) : std::nullopt) {
+    if (const auto words = log ? nvidia::last_driver_error(*log, gpu) : std::nullopt) {
         finding.cause += fmt::format("; the driver says \"{}\"", *words);
     }
     return finding;

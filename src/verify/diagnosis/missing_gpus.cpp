@@ -38,7 +38,7 @@ std::optional<Finding> diagnose_module(const GuestFacts& facts, const GuestDevic
     for (const protocol::CudaDevice& working : finding ? facts.cuda.devices : std::vector<protocol::CudaDevice>()) {
         const auto own = nvidia::driver_needs(gpu.identity.id);
         const auto other = nvidia::driver_needs(facts.id_of(working.address));
-        if (own && other && !nvidia::needs_of_both(*own, *other)) {
+        if (own && other && !nvidia::combine_driver_needs(*own, *other)) {
             finding->fix =
                 fmt::format("no single driver supports both this card and {}; give them to different machines, or name "
                             "only the working cards in CUDA_VISIBLE_DEVICES, by their UUIDs",
@@ -52,7 +52,7 @@ std::optional<Finding> diagnose_module(const GuestFacts& facts, const GuestDevic
 /// since a branch may support some models of a generation early.
 std::optional<Finding> diagnose_early_branch(const GuestFacts& facts, const GuestDevice& gpu, const std::string& name) {
     const std::string version = facts.system.modules.version.value_or("");
-    const auto branch = nvidia::branch_of(version);
+    const auto branch = nvidia::driver_branch(version);
     const auto needs = nvidia::driver_needs(gpu.identity.id);
     if (!branch || !needs || *branch >= needs->oldest_branch || facts.management.lists(gpu.identity.address)) {
         return std::nullopt;
@@ -171,7 +171,7 @@ Finding diagnose_unknown(const GuestFacts& facts, const GuestDevice& gpu, const 
     if (!system.kernel_log) {
         finding.cause += "; the login user may not read the kernel's log, where the driver gives its reason";
         finding.fix = "verify again as root, outside any container";
-    } else if (!nvidia::last_words(*system.kernel_log, gpu.identity.address)) {
+    } else if (!nvidia::last_driver_error(*system.kernel_log, gpu.identity.address)) {
         finding.cause += "; the driver has logged no complaint about this GPU";
     }
     return finding;

@@ -16,7 +16,7 @@ using nvidia::XidKind;
 using Xids = std::map<std::int64_t, nvidia::Xid>;
 
 std::vector<nvidia::LoggedXid> xids_logged_for_gpu(const protocol::KernelMessages& log, PciAddress gpu) {
-    std::vector<nvidia::LoggedXid> xids = nvidia::xids_in(log.value_or(protocol::Names()));
+    std::vector<nvidia::LoggedXid> xids = nvidia::parse_xids(log.value_or(protocol::Names()));
     std::erase_if(xids,
                   [&](const nvidia::LoggedXid& one) { return !protocol::same_gpu(one.gpu, gpu.with_function(0)); });
     return xids;
@@ -69,8 +69,8 @@ void judge_xids(CheckResult& check, const GuestFacts& facts, const protocol::Cud
     bool has_recovered = false;
     const std::vector<nvidia::LoggedXid> earlier = xids_logged_for_gpu(facts.system.kernel_log, device.address);
     for (auto logged = earlier.rbegin(); logged != earlier.rend(); ++logged) { // NOLINT(modernize-loop-convert)
-        nvidia::Xid xid = nvidia::xid_logged(*logged);
-        has_recovered = has_recovered || logged->before_last_load || nvidia::tells_of_recovery(*logged);
+        nvidia::Xid xid = nvidia::classify_logged_xid(*logged);
+        has_recovered = has_recovered || logged->before_last_load || nvidia::is_recovery_notice(*logged);
         if (has_recovered && (xid.kind == XidKind::remap_pending || xid.kind == XidKind::lasting_fault)) {
             xid.kind = xid.kind == XidKind::remap_pending ? XidKind::notice : XidKind::fault;
         }
@@ -78,10 +78,10 @@ void judge_xids(CheckResult& check, const GuestFacts& facts, const protocol::Cud
     }
     Xids during;
     for (const nvidia::LoggedXid& logged : xids_logged_for_gpu(facts.log_during_checks, device.address)) {
-        add_xid(during, nvidia::xid_logged(logged));
+        add_xid(during, nvidia::classify_logged_xid(logged));
     }
     for (const std::int64_t number : protocol::value(check.metrics, metric::xids)) {
-        during.try_emplace(number, nvidia::xid_numbered(number));
+        during.try_emplace(number, nvidia::look_up_xid(number));
     }
     if (facts.system.kernel_log) {
         put(check.metrics, metric::xids_before, numbers_of(before));

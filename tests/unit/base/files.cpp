@@ -19,7 +19,7 @@ TEST_CASE("text is decoded from the encoding that its byte-order mark names") {
 }
 
 TEST_CASE("a code fence, a NUL byte and UTF-16 without a byte-order mark are refused by name") {
-    const Tree tree;
+    const TempFolder tree;
     const auto error_for = [&](const std::string& contents) {
         tree.write("file", contents);
         const Finding finding = thrown_by([&] { return read_user_file(tree.root() / "file", 1024, codes::bad_xml); });
@@ -38,7 +38,7 @@ TEST_CASE("an endless file and a folder are refused as input") {
 }
 
 TEST_CASE("a stored file is never read or written through a link") {
-    const Tree tree;
+    const TempFolder tree;
     tree.write("victim", "precious");
     tree.link("state/file", "../victim");
     const Path path = tree.root() / "state/file";
@@ -63,7 +63,7 @@ TEST_CASE("a child process can read and write more bytes than a pipe holds") {
 }
 
 TEST_CASE("a missing or killed program has the exit status that a shell would report") {
-    const Completed missing = run_program({{"/absent"}}, Duration(10000));
+    const ProgramResult missing = run_program({{"/absent"}}, Duration(10000));
     CHECK(missing.status == 127);
     CHECK(missing.errors == "/absent: No such file or directory\n");
     CHECK(run_program({{"sh", "-c", "kill -KILL $$"}}, Duration(10000)).status == 137);

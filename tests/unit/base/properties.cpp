@@ -6,7 +6,7 @@
 #include "gpuvm/base/user_file.hpp"
 #include "gpuvm/domain/xml.hpp"
 #include "gpuvm/host/dump.hpp"
-#include "support/seeded.hpp"
+#include "support/seeded_random.hpp"
 
 #include <fmt/core.h>
 
@@ -15,12 +15,12 @@
 namespace gpuvm::test {
 namespace {
 
-PciAddress random_address(Seeded& random) {
+PciAddress random_address(SeededRandom& random) {
     return {random.one_in(2) ? 0 : random.between<std::uint32_t>(0, UINT32_MAX), random.between<std::uint8_t>(0, 255),
             random.between<std::uint8_t>(0, 31), random.between<std::uint8_t>(0, 7)};
 }
 
-std::string with_random_case(std::string text, Seeded& random) {
+std::string with_random_case(std::string text, SeededRandom& random) {
     for (char& letter : text) {
         letter = random.one_in(2) ? static_cast<char>(std::toupper(letter)) : letter;
     }
@@ -59,7 +59,7 @@ std::string as_utf16(std::string_view text, bool big_endian) {
 }
 
 /// Returns the text as an editor might save it: with any line ends, in UTF-8 or UTF-16, and with a byte-order mark.
-std::string encode_randomly(std::string text, Seeded& random) {
+std::string encode_randomly(std::string text, SeededRandom& random) {
     text.append(random.pick({"", "\n", "\n \n"}));
     const char* line_end = random.pick({"\n", "\r\n"});
     std::string saved;
@@ -69,12 +69,12 @@ std::string encode_randomly(std::string text, Seeded& random) {
     return random.one_in(2) ? random.pick({"", "\ufeff"}) + saved : as_utf16("\ufeff" + saved, random.one_in(2));
 }
 
-std::string random_space_or_comment(Seeded& random) {
+std::string random_space_or_comment(SeededRandom& random) {
     return random.pick({"", "", " ", "\n", "\t", "/* \", ] */", "// \", }\n"});
 }
 
 /// Formats a value as a person might type it, with white space, comments and trailing commas.
-std::string format_randomly(const Json& value, Seeded& random) {
+std::string format_randomly(const Json& value, SeededRandom& random) {
     std::string text = random_space_or_comment(random);
     if (value.is_structured()) {
         Strings parts;
@@ -93,7 +93,7 @@ std::string format_randomly(const Json& value, Seeded& random) {
 } // namespace
 
 TEST_CASE("any address round-trips through each of its spellings") {
-    Seeded random;
+    SeededRandom random;
     CAPTURE(random.seed());
     for (int round = 0; round < 1000; ++round) {
         const PciAddress address = random_address(random);
@@ -116,7 +116,7 @@ TEST_CASE("any address round-trips through each of its spellings") {
 
 TEST_CASE("any duration round-trips, and is the sum of its parts") {
     using namespace std::chrono_literals;
-    Seeded random;
+    SeededRandom random;
     CAPTURE(random.seed());
     for (int round = 0; round < 1000; ++round) {
         Duration total{};
@@ -136,7 +136,7 @@ TEST_CASE("any duration round-trips, and is the sum of its parts") {
 }
 
 TEST_CASE("any quoted text is one unchanged word to a real shell") {
-    Seeded random;
+    SeededRandom random;
     CAPTURE(random.seed());
     std::string script = "printf '%s\\0'";
     Strings sent;
@@ -144,7 +144,7 @@ TEST_CASE("any quoted text is one unchanged word to a real shell") {
         sent.push_back(random.one_in(2) ? random.bytes(1) : random.text(2));
         script += " " + shell_quote(sent.back());
     }
-    const Completed shell = run_program({{"/bin/sh", "-c", script}}, Duration(10000));
+    const ProgramResult shell = run_program({{"/bin/sh", "-c", script}}, Duration(10000));
     const auto received = split(shell.output, '\0');
     for (std::size_t index = 0; index < sent.size(); ++index) {
         REQUIRE(received.at(index) == sent[index]);
@@ -153,7 +153,7 @@ TEST_CASE("any quoted text is one unchanged word to a real shell") {
 }
 
 TEST_CASE("printable returns no control character for any input") {
-    Seeded random;
+    SeededRandom random;
     CAPTURE(random.seed());
     const auto is_control = [](char32_t point) {
         return point < U' ' || (point >= 0x7f && point < 0xa0) || (point >= 0x202a && point <= 0x202e) ||
@@ -170,7 +170,7 @@ TEST_CASE("printable returns no control character for any input") {
 }
 
 TEST_CASE("any text round-trips through an XML attribute") {
-    Seeded random;
+    SeededRandom random;
     CAPTURE(random.seed());
     for (int round = 0; round < 500; ++round) {
         const std::string text = random.text(random.one_in(20) ? 5000 : 12);
@@ -181,9 +181,9 @@ TEST_CASE("any text round-trips through an XML attribute") {
 }
 
 TEST_CASE("a host dump is the same however it is typed and saved") {
-    Seeded random;
+    SeededRandom random;
     CAPTURE(random.seed());
-    const Tree tree;
+    const TempFolder tree;
     Host host = read_host_dump(GPUVM_SOURCE_FOLDER "/configs/host.json");
     for (int round = 0; round < 40; ++round) {
         host.kernel_arguments = {random.text(1)};
@@ -196,9 +196,9 @@ TEST_CASE("a host dump is the same however it is typed and saved") {
 }
 
 TEST_CASE("XML is the same however it is saved") {
-    Seeded random;
+    SeededRandom random;
     CAPTURE(random.seed());
-    const Tree tree;
+    const TempFolder tree;
     for (int round = 0; round < 200; ++round) {
         const XmlDocument document(std::string(random.pick({"", "<?xml version='1.0'?>"})) +
                                        "<domain>\n  <!-- \u00e9\n  -->\n  <title>a\nb</title>\n</domain>",

@@ -1,7 +1,7 @@
-#include "gpuvm/domain/clone.hpp"
+#include "gpuvm/domain/clone/clone.hpp"
 
-#include "gpuvm/domain/boot_files.hpp"
-#include "gpuvm/domain/sharing.hpp"
+#include "gpuvm/domain/clone/template_check.hpp"
+#include "gpuvm/domain/hardware/boot_files.hpp"
 #include "support/planning.hpp"
 
 namespace gpuvm::test {
@@ -19,7 +19,7 @@ Strings describe_disks(const Definition& definition) {
         for (const DiskImage& image : disk.chain) {
             parts.push_back((image.is_block ? "block:" : "") + disk.pool.value_or("") + image.path.string());
             parts.push_back(image.format);
-            parts.insert(parts.end(), image.untouched_by.begin(), image.untouched_by.end());
+            parts.insert(parts.end(), image.no_relabel_models.begin(), image.no_relabel_models.end());
         }
         lines.push_back(join(parts, " ") + (disk.is_complete ? " ." : ""));
     }
@@ -60,12 +60,12 @@ TEST_CASE("a copy shares nothing that it writes with its template") {
     CHECK(describe_disks(original) == Strings{"vda rw /OLD.qcow2 qcow2 /OLD raw", "vdb rw block:/dev/OLD raw",
                                               "vdc rw fastOLD raw", "sda ro /tools.iso raw"});
 
-    const Definition copy =
-        clone_of(original, {sample_job(),
-                            {"52:54:00:00:00:01", "52:54:00:00:00:02"},
-                            {{"vda", {{"/a", "qcow2"}}}, {"vdb", {{"/b", "qcow2"}}}, {"vdc", {{"/c", "qcow2"}}}},
-                            "/seed.iso",
-                            nvram_of(original)});
+    const Definition copy = make_clone_definition(
+        original, {sample_job(),
+                   {"52:54:00:00:00:01", "52:54:00:00:00:02"},
+                   {{"vda", {{"/a", "qcow2"}}}, {"vdb", {{"/b", "qcow2"}}}, {"vdc", {{"/c", "qcow2"}}}},
+                   "/seed.iso",
+                   nvram_path(original)});
     const std::string text = copy.str();
     for (const char* removed : {"OLD", "0A-0B", "5999", "shareable", "firmware", ">/vars.fd"}) {
         CAPTURE(removed);
@@ -88,7 +88,7 @@ TEST_CASE("a copy names every layer of its disks, and says which ones libvirt mu
     const ImageChain system{
         {"/own", "qcow2"}, {"/top", "qcow2", false, {"selinux", "dac"}}, {"/dev/vg/base", "raw", true}};
     const ImageChain cdrom{{"/p/v", "raw", false, {"dac"}}};
-    CHECK(describe_disks(clone_of(original, {sample_job(), {}, {{"vda", system}, {"sda", cdrom}}})) ==
+    CHECK(describe_disks(make_clone_definition(original, {sample_job(), {}, {{"vda", system}, {"sda", cdrom}}})) ==
           Strings{"vda rw /own qcow2 /top qcow2 selinux dac block:/dev/vg/base raw .", "sda ro /p/v raw dac ."});
 }
 
@@ -105,7 +105,7 @@ TEST_CASE("the files of a disk leave out block devices, and include those behind
 TEST_CASE("the first serial port of a copy is a pseudo-terminal") {
     for (const char* serial :
          {"", "<serial type='null'/>", "<serial type='spiceport'><source channel='a'/></serial>"}) {
-        const Definition copy = clone_of(Definition(domain_xml(serial)), {sample_job()});
+        const Definition copy = make_clone_definition(Definition(domain_xml(serial)), {sample_job()});
         REQUIRE(copy.devices().children("serial").size() == 1);
         CHECK(copy.devices().child("serial").str() == R"(<serial type="pty"/>)");
     }
@@ -122,7 +122,7 @@ TEST_CASE("a job's ID parses only as a UUID, never as a path") {
 TEST_CASE("a copy that crashes leaves no core dump on the host") {
     const Definition original(R"(<domain><name>base</name><on_crash>coredump-restart</on_crash>
         <devices><watchdog model='i6300esb' action='dump'/></devices></domain>)");
-    const std::string copy = clone_of(original, {.id = sample_job()}).str();
+    const std::string copy = make_clone_definition(original, {.id = sample_job()}).str();
     CHECK((contains(copy, "<on_crash>destroy<") && contains(copy, "poweroff") && !contains(copy, "dump")));
 }
 

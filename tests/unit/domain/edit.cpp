@@ -1,4 +1,4 @@
-#include "gpuvm/domain/edit.hpp"
+#include "gpuvm/domain/edit/edit.hpp"
 
 #include "support/planning.hpp"
 
@@ -177,9 +177,9 @@ TEST_CASE("a hostdev that libvirt drops from the definition is noticed") {
     Definition definition(domain_xml());
     const Edit edit = make_attach_edit({"01:00"});
     apply_edit(definition, edit);
-    CHECK_FALSE(find_omission(definition, edit));
+    CHECK_FALSE(find_unapplied_change(definition, edit));
     definition.hostdevs().back().element.remove();
-    CHECK(find_omission(definition, edit) ==
+    CHECK(find_unapplied_change(definition, edit) ==
           "0000:01:00.1 is missing from the definition, or differs from what gpuvm wrote");
 }
 

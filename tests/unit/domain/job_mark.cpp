@@ -1,4 +1,4 @@
-#include "gpuvm/domain/job_mark.hpp"
+#include "gpuvm/domain/clone/job_mark.hpp"
 
 #include "support/test.hpp"
 
@@ -40,11 +40,11 @@ TEST_CASE("the SMBIOS mark and the disk mark each tell a job's guest from anothe
     CHECK_FALSE(copy.devices().child("disk").child("serial"));
     for (const std::string& mark :
          {copy.root().child("sysinfo").child("chassis").child("entry").text(), seed_serial(copy)}) {
-        CHECK(mark_in(mark + "\n", id) == Mark::this_job);
-        CHECK(mark_in(mark + "\n", JobId::random()) == Mark::other_job);
+        CHECK(match_job_mark(mark + "\n", id) == JobMarkMatch::this_job);
+        CHECK(match_job_mark(mark + "\n", JobId::random()) == JobMarkMatch::other_job);
     }
-    CHECK(mark_in(id.name() + "\n", id) == Mark::other_job);
-    CHECK(mark_in("", id) == Mark::none);
+    CHECK(match_job_mark(id.name() + "\n", id) == JobMarkMatch::other_job);
+    CHECK(match_job_mark("", id) == JobMarkMatch::none);
 }
 
 TEST_CASE("a marked guest sees the SMBIOS values that its template saw, and no others") {
@@ -64,7 +64,7 @@ TEST_CASE("a guest with the host's SMBIOS or with none has the mark on its disk 
     for (const char* os : {"<os><smbios mode='host'/></os>", "<os><type arch='ppc64le'/></os>"}) {
         const Definition copy = marked_definition(os, id);
         CHECK_FALSE(contains(copy.str(), "sysinfo"));
-        CHECK(mark_in(seed_serial(copy), id) == Mark::this_job);
+        CHECK(match_job_mark(seed_serial(copy), id) == JobMarkMatch::this_job);
     }
 }
 

@@ -12,7 +12,7 @@ const PciIdentity gpu{at("10000:81:00.0"), {0x10de, 0x1bb3}, {0x030200}};
 constexpr const char* rule = "10-gpuvm-pci_10000_81_00_0-10de-1bb3-030200.rules";
 
 /// A host whose initramfs is its own listing.
-class Booting : public Tree {
+class Booting : public TempFolder {
 public:
     Booting() {
         write("usr/bin/lsinitrd", "#!/bin/sh\necho >>\"$0.runs\"; exec cat \"$1\"\n");
@@ -30,7 +30,7 @@ public:
 } // namespace
 
 TEST_CASE("a boot rule is known by its name, and others' files are left alone") {
-    const Tree tree;
+    const TempFolder tree;
     const Strings theirs{"10-gpuvm-mine.rules", "10-gpuvm-pci_10000_81_00_0-10DE-1bb3-030200.rules"};
     for (const std::string& name : theirs) {
         tree.write("etc/udev/rules.d/" + name, "");
@@ -84,14 +84,14 @@ TEST_CASE("not-persistent, for a driver that is built in") {
 }
 
 TEST_CASE("a variant driver is chosen for its own devices only") {
-    const Tree tree;
+    const TempFolder tree;
     tree.write("lib/modules/" + kernel_release() + "/modules.alias",
                "alias pci:v000010DEd*sv*sd*bc03sc02i00* nvidia\nalias vfio_pci:v*d*sv*sd*bc*sc*i* vfio_pci\n"
                "alias vfio_pci:v000010DEd00002342sv*sd*bc*sc*i* nvgrace_gpu_vfio_pci\n");
     tree.write("sys/bus/pci/devices/0009:01:00.0/modalias", "pci:v000010DEd00002342sv000010DEsd00001809bc03sc02i00\n");
     tree.write("sys/bus/pci/devices/0000:01:00.0/modalias", "pci:v000010DEd00002330sv000010DEsd000016C1bc03sc02i00\n");
-    CHECK(vfio_driver_for(at("0009:01:00.0"), tree.root()) == "nvgrace_gpu_vfio_pci");
-    CHECK(vfio_driver_for(at("01:00.0"), tree.root()) == "vfio-pci");
+    CHECK(find_vfio_driver(at("0009:01:00.0"), tree.root()) == "nvgrace_gpu_vfio_pci");
+    CHECK(find_vfio_driver(at("01:00.0"), tree.root()) == "vfio-pci");
 }
 
 } // namespace gpuvm::test

@@ -5,7 +5,7 @@
 #include "engine/store/state.hpp"
 #include "gpuvm/base/overloaded.hpp"
 #include "support/planning.hpp"
-#include "support/seeded.hpp"
+#include "support/seeded_random.hpp"
 
 #include <algorithm>
 
@@ -75,7 +75,7 @@ struct Model {
     std::vector<DomainState> domains{{"a", "1", domain_xml()}, {"b", "2", domain_xml(hostdev_xml(1))}};
 };
 
-Plan random_plan(Seeded& seeded, const Model& model, const DomainState& domain) {
+Plan random_plan(SeededRandom& seeded, const Model& model, const DomainState& domain) {
     const Selectors selectors =
         seeded.pick({named({"01:00"}), named({"81:00"}), named({"82:00", "01:00"}), named({"c1:00"}, {"c2:00"})});
     const Selection selection = select(model.world.host, selectors);
@@ -103,9 +103,9 @@ bool is_refused(const Plan& plan) {
 } // namespace
 
 TEST_CASE("any command, cut short after any step, is recovered to wholly before or wholly after") {
-    Seeded seeded;
+    SeededRandom seeded;
     CAPTURE(seeded.seed());
-    const Tree tree;
+    const TempFolder tree;
     Model model;
     int finished = 0;
     int undone = 0;

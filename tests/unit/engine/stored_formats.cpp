@@ -30,7 +30,7 @@ TEST_CASE("a state file of version 1 is read and written") {
     CHECK(bindings ==
           Bindings{{at("01:00"), {{at("01:00"), {0x10de, 0x2204}, {0x030000}}, {}, false, true, false}},
                    {at("81:00"), {{at("81:00"), {0x10de, 0x1bb3}, {0x030200}}, "nvidia", true, false, true}}});
-    const Tree tree;
+    const TempFolder tree;
     store_bindings(tree.root() / "new/folder", bindings);
     CHECK(load_bindings(tree.root() / "new/folder") == bindings);
 }
@@ -56,7 +56,7 @@ TEST_CASE("a lease of version 1 may list only its own job's volumes") {
     CHECK(lease.volumes == std::vector<std::string>{"gpuvm-job-11111111-2222-vda.qcow2"});
     CHECK(lease.request == "count 1");
 
-    const Tree tree;
+    const TempFolder tree;
     std::string text = read_file(fixtures() / "jobs-1-volumes" / ("lease-" + lease.id.uuid() + ".json")).value();
     tree.write("lease-forged.json", text.replace(text.find(lease.id.name()), lease.id.name().size(), "production"));
     CHECK_THROWS_AS(load_leases(tree.root()), Error);
@@ -78,7 +78,7 @@ TEST_CASE("a card's quarantine and its last verify are read and written in versi
                                                        .ecc = true},
                                   true,
                                   {{"vector-add.bandwidth_gb_s", 150.5}}};
-    const Tree tree;
+    const TempFolder tree;
     store_quarantine(tree.root(), quarantine);
     store_measurement(tree.root(), measurement);
     for (const Path& folder : {fixtures() / "jobs-1", tree.root()}) {
@@ -95,7 +95,7 @@ TEST_CASE("a failed verify of version 1 is read, whether or not it names its che
     CHECK(named.settings == protocol::Settings{{"ecc_mode", "on"}});
     CHECK(named.uuid == "GPU-a0");
     CHECK(named.lanes_under_load == 16);
-    const Tree tree;
+    const TempFolder tree;
     for (const auto& [address, measurement] : measurements) {
         store_measurement(tree.root(), measurement);
     }
@@ -103,11 +103,11 @@ TEST_CASE("a failed verify of version 1 is read, whether or not it names its che
 }
 
 TEST_CASE("a saved login of version 1 is read and written") {
-    const SavedLogin saved = load_guest_memory(first_version(), uuid);
+    const SavedLogin saved = load_saved_login(first_version(), uuid);
     CHECK(saved == SavedLogin{{"10.0.0.5", "ci", 2222, "/home/ci/key", "gate"}, "gpuvm-guest ssh-ed25519 AAAA\n"});
-    const Tree tree;
-    store_guest_memory(tree.root(), uuid, saved);
-    CHECK(load_guest_memory(tree.root(), uuid) == saved);
+    const TempFolder tree;
+    store_saved_login(tree.root(), uuid, saved);
+    CHECK(load_saved_login(tree.root(), uuid) == saved);
 }
 
 TEST_CASE("domain metadata of version 1 is read") {
@@ -132,7 +132,7 @@ TEST_CASE("a report with a list of devices is read as a baseline") {
     REQUIRE(rows.size() == 7);
     CHECK(rows[2].loopback);
     CHECK(rows[3].rates.size() == 3);
-    CHECK(rows[5].way == "peer");
+    CHECK(rows[5].route == "peer");
     CHECK(rows[5].cards.size() == 2);
 }
 
@@ -177,12 +177,13 @@ TEST_CASE("domain metadata of version 3 is read") {
     CHECK(ownership.ports.at(1) == OwnedPort{at("00:10"), BusKind::expander});
     CHECK(ownership.ports.at(2) == OwnedPort{at("01:03.2"), BusKind::root_port, true});
     CHECK(ownership.layout_options == LayoutOptions{.numa = true, .hide_kvm = true});
-    CHECK(ownership.tuning.settings ==
+    CHECK(ownership.domain_settings.settings ==
           std::vector<AppliedSetting>{
               {{"cpu/maxphysaddr", {{"bits", "42"}, {"limit", {}}}}, AttributeValues{{"bits", "41"}, {"limit", {}}}},
               {{"cpu/feature[name=pdpe1gb]", {{"policy", "require"}}}}});
-    CHECK(ownership.tuning.arguments == std::vector<Argument>{{"-fw_cfg", "opt/ovmf/X-PciMmio64Mb,string=524288",
-                                                               "opt/ovmf/X-PciMmio64Mb,string=1"}});
+    CHECK(
+        ownership.domain_settings.arguments ==
+        std::vector<Argument>{{"-fw_cfg", "opt/ovmf/X-PciMmio64Mb,string=524288", "opt/ovmf/X-PciMmio64Mb,string=1"}});
 }
 
 TEST_CASE("a host dump of version 1 keeps the host's bridges and NUMA nodes") {
@@ -205,7 +206,7 @@ TEST_CASE("a journal of version 1 is read and written") {
                                                     {"define", {}, "add it"}});
     CHECK(journal.before.empty());
     CHECK(journal.after == Bindings{{gpu.address, {gpu, "nvidia"}}});
-    const Tree tree;
+    const TempFolder tree;
     store_journal(tree.root(), journal);
     CHECK(parse_json_object(read_file(tree.root() / "journal.json").value()) ==
           parse_json_object(read_file(fixtures() / "journal-1/journal.json").value()));
@@ -238,13 +239,13 @@ TEST_CASE("the error for a bad configuration names the key or the line") {
 }
 
 TEST_CASE("a file of a newer version is refused with format-newer") {
-    const Tree tree;
+    const TempFolder tree;
     tree.write("state.json", R"({"version": 2})");
     tree.write(std::string("guest-") + uuid + ".json", R"({"version": 2})");
     const Definition definition(
         "<domain><metadata><ownership xmlns='urn:gpuvm:domain' version='4'/></metadata></domain>");
     CHECK(codes_of({thrown_by([&] { return load_bindings(tree.root()); }),
-                    thrown_by([&] { return load_guest_memory(tree.root(), uuid); }),
+                    thrown_by([&] { return load_saved_login(tree.root(), uuid); }),
                     thrown_by([&] { return read_ownership(definition); }),
                     thrown_by([] { return parse_host_dump(R"({"schema": 2})", "dump"); }), thrown_by([] {
                         return cli::parse_config(R"({"version": 2, "new": 1})", "file");

@@ -1,11 +1,11 @@
 #include "gpuvm/guest/ssh/delimited_reader.hpp"
 
-#include "support/seeded.hpp"
+#include "support/seeded_random.hpp"
 
 namespace gpuvm::test {
 
 TEST_CASE("the text between two delimiters comes out whole, however its stream is split") {
-    Seeded chance;
+    SeededRandom chance;
     CAPTURE(chance.seed());
     for (int round = 0; round < 500; ++round) {
         const std::string text =

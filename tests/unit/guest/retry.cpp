@@ -18,12 +18,12 @@ TEST_CASE("a refused login is tried again when the guest has installed its key, 
                              .install_key = [&] { return ++offers == offers_until_taken; }};
     const auto log_in = [&](const Program&, Duration) {
         offers_at_login.push_back(offers);
-        return offers < offers_until_taken
-                   ? Session{Session::Stage::connecting, ssh_failed, "root@192.0.2.1: Permission denied (publickey).\n"}
-                   : Session{Session::Stage::reporting};
+        return offers < offers_until_taken ? SessionResult{SessionResult::Stage::connecting, ssh_failed,
+                                                           "root@192.0.2.1: Permission denied (publickey).\n"}
+                                           : SessionResult{SessionResult::Stage::reporting};
     };
 
-    CHECK(connect_with_retry(target, std::chrono::minutes(1), log_in).session.stage == Session::Stage::reporting);
+    CHECK(connect_with_retry(target, std::chrono::minutes(1), log_in).session.stage == SessionResult::Stage::reporting);
     CHECK(offers_at_login == std::vector{1, offers_until_taken + 1});
 }
 
@@ -39,9 +39,9 @@ TEST_CASE("the key is installed once for all addresses, and only after an addres
                              .host_key_fix = "",
                              .install_key = [&] { return ++offers == 1; }};
     const auto log_in = [](const Program& shell, Duration) {
-        return shell.arguments.at(0) == "192.0.2.1"
-                   ? Session{Session::Stage::connecting, ssh_failed, "ssh: connect to host: No route to host\n"}
-                   : Session{Session::Stage::reporting};
+        return shell.arguments.at(0) == "192.0.2.1" ? SessionResult{SessionResult::Stage::connecting, ssh_failed,
+                                                                    "ssh: connect to host: No route to host\n"}
+                                                    : SessionResult{SessionResult::Stage::reporting};
     };
 
     CHECK(connect_with_retry(target, std::chrono::minutes(1), log_in).address.value().host == "192.0.2.2");
@@ -57,9 +57,9 @@ TEST_CASE("the wrong machine at one address does not hide the right one at the n
                              .shell = [](const std::string& host) { return Program{{host}}; },
                              .host_key_fix = "",
                              .check_identity = reject_first};
-    const auto all_answer = [](const Program&, Duration) { return Session{Session::Stage::reporting}; };
+    const auto all_answer = [](const Program&, Duration) { return SessionResult{SessionResult::Stage::reporting}; };
     const auto first_answers = [](const Program& shell, Duration) {
-        return shell.arguments.at(0) == "192.0.2.1" ? Session{Session::Stage::reporting} : Session{};
+        return shell.arguments.at(0) == "192.0.2.1" ? SessionResult{SessionResult::Stage::reporting} : SessionResult{};
     };
 
     CHECK(connect_with_retry(target, Duration(), all_answer).address.value().host == "192.0.2.2");

@@ -48,8 +48,8 @@ std::string stat_record(const std::string& name, const std::string& changed = "0
 } // namespace
 
 TEST_CASE("files, folders and links within the destination arrive") {
-    const Tree tree;
-    DraftNames temp_names;
+    const TempFolder tree;
+    TempFileNames temp_names;
     Destination destination(tree.root(), "work/out", temp_names);
     put(destination, "a/b", 06755);
     destination.make_hard_link("a/hard", "a/b");
@@ -63,10 +63,10 @@ TEST_CASE("files, folders and links within the destination arrive") {
 }
 
 TEST_CASE("nothing lands outside the destination, or leads out of it") {
-    const Tree tree;
+    const TempFolder tree;
     tree.write("secret", "host");
     const std::string secret = tree.root() / "secret";
-    DraftNames temp_names;
+    TempFileNames temp_names;
     Destination destination(tree.root(), "out", temp_names);
     CHECK_FALSE(destination.make_symlink("", ".", {}));
     CHECK(destination.make_symlink("here", ".", {}));
@@ -100,10 +100,10 @@ TEST_CASE("a name in a listing cannot lead out of the listed folder") {
 }
 
 TEST_CASE("a pending file that is not committed leaves the old file alone") {
-    const Tree tree;
+    const TempFolder tree;
     tree.write("file", "old");
-    DraftNames temp_names;
-    Draft(temp_names, tree.root() / "file", 0644).write(0, "new");
+    TempFileNames temp_names;
+    PendingFile(temp_names, tree.root() / "file", 0644).write(0, "new");
     CHECK(read_file(tree.root() / "file") == "old");
     CHECK(list_folder(tree.root()) == Strings{"file"});
 }

@@ -11,13 +11,13 @@ TEST_CASE("a remote URI splits into the SSH login and the URI to open on that ho
     CHECK(remote.ssh.login.address == "::1");
     CHECK(remote.ssh.login.port == 2222);
     CHECK(remote.ssh.login.identity == "/my key");
-    CHECK(remote.uri_there == "qemu:///system?socket=/run/x%20y");
+    CHECK(remote.uri_on_host == "qemu:///system?socket=/run/x%20y");
 
     const RemoteUri plain = RemoteUri::parse("test+ssh://gpu_1/my%20node.xml").value();
     CHECK(plain.ssh.login.address == "gpu_1");
     CHECK_FALSE(plain.ssh.login.user);
     CHECK_FALSE(plain.ssh.login.port);
-    CHECK(plain.uri_there == "test:///my%20node.xml");
+    CHECK(plain.uri_on_host == "test:///my%20node.xml");
 }
 
 TEST_CASE("only a host and the transport ssh make a remote URI") {

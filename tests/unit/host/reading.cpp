@@ -6,7 +6,7 @@
 namespace gpuvm::test {
 
 TEST_CASE("a card has the functions of its slot, except virtual functions") {
-    const Tree tree;
+    const TempFolder tree;
     tree.add_device("0000:01:00.0", "0x030200", "nvidia");
     tree.add_device("0000:01:00.2", "0x0c0330", "xhci_hcd");
     tree.link(tree.add_device("0000:01:00.4", "0x030200", "nvidia") / "physfn", "../0000:01:00.0");
@@ -17,7 +17,7 @@ TEST_CASE("a card has the functions of its slot, except virtual functions") {
 }
 
 TEST_CASE("BARs keep their index, and an unassigned BAR is marked") {
-    const Tree tree;
+    const TempFolder tree;
     const Path gpu = tree.add_device("0000:01:00.0", "0x030200", "nvgrace_gpu_vfio_pci");
     tree.write(gpu / "resource", "0x0 0xffffff 0x20040200\n0x0 0x0 0x0\n0x2000000000 0x3fffffffff 0x14220c\n"
                                  "0x0 0x0 0x0\n0x0 0x0 0x0\n0xe000 0xe07f 0x40101\n0xc0000 0xdffff 0x212\n");
@@ -29,7 +29,7 @@ TEST_CASE("BARs keep their index, and an unassigned BAR is marked") {
 }
 
 TEST_CASE("a card that is powered off is not asked for its link") {
-    const Tree tree;
+    const TempFolder tree;
     const Path gpu = tree.add_device("0000:01:00.0", "0x030000", "nvidia");
     tree.write(gpu / "current_link_speed", "2.5 GT/s PCIe\n");
     tree.write(gpu / "current_link_width", "16\n");
@@ -42,7 +42,7 @@ TEST_CASE("a card that is powered off is not asked for its link") {
 }
 
 TEST_CASE("only the kernel arguments about the IOMMU and VFIO are kept") {
-    const Tree tree;
+    const TempFolder tree;
     tree.write("proc/cmdline", "root=/dev/sda1 rd.iscsi.password=iommu intel_iommu=off vfio-pci.ids=10de:1bb3\n");
     tree.write("sys/firmware/acpi/tables/DMAR", "");
     const Host host = read_host(tree.root());
@@ -51,7 +51,7 @@ TEST_CASE("only the kernel arguments about the IOMMU and VFIO are kept") {
 }
 
 TEST_CASE("a node's CPUs are grouped by core") {
-    const Tree tree;
+    const TempFolder tree;
     tree.write("sys/devices/system/node/node1/cpulist", "2-4\n");
     tree.write("sys/devices/system/node/node1/meminfo", "Node 1 MemTotal:   8 kB\nNode 1 MemFree: 4 kB\n");
     tree.write("sys/devices/system/node/online", "1\n");
@@ -60,7 +60,7 @@ TEST_CASE("a node's CPUs are grouped by core") {
 }
 
 TEST_CASE("capabilities are known only from the whole of configuration space") {
-    const Tree tree;
+    const TempFolder tree;
     const Path config = tree.add_device("0000:01:00.0", "0x030200", "nvidia") / "config";
     const auto found = [&] { return read_condition(read_host(tree.root()).at(at("01:00")), tree.root()).capabilities; };
     std::string config_space(256, '\0');

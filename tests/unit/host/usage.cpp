@@ -12,7 +12,7 @@
 namespace gpuvm::test {
 namespace {
 
-Usage read_usage(const Tree& tree) {
+Usage read_usage(const TempFolder& tree) {
     Host host = read_host(tree.root());
     UsageReader(tree.root()).read(host, {at("01:00.0")});
     return *host.at(at("01:00.0")).usage;
@@ -21,7 +21,7 @@ Usage read_usage(const Tree& tree) {
 /// Puts a fake nvidia-smi on PATH for as long as this object lives.
 class FakeNvidiaSmi {
 public:
-    FakeNvidiaSmi(const Tree& tree, const std::string& script) : path_(std::getenv("PATH")) {
+    FakeNvidiaSmi(const TempFolder& tree, const std::string& script) : path_(std::getenv("PATH")) {
         tree.write("bin/nvidia-smi", "#!/bin/sh\n" + script);
         std::filesystem::permissions(tree.root() / "bin/nvidia-smi", std::filesystem::perms::owner_all);
         setenv("PATH", (tree.root() / "bin").c_str(), 1);
@@ -54,7 +54,7 @@ TEST_CASE("a real process is found by a descriptor, and by a mapping that outliv
 }
 
 TEST_CASE("a holder has its name and unit, and hidden processes make the answer unknown") {
-    const Tree tree;
+    const TempFolder tree;
     tree.write(tree.add_device("0000:01:00.0", "0x030000", "amdgpu") / "drm/card0/dev", "1:3\n");
     CHECK_FALSE(read_usage(tree).holders);
 
@@ -73,7 +73,7 @@ TEST_CASE("a holder has its name and unit, and hidden processes make the answer 
 }
 
 TEST_CASE("the holders are unknown if processes are hidden and only the persistence daemon is seen") {
-    const Tree tree;
+    const TempFolder tree;
     tree.write(tree.add_device("0000:01:00.0", "0x030000", "amdgpu") / "drm/card0/dev", "1:3\n");
     const std::string stat_fields = " S 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0\n";
     tree.write("proc/5/stat", "5 (nvidia-persiste)" + stat_fields);
@@ -86,7 +86,7 @@ TEST_CASE("the holders are unknown if processes are hidden and only the persiste
 }
 
 TEST_CASE("the device node, modesetting and persistence mode of NVIDIA's driver are read") {
-    const Tree tree;
+    const TempFolder tree;
     const Path gpu = tree.add_device("0000:01:00.0", "0x030200", "nvidia");
     const PciDevice device = read_host(tree.root()).at(at("01:00.0"));
     CHECK(find_kernel_devices(device, tree.root()).nodes.size() == 256);
@@ -108,7 +108,7 @@ TEST_CASE("the device node, modesetting and persistence mode of NVIDIA's driver 
 }
 
 TEST_CASE("each sign of the host's display is recognised, and a similar value is not") {
-    const Tree tree;
+    const TempFolder tree;
     const Path gpu = tree.add_device("0000:01:00.0", "0x030000", "nouveau");
     tree.write(gpu / "resource", "0xc0000000 0xcfffffff 0x40200\n");
     tree.write(gpu / "graphics/fb0/name", "");
@@ -126,7 +126,7 @@ TEST_CASE("each sign of the host's display is recognised, and a similar value is
 }
 
 TEST_CASE("disks and interfaces that the host uses are reported") {
-    const Tree tree;
+    const TempFolder tree;
     const Path device = tree.add_device("0000:01:00.0", "0x0c0330", "xhci_hcd");
     const auto add_disk = [&](const Path& folder, const char* number) {
         tree.write(folder / "dev", number);

@@ -10,7 +10,7 @@ namespace {
 /// Returns whether `keep_apt_settings` marks apt as set up in a guest that has only this file. The script runs with its
 /// paths moved below a temporary folder.
 bool keeps_apt_settings_with(const Path& file, std::string_view contents) {
-    const Tree guest;
+    const TempFolder guest;
     guest.write(file, contents);
     std::string script;
     for (const std::string_view word : split(keep_apt_settings, ' ')) {

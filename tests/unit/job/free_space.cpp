@@ -5,7 +5,7 @@
 namespace gpuvm::test {
 
 TEST_CASE("with too little free space, only a job whose disks grow is stopped") {
-    const Tree tree;
+    const TempFolder tree;
     tree.write("own.qcow2", "header");
     FreeSpaceLimit reserve("small", tree.root(), {"own.qcow2"}, UINT64_MAX);
     CHECK(reserve.check().value().code == codes::pool_full);
@@ -17,7 +17,7 @@ TEST_CASE("with too little free space, only a job whose disks grow is stopped") 
 }
 
 TEST_CASE("with enough free space, disks may grow") {
-    const Tree tree;
+    const TempFolder tree;
     FreeSpaceLimit reserve("large", tree.root(), {"own.qcow2"}, 1);
     CHECK_FALSE(reserve.check_growth());
     tree.write("own.qcow2", std::string(1 << 20, 'x'));
@@ -26,7 +26,7 @@ TEST_CASE("with enough free space, disks may grow") {
 }
 
 TEST_CASE("a pool whose free space cannot be read gets a warning") {
-    const Tree tree;
+    const TempFolder tree;
     CHECK(FreeSpaceLimit("hidden", tree.root() / "absent", {}, 1).check().value().severity == Severity::warning);
 }
 

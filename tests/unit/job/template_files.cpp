@@ -7,7 +7,7 @@
 namespace gpuvm::test {
 
 TEST_CASE("a template has changed when a file is written, replaced or removed, and not when it gets another mode") {
-    const Tree tree;
+    const TempFolder tree;
     const Path image = tree.root() / "disk";
     const auto long_ago = std::filesystem::file_time_type::clock::now() - std::chrono::hours(1);
     for (const char* name : {"disk", "twin"}) {

@@ -60,7 +60,7 @@ TEST_CASE("a message is cut to the limit, and has only printable ASCII") {
     const Strings messages = driver_messages("4,1,9,-;NVRM: \x1b[2J\xff " + std::string(5000, 'x'));
     REQUIRE(messages.size() == 1);
     CHECK(messages[0].starts_with("NVRM: ?[2J? xx"));
-    CHECK(messages[0].size() == nvidia::longest_message);
+    CHECK(messages[0].size() == nvidia::max_driver_message_bytes);
 }
 
 TEST_CASE("Xids are read in each format, and those before the module's last load are marked") {
@@ -71,9 +71,9 @@ TEST_CASE("Xids are read in each format, and those before the module's last load
                            "NVRM: Xid (PCI:0000:3b:00 GPU-I:05 GPU-CI:00): 94, pid=7",
                            "NVRM: Xid (): 1,",
                            "NVRM: Xid (PCI:0000:3b:00): "};
-    CHECK(nvidia::xids_in(messages) == std::vector<nvidia::LoggedXid>{{at("3b:00"), 79, messages[0], true},
-                                                                      {at("01:00"), 31, messages[3], false},
-                                                                      {at("3b:00"), 94, messages[4], false}});
+    CHECK(nvidia::parse_xids(messages) == std::vector<nvidia::LoggedXid>{{at("3b:00"), 79, messages[0], true},
+                                                                         {at("01:00"), 31, messages[3], false},
+                                                                         {at("3b:00"), 94, messages[4], false}});
 }
 
 TEST_CASE("only a PCI address names a card") {
@@ -101,8 +101,8 @@ TEST_CASE("serious messages are kept when the log has too many messages") {
         }
     }
     Strings kept = driver_messages(log);
-    CHECK(kept.size() <= nvidia::most_messages);
-    CHECK(nvidia::xids_in(kept).back().number == 13);
+    CHECK(kept.size() <= nvidia::max_driver_messages);
+    CHECK(nvidia::parse_xids(kept).back().number == 13);
     std::erase_if(kept, [&](const std::string& message) { return !has(serious, message); });
     CHECK(kept == serious);
 }

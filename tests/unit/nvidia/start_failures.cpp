@@ -58,7 +58,7 @@ nvidia::Explanation explained(const Strings& log, const char* gpu = "01:00") {
 }
 
 std::string last_error(const Strings& log, const char* gpu = "01:00") {
-    return nvidia::last_words(from_kmsg(log), at(gpu)).value_or("nothing");
+    return nvidia::last_driver_error(from_kmsg(log), at(gpu)).value_or("nothing");
 }
 
 /// Checks that each of `messages`, alone in a log, gives a finding with `code` whose message contains `phrase`.

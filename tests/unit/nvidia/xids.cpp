@@ -13,7 +13,7 @@ using XidNumbers = std::vector<std::int64_t>;
 XidNumbers xids_of_kind(XidKind kind) {
     XidNumbers numbers;
     for (std::int64_t number = 0; number < 200; ++number) {
-        if (nvidia::xid_numbered(number).kind == kind) {
+        if (nvidia::look_up_xid(number).kind == kind) {
             numbers.push_back(number);
         }
     }
@@ -21,7 +21,7 @@ XidNumbers xids_of_kind(XidKind kind) {
 }
 
 XidKind kind_of_report(const std::string& report) {
-    return nvidia::xid_logged(nvidia::xids_in({"NVRM: Xid (PCI:0000:01:00): " + report}).at(0)).kind;
+    return nvidia::classify_logged_xid(nvidia::parse_xids({"NVRM: Xid (PCI:0000:01:00): " + report}).at(0)).kind;
 }
 
 } // namespace
@@ -32,13 +32,13 @@ TEST_CASE("each Xid has its kind") {
     CHECK(xids_of_kind(XidKind::remap_pending) == XidNumbers{63, 156, 160});
     CHECK(xids_of_kind(XidKind::lasting_fault) == XidNumbers{48, 79, 95, 140});
     CHECK(xids_of_kind(XidKind::permanent_fault) == XidNumbers{64, 157, 161});
-    CHECK(contains(nvidia::xid_numbered(119).meaning, "GSP"));
-    CHECK(nvidia::xid_numbered(130).meaning == nvidia::xid_numbered(39).meaning);
+    CHECK(contains(nvidia::look_up_xid(119).meaning, "GSP"));
+    CHECK(nvidia::look_up_xid(130).meaning == nvidia::look_up_xid(39).meaning);
 }
 
 TEST_CASE("an unknown Xid is a fault") {
     for (const std::int64_t number : {-1, 0, 91, 999}) {
-        const nvidia::Xid xid = nvidia::xid_numbered(number);
+        const nvidia::Xid xid = nvidia::look_up_xid(number);
         CHECK(xid.number == number);
         CHECK(xid.kind == XidKind::fault);
         CHECK(contains(xid.meaning, "does not know"));

@@ -2,7 +2,7 @@
 #include "gpuvm/plan/render.hpp"
 #include "gpuvm/verify/expectation.hpp"
 #include "plan/layout/guest_layout.hpp"
-#include "support/shaping.hpp"
+#include "support/sample_guests.hpp"
 
 namespace gpuvm::test {
 namespace {
@@ -26,29 +26,30 @@ Plan attach_on_desktop(const Guest& guest, Version libvirt = {9, 0}) {
 
 TEST_CASE("a card with small BARs needs no settings") {
     const Plan plan = attach_plan(golden_world("laptop"), named({"02:00"}), Guest{}.domain());
-    CHECK(settings_of(plan).empty());
+    CHECK(describe_settings(plan).empty());
     CHECK_FALSE(plan.depends_on_versions);
 }
 
 TEST_CASE("a new OVMF gets more address bits, and an old OVMF gets a larger window") {
     const Guest guest{cpu_model("qemu64")};
-    CHECK(settings_of(attach_h100s(1, guest)) == Strings{"cpu/maxphysaddr emulate 41", require_gigabyte_pages});
-    CHECK(settings_of(attach_h100s(2, {cpu_model("EPYC-Rome")})) == Strings{"cpu/maxphysaddr emulate 42"});
-    CHECK(settings_of(attach_h100s(1, guest, {8, 0}, {6, 2})) == Strings{std::string(window_prefix) + "262144"});
-    CHECK(settings_of(attach_h100s(8, guest, {8, 10}, {7, 1})) ==
+    CHECK(describe_settings(attach_h100s(1, guest)) == Strings{"cpu/maxphysaddr emulate 41", require_gigabyte_pages});
+    CHECK(describe_settings(attach_h100s(2, {cpu_model("EPYC-Rome")})) == Strings{"cpu/maxphysaddr emulate 42"});
+    CHECK(describe_settings(attach_h100s(1, guest, {8, 0}, {6, 2})) == Strings{std::string(window_prefix) + "262144"});
+    CHECK(describe_settings(attach_h100s(8, guest, {8, 10}, {7, 1})) ==
           Strings{"cpu/maxphysaddr emulate 42", require_gigabyte_pages, std::string(window_prefix) + "2097152"});
-    CHECK(settings_of(attach_h100s(8, guest, {8, 0}, {6, 2})) ==
+    CHECK(describe_settings(attach_h100s(8, guest, {8, 0}, {6, 2})) ==
           Strings{require_gigabyte_pages, std::string(window_prefix) + "2097152", "-global x86_64-cpu.phys-bits=42"});
 }
 
 TEST_CASE("SeaBIOS needs only address bits, and more of them for a large guest") {
-    CHECK(settings_of(attach_h100s(2, {.firmware = "bios"})).empty());
-    CHECK(settings_of(attach_h100s(8, {.firmware = "bios"})) == Strings{"cpu/maxphysaddr emulate 42"});
-    CHECK(settings_of(attach_h100s(8, {.firmware = "bios", .machine = "pc"})) == Strings{"cpu/maxphysaddr emulate 41"});
-    CHECK(settings_of(attach_h100s(1, {.gibibytes = 900, .firmware = "bios"})) ==
+    CHECK(describe_settings(attach_h100s(2, {.firmware = "bios"})).empty());
+    CHECK(describe_settings(attach_h100s(8, {.firmware = "bios"})) == Strings{"cpu/maxphysaddr emulate 42"});
+    CHECK(describe_settings(attach_h100s(8, {.firmware = "bios", .machine = "pc"})) ==
           Strings{"cpu/maxphysaddr emulate 41"});
-    CHECK(settings_of(attach_h100s(1, {.settings = "<maxMemory slots='4' unit='GiB'>900</maxMemory>",
-                                       .firmware = "bios"})) == Strings{"cpu/maxphysaddr emulate 41"});
+    CHECK(describe_settings(attach_h100s(1, {.gibibytes = 900, .firmware = "bios"})) ==
+          Strings{"cpu/maxphysaddr emulate 41"});
+    CHECK(describe_settings(attach_h100s(1, {.settings = "<maxMemory slots='4' unit='GiB'>900</maxMemory>",
+                                             .firmware = "bios"})) == Strings{"cpu/maxphysaddr emulate 41"});
 }
 
 TEST_CASE("the user's own settings stay if they suffice") {
@@ -59,7 +60,7 @@ TEST_CASE("the user's own settings stay if they suffice") {
           command_line("-fw_cfg", "name=opt/ovmf/X-PciMmio64Mb,string=0x40000"),
           command_line("-cpu", "qemu64,+pdpe1gb,phys-bits=42")}) {
         CAPTURE(settings);
-        CHECK(settings_of(attach_h100s(1, {settings})).empty());
+        CHECK(describe_settings(attach_h100s(1, {settings})).empty());
     }
 }
 
@@ -67,7 +68,7 @@ TEST_CASE("the user's own settings are raised if they do not suffice, and detach
     const auto check = [](const std::string& settings, const Strings& expected) {
         const DomainState domain = Guest{settings}.domain();
         const Plan plan = attach_h100s(2, {settings});
-        CHECK(settings_of(plan) == expected);
+        CHECK(describe_settings(plan) == expected);
         const DomainState attached = after(domain, plan);
         CHECK(qemu_option_values(Definition(attached.stored_xml), "-fw_cfg").size() <= 1);
         CHECK(after(attached, plan_detach(golden_world("hgx"), attached, {})).stored_xml == domain.stored_xml);
@@ -101,14 +102,14 @@ TEST_CASE("the address bits change as cards are attached and detached") {
 }
 
 TEST_CASE("a guest stays within what the IOMMU maps") {
-    CHECK(settings_of(attach_on_desktop({host_cpu}, {9, 3})) == Strings{"cpu/maxphysaddr passthrough 39"});
-    CHECK(settings_of(attach_on_desktop({host_cpu})) ==
+    CHECK(describe_settings(attach_on_desktop({host_cpu}, {9, 3})) == Strings{"cpu/maxphysaddr passthrough 39"});
+    CHECK(describe_settings(attach_on_desktop({host_cpu})) ==
           Strings{"cpu/maxphysaddr emulate 39", "-global x86_64-cpu.host-phys-bits-limit=39"});
-    CHECK(settings_of(
+    CHECK(describe_settings(
               attach_on_desktop({"<cpu mode='host-passthrough'><maxphysaddr mode='passthrough' limit='39'/></cpu>"}))
               .empty());
     // QEMU's default of 40 bits is harmless, since no firmware trusts it.
-    CHECK(settings_of(attach_on_desktop({"<cpu mode='host-model'/>"})) ==
+    CHECK(describe_settings(attach_on_desktop({"<cpu mode='host-model'/>"})) ==
           Strings{std::string(window_prefix) + "65536"});
 }
 
@@ -129,16 +130,17 @@ TEST_CASE("BARs that cannot fit are refused, and the message shows the sizes") {
 
 TEST_CASE("an AArch64 guest has a window of 512 GiB, and a larger one only from QEMU 10 on") {
     const Guest guest{.machine = "virt", .architecture = "aarch64"};
-    CHECK(settings_of(attach_h100s(2, guest)).empty());
+    CHECK(describe_settings(attach_h100s(2, guest)).empty());
     CHECK(codes_of(attach_h100s(8, guest).findings) == Strings{"version-too-old"});
-    CHECK(settings_of(attach_h100s(8, guest, {11, 3}, {10, 0})) == Strings{"-machine highmem-mmio-size=2048G"});
+    CHECK(describe_settings(attach_h100s(8, guest, {11, 3}, {10, 0})) == Strings{"-machine highmem-mmio-size=2048G"});
 }
 
 TEST_CASE("a <pcihole64> needs address bits too") {
     const std::string hole =
         "<controller type='pci' model='pcie-root'><pcihole64 unit='TiB'>1</pcihole64></controller>";
     CHECK(codes_of(attach_on_desktop({.settings = host_cpu, .devices = hole}).findings) == Strings{"address-width"});
-    CHECK(settings_of(attach_h100s(1, {.firmware = "bios", .devices = hole})) == Strings{"cpu/maxphysaddr emulate 41"});
+    CHECK(describe_settings(attach_h100s(1, {.firmware = "bios", .devices = hole})) ==
+          Strings{"cpu/maxphysaddr emulate 41"});
 }
 
 TEST_CASE("a definition with placeholders is rendered, with a warning for what could not be checked") {
@@ -152,13 +154,13 @@ TEST_CASE("a definition with placeholders is rendered, with a warning for what c
 TEST_CASE("a guest with a reserved port stays within what the IOMMU of every card maps") {
     const Plan plan =
         attach_plan(golden_world("desktop", {10, 0}), {}, Guest{host_cpu}.domain(), {.guest = {.spare_ports = 1}});
-    CHECK(has(settings_of(plan), "cpu/maxphysaddr passthrough 39"));
+    CHECK(has(describe_settings(plan), "cpu/maxphysaddr passthrough 39"));
 }
 
 TEST_CASE("verify waits 30 s longer for each 128 GiB") {
     const Host host = golden_world("hgx").host;
     const Definition two(Guest{.devices = hostdev_xml(0x13) + hostdev_xml(0x33)}.domain().stored_xml);
-    CHECK(time_to_map(expect(host, two, two)) == std::chrono::minutes(1));
+    CHECK(bar_mapping_time(expect(host, two, two)) == std::chrono::minutes(1));
 }
 
 TEST_CASE("assumed versions and address bits each give a warning") {

@@ -2,7 +2,7 @@
 
 #include "gpuvm/base/atomic_file.hpp"
 #include "gpuvm/base/diff.hpp"
-#include "support/shaping.hpp"
+#include "support/sample_guests.hpp"
 
 namespace gpuvm::test {
 namespace {

@@ -1,7 +1,7 @@
 #include "plan/checks/hardware.hpp"
 #include "plan/checks/memory.hpp"
 
-#include "gpuvm/domain/memory.hpp"
+#include "gpuvm/domain/hardware/memory.hpp"
 #include "gpuvm/plan/guard.hpp"
 #include "support/planning.hpp"
 

@@ -1,5 +1,5 @@
 #include "gpuvm/base/ranges.hpp"
-#include "support/shaping.hpp"
+#include "support/sample_guests.hpp"
 
 namespace gpuvm::test {
 namespace {
@@ -26,8 +26,8 @@ DomainState prepared(const World& world, std::uint32_t ports) {
 TEST_CASE("reserved ports have windows for any card, and the guest has room for them") {
     const World world = golden_world("server");
     const Plan plan = attach_plan(world, {}, Guest{"<cpu mode='host-model'/>"}.domain(), {.guest = {.spare_ports = 2}});
-    CHECK(has(settings_of(plan), property_path("ua-gpuvm-port-2", "pref64-reserve") + " unsigned 274877906944"));
-    CHECK(has(settings_of(plan), "cpu/maxphysaddr emulate 43"));
+    CHECK(has(describe_settings(plan), property_path("ua-gpuvm-port-2", "pref64-reserve") + " unsigned 274877906944"));
+    CHECK(has(describe_settings(plan), "cpu/maxphysaddr emulate 43"));
     CHECK(codes_of(attach_plan(golden_world("server", {8, 0}), {}, Guest{}.domain(), {.guest = {.spare_ports = 1}})
                        .findings) == Strings{"version-too-old"});
     CHECK(codes_of(attach_plan(world, {}, Guest{.machine = "pc"}.domain(), {.guest = {.spare_ports = 1}}).findings) ==

@@ -1,9 +1,9 @@
 // Tests of how attach follows the host's topology: NUMA nodes, cliques, NVSwitch boards and NICs.
 
 #include "gpuvm/base/ranges.hpp"
-#include "gpuvm/domain/pinning.hpp"
+#include "gpuvm/domain/hardware/pinning.hpp"
 #include "gpuvm/host/topology.hpp"
-#include "support/shaping.hpp"
+#include "support/sample_guests.hpp"
 
 namespace gpuvm::test {
 namespace {
@@ -80,11 +80,11 @@ TEST_CASE("the user's pinning is kept, with a warning if it is far from the card
         return attach_plan(world, named({"9a:00"}), Guest{host_cpu + settings}.domain(), options);
     };
     const std::string local_pinning = "<cputune><vcpupin vcpu='0' cpuset='8-15'/></cputune>";
-    CHECK(settings_of(plan_with(local_pinning, numa)) == Strings{"numatune/memory strict 1"});
+    CHECK(describe_settings(plan_with(local_pinning, numa)) == Strings{"numatune/memory strict 1"});
     CHECK(plan_with(local_pinning, numa).findings.empty());
     for (const char* remote_pinning :
          {"<cputune><vcpupin vcpu='0' cpuset='0-7'/></cputune>", "<numatune><memory nodeset='0'/></numatune>"}) {
-        CHECK(settings_of(plan_with(remote_pinning, numa)).empty());
+        CHECK(describe_settings(plan_with(remote_pinning, numa)).empty());
         CHECK(codes_of(plan_with(remote_pinning, numa).findings) == Strings{"numa-far?"});
         CHECK(codes_of(plan_with(remote_pinning, {}).findings) == Strings{"numa-far?"});
     }
@@ -100,7 +100,7 @@ TEST_CASE("the user's guest nodes are used as they are pinned") {
     const Plan plan = attach_plan(world, named({"1a:00", "9a:00"}), domain, numa);
     CHECK(guest_node(after(domain, plan), "1a:00") == 1U);
     CHECK(guest_node(after(domain, plan), "9a:00") == 0U);
-    CHECK(has(settings_of(plan), "cputune/vcpupin[vcpu=0] 8"));
+    CHECK(has(describe_settings(plan), "cputune/vcpupin[vcpu=0] 8"));
 }
 
 TEST_CASE("all guest NUMA nodes stay if the user has changed one of them") {

@@ -1,10 +1,10 @@
-#include "support/seeded.hpp"
+#include "support/seeded_random.hpp"
 #include "support/servers.hpp"
 
 namespace gpuvm::test {
 
 TEST_CASE("the search finds what trying every set finds") {
-    Seeded random;
+    SeededRandom random;
     CAPTURE(random.seed());
     for (int round = 0; round < 300; ++round) {
         std::vector<Slot> slots = two_sockets(10);
@@ -28,7 +28,7 @@ TEST_CASE("the search finds what trying every set finds") {
             }
         }
         const auto count = random.between<std::size_t>(1, candidates.size());
-        const RankedSet found = best_set(host, occupancy, candidates, count);
+        const RankedSet found = best_gpu_set(host, occupancy, candidates, count);
         const RankedSet expected = best_of_every_set(host, occupancy, candidates, count);
         CAPTURE(round);
         REQUIRE(join(found.gpus) == join(expected.gpus));
@@ -42,7 +42,7 @@ TEST_CASE("the search ends on a host with more sets than could ever be tried") {
     for (const auto& [address, device] : host.devices) {
         candidates[address] = 0;
     }
-    const RankedSet found = best_set(host, {}, candidates, 24);
+    const RankedSet found = best_gpu_set(host, {}, candidates, 24);
     CHECK(found.gpus.back() == at("27:00"));
     CHECK(found.score.farthest == Distance::node);
 }

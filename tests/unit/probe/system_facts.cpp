@@ -5,7 +5,7 @@
 namespace gpuvm::test {
 
 TEST_CASE("the probe finds out how a container or a module parameter withholds a GPU") {
-    const Tree tree;
+    const TempFolder tree;
     const auto how = [&] { return probe::how_withheld(tree.root(), at("02:00")).value_or(""); };
     CHECK(how().empty());
     tree.write("proc/driver/nvidia/gpus/0000:01:00.0/information", "Device Minor: \t 0\n");
@@ -24,7 +24,7 @@ TEST_CASE("the probe finds out how a container or a module parameter withholds a
 }
 
 TEST_CASE("the module counts as built only for the running kernel") {
-    const Tree tree;
+    const TempFolder tree;
     tree.write("lib/modules/6.1/modules.dep", "updates/dkms/nvidia-current.ko.xz: kernel/drm.ko\n");
     tree.write("lib/modules/6.2/modules.dep", "kernel/nvidiafb.ko:\nkernel/i2c-nvidia-gpu.ko: nvidia.ko\n");
     tree.write("sys/kernel/security/lockdown", "[none] integrity confidentiality\n");

@@ -88,7 +88,7 @@ private:
     }
 
     const MomentHook& moment_;
-    Tree tree_;
+    TempFolder tree_;
     std::map<PciAddress, std::optional<std::string>> host_drivers_;
 };
 

@@ -24,7 +24,7 @@ inline Records report_of(const Strings& devices, std::size_t seen) {
         }
     }
     Records records{Start{}, system, Management{}, cuda};
-    for (const Task& task : tasks_for({}, seen)) {
+    for (const Task& task : list_tasks({}, seen)) {
         records.emplace_back(Begun{task});
         records.emplace_back(Result{task, {}});
     }
@@ -64,7 +64,7 @@ inline Verdict verdict_on(const Records& records, const std::string& hostdevs, c
         }
     }
     const Definition definition(domain_xml(hostdevs));
-    return judge(reader.finish({Session::Stage::reporting, 0}), criteria,
+    return judge(reader.finish({SessionResult::Stage::reporting, 0}), criteria,
                  expect(sample_world().host, definition, definition));
 }
 

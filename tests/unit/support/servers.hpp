@@ -51,8 +51,8 @@ inline std::vector<Slot> two_sockets(int gpus) {
 }
 
 /// Computes a set's score directly from the definition of each member of `Score`.
-inline Score score_of(const Host& host, const Occupancy& occupancy, const Candidates& candidates,
-                      const std::vector<PciAddress>& gpus) {
+inline Score reference_score(const Host& host, const Occupancy& occupancy, const Candidates& candidates,
+                             const std::vector<PciAddress>& gpus) {
     Score score;
     std::vector<PciAddress> all = occupancy.kept;
     all.insert(all.end(), gpus.begin(), gpus.end());
@@ -100,7 +100,7 @@ inline RankedSet best_of_every_set(const Host& host, const Occupancy& occupancy,
                 set.gpus.push_back(gpu);
             }
         }
-        set.score = score_of(host, occupancy, candidates, set.gpus);
+        set.score = reference_score(host, occupancy, candidates, set.gpus);
         best = !best || set.beats(*best) ? set : best;
     }
     return best.value();

@@ -46,16 +46,16 @@ inline Strings codes_of(const std::vector<Finding>& findings) {
 }
 
 /// A temporary folder in which a test creates files, such as a fake sysfs. The destructor removes it.
-class Tree {
+class TempFolder {
 public:
-    Tree() {
+    TempFolder() {
         std::string name = std::filesystem::temp_directory_path() / "gpuvm-test.XXXXXX";
         REQUIRE(mkdtemp(name.data()) != nullptr);
         root_ = name;
     }
-    Tree(const Tree&) = delete;
-    Tree& operator=(const Tree&) = delete;
-    ~Tree() {
+    TempFolder(const TempFolder&) = delete;
+    TempFolder& operator=(const TempFolder&) = delete;
+    ~TempFolder() {
         std::error_code ignored;
         std::filesystem::remove_all(root_, ignored);
     }

@@ -118,7 +118,7 @@ TEST_CASE("a suite survives the probe's command line unchanged") {
     CHECK_FALSE(Suite::parse({"--checks=p2p,"}));
     for (const long milliseconds : {1000L, 59'999L, 60'001L, 86'400'007L}) {
         const Suite timed{.burn = Duration(milliseconds)};
-        CHECK(timed.sample_interval() * most_samples >= timed.burn);
+        CHECK(timed.sample_interval() * max_samples >= timed.burn);
     }
 }
 

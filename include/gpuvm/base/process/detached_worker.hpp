@@ -17,7 +17,7 @@ public:
     /// Returns a descriptor that becomes readable when the parent process has ended.
     [[nodiscard]] int parent() const { return socket_.get(); }
     /// Makes the parent exit with this status, and closes the standard streams. The worker keeps running.
-    void dismiss_parent(Exit exit) const;
+    void let_parent_exit(Exit exit) const;
 
 private:
     Fd socket_;

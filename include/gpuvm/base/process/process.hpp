@@ -83,7 +83,7 @@ private:
 };
 
 /// The exit status and output of a program that `run_program` ran.
-struct Completed {
+struct ProgramResult {
     /// The exit status, or nothing if the program ran past its time limit.
     std::optional<int> status;
     std::string output;
@@ -91,6 +91,6 @@ struct Completed {
 };
 
 /// Runs a program until it ends or `limit` has passed. The output has no size limit, so the program must be trusted.
-[[nodiscard]] Completed run_program(const Program& program, Duration limit);
+[[nodiscard]] ProgramResult run_program(const Program& program, Duration limit);
 
 } // namespace gpuvm

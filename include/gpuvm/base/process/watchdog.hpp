@@ -72,14 +72,14 @@ void request_stop(const Finding& reason);
 [[nodiscard]] std::optional<Finding> cancellation();
 /// Sets how long a call may take after a stop request, before the watchdog ends the process. A command that has to
 /// clean up needs longer than the default.
-void extend_grace(Duration grace);
+void set_stop_grace_time(Duration grace);
 
 /// Whether SIGINT, SIGTERM and SIGHUP stop the command.
-enum class Signals { heeded, ignored };
+enum class Signals { honoured, ignored };
 
 /// Withdraws any stop request, and replaces --timeout by `limit` from now. A command calls it before work that it must
 /// do even after it was stopped, such as cleaning up.
-void carry_on(Duration limit, Signals signals);
+void resume_with_timeout(Duration limit, Signals signals);
 
 /// Withdraws any stop request, for work that is worth finishing, such as fetching results. The work gets at least
 /// `length`, even past --timeout, and at most `length` after the first signal. A second signal or the end of the parent

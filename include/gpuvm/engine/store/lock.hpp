@@ -28,6 +28,6 @@ struct LockState {
     std::optional<Finding> stuck = {};
 };
 
-[[nodiscard]] LockState look_at_lock();
+[[nodiscard]] LockState read_lock_state();
 
 } // namespace gpuvm

@@ -23,8 +23,8 @@ public:
     [[nodiscard]] int wait_for_job(Duration time_left);
 
     /// Returns the write error for which `wait_for_job` stopped the job, if there was one.
-    [[nodiscard]] const std::optional<Error>& lost_output() const { return output_error_; }
-    [[nodiscard]] const std::string& held_output() const { return held_; }
+    [[nodiscard]] const std::optional<Error>& output_error() const { return output_error_; }
+    [[nodiscard]] const std::string& buffered_output() const { return held_; }
     /// Writes the buffered output. Returns an error if standard output has failed, unless its reader just closed the
     /// pipe.
     [[nodiscard]] std::optional<Error> finish_output();

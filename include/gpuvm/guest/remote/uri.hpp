@@ -9,7 +9,7 @@ namespace gpuvm {
 struct RemoteUri {
     SshSettings ssh;
     /// The URI that opens the same libvirt on that host itself, such as qemu:///system.
-    std::string uri_there;
+    std::string uri_on_host;
 
     /// Returns nothing unless the URI names a host and the transport ssh. Throws `usage` or `remote-unsupported`.
     [[nodiscard]] static std::optional<RemoteUri> parse(const std::string& uri);

@@ -21,7 +21,7 @@ public:
     /// has ended. All output has been read by then.
     bool pump();
     /// Waits until the script has started. If it does not start, the result is at the stage `connecting`, and says why.
-    [[nodiscard]] Session begin(Duration within);
+    [[nodiscard]] SessionResult begin(Duration within);
 
     /// Returns whether the script has reported its end. If it has not, and `pump` returns false, the login is lost.
     [[nodiscard]] bool has_ended() const { return output_.status() && errors_.status(); }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "gpuvm/guest/transfer/copy_in.hpp"
-#include "gpuvm/guest/transfer/draft.hpp"
+#include "gpuvm/guest/transfer/pending_file.hpp"
 
 #include <unordered_map>
 
@@ -42,7 +42,7 @@ private:
     class PathDownload;
 
     Path root_;
-    DraftNames temp_names_;
+    TempFileNames temp_names_;
     /// An input as it was on the other machine before the job ran.
     struct SentFile {
         std::size_t change_hash = 0;

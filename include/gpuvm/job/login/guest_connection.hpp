@@ -1,7 +1,7 @@
 #pragma once
 
 #include "gpuvm/base/job_id.hpp"
-#include "gpuvm/domain/job_mark.hpp"
+#include "gpuvm/domain/clone/job_mark.hpp"
 #include "gpuvm/guest/connect.hpp"
 #include "gpuvm/guest/transfer/copy.hpp"
 
@@ -42,10 +42,10 @@ public:
 private:
     /// The shared SSH connection, and the mark that the machine has shown.
     struct Master {
-        explicit Master(const Program& shell) : script(shell, print_job_marks) {}
+        explicit Master(const Program& shell) : script(shell, print_job_marks_command) {}
 
         RemoteScript script;
-        Mark mark = Mark::none;
+        JobMarkMatch mark = JobMarkMatch::none;
         /// False until `check_identity` has accepted the mark. Nothing may use the connection before that.
         bool is_accepted = false;
     };
@@ -55,7 +55,7 @@ private:
     [[nodiscard]] Path known_hosts() const { return id_.folder() / "known_hosts"; }
     [[nodiscard]] Program master_shell(const std::string& host) const;
     /// Replaces the shared connection, and reads the machine's mark.
-    [[nodiscard]] Session connect(const Program& shell, Duration answer_timeout) const;
+    [[nodiscard]] SessionResult connect(const Program& shell, Duration answer_timeout) const;
     /// Accepts the shared connection if the job may use the machine. Otherwise it closes the connection, and returns
     /// `wrong-guest`.
     [[nodiscard]] std::optional<Error> check_identity(const std::string& host) const;

@@ -28,6 +28,7 @@ Findings record_measurements(const Path& state_dir, const Host& host, const Verd
 [[nodiscard]] Verdict verify_and_record(const Sources& sources, const std::string& domain,
                                         const ConnectOptions& options, const Criteria& criteria);
 /// Verifies this machine's own GPUs, and records the results.
-[[nodiscard]] Verdict verify_and_record_here(const Sources& sources, const Criteria& criteria, Duration fabric_timeout);
+[[nodiscard]] Verdict verify_and_record_local(const Sources& sources, const Criteria& criteria,
+                                              Duration fabric_timeout);
 
 } // namespace gpuvm

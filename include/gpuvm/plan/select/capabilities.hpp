@@ -19,6 +19,6 @@ struct CardCapabilities {
 };
 
 /// Returns a card's capabilities as its last `verify` measured them, or else as gpuvm's tables of models give them.
-[[nodiscard]] CardCapabilities capabilities_of(const PciDevice& gpu, const Measurements& measurements);
+[[nodiscard]] CardCapabilities card_capabilities(const PciDevice& gpu, const Measurements& measurements);
 
 } // namespace gpuvm

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/domain/edit.hpp"
+#include "gpuvm/domain/edit/edit.hpp"
 #include "gpuvm/host/host.hpp"
 
 #include <variant>
@@ -35,7 +35,7 @@ struct Selection {
     [[nodiscard]] std::vector<PciAddress> gpus() const;
     [[nodiscard]] std::vector<PciAddress> functions() const;
     /// Returns `present`, followed by all the functions of this selection.
-    [[nodiscard]] std::vector<PciAddress> together_with(std::vector<PciAddress> present) const;
+    [[nodiscard]] std::vector<PciAddress> appended_to(std::vector<PciAddress> present) const;
     /// Groups the functions into guest slots: one for each card, and one for the other devices of each host slot.
     [[nodiscard]] std::vector<Assignment> assignments(const Host& host) const;
 };

@@ -1,4 +1,4 @@
-#include "gpuvm/domain/sharing.hpp"
+#include "gpuvm/domain/clone/template_check.hpp"
 
 #include "support/test.hpp"
 
@@ -31,8 +31,8 @@ std::string qemu_command_line_xml(std::string_view line) {
 std::string template_verdict(const std::string& xml) {
     const Definition definition = template_with(xml);
     const Findings findings = check_template(definition, {});
-    for (const std::string& name : findings.empty() ? Strings() : shared_names()) {
-        if (check_template(definition, shared_kinds({name})).empty()) {
+    for (const std::string& name : findings.empty() ? Strings() : shared_kind_names()) {
+        if (check_template(definition, parse_shared_kinds({name})).empty()) {
             CHECK(contains(findings.front().fix, "--allow-shared " + name));
             return name;
         }
@@ -201,11 +201,13 @@ TEST_CASE("QEMU's own arguments are harmless, need an option, or write to a disk
 }
 
 TEST_CASE("no option lets a job reach the template's own files") {
-    const Tree tree;
+    const TempFolder tree;
     tree.write("images/disk", "");
     tree.link("alias", "images");
     const Path image = tree.root() / "images/disk";
-    const auto is_refused = [&](const std::string& xml) { return !check_reach(template_with(xml), {image}).empty(); };
+    const auto is_refused = [&](const std::string& xml) {
+        return !check_template_file_access(template_with(xml), {image}).empty();
+    };
     const auto folder = [&](const Path& name, std::string_view more = "") {
         return devices_xml(
             fmt::format("<filesystem><source dir='{}'/>{}</filesystem>", (tree.root() / name).string(), more));

@@ -1,11 +1,11 @@
-#include "gpuvm/domain/sharing.hpp"
+#include "gpuvm/domain/clone/template_check.hpp"
 
 #include "domain/clone/qemu_arguments.hpp"
 #include "domain/clone/template_rules.hpp"
 #include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
-#include "gpuvm/domain/settings.hpp"
+#include "gpuvm/domain/edit/settings.hpp"
 
 #include <fmt/core.h>
 
@@ -24,10 +24,10 @@ Finding to_finding(const Definition& definition, const CloneProblem& problem) {
     std::string fix = problem.xml_fix;
     if (problem.kind) {
         fix += fmt::format(" (or pass --allow-shared {} if you trust every job with it)",
-                           shared_names().at(static_cast<std::size_t>(*problem.kind)));
+                           shared_kind_names().at(static_cast<std::size_t>(*problem.kind)));
     }
-    return unfit_template(definition, problem.cause,
-                          fix + "; to edit the template, run: " + virsh_edit_command(definition));
+    return template_unfit_finding(definition, problem.cause,
+                                  fix + "; to edit the template, run: " + virsh_edit_command(definition));
 }
 
 Path resolve_links(const Path& path) {
@@ -43,13 +43,13 @@ bool is_in_folder(const Path& file, const Path& folder) {
 
 } // namespace
 
-std::vector<std::string> shared_names() {
+std::vector<std::string> shared_kind_names() {
     return {"filesystem", "shmem", "network", "host-device", "qemu-args", "unknown"};
 }
 
-SharedKinds shared_kinds(const std::vector<std::string>& names) {
+SharedKinds parse_shared_kinds(const std::vector<std::string>& names) {
     SharedKinds kinds;
-    const std::vector<std::string> known = shared_names();
+    const std::vector<std::string> known = shared_kind_names();
     for (std::size_t index = 0; index < known.size(); ++index) {
         if (has(names, known[index])) {
             kinds.insert(static_cast<SharedKind>(index));
@@ -58,7 +58,7 @@ SharedKinds shared_kinds(const std::vector<std::string>& names) {
     return kinds;
 }
 
-Finding unfit_template(const Definition& definition, std::string cause, std::string fix) {
+Finding template_unfit_finding(const Definition& definition, std::string cause, std::string fix) {
     return {codes::template_unfit, fmt::format("domain '{}' cannot be copied", definition.root().child("name").text()),
             std::move(cause), std::move(fix)};
 }
@@ -70,10 +70,10 @@ Findings check_template(const Definition& definition, const SharedKinds& allowed
     };
     Findings findings;
     if (std::ranges::any_of(definition.devices().children(), is_hostdev)) {
-        findings.push_back(
-            unfit_template(definition, "the template has devices of the host (hostdev), which only one guest can have",
-                           "remove other host devices from the template's XML; to remove its GPUs, run: " +
-                               gpuvm_command({"detach", name})));
+        findings.push_back(template_unfit_finding(
+            definition, "the template has devices of the host (hostdev), which only one guest can have",
+            "remove other host devices from the template's XML; to remove its GPUs, run: " +
+                gpuvm_command({"detach", name})));
     }
     for (const CloneProblem& problem : find_clone_problems(definition)) {
         if (!problem.kind || !allowed.contains(*problem.kind)) {
@@ -88,7 +88,7 @@ Findings check_template(const Definition& definition, const SharedKinds& allowed
     return findings;
 }
 
-Findings check_reach(const Definition& definition, const std::vector<Path>& files) {
+Findings check_template_file_access(const Definition& definition, const std::vector<Path>& files) {
     Findings findings;
     for (const Path& file : files) {
         for (const XmlElement filesystem : definition.devices().children("filesystem")) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/domain/disks.hpp"
+#include "gpuvm/domain/hardware/disks.hpp"
 
 /// Writes the XML from which libvirt's storage API creates a job's volumes.
 namespace gpuvm {

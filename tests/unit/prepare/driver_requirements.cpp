@@ -1,4 +1,4 @@
-#include "gpuvm/prepare/recipe.hpp"
+#include "gpuvm/prepare/driver_requirements.hpp"
 
 #include "support/test.hpp"
 
@@ -11,7 +11,7 @@ std::string requirements_text(const std::vector<std::uint16_t>& ids) {
     for (const std::uint16_t id : ids) {
         devices.push_back({{}, {0x10de, id}, {0x030200}});
     }
-    const Recipe recipe = driver_requirements(devices);
+    const DriverRequirements recipe = driver_requirements(devices);
     return std::string(name_of(recipe.flavour)) + " " + std::to_string(recipe.oldest_branch) + "-" +
            (recipe.newest_branch ? std::to_string(*recipe.newest_branch) : "");
 }
@@ -40,7 +40,7 @@ TEST_CASE("a B200 or B300 board needs the fabric manager and NVLSM, and a lone c
     const auto managers = [](std::uint16_t id, std::size_t gpus, std::size_t connectx_functions) {
         std::vector<PciIdentity> devices(gpus, {{}, {0x10de, id}, {0x030200}});
         devices.insert(devices.end(), connectx_functions, {{}, {0x15b3, 0x1021}, {0x020700}});
-        const Recipe recipe = driver_requirements(devices);
+        const DriverRequirements recipe = driver_requirements(devices);
         CHECK(recipe.fabric == recipe.subnet_manager);
         return recipe.fabric;
     };

@@ -2,7 +2,7 @@
 
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/base/job_id.hpp"
-#include "gpuvm/domain/disks.hpp"
+#include "gpuvm/domain/hardware/disks.hpp"
 
 #include <map>
 
@@ -25,6 +25,6 @@ struct CloneParts {
 
 /// Returns the definition of a job's guest. `definition` must have passed `check_template`. The first serial port of
 /// the result is a pseudo-terminal.
-[[nodiscard]] Definition clone_of(Definition definition, const CloneParts& parts);
+[[nodiscard]] Definition make_clone_definition(Definition definition, const CloneParts& parts);
 
 } // namespace gpuvm

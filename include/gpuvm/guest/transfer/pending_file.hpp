@@ -14,7 +14,7 @@ namespace gpuvm {
 
 /// Hands out names for temporary files. A helper process removes those files when this object or gpuvm ends, even by
 /// SIGKILL.
-class DraftNames {
+class TempFileNames {
 public:
     /// How many temporary files may exist at one time.
     static constexpr std::size_t max_pending_files = 256;
@@ -30,13 +30,13 @@ private:
 
 /// The new contents of a file, which replace the old ones at `commit`. Until then the new file has no name, or a
 /// temporary name on a file system such as NFS that needs one.
-class Draft {
+class PendingFile {
 public:
     /// The umask applies to `mode`.
-    Draft(DraftNames& names, Path path, mode_t mode);
-    Draft(const Draft&) = delete;
-    Draft& operator=(const Draft&) = delete;
-    ~Draft();
+    PendingFile(TempFileNames& names, Path path, mode_t mode);
+    PendingFile(const PendingFile&) = delete;
+    PendingFile& operator=(const PendingFile&) = delete;
+    ~PendingFile();
 
     /// Writes bytes at an offset. A range that is never written stays a hole.
     void write(off_t offset, std::string_view bytes);
@@ -53,7 +53,7 @@ public:
 private:
     void require(bool has_succeeded) const;
 
-    DraftNames& names_;
+    TempFileNames& names_;
     Path path_;
     /// The temporary name. It is empty while the new file has no name.
     Path name_;
@@ -62,8 +62,8 @@ private:
 };
 
 /// Replaces the file at `path` with a hard link, in one step.
-void replace_with_hard_link(DraftNames& names, const Path& path, const Path& target);
+void replace_with_hard_link(TempFileNames& names, const Path& path, const Path& target);
 /// Replaces the file at `path` with a symbolic link, in one step.
-void replace_with_symlink(DraftNames& names, const Path& path, const Path& target);
+void replace_with_symlink(TempFileNames& names, const Path& path, const Path& target);
 
 } // namespace gpuvm

@@ -1,4 +1,4 @@
-#include "gpuvm/guest/transfer/draft.hpp"
+#include "gpuvm/guest/transfer/pending_file.hpp"
 
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/base/job_id.hpp"
@@ -18,7 +18,7 @@ constexpr const char* own_descriptors = "/proc/self/fd";
 
 /// Puts a link in the place of `path`. `make` creates the link under the name that it gets, and returns 0 or -1 as
 /// link(2) does.
-void replace_with_link(DraftNames& names, const Path& path, const std::function<int(const char*)>& make) {
+void replace_with_link(TempFileNames& names, const Path& path, const std::function<int(const char*)>& make) {
     if (make(path.c_str()) == 0) {
         return;
     }
@@ -40,7 +40,7 @@ std::string random_temp_name() {
     return ".gpuvm-draft." + JobId::random().uuid();
 }
 
-Path DraftNames::next_to(const Path& path) {
+Path TempFileNames::next_to(const Path& path) {
     if (!remover_) {
         prefix_ = random_temp_name();
         // tail holds back the latest names until its input ends. The empty line of output shows that the trap is set.
@@ -57,7 +57,7 @@ Path DraftNames::next_to(const Path& path) {
     return name;
 }
 
-Draft::Draft(DraftNames& names, Path path, mode_t mode) : names_(names), path_(std::move(path)) {
+PendingFile::PendingFile(TempFileNames& names, Path path, mode_t mode) : names_(names), path_(std::move(path)) {
     static const bool can_name_later = is_present(own_descriptors);
     if (can_name_later) {
         file_ = Fd::open(path_.parent_path() / ".", O_TMPFILE | O_RDWR, mode);
@@ -69,24 +69,24 @@ Draft::Draft(DraftNames& names, Path path, mode_t mode) : names_(names), path_(s
     require(static_cast<bool>(file_));
 }
 
-Draft::~Draft() {
+PendingFile::~PendingFile() {
     file_.close(); // NFS would keep an open file under another name.
     if (!name_.empty()) {
         unlink(name_.c_str());
     }
 }
 
-void Draft::require(bool has_succeeded) const {
+void PendingFile::require(bool has_succeeded) const {
     if (!has_succeeded) {
         throw errno_error("write " + path_.string());
     }
 }
 
-void Draft::write(off_t offset, std::string_view bytes) {
+void PendingFile::write(off_t offset, std::string_view bytes) {
     require(lseek(file_.get(), offset, SEEK_SET) == offset && write_all(file_.get(), bytes));
 }
 
-void Draft::finish(off_t size, const std::optional<timespec>& modified) {
+void PendingFile::finish(off_t size, const std::optional<timespec>& modified) {
     require(lseek(file_.get(), 0, SEEK_END) == size || ftruncate(file_.get(), size) == 0);
     if (modified) {
         const std::array<timespec, 2> times{{{0, UTIME_OMIT}, *modified}};
@@ -96,7 +96,7 @@ void Draft::finish(off_t size, const std::optional<timespec>& modified) {
     sync_file_range(file_.get(), 0, 0, SYNC_FILE_RANGE_WRITE); // fsync reports any error of this call again.
 }
 
-bool Draft::equals(const Path& other) const {
+bool PendingFile::equals(const Path& other) const {
     const Fd file = Fd::open(other, O_RDONLY | O_NONBLOCK);
     if (!file || lseek(file_.get(), 0, SEEK_SET) != 0) {
         return false;
@@ -113,7 +113,7 @@ bool Draft::equals(const Path& other) const {
     }
 }
 
-void Draft::sync() {
+void PendingFile::sync() {
     if (!is_synced_) {
         require(fsync(file_.get()) == 0 || errno == EINVAL);
         // Some file systems report a failed write only when a descriptor is closed.
@@ -122,7 +122,7 @@ void Draft::sync() {
     }
 }
 
-void Draft::commit() {
+void PendingFile::commit() {
     sync();
     if (name_.empty()) {
         const std::string own = fmt::format("{}/{}", own_descriptors, file_.get());
@@ -135,11 +135,11 @@ void Draft::commit() {
     }
 }
 
-void replace_with_hard_link(DraftNames& names, const Path& path, const Path& target) {
+void replace_with_hard_link(TempFileNames& names, const Path& path, const Path& target) {
     replace_with_link(names, path, [&](const char* name) { return link(target.c_str(), name); });
 }
 
-void replace_with_symlink(DraftNames& names, const Path& path, const Path& target) {
+void replace_with_symlink(TempFileNames& names, const Path& path, const Path& target) {
     replace_with_link(names, path, [&](const char* name) { return symlink(target.c_str(), name); });
 }
 

@@ -1,4 +1,4 @@
-#include "gpuvm/virt/inquiry.hpp"
+#include "gpuvm/virt/start_queries.hpp"
 
 #include "virt/libvirt_error.hpp"
 
@@ -27,7 +27,7 @@ std::string qemu_command(const Connection& connection, const std::string& xml) {
     return text.get();
 }
 
-bool lacks_disk_file(const Connection& connection, const std::string& uuid, const std::string& target) {
+bool is_disk_file_missing(const Connection& connection, const std::string& uuid, const std::string& target) {
     const std::unique_ptr<virDomain, int (*)(virDomainPtr)> domain(
         virDomainLookupByUUIDString(connection.handle(), uuid.c_str()), virDomainFree);
     virDomainBlockInfo sizes{};

@@ -11,7 +11,7 @@ TEST_CASE("the record of a job's leftover keys and logs, version 1") {
 }
 
 TEST_CASE("a leftover record cannot name anything but a job") {
-    const Tree tree;
+    const TempFolder tree;
     tree.write("leftover-forged.json", R"({"version": 1, "id": "../../etc"})");
     CHECK_FALSE(load_leftover(tree.root() / "leftover-forged.json").has_value());
 }

@@ -1,4 +1,4 @@
-#include "gpuvm/prepare/recipe.hpp"
+#include "gpuvm/prepare/driver_requirements.hpp"
 
 #include "gpuvm/base/error.hpp"
 
@@ -34,16 +34,16 @@ std::string_view name_of(Repository repository) {
     return std::array<std::string_view, 3>{"auto", "distribution", "nvidia"}.at(static_cast<std::size_t>(repository));
 }
 
-Recipe driver_requirements(const std::vector<PciIdentity>& devices) {
-    Recipe all;
+DriverRequirements driver_requirements(const std::vector<PciIdentity>& devices) {
+    DriverRequirements all;
     all.fabric = all.subnet_manager = has_blackwell_switches(devices);
     for (const PciIdentity& device : devices) {
         all.fabric = all.fabric || device.is_nvswitch();
         if (!device.is_nvidia_gpu()) {
             continue;
         }
-        const auto both =
-            nvidia::needs_of_both({all.flavour, all.oldest_branch, all.newest_branch}, require_driver_needs(device));
+        const auto both = nvidia::combine_driver_needs({all.flavour, all.oldest_branch, all.newest_branch},
+                                                       require_driver_needs(device));
         if (!both) {
             throw Error(codes::guest_unsupported, "no single driver supports all of these cards",
                         device.address.str() + " needs another branch or kernel module than the others",

@@ -12,7 +12,7 @@ struct DiskImage {
     std::string format;
     bool is_block = false;
     /// The security models, such as "dac", under which libvirt must not relabel the image (relabel='no').
-    std::vector<std::string> untouched_by = {};
+    std::vector<std::string> no_relabel_models = {};
 };
 
 /// The layers of a disk. The guest writes to the first, and each layer is backed by the next.

@@ -66,16 +66,16 @@ inline DomainState after(DomainState domain, const Plan& plan) {
 
 /// Returns a line for each setting of a plan, such as "cpu/maxphysaddr emulate 44", and for each QEMU option with its
 /// value.
-inline Strings settings_of(const Plan& plan) {
-    const DomainSettings tuning = plan.edit.tuning.value_or(DomainSettings{});
+inline Strings describe_settings(const Plan& plan) {
+    const DomainSettings domain_settings = plan.edit.domain_settings.value_or(DomainSettings{});
     Strings lines;
-    for (const Setting& setting : tuning.settings) {
+    for (const Setting& setting : domain_settings.settings) {
         lines.push_back(setting.path);
         for (const auto& [key, value] : setting.values) {
             lines.back() += value ? " " + *value : "";
         }
     }
-    for (const Argument& argument : tuning.arguments) {
+    for (const Argument& argument : domain_settings.arguments) {
         lines.push_back(argument.option + " " + argument.value);
     }
     return lines;

@@ -12,6 +12,7 @@ namespace gpuvm::virt {
 [[nodiscard]] std::string qemu_command(const Connection& connection, const std::string& xml);
 
 /// Returns whether the daemon finds no file for the disk `target` of a shut-off domain. Any other error gives false.
-[[nodiscard]] bool lacks_disk_file(const Connection& connection, const std::string& uuid, const std::string& target);
+[[nodiscard]] bool is_disk_file_missing(const Connection& connection, const std::string& uuid,
+                                        const std::string& target);
 
 } // namespace gpuvm::virt

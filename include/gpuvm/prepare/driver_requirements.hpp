@@ -11,7 +11,7 @@ enum class Repository { automatic, distribution, nvidia };
 [[nodiscard]] std::string_view name_of(Repository repository);
 
 /// What a driver must be like in order to support a set of cards. The script in the guest finds the packages for it.
-struct Recipe {
+struct DriverRequirements {
     nvidia::Flavour flavour = nvidia::Flavour::any;
     int oldest_branch = 0;
     std::optional<int> newest_branch = {};
@@ -30,6 +30,6 @@ struct Recipe {
 
 /// Returns what the devices need of a driver. Throws `guest-unsupported` if no single driver supports all their NVIDIA
 /// GPUs.
-[[nodiscard]] Recipe driver_requirements(const std::vector<PciIdentity>& devices);
+[[nodiscard]] DriverRequirements driver_requirements(const std::vector<PciIdentity>& devices);
 
 } // namespace gpuvm

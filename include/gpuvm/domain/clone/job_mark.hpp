@@ -14,13 +14,13 @@ namespace gpuvm {
 void add_job_marks(const Definition& definition, const JobId& id, const std::optional<Path>& seed);
 
 /// A shell command that prints a machine's marks. It changes nothing, and does not give away which mark is expected.
-inline constexpr std::string_view print_job_marks =
+inline constexpr std::string_view print_job_marks_command =
     "grep -hs ^gpuvm- /sys/class/dmi/id/chassis_version /sys/block/vd*/serial";
 
 /// Which job's mark a machine has.
-enum class Mark { none, other_job, this_job };
+enum class JobMarkMatch { none, other_job, this_job };
 
-/// Tells from the output of `print_job_marks` whether the machine is the guest of job `id`.
-[[nodiscard]] Mark mark_in(std::string_view output, const JobId& id);
+/// Tells from the output of `print_job_marks_command` whether the machine is the guest of job `id`.
+[[nodiscard]] JobMarkMatch match_job_mark(std::string_view output, const JobId& id);
 
 } // namespace gpuvm

@@ -1,8 +1,8 @@
-#include "gpuvm/guest/remote/shipment.hpp"
+#include "gpuvm/guest/remote/remote_invocation.hpp"
 
 namespace gpuvm {
 
-std::vector<std::string> Shipment::send(const RemoteHost& host) const {
+std::vector<std::string> RemoteInvocation::send(const RemoteHost& host) const {
     for (const auto& [name, contents] : inputs) {
         host.put(name, contents);
     }

@@ -6,7 +6,7 @@
 namespace gpuvm {
 
 /// A command line for another host's gpuvm, and the small files that it reads and writes.
-struct Shipment {
+struct RemoteInvocation {
     struct Argument {
         std::string text;
         /// The name of a file in the host's temporary folder. The file's path is appended to `text`.

@@ -59,7 +59,7 @@ struct AppliedDomainSettings {
 void update_settings(Definition& definition, AppliedDomainSettings& applied, const DomainSettings& requested);
 
 /// Returns whether the definition has all of these settings and arguments.
-[[nodiscard]] bool is_in_effect(const Definition& definition, const DomainSettings& tuning);
+[[nodiscard]] bool is_in_effect(const Definition& definition, const DomainSettings& domain_settings);
 /// Returns the first setting or argument of `applied` that the definition lacks, or nothing if it has them all.
 [[nodiscard]] std::optional<std::string> find_missing_setting(const Definition& definition,
                                                               const AppliedDomainSettings& applied);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/domain/buses.hpp"
+#include "gpuvm/domain/hardware/buses.hpp"
 
 /// Reads the facts about a guest's machine that decide where its firmware can put PCI BARs.
 namespace gpuvm {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "gpuvm/domain/buses.hpp"
-#include "gpuvm/domain/settings.hpp"
+#include "gpuvm/domain/edit/settings.hpp"
+#include "gpuvm/domain/hardware/buses.hpp"
 
 #include <map>
 
@@ -67,7 +67,7 @@ struct Ownership {
     /// gpuvm's PCI controllers, by their index.
     std::map<std::uint32_t, OwnedPort> ports;
     LayoutOptions layout_options = {};
-    AppliedDomainSettings tuning = {};
+    AppliedDomainSettings domain_settings = {};
 
     /// Returns whether gpuvm has neither a device nor a reserved port in the definition.
     [[nodiscard]] bool is_idle() const;

@@ -12,7 +12,7 @@ namespace gpuvm {
 enum class Chipset { i440fx, q35, arm_virt };
 
 /// Returns the chipset of the guest's machine type. Throws `machine-unsupported` if gpuvm does not know that type.
-[[nodiscard]] Chipset chipset_of(const Definition& definition);
+[[nodiscard]] Chipset read_chipset(const Definition& definition);
 
 /// What kind of PCI controller provides a bus. An expander is an extra root bus, which can belong to a guest NUMA node.
 enum class BusKind { root_port, expander, switch_upstream, switch_downstream, other };
@@ -42,7 +42,7 @@ using Buses = std::map<std::uint32_t, Bus>;
 [[nodiscard]] std::vector<std::uint32_t> buses_above(const Buses& buses, PciAddress address);
 
 /// Returns every guest address that the definition gives to a device or a controller.
-[[nodiscard]] std::set<PciAddress> taken_addresses(const Definition& definition);
+[[nodiscard]] std::set<PciAddress> used_guest_addresses(const Definition& definition);
 /// Returns whether none of the `taken` guest addresses is on this bus.
 [[nodiscard]] bool is_idle(const std::set<PciAddress>& taken, std::uint32_t bus);
 /// Returns the best free slot of the root bus for a new device, or nothing if the bus is full.
@@ -53,7 +53,7 @@ void set_address(XmlElement element, PciAddress address);
 /// Puts a device at a guest address.
 void place(XmlElement device, PciAddress address);
 /// Returns the device's user alias ("ua-..."), or nothing if it has no alias that libvirt would keep.
-[[nodiscard]] std::optional<std::string> alias_of(XmlElement device);
+[[nodiscard]] std::optional<std::string> user_alias(XmlElement device);
 /// Gives the device this alias, unless it has a user alias already.
 void ensure_alias(XmlElement device, const std::string& alias);
 

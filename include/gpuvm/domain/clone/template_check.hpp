@@ -15,9 +15,9 @@ enum class SharedKind { filesystem, shmem, network, host_device, qemu_args, unkn
 using SharedKinds = std::set<SharedKind>;
 
 /// Returns the values of --allow-shared, in the order of `SharedKind`.
-[[nodiscard]] std::vector<std::string> shared_names();
+[[nodiscard]] std::vector<std::string> shared_kind_names();
 /// Converts values of --allow-shared to their kinds. Unknown values are ignored.
-[[nodiscard]] SharedKinds shared_kinds(const std::vector<std::string>& names);
+[[nodiscard]] SharedKinds parse_shared_kinds(const std::vector<std::string>& names);
 
 /// Returns a `template-unfit` finding for each thing that a copy would share with its template, the host or other
 /// copies.
@@ -25,9 +25,9 @@ using SharedKinds = std::set<SharedKind>;
 
 /// Returns a `template-unfit` finding for each writable shared folder or QEMU argument through which a job could change
 /// one of the template's own `files`. It follows the host's symbolic links.
-[[nodiscard]] Findings check_reach(const Definition& definition, const std::vector<Path>& files);
+[[nodiscard]] Findings check_template_file_access(const Definition& definition, const std::vector<Path>& files);
 
 /// Returns the finding that the template cannot be copied, with this cause and fix.
-[[nodiscard]] Finding unfit_template(const Definition& definition, std::string cause, std::string fix);
+[[nodiscard]] Finding template_unfit_finding(const Definition& definition, std::string cause, std::string fix);
 
 } // namespace gpuvm

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gpuvm/domain/ownership.hpp"
+#include "gpuvm/domain/edit/ownership.hpp"
 
 #include <set>
 
@@ -29,11 +29,11 @@ struct Placement {
 using Placements = std::map<PciAddress, Placement>;
 
 /// The option ROM that a GPU shows to the guest: a file, or no ROM. With no member set, the ROM stays as it is.
-struct Rom {
+struct OptionRom {
     std::optional<std::string> file = {};
     bool hidden = false;
 
-    bool operator==(const Rom&) const = default;
+    bool operator==(const OptionRom&) const = default;
 };
 
 /// A change to a definition. It is a value, so it can be applied again to a definition that has changed meanwhile.
@@ -48,7 +48,7 @@ struct Edit {
     bool hot_plug = false;
     /// The guest addresses to prefer, by host address.
     std::map<PciAddress, PciAddress> live_slots = {};
-    Rom rom = {};
+    OptionRom rom = {};
     /// The layout options to turn on, in addition to those that the domain has already.
     LayoutOptions layout_options = {};
 
@@ -57,7 +57,7 @@ struct Edit {
     /// Where the devices must be in the guest. Without a value, no device is moved.
     std::optional<Placements> placements = {};
     /// All the settings that gpuvm should have in the definition. Without a value, the settings stay as they are.
-    std::optional<DomainSettings> tuning = {};
+    std::optional<DomainSettings> domain_settings = {};
 
     bool operator==(const Edit&) const = default;
 };
@@ -68,9 +68,9 @@ bool apply_edit(Definition& definition, const Edit& edit);
 
 /// Describes the first change of `edit` that `definition` lacks, or returns nothing if it has them all. libvirt
 /// silently drops the parts of a definition that it does not accept.
-[[nodiscard]] std::optional<std::string> find_omission(const Definition& definition, const Edit& edit);
+[[nodiscard]] std::optional<std::string> find_unapplied_change(const Definition& definition, const Edit& edit);
 
 /// Returns only the part of an edit that adds and removes devices.
-[[nodiscard]] Edit devices_of(const Edit& edit);
+[[nodiscard]] Edit device_changes_only(const Edit& edit);
 
 } // namespace gpuvm

@@ -10,7 +10,7 @@ namespace gpuvm::test {
 
 /// Makes random values that are the same on every run and with every standard library. Set GPUVM_SEED to get other
 /// values.
-class Seeded {
+class SeededRandom {
 public:
     /// Returns the seed. Pass it to CAPTURE, so that a failure shows it.
     [[nodiscard]] std::uint64_t seed() const { return seed_; }
