@@ -188,7 +188,7 @@ Host parse_host_dump(std::string_view text, const std::string& name) {
         return value_as<Host>(json);
     } catch (const JsonError& error) {
         throw Error(codes::bad_host_file, name + " is not a valid host dump", error.what(),
-                    "correct the file, or make a new dump on that host; run: gpuvm dump-host" + " > host.json");
+                    "correct the file, or make a new dump on that host; run: gpuvm dump-host > host.json");
     }
 }
 

@@ -8,8 +8,8 @@
 namespace gpuvm::test {
 namespace {
 
-const PciIdentity gpu{at("10000:81:00.0"), {0x10de, 0x1bb3}, {0x030200}};
-constexpr const char* rule = "10-gpuvm-pci_10000_81_00_0-10de-1bb3-030200.rules";
+const PciIdentity sample_gpu{at("10000:81:00.0"), {0x10de, 0x1bb3}, {0x030200}};
+constexpr const char* sample_rule = "10-gpuvm-pci_10000_81_00_0-10de-1bb3-030200.rules";
 
 /// A host whose initramfs is its own listing.
 class Booting : public TempFolder {
@@ -22,7 +22,7 @@ public:
     void rebuild(const std::string& listing) const { write("boot/initramfs-" + kernel_release() + ".img", listing); }
 
     [[nodiscard]] Findings check(bool with_rule = true) const {
-        return check_boot(with_rule ? BootRules{{gpu.address, gpu}} : BootRules(), {{gpu.address, {gpu, "nvidia"}}},
+        return check_boot(with_rule ? BootRules{{sample_gpu.address, sample_gpu}} : BootRules(), {{sample_gpu.address, {sample_gpu, "nvidia"}}},
                           {root() / "state", true}, root());
     }
 };
@@ -36,15 +36,15 @@ TEST_CASE("a boot rule is known by its name, and others' files are left alone") 
         tree.write("etc/udev/rules.d/" + name, "");
     }
     tree.write("etc/dracut.conf.d/10-gpuvm-mine.conf", "");
-    write_boot_rule({gpu.address, {0x8086, 0x1533}, {0x020000}}, "vfio-pci", tree.root());
-    write_boot_rule(gpu, "nvgrace_gpu_vfio_pci", tree.root());
-    CHECK(read_boot_rules(tree.root()) == BootRules{{gpu.address, gpu}});
-    CHECK(contains(read_file(tree.root() / "etc/udev/rules.d" / rule).value(), "=\"nvgrace_gpu_vfio_pci\""));
+    write_boot_rule({sample_gpu.address, {0x8086, 0x1533}, {0x020000}}, "vfio-pci", tree.root());
+    write_boot_rule(sample_gpu, "nvgrace_gpu_vfio_pci", tree.root());
+    CHECK(read_boot_rules(tree.root()) == BootRules{{sample_gpu.address, sample_gpu}});
+    CHECK(contains(read_file(tree.root() / "etc/udev/rules.d" / sample_rule).value(), "=\"nvgrace_gpu_vfio_pci\""));
     CHECK(list_folder(tree.root() / "etc/dracut.conf.d").size() == 2);
     CHECK_FALSE(is_present(tree.root() / "etc/systemd"));
 
-    CHECK(thrown_by([&] { return write_boot_rule(gpu, "x\", RUN+=\"y", tree.root()), 0; }).code == codes::system_error);
-    remove_boot_rule(gpu.address, tree.root());
+    CHECK(thrown_by([&] { return write_boot_rule(sample_gpu, "x\", RUN+=\"y", tree.root()), 0; }).code == codes::system_error);
+    remove_boot_rule(sample_gpu.address, tree.root());
     CHECK(list_folder(tree.root() / "etc/udev/rules.d") == theirs);
     CHECK(list_folder(tree.root() / "etc/dracut.conf.d") == Strings{"10-gpuvm-mine.conf"});
 }
@@ -56,7 +56,7 @@ TEST_CASE("initramfs-stale, for a driver without its rule and for a rule without
     CHECK(codes_of(host.check()) == Strings{"unchecked?"});
     host.rebuild("-rw-r--r-- 1 root root 9 Jan 1 usr/lib/modules/6.1/nvidiafb.ko.xz\n");
     CHECK(host.check().empty());
-    CHECK(codes_of(check_boot({{gpu.address, gpu}}, {}, {host.root() / "state"}, host.root())) ==
+    CHECK(codes_of(check_boot({{sample_gpu.address, sample_gpu}}, {}, {host.root() / "state"}, host.root())) ==
           Strings{"unchecked?"});
     for (const char* module : {"nvidia.ko.zst", "nvidia-current.ko"}) {
         host.rebuild(fmt::format("usr/lib/modules/6.1/{}\n", module));
@@ -64,7 +64,7 @@ TEST_CASE("initramfs-stale, for a driver without its rule and for a rule without
     }
     CHECK(host.check().at(0).fix == "run: sudo dracut --force --regenerate-all");
     CHECK(host.check(false).empty());
-    host.rebuild(fmt::format("usr/lib/modules/6.1/nvidia.ko\netc/udev/rules.d/{}\n", rule));
+    host.rebuild(fmt::format("usr/lib/modules/6.1/nvidia.ko\netc/udev/rules.d/{}\n", sample_rule));
     CHECK(host.check().empty());
     CHECK(codes_of(host.check(false)) == Strings{"initramfs-stale?"});
     CHECK(read_file(host.root() / "usr/bin/lsinitrd.runs") == "\n\n\n\n"); // once for each image

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gpuvm/base/error.hpp"
 #include "gpuvm/engine/observe/observe.hpp"
 
 #include <set>
