@@ -5,7 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from support.outcome import BUILD, Outcome
+from support.outcome import BUILD, TOP, Outcome
 
 STAND_IN = BUILD / "tests/standin"
 
@@ -24,11 +24,24 @@ mount --bind "$1/etc" /etc
 shift
 exec "$@"
 """
+# Mounts the folder $1 on /tmp. The folders that follow it, up to "--", are in the real /tmp and stay visible.
+REPLACE_TMP = """
+set -e
+private=$1
+while shift && [ "$1" != -- ]; do
+    mkdir -p "$private/${1#/tmp/}"
+    mount --bind "$1" "$private/${1#/tmp/}"
+done
+mount --rbind "$private" /tmp
+shift
+exec "$@"
+"""
 
 
 class Sandbox:
     def __init__(self, folder):
         self.folder = folder
+        self.wrapper = []
         for name in ("sys/bus/pci/devices", "run/lock", "run/sshd", "var/tmp", "var/lib", "tmp", "boot", "host-etc",
                      "etc/udev/rules.d", "etc/libvirt", "etc/systemd/system", "sys/kernel/irq/1"):
             (folder / name).mkdir(parents=True, exist_ok=True)
@@ -44,6 +57,14 @@ class Sandbox:
             "TMPDIR": str(folder / "tmp"),
             "LIBVIRT_DEFAULT_URI": "test:///default",
         }
+
+    def use_private_tmp(self, folder):
+        """Makes `folder` the /tmp of later commands, so that a test can tell their files from those of other tests."""
+        folder.mkdir(exist_ok=True)
+        folder.chmod(0o1777)
+        needed = [path.resolve() for path in (self.folder, TOP, BUILD)]
+        kept = {Path(*path.parts[:3]) for path in needed if path.is_relative_to("/tmp")}
+        self.wrapper = ["sh", "-c", REPLACE_TMP, "sh", folder, *kept, "--"]
 
     def set_cpu(self, bits):
         """This machine's, with 1 GiB pages and that many address bits."""
@@ -106,7 +127,7 @@ class Sandbox:
         return outcome
 
     def command(self, *arguments):
-        return ["unshare", "--mount", "sh", "-c", ENTER, "sh", self.folder, *map(str, arguments)]
+        return ["unshare", "--mount", *self.wrapper, "sh", "-c", ENTER, "sh", self.folder, *map(str, arguments)]
 
     def run(self, *arguments, env=None, **options):
         environment = {**self.env, **(env or {})}

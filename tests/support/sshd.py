@@ -7,10 +7,12 @@ from support.sandbox import STAND_IN
 from support.waiting import wait_until
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+def reserve_port():
+    """Returns a socket that keeps a loopback port from other tests. It does not listen, so sshd can still bind it."""
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    return reservation
 
 
 def make_key(path):
@@ -23,7 +25,8 @@ class Sshd:
         self.sandbox = sandbox
         self.folder = sandbox.folder / subfolder
         self.folder.mkdir(exist_ok=True)
-        self.port = free_port()
+        self.reservation = reserve_port()
+        self.port = self.reservation.getsockname()[1]
         self.key = self.folder / "id"
         self.process = None
         make_key(self.key)

@@ -16,16 +16,20 @@ from support.sandbox import finish
 from support.waiting import wait_until
 
 
-def travelling_folders():
-    return {*Path("/tmp").glob("gpuvm-forwarded.*"), *Path("/tmp").glob("gpuvm-ssh.*")}
+def temporary_folders(fleet):
+    """Returns the folders that forwarded commands have made in /tmp, on either machine."""
+    tmp = fleet.box.folder / "private-tmp"
+    return {*tmp.glob("gpuvm-forwarded.*"), *tmp.glob("gpuvm-ssh.*")}
 
 
 @pytest.fixture
 def desk(fleet):
-    before = travelling_folders()
+    """The machine where gpuvm is typed. After the test, gpuvm must have left no temporary folder and no state there."""
+    fleet.box.use_private_tmp(fleet.box.folder / "private-tmp")
     desk = Desk(fleet)
+    desk.box.use_private_tmp(fleet.box.folder / "private-tmp")
     yield desk
-    wait_until(lambda: travelling_folders() <= before)
+    wait_until(lambda: not temporary_folders(fleet))
     desk.sshd.stop()
     assert not (desk.box.folder / "var/lib/gpuvm").exists()
 
@@ -68,13 +72,14 @@ def test_a_job_gets_and_gives_local_files(desk, fleet):
 def test_a_stop_reaches_that_host(desk, fleet, number):
     job = desk.box.start(*fleet.arguments(["--no-verify"], "touch begun; while echo; do sleep 0.1; done"))
     wait_until((fleet.guest / "begun").exists)
-    before = travelling_folders()
+    before = temporary_folders(fleet)
+    assert before
     job.send_signal(number)
     outcome = finish(job)
     wait_until(lambda: fleet.leases() == [])
     if number == signal.SIGTERM:
         outcome.fails(125, "interrupted")
-    for folder in travelling_folders() & before:
+    for folder in temporary_folders(fleet) & before:
         if number == signal.SIGKILL and folder.name.startswith("gpuvm-ssh."):
             wait_until(lambda: os.listdir(folder) == [])
             folder.rmdir()
