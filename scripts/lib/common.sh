@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the entry points in scripts/ share: paths, root, packages and the build.
+# Functions that the scripts share: paths, messages, running as root, installing packages and building.
 
 top=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 build=${GPUVM_BUILD:-$top/build}
@@ -11,10 +11,60 @@ say() {
     printf '==> %s\n' "$*" >&2
 }
 
+# die MESSAGE [FIX] prints an error and ends the script.
 die() {
     printf 'error: %s\n' "$1" >&2
     [[ $# -lt 2 ]] || printf '  fix: %s\n' "$2" >&2
     exit 1
+}
+
+# Prints the time since the script started, such as "3 min 20 s".
+elapsed() {
+    printf '%d min %d s' $((SECONDS / 60)) $((SECONDS % 60))
+}
+
+# report_progress ACTIVITY prints the activity and its duration every ten seconds, until the standard input is closed.
+report_progress() {
+    local began=$SECONDS status
+    while :; do
+        status=0
+        read -r -t 10 || status=$?
+        ((status > 128)) || return 0
+        printf '    ... %s (%d s)\n' "$1" $((SECONDS - began)) >&2
+    done
+}
+
+# with_progress ACTIVITY COMMAND... runs a command that may be silent for long, and shows that it is still running.
+with_progress() {
+    { "${@:2}" 8>&-; } 8> >(report_progress "$1")
+}
+
+# run_labelled FUNCTION runs the function with its name before each line of output, which goes to file descriptor 3.
+# It prints the name if the function fails. Testing the status with "if" or "||" would turn off "set -e" in the function.
+run_labelled() {
+    set +e
+    (
+        set -e
+        "$1"
+    ) </dev/null 2>&1 3>&- | sed -u "s/^/[$1] /" >&3
+    ((PIPESTATUS[0] == 0)) || echo "$1"
+}
+
+# run_in_pipeline FUNCTION... starts all the functions at once, and prints the names of those that fail.
+# A pipeline is used because Ctrl-C stops it, and would not stop background jobs.
+run_in_pipeline() {
+    [[ $# -gt 0 ]] || return 0
+    run_labelled "$1" | {
+        run_in_pipeline "${@:2}"
+        cat
+    }
+}
+
+# run_side_by_side FUNCTION... runs the functions at the same time. When all have ended, it fails if any of them failed.
+run_side_by_side() {
+    local failed
+    { failed=$(run_in_pipeline "$@"); } 3>&1
+    [[ -z $failed ]] || die "these parts failed: ${failed//$'\n'/, }" "read the lines above that start with their names"
 }
 
 as_root() {
@@ -44,8 +94,8 @@ install_packages() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# The same for packages that would start a daemon. The tests need only their programs and accounts, and a machine
-# should not gain an sshd on all its addresses by running them.
+# Installs packages that contain a daemon, and does not start it. The tests need only the programs and accounts, and
+# running the tests should not give a machine an sshd that listens on all its addresses.
 install_servers() {
     local package missing=() policy=/usr/sbin/policy-rc.d
     for package in "$@"; do
@@ -62,7 +112,7 @@ install_servers() {
     say "Installed ${missing[*]} without starting them; systemd will at the next boot, unless you disable them"
 }
 
-# fetch_from_conda NAME PACKAGE, into that folder of the cache. Does nothing if there is no conda client.
+# fetch_from_conda FOLDER PACKAGE installs the package into that folder of the cache, if there is a conda client.
 fetch_from_conda() {
     local client
     client=$(command -v micromamba mamba conda | head -n 1) || true
@@ -71,18 +121,22 @@ fetch_from_conda() {
     "$client" create --yes --quiet --prefix "$cache/$1" --override-channels --channel conda-forge --no-deps "$2" >&2
 }
 
-# build_project FOLDER [CMAKE-OPTION...]
+install_build_packages() {
+    install_packages g++ clang cmake ninja-build pkg-config libvirt-dev libpciaccess-dev libxml2-dev libcli11-dev \
+        nlohmann-json3-dev libspdlog-dev libarchive-dev catch2 pci.ids
+}
+
+# build_project FOLDER [CMAKE-OPTION...] installs what the build needs, and builds everything in FOLDER.
 build_project() {
     local folder=$1
     shift
-    install_packages g++ clang cmake ninja-build pkg-config libvirt-dev libpciaccess-dev libxml2-dev libcli11-dev \
-        nlohmann-json3-dev libspdlog-dev libarchive-dev catch2 pci.ids
+    install_build_packages
     say "Building in $folder"
     cmake -S "$top" -B "$folder" -G Ninja --log-level=WARNING "$@" >&2
     cmake --build "$folder" --parallel "$(nproc)" >&2
 }
 
-# From here on scripts/lab acts on a lab of this script's own, which ends with the script.
+# Makes later calls of scripts/lab use a lab that belongs to the calling script, and stops that lab when the script ends.
 use_private_lab() {
     GPUVM_LAB=$(mktemp -d /tmp/gpuvm-lab.XXXXXX)
     export GPUVM_LAB

@@ -75,7 +75,7 @@ def play_round(ours: Lab, theirs: Lab, template: str) -> Round:
 
 
 def compare(template: str, rounds: int) -> list[Round]:
-    with running_lab("nr_cpus=1") as one, running_lab("nr_cpus=1") as other:
+    with running_lab() as one, running_lab() as other:
         for lab in one, other:
             lab.script("cloud").ok()
             side(lab, "prepare", template)

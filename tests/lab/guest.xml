@@ -1,4 +1,4 @@
-<domain type='qemu'>
+<domain type='kvm'>
   <name>vm</name>
   <memory unit='MiB'>384</memory>
   <vcpu>1</vcpu>
@@ -11,6 +11,7 @@
   <features>
     <acpi/>
   </features>
+  <cpu mode='host-passthrough'/>
   <devices>
     <controller type='usb' model='none'/>
     <interface type='network'>

@@ -29,8 +29,7 @@ def jobs(lab):
     assert set(lab.sh(TRACES).splitlines()) ^ before == set()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("template, status", [("seeded", 3), ("agent", 0)])
+@pytest.mark.parametrize("template, status", [pytest.param("seeded", 3, marks=pytest.mark.slow), ("agent", 0)])
 def test_output_files_and_status_pass_through_a_guest(jobs, template, status):
     outcome = jobs.run(as_operator(run_line(template, "-q --copy-in in --copy-out out", f"{JOB}; exit {status}")))
     assert (outcome.status, outcome.out, outcome.err) == (status, "hello\nTTTT", "to stderr\n")
