@@ -1,3 +1,5 @@
+"""The option --everything, and the fixtures that choose between a sample of a test's cases and all of them."""
+
 import os
 import random
 
@@ -9,6 +11,7 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    """Leaves out the tests that are marked as slow, unless --everything is given."""
     if not config.getoption("--everything"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
@@ -16,14 +19,17 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture
 def everything(request):
+    """True if this run takes every case of a test, as `scripts/test slow` does."""
     return request.config.getoption("--everything")
 
 
 @pytest.fixture
 def chance():
+    """A random number generator with a fixed seed. GPUVM_SEED chooses another seed."""
     return random.Random(int(os.environ.get("GPUVM_SEED", "1")))
 
 
 @pytest.fixture
 def sample(everything, chance):
+    """A function of `cases` and `count` that picks that many cases at random, or all of them with --everything."""
     return lambda cases, count: cases if everything else chance.sample(cases, count)

@@ -1,10 +1,10 @@
 # shellcheck shell=bash
-# Runs in the lab: attach and list against virsh. Fails if a ratio misses its target.
+# Runs in the lab, and compares the times of attach and list with virsh. Fails if a ratio misses its target.
 set -euo pipefail
 cd "$(mktemp -d)"
 exec 3>&1 >/dev/null
 
-# timed FILE COMMAND...: appends the microseconds that the command took.
+# timed FILE COMMAND... runs the command, and appends the microseconds that it took to FILE.
 timed() {
     local start=${EPOCHREALTIME/./}
     "${@:2}" </dev/null
@@ -15,7 +15,7 @@ median() {
     sort -n "$1" | awk '{ value[NR] = $1 } END { print value[int((NR + 1) / 2)] }'
 }
 
-# report NAME BASELINE-NAME TARGET
+# report NAME BASELINE-NAME TARGET prints both medians and their ratio, and fails if the ratio is above TARGET.
 report() {
     awk -v name="$1" -v other="$2" -v target="$3" -v ours="$(median "$1.ours")" -v theirs="$(median "$1.theirs")" \
         -v runs="$(wc -l <"$1.ours")" 'BEGIN {

@@ -15,13 +15,14 @@ Checks = dict[str, dict[str, Any]]
 
 
 def timed(*command: object) -> tuple[float, Any]:
-    """Its seconds from start to exit, and its output as JSON."""
+    """Runs a command, and returns its seconds from start to exit and its output parsed as JSON."""
     start = time.perf_counter()
     output = subprocess.run([str(word) for word in command], check=True, stdout=subprocess.PIPE).stdout
     return time.perf_counter() - start, json.loads(output)
 
 
 def verify(build: Path, *options: str) -> tuple[float, Checks]:
+    """Runs `verify --local`, and returns its seconds and the first GPU's metrics for each check."""
     with tempfile.TemporaryDirectory() as state:
         seconds, report = timed(build / "gpuvm", "--state-dir", state, "verify", "--local", "--json",
                                 "--skip", "unified-memory", *options)
@@ -70,8 +71,8 @@ def main(build: Path) -> int:
                 ("burn, percent of the power limit", checks["burn"]["percent_of_power_limit"], 95)]
     results = [(name, figure, f"at most {target}", figure <= target) for name, figure, target in at_most]
     results += [(name, figure, f"at least {target}", figure >= target) for name, figure, target in at_least]
-    for name, figure, wanted, met in results:
-        print(f"{name:40} {figure:7.3f}  {wanted}{'' if met else '  MISSED'}")
+    for name, figure, target_text, met in results:
+        print(f"{name:40} {figure:7.3f}  {target_text}{'' if met else '  MISSED'}")
     return 0 if all(met for *_, met in results) else 1
 
 

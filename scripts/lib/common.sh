@@ -40,7 +40,7 @@ with_progress() {
 }
 
 # run_labelled FUNCTION runs the function with its name before each line of output, which goes to file descriptor 3.
-# It prints the name if the function fails. Testing the status with "if" or "||" would turn off "set -e" in the function.
+# It prints the name if the function fails. An "if" or "||" around the function would turn off its "set -e".
 run_labelled() {
     set +e
     (
@@ -136,7 +136,7 @@ build_project() {
     cmake --build "$folder" --parallel "$(nproc)" >&2
 }
 
-# Makes later calls of scripts/lab use a lab that belongs to the calling script, and stops that lab when the script ends.
+# Makes later calls of scripts/lab use a lab of the calling script's own, which is stopped when that script ends.
 use_private_lab() {
     GPUVM_LAB=$(mktemp -d /tmp/gpuvm-lab.XXXXXX)
     export GPUVM_LAB

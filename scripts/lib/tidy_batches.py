@@ -14,7 +14,7 @@ BATCH = 14
 
 
 def main(database: Path, folder: Path, files: list[Path]) -> None:
-    # Some files are built twice, and one look at each is enough.
+    # Some files are built twice, and clang-tidy needs to check each only once.
     commands = {Path(entry["file"]): entry for entry in json.loads(database.read_text())}
     groups: dict[tuple[Path, str], list[Path]] = {}
     for file in files:
@@ -25,8 +25,8 @@ def main(database: Path, folder: Path, files: list[Path]) -> None:
     entries: list[dict[str, str]] = []
     for (_, flags), members in groups.items():
         for start in range(0, len(members), BATCH):
-            # The path analyser looks into included sources only under this name. Catch2's macros would keep it
-            # busy for minutes, so tests get another, and are left to the sanitizers.
+            # clang's path analyser checks included sources only in a file named UnifiedSource. Catch2's macros would
+            # keep it busy for minutes, so the tests get another name, and are left to the sanitizers.
             name = "Tests" if members[0].is_relative_to(Path.cwd() / "tests") else "UnifiedSource"
             source = folder / f"{name}{len(entries)}.cpp"
             source.write_text("".join(f'#include "{member}" // NOLINT(bugprone-suspicious-include)\n'

@@ -1,6 +1,6 @@
-"""PyTorch's counterparts of vector-add and host-transfer, as JSON. Arguments: the elements, and the bytes to copy.
+"""Prints PyTorch's bandwidths for vector-add and host-transfer as JSON. Usage: torch_rates.py ELEMENTS BYTES
 
-It has a process of its own, since gpuvm does not test the memory of a GPU on which anybody else has a context.
+This is a separate process, since gpuvm does not test the memory of a GPU on which anybody else has a context.
 """
 
 import json
@@ -10,11 +10,12 @@ from collections.abc import Callable
 
 import torch
 
-ROUNDS = 15  # as in the probe
+ROUNDS = 15  # The probe uses the same number.
 
 
 def rate(size: int, work: Callable[[], object]) -> float:
-    """GB/s, timed as the probe times itself: events between rounds that are queued back to back."""
+    """Returns the GB/s of `work`, timed as the probe does it: with events between rounds that are queued back to back.
+    """
     work()
     marks = [torch.cuda.Event(enable_timing=True) for _ in range(ROUNDS + 1)]
     marks[0].record()

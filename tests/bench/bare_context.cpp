@@ -1,4 +1,4 @@
-// The least that any CUDA program does. Prints the seconds from its start until it has a context.
+// The baseline for verify's start-up time: a program that only creates a CUDA context, and prints the seconds it took.
 
 #include "gpuvm/base/library.hpp"
 

@@ -1,4 +1,4 @@
-// How good the choice of cards is, and how long it takes. Fails if a figure misses its target.
+// Measures how good the choice of cards is, and how long it takes. Fails if a figure misses its target.
 // usage: bench-choice FOLDER, with a made-up /sys of sixteen GPUs in it
 
 #include "gpuvm/plan/select/choice.hpp"
@@ -16,18 +16,23 @@ namespace {
 
 using Gpus = std::vector<PciAddress>;
 
-struct Tally {
-    /// Those with more than one GPU.
+/// What one placement policy achieved.
+struct PolicyResults {
+    /// The number of jobs that asked for more than one GPU.
     int jobs = 0;
+    /// The number of jobs with several GPUs whose GPUs were as close together as on an empty host.
     int best_placed = 0;
     int choices = 0;
-    int unlike_every_set = 0;
+    /// The number of choices that differ from the result of an exhaustive search.
+    int suboptimal_choices = 0;
 };
 
-/// Jobs start in their order as soon as enough cards are free, so both policies start each at the same time.
-class Stream {
+/// Simulates a stream of jobs, which get either gpuvm's choice or the first free cards. Jobs start in order as soon as
+/// enough cards are free, so each job starts at the same time under both policies.
+class JobSimulation {
 public:
-    Stream(bool takes_first_free, Tally& tally) : takes_first_free_(takes_first_free), tally_(tally) {}
+    JobSimulation(bool takes_first_free, PolicyResults& results)
+        : takes_first_free_(takes_first_free), results_(results) {}
 
     void run(std::uint64_t seed) {
         constexpr std::array<std::size_t, 10> sizes{1, 1, 1, 1, 2, 2, 2, 4, 4, 8};
@@ -76,33 +81,33 @@ private:
         occupancy.running = occupancy.taken;
         if (!takes_first_free_) {
             gpus = choose(world, {{size}}).gpus;
-            ++tally_.choices;
-            tally_.unlike_every_set += gpus != best_of_every_set(host_, occupancy, free, size).gpus ? 1 : 0;
+            ++results_.choices;
+            results_.suboptimal_choices += gpus != best_of_every_set(host_, occupancy, free, size).gpus ? 1 : 0;
         }
         const int on_empty_host = best_set(host_, {}, all, size).score.distance;
-        tally_.jobs += size > 1 ? 1 : 0;
-        tally_.best_placed += size > 1 && score_of(host_, {}, all, gpus).distance == on_empty_host ? 1 : 0;
+        results_.jobs += size > 1 ? 1 : 0;
+        results_.best_placed += size > 1 && score_of(host_, {}, all, gpus).distance == on_empty_host ? 1 : 0;
         return gpus;
     }
 
     bool takes_first_free_;
-    Tally& tally_;
+    PolicyResults& results_;
     Host host_ = server_with(two_sockets(8));
     std::map<PciAddress, std::uint64_t> busy_until_;
 };
 
 bool report_locality() {
     constexpr std::uint64_t seeds = 20;
-    Tally ours;
-    Tally first_free;
+    PolicyResults ours;
+    PolicyResults first_free;
     for (std::uint64_t seed = 1; seed <= seeds; ++seed) {
-        Stream(false, ours).run(seed);
-        Stream(true, first_free).run(seed);
+        JobSimulation(false, ours).run(seed);
+        JobSimulation(true, first_free).run(seed);
     }
     fmt::print("best possible locality, of {} jobs with several GPUs: gpuvm {:.1f}%, first-free {:.1f}%\n", ours.jobs,
                100.0 * ours.best_placed / ours.jobs, 100.0 * first_free.best_placed / first_free.jobs);
-    fmt::print("choices that differ from trying every set: {} of {}\n", ours.unlike_every_set, ours.choices);
-    return ours.unlike_every_set == 0 && ours.best_placed > first_free.best_placed;
+    fmt::print("choices that differ from trying every set: {} of {}\n", ours.suboptimal_choices, ours.choices);
+    return ours.suboptimal_choices == 0 && ours.best_placed > first_free.best_placed;
 }
 
 bool report_time(const Path& root) {

@@ -22,7 +22,8 @@ MOST_MB = 100
 
 
 def measure(fleet: Fleet, gpuvm: Path) -> tuple[float, float, float]:
-    """Seconds in, seconds out, and the peak of resident memory in MB, of gpuvm's largest process."""
+    """Runs one job, and returns the seconds to copy in, the seconds to copy out, and the largest process's peak in MB.
+    """
     for folder in (fleet.guest, fleet.work / "out"):
         shutil.rmtree(folder, ignore_errors=True)
     subprocess.run(["sync"], check=True)

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Runs in a lab for job.py, as `bash job-side.sh prepare|bare|job TEMPLATE`. The two sides print their clock readings.
+# Runs in a lab for job.py, as `bash job-side.sh prepare|bare|job TEMPLATE`. "job" times gpuvm, and "bare" times virsh
+# and ssh. Both print the time at each of their steps.
 set -euo pipefail
 cd /root
 exec 3>&1 >/dev/null </dev/null
@@ -11,15 +12,15 @@ mark() {
     echo "$EPOCHREALTIME" >&3
 }
 
-# The emulated IOMMU takes up to half a minute to map a guest's small pages, which would pad both sides.
+# The emulated IOMMU takes up to half a minute to map a guest's small pages, which would hide the difference.
 use_huge_pages() {
     echo 520 >/proc/sys/vm/nr_hugepages
     virsh dumpxml --inactive --security-info "$template" |
         sed 's,<vcpu,<memoryBacking><hugepages/></memoryBacking>&,' | virsh define /dev/stdin
 }
 
-# Defines "bare": the template on an overlay, with the other card. It has a job's MAC, so that both sides know their
-# address from the last lease. Only cloud-init needs a job's seed.
+# Defines the domain "bare": the template on an overlay, with the other card. It has a job's MAC address, so that both
+# sides know their IP address from the last DHCP lease. Only the template with cloud-init needs a job's seed disk.
 prepare() {
     local job mac seed=
     /opt/lab/make-template 01:00.0
@@ -51,7 +52,8 @@ guest() {
         -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null "$address" "$@" 2>/dev/null 3>&-
 }
 
-# It reads dnsmasq's file, since a virsh for each look would take the guest's CPU, and flatter gpuvm.
+# Waits until the guest accepts a login. The address comes from dnsmasq's file, since polling with virsh would take CPU
+# time from the guest, and so favour gpuvm.
 log_in() {
     until address=$(awk -F '"' -v mac="$(<mac)" '$2 == "ip-address" { ip = $4 } $4 == mac { print ip }' \
         /var/lib/libvirt/dnsmasq/virbr0.status) && [[ -n $address ]] && guest true; do

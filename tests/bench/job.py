@@ -1,7 +1,7 @@
-"""An empty job with its quick checks, against virsh and ssh with the same guest. Fails if it misses its target.
+"""Compares an empty job and its quick checks with virsh and ssh on the same guest. Fails if it misses its target.
 
-On a shared machine a core's speed halves and doubles within a minute, which drowns a difference of a tenth between
-two boots. So the sides run at the same time, each in a lab with one CPU, and those swap cores five times a second.
+On a shared machine a core's speed halves and doubles within a minute, which hides a difference of a tenth between two
+boots. So the two sides run at the same time, each in a lab of its own, and the labs swap cores five times a second.
 """
 
 import itertools
@@ -26,6 +26,8 @@ TARGET = 1.1
 
 @dataclass
 class Round:
+    """The seconds that one round took: the job and its phases, virsh and ssh alone, and their wait for cloud-init."""
+
     job: float
     phases: dict[str, float]
     bare: float
@@ -34,6 +36,7 @@ class Round:
 
 @contextmanager
 def swapping_cores(labs: list[Lab]):
+    """Pins each of two labs to a core, and keeps exchanging the cores."""
     cores = sorted(os.sched_getaffinity(0))[:2]
     if len(cores) < 2:
         sys.exit("this benchmark needs two cores")
@@ -58,7 +61,7 @@ def swapping_cores(labs: list[Lab]):
 
 
 def side(lab: Lab, action: str, template: str) -> list[float]:
-    """The seconds between its marks."""
+    """Runs an action of job-side.sh in the lab, and returns the seconds between the times that it prints."""
     marks = map(float, lab.sh(f"bash -c {shlex.quote(SIDE)} side {action} {template}").split())
     return [end - start for start, end in itertools.pairwise(marks)]
 
@@ -86,6 +89,7 @@ def compare(template: str, rounds: int) -> list[Round]:
 
 
 def report(name: str, ours: list[float], theirs: list[float]) -> float:
+    """Prints the ratio of the two mean times with its standard error, and returns the ratio."""
     ratio = sum(ours) / sum(theirs)
     spread = statistics.stdev(our - ratio * their for our, their in zip(ours, theirs))
     error = spread / math.sqrt(len(ours)) / statistics.mean(theirs)

@@ -22,7 +22,7 @@ LINEAR = 12
 
 
 class Server:
-    """One function in twenty is a GPU, with an audio function. One domain in ten has such a card."""
+    """A fake host in which one PCI function in twenty is a GPU, and one domain in ten has a card."""
 
     def __init__(self, folder: Path, functions: int, domains: int) -> None:
         self.box = Sandbox(folder)
@@ -47,7 +47,7 @@ class Server:
         }
 
     def measure(self, name: str) -> tuple[float, float]:
-        """Seconds, and the peak of resident memory in MB."""
+        """Runs the named command, and returns its seconds and its peak of resident memory in MB."""
         report = self.box.folder / "peak"
         start = time.perf_counter()
         self.box.run("time", "--format=%M", f"--output={report}", *self.commands[name]).ok()
@@ -55,6 +55,7 @@ class Server:
 
 
 def medians(servers: list[Server]) -> list[dict[str, tuple[float, float]]]:
+    """Returns, for each host, the median seconds and memory of each command."""
     runs = [[{name: server.measure(name) for name in server.commands} for server in servers] for _ in range(RUNS)]
     results = []
     for index, server in enumerate(servers):

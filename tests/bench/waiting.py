@@ -22,13 +22,15 @@ TARGET = 0.05
 
 
 def cpu_seconds(pids: list[int]) -> float:
-    """From the scheduler's own count, since a waiter uses less than a clock tick."""
+    """Returns the CPU time of the processes from the scheduler's count, since a waiting job uses less than a clock
+    tick.
+    """
     return sum(int(thread.read_text().split()[0]) for pid in pids
                for thread in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
 
 
 def share_of_a_core(fleet: Fleet, held: int) -> float:
-    """Queues jobs of four sizes behind that many leases."""
+    """Queues jobs of four sizes behind `held` existing leases, and returns the share of a core that they use."""
     jobs = [fleet.start("--count", number % 4 + 1, "--wait", "1h", script="true") for number in range(JOBS)]
     try:
         while len(fleet.leases()) < JOBS + held:

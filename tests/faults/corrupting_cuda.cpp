@@ -5,7 +5,8 @@
 //   download:0:WORD        before the first queued copy from the GPU, in its source
 //   peer:0:WORD            after the first peer copy, in its target
 //
-// ":N" after that takes the Nth time instead, and ":N:BIT" another bit than the lowest. Each process counts for itself.
+// Append ":N" to corrupt the Nth launch or copy instead of the first, or ":N:BIT" to also flip another bit than the
+// lowest. Each process counts its own launches and copies.
 
 #include <dlfcn.h>
 
@@ -18,17 +19,21 @@ namespace {
 
 using Pointer = unsigned long long;
 
+/// Calls the function with this name in the real driver.
 template <typename... Args>
 int forward(const char* name, Args... args) {
     static void* const driver = dlopen("libcuda-real.so.1", RTLD_NOW);
     return reinterpret_cast<int (*)(Args...)>(dlsym(driver, name))(args...);
 }
 
+/// The parsed value of CORRUPT.
 struct Rule {
-    std::string place;
+    /// A kernel's name, or "upload", "download" or "peer".
+    std::string operation;
     std::size_t argument = 0;
     Pointer word = 0;
-    int time = 1;
+    /// The bit is flipped when this many more of the operations have happened.
+    int countdown = 1;
     unsigned bit = 0;
 };
 
@@ -38,17 +43,19 @@ Rule& rule() {
         std::istringstream fields(text != nullptr ? text : "");
         Rule read;
         char colon = 0;
-        std::getline(fields, read.place, ':');
-        fields >> read.argument >> colon >> read.word >> colon >> read.time >> colon >> read.bit;
+        std::getline(fields, read.operation, ':');
+        fields >> read.argument >> colon >> read.word >> colon >> read.countdown >> colon >> read.bit;
         return read;
     }();
     return parsed;
 }
 
-bool is_due(const std::string& place) {
-    return place == rule().place && --rule().time == 0;
+/// Counts one operation, and returns whether it is the one to corrupt.
+bool is_due(const std::string& operation) {
+    return operation == rule().operation && --rule().countdown == 0;
 }
 
+/// Flips the rule's bit in the device memory that starts at this address.
 void corrupt(Pointer memory) {
     const Pointer address = memory + rule().word * sizeof(unsigned);
     unsigned word = 0;

@@ -1,4 +1,4 @@
-// A library to preload into gpuvm, which makes its changing calls to libvirt go wrong.
+// A library to preload into gpuvm, which makes the libvirt calls that change something go wrong.
 //
 // LIBVIRT_FAULTS holds rules, separated by ';'. A rule is "CALL:N:ACTION", for the Nth use of CALL (from 1), where CALL
 // is bind, release, define, plug or start. ACTION is one of:
@@ -8,8 +8,8 @@
 //   ignore      the call reports success and has no effect
 //   !COMMAND    a shell command runs just before the call; $PPID is the process that makes it
 //
-// The CALL "any" counts every change in order: those five, and each file that is renamed into place or removed. So its
-// commands run at the boundaries between steps.
+// The CALL "any" counts every change in order: the five calls above, and each file that is renamed into place or
+// removed. The commands of its rules therefore run at the boundaries between steps.
 //
 // The calls shutdown and destroy take rules too, and are not counted by "any".
 //
@@ -24,7 +24,8 @@
 
 namespace {
 
-std::string action_for(const std::string& call) {
+/// Counts one use of the call, and returns the ACTION of the rule for that use, or an empty string if there is no rule.
+std::string next_action(const std::string& call) {
     static std::map<std::string, int> uses;
     const char* variable = std::getenv("LIBVIRT_FAULTS");
     const std::string rules = ";" + std::string(variable != nullptr ? variable : "") + ";";
@@ -44,10 +45,12 @@ void run_if_command(const std::string& action) {
     }
 }
 
+/// Applies the rules to one call of the real function `symbol`. `failed` and `ignored` are the values to return for the
+/// actions "fail" and "ignore".
 template <typename Result, typename... Args>
 Result intercept(const std::string& call, const char* symbol, Result failed, Result ignored, Args... args) {
-    run_if_command(call == "shutdown" || call == "destroy" ? "" : action_for("any"));
-    const std::string action = action_for(call);
+    run_if_command(call == "shutdown" || call == "destroy" ? "" : next_action("any"));
+    const std::string action = next_action(call);
     if (action == "fail" || action == "ignore") {
         return action == "fail" ? failed : ignored;
     }

@@ -1,1 +1,2 @@
-// Only something for corrupting_cuda.cpp to link against. At run time a real driver has this library's name.
+// This empty library exists so that corrupting_cuda.cpp has something to link against. At run time, a test puts a real
+// driver in its place.

@@ -16,7 +16,7 @@ from support.outcome import BUILD, Outcome
 
 STANDARD = ["--skip", "unified-memory", "--loopback"]
 STRESS = ["--level", "stress", "--duration", "2s", "--skip", "unified-memory"]
-# A process that makes a context, says so, and waits for the end of its input.
+# This program creates a CUDA context, prints the two CUDA statuses, and waits for the end of its input.
 IDLE = """
 import ctypes, sys
 cuda = ctypes.CDLL("libcuda.so.1")
@@ -26,6 +26,7 @@ sys.stdin.read()
 
 
 def verify(*arguments, env=None):
+    """Runs `verify --local` with a temporary state folder, and returns its Outcome."""
     with tempfile.TemporaryDirectory() as state:
         command = [BUILD / "gpuvm", "--json", "--state-dir", state, "verify", "--local", *arguments]
         return Outcome(subprocess.run(command, capture_output=True, text=True, env={**os.environ, **(env or {})}))
@@ -33,6 +34,7 @@ def verify(*arguments, env=None):
 
 @contextmanager
 def idle_process(env=None):
+    """Keeps a process running that has a CUDA context and does no work."""
     with subprocess.Popen([sys.executable, "-c", IDLE], stdin=subprocess.PIPE, stdout=subprocess.PIPE,
                           env={**os.environ, **(env or {})}) as process:
         assert process.stdout.readline() == b"0 0\n"
@@ -55,6 +57,7 @@ def mps(tmp_path):
 
 @pytest.fixture(scope="module")
 def driver():
+    """The path of this machine's libcuda."""
     ctypes.CDLL("libcuda.so.1")
     return next(Path(line.split()[-1]) for line in open("/proc/self/maps") if "/libcuda.so" in line)
 

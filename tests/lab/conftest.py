@@ -1,8 +1,10 @@
+"""The fixtures that start the labs, and reset the shared lab before each test."""
+
 import pytest
 
 from support.lab import running_lab
 
-# Puts the lab back as it booted, without gpuvm's help.
+# This script returns the lab to its state after the boot, without using gpuvm.
 RESET = r"""
 rm -rf /var/lib/gpuvm/*.json /etc/udev/rules.d/10-gpuvm* /etc/systemd/system/systemd-modules-load.service.d \
     /etc/libvirt/hooks/* /etc/gpuvm
@@ -20,17 +22,20 @@ udevadm settle
 
 @pytest.fixture(scope="session")
 def booted_lab():
+    """The lab that all tests share. It keeps whatever an earlier test has left."""
     with running_lab() as lab:
         yield lab
 
 
 @pytest.fixture(scope="module")
 def two_nodes():
+    """A second lab with four CPUs and two NUMA nodes, which the tests of one file share."""
     with running_lab("--numa") as lab:
         yield lab
 
 
 @pytest.fixture
 def lab(booted_lab):
+    """The shared lab, with every card on its host driver and the domain "vm" as it was first defined."""
     booted_lab.sh(RESET)
     return booted_lab

@@ -15,6 +15,7 @@ CHECKSUM = "md5sum /var/lib/libvirt/images/cloud.qcow2"
 
 @pytest.fixture(scope="module")
 def cloud(booted_lab):
+    """The name of the Debian template with cloud-init. Its disk must be unchanged after the tests."""
     booted_lab.script("cloud").ok()
     before = booted_lab.sh(CHECKSUM)
     yield "cloud"
@@ -32,8 +33,8 @@ def test_cloud_init_takes_the_jobs_key_name_and_network(lab, cloud, user):
     assert upgrade_timer == "inactive"
     assert (account, host_name, json.loads(cloud_init)["v1"]["errors"]) == (user, result["domain"], [])
 
-    # By default the guest would ask by its machine ID, which all copies share. The image's own fallback file asks by
-    # MAC too, so the seed's must be the one in force.
+    # By default the guest would ask DHCP by its machine ID, which all copies share. The image's own network file also
+    # asks by MAC address, so the test has to check that the file from the seed disk is the one in use.
     assert network_file == "/run/systemd/network/10-netplan-nic0.network"
     lease = next(lease for lease in json.loads(lab.sh("cat /var/lib/libvirt/dnsmasq/virbr0.status"))
                  if lease.get("hostname") == host_name)

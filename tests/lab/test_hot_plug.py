@@ -1,10 +1,14 @@
-"""Hot-plug with a guest that has no operating system, and so never lets go. test_two_nodes.py has one that does."""
+"""Hot-plug with a guest that has no operating system, and so never releases a card.
+
+test_two_nodes.py tests hot-plug with a Linux guest.
+"""
 
 HOST_DRIVERS = ["bochs-drm", "snd_hda_intel"]
 VFIO = ["vfio-pci", "vfio-pci"]
 
 
 def cards_in_guest(lab):
+    """Returns how many of the host's PCI functions QEMU has in the domain "other"."""
     return lab.sh("virsh qemu-monitor-command other --hmp info qtree").count('host = "0000:0')
 
 

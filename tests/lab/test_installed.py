@@ -17,16 +17,19 @@ HOST_DRIVERS = ["bochs-drm", "snd_hda_intel"]
 
 @pytest.fixture
 def bare_lab(lab):
+    """The lab without a gpuvm program and without build tools."""
     lab.sh("rm /usr/local/bin/gpuvm; ! command -v gpuvm cc cmake git")
     yield lab
     lab.sh("dpkg --purge gpuvm; /opt/lab/install")
 
 
 def upload(lab, data, command):
+    """Runs `command` in the lab with `data` as its standard input."""
     subprocess.run([TOP / "scripts/lab", "ssh", command], input=data, env=lab.env, check=True)
 
 
 def go_through_the_main_job(lab, gpuvm):
+    """Lists, attaches, verifies and detaches a card, and runs each command through the function `gpuvm`."""
     assert len(gpuvm("list --all-vendors").ok().json["gpus"]) == 3
     gpuvm("attach vm 01:00.0 --start").ok()
     assert lab.drivers() == ["vfio-pci", "vfio-pci"]
@@ -70,7 +73,7 @@ def test_from_outside(lab, tmp_path):
     config = Path(lab.env["GPUVM_LAB"], "ssh_config").read_text()
     port, key = re.search(r"Port (\d+)", config)[1], re.search(r'IdentityFile "(.*)"', config)[1]
     uri = f"qemu+ssh://root@127.0.0.1:{port}/system?keyfile={key}&known_hosts={tmp_path}/known_hosts"
-    # The guest's key is on this side only.
+    # The key for the guest is moved out of the lab, so the login works only if gpuvm forwards it.
     (tmp_path / "guest-key").write_bytes(base64.b64decode(lab.sh("base64 /root/.ssh/id_ed25519")))
     lab.sh("mv /root/.ssh/id_ed25519 /root/away")
 

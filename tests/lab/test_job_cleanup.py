@@ -1,6 +1,6 @@
-"""What clean-up removes and leaves, and what stops a job's guest, under a real libvirt.
+"""What a job's clean-up removes and keeps, and what stops a job's guest, under a real libvirt.
 
-Most guests here are blank and only hold their cards. The lab's own sshd stands in for the guest's.
+Most guests here have no operating system and only hold their cards. Jobs log in to the lab's own sshd instead.
 """
 
 import shlex
@@ -20,25 +20,29 @@ virsh -q dominfo bare >/dev/null 2>&1 || virsh -q define /dev/stdin <<END
 END
 """
 LOGIN = "--pool lab --no-verify --address 127.0.0.1 -i /root/.ssh/id_ed25519"
-# For a job's command: its own guest.
+# In a job's command, this expands to the name of the job's guest.
 GUEST = "$(virsh -q list --name | grep gpuvm-job)"
 
 
 @pytest.fixture
 def host(lab):
+    """The lab with the pool "lab" and the template "bare", which has no operating system."""
     lab.sh(SET_UP)
     return lab
 
 
 def job(lab, script, options=""):
+    """Runs a job on the template "bare" as root, and returns its Outcome."""
     return lab.gpuvm(f"run bare {LOGIN} {options} -- sh -c {shlex.quote(script)}")
 
 
 def kept_guest(lab):
+    """Runs a job that fails and keeps its guest, and returns the name of that guest."""
     return job(lab, "false", "--keep-for 1h").json["domain"]
 
 
 def files_of(lab, name):
+    """Returns the names of the disks, logs and temporary folders that belong to the guest `name`."""
     return sorted(lab.sh(f"find {IMAGES} /tmp /var/log/libvirt -name '{name}*' -printf '%f\\n'").split())
 
 
@@ -114,6 +118,7 @@ def test_a_guest_that_stops_is_explained_by_libvirt(host):
 
 @pytest.fixture
 def small_pool(host):
+    """The lab with the storage pool "small" of 6 MiB, which must be empty after the test."""
     host.sh("""mkdir -p /srv/small; mount -t tmpfs -o size=6M none /srv/small
         virsh -q 'pool-create-as small dir --target /srv/small'""")
     yield host
@@ -140,7 +145,7 @@ def test_a_guest_that_libvirt_pauses_for_a_full_pool_says_so(small_pool):
 
 @pytest.mark.slow
 def test_the_host_sees_whether_a_guest_has_made_its_card_a_bus_master(host):
-    """That is how gpuvm knows whether a driver has the card. The guest has no driver, and ignores its power button."""
+    """gpuvm takes the bus master bit to mean that a driver uses the card. This guest ignores its power button."""
     card = "$(dirname $(grep -l 0x03 /sys/bus/pci/devices/*/class))"
     line = run_line("agent", "-v --no-verify", f"printf '\\007' | dd of={card}/config bs=1 seek=4")
     assert "to shut down" in host.run(as_operator(line)).ok().err

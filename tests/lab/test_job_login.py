@@ -9,14 +9,14 @@ from support.lab_jobs import as_operator, result_of, run_line
 pytestmark = pytest.mark.slow
 
 IMAGES = "/var/lib/libvirt/images"
-# The guest then ignores gpuvm's credential, as systemd before 252 does.
+# With this kernel option the guest ignores gpuvm's systemd credential, as systemd before 252 does.
 OLD_SYSTEMD = "systemd.import_credentials=no"
 WITHOUT_DMI = "initcall_blacklist=dmi_id_init"
 NETPLAN = """rm etc/systemd/network/99-dhcp.network; umask 077
 echo 'network: {version: 2, ethernets: {enp1s0: {dhcp4: true, match: %s}}}' >etc/netplan/50-cloud-init.yaml"""
 BY_TEMPLATES_MAC = NETPLAN % '{macaddress: "52:54:00:00:00:01"}'
 BY_NAME = NETPLAN % '{name: "en*"}'
-# Debian has no FIPS mode. These are the key types that RHEL's FIPS policy leaves.
+# Debian has no FIPS mode, so this script limits sshd to the key types that RHEL's FIPS policy allows.
 FIPS = """for setting in HostKeyAlgorithms PubkeyAcceptedAlgorithms; do
     echo $setting ecdsa-sha2-nistp256,rsa-sha2-256 >>etc/ssh/sshd_config.d/fips.conf
 done"""
@@ -25,6 +25,7 @@ IDENTITY = "-i /home/ci/lab-key"
 
 @pytest.fixture(scope="module")
 def debian(booted_lab):
+    """Adds the Debian domains to the lab for the tests of this file."""
     booted_lab.script("cloud").ok()
     booted_lab.sh("modprobe nbd; install -o ci -m 600 /root/.ssh/id_ed25519 /home/ci/lab-key")
     yield
@@ -33,7 +34,7 @@ def debian(booted_lab):
 
 @pytest.fixture
 def make_template(lab, debian):
-    """Defines "changed", a domain like `base`. The script `changes` runs in the root folder of its disk."""
+    """A function that defines "changed", a copy of the domain `base`, and runs the script `changes` in its disk."""
     def make(base, changes, kernel_options=""):
         lab.sh(f"""set -e
             qemu-img create -q -f qcow2 -F qcow2 -b {IMAGES}/cloud.qcow2 {IMAGES}/changed.qcow2
@@ -89,10 +90,11 @@ def test_the_agents_own_error_is_the_cause_of_a_refused_login(lab, make_template
 def test_a_job_waits_while_another_jobs_guest_has_its_address(lab, make_template):
     template = make_template("debian", BY_NAME, OLD_SYSTEMD)
 
-    def start(name, script, sign):
+    def start(name, script, awaited):
         line = run_line(template, f"-v --no-verify {IDENTITY}", script) + f"; echo $? >{name}.status"
         lab.sh(as_operator(f"sh -c {shlex.quote(line)} >{name}.out 2>{name}.err </dev/null & "
-                           f"until grep -qs '{sign}' {name}.out {name}.err || [ -s {name}.status ]; do sleep 1; done"))
+                           f"until grep -qs '{awaited}' {name}.out {name}.err || [ -s {name}.status ]; "
+                           "do sleep 1; done"))
 
     def wait_for(name):
         return int(lab.sh(f"cd /home/ci; until [ -s {name}.status ]; do sleep 1; done; cat {name}.status"))

@@ -1,4 +1,4 @@
-"""A job leaves its template as it was. The guests are blank, and the lab's own sshd stands in for theirs."""
+"""A job leaves its template as it was. The guests have no operating system, and jobs log in to the lab's own sshd."""
 
 import shlex
 
@@ -9,7 +9,8 @@ from support.lab_jobs import as_operator, result_of
 IMAGES = "/var/lib/libvirt/images"
 NVRAM = "/var/lib/libvirt/qemu/nvram/kept_VARS.fd"
 
-# QEMU may read some of these through their group or as anybody, but not `private`, which is as virt-install leaves it.
+# This script makes the template's files. QEMU's account may read all of them except kept-private, whose owner and mode
+# are as virt-install leaves them.
 FILES = f"""
 set -e; /opt/lab/make-template 01:00.0 02:00.0
 cd /home/ci; rm -f r.json begun* go
@@ -21,6 +22,7 @@ qemu-img create -q -f qcow2 -F raw -b kept-base kept-top; chown ci:libvirt-qemu 
 qemu-img create -q -f qcow2 -F raw -b kept-base kept-private; chmod 600 kept-private
 truncate -s 64K kept-cdrom kept-kernel; chown ci:ci kept-cdrom kept-kernel
 """
+# This script prints the owner, mode, time and checksum of each file of the template.
 STATE = f"""
 for file in {IMAGES}/kept-* {NVRAM}; do
     [ ! -e $file ] || echo $(stat -c '%n %U:%G %a %y' $file) $(sha256sum <$file)
@@ -38,6 +40,7 @@ def disk(source, target, driver="qcow2", inside="", label=""):
 
 
 def define(lab, devices, os="", firmware=""):
+    """Defines the template "kept" with these devices."""
     xml = (f"<domain type='qemu'><name>kept</name><memory unit='MiB'>128</memory><os {firmware}>"
            f"<type arch='x86_64' machine='q35'>hvm</type>{os}</os><features><acpi/></features><devices>"
            f"<controller type='usb' model='none'/><memballoon model='none'/>{devices}</devices></domain>")
@@ -50,7 +53,7 @@ def job_line(script):
 
 
 def start_job(lab, count=1):
-    """Returns when `count` jobs have reached their commands."""
+    """Starts a job that waits for the file "go", and returns once `count` jobs have reached their commands."""
     lab.sh(f"cd /home/ci; rm -f status{count}; "
            f"({job_line(WAIT)}; echo $? >status{count}) >job{count}.log 2>&1 </dev/null & "
            f"until [ $(ls | grep -c ^begun) = {count} ]; do "
@@ -58,12 +61,15 @@ def start_job(lab, count=1):
 
 
 def status_of(lab, count=1):
+    """Waits for the job that start_job started with this `count`, and returns its exit status."""
     return int(lab.sh(f"cd /home/ci; until [ -s status{count} ]; do sleep 0.5; done; cat status{count}"))
 
 
 def run_and_scribble(lab, disks, status=0):
-    """Each of the job's first `disks` has to show the base's bytes, and is then overwritten, as the guest could.
-    Returns the definition of the copy."""
+    """Runs a job and writes to its disks, as its guest could, and returns the guest's XML and QEMU's log.
+
+    Each of the first `disks` disks must show the bytes of the base image before it is overwritten.
+    """
     lab.sh("rm -f /home/ci/begun* /home/ci/go")
     start_job(lab)
     steps = [f'qemu-io -d /machine/peripheral/virtio-disk{number}/virtio-backend "{step} 0 4k"'
@@ -77,11 +83,13 @@ def run_and_scribble(lab, disks, status=0):
 
 
 def warnings_of(lab):
+    """Returns the last job's warnings about disks that had to be copied in full."""
     return [finding for finding in result_of(lab)["findings"] if finding["code"] == "disk-copied"]
 
 
 @pytest.fixture
 def host(lab):
+    """The lab with the template's files. After the test, no job's guest or disk may be left."""
     lab.sh(FILES)
     yield lab
     lab.run(f"echo 0 >/home/ci/go; virsh undefine kept --nvram; rm -f {IMAGES}/kept-*; virsh pool-refresh default")
@@ -89,6 +97,7 @@ def host(lab):
 
 
 def define_ordinary(lab):
+    """Defines the template with two disks, a CD-ROM and a kernel, and returns the state of its files."""
     cdrom = disk("cdrom", "sda", "raw").replace("<disk ", "<disk device='cdrom' ")
     define(lab, disk("top", "vda") + disk("private", "vdb") + cdrom, f"<kernel>{IMAGES}/kept-kernel</kernel>")
     return lab.sh(STATE)

@@ -1,4 +1,4 @@
-"""`run`, by an operator without root."""
+"""`gpuvm run` on real VFIO, by an operator who is not root."""
 
 import shlex
 
@@ -7,7 +7,7 @@ import pytest
 from support.contention import TIMED, check_contention, mixed_sizes
 from support.lab_jobs import as_operator, result_of, run_line
 
-# All that a job makes, and all of its template.
+# This script prints everything that a job creates, and the state of the templates.
 TRACES = """
 virsh -q 'list --all --name; vol-list default; dumpxml agent; dumpxml blank'
 find /tmp /var/lib/gpuvm /var/lib/libvirt/{images,qemu/nvram} /var/log/libvirt \\
@@ -21,11 +21,13 @@ head -c 4 /dev/vda; echo scribble >/dev/vda; sync; mkdir out; ls /dev/vd* >out/d
 
 @pytest.fixture
 def jobs(lab):
+    """The lab with a pool and templates. After the test, the jobs must have left no trace."""
     lab.sh("/opt/lab/make-template 01:00.0 02:00.0")
     lab.sh("cd /home/ci; rm -rf in out *.log *.json; mkdir in; echo hello >in/note")
     before = set(lab.sh(TRACES).splitlines())
     yield lab
-    assert not lab.gpuvm("recover").ok().json["changed"]  # as the timer does, for the logs that only root may remove
+    # gpuvm's systemd timer would run `recover` as root, to remove the logs that the operator cannot.
+    assert not lab.gpuvm("recover").ok().json["changed"]
     assert set(lab.sh(TRACES).splitlines()) ^ before == set()
 
 
@@ -39,7 +41,10 @@ def test_output_files_and_status_pass_through_a_guest(jobs, template, status):
 
 
 def start_and_reach(lab, template, options=""):
-    """Returns the process that does the work, once the job runs, or the guest does if it has no operating system."""
+    """Starts a job in the background, and returns the process ID of its worker.
+
+    It waits until the job's command runs, or until the guest runs if the template has no operating system.
+    """
     line = run_line(template, f"--no-verify {options}", "echo begun; sleep 3000")
     reached = "virsh -q list | grep -q gpuvm-job" if template == "blank" else "grep -q begun job.log"
     lab.sh(as_operator(f"sh -c {shlex.quote(line + '; echo $? >status.log')} >job.log 2>&1 </dev/null & "
@@ -48,6 +53,7 @@ def start_and_reach(lab, template, options=""):
 
 
 def status_of(lab):
+    """Waits for the job in the background, and returns its exit status."""
     return int(lab.sh("cd /home/ci; until [ -s status.log ]; do sleep 0.5; done; cat status.log"))
 
 
@@ -102,7 +108,7 @@ def test_cards_that_root_took_for_a_job_go_back(lab):
 
 @pytest.mark.slow
 def test_twenty_jobs_contend_for_four_cards(two_nodes, chance):
-    """Each guest only holds its cards, and the lab's own sshd stands in for the guest's."""
+    """Each guest only holds its cards, and the jobs log in to the lab's own sshd."""
     lab = two_nodes
     lab.sh("/opt/lab/make-template 01:00.0 02:00.0 41:00.0 81:00.0")
     lab.define_blank("tiny")

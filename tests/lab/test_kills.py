@@ -1,4 +1,4 @@
-"""Changes that are cut short. After `recover`, everything is wholly as before or wholly as after.
+"""Changes that are interrupted. After `recover`, everything is wholly as before or wholly as after.
 
 By default each test takes a seeded sample of its cases. `scripts/test slow` runs them all.
 """
@@ -17,7 +17,11 @@ VICTIMS = {"the command": "$!", "all its processes": "$! $(cat /proc/$!/task/$!/
 
 
 class Seesaw:
-    """Two commands that undo each other, and the lab's state after each."""
+    """Two gpuvm commands that undo each other, for tests that interrupt them.
+
+    Side 0 is the lab's state before the first command, and side 1 is its state before the second. `boundaries` holds
+    the numbers of each command's step boundaries.
+    """
 
     def __init__(self, lab, there="attach vm 01:00.0", back="detach vm"):
         self.lab = lab
@@ -32,29 +36,32 @@ class Seesaw:
         self.side = 0
 
     def go_to(self, side):
-        """Returns the command that leads away from there."""
+        """Brings the lab to that side, and returns the command that leads to the other side."""
         if self.side != side:
             self.lab.gpuvm(self.commands[self.side]).ok()
             self.side = side
         return self.commands[side]
 
     def judge(self, case):
-        """Returns which state the lab is in."""
+        """Asserts that the lab is wholly on one side, and returns "before" or "after" the interrupted command."""
         state = self.lab.snapshot()
         assert state in self.states, case
         start, self.side = self.side, self.states.index(state)
         return "before" if self.side == start else "after"
 
     def recover(self, case):
+        """Runs `gpuvm recover`, checks the lab's state, and returns a description of the result."""
         recovery = self.lab.gpuvm("recover").ok()
         return self.judge(case) + (", from the journal" if "work-settled" in recovery.codes else "")
 
     def every_boundary(self):
+        """Returns (side, number) for each step boundary of both commands."""
         return [(side, number) for side in (0, 1) for number in self.boundaries[side]]
 
 
 @pytest.fixture
 def tally(request):
+    """Counts how the cases of a test ended, and prints the counts afterwards."""
     counts = collections.Counter()
     yield counts
     print(f"\n{request.node.name}: {sum(counts.values())} cases, {dict(sorted(counts.items()))}")
@@ -77,7 +84,7 @@ def test_at_random_moments(everything, lab, chance, sample, tally):
         start = time.monotonic()
         lab.gpuvm(command).ok()
         seconds.append(time.monotonic() - start)
-    # The first fifth of that is the program being loaded.
+    # A command spends the first fifth of its time being loaded, so no kill comes that early.
     moments = [(side, chance.uniform(0.2, 1) * seconds[side], chance.choice(list(VICTIMS)))
                for _ in range(100) for side in (0, 1)]
     for side, delay, victims in sample(moments, 6):
@@ -111,7 +118,7 @@ def test_during_a_slow_call(lab, sample, tally):
 def test_libvirtd_restarts(lab, sample, tally):
     seesaw = Seesaw(lab)
     restarts = ["systemctl restart libvirtd",
-                "(sleep 0.05 && kill -KILL $(cat /run/libvirtd.pid)) >/dev/null 2>&1 &"]  # inside the call
+                "(sleep 0.05 && kill -KILL $(cat /run/libvirtd.pid)) >/dev/null 2>&1 &"]  # kills it during the call
     calls = [(0, "bind:1"), (0, "bind:2"), (0, "define:1"), (1, "define:1"), (1, "release:1"), (1, "release:2")]
     for (side, call), restart in sample([(call, restart) for call in calls for restart in restarts], 2):
         status = lab.gpuvm(seesaw.go_to(side), f"{call}:!{restart}").status
@@ -123,8 +130,9 @@ def test_libvirtd_restarts(lab, sample, tally):
 
 @pytest.fixture
 def small_disk(lab):
+    """Puts gpuvm's state folder on a file system of 64 KiB."""
     lab.sh("mkdir -p /var/lib/gpuvm && mount -t tmpfs -o size=64k none /var/lib/gpuvm")
-    lab.gpuvm("bind --next-boot 02:00.0").ok()  # so that there is a record to lose
+    lab.gpuvm("bind --next-boot 02:00.0").ok()  # Gives state.json a record that could be lost.
     yield
     lab.sh("umount /var/lib/gpuvm")
 
@@ -142,7 +150,7 @@ def test_the_state_folder_fills_up(lab, small_disk, sample, tally):
     for side, number, kill in sample(cases, 3):
         status = lab.gpuvm(seesaw.go_to(side), f"any:{number}:!{FILL}" + (f"\n{KILL}" if kill else "")).status
         assert status in ((6,) if kill else (0, 5))
-        # The host is put right while the disk is still full. Only the record may have to wait.
+        # `recover` repairs the host while the disk is still full. Only saving the state file may have to wait.
         recovery = lab.gpuvm("recover")
         assert recovery.status == 0 or recovery.fails(6, "work-interrupted")
         host = lab.snapshot().partition("</domain>")[0]
@@ -157,5 +165,5 @@ def test_a_killed_adoption_gives_back_a_card_that_the_definition_names(lab):
     lab.gpuvm("attach vm 01:00.0", f"bind:2:!{KILL}").fails(6, "work-interrupted")
     assert "work-interrupted" in lab.gpuvm("doctor").codes
     assert lab.gpuvm("recover --dry-run").ok().actions == ["release"]
-    assert lab.gpuvm("unbind 02:00.0").ok().codes == ["work-settled"]  # any changing command
+    assert lab.gpuvm("unbind 02:00.0").ok().codes == ["work-settled"]  # Any changing command recovers.
     assert lab.snapshot() == before

@@ -1,4 +1,4 @@
-"""The whole job with a nested Linux guest. It boots once, since that takes minutes."""
+"""attach, verify and detach with a nested Linux guest. It is one test, so that the guest boots only once."""
 
 from support.waiting import SLOW_GUEST
 
@@ -25,13 +25,13 @@ def test_attach_verify_detach(lab):
     card = verdict.json["checks"][0]
     assert card["host_gpu"] == "0000:01:00.0"
 
-    # The guest's own word: both functions in one slot, and nothing left in /tmp.
+    # The guest itself must see both functions in one slot, and nothing left in its /tmp.
     guest = f"{GUEST} {verdict.json['address']}"
     slot = card["gpu"].removesuffix(".0")
     seen = lab.sh(f"{guest} 'cat /sys/bus/pci/devices/{slot}.*/device; ls -A /tmp'")
     assert seen.split() == ["0x1111", "0x293e"]
 
-    # Without a lease the agent is asked, and without an agent the ARP table.
+    # Without a DHCP lease gpuvm asks the guest agent for the address, and without an agent it reads the ARP table.
     lab.sh("echo [] >/var/lib/libvirt/dnsmasq/virbr0.status")
     assert lab.gpuvm(f"verify vm --level quick {SLOW_GUEST}").ok().json["address_source"] == "agent"
     lab.sh(f"{guest} 'kill $(cat /run/qemu-ga.pid)'")

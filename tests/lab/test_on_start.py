@@ -7,7 +7,7 @@ THEIR_HOOK = "/etc/libvirt/hooks/qemu"
 
 def test_the_first_start_is_guarded(lab):
     lab.define_blank()
-    lab.sh("systemctl restart libvirtd; virsh list")  # It has then seen no hook.
+    lab.sh("systemctl restart libvirtd; virsh list")  # The new libvirtd has seen no hook.
     with lab.holding(CARD) as pid:
         outcome = lab.run("gpuvm --json attach other 01:00.0 --bind on-start && ! virsh start other >&2").ok()
         assert (outcome.actions, outcome.codes) == (["define"], ["gpu-busy"])
@@ -22,7 +22,7 @@ def test_the_first_start_is_guarded(lab):
     assert lab.drivers() == HOST_DRIVERS
     assert lab.gpuvm("doctor other").ok().codes == []
 
-    # Without the program, a guarded domain does not start, and any other does.
+    # If the hook cannot find gpuvm, a guarded domain does not start, and any other domain does.
     lab.sh("ln -sf /absent /etc/libvirt/hooks/gpuvm")
     assert lab.gpuvm("doctor other").codes == ["hook-missing"]
     assert "zz-gpuvm" in lab.run("virsh start other").err

@@ -1,4 +1,4 @@
-"""Who has a card, and when."""
+"""Which domain owns a card, and when the card goes back to the host."""
 
 HOST_DRIVERS = ["bochs-drm", "snd_hda_intel"]
 VFIO = ["vfio-pci", "vfio-pci"]
@@ -47,7 +47,7 @@ def test_a_running_domain_keeps_its_cards(lab):
     assert (card["domain"], card["release_pending"]) == ("vm", True)
 
     lab.sh("virsh destroy vm")
-    assert lab.gpuvm("unbind 02:00.0").ok().actions == ["release", "release"]  # any changing command
+    assert lab.gpuvm("unbind 02:00.0").ok().actions == ["release", "release"]  # Any changing command releases.
     assert lab.snapshot() == before
 
 

@@ -22,8 +22,9 @@ def run(*command, env):
 
 @pytest.fixture
 def ansible(lab, tmp_path):
-    # Ansible leaves sudo out, which the lab lacks, only if it knows that the user is root. Its own ssh arguments are
-    # replaced, so that it shares the lab's connection, and its timeout would override the one in that file.
+    """Ansible on this machine, with the lab as its only host."""
+    # The lab has no sudo, which Ansible skips only if it knows that the user is root. The SSH arguments make Ansible
+    # share the lab's connection. Ansible's timeout overrides the one in the lab's ssh_config, so it is set too.
     host = {"ansible_user": "root", "ansible_ssh_args": f"-F {lab.env['GPUVM_LAB']}/ssh_config",
             "ansible_ssh_timeout": 120}
     return Ansible(tmp_path / "ansible", install_collection(tmp_path), run, host)
@@ -31,6 +32,7 @@ def ansible(lab, tmp_path):
 
 @pytest.fixture
 def network_off(lab):
+    """Stops the lab's libvirt network for the test."""
     lab.sh("virsh net-destroy lab")
     yield
     lab.run("virsh net-start lab")

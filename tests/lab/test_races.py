@@ -11,21 +11,24 @@ CARDS = {"0000:01:00.0": "", "0000:02:00.0": "", "0000:03:01.0": "--with 03:02.0
 
 
 @pytest.fixture
-def domains(lab):
+def race_lab(request, everything):
+    """A lab with three empty domains. With --everything it has four CPUs, so that commands truly run in parallel."""
+    lab = request.getfixturevalue("two_nodes" if everything else "lab")
     for name in DOMAINS:
         lab.define_blank(name)
-    yield
+    yield lab
     lab.sh("virsh '" + "; ".join(f"undefine {name}" for name in DOMAINS) + "'")
 
 
 def ownership(lab):
-    """{(domain, card)}, by libvirt's word."""
+    """Returns a (domain, card) pair for each card in libvirt's definitions."""
     dumps = lab.sh("virsh '" + "; ".join(f"dumpxml {name}" for name in DOMAINS) + "'").split("</domain>")
     return {(name, f"0000:{bus}:{slot}.0") for name, xml in zip(DOMAINS, dumps)
             for bus, slot in re.findall(r"<address domain='0x0000' bus='0x(..)' slot='0x(0[01])' function='0x0'", xml)}
 
 
-def test_sixteen_commands_at_once(lab, domains, chance, everything):
+def test_sixteen_commands_at_once(race_lab, chance, everything):
+    lab = race_lab
     rounds = 10 if everything else 2
     balance = collections.Counter()
     statuses = collections.Counter()

@@ -1,4 +1,4 @@
-"""Bindings across reboots of the lab. The attached card is the second twin, whose udev event comes later."""
+"""Bindings across reboots of the lab. The attached card is the second of two identical ones, so udev sees it later."""
 
 import pytest
 
@@ -10,12 +10,14 @@ THEIR_RULE = "/etc/udev/rules.d/10-theirs.rules"
 
 @pytest.fixture
 def boot_files(lab):
+    """Adds a udev rule that is not gpuvm's, and restores the lab's boot files after the test."""
     lab.sh(f"cp -a /boot /etc/initramfs-tools /root/; echo '# theirs' >{THEIR_RULE}")
     yield
     lab.sh("cp -a /root/boot /; cp -a /root/initramfs-tools /etc/; rm -f /etc/modules-load.d/gpu.conf " + THEIR_RULE)
 
 
 def reboot(lab, *options):
+    """Reboots the lab, and asserts that the domain "other" has started with its card."""
     lab.script("reboot", *options).ok()
     lab.sh("udevadm settle")
     assert lab.sh("virsh domstate other").strip() == "running"  # libvirtd answers once it has autostarted its domains

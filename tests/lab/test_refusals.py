@@ -5,6 +5,7 @@ import pytest
 
 @pytest.fixture(autouse=True)
 def unchanged(lab):
+    """Asserts that each test leaves the lab as it found it."""
     before = lab.snapshot()
     yield
     assert lab.snapshot() == before

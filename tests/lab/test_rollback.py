@@ -1,9 +1,10 @@
-"""A change that fails part of the way."""
+"""A change that fails part of the way through is rolled back."""
 
 import pytest
 
+# This command starts a process that keeps a device node open.
 HOLD = "exec 3<{} && (sleep 60 >/dev/null 2>&1 </dev/null & echo $! >/run/holder)"
-# That holder inherits gpuvm's signal mask, in which SIGTERM is blocked.
+# The process that HOLD starts needs SIGKILL, since it inherits gpuvm's signal mask, which blocks SIGTERM.
 END_HOLDER = "pid=$(cat /run/holder); kill -KILL $pid; while [ -e /proc/$pid/fd/3 ]; do sleep 0.1; done"
 
 

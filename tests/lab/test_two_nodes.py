@@ -1,4 +1,7 @@
-"""A lab with two NUMA nodes, and a nested Linux guest. It boots once, since that takes minutes."""
+"""NUMA placement and hot-plug, in a lab with two nodes.
+
+The tests share one Linux guest, which takes minutes to boot.
+"""
 
 import re
 
@@ -8,13 +11,13 @@ pytestmark = pytest.mark.slow
 
 SSH = "ssh -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null"
 HOST_DRIVERS = ["bochs-drm", "snd_hda_intel"]
-# The guest's node for each of its display devices.
+# In the guest, this script prints the NUMA node of each display device.
 CARDS = "for d in /sys/bus/pci/devices/*; do ! grep -q 0x1111 $d/device || cat $d/numa_node; done"
 
 
 @pytest.fixture(scope="module")
 def guest(two_nodes):
-    """Runs a command in the guest, which has a card from each node."""
+    """A function that runs a command in the guest, which has a card from each node."""
     lab = two_nodes
     lab.sh("virsh 'setvcpus vm 2 --maximum --config; setvcpus vm 2 --config'")
     lab.define_blank()
@@ -42,7 +45,7 @@ def test_threads_and_memory_are_where_the_plan_said(two_nodes, guest):
         f"grep -hE '^(Name|Cpus_allowed_list):' {process}/task/*/status"))}
     assert (allowed.pop("CPU 0/TCG"), allowed.pop("CPU 1/TCG")) == ("1", "3")
     assert set(allowed.values()) == {"1,3"}
-    # VFIO has pinned all of it: 192 MiB on each node.
+    # VFIO has pinned all of the guest's memory: 192 MiB on each node.
     maps = two_nodes.sh(f"cat {process}/numa_maps")
     assert sorted(re.findall(r" bind:(\d) .*anon=49152 .*\bN(\d)=49152 ", maps)) == [("0", "0"), ("1", "1")]
 
@@ -52,7 +55,7 @@ def test_a_card_is_plugged_in_unplugged_and_given_back(two_nodes, guest):
     before = lab.definition()
     assert lab.gpuvm("attach vm 01:00.0 --live").ok().actions == ["bind", "bind", "define", "plug"]
     guest(f"until [ $({CARDS} | wc -l) = 3 ]; do sleep 1; done")
-    # Three cards of one model, two of them behind expanders, each known by its way from its root bus.
+    # The guest has three cards of one model, two of them behind expanders. verify tells them apart by their PCI paths.
     cards = {check["host_gpu"]: check["gpu"] for check in lab.gpuvm("verify vm --level quick").ok().json["checks"]
              if check["name"] == "guest-pci"}
     assert {host: guest(f"cat /sys/bus/pci/devices/{gpu}/numa_node").strip() for host, gpu in cards.items()} == {

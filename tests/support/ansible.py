@@ -1,4 +1,4 @@
-"""Ansible with the collection installed, and with all its files in one folder."""
+"""Runs Ansible with gpuvm's collection installed, and keeps all of Ansible's files in one folder."""
 
 import json
 import subprocess
@@ -7,7 +7,7 @@ from support.outcome import TOP
 
 PLAYBOOK = "gpuvm.gpuvm.verified_guest"
 
-# Writes a line of JSON for each task that ran. Ansible's own JSON callback is not part of ansible-core.
+# This callback plugin writes a line of JSON for each task that ran. ansible-core has no JSON callback of its own.
 RECORDER = """
 import json, os
 from ansible.plugins.callback import CallbackBase
@@ -25,6 +25,8 @@ class CallbackModule(CallbackBase):
 
 
 class Play:
+    """One finished run of a playbook. Indexing it with a task's name gives that task's result."""
+
     def __init__(self, outcome, record):
         self.outcome = outcome
         self.results = dict(map(json.loads, record.splitlines()))
@@ -36,26 +38,29 @@ class Play:
         return self.results[task]
 
     def ok(self):
+        """Asserts that the playbook succeeded, and returns this run."""
         self.outcome.ok()
         return self
 
     def fails(self, task):
-        """Returns that task's result."""
+        """Asserts that the playbook stopped with a failure at the named task, and returns that task's result."""
         assert self.outcome.status == 2 and list(self.results)[-1:] == [task], self
         return self[task]
 
     @property
     def changed(self):
+        """The names of the tasks that reported a change."""
         return [task for task, result in self.results.items() if result.get("changed")]
 
 
 def environment(folder):
+    """Returns the environment variables that keep Ansible's files in `folder`."""
     return {"ANSIBLE_HOME": str(folder), "ANSIBLE_CONFIG": str(folder / "ansible.cfg"), "LC_ALL": "C.UTF-8",
             "TASK_RECORD": str(folder / "record"), "PYTHONDONTWRITEBYTECODE": "1"}
 
 
 def install_collection(folder):
-    """Returns the collections path."""
+    """Installs gpuvm's collection below `folder`, and returns the path for `collections_path`."""
     (folder / "ansible.cfg").touch()
     subprocess.run(["/usr/bin/ansible-galaxy", "collection", "install", "--offline", TOP / "ansible"],
                    env={**environment(folder), "HOME": str(folder), "TMPDIR": str(folder)},
@@ -64,7 +69,11 @@ def install_collection(folder):
 
 
 class Ansible:
-    """`run` takes a command's words and `env`, and returns an Outcome. `host` has the variables of the only host."""
+    """Runs playbooks against an inventory with one host.
+
+    `run` is a function that takes a command's words and `env`, and returns an Outcome. `host` holds the inventory
+    variables of that host.
+    """
 
     def __init__(self, folder, collections, run, host):
         self.folder = folder
@@ -81,16 +90,21 @@ class Ansible:
         return self.runner(f"/usr/bin/{program}", *arguments, env=environment(self.folder))
 
     def play(self, playbook, *options, **variables):
-        """The variables go into the inventory, where a playbook's own would override them."""
+        """Runs a playbook.
+
+        The variables go into the inventory, where a playbook's own variables would override them.
+        """
         (self.folder / "inventory.json").write_text(json.dumps({"all": {"hosts": {"lab": {**self.host, **variables}}}}))
         (self.folder / "record").write_text("")
         outcome = self.run("ansible-playbook", playbook, *options)
         return Play(outcome, (self.folder / "record").read_text())
 
     def tasks(self, *tasks):
+        """Runs a playbook that consists of the given tasks."""
         (self.folder / "tasks.json").write_text(json.dumps([{"hosts": "all", "gather_facts": False, "tasks": tasks}]))
         return self.play(self.folder / "tasks.json")
 
 
 def task(name, module, parameters, **keywords):
+    """Returns a task that calls a module of gpuvm's collection."""
     return {"name": name, f"gpuvm.gpuvm.{module}": parameters, **keywords}

@@ -2,7 +2,8 @@
 
 import subprocess
 
-# The folder's own sys/ stands for /sys, and its boot_id for the kernel's. The PID namespace ends whatever is left.
+# The root folder's sys/ replaces /sys, and its file boot_id replaces the kernel's boot ID. The PID namespace ends any
+# process that the command leaves behind.
 # Only the kernel's parts of /proc are read-only: cuInit fails with 304 if libcuda 550 cannot name its threads there.
 ENTER = """
 set -e
@@ -33,7 +34,10 @@ exec setpriv --inh-caps=-all --bounding-set=-all,+chown,+dac_override,+fowner,+f
 
 
 def command_in(root, *command, borrowed="", offline=False, own_sys_is_writable=False):
-    """The borrowed folders of this machine appear read-only under /host."""
+    """Returns the command line that runs `command` in `root`.
+
+    `borrowed` names folders of this machine, which appear read-only under /host.
+    """
     namespaces = ["--mount", "--pid", "--ipc", "--uts", *(["--net"] if offline else [])]
     return ["env", "-i", "PATH=/usr/sbin:/usr/bin:/sbin:/bin", f"BORROWED={borrowed}",
             f"WRITABLE_SYS={'yes' * own_sys_is_writable}",
@@ -41,5 +45,6 @@ def command_in(root, *command, borrowed="", offline=False, own_sys_is_writable=F
 
 
 def run_in(root, *command, input=None, timeout=120, **settings):
+    """Runs `command` in `root`, and returns the completed process with its output."""
     return subprocess.run(command_in(root, *command, **settings), input=input, capture_output=True, text=True,
                           errors="replace", timeout=timeout)

@@ -1,19 +1,23 @@
-"""Jobs that contend for four cards."""
+"""Helpers for tests in which many jobs compete for four cards."""
 
 from itertools import combinations
 
+# A job's command that prints when it started and when it ended.
 TIMED = "date +%s.%N; sleep 0.3; date +%s.%N"
 
 
 def mixed_sizes(count, chance):
-    """The one job that needs every card comes early, with small ones on its heels."""
+    """Returns how many cards each of `count` jobs asks for.
+
+    The fourth job needs all cards, and small jobs follow it.
+    """
     sizes = [chance.choice([1, 1, 1, 2, 2, 3]) for _ in range(count)]
     sizes[3] = 4
     return sizes
 
 
 def check_contention(outcomes, sizes):
-    """Returns the jobs' sizes in the order in which they ran."""
+    """Asserts that no two jobs had the same card at the same time, and returns their sizes in the order they ran."""
     spans = []
     for outcome, size in zip(outcomes, sizes, strict=True):
         cards = {gpu["address"] for gpu in outcome.ok().json["gpus"]}

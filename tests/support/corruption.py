@@ -1,10 +1,12 @@
-"""One wrong bit in device memory, planted by tests/faults/corrupting_cuda.cpp, for each way that data is compared."""
+"""Cases in which tests/faults/corrupting_cuda.cpp flips one bit in device memory, one for each way of comparing data.
+"""
 
 import os
 
 from support.outcome import BUILD
 
-# (check, what CORRUPT says, code). `unified-memory` is apart, since not every machine may take managed memory.
+# Each case has a check, a value for the variable CORRUPT, and the finding code that the check must report. The case for
+# `unified-memory` is kept separate, since managed memory is not allowed on every machine.
 CASES = [
     ("vector-add", "vector_add:2:70001", "wrong-result"),
     ("vector-add", "fill_addends:0:70001:1:22", "wrong-result"),
@@ -22,7 +24,7 @@ CASES = [
     ("multi-gpu", "count_hits:0:0:2", "wrong-result"),
     ("multi-gpu", "add_parts:0:1001", "p2p-corrupt"),
     ("multi-gpu", "peer:0:1001", "p2p-corrupt"),
-    # Between two gates, many amplitudes are zero, where only the exponent matters.
+    # Between two quantum gates, many amplitudes are zero, where only the exponent matters.
     ("multi-gpu", "gates_within:0:1001:1:30", "wrong-result"),
     ("multi-gpu", "gates_across:0:1001:1:30", "wrong-result"),
     ("burn", "run_tensor_fp16:1:3001:40", "wrong-result"),
@@ -32,11 +34,12 @@ MANAGED_CASE = ("unified-memory", "add_in_place:1:70001", "wrong-result")
 
 
 def options(check):
+    """Returns the options of `verify` that run only this check."""
     return ["--check", check, "--loopback", *(["--duration", "20s"] if check == "burn" else [])]
 
 
 def wrapping(driver, folder, rule):
-    """The environment that puts the wrapper in front of that libcuda.so.1."""
+    """Returns the environment that loads the corrupting library in front of `driver`, a libcuda.so.1."""
     (folder / "libcuda-real.so.1").symlink_to(driver)
     folders = [BUILD / "tests/faults", folder, driver.parent, os.environ.get("LD_LIBRARY_PATH")]
     return {"LD_LIBRARY_PATH": ":".join(str(one) for one in folders if one), "CORRUPT": rule}

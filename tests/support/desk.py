@@ -1,4 +1,4 @@
-"""A machine without a GPU, where gpuvm is typed. It reaches a fleet's host through a real sshd."""
+"""A second fake machine, for tests of commands that gpuvm forwards to another host."""
 
 import subprocess
 
@@ -8,6 +8,11 @@ from support.sshd import Sshd
 
 
 class Desk:
+    """A machine where the user types gpuvm.
+
+    Its default connection leads through a real sshd to the host with the cards.
+    """
+
     def __init__(self, fleet):
         self.box = Sandbox(fleet.box.folder / "desk")
         self.box.add_device("0000:99:00.0")
@@ -23,13 +28,16 @@ class Desk:
         self.box.env["LIBVIRT_DEFAULT_URI"] = self.uri
 
     def gpuvm(self, *arguments, **options):
+        """Runs `gpuvm --json` on this machine, and returns its Outcome."""
         return self.box.gpuvm(*arguments, cwd=self.box.folder, **options)
 
     def start_text(self, *arguments, stdout=subprocess.PIPE, **options):
+        """Starts gpuvm on this machine without --json, and returns the running process."""
         return subprocess.Popen(self.box.command(BUILD / "gpuvm", *arguments), env=self.box.env, cwd=self.box.folder,
                                 stdout=stdout, stderr=subprocess.PIPE, **options)
 
     def install(self, script):
+        """Replaces the gpuvm program on the remote host with a shell script."""
         (self.bin / "gpuvm").unlink()
         (self.bin / "gpuvm").write_text(f"#!/bin/sh\n{script}\n")
         (self.bin / "gpuvm").chmod(0o755)

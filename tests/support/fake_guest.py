@@ -1,4 +1,8 @@
-"""A root with this machine's shell tools, in which guest_programs.sh plays the package managers and the kernel."""
+"""A fake guest for testing the script of `gpuvm prepare`.
+
+It is a root folder with this machine's shell tools, in which guest_programs.sh imitates the package managers and the
+kernel.
+"""
 
 import re
 import shlex
@@ -21,16 +25,18 @@ SECURE_BOOT = "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e09
 
 
 def offer(origin, names, *versions, empty=False):
+    """Returns the lines of /fake/offers with which the repository `origin` offers each package in each version."""
     return [f"{origin} {name} {version}{' empty' * empty}" for name in names.split() for version in versions]
 
 
 def ubuntu_signed(driver, *kernels):
-    """Canonical's modules of that driver. The kernel "generic" stands for the metapackage."""
+    """Returns the offers of Canonical's signed modules for a driver. The kernel "generic" means the metapackage."""
     return [f"ubuntu linux-modules-nvidia-{driver[:3]}-server{flavour}-{kernel} 6.8.0-100.100 {driver}"
             for flavour in ("", "-open") for kernel in kernels]
 
 
 def ubuntu_branch(version, flavours=("", "-open"), empty=False):
+    """Returns the offers of all Ubuntu packages that belong to one driver version."""
     branch = version[:3]
     return (offer("ubuntu", " ".join(f"nvidia-dkms-{branch}-server{one}" for one in flavours), version, empty=empty)
             + offer("ubuntu", f"nvidia-fabricmanager-{branch} nvidia-utils-{branch}-server", version)
@@ -77,7 +83,7 @@ OFFERS = {
         *(line.removesuffix("-1") for line in NVIDIA_COMMON),
     ],
 }
-# The kernel's variant, the running kernel, and the newest one.
+# For each distribution: the kernel's variant, the running kernel, and the newest kernel in its repository.
 KERNELS = {
     "debian": ("cloud-amd64", "6.1.0-9-cloud-amd64", "6.1.0-40-cloud-amd64"),
     "ubuntu": ("virtual", "6.8.0-90-generic", "6.8.0-100-generic"),
@@ -86,6 +92,11 @@ KERNELS = {
 
 
 class FakeGuest:
+    """A guest of the given distribution with one card and no NVIDIA driver.
+
+    With `old_headers`, its repository still has the headers of the running kernel.
+    """
+
     def __init__(self, root, name, version, old_headers=True):
         self.root = root
         family = name if name in OFFERS else "rhel"
@@ -120,6 +131,7 @@ class FakeGuest:
         self.add_device(CARD)
 
     def add_device(self, address, vendor="10de", pci_class="030200", vpd=""):
+        """Adds a PCI device to the guest's /sys. By default it is an NVIDIA GPU."""
         for name, text in (("vendor", f"0x{vendor}\n"), ("device", "0x1bb3\n"), ("class", f"0x{pci_class}\n"),
                            ("vpd", vpd)):
             self.write(f"sys/bus/pci/devices/{address}/{name}", text)
@@ -128,9 +140,11 @@ class FakeGuest:
         shutil.rmtree(self.root / "sys/bus/pci/devices" / address)
 
     def add_switch(self):
+        """Adds an NVSwitch to the guest's /sys."""
         self.add_device("0000:0a:00.0", pci_class="068000")
 
     def bind(self, address, driver):
+        """Makes the guest's /sys show the device as bound to `driver`."""
         link = self.root / "sys/bus/pci/devices" / address / "driver"
         link.unlink(missing_ok=True)
         link.symlink_to(f"../../drivers/{driver}")
@@ -140,10 +154,12 @@ class FakeGuest:
         self.write("fake/needs-signature", "")
 
     def call_itself(self, release):
+        """Writes a release such as "debian 12" to /etc/os-release, and changes nothing else."""
         name, version = release.split()
         self.write("etc/os-release", f'ID="{name}"\nVERSION_ID="{version}"\nPRETTY_NAME="{name} {version}"\n')
 
     def provide(self, program):
+        """Installs guest_programs.sh under the name of `program`."""
         (self.root / "usr/bin" / program).symlink_to("/fake/program")
 
     def write(self, path, text):
@@ -154,51 +170,56 @@ class FakeGuest:
         return (self.root / path).read_text()
 
     def boot(self, kernel):
+        """Imitates a reboot into `kernel`."""
         self.write("fake/kernel", f"{kernel}\n")
         self.write("boot_id", f"{uuid.uuid4()}\n")
 
     def fail(self, pattern, output, times=1):
+        """Makes the next command that matches `pattern` print `output` and fail, as often as `times` says."""
         self.write("fake/fail", f"{pattern}\t{output}\n" * times)
 
     def log_in_as_user(self):
-        """Only `id` says so, and the stand-ins believe it."""
+        """Makes `id` report a user who is not root. The fake programs then refuse to work without sudo."""
         (self.root / "usr/bin/id").unlink()
         self.write("usr/bin/id", '#!/bin/sh\nif [ "$1" = -u ]; then echo 1000; else echo ci; fi\n')
         (self.root / "usr/bin/id").chmod(0o755)
 
     @property
     def shell(self):
-        """A command line that leads to the guest's `sh -s`."""
+        """The command line that starts `sh -s` in the guest."""
         return shlex.join(command_in(self.root, "sh", "-s", **ISOLATION))
 
     def prepare(self, cards, **settings):
+        """Runs the script of `gpuvm prepare` in the guest, checks that it cleaned up, and returns its output."""
         self.write("fake/calls", "")
         answer = Answer(run_in(self.root, "sh", "-s", input=script(cards, **settings), **ISOLATION))
         assert list((self.root / "tmp").iterdir()) == [] and answer.err == "", answer
         return answer
 
     def calls(self, pattern):
-        """The last run's command lines that start so."""
+        """Returns the command lines of the last run that start with the regular expression `pattern`."""
         return [line for line in self.read("fake/calls").splitlines() if re.match(pattern, line)]
 
     @property
     def installed(self):
+        """The names of the installed packages."""
         return {line.split()[0] for line in self.read("fake/installed").splitlines()}
 
     @property
     def held(self):
-        """The packages that no upgrade can change."""
+        """The installed packages that a hold or a version lock protects from upgrades."""
         locks = self.root / "etc/dnf/plugins/versionlock.list"
         locked = re.findall(r"(?m)^(\S+)-0:", locks.read_text()) if locks.exists() else []
         return {*self.read("fake/held").split(), *(name for name in locked if locked.count(name) == 1)} & self.installed
 
     @property
     def packages(self):
-        """Those that the last run asked for."""
+        """The packages that the last run asked apt or dnf to install."""
         return [word for line in self.calls("(apt-get|dnf) install") for word in line.split()[2:]
                 if not word.startswith(("-", "Dpkg::"))]
 
 
 def assert_changes_nothing(guest, cards, **settings):
+    """Runs the script again, and asserts that it takes no step and calls no package manager."""
     assert guest.prepare(cards, **settings).ok().all("step") == []
     assert guest.calls("apt|dpkg |dnf|dkms|dracut|update-initramfs|systemctl (enable|start|restart)") == []

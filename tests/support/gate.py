@@ -1,16 +1,19 @@
-"""A TCP relay on loopback that slows to a trickle after a given number of bytes, so that a test can act in mid-copy."""
+"""A TCP relay on loopback that slows down after a given number of bytes, so that a test can interrupt a copy."""
 
 import contextlib
 import socket
 import threading
 import time
 
-# Bytes a second. Silence would make ssh give up on the connection.
+# The bytes per second that still pass after the limit. If nothing passed, ssh would give up on the connection.
 TRICKLE = 1024
 
 
 class Gate:
-    """It counts what goes to the server if `direction` is "in", and else what comes from it."""
+    """Forwards connections to `server_port`, and sets the event `reached` once `limit` bytes have passed.
+
+    It counts the bytes that go to the server if `direction` is "in", and otherwise the bytes that come from the server.
+    """
 
     def __init__(self, server_port, direction, limit):
         self.server_port = server_port
@@ -45,6 +48,7 @@ class Gate:
             sink.shutdown(socket.SHUT_WR)
 
     def cut(self):
+        """Closes every connection and the listening socket, as a failed network would."""
         for end in self.sockets:
             with contextlib.suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)

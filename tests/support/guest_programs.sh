@@ -1,14 +1,14 @@
 #!/bin/sh
-# Stands in for the program that it is named after, in the root that fake_guest.py makes. Its state is in /fake:
+# Imitates the program whose name it is called by, in the root folder that fake_guest.py makes. Its state is in /fake:
 #
-#   offers     "ORIGIN NAME VERSION [empty|DRIVER]", newest first; NVIDIA's and AlmaLinux's count once their repository
-#              has been added. DRIVER is the version that a signed module is for
-#   installed  "NAME VERSION"
-#   held       the names that apt holds
-#   calls      every command line
+#   offers     the available packages as "ORIGIN NAME VERSION [empty|DRIVER]", newest first. Those of NVIDIA and
+#              AlmaLinux count once their repository has been added. DRIVER is the version that a signed module is for
+#   installed  the installed packages as "NAME VERSION"
+#   held       the names of the packages that apt holds
+#   calls      every command line that this script has been called with
 #   fail       "PATTERN<TAB>OUTPUT": the next command that matches prints that and fails, and the line is used up
 #
-# These files, if they are there, set up a fault:
+# Each of the following files in /fake causes a fault if it exists:
 #
 #   UNIT-is-down     that unit needs a restart
 #   build-fails      DKMS builds nothing
@@ -32,6 +32,7 @@ needs_root() {
     [ "$(id -u)" -eq 0 ] || [ -n "$THROUGH_SUDO" ] || { echo "$program: not root" >&2 && exit 1; }
 }
 
+# Prints the packages that the enabled repositories offer.
 offers() {
     if [ -e /fake/has-alma ]; then
         cat /fake/offers
@@ -42,6 +43,7 @@ offers() {
     fi
 }
 
+# provide PROGRAM installs this script under that name.
 provide() {
     ln -sf /fake/program "/usr/bin/$1"
 }
@@ -52,6 +54,7 @@ add_module() {
     echo "$2:" >>"/lib/modules/$1/modules.dep"
 }
 
+# Builds NVIDIA's module for each kernel that has headers, as DKMS would.
 build() {
     [ ! -e /fake/build-fails ] && [ -e /fake/source ] || return 0
     for headers in /lib/modules/*/build; do
@@ -89,7 +92,8 @@ add_infiniband() {
     add_module "$1" kernel/ib_umad.ko.xz && add_module "$1" kernel/mlx5_ib.ko.xz
 }
 
-# Neither package manager changes a package that is held or locked.
+# note_installed NAME VERSION records a package, or its removal if VERSION is empty. Like apt and dnf, it refuses to
+# change a package that is held or locked.
 note_installed() {
     if grep -q "^$1 " /fake/installed && ! grep -qxF "$1 $2" /fake/installed && { grep -qxF "$1" /fake/held ||
         { grep -qs "^$1-0:" $locks && ! grep -q "^$1-0:${2%%-*}-" $locks; }; }; then
@@ -152,7 +156,7 @@ refuse_module() {
     exit 1
 }
 
-# The kernel checks the signature first. The module then stays only if it has taken a card.
+# Loads NVIDIA's module. The kernel checks its signature first, and the module stays loaded only if it takes a card.
 load_nvidia() {
     [ ! -e /fake/needs-signature ] || [ -e /fake/key-enrolled ] ||
         ! grep -q dkms "/lib/modules/$(cat /fake/kernel)/modules.dep" || refuse_module "Key was rejected by service"
@@ -165,13 +169,13 @@ load_nvidia() {
     readlink /sys/bus/pci/devices/*/driver | grep -q nvidia || refuse_module "No such device"
 }
 
-# matching PATTERN keeps those of the lines "NAME VERSION" that fit.
+# matching PATTERN prints the input lines "NAME VERSION" that match the glob pattern.
 matching() {
     grep -E "^$(echo "$1" | sed 's/\*/.*/g')"
 }
 
-# A name or a pattern locks what is installed. A pattern that fits none of that locks all that the repositories have.
-# A package with an entry gains none.
+# Imitates "dnf versionlock add". A name or a pattern locks the installed packages that it matches. A pattern that
+# matches none of them locks every match in the repositories. A name that is already locked gets no second lock.
 add_locks() {
     for wanted; do
         case $wanted in

@@ -1,4 +1,4 @@
-"""Jobs on libvirt's test driver. Their guest is the sandbox itself, through a real sshd."""
+"""A host for `gpuvm run` on libvirt's test driver. A job's guest is the fake machine itself, behind a real sshd."""
 
 import json
 import subprocess
@@ -12,11 +12,17 @@ CARDS = [f"0000:4{number}:00.0" for number in range(1, 5)]
 
 
 def template_xml(name="base", devices=""):
+    """Returns the definition of a domain that is shut off, as a job's template must be."""
     return domain_xml(name, devices=devices, extra=SHUT_OFF, kind="test")
 
 
 class Fleet:
-    """A host with four cards on VFIO. A guest sees one card, with the faults that `faults/` names for a leased one."""
+    """A host with four cards on VFIO, the template "base" and the running domain "busy".
+
+    A job's guest sees one GPU of the stand-in driver. If the job has leased the card ADDRESS, the file faults/ADDRESS
+    names the faults of that GPU. `work` is the folder in which gpuvm runs, `guest` is the job's folder in the guest,
+    and `state` is gpuvm's state folder.
+    """
 
     def __init__(self, box, sshd):
         self.box = box
@@ -41,19 +47,24 @@ class Fleet:
         self.login = ["--address", "127.0.0.1", *sshd.login]
 
     def arguments(self, options, script):
+        """Returns the arguments of a `gpuvm run` whose command is the shell script `script`."""
         return ["run", "base", *self.login, *options, "--", "sh", "-c", script]
 
     def run(self, *options, script="true", **settings):
+        """Runs a job with --json to its end, and returns its Outcome."""
         return self.box.gpuvm(*self.arguments(options, script), cwd=self.work, **settings)
 
     def start(self, *options, script):
+        """Starts a job with --json and --no-verify, and returns the running process."""
         return self.box.start(*self.arguments(["--no-verify", *options], script))
 
     def start_text(self, *options, script):
+        """Starts a job without --json, and returns the running process, whose output is in bytes."""
         return subprocess.Popen(self.box.command(BUILD / "gpuvm", *self.arguments(options, script)), env=self.box.env,
                                 cwd=self.work, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
     def leases(self):
+        """Returns the contents of the lease files, in the order in which the jobs arrived."""
         found = []
         for path in self.state.glob("lease-*.json"):
             try:

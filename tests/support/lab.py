@@ -1,4 +1,4 @@
-"""The lab of scripts/lab. Everything that binds a device runs in there."""
+"""Drives the lab of scripts/lab. Every test that binds a device to a driver runs in there."""
 
 import os
 import shlex
@@ -11,7 +11,8 @@ from pathlib import Path
 from support.libvirt import domain_xml
 from support.outcome import TOP, Outcome
 
-# The drivers of all cards, their overrides, the definition, and gpuvm's files. No record is the same as an empty one.
+# This script prints the driver and driver override of each card, the definition of "vm", and gpuvm's files. A missing
+# state.json prints the same as one without bindings.
 SNAPSHOT = """
 cd /sys/bus/pci/devices; readlink 0000:0[123]*/driver; cat 0000:0[123]*/driver_override
 virsh dumpxml --inactive --security-info vm
@@ -22,6 +23,8 @@ true
 
 
 class Lab:
+    """A lab whose disk and sockets are in `folder`."""
+
     def __init__(self, folder):
         self.env = {**os.environ, "GPUVM_LAB": folder}
 
@@ -30,39 +33,45 @@ class Lab:
         return int(Path(self.env["GPUVM_LAB"], "pid").read_text())
 
     def script(self, *arguments):
+        """Runs scripts/lab with these arguments, and returns its Outcome."""
         return Outcome(subprocess.run([TOP / "scripts/lab", *arguments], env=self.env, stdin=subprocess.DEVNULL,
                                       capture_output=True, text=True, timeout=1200))
 
     def run(self, command):
+        """Runs a shell command in the lab as root, and returns its Outcome."""
         return self.script("ssh", command)
 
     def sh(self, command):
+        """Runs a shell command in the lab as root, asserts that it succeeds, and returns its standard output."""
         return self.run(command).ok().out
 
     def gpuvm(self, arguments, faults=None, user=None):
-        """`faults` are rules for tests/faults/libvirt_faults.cpp."""
+        """Runs `gpuvm --json` in the lab. `faults` holds rules for tests/faults/libvirt_faults.cpp."""
         command = f"gpuvm --json {arguments}"
         if faults:
             command = f"LD_PRELOAD=/opt/lab/faults/libvirt-faults.so LIBVIRT_FAULTS={shlex.quote(faults)} {command}"
         return self.run(f"runuser -u {user} -- {command}" if user else command)
 
     def drivers(self, slot="01:00"):
+        """Returns the driver of each function in a PCI slot, or "none" for a function without one."""
         return self.sh(f"for device in /sys/bus/pci/devices/0000:{slot}.*; do "
                        "basename $(readlink $device/driver || echo none); done").split()
 
     def definition(self):
+        """Returns the stored XML of the domain "vm"."""
         return self.sh("virsh dumpxml --inactive --security-info vm")
 
     def snapshot(self):
+        """Returns all that gpuvm may change in the lab, as text that a test can compare before and after."""
         return self.sh(SNAPSHOT)
 
     def define_blank(self, name="other"):
-        """A domain with no operating system, which starts in seconds."""
+        """Defines a domain with no operating system, which starts in seconds."""
         self.sh(f"echo {shlex.quote(domain_xml(name))} | virsh define /dev/stdin")
 
     @contextmanager
     def holding(self, node):
-        """A process that has this device node open. Yields its id."""
+        """Keeps a process running in the lab that has the device node open, and yields its process ID."""
         pid = int(self.sh(f"exec 3<{node} || exit; sleep 600 >/dev/null 2>&1 </dev/null & echo $!"))
         try:
             yield pid
@@ -72,6 +81,7 @@ class Lab:
 
 @contextmanager
 def running_lab(*options):
+    """Starts a lab with these options of `scripts/lab up`, yields it, and discards it afterwards."""
     folder = tempfile.mkdtemp(prefix="gpuvm-lab.", dir="/tmp")
     lab = Lab(folder)
     try:

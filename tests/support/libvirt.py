@@ -1,4 +1,5 @@
-"""libvirt without its daemon: the real QEMU driver inside the calling process, and the test driver."""
+"""Helpers that use libvirt without its daemon: through its real QEMU driver embedded in a process, or its test driver.
+"""
 
 QEMU_CONF = """
 user = "root"
@@ -12,6 +13,7 @@ remember_owner = 0
 
 
 def domain_xml(name="vm", machine="q35", devices="", extra="", kind="qemu"):
+    """Returns a small domain definition. `devices` goes into <devices>, and `extra` follows <name>."""
     return f"""<domain type='{kind}'>
   <name>{name}</name>{extra}
   <memory unit='MiB'>128</memory>
@@ -26,6 +28,7 @@ def domain_xml(name="vm", machine="q35", devices="", extra="", kind="qemu"):
 
 
 def hostdev(bus, function=0, inside=""):
+    """Returns a <hostdev> for a PCI function of the host, as an administrator would write it by hand."""
     return f"""
     <hostdev mode='subsystem' type='pci' managed='yes'>
       <source><address domain='0' bus='{bus}' slot='0' function='{function}'/></source>{inside}
@@ -33,36 +36,42 @@ def hostdev(bus, function=0, inside=""):
 
 
 def mock_uri(folder, *domains):
-    """A test:/// connection on which these domains are running."""
+    """Returns the URI of a test driver connection on which these domains are running. A later call replaces them."""
     path = folder / "node.xml"
     path.write_text(f"<node>{''.join(domains)}</node>")
     return f"test://{path}"
 
 
 class Embedded:
-    """Makes qemu:///embed the sandbox's default connection."""
+    """Makes qemu:///embed the default connection of a fake machine, and runs virsh on it."""
 
     def __init__(self, sandbox, cache):
         self.sandbox = sandbox
         root = sandbox.folder / "qemu"
         (root / "etc").mkdir(parents=True)
         (root / "etc/qemu.conf").write_text(QEMU_CONF)
-        # What libvirt has learnt about QEMU takes seconds to learn again.
+        # libvirt needs seconds to probe QEMU's capabilities, so the tests share one cache of them.
         (root / "cache/qemu").mkdir(parents=True)
         (root / "cache/qemu/capabilities").symlink_to(cache)
         sandbox.env["LIBVIRT_DEFAULT_URI"] = f"qemu:///embed?root={root}"
 
     def virsh(self, *arguments, **options):
+        """Runs virsh, asserts that it succeeds, and returns its standard output."""
         return self.sandbox.run("virsh", "-q", *arguments, **options).ok().out
 
     def dump(self, name="vm"):
+        """Returns the stored XML of a domain, with its passwords."""
         return self.virsh("dumpxml", "--inactive", "--security-info", name)
 
     def define(self, xml):
         self.virsh("define", "/dev/stdin", input=xml)
 
     def settle(self, xml, name="vm"):
-        """Defines twice, since libvirt sorts the controllers that it added when it next reads the definition."""
+        """Defines a domain, and returns its XML in a form that libvirt will not change again.
+
+        That takes two definitions, since libvirt sorts the controllers that it has added only when it next reads the
+        XML.
+        """
         self.define(xml)
         self.define(self.dump(name))
         return self.dump(name)

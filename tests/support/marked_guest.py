@@ -1,7 +1,7 @@
-"""A guest for the jobs of a Fleet that can show a job's mark.
+"""A job's guest that can show the job's mark, which is the DMI value by which gpuvm recognises its own guest.
 
-gpuvm ends processes and unloads modules in a guest that has shown the job's mark. So each session here runs in a root
-folder and a PID namespace of its own, where it can reach neither this machine's processes nor its kernel.
+gpuvm ends processes and unloads modules in a guest that has shown the job's mark. So each SSH session here runs in its
+own root folder and PID namespace, where it can reach neither this machine's processes nor its kernel.
 """
 
 import shlex
@@ -14,7 +14,7 @@ from support.libvirt import mock_uri
 
 OTHER_JOB = "11111111-2222-4333-8444-555555555555"
 INTERFACE = "<interface type='ethernet'/>"
-# The mark is that of the one job which has a lease, unless the file "mark" has another.
+# This login script shows the mark of the only job that has a lease, unless the file "mark" holds another mark.
 LOGIN = """cd; echo "$SSH_CONNECTION" >>sessions
 uuid=$(basename /var/lib/gpuvm/lease-*.json .json)
 {{ cat mark 2>/dev/null || echo "gpuvm-job-${{uuid#lease-}}"; }} >{root}/sys/class/dmi/id/chassis_version
@@ -23,6 +23,8 @@ uuid=$(basename /var/lib/gpuvm/lease-*.json .json)
 
 
 class MarkedGuest(FakeGuest):
+    """Replaces the guest of a job host with an isolated one that shows the running job's mark."""
+
     def __init__(self, fleet):
         super().__init__(fleet.box.folder / "marked", "debian", "12")
         self.fleet = fleet
@@ -37,18 +39,21 @@ class MarkedGuest(FakeGuest):
         mock_uri(fleet.box.folder, template_xml(devices=INTERFACE))
 
     def show_mark(self, mark):
-        """In place of the running job's own. None brings that back."""
+        """Makes the guest show `mark` instead of the running job's mark. None restores the job's mark."""
         if mark is None:
             (self.fleet.box.folder / "mark").unlink()
         else:
             self.fleet.box.write("mark", mark)
 
     def let_gpuvm_find_it(self):
-        """In place of --address. libvirt's test driver makes an address up, and ssh goes to loopback instead."""
+        """Makes later jobs ask libvirt for the guest's address instead of passing --address.
+
+        libvirt's test driver invents an address, so an SSH option sends the connection to loopback.
+        """
         self.fleet.login[:2] = ["-o", "HostName=127.0.0.1"]
 
     @property
     def sessions(self):
-        """For each command that has reached the guest, the connection that it came through."""
+        """The SSH connection that each command in the guest came through, in order."""
         log = self.fleet.box.folder / "sessions"
         return log.read_text().splitlines() if log.exists() else []

@@ -1,4 +1,4 @@
-"""What a command did, with the checks that hold for every gpuvm command."""
+"""The result of a command, with the assertions that hold for every gpuvm command."""
 
 import os
 from functools import cached_property
@@ -11,6 +11,8 @@ BUILD = Path(os.environ.get("GPUVM_BUILD", TOP / "build"))
 
 
 class Outcome:
+    """The exit status, standard output and standard error of a command that has ended."""
+
     def __init__(self, completed):
         self.status = completed.returncode
         self.out = completed.stdout
@@ -21,14 +23,16 @@ class Outcome:
 
     @cached_property
     def json(self):
+        """The standard output, parsed as JSON and validated against its schema."""
         return validated(self.out)
 
     def ok(self):
+        """Asserts that the command succeeded, and returns this outcome."""
         assert self.status == 0, self
         return self
 
     def fails(self, status, code):
-        """Returns the error object."""
+        """Asserts that the command failed with this exit status and error code, and returns the error object."""
         assert self.status == status, self
         error = self.json["error"]
         assert error["code"] == code, self
@@ -37,37 +41,39 @@ class Outcome:
 
     @property
     def codes(self):
+        """The code of each finding, in order."""
         return [finding["code"] for finding in self.json["findings"]]
 
     @property
     def actions(self):
+        """The action of each step, in order."""
         return [step["action"] for step in self.json["steps"]]
 
     def checks(self, status):
-        """(name, gpu, peer, code) of each check with that status."""
+        """Returns (name, gpu, peer, code) for each check that has this status."""
         return [(c["name"], c["gpu"], c["peer"], c["code"]) for c in self.json["checks"] if c["status"] == status]
 
     def check(self, name, gpu=None):
-        """The first check of that name, on that GPU if one is named."""
+        """Returns the first check with this name, on `gpu` if that is given."""
         return next(c for c in self.json["checks"] if c["name"] == name and gpu in (None, c["gpu"]))
 
     @property
     def causes(self):
-        """(name, gpu, code) of each failure that no other explains."""
+        """A tuple (name, gpu, code) for each failed check that no other failure explains."""
         return [(c["name"], c["gpu"], c["code"]) for c in self.json["checks"] if c["code"] and not c["explained_by"]]
 
     @property
     def advice(self):
-        """The messages and fixes of all findings."""
+        """The messages and fixes of all findings, as one text."""
         return "\n".join(f"{finding['message']}\n{finding['fix']}" for finding in self.json["findings"])
 
     @property
     def not_tested(self):
-        """The reason for each thing that was asked for and not tested."""
+        """A dictionary from each thing that was asked for and not tested to the reason."""
         return {what: entry["reason"] for entry in self.json["not_tested"] for what in entry["what"]
                 if entry["reason"] != "not asked for"}
 
     @property
     def warnings(self):
-        """(name, gpu, code) of each check's warnings."""
+        """A tuple (name, gpu, code) for each warning of each check."""
         return [(c["name"], c["gpu"], code) for c in self.json["checks"] for code in c["warnings"]]

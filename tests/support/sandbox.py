@@ -1,4 +1,5 @@
-"""A mount namespace in which gpuvm sees a made-up, read-only /sys and its own /run, /var, /etc and /boot."""
+"""A fake machine: a mount namespace in which gpuvm sees a fake, read-only /sys and its own /run, /var, /etc and /boot.
+"""
 
 import os
 import re
@@ -9,7 +10,7 @@ from support.outcome import BUILD, TOP, Outcome
 
 STAND_IN = BUILD / "tests/standin"
 
-# /var is replaced as a whole, so that neither gpuvm nor libvirt can leave anything in the real one.
+# /var is replaced as a whole, so that neither gpuvm nor libvirt can leave anything in this machine's /var.
 ENTER = """
 set -e
 mount --bind -o ro "$1/sys" /sys
@@ -39,6 +40,8 @@ exec "$@"
 
 
 class Sandbox:
+    """A fake machine whose files are in `folder`. Each command runs in a new mount namespace that shows those files."""
+
     def __init__(self, folder):
         self.folder = folder
         self.wrapper = []
@@ -67,15 +70,16 @@ class Sandbox:
         self.wrapper = ["sh", "-c", REPLACE_TMP, "sh", folder, *kept, "--"]
 
     def set_cpu(self, bits):
-        """This machine's, with 1 GiB pages and that many address bits."""
+        """Shows this machine's CPU in /proc/cpuinfo, but with 1 GiB pages and `bits` physical address bits."""
         text = re.sub(r"\d+ bits physical", f"{bits} bits physical", Path("/proc/cpuinfo").read_text())
         (self.folder / "cpuinfo").write_text(re.sub(r"(?m)^(flags.*)", r"\1 pdpe1gb", text))
-        # libvirt starts no guest without these.
+        # libvirt starts no guest unless /sys lists the online and the present CPUs.
         (self.folder / "sys/devices/system/cpu").mkdir(parents=True, exist_ok=True)
         for name in ("sys/devices/system/cpu/online", "sys/devices/system/cpu/present"):
             (self.folder / name).write_text(Path("/", name).read_text())
 
     def add_node(self, number, cpus):
+        """Adds a NUMA node with 1 TiB of free memory and the CPUs in the list `cpus`, such as "0-3"."""
         node = self.folder / f"sys/devices/system/node/node{number}"
         node.mkdir(parents=True)
         (node / "cpulist").write_text(f"{cpus}\n")
@@ -84,6 +88,11 @@ class Sandbox:
 
     def add_device(self, address, ids="10de:1bb3", pci_class="030200", driver="nvidia", group=None, bars=(16 << 20,),
                    node=None, bridges=()):
+        """Adds a PCI function to /sys, and returns its folder. By default it is a Tesla P4 on NVIDIA's driver.
+
+        `group` is its IOMMU group, `bars` has the size of each BAR, and `bridges` lists the bridges above it from the
+        top.
+        """
         device = self.folder / "sys/bus/pci/devices" / address
         if bridges:
             target = Path("devices", f"pci{bridges[0][:7]}", *bridges, address)
@@ -111,6 +120,7 @@ class Sandbox:
         return device
 
     def write(self, path, text):
+        """Writes a file below the fake machine's folder, and creates its parent folders."""
         (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
         (self.folder / path).write_text(text)
 
@@ -120,27 +130,35 @@ class Sandbox:
             log.writelines(f"3,{number},9000000,-;{line}\n" for number, line in enumerate(lines))
 
     def verify(self, *arguments, env=None, **settings):
-        """Runs `verify --local` on the stand-in."""
+        """Runs `verify --local` on the stand-in driver, and asserts that it left no file.
+
+        `settings` go to stand_in().
+        """
         outcome = self.gpuvm("verify", "--local", *arguments, env=stand_in(**settings) | (env or {}))
         assert outcome.status == (0 if outcome.json["passed"] else 1)
         assert list((self.folder / "tmp").iterdir()) == []
         return outcome
 
     def command(self, *arguments):
+        """Returns the command line that runs `arguments` in the fake machine."""
         return ["unshare", "--mount", *self.wrapper, "sh", "-c", ENTER, "sh", self.folder, *map(str, arguments)]
 
     def run(self, *arguments, env=None, **options):
+        """Runs any program in the fake machine, and returns its Outcome."""
         environment = {**self.env, **(env or {})}
         return Outcome(subprocess.run(self.command(*arguments), env=environment, capture_output=True, text=True,
                                       timeout=120, **options))
 
     def text(self, *arguments, **options):
+        """Runs gpuvm without --json, and returns its Outcome."""
         return self.run(BUILD / "gpuvm", *arguments, **options)
 
     def gpuvm(self, *arguments, **options):
+        """Runs `gpuvm --json`, and returns its Outcome."""
         return self.text("--json", *arguments, **options)
 
     def start(self, *arguments, env=None):
+        """Starts `gpuvm --json`, and returns the running process, which finish() can wait for."""
         # A shell's background jobs ignore SIGINT, and gpuvm would respect that.
         command = self.command("env", "--default-signal=INT", BUILD / "gpuvm", "--json", *arguments)
         return subprocess.Popen(command, env={**self.env, **(env or {})},
@@ -148,16 +166,17 @@ class Sandbox:
 
 
 def finish(process):
+    """Waits for a started process to end, and returns its Outcome."""
     out, err = process.communicate(timeout=60)
     return Outcome(subprocess.CompletedProcess(process.args, process.returncode, out, err))
 
 
 def stand_in(gpus=1, faults="", init=0, capability=61):
-    """The environment that loads the stand-in driver."""
+    """Returns the environment that loads the stand-in driver. `init` is the status that its cuInit returns."""
     return {"LD_LIBRARY_PATH": str(STAND_IN), "STANDIN_GPUS": str(gpus), "STANDIN_FAULTS": faults,
             "STANDIN_INIT": str(init), "STANDIN_CAPABILITY": str(capability)}
 
 
 def faults(rules):
-    """The environment that applies these rules of tests/faults/libvirt_faults.cpp."""
+    """Returns the environment that makes libvirt calls fail by these rules of tests/faults/libvirt_faults.cpp."""
     return {"LD_PRELOAD": str(BUILD / "tests/faults/libvirt-faults.so"), "LIBVIRT_FAULTS": rules}

@@ -1,4 +1,4 @@
-"""Holds gpuvm's JSON to the schemas in schemas/, and allows no field that they do not name."""
+"""Validates gpuvm's JSON output against the schemas in schemas/, and allows no field that they do not name."""
 
 import functools
 import json
@@ -11,8 +11,8 @@ except ImportError:  # The gpu suite also runs on machines that have only pytest
 
 FOLDER = Path(__file__).resolve().parents[2] / "schemas"
 
-# An output's schema is that of the first of these fields that it has. Its command is not always known: the lab's tests
-# read files that a shell line has left.
+# The first of these fields that an output has decides its schema. The command that printed the output is not always
+# known, since the lab's tests also read files that a shell script has written.
 TELLTALES = {
     "phase": "run",
     "error": "error",
@@ -32,6 +32,7 @@ TELLTALES = {
 
 
 def kind_of(output):
+    """Returns the name of the schema that describes this output."""
     kinds = [kind for field, kind in TELLTALES.items() if field in output]
     assert kinds, f"no schema is for an output with {sorted(output)}"
     return kinds[0]
@@ -39,11 +40,12 @@ def kind_of(output):
 
 @functools.cache
 def published(file):
+    """Returns the contents of a file in schemas/."""
     return json.loads((FOLDER / file).read_text())
 
 
 def flattened(schema, file):
-    """One object's own keywords together with those that it has through $ref and allOf, each with its file."""
+    """Returns a schema and every schema that it includes through $ref and allOf, each with the name of its file."""
     parts = [(schema, file)]
     if "$ref" in schema:
         other, _, pointer = schema["$ref"].partition("#")
@@ -55,9 +57,10 @@ def flattened(schema, file):
 
 
 def closed(schema, file):
-    """The schema without references, in which objects have only the fields that it names, and `examples` are binding.
+    """Returns a strict copy of a schema, without references.
 
-    unevaluatedProperties would do without the merging, but is slow, and unreliable before jsonschema 4.18.
+    In the copy, an object may have only the fields that the schema names, and a value must be one of its `examples`.
+    unevaluatedProperties would make this merging unnecessary, but it is slow, and unreliable before jsonschema 4.18.
     """
     merged = {}
     for part, home in flattened(schema, file):
@@ -86,6 +89,7 @@ def validator(kind):
 
 
 def complaints(errors):
+    """Yields a line of text for each innermost validation error."""
     for error in errors:
         if error.context:
             yield from complaints(error.context)
@@ -94,7 +98,7 @@ def complaints(errors):
 
 
 def validated(text):
-    """Parses what gpuvm printed under --json."""
+    """Parses what gpuvm printed under --json, asserts that it fits its schema, and returns it."""
     output = json.loads(text)
     assert output["schema"] == 1
     if jsonschema:

@@ -1,4 +1,4 @@
-"""A real sshd on loopback, inside a sandbox."""
+"""A real sshd that listens on loopback, inside a fake machine."""
 
 import socket
 import subprocess
@@ -16,11 +16,14 @@ def reserve_port():
 
 
 def make_key(path):
+    """Writes a new SSH key pair without a passphrase to `path` and `path`.pub."""
     path.unlink(missing_ok=True)
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", path], check=True)
 
 
 class Sshd:
+    """An SSH server with its own keys and port. Its sessions load the stand-in driver."""
+
     def __init__(self, sandbox, subfolder=""):
         self.sandbox = sandbox
         self.folder = sandbox.folder / subfolder
@@ -39,6 +42,7 @@ class Sshd:
         make_key(self.folder / "host_key")
 
     def start(self, settings="", wrapper=()):
+        """Starts the server. `settings` go first into its configuration, and the command `wrapper` runs it."""
         (self.folder / "sshd_config").write_text(f"""
             {settings}
             ListenAddress 127.0.0.1:{self.port}
@@ -67,4 +71,5 @@ class Sshd:
 
     @property
     def login(self):
+        """The options with which gpuvm or ssh logs in to this server as root."""
         return ["-F", self.ssh_config, "-i", self.key, "-p", self.port, "-l", "root"]

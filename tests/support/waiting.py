@@ -1,11 +1,15 @@
+"""Helpers that wait for a condition, and that find processes."""
+
 import time
 from pathlib import Path
 
-# Under two emulators a key exchange takes about as long as gpuvm waits for one.
+# These options give the lab's guests more time. On a busy machine, an SSH key exchange under emulation can take as long
+# as gpuvm waits for one by default.
 SLOW_GUEST = "--boot-timeout 15m -o ConnectTimeout=180 -o ServerAliveInterval=60"
 
 
 def wait_until(condition, seconds=30):
+    """Calls `condition` until it returns a true value, and fails the test if that takes longer than `seconds`."""
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
@@ -13,7 +17,7 @@ def wait_until(condition, seconds=30):
 
 
 def processes(matches):
-    """The ids of the processes whose folder in /proc satisfies `matches`."""
+    """Returns the IDs of the processes whose folder in /proc satisfies `matches`."""
     found = []
     for folder in Path("/proc").glob("[0-9]*"):
         try:
@@ -25,6 +29,6 @@ def processes(matches):
 
 
 def probes_under(folder):
-    """The probe processes that were started from somewhere below `folder`."""
+    """Returns the IDs of the probe processes whose program lies below `folder`."""
     return processes(lambda process: (process / "cmdline").read_text().startswith(f"{folder}/")
                      and "--watch-input" in (process / "cmdline").read_text())

@@ -1,3 +1,5 @@
+"""The fixtures that the system tests share. Each test gets its own folder and ports, so tests can run in parallel."""
+
 import os
 import shutil
 import tempfile
@@ -13,7 +15,7 @@ from support.sshd import Sshd
 
 
 def temporary_folder():
-    # Short, since sockets will be made below it, and open to the tests that are not root.
+    """Makes a folder whose path is short enough for sockets, and which users other than root may enter."""
     folder = Path(tempfile.mkdtemp(prefix="gpuvm-", dir="/tmp"))
     folder.chmod(0o755)
     return folder
@@ -21,6 +23,7 @@ def temporary_folder():
 
 @pytest.fixture
 def box():
+    """A fake machine with no devices, in which commands run with their own /sys, /etc, /run and /var."""
     if os.geteuid() != 0:
         pytest.fail("these tests make mount namespaces, and need root; scripts/test uses sudo")
     folder = temporary_folder()
@@ -30,6 +33,7 @@ def box():
 
 @pytest.fixture
 def sshd(box):
+    """An SSH server inside the fake machine. The test has to start it."""
     server = Sshd(box)
     yield server
     server.stop()
@@ -37,20 +41,23 @@ def sshd(box):
 
 @pytest.fixture(scope="session")
 def capabilities(tmp_path_factory):
+    """A folder in which libvirt caches QEMU's capabilities from one test to the next."""
     return tmp_path_factory.mktemp("capabilities")
 
 
 @pytest.fixture
 def qemu(box, capabilities):
+    """Connects the fake machine to libvirt's real QEMU driver, and runs virsh on that connection."""
     return Embedded(box, capabilities)
 
 
 @pytest.fixture
 def fleet(box, sshd):
+    """A host that is ready for `gpuvm run`, with four cards and the template "base"."""
     return Fleet(box, sshd)
 
 
 @pytest.fixture
 def make_guest(box):
-    """Makes a guest for the script of `prepare`, from a release such as "debian 12"."""
+    """A function that makes a fake guest for the script of `prepare`, from a release such as "debian 12"."""
     return lambda release, **options: FakeGuest(box.folder / "guest", *release.split(), **options)

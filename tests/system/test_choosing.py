@@ -1,3 +1,5 @@
+"""How attach chooses cards by count, model, memory, feature and pool."""
+
 import pytest
 
 from support.libvirt import domain_xml
@@ -5,6 +7,7 @@ from support.libvirt import domain_xml
 
 @pytest.fixture
 def host(box, qemu):
+    """A host with a P4, two T4s and an AMD card, and the domain "vm"."""
     for number, ids in enumerate(["10de:1bb3", "10de:1eb8", "10de:1eb8", "1002:740f"]):
         box.add_device(f"0000:4{number}:00.0", ids, driver="vfio-pci", group=number, node=number // 2)
     box.write("etc/gpuvm/config.json", '{"pools": {"amd": ["43:00.0"]}}')
@@ -13,6 +16,7 @@ def host(box, qemu):
 
 
 def buses(outcome):
+    """Returns the PCI bus of each GPU that the command chose."""
     return [gpu["address"][5:7] for gpu in outcome.ok().json["gpus"]]
 
 

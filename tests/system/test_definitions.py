@@ -1,4 +1,4 @@
-"""Definitions through libvirt's real QEMU driver. The made-up cards are on VFIO already, so nothing is bound."""
+"""Domain definitions through libvirt's real QEMU driver. The fake cards are on VFIO already, so nothing is bound."""
 
 import random
 import re
@@ -21,7 +21,8 @@ def cards(box):
 
 
 def guest_addresses(xml):
-    """{(host bus, function): (guest bus, slot, function)}"""
+    """Returns a dictionary from each hostdev's (bus, function) on the host to its (bus, slot, function) in the guest.
+    """
     def numbers(element, *keys):
         return tuple(int(element.get(key), 0) for key in keys)
     return {numbers(device.find("source/address"), "bus", "function"):

@@ -1,4 +1,4 @@
-"""From a made-up /sys and /etc to doctor's verdict: each sign, and the near miss beside it."""
+"""doctor on a fake /sys and /etc: each problem that it reports, and a similar state that it must accept."""
 
 import pytest
 
@@ -20,6 +20,7 @@ def card(box):
 
 
 def write(box, files):
+    """Writes files of the fake machine. None removes a file, and a name that ends in ".off" is not executable."""
     for name, contents in files.items():
         path = box.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -63,7 +64,7 @@ def test_signs(box, files, codes, status):
     write(box, files)
     outcome = box.gpuvm("doctor")
     assert (outcome.codes, outcome.status, outcome.json["passed"]) == (codes, status, status == 0)
-    # A change runs the same checks, and so does a plan against a dump.
+    # A changing command runs the same checks as doctor, and doctor finds the same problems in a host dump.
     change = box.gpuvm("bind", "81:00", "--dry-run")
     assert (change.codes, change.status) == (codes, 3 * status)
     if not any("gpuvm/" in name for name in files):

@@ -1,6 +1,6 @@
 """Real OVMF and SeaBIOS, started by libvirt from what gpuvm wrote. QEMU's pci-testdev stands in for each card.
 
-Its BAR has any size and costs no memory. A second one in the slot is the small BAR that real cards have beside it.
+Its BAR can have any size and costs no memory. A second pci-testdev in the slot provides the small BAR of a real card.
 """
 
 import itertools
@@ -42,6 +42,7 @@ def domain(firmware, vendor, machine="q35", cpu="", window=None, vcpus=1):
 
 
 def add_cards(box, count, size, nodes=1):
+    """Adds `count` cards, each with a BAR of `size` GiB, and returns their addresses."""
     box.set_cpu(bits=46)
     for node in range(nodes):
         box.add_node(node, f"{node}")
@@ -52,7 +53,7 @@ def add_cards(box, count, size, nodes=1):
 
 
 def with_stand_ins(xml, sizes):
-    """A copy with test devices in place of the hostdevs, and without pins on CPUs that may not exist."""
+    """Returns a copy of the XML with test devices in place of the hostdevs, and without CPU pinning."""
     root = ElementTree.fromstring(xml)
     devices = root.find("devices")
     arguments = root.find(f"{{{QEMU}}}commandline")
@@ -65,7 +66,7 @@ def with_stand_ins(xml, sizes):
         devices.remove(hostdev)
         bus, slot = (int(hostdev.find("address").get(key), 0) for key in ("bus", "slot"))
         for function, size in enumerate(sizes):
-            # In JSON, as libvirt's controllers are, since QEMU creates all other devices before those.
+            # QEMU creates devices that are given in JSON last. libvirt's controllers are in JSON, so these must be too.
             device = json.dumps({"driver": "pci-testdev", "bus": f"pci.{bus}", "addr": f"{slot:x}.{function}",
                                  "multifunction": True, "membar": size})
             for word in ("-device", device):
@@ -76,6 +77,7 @@ def with_stand_ins(xml, sizes):
 
 
 def big_bars(buses):
+    """Yields the address of each BAR of at least 1 GiB in the result of QEMU's query-pci."""
     for device in buses:
         yield from (region["address"] for region in device["regions"] if region["size"] >= GIB)
         yield from big_bars(device.get("pci_bridge", {}).get("devices", []))
@@ -100,7 +102,7 @@ def monitor(path):
 
 
 def boot(box, qemu, xml, sizes, may_hang=False):
-    """Returns how many of the large BARs have an address that the CPU can reach, once the firmware has come to rest."""
+    """Runs the firmware until it stops, and returns how many large BARs have an address that the CPU can reach."""
     qemu.virsh("create", "/dev/stdin", input=with_stand_ins(xml, sizes))
     with monitor(box.folder / "run/qmp") as ask:
         end = time.monotonic() + (60 if may_hang else 300)
@@ -122,13 +124,14 @@ def attach_and_boot(box, qemu, xml, count, size, *options, nodes=1, env=None):
 
 
 def cases(everything, quick):
+    """Returns all cases as test parameters, and marks those that are not in `quick` as slow."""
     assert set(quick) <= set(everything)
     return [case if case in quick else pytest.param(*case, marks=pytest.mark.slow) for case in everything]
 
 
 @pytest.mark.parametrize("firmware, vendor, cards", cases(
     list(itertools.product(FIRMWARE, MODELS, [(1, 128), (2, 128), (8, 128), (8, 256)])),
-    [("OVMF", "default", (8, 256)), ("OVMF", "Intel", (1, 128)), ("SeaBIOS", "Intel", (8, 128))]), ids=str)
+    [("OVMF", "default", (8, 256)), ("SeaBIOS", "Intel", (8, 128))]), ids=str)
 def test_every_bar_is_assigned(box, qemu, firmware, vendor, cards):
     attach_and_boot(box, qemu, domain(firmware, vendor), *cards)
 
@@ -178,7 +181,7 @@ def test_controls_fail_until_gpuvm_has_seen_them(box, qemu, firmware, vendor, cp
     placed = box.text("render", "-", *cards, "--host-file", box.folder / "small.json", input=qemu.dump()).ok().out
     plain.remove(plain.find("devices"))
     plain.append(ElementTree.fromstring(placed).find("devices"))
-    # OVMF does not boot at all with some windows that are beyond its reach.
+    # With some MMIO windows that the CPU cannot address, OVMF does not boot at all.
     assert boot(box, qemu, ElementTree.tostring(plain, encoding="unicode"), [size * GIB], bool(window)) < count
 
     box.gpuvm("attach", "vm", *cards).ok()

@@ -1,4 +1,7 @@
-"""Copies that are cut short at seeded moments. Every file is then the old one or the whole new one."""
+"""File copies that are interrupted at seeded random points.
+
+Every file is then either the old one or the whole new one.
+"""
 
 import contextlib
 import ctypes
@@ -21,10 +24,11 @@ from support.sshd import Sshd
 from support.waiting import wait_until
 
 MEANS = ["sigterm", "sigkill", "timeout", "lost connection", "full disk"]
-# More files than one batch takes, and some that need many blocks.
+# The copy has more files than fit in one batch, and some files that need many blocks.
 SIZES = {f"small-{number}": 4096 for number in range(600)} | {f"deep/large-{number}": 1 << 20 for number in range(3)}
 PAYLOAD = sum(SIZES.values())
-# A login and the list of the files take less than this, and so does what trickles through a gate in a minute.
+# No interruption comes within this many bytes of either end of the copy. A login and the list of the files need fewer
+# bytes, and so does a minute of the relay's slow traffic.
 MARGIN = 128 << 10
 OLD = b"the old file"
 
@@ -46,7 +50,7 @@ def children_of(pid):
 
 
 class Moment:
-    """One job on a host of its own, whose copy is cut short after `offset` bytes."""
+    """One job on a host of its own, whose copy is interrupted by `means` after a random number of bytes."""
 
     def __init__(self, stack, folder, chance, means, direction, is_forwarded):
         self.stack, self.means, self.direction, self.is_forwarded = stack, means, direction, is_forwarded
@@ -61,7 +65,7 @@ class Moment:
         if self.desk:
             stack.callback(self.desk.sshd.stop)
         self.box = self.desk.box if self.desk else box
-        # It holds the mount namespace in which gpuvm runs.
+        # This process keeps the mount namespace alive in which gpuvm runs.
         self.holder = subprocess.Popen(self.box.command("sh", "-c", "echo; read line"), stdin=subprocess.PIPE,
                                        stdout=subprocess.PIPE)
         stack.callback(self.holder.communicate)
@@ -75,6 +79,8 @@ class Moment:
                 f"like NFS: {self.is_like_nfs}")
 
     def fill_both_sides(self):
+        """Writes the new files on the sending side and old files on the receiving side, and returns the latter folder.
+        """
         source, receiver, pid = ((self.fleet.work, self.fleet.guest, self.sshd.process.pid) if self.direction == "in"
                                  else (self.fleet.guest, self.fleet.work, self.holder.pid))
         receiver.mkdir(exist_ok=True)
@@ -122,7 +128,7 @@ class Moment:
     def kill(self):
         first_child = children_of(self.job.pid)[0]
         if self.desk:
-            # That child is the one that removes the folder of the connection's socket.
+            # A forwarding gpuvm's first child is the process that removes the folder of the SSH control socket.
             folder = Path(Path(f"/proc/{first_child}/cmdline").read_text().split("\0")[-2])
             assert folder.name.startswith("gpuvm-ssh.")
             self.stack.callback(wait_until, lambda: not folder.exists())
@@ -136,7 +142,7 @@ class Moment:
                 for folder, _, names in os.walk(self.destination) for name in names}
 
     def check(self):
-        """Returns how many files are new."""
+        """Waits for the job, asserts that no file is partly written, and returns how many files are new."""
         self.job.wait(timeout=90)
         outcome = finish(self.job)
         self.gate.cut()
@@ -155,6 +161,10 @@ class Moment:
 
 
 def run_moments(box, chance, means, direction, routes):
+    """Interrupts one job for each item of `routes`, which says whether it is forwarded.
+
+    Returns the counts of new files.
+    """
     with contextlib.ExitStack() as stack:
         moments = []
         for number, is_forwarded in enumerate(routes):
@@ -162,7 +172,7 @@ def run_moments(box, chance, means, direction, routes):
             moment.start()
             moment.interrupt()
             moments.append(moment)
-        # Checked last, so that their time-outs run side by side.
+        # The jobs are checked only after all have been interrupted, so that their time-outs overlap.
         return [moment.check() for moment in moments]
 
 
@@ -177,7 +187,7 @@ def test_ten_moments(box, chance, means, direction):
 
 
 def test_a_sample_of_moments(box, chance):
-    # A copy out has a minute of grace after a time-out.
+    # After a time-out, a copy out may go on for a minute, so only the slow test covers that case.
     for number, means in enumerate(MEANS):
         for direction in ["in"] if means == "timeout" else ["in", "out"]:
             run_moments(Sandbox(box.folder / f"{number}{direction}"), chance, means, direction, [chance.random() < 0.5])

@@ -1,4 +1,4 @@
-"""What a job's copies carry: with GNU's tools in the guest, with BusyBox, and through another host."""
+"""What --copy-in and --copy-out transfer: with GNU's tools in the guest, with BusyBox, and through another host."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from support.outcome import BUILD, TOP
 
 
 class Site:
-    """Runs jobs, each in an empty guest unless `keeps_guest` is set."""
+    """Runs jobs that copy files. Each job starts in an empty guest folder unless `keeps_guest` is set."""
 
     def __init__(self, fleet, box, kind):
         self.fleet, self.box, self.kind, self.work, self.guest = fleet, box, kind, fleet.work, fleet.guest
@@ -24,10 +24,11 @@ class Site:
         return self.box.gpuvm(*self.fleet.arguments(["-q", "--no-verify", *options], script), cwd=self.work)
 
     def sh(self, script):
+        """Runs a shell script in the folder where gpuvm is typed."""
         subprocess.run(["sh", "-ec", script], cwd=self.work, check=True)
 
     def wrap_tar(self, script):
-        """The guest's tar runs that script first. $TAR is the real one."""
+        """Makes the guest run `script` before each call of tar. In the script, $TAR is the real tar."""
         real = "busybox tar" if self.kind == "busybox" else shutil.which("tar")
         self.fleet.box.write("wrapped/tar", f'#!/bin/sh\nTAR="{real}"\n{script}\nexec $TAR "$@"\n')
         (self.fleet.box.folder / "wrapped/tar").chmod(0o755)
@@ -35,6 +36,7 @@ class Site:
 
 @pytest.fixture(params=["gnu", "busybox", "forwarded"])
 def site(fleet, request):
+    """Runs each test three times: with GNU's tools in the guest, with BusyBox, and forwarded from another machine."""
     folder = fleet.box.folder
     path = "$PATH"
     if request.param == "busybox":
@@ -53,12 +55,13 @@ def site(fleet, request):
 
 
 def message(outcome, code):
+    """Returns the message of the only finding with this code."""
     (found,) = [finding["message"] for finding in outcome.json["findings"] if finding["code"] == code]
     return found
 
 
 def describe(top):
-    """All that a true copy keeps, but for times."""
+    """Returns the mode, contents, link target and link count of every file below `top`, which a copy must keep."""
     return {path.relative_to(top): (path.lstat().st_mode, os.readlink(path) if path.is_symlink() else
                                     path.is_file() and (path.read_bytes(), path.stat().st_nlink))
             for path in top.rglob("*")}

@@ -1,4 +1,4 @@
-"""Interrupted work, signals and other people's edits, as far as they need no driver to change."""
+"""Interrupted changes, signals and other people's edits. Cases that change a driver are in tests/lab."""
 
 import fcntl
 import json
@@ -15,12 +15,13 @@ from support.waiting import wait_until
 
 @pytest.fixture(autouse=True)
 def card(box):
-    # On VFIO by hand, so that attach has a boot rule to write.
+    # The card was put on VFIO by hand, so attach has a boot rule to write.
     device = box.add_device("0000:e1:00.0", driver="vfio-pci", group=1)
     (device / "driver_override").write_text("vfio-pci\n")
 
 
 def rules(box):
+    """Returns the file names of the udev rules."""
     return sorted(path.name for path in (box.folder / "etc/udev/rules.d").iterdir())
 
 
@@ -33,15 +34,15 @@ def state_folder(box):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_undoes_the_change(box, qemu, number):
     before = qemu.settle(domain_xml())
-    gate = box.folder / "gate"
+    pause = box.folder / "pause"
     process = box.start("attach", "vm", "e1:00", "--start",
-                        env=faults(f"define:1:!touch {gate}\nwhile [ -e {gate} ]\ndo sleep 0.05\ndone\nsleep 0.3"))
-    wait_until(gate.exists)
+                        env=faults(f"define:1:!touch {pause}\nwhile [ -e {pause} ]\ndo sleep 0.05\ndone\nsleep 0.3"))
+    wait_until(pause.exists)
     assert len(rules(box)) == 1
     process.send_signal(number)
     # Even after SIGKILL, the lock is held until the call has ended.
     box.gpuvm("recover", "--timeout", "200ms").fails(4, "lock-busy")
-    gate.unlink()
+    pause.unlink()
     outcome = finish(process)
     assert outcome.json["error"]["code"] == "interrupted"
     assert outcome.status == (-number if number == signal.SIGKILL else 5)
@@ -56,7 +57,7 @@ def test_a_journal_is_settled_only_on_its_own_connection(box, qemu):
     box.gpuvm("attach", "vm", "e1:00", env=faults("define:1:!kill -KILL $PPID")).fails(6, "work-interrupted")
     fix = box.gpuvm("recover", "-c", "test:///default").fails(6, "work-interrupted")["fix"]
     assert box.env["LIBVIRT_DEFAULT_URI"] in fix and len(rules(box)) == 1
-    # A command that is then refused still says what it has settled.
+    # A command that is then refused still reports the interrupted change that it has recovered.
     assert box.gpuvm("detach", "nobody").codes == ["work-settled", "unknown-domain"]
     assert rules(box) == []
 
@@ -142,7 +143,7 @@ def test_the_hook_turns_persistence_mode_off_for_as_long_as_the_guest_runs(box, 
     qemu.define(domain_xml())
     box.gpuvm("attach", "vm", "81:00", "--bind", "on-start").ok()
     modes = [mode.read_text().strip()]
-    # A /proc with one kernel thread, since a container may not let the real one be inspected.
+    # The hook gets a fake /proc with one kernel thread, since a container may not let it inspect the real /proc.
     (box.folder / "proc/2").mkdir(parents=True)
     (box.folder / "proc/2/stat").write_text("2 (kthreadd) S 0 0 0 0 -1 2129984" + " 0" * 20)
     hook = f"mount --bind {box.folder}/proc /proc && exec /etc/libvirt/hooks/qemu.d/zz-gpuvm vm $0 begin -"

@@ -1,4 +1,4 @@
-"""NVIDIA's own assembler on the PTX: those that GPUVM_PTXAS lists, else the one on the path."""
+"""Assembles the kernels' PTX with NVIDIA's ptxas: each one that GPUVM_PTXAS lists, or else the one on the path."""
 
 import os
 import re
@@ -26,5 +26,5 @@ def test_every_architecture_from_the_modules_own(ptxas, module):
         done = subprocess.run([ptxas, "-v", f"-arch=sm_{number}", ptx, "-o", os.devnull],
                               capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
-        # Local memory would be traffic that the rates do not count.
+        # A stack frame uses local memory, whose traffic the measured bandwidth would not count.
         assert set(re.findall(r"(\d+) bytes stack frame", done.stderr)) == {"0"}, done.stderr

@@ -1,4 +1,4 @@
-"""gpuvm's side of `prepare`. Stand-ins answer for the script, or it runs in a fake guest: never on this machine."""
+"""The host's side of `prepare`. The guest's script is imitated, or runs in a fake guest, but never on this machine."""
 
 import subprocess
 
@@ -8,7 +8,8 @@ from support.fake_guest import CARD
 from support.libvirt import domain_xml, hostdev, mock_uri
 from support.waiting import wait_until
 
-# It learns the marks from the first line, and then has the real shell run the named answer between them.
+# This script imitates a guest. It reads gpuvm's output delimiter from the first line that it is sent, and prints the
+# output of the file answer-BOOT between two delimiters, where BOOT is the current boot ID.
 GUEST = r"""
 cd; read -r first; read -r second; read -r third
 boot=$(cat boot-id)
@@ -36,6 +37,7 @@ NOT_STARTED = r"printf 'gpuvm:error gpu-start-failed\tnot started\tnvidia-smi fa
 
 @pytest.fixture
 def prepare(box, sshd):
+    """The arguments of a `gpuvm prepare` that reaches the imitated guest."""
     box.add_device("0000:01:00.0")
     box.add_device("0000:02:00.0", "10de:2901")
     uri = mock_uri(box.folder, domain_xml(devices=hostdev(1), kind="test"), domain_xml("bare", kind="test"))

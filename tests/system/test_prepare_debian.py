@@ -14,10 +14,10 @@ from support.prepare import PASCAL, Answer, script
 
 pytestmark = pytest.mark.slow
 
-# Like that of an old cloud image: the archive no longer has its headers.
+# As with an old cloud image, Debian's archive no longer has the headers of this kernel.
 OLD_KERNEL = "6.1.0-1-cloud-amd64"
 UNAME = '#!/bin/sh\nif [ "$*" = -r ]; then cat /kernel; else exec uname.distrib "$@"; fi\n'
-# No module can load in a chroot, so this gives the answer of a kernel that has no card.
+# No module can load in a chroot, so this modprobe gives the answer of a kernel that has no card.
 MODPROBE = """#!/bin/sh
 [ "$*" = nvidia ] || exec /usr/sbin/modprobe "$@"
 echo "modprobe: ERROR: could not insert 'nvidia_current': No such device" >&2
@@ -26,6 +26,8 @@ exit 1
 
 
 class Guest:
+    """A real Debian root folder, in which uname and modprobe are replaced."""
+
     def __init__(self, root):
         self.root = root
         (root / "sys/bus/pci/devices").mkdir(parents=True)
@@ -50,12 +52,13 @@ class Guest:
         return Answer(run_in(self.root, "sh", "-s", input=script(cards, **settings), offline=offline, timeout=3000))
 
     def files(self):
+        """Returns the path, size and change time of every file."""
         listing = subprocess.run(["find", self.root, "!", "-type", "d", "-printf", r"%P %s %C@\n"], check=True,
                                  capture_output=True, text=True)
         return set(listing.stdout.splitlines())
 
     def verify(self):
-        """Runs this machine's gpuvm there, with this machine's libraries, as the probe needs none of them."""
+        """Runs this machine's gpuvm in the guest. Its libraries are copied too, which does not affect the probe."""
         folder = self.root / "opt/gpuvm"
         folder.mkdir(exist_ok=True)
         shutil.copy(BUILD / "gpuvm", folder)
@@ -108,7 +111,7 @@ def test_installs_once_and_then_only_the_card_is_missing(box, debian):
     outcome = debian.verify()
     assert (outcome.status, outcome.codes) == (1, ["gpu-missing"]), outcome
 
-    # A card that shows only in sysfs, and that no module has taken.
+    # The guest now gets a card that exists only in sysfs, and that no module has taken.
     shutil.copytree(box.add_device("0000:05:00.0", driver=None), debian.root / "sys/bus/pci/devices/0000:05:00.0")
     outcome = debian.verify()
     assert (outcome.status, set(outcome.codes)) == (1, {"driver-missing"}), outcome

@@ -9,7 +9,7 @@ LOCKS = "etc/dnf/plugins/versionlock.list"
 
 
 def forget_holds(guest):
-    """Makes the driver one that somebody else has installed."""
+    """Removes the package holds, as if somebody else had installed the driver."""
     guest.write("fake/held", "")
     guest.write(LOCKS, "")
     (guest.root / "etc/gpuvm-held-packages").unlink()

@@ -8,6 +8,7 @@ from support.prepare import HOPPER
 
 @pytest.fixture
 def old_rocky(make_guest):
+    """A Rocky Linux guest whose sshd stops working when OpenSSL is upgraded."""
     guest = make_guest("rocky 9.3")
     guest.write("fake/old-sshd", "")
     return guest

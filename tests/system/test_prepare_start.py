@@ -15,6 +15,7 @@ def debian(make_guest):
 
 
 def add_bridge(guest):
+    """Adds the ConnectX function through which the fabric manager controls the NVSwitches of a B200 board."""
     guest.add_device("0000:0b:00.0", "15b3", "020700", vpd="\x82\x10\0ConnectX7 mezz\0V1 SMDL=SW_MNG")
 
 

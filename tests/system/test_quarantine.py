@@ -1,3 +1,5 @@
+"""Which faults put a card in quarantine, and the `quarantine` command."""
+
 import pytest
 
 from support.jobs import CARDS

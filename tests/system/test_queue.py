@@ -1,3 +1,5 @@
+"""The order in which waiting jobs get their cards, and what keeps a lease alive."""
+
 import os
 import shutil
 import signal
@@ -11,6 +13,7 @@ from support.outcome import BUILD
 from support.sandbox import finish
 from support.waiting import wait_until
 
+# A job's command that creates the file NAME.begun, and then runs until NAME.go exists.
 HOLD = "touch {0}.begun; until [ -e {0}.go ]; do sleep 0.1; echo; done"
 
 
@@ -22,7 +25,7 @@ def test_jobs_start_in_the_order_of_their_arrival(fleet):
     waiting = fleet.box.gpuvm("list").json["waiting"]
     assert [(job["count"], job["user"]) for job in waiting] == [(4, "root"), (1, "root")]
     assert fleet.box.text("list").out.count(" waiting ") == 2
-    # Three cards are idle, and left to the large job.
+    # Three cards are idle, but they are reserved for the large job, which came first.
     assert "came first" in fleet.box.gpuvm("attach", "base", "--count", "1").fails(4, "none-free")["message"]
     fleet.run().fails(125, "none-free")
     fleet.run("--wait", "1s").fails(125, "none-free")
@@ -99,6 +102,7 @@ def test_a_job_is_alive_to_a_container_with_a_run_folder_of_its_own(fleet):
     assert finish(job).status == 0
 
 
+# The source of a library that sets the clock of one process back by an hour.
 HOUR_EARLIER = """
 #include <sys/syscall.h>
 #include <time.h>

@@ -1,4 +1,4 @@
-"""Two sandboxes: one without a GPU, where gpuvm is typed, and a host that it reaches through a real sshd."""
+"""Commands that are typed on a machine without a GPU, and forwarded through a real sshd to the host with the cards."""
 
 import json
 import os

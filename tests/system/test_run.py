@@ -1,3 +1,5 @@
+"""`gpuvm run`: a job's output, files and exit status, and what its failures leave behind."""
+
 import json
 import os
 import signal
@@ -12,6 +14,7 @@ from support.waiting import wait_until
 
 
 def left_nothing(fleet, outcome):
+    """Returns whether the job's lease and its temporary folder are gone."""
     domain = outcome.json["domain"]
     return fleet.leases() == [] and not (domain and Path("/tmp", domain).exists())
 

@@ -1,4 +1,4 @@
-"""How a job ends: its output, a cancel, its cards, and what it says on the way."""
+"""How a job ends: output that cannot be written, cancellation, the state of its cards, and its progress lines."""
 
 import json
 import os
@@ -20,7 +20,7 @@ LOOP = "touch begun; while sleep 0.1; do :; done"
 
 
 def in_shell(fleet, line, *options, script):
-    """Runs the bash line, in which "$@" is the job."""
+    """Runs the bash command `line`, in which "$@" is the job's command line."""
     job = [BUILD / "gpuvm", *fleet.arguments(["--no-verify", *options], script)]
     return fleet.box.run("bash", "-c", line, "bash", *job, cwd=fleet.work)
 
@@ -44,7 +44,7 @@ def test_a_report_that_cannot_be_written_fails_a_job_that_passed(fleet):
 
 
 def test_a_stalled_reader_of_the_phases_does_not_keep_the_cards(fleet):
-    job = fleet.start_text("--no-verify", "--timeout", "2s", script="touch begun; yes >&2")
+    job = fleet.start_text("--no-verify", "--timeout", "4s", script="touch begun; yes >&2")
     wait_until((fleet.guest / "begun").exists)
     wait_until(lambda: fleet.leases() == [])
     job.communicate(timeout=30)
@@ -52,6 +52,7 @@ def test_a_stalled_reader_of_the_phases_does_not_keep_the_cards(fleet):
 
 
 def start_in_work(fleet, *options, script):
+    """Starts a job with --json in the work folder, and returns the running process."""
     command = fleet.box.command("env", "--default-signal=INT", BUILD / "gpuvm", "--json",
                                 *fleet.arguments(["--no-verify", *options], script))
     return subprocess.Popen(command, env=fleet.box.env, cwd=fleet.work, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
@@ -64,7 +65,7 @@ def test_a_cancelled_job_ends_its_command_and_brings_its_results(fleet, number, 
     job = start_in_work(fleet, "--copy-out", "report", script=f"exec {wrapper} sh -c {shlex.quote(script)}")
     wait_until((fleet.guest / "begun").exists)
     job.send_signal(number)
-    job.send_signal(number)  # as timeout(1) does
+    job.send_signal(number)  # timeout(1) also sends its signal twice.
     outcome = finish(job)
     outcome.fails(125, "interrupted")
     assert (fleet.work / "report").read_text() == "partial\n" and "bye\n" in outcome.err
@@ -73,13 +74,13 @@ def test_a_cancelled_job_ends_its_command_and_brings_its_results(fleet, number, 
 
 def test_a_command_that_ignores_sigterm_is_killed(fleet):
     script = f"trap '' TERM; echo $$ >pid; {LOOP}"
-    outcome = fleet.run("--no-verify", "--timeout", "2s", "--copy-out", "pid", script=script)
+    outcome = fleet.run("--no-verify", "--timeout", "4s", "--copy-out", "pid", script=script)
     outcome.fails(124, "timeout")
     wait_until(lambda: not os.path.exists(f"/proc/{int((fleet.work / 'pid').read_text())}/cwd"))
 
 
 def hold_up_copies(fleet):
-    """From here on, a tar that packs says so in `packing`, and waits for `go`."""
+    """Makes the guest's tar create the file "packing" when it starts to pack, and then wait for the file "go"."""
     fleet.box.write("bin/tar", f"""#!/bin/sh
         case " $* " in *" -c"*) touch {fleet.work}/packing ;; esac
         while [ -e {fleet.work}/packing ] && [ ! -e {fleet.work}/go ]; do sleep 0.1; done
@@ -161,6 +162,7 @@ def test_a_variable_that_is_not_set_is_named(fleet):
 
 
 def config_of(fleet):
+    """Returns the path of the first card's PCI configuration space."""
     return fleet.box.folder / "sys/bus/pci/devices" / CARDS[0] / "config"
 
 

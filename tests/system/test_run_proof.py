@@ -1,4 +1,4 @@
-"""A job sends nothing to a machine before that has shown the job's mark."""
+"""A job sends nothing to a machine until that machine has shown the job's mark, which proves that it is the guest."""
 
 import os
 import signal
@@ -46,13 +46,14 @@ def test_the_job_waits_for_its_own_guest_and_forgets_the_other_machines_host_key
     guest.let_gpuvm_find_it()
     job = fleet.start(script="touch ran")
     wait_until(lambda: guest.read("sys/class/dmi/id/chassis_version") == OTHER_MARK)
-    sshd.new_host_key()  # sshd reads it anew for each connection.
+    sshd.new_host_key()  # sshd reads its host key again for each connection.
     guest.show_mark(None)
     finish(job).ok()
     assert (guest.work / "ran").exists()
 
 
 def kill_master(fleet):
+    """Kills the ssh process that holds the job's shared connection."""
     folder = f"ControlPath=/tmp/gpuvm-job-{next(fleet.state.glob('lease-*.json')).stem[len('lease-'):][:13]}/ssh"
     [master] = processes(lambda process: {folder, "ControlMaster=yes"} <= set(
         (process / "cmdline").read_text().split("\0")))

@@ -11,6 +11,7 @@ OTHER_UNITS = ["apt-daily-upgrade.service", "unattended-upgrades.service", "dnf-
 
 @pytest.fixture
 def provide(box, fleet):
+    """A function that installs a shell script as a program in the guest. systemctl and sudo are installed already."""
     def write_program(name, text):
         box.write(f"bin/{name}", f"#!/bin/sh\n{text}\n")
         (box.folder / "bin" / name).chmod(0o755)

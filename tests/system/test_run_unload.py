@@ -1,4 +1,4 @@
-"""Before a job's guest is destroyed, its driver lets go of the cards. rmmod, systemctl and sudo are stand-ins."""
+"""gpuvm unloads the guest's driver before it destroys a job's guest. rmmod, systemctl and sudo are stand-ins."""
 
 import time
 
@@ -7,7 +7,7 @@ import pytest
 from support.fake_guest import CARD
 from support.marked_guest import MarkedGuest
 
-# As the kernel does, it refuses a module that another module or an open device uses.
+# Like the kernel, this rmmod refuses to unload a module that another module or an open device uses.
 RMMOD = r"""#!/bin/sh
 [ "$(id -u)" = 0 ] || [ -n "$THROUGH_SUDO" ] || exit 1
 [ ! -e /fake/rmmod-hangs ] || sleep 60
@@ -18,7 +18,8 @@ rm -rf "/sys/module/$1" /sys/module/*/holders/"$1"
 [ "$1" != nvidia ] || rm /sys/bus/pci/devices/*/driver
 echo "$1" >>/fake/unloaded
 """
-# Each session has processes of its own, so these start in the one that follows the job's command.
+# This script starts processes that hold devices open. Each SSH session has its own PID namespace, so they have to start
+# in the session that follows the job's command.
 PROCESSES = r"""
 start() {
     touch "/dev/$2"
@@ -39,6 +40,7 @@ USED_BY = {"nvidia": ["nvidia_modeset", "nvidia_uvm"], "nvidia_modeset": ["nvidi
 
 @pytest.fixture
 def guest(fleet):
+    """A job's guest in which NVIDIA's modules are loaded and the card is bound to them."""
     guest = MarkedGuest(fleet)
     guest.write("usr/bin/rmmod", RMMOD)
     (guest.root / "usr/bin/rmmod").chmod(0o755)

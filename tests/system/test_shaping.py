@@ -1,4 +1,4 @@
-"""All that attach does to a definition, through libvirt's real QEMU driver. The made-up cards are on VFIO already."""
+"""All that attach changes in a domain definition, through libvirt's real QEMU driver. The cards are on VFIO already."""
 
 import json
 import re
@@ -18,7 +18,7 @@ OVMF = "<loader readonly='yes' type='pflash'>/usr/share/OVMF/OVMF_CODE_4M.fd</lo
 
 @pytest.fixture(autouse=True)
 def host(box):
-    """Two nodes, each with a switch and two cards. The second switch also has a NIC."""
+    """A host with two NUMA nodes, each with a PCIe switch and two cards. The second switch also has a NIC."""
     box.set_cpu(bits=46)
     for node, side in enumerate("ae"):
         box.add_node(node, f"{4 * node}-{4 * node + 3}")
@@ -36,7 +36,10 @@ def guest(machine="q35", name="vm", extra=""):
 
 
 def their_edits(chance):
-    """Each is a virsh command, or a replacement in the definition."""
+    """Returns edits that somebody else might make, in random order.
+
+    Each is a virsh command or an (old, new) text pair.
+    """
     edits = [("desc", "vm", "--config", "theirs"),
              ("metadata", "vm", "urn:other", "--config", "--key", "o", "--set", "<note/>"),
              ("schedinfo", "vm", "--config", "--set", "cpu_shares=512"),
@@ -54,7 +57,7 @@ def make_edit(qemu, name, edit):
         return
     xml = qemu.dump(name)
     closing = re.search(r"</([\w:]+)></\w+>$", edit[1])
-    if closing and closing[0].split(">")[0] + ">" in xml:  # The container is there already.
+    if closing and closing[0].split(">")[0] + ">" in xml:  # The parent element exists already.
         edit = (f"</{closing[1]}>", re.sub(rf"^<{closing[1]}>|</\w+>$", "", edit[1]))
     xml = xml.replace(*edit)
     if "xmlns:qemu" not in xml:
@@ -63,13 +66,15 @@ def make_edit(qemu, name, edit):
 
 
 def anonymous(xml):
+    """Returns the XML without the parts in which two otherwise equal domains differ."""
     return re.sub(r"\s*<(name|uuid|nvram)\b.*|\s*<metadata/>", "", xml)
 
 
-@pytest.mark.parametrize("machine, libvirt", [("q35", None), ("q35", 8000000), ("pc", None)])
+@pytest.mark.parametrize("machine, libvirt", [("q35", None), ("q35", 8000000),
+                                              pytest.param("pc", None, marks=pytest.mark.slow)])
 def test_any_sequence_gives_the_definition_back_with_other_peoples_edits(box, qemu, chance, everything, machine,
                                                                          libvirt):
-    """The twin gets the same edits, and never a card."""
+    """The domain "twin" gets the same edits as "vm" and never a card, so the two must end up equal."""
     env = {**faults(""), "LIBVIRT_VERSION": str(libvirt)} if libvirt else None
     flags = [["--numa"], ["--numa"], ["--hotpluggable"], ["--hide-kvm"], ["--no-rom-bar"], ["--with", NIC]]
     flags += [] if libvirt else [["--p2p"]] + ([["--reserve-ports", "2"]] if machine == "q35" else [])
@@ -156,7 +161,7 @@ def test_a_dry_run_says_why_and_shows_a_diff_without_passwords(box, qemu):
 
 
 def test_a_setting_that_libvirt_drops_fails_the_change(box):
-    # The test driver drops <qemu:commandline>, and so the larger window.
+    # The test driver drops <qemu:commandline>, which is where gpuvm sets the larger MMIO window.
     xml = guest().replace("type='qemu'", "type='test'")
     (box.folder / "node.xml").write_text(f"<node>{xml}</node>")
     box.set_cpu(bits=40)

@@ -85,7 +85,7 @@ def test_a_fault_costs_one_check_on_one_gpu(box, fault, check, code, words):
 def test_faults_are_located(box):
     assert box.verify("--check", "compute", faults="bad-sm").check("compute")["metrics"]["faulty_sms"] == [2]
     stuck = box.verify("--check", "memory", faults="stuck-bit").check("memory")["metrics"]
-    # The tested range starts 512 bytes into the memory, after the tally.
+    # The tested range starts 512 bytes into the memory, after the kernel's error counters.
     assert (stuck["failing_offsets"], stuck["failing_bits"]) == ([hex((11 << 19) - 512)], "0x0000000000000020")
 
 
@@ -183,7 +183,7 @@ def test_exclusive_mode(box):
     ("slow", "vector-add", "bandwidth-low"),
     ("slow-compute", "compute", "behind-twins"),
     ("slow-copies", "host-transfer", "link-degraded"),
-    ("half-link", "host-transfer", "link-degraded"),  # Nothing here says that the slot has more lanes.
+    ("half-link", "host-transfer", "link-degraded"),  # Only a warning, since the slot's width is unknown.
     ("idle-sm", "compute", "unchecked"),
     ("ecc-corrected", "health", "ecc-corrected"),
     ("remap-pending", "health", "remap-pending"),
@@ -221,7 +221,7 @@ def test_a_narrow_slot_and_a_forced_link(box):
     add_gpus(box, 1)
     arguments = ["--check", "host-transfer"]
     assert box.verify(*arguments, "--force", "link-degraded", faults="half-link").ok().codes == ["link-degraded"]
-    box.write("sys/devices/pci0000:00/0000:00:01.0/vendor", "0x1b36\n")  # QEMU's port says nothing of the real one.
+    box.write("sys/devices/pci0000:00/0000:00:01.0/vendor", "0x1b36\n")  # A QEMU port hides the real slot's width.
     assert box.verify(*arguments, faults="half-link").ok().codes == ["link-degraded"]
     box.write("sys/devices/pci0000:00/0000:00:01.0/vendor", "0x8086\n")
     box.write("sys/devices/pci0000:00/0000:00:01.0/max_link_width", "8\n")
@@ -262,7 +262,8 @@ def test_a_probe_that_dies_mid_report(box):
 def test_an_interrupt_leaves_nothing_behind(box, arguments, faults):
     process = box.start("verify", "--local", "-v", *arguments, env=stand_in(faults=faults))
     assert any(line.endswith(("] vector-add\n", "] burn\n")) for line in process.stderr)
-    assert len(probes_under(box.folder)) >= 4  # With NVML's surveyor, a tester and its partner.
+    # The probe has its main process, one that reads NVML, and two that test the GPU.
+    assert len(probes_under(box.folder)) >= 4
     process.send_signal(signal.SIGINT)
     finish(process).fails(5, "interrupted")
     wait_until(lambda: not probes_under(box.folder) and not list((box.folder / "tmp").iterdir()))

@@ -1,4 +1,4 @@
-"""The wrapper that tests/gpu puts in front of a real driver, here in front of the stand-in."""
+"""Each check finds one flipped bit. tests/gpu runs the same cases on a real driver instead of the stand-in."""
 
 import pytest
 

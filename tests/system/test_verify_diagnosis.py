@@ -67,6 +67,7 @@ def test_a_gpu_that_cuda_does_not_see(box, faults, code):
 
 
 def failed_to_start(gpu, status):
+    """Returns the line that NVIDIA's driver logs when it cannot start a GPU."""
     return f"NVRM: GPU {gpu}: RmInitAdapter failed! ({status})"
 
 
@@ -157,7 +158,7 @@ def test_evidence_without_the_kernels_log(box):
     add_gpus(box, 2)
     assert "power cables" in box.verify("--level", "quick", gpus=2, faults="no-power@1").advice
     config = box.folder / "sys/bus/pci/devices" / B / "config"
-    config.write_bytes(b"\xff" * 4 + bytes(60))  # A healthy virtual function reads so.
+    config.write_bytes(b"\xff" * 4 + bytes(60))  # A healthy virtual function's IDs are all ones too.
     assert box.verify("--level", "quick").causes == [("device-query", B, "gpu-missing")]
     config.write_bytes(b"\xff" * 64)
     assert box.verify("--level", "quick").causes == [("device-query", B, "gpu-lost")]
@@ -214,7 +215,7 @@ def test_a_bar_without_an_address(box):
 
 def test_a_driver_that_does_not_load(box):
     box.add_device(A, driver=None)
-    (box.folder / "libcuda.so.1").write_text("")  # It hides any real driver that this machine has.
+    (box.folder / "libcuda.so.1").write_text("")  # This empty file hides this machine's real driver.
     outcome = box.gpuvm("verify", "--local", env={"LD_LIBRARY_PATH": str(box.folder)})
     assert (outcome.status, outcome.codes) == (1, ["driver-missing"])
     assert "install NVIDIA's driver" in outcome.json["findings"][0]["fix"]

@@ -1,4 +1,4 @@
-"""The signs of a bad card that NVML and the kernel's log give, each beside a healthy twin."""
+"""The faults that the health check reads from NVML and the kernel's log, each compared with a healthy card."""
 
 import pytest
 

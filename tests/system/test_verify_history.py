@@ -1,4 +1,4 @@
-"""What the host remembers of a card from one verdict to the next."""
+"""What the host records about a card from one run of verify to the next."""
 
 import pytest
 
@@ -10,10 +10,12 @@ TRANSFER = ["--check", "host-transfer"]
 
 
 def last_verify(box):
+    """Returns the record of the first card's last verification."""
     return box.gpuvm("list").json["gpus"][0]["last_verify"]
 
 
 def failures(box):
+    """Returns (check, code) for each failure in the first card's record."""
     return [(failure["check"], failure["code"]) for failure in last_verify(box)["failures"]]
 
 
@@ -115,6 +117,7 @@ def test_a_job_waits_for_the_fabric(fleet):
 
 
 def break_card(fault):
+    """Returns a command with which a job gives its own card this fault."""
     return f"mkdir -p ~/faults; echo {fault} >~/faults/{CARDS[0]}"
 
 

@@ -1,4 +1,4 @@
-"""verify --ssh into a root that has only busybox, the C library of 2012 and, at most, the stand-in driver."""
+"""verify --ssh on a guest that has only BusyBox, glibc 2.17 from 2012 and, in one test, the stand-in driver."""
 
 import os
 import shutil

@@ -88,6 +88,7 @@ def test_only_skips_are_no_pass(box):
 
 @pytest.fixture
 def baseline(box):
+    """The options that compare a run with the report of two healthy GPUs."""
     box.write("baseline.json", box.verify(gpus=2).ok().out)
     return ["--baseline", box.folder / "baseline.json"]
 

@@ -1,4 +1,4 @@
-"""A GPU that verify does not have alone: other processes, MIG, containers and batch jobs."""
+"""verify on a GPU that it shares with others: other processes, MIG, containers and batch jobs."""
 
 import pytest
 
@@ -149,7 +149,7 @@ def test_a_gpu_that_the_environment_hides_is_no_fault(box, value, tested):
     (2, "", [], "gpu-missing"),
     (1, "0,1", [], "gpu-missing"),
     (1, "GPU-a0a0,GPU-a1a1", [], "gpu-missing"),
-    (1, "0", [xid(B, 79, "GPU has fallen off the bus.")], "gpu-lost"),  # Its number may have passed to the other.
+    (1, "0", [xid(B, 79, "GPU has fallen off the bus.")], "gpu-lost"),  # The other GPU may now be number 0.
 ])
 def test_a_gpu_that_the_environment_names_must_be_there(box, gpus, value, log, code):
     add_gpus(box, 2)

@@ -15,18 +15,19 @@ UUID = "11111111-2222-3333-4444-555555555555"
 
 
 def by_ssh(sshd, *arguments):
+    """Returns the arguments of a `verify --ssh` that logs in to this server."""
     return ["verify", "--ssh", "127.0.0.1", *sshd.login, *arguments]
 
 
 def scripted_guest(sshd, script):
-    """The guest runs `script` in place of its shell."""
+    """Starts the server so that each login runs `script` instead of a shell."""
     (sshd.folder / "guest").write_text(script)
     sshd.start(f"ForceCommand sh {sshd.folder}/guest")
 
 
 @pytest.fixture
 def domain(box, sshd):
-    """Arguments that verify a running domain, which was given the card at 01:00.0. Its guest is the sandbox."""
+    """The arguments that verify a running domain with the card 01:00.0. The fake machine itself plays the guest."""
     box.add_device("0000:01:00.0")
     uri = mock_uri(box.folder, domain_xml(extra=f"<uuid>{UUID}</uuid>", devices=hostdev(1), kind="test"))
     sshd.start()
@@ -44,8 +45,8 @@ def test_passes_and_leaves_nothing(box, sshd):
 def test_through_a_jump_host(box, sshd):
     sshd.start()
     with sshd.ssh_config.open("a") as config:
-        config.write(f"IdentityFile {sshd.key}\nStrictHostKeyChecking accept-new\nHost gate\nHostName 127.0.0.1\n")
-    box.gpuvm(*by_ssh(sshd, "-J", f"root@gate:{sshd.port}")).ok()
+        config.write(f"IdentityFile {sshd.key}\nStrictHostKeyChecking accept-new\nHost jump\nHostName 127.0.0.1\n")
+    box.gpuvm(*by_ssh(sshd, "-J", f"root@jump:{sshd.port}")).ok()
     assert (box.folder / "sshd.log").read_text().count("Accepted publickey") == 2
 
 
@@ -79,7 +80,8 @@ def test_strict_host_key_checking_is_not_weakened(box, sshd):
 def test_a_lost_connection_leaves_nothing_running(box, sshd):
     sshd.start()
     process = box.start(*by_ssh(sshd, "-o", "SetEnv=STANDIN_FAULTS=hang"))
-    wait_until(lambda: len(probes_under(box.folder)) == 5)  # With two for NVML, a tester and its partner.
+    # The probe has its main process, two that read NVML, and two that test the GPU.
+    wait_until(lambda: len(probes_under(box.folder)) == 5)
     process.kill()
     finish(process)
     wait_until(lambda: not probes_under(box.folder) and not list((box.folder / "tmp").iterdir()))
@@ -135,7 +137,7 @@ def test_the_link_is_the_one_that_the_host_sees(box, sshd, domain):
     halved = box.gpuvm(*arguments, "-o", 'SetEnv=STANDIN_FAULTS="half-link no-nvml"')
     assert (halved.status, halved.codes) == (1, ["link-degraded"])
     assert "0000:01:00.0 (host 0000:01:00.0) has 8 of its 16 PCIe lanes" in halved.check("host-transfer")["message"]
-    # Copies that eight lanes could not carry show that the link was only resting.
+    # If the copies are faster than eight lanes allow, the link was narrow only because it was saving power.
     assert box.gpuvm(*arguments, "-o", "SetEnv=STANDIN_FAULTS=no-nvml").ok().codes == []
 
 
