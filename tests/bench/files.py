@@ -22,8 +22,7 @@ MOST_MB = 100
 
 
 def measure(fleet: Fleet, gpuvm: Path) -> tuple[float, float, float]:
-    """Runs one job, and returns the seconds to copy in, the seconds to copy out, and the largest process's peak in MB.
-    """
+    """Runs one job, and returns its seconds to copy in and to copy out, and its largest process's peak in MB."""
     for folder in (fleet.guest, fleet.work / "out"):
         shutil.rmtree(folder, ignore_errors=True)
     subprocess.run(["sync"], check=True)

@@ -82,6 +82,7 @@ def test_disks_that_another_domain_uses_stay(host):
     host.sh(f"virsh undefine reader; rm {IMAGES}/{name}*; virsh pool-refresh default")
 
 
+@pytest.mark.slow
 def test_a_lease_without_a_list_of_volumes_is_reclaimed_by_its_disks(host):
     name = kept_guest(host)
     host.sh(f"""virsh -q destroy {name}; touch {IMAGES}/{name}-notes; virsh pool-refresh default
@@ -126,6 +127,7 @@ def small_pool(host):
     assert left == ""
 
 
+@pytest.mark.slow
 def test_a_job_ends_before_it_fills_its_pool(small_pool):
     write = f"virsh qemu-monitor-command --hmp {GUEST} 'qemu-io -d /machine/peripheral/virtio-disk0/virtio-backend"
     outcome = job(small_pool, f"date >log; {write} \"write 2M 3M\"'; sleep 600",
@@ -152,6 +154,7 @@ def test_the_host_sees_whether_a_guest_has_made_its_card_a_bus_master(host):
     assert "to shut down" not in job(host, "true", "-v").ok().err
 
 
+@pytest.mark.slow
 def test_a_failed_boot_shows_the_end_of_the_console(host):
     host.sh("""virsh dumpxml bare | sed '/<uuid>/d; s/>bare</>empty</
         s,</os>,<bios useserial="yes" rebootTimeout="0"/>&,

@@ -113,6 +113,7 @@ def test_a_job_that_writes_to_its_disks_leaves_the_templates_files(host, status)
     assert "kept-private" in warning["message"]
 
 
+@pytest.mark.slow
 def test_a_killed_job_leaves_the_templates_files(host):
     before = define_ordinary(host)
     start_job(host)

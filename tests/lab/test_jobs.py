@@ -57,10 +57,8 @@ def status_of(lab):
     return int(lab.sh("cd /home/ci; until [ -s status.log ]; do sleep 0.5; done; cat status.log"))
 
 
-GUESTS = ["blank", pytest.param("agent", marks=pytest.mark.slow)]
-
-
-@pytest.mark.parametrize("template", GUESTS)
+@pytest.mark.slow
+@pytest.mark.parametrize("template", ["blank", "agent"])
 def test_sigterm(jobs, template):
     worker = start_and_reach(jobs, template, "--keep-for 1h")
     if template == "agent":
@@ -69,7 +67,7 @@ def test_sigterm(jobs, template):
     assert (status_of(jobs), result_of(jobs)["error"]["code"]) == (125, "interrupted")
 
 
-@pytest.mark.parametrize("template", GUESTS)
+@pytest.mark.parametrize("template", ["blank", pytest.param("agent", marks=pytest.mark.slow)])
 def test_sigkill_and_recover(jobs, template):
     worker = start_and_reach(jobs, template)
     jobs.sh(f"kill -STOP {worker}; kill -KILL $(ps -o ppid= {worker}) {worker}")
@@ -86,6 +84,7 @@ def test_a_time_out_in_the_job(jobs):
     assert jobs.sh("cat /home/ci/out")
 
 
+@pytest.mark.slow
 def test_a_time_out_and_a_guest_that_is_kept(jobs):
     assert jobs.run(as_operator(run_line("blank", "--timeout 25s --keep-for 1h", "true"))).status == 124
     result = result_of(jobs)

@@ -1,5 +1,7 @@
 """Which domain owns a card, and when the card goes back to the host."""
 
+import pytest
+
 HOST_DRIVERS = ["bochs-drm", "snd_hda_intel"]
 VFIO = ["vfio-pci", "vfio-pci"]
 
@@ -51,6 +53,7 @@ def test_a_running_domain_keeps_its_cards(lab):
     assert lab.snapshot() == before
 
 
+@pytest.mark.slow
 def test_a_shared_card_goes_back_with_its_last_domain(lab):
     lab.define_blank()
     lab.gpuvm("attach vm 01:00.0").ok()

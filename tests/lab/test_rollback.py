@@ -10,7 +10,7 @@ END_HOLDER = "pid=$(cat /run/holder); kill -KILL $pid; while [ -e /proc/$pid/fd/
 
 @pytest.mark.parametrize("faults, code", [
     ("bind:2:fail", "bind-failed"),
-    ("bind:2:fail-after", "bind-failed"),
+    pytest.param("bind:2:fail-after", "bind-failed", marks=pytest.mark.slow),
     ("bind:1:ignore", "bind-failed"),
     ("define:1:fail", "define-failed"),
     ("bind:1:!kill -TERM $PPID && sleep 0.5", "interrupted"),

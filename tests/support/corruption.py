@@ -1,5 +1,4 @@
-"""Cases in which tests/faults/corrupting_cuda.cpp flips one bit in device memory, one for each way of comparing data.
-"""
+"""Cases in which tests/faults/corrupting_cuda.cpp flips one bit in device memory, one for each comparison of data."""
 
 import os
 

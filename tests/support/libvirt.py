@@ -1,5 +1,4 @@
-"""Helpers that use libvirt without its daemon: through its real QEMU driver embedded in a process, or its test driver.
-"""
+"""Helpers that use libvirt without its daemon, through its embedded QEMU driver or its test driver."""
 
 QEMU_CONF = """
 user = "root"

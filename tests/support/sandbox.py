@@ -1,5 +1,4 @@
-"""A fake machine: a mount namespace in which gpuvm sees a fake, read-only /sys and its own /run, /var, /etc and /boot.
-"""
+"""A fake machine: a mount namespace with a fake, read-only /sys and its own /run, /var, /etc and /boot."""
 
 import os
 import re

@@ -21,8 +21,7 @@ def cards(box):
 
 
 def guest_addresses(xml):
-    """Returns a dictionary from each hostdev's (bus, function) on the host to its (bus, slot, function) in the guest.
-    """
+    """Maps each hostdev's (bus, function) on the host to its (bus, slot, function) in the guest."""
     def numbers(element, *keys):
         return tuple(int(element.get(key), 0) for key in keys)
     return {numbers(device.find("source/address"), "bus", "function"):

@@ -79,8 +79,7 @@ class Moment:
                 f"like NFS: {self.is_like_nfs}")
 
     def fill_both_sides(self):
-        """Writes the new files on the sending side and old files on the receiving side, and returns the latter folder.
-        """
+        """Writes new files on the sending side and old ones on the receiving side, and returns the destination."""
         source, receiver, pid = ((self.fleet.work, self.fleet.guest, self.sshd.process.pid) if self.direction == "in"
                                  else (self.fleet.guest, self.fleet.work, self.holder.pid))
         receiver.mkdir(exist_ok=True)

@@ -16,7 +16,8 @@ class Site:
     """Runs jobs that copy files. Each job starts in an empty guest folder unless `keeps_guest` is set."""
 
     def __init__(self, fleet, box, kind):
-        self.fleet, self.box, self.kind, self.work, self.guest = fleet, box, kind, fleet.work, fleet.guest
+        self.fleet, self.box, self.kind = fleet, box, kind
+        self.work, self.guest = fleet.work, fleet.guest
 
     def run(self, *options, script="true", keeps_guest=False):
         if not keeps_guest:

@@ -35,8 +35,8 @@ def state_folder(box):
 def test_a_signal_undoes_the_change(box, qemu, number):
     before = qemu.settle(domain_xml())
     pause = box.folder / "pause"
-    process = box.start("attach", "vm", "e1:00", "--start",
-                        env=faults(f"define:1:!touch {pause}\nwhile [ -e {pause} ]\ndo sleep 0.05\ndone\nsleep 0.3"))
+    wait_in_call = f"define:1:!touch {pause}\nwhile [ -e {pause} ]\ndo sleep 0.05\ndone\nsleep 0.3"
+    process = box.start("attach", "vm", "e1:00", "--start", env=faults(wait_in_call))
     wait_until(pause.exists)
     assert len(rules(box)) == 1
     process.send_signal(number)

@@ -145,8 +145,9 @@ def test_a_cancelled_jobs_results_come_home(desk, fleet):
 
 
 def test_a_second_signal_ends_the_copy_there(desk, fleet):
-    fleet.box.write("slow/tar", f'#!/bin/sh\n[ "$1" = -c ] || exec /bin/tar "$@"\ntouch {fleet.work}/copying\n'
-                                "while echo >&2; do sleep 0.1; done")
+    endless_tar = (f'#!/bin/sh\n[ "$1" = -c ] || exec /bin/tar "$@"\ntouch {fleet.work}/copying\n'
+                   "while echo >&2; do sleep 0.1; done")
+    fleet.box.write("slow/tar", endless_tar)
     (fleet.box.folder / "slow/tar").chmod(0o755)
     fleet.box.write("login", f"PATH={fleet.box.folder}/slow:$PATH\n" + (fleet.box.folder / "login").read_text())
     job = desk.start_text("--json", *fleet.arguments(["--no-verify", "--copy-out", "log"], "touch log; sleep 60"),

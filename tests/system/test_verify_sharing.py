@@ -29,7 +29,7 @@ def test_a_desktop_or_an_idle_mps_server_stops_no_check(box, fault):
 
 @pytest.mark.parametrize("arguments, failing", [
     (["--check", "vector-add,memory"], ["memory"]),
-    ([*QUICK, "--check", "burn"], ["burn"]),
+    ([*QUICK, "--check", "burn", "--duration", "1s"], ["burn"]),
     ([*STRESS, "--skip", "memory"], ["burn"]),
     (["--level", "stress", "--skip", "memory,burn"], []),
     ([], []),
