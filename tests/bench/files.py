@@ -22,7 +22,7 @@ MOST_MB = 100
 
 
 def measure(fleet: Fleet, gpuvm: Path) -> tuple[float, float, float]:
-    """Seconds in, seconds out, and the peak of resident memory in MB, of gpuvm's largest process."""
+    """Runs one job, and returns its seconds to copy in and to copy out, and its largest process's peak in MB."""
     for folder in (fleet.guest, fleet.work / "out"):
         shutil.rmtree(folder, ignore_errors=True)
     subprocess.run(["sync"], check=True)

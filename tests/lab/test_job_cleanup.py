@@ -1,6 +1,6 @@
-"""What clean-up removes and leaves, and what stops a job's guest, under a real libvirt.
+"""What a job's clean-up removes and keeps, and what stops a job's guest, under a real libvirt.
 
-Most guests here are blank and only hold their cards. The lab's own sshd stands in for the guest's.
+Most guests here have no operating system and only hold their cards. Jobs log in to the lab's own sshd instead.
 """
 
 import shlex
@@ -20,25 +20,29 @@ virsh -q dominfo bare >/dev/null 2>&1 || virsh -q define /dev/stdin <<END
 END
 """
 LOGIN = "--pool lab --no-verify --address 127.0.0.1 -i /root/.ssh/id_ed25519"
-# For a job's command: its own guest.
+# In a job's command, this expands to the name of the job's guest.
 GUEST = "$(virsh -q list --name | grep gpuvm-job)"
 
 
 @pytest.fixture
 def host(lab):
+    """The lab with the pool "lab" and the template "bare", which has no operating system."""
     lab.sh(SET_UP)
     return lab
 
 
 def job(lab, script, options=""):
+    """Runs a job on the template "bare" as root, and returns its Outcome."""
     return lab.gpuvm(f"run bare {LOGIN} {options} -- sh -c {shlex.quote(script)}")
 
 
 def kept_guest(lab):
+    """Runs a job that fails and keeps its guest, and returns the name of that guest."""
     return job(lab, "false", "--keep-for 1h").json["domain"]
 
 
 def files_of(lab, name):
+    """Returns the names of the disks, logs and temporary folders that belong to the guest `name`."""
     return sorted(lab.sh(f"find {IMAGES} /tmp /var/log/libvirt -name '{name}*' -printf '%f\\n'").split())
 
 
@@ -78,6 +82,7 @@ def test_disks_that_another_domain_uses_stay(host):
     host.sh(f"virsh undefine reader; rm {IMAGES}/{name}*; virsh pool-refresh default")
 
 
+@pytest.mark.slow
 def test_a_lease_without_a_list_of_volumes_is_reclaimed_by_its_disks(host):
     name = kept_guest(host)
     host.sh(f"""virsh -q destroy {name}; touch {IMAGES}/{name}-notes; virsh pool-refresh default
@@ -114,6 +119,7 @@ def test_a_guest_that_stops_is_explained_by_libvirt(host):
 
 @pytest.fixture
 def small_pool(host):
+    """The lab with the storage pool "small" of 6 MiB, which must be empty after the test."""
     host.sh("""mkdir -p /srv/small; mount -t tmpfs -o size=6M none /srv/small
         virsh -q 'pool-create-as small dir --target /srv/small'""")
     yield host
@@ -121,6 +127,7 @@ def small_pool(host):
     assert left == ""
 
 
+@pytest.mark.slow
 def test_a_job_ends_before_it_fills_its_pool(small_pool):
     write = f"virsh qemu-monitor-command --hmp {GUEST} 'qemu-io -d /machine/peripheral/virtio-disk0/virtio-backend"
     outcome = job(small_pool, f"date >log; {write} \"write 2M 3M\"'; sleep 600",
@@ -140,13 +147,14 @@ def test_a_guest_that_libvirt_pauses_for_a_full_pool_says_so(small_pool):
 
 @pytest.mark.slow
 def test_the_host_sees_whether_a_guest_has_made_its_card_a_bus_master(host):
-    """That is how gpuvm knows whether a driver has the card. The guest has no driver, and ignores its power button."""
+    """gpuvm takes the bus master bit to mean that a driver uses the card. This guest ignores its power button."""
     card = "$(dirname $(grep -l 0x03 /sys/bus/pci/devices/*/class))"
     line = run_line("agent", "-v --no-verify", f"printf '\\007' | dd of={card}/config bs=1 seek=4")
     assert "to shut down" in host.run(as_operator(line)).ok().err
     assert "to shut down" not in job(host, "true", "-v").ok().err
 
 
+@pytest.mark.slow
 def test_a_failed_boot_shows_the_end_of_the_console(host):
     host.sh("""virsh dumpxml bare | sed '/<uuid>/d; s/>bare</>empty</
         s,</os>,<bios useserial="yes" rebootTimeout="0"/>&,

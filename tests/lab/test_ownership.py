@@ -1,4 +1,6 @@
-"""Who has a card, and when."""
+"""Which domain owns a card, and when the card goes back to the host."""
+
+import pytest
 
 HOST_DRIVERS = ["bochs-drm", "snd_hda_intel"]
 VFIO = ["vfio-pci", "vfio-pci"]
@@ -47,10 +49,11 @@ def test_a_running_domain_keeps_its_cards(lab):
     assert (card["domain"], card["release_pending"]) == ("vm", True)
 
     lab.sh("virsh destroy vm")
-    assert lab.gpuvm("unbind 02:00.0").ok().actions == ["release", "release"]  # any changing command
+    assert lab.gpuvm("unbind 02:00.0").ok().actions == ["release", "release"]  # Any changing command releases.
     assert lab.snapshot() == before
 
 
+@pytest.mark.slow
 def test_a_shared_card_goes_back_with_its_last_domain(lab):
     lab.define_blank()
     lab.gpuvm("attach vm 01:00.0").ok()

@@ -1,4 +1,4 @@
-"""Two sandboxes: one without a GPU, where gpuvm is typed, and a host that it reaches through a real sshd."""
+"""Commands that are typed on a machine without a GPU, and forwarded through a real sshd to the host with the cards."""
 
 import json
 import os
@@ -16,16 +16,20 @@ from support.sandbox import finish
 from support.waiting import wait_until
 
 
-def travelling_folders():
-    return {*Path("/tmp").glob("gpuvm-forwarded.*"), *Path("/tmp").glob("gpuvm-ssh.*")}
+def temporary_folders(fleet):
+    """Returns the folders that forwarded commands have made in /tmp, on either machine."""
+    tmp = fleet.box.folder / "private-tmp"
+    return {*tmp.glob("gpuvm-forwarded.*"), *tmp.glob("gpuvm-ssh.*")}
 
 
 @pytest.fixture
 def desk(fleet):
-    before = travelling_folders()
+    """The machine where gpuvm is typed. After the test, gpuvm must have left no temporary folder and no state there."""
+    fleet.box.use_private_tmp(fleet.box.folder / "private-tmp")
     desk = Desk(fleet)
+    desk.box.use_private_tmp(fleet.box.folder / "private-tmp")
     yield desk
-    wait_until(lambda: travelling_folders() <= before)
+    wait_until(lambda: not temporary_folders(fleet))
     desk.sshd.stop()
     assert not (desk.box.folder / "var/lib/gpuvm").exists()
 
@@ -68,13 +72,14 @@ def test_a_job_gets_and_gives_local_files(desk, fleet):
 def test_a_stop_reaches_that_host(desk, fleet, number):
     job = desk.box.start(*fleet.arguments(["--no-verify"], "touch begun; while echo; do sleep 0.1; done"))
     wait_until((fleet.guest / "begun").exists)
-    before = travelling_folders()
+    before = temporary_folders(fleet)
+    assert before
     job.send_signal(number)
     outcome = finish(job)
     wait_until(lambda: fleet.leases() == [])
     if number == signal.SIGTERM:
         outcome.fails(125, "interrupted")
-    for folder in travelling_folders() & before:
+    for folder in temporary_folders(fleet) & before:
         if number == signal.SIGKILL and folder.name.startswith("gpuvm-ssh."):
             wait_until(lambda: os.listdir(folder) == [])
             folder.rmdir()
@@ -140,8 +145,9 @@ def test_a_cancelled_jobs_results_come_home(desk, fleet):
 
 
 def test_a_second_signal_ends_the_copy_there(desk, fleet):
-    fleet.box.write("slow/tar", f'#!/bin/sh\n[ "$1" = -c ] || exec /bin/tar "$@"\ntouch {fleet.work}/copying\n'
-                                "while echo >&2; do sleep 0.1; done")
+    endless_tar = (f'#!/bin/sh\n[ "$1" = -c ] || exec /bin/tar "$@"\ntouch {fleet.work}/copying\n'
+                   "while echo >&2; do sleep 0.1; done")
+    fleet.box.write("slow/tar", endless_tar)
     (fleet.box.folder / "slow/tar").chmod(0o755)
     fleet.box.write("login", f"PATH={fleet.box.folder}/slow:$PATH\n" + (fleet.box.folder / "login").read_text())
     job = desk.start_text("--json", *fleet.arguments(["--no-verify", "--copy-out", "log"], "touch log; sleep 60"),
