@@ -24,12 +24,12 @@ def everything(request):
 
 
 @pytest.fixture
-def chance():
+def rng():
     """A random number generator with a fixed seed. GPUVM_SEED chooses another seed."""
     return random.Random(int(os.environ.get("GPUVM_SEED", "1")))
 
 
 @pytest.fixture
-def sample(everything, chance):
+def sample(everything, rng):
     """A function of `cases` and `count` that picks that many cases at random, or all of them with --everything."""
-    return lambda cases, count: cases if everything else chance.sample(cases, count)
+    return lambda cases, count: cases if everything else rng.sample(cases, count)

@@ -25,16 +25,16 @@ class Server:
     """A fake host in which one PCI function in twenty is a GPU, and one domain in ten has a card."""
 
     def __init__(self, folder: Path, functions: int, domains: int) -> None:
-        self.box = Sandbox(folder)
+        self.sandbox = Sandbox(folder)
         cards = functions // 20
         for bus in range(cards):
-            self.box.add_device(f"0000:{bus + 1:02x}:00.0", "10de:2204", "030000", "vfio-pci", bus)
-            self.box.add_device(f"0000:{bus + 1:02x}:00.1", "10de:1aef", "040300", "vfio-pci", bus)
+            self.sandbox.add_device(f"0000:{bus + 1:02x}:00.0", "10de:2204", "030000", "vfio-pci", bus)
+            self.sandbox.add_device(f"0000:{bus + 1:02x}:00.1", "10de:1aef", "040300", "vfio-pci", bus)
         for number in range(functions - 2 * cards):
             address = f"0001:{number >> 8:02x}:{number >> 3 & 31:02x}.{number & 7}"
-            self.box.add_device(address, "15b3:101e", "020000", "mlx5_core", cards + number)
+            self.sandbox.add_device(address, "15b3:101e", "020000", "mlx5_core", cards + number)
         names = [f"vm{number}" for number in range(domains)]
-        self.box.env["LIBVIRT_DEFAULT_URI"] = mock_uri(folder, *(
+        self.sandbox.env["LIBVIRT_DEFAULT_URI"] = mock_uri(folder, *(
             domain_xml(name, kind="test", devices="" if n % 10 else hostdev(n // 10 + 1) + hostdev(n // 10 + 1, 1))
             for n, name in enumerate(names)))
         gpuvm = str(BUILD / "gpuvm")
@@ -48,9 +48,9 @@ class Server:
 
     def measure(self, name: str) -> tuple[float, float]:
         """Runs the named command, and returns its seconds and its peak of resident memory in MB."""
-        report = self.box.folder / "peak"
+        report = self.sandbox.folder / "peak"
         start = time.perf_counter()
-        self.box.run("time", "--format=%M", f"--output={report}", *self.commands[name]).ok()
+        self.sandbox.run("time", "--format=%M", f"--output={report}", *self.commands[name]).ok()
         return time.perf_counter() - start, int(report.read_text()) * 1024 / 1e6
 
 

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from support.jobs import CARDS, Fleet, template_xml
+from support.jobs import CARDS, JobHost, template_xml
 from support.libvirt import domain_xml, hostdev, mock_uri
 from support.sandbox import Sandbox
 from support.sshd import Sshd
@@ -29,15 +29,15 @@ def cpu_seconds(pids: list[int]) -> float:
                for thread in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
 
 
-def share_of_a_core(fleet: Fleet, held: int) -> float:
+def share_of_a_core(job_host: JobHost, held: int) -> float:
     """Queues jobs of four sizes behind `held` existing leases, and returns the share of a core that they use."""
-    jobs = [fleet.start("--count", number % 4 + 1, "--wait", "1h", script="true") for number in range(JOBS)]
+    jobs = [job_host.start("--count", number % 4 + 1, "--wait", "1h", script="true") for number in range(JOBS)]
     try:
-        while len(fleet.leases()) < JOBS + held:
+        while len(job_host.leases()) < JOBS + held:
             if any(job.poll() is not None for job in jobs):
                 sys.exit("a job left the queue")
             time.sleep(1)
-        workers = [lease["pid"] for lease in fleet.leases() if not lease["functions"]]
+        workers = [lease["pid"] for lease in job_host.leases() if not lease["functions"]]
         time.sleep(10)
         pids = workers + [job.pid for job in jobs]
         before, began = cpu_seconds(pids), time.monotonic()
@@ -50,30 +50,30 @@ def share_of_a_core(fleet: Fleet, held: int) -> float:
             job.communicate()
 
 
-def behind_a_job(fleet: Fleet) -> float:
-    holder = fleet.start("--count", len(CARDS), script="touch begun; while echo; do sleep 5; done")
+def behind_a_job(job_host: JobHost) -> float:
+    holder = job_host.start("--count", len(CARDS), script="touch begun; while echo; do sleep 5; done")
     try:
-        wait_until((fleet.guest / "begun").exists)
-        return share_of_a_core(fleet, 1)
+        wait_until((job_host.guest / "begun").exists)
+        return share_of_a_core(job_host, 1)
     finally:
         holder.terminate()
         holder.communicate()
 
 
-def behind_a_domain(fleet: Fleet) -> float:
+def behind_a_domain(job_host: JobHost) -> float:
     cards = "".join(hostdev(int(card[5:7], 16)) for card in CARDS)
-    mock_uri(fleet.box.folder, template_xml(), domain_xml("owner", kind="test", devices=cards))
-    return share_of_a_core(fleet, 0)
+    mock_uri(job_host.sandbox.folder, template_xml(), domain_xml("owner", kind="test", devices=cards))
+    return share_of_a_core(job_host, 0)
 
 
 def main() -> int:
     folder = Path(tempfile.mkdtemp(prefix="gpuvm-", dir="/tmp"))
     os.chmod(folder, 0o755)
-    box = Sandbox(folder)
-    sshd = Sshd(box)
+    sandbox = Sandbox(folder)
+    sshd = Sshd(sandbox)
     try:
-        fleet = Fleet(box, sshd)
-        shares = {"a job": behind_a_job(fleet), "a domain": behind_a_domain(fleet)}
+        job_host = JobHost(sandbox, sshd)
+        shares = {"a job": behind_a_job(job_host), "a domain": behind_a_domain(job_host)}
     finally:
         sshd.stop()
         shutil.rmtree(folder)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support.corruption import CASES, options, wrapping
+from support.corruption import CASES, options, corrupting_environment
 from support.outcome import BUILD, Outcome
 
 STANDARD = ["--skip", "unified-memory", "--loopback"]
@@ -83,7 +83,7 @@ def test_each_query_is_answered_or_unsupported():
 def test_stress_beside_an_idle_process():
     with idle_process() as process:
         outcome = verify(*STRESS)
-        assert (outcome.status, outcome.codes) == (1, ["gpu-in-use"]) and f"pid {process.pid}" in outcome.advice
+        assert (outcome.status, outcome.codes) == (1, ["gpu-in-use"]) and f"pid {process.pid}" in outcome.findings_text
         assert [name for name, *_ in outcome.checks("fail")] == ["memory", "burn"]
         assert verify(*STRESS, "--force", "gpu-in-use").ok().check("burn")["status"] == "pass"
 
@@ -95,7 +95,7 @@ def test_an_idle_mps_server_stops_no_check(mps, as_client):
     assert [outcome.check(name)["status"] for name in ("memory", "burn")] == ["pass", "pass"]
 
 
-def test_another_mps_client_does(mps):
+def test_another_mps_client_stops_the_memory_check(mps):
     with idle_process(mps):
         assert verify("--check", "memory", env=mps).codes == ["gpu-in-use"]
 
@@ -105,8 +105,8 @@ def test_a_run_is_as_fast_as_the_one_before(tmp_path):
     verify(*STANDARD, "--baseline", tmp_path / "report").ok()
 
 
-def test_the_wrapper_alone_changes_nothing(driver, tmp_path):
-    verify(*STANDARD, env=wrapping(driver, tmp_path, "")).ok()
+def test_the_corrupting_library_without_a_rule_changes_nothing(driver, tmp_path):
+    verify(*STANDARD, env=corrupting_environment(driver, tmp_path, "")).ok()
 
 
 @pytest.mark.parametrize("check, rule, code", CASES)
@@ -115,6 +115,6 @@ def test_one_wrong_bit_is_caught(driver, tmp_path, check, rule, code):
     kind = rule.partition(":")[0].removeprefix("run_").replace("_", "-").removesuffix("-fp16")
     if kind.startswith(("tensor", "int8")) and kind not in features:
         pytest.skip(f"the GPU lacks {kind}")
-    outcome = verify(*options(check), env=wrapping(driver, tmp_path, rule))
+    outcome = verify(*options(check), env=corrupting_environment(driver, tmp_path, rule))
     assert outcome.status == 1
     assert {(name, found) for name, _, found in outcome.causes} == {(check, code)}

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.lab_jobs import as_operator, result_of, run_line
+from support.lab_jobs import as_operator, read_result, job_command_line
 
 pytestmark = pytest.mark.slow
 
@@ -26,8 +26,8 @@ def cloud(booted_lab):
 @pytest.mark.parametrize("user", ["root", "builder"])
 def test_cloud_init_takes_the_jobs_key_name_and_network(lab, cloud, user):
     lab.sh("/opt/lab/make-template 01:00.0")
-    outcome = lab.run(as_operator(run_line(cloud, f"-q -l {user}", JOB))).ok()
-    result = result_of(lab)
+    outcome = lab.run(as_operator(job_command_line(cloud, f"-q -l {user}", JOB))).ok()
+    result = read_result(lab)
     assert result["verify"]["passed"]
     account, host_name, network_file, upgrade_timer, cloud_init = outcome.out.split("\n", 4)
     assert upgrade_timer == "inactive"

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.outcome import BUILD, TOP, Outcome
-from support.waiting import SLOW_GUEST
+from support.waiting import SLOW_GUEST_OPTIONS
 
 pytestmark = pytest.mark.slow
 HOST_DRIVERS = ["bochs-drm", "snd_hda_intel"]
@@ -28,12 +28,12 @@ def upload(lab, data, command):
     subprocess.run([TOP / "scripts/lab", "ssh", command], input=data, env=lab.env, check=True)
 
 
-def go_through_the_main_job(lab, gpuvm):
+def attach_verify_and_detach(lab, gpuvm):
     """Lists, attaches, verifies and detaches a card, and runs each command through the function `gpuvm`."""
     assert len(gpuvm("list --all-vendors").ok().json["gpus"]) == 3
     gpuvm("attach vm 01:00.0 --start").ok()
     assert lab.drivers() == ["vfio-pci", "vfio-pci"]
-    assert gpuvm(f"verify vm --level quick {SLOW_GUEST}").ok().json["passed"]
+    assert gpuvm(f"verify vm --level quick {SLOW_GUEST_OPTIONS}").ok().json["passed"]
     lab.sh("virsh destroy vm")
     gpuvm("detach vm").ok()
     assert lab.drivers() == HOST_DRIVERS
@@ -43,7 +43,7 @@ def test_the_package_works_and_goes_without_a_trace(bare_lab):
     lab = bare_lab
     package = Path(subprocess.check_output([TOP / "scripts/package"], text=True).strip())
     upload(lab, package.read_bytes(), "cat >/root/gpuvm.deb && dpkg --install /root/gpuvm.deb")
-    go_through_the_main_job(lab, lab.gpuvm)
+    attach_verify_and_detach(lab, lab.gpuvm)
     lab.sh("systemctl is-enabled gpuvm-recover.timer && systemctl start gpuvm-recover.service")
     assert "root: move 0000:01:00.0" in lab.sh("journalctl -t gpuvm GPUVM_ACTION=bind -o cat")
 
@@ -66,10 +66,10 @@ def test_a_build_from_a_clone_needs_no_clone(bare_lab, tmp_path):
                    "cmake --install b", shell=True, cwd=clone, check=True, stdout=subprocess.DEVNULL)
     shutil.rmtree(clone)
     upload(bare_lab, subprocess.check_output(["tar", "-c", "-C", tmp_path / "root", "usr/local/bin"]), "tar -x -C /")
-    go_through_the_main_job(bare_lab, bare_lab.gpuvm)
+    attach_verify_and_detach(bare_lab, bare_lab.gpuvm)
 
 
-def test_from_outside(lab, tmp_path):
+def test_gpuvm_works_from_outside_the_lab(lab, tmp_path):
     config = Path(lab.env["GPUVM_LAB"], "ssh_config").read_text()
     port, key = re.search(r"Port (\d+)", config)[1], re.search(r'IdentityFile "(.*)"', config)[1]
     uri = f"qemu+ssh://root@127.0.0.1:{port}/system?keyfile={key}&known_hosts={tmp_path}/known_hosts"
@@ -83,6 +83,6 @@ def test_from_outside(lab, tmp_path):
                                       capture_output=True, text=True))
 
     try:
-        go_through_the_main_job(lab, gpuvm)
+        attach_verify_and_detach(lab, gpuvm)
     finally:
         lab.sh("mv /root/away /root/.ssh/id_ed25519")

@@ -7,7 +7,7 @@ import shlex
 
 import pytest
 
-from support.lab_jobs import as_operator, result_of, run_line
+from support.lab_jobs import as_operator, read_result, job_command_line
 
 IMAGES = "/var/lib/libvirt/images"
 SET_UP = f"""
@@ -41,30 +41,30 @@ def kept_guest(lab):
     return job(lab, "false", "--keep-for 1h").json["domain"]
 
 
-def files_of(lab, name):
+def find_guest_files(lab, name):
     """Returns the names of the disks, logs and temporary folders that belong to the guest `name`."""
     return sorted(lab.sh(f"find {IMAGES} /tmp /var/log/libvirt -name '{name}*' -printf '%f\\n'").split())
 
 
-def test_a_guest_with_a_checkpoint_and_a_snapshot_goes_and_copies_of_its_disk_stay(host):
+def test_recover_removes_a_guest_with_snapshots_and_keeps_copies_of_its_disk(host):
     name = kept_guest(host)
     host.sh(f"""cd {IMAGES}; cp {name}-vda.qcow2 {name}-vda.qcow2.postmortem
         virsh -q 'snapshot-create-as {name} first --disk-only; checkpoint-create-as {name} backup; destroy {name}'
         virsh -q 'pool-refresh default; vol-clone --pool default {name}-vda.qcow2 {name}-vdb.qcow2'""")
-    assert {f"{name}-vda.first", f"{name}.log", name} < set(files_of(host, name))
+    assert {f"{name}-vda.first", f"{name}.log", name} < set(find_guest_files(host, name))
     outcome = host.gpuvm("recover").ok()
     assert (outcome.actions, outcome.codes) == (["reclaim"], [])
-    assert files_of(host, name) == [f"{name}-vda.qcow2.postmortem", f"{name}-vdb.qcow2"]
+    assert find_guest_files(host, name) == [f"{name}-vda.qcow2.postmortem", f"{name}-vdb.qcow2"]
     assert name not in host.sh("virsh list --all")
     host.sh(f"rm {IMAGES}/{name}*; virsh pool-refresh default")
 
 
-def test_a_renamed_guest_is_its_owners(host):
+def test_a_jobs_guest_that_was_renamed_is_kept(host):
     name = kept_guest(host)
-    before = files_of(host, name)
+    before = find_guest_files(host, name)
     host.sh(f"virsh -q 'destroy {name}; domrename {name} crash'")
     assert host.gpuvm("recover --dry-run").ok().codes == host.gpuvm("recover").ok().codes == ["guest-adopted"]
-    assert files_of(host, name) == before
+    assert find_guest_files(host, name) == before
     card = host.gpuvm("list --all-vendors").json["gpus"][0]
     assert (card["domain"], card["job"]) == ("crash", None)
     host.sh("virsh -q 'start crash --paused; destroy crash'; gpuvm detach crash; virsh undefine crash")
@@ -78,7 +78,7 @@ def test_disks_that_another_domain_uses_stay(host):
         virsh dumpxml bare | sed '/<uuid>/d; s/>bare</>reader</; s/template.qcow2/{name}-vda.qcow2/' |
             virsh define /dev/stdin""")
     assert host.gpuvm("recover").ok().codes == ["guest-adopted"]
-    assert files_of(host, name) == [f"{name}-seed.iso", f"{name}-vda.qcow2"]
+    assert find_guest_files(host, name) == [f"{name}-seed.iso", f"{name}-vda.qcow2"]
     host.sh(f"virsh undefine reader; rm {IMAGES}/{name}*; virsh pool-refresh default")
 
 
@@ -88,7 +88,7 @@ def test_a_lease_without_a_list_of_volumes_is_reclaimed_by_its_disks(host):
     host.sh(f"""virsh -q destroy {name}; touch {IMAGES}/{name}-notes; virsh pool-refresh default
         sed -i 's/"volumes"/"unknown"/' /var/lib/gpuvm/lease-*""")
     assert host.gpuvm("recover").ok().actions == ["reclaim"]
-    assert files_of(host, name) == [f"{name}-notes"]
+    assert find_guest_files(host, name) == [f"{name}-notes"]
     host.sh(f"virsh vol-delete --pool default {name}-notes")
 
 
@@ -96,16 +96,16 @@ def test_root_removes_what_another_user_could_not(host):
     name = kept_guest(host)
     host.sh(f"virsh -q destroy {name}")
     assert host.gpuvm("recover", user="ci").ok().actions == ["reclaim"]
-    assert files_of(host, name) == [name, f"{name}.log"]
+    assert find_guest_files(host, name) == [name, f"{name}.log"]
     host.gpuvm("recover").ok()
-    assert files_of(host, name) == [] and host.sh("find /var/lib/gpuvm -name 'le*'") == ""
+    assert find_guest_files(host, name) == [] and host.sh("find /var/lib/gpuvm -name 'le*'") == ""
 
 
 @pytest.mark.slow
 def test_a_job_outlives_a_move_of_the_state_folder(host):
     move = "cd /var/lib; cp -a gpuvm gpuvm.new; rm -r gpuvm; mv gpuvm.new gpuvm"
     outcome = job(host, f"{move}; gpuvm recover; virsh domstate {GUEST} | grep -x running").ok()
-    assert files_of(host, outcome.json["domain"]) == []
+    assert find_guest_files(host, outcome.json["domain"]) == []
 
 
 def test_a_guest_that_stops_is_explained_by_libvirt(host):
@@ -113,7 +113,7 @@ def test_a_guest_that_stops_is_explained_by_libvirt(host):
     outcome = job(host, f"grep agentTimeout {status}.xml; kill -9 $(cat {status}.pid); sleep 600")
     assert "<agentTimeout>45<" in outcome.err, "a guest that freezes would hold up its job for ever"
     assert "the guest's QEMU has crashed or was killed" in outcome.fails(125, "guest-unreachable")["message"]
-    assert files_of(host, outcome.json["domain"]) == []
+    assert find_guest_files(host, outcome.json["domain"]) == []
     assert "reason=crashed" in host.sh(f"journalctl -t gpuvm GPUVM_DOMAIN={outcome.json['domain']}")
 
 
@@ -138,10 +138,10 @@ def test_a_job_ends_before_it_fills_its_pool(small_pool):
 
 @pytest.mark.slow
 def test_a_guest_that_libvirt_pauses_for_a_full_pool_says_so(small_pool):
-    line = run_line("agent", "--no-verify --storage-pool small --min-free 0",
-                    "dd if=/dev/urandom of=/dev/vda bs=1M count=10 conv=fsync")
+    line = job_command_line("agent", "--no-verify --storage-pool small --min-free 0",
+                            "dd if=/dev/urandom of=/dev/vda bs=1M count=10 conv=fsync")
     assert small_pool.run(as_operator(line)).status == 125
-    error = result_of(small_pool)["error"]
+    error = read_result(small_pool)["error"]
     assert error["code"] == "pool-full" and "its disk vda cannot grow" in error["message"]
 
 
@@ -149,7 +149,7 @@ def test_a_guest_that_libvirt_pauses_for_a_full_pool_says_so(small_pool):
 def test_the_host_sees_whether_a_guest_has_made_its_card_a_bus_master(host):
     """gpuvm takes the bus master bit to mean that a driver uses the card. This guest ignores its power button."""
     card = "$(dirname $(grep -l 0x03 /sys/bus/pci/devices/*/class))"
-    line = run_line("agent", "-v --no-verify", f"printf '\\007' | dd of={card}/config bs=1 seek=4")
+    line = job_command_line("agent", "-v --no-verify", f"printf '\\007' | dd of={card}/config bs=1 seek=4")
     assert "to shut down" in host.run(as_operator(line)).ok().err
     assert "to shut down" not in job(host, "true", "-v").ok().err
 
@@ -166,7 +166,7 @@ def test_a_failed_boot_shows_the_end_of_the_console(host):
 
 
 @pytest.mark.slow
-def test_a_kernel_that_panics_has_the_last_word(host):
+def test_a_kernel_panic_is_quoted_in_the_error(host):
     host.sh("""virsh dumpxml agent | sed '/<uuid>/d; /<initrd>/d; /<mac /d; s/>agent</>broken</; s/ quiet / panic=-1 /
         s/<on_reboot>restart/<on_reboot>destroy/' | virsh define /dev/stdin""")
     outcome = host.gpuvm("run broken --pool lab --boot-timeout 15m -- true", user="ci")

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from support.lab_jobs import as_operator, result_of, run_line
+from support.lab_jobs import as_operator, read_result, job_command_line
 
 pytestmark = pytest.mark.slow
 
@@ -54,8 +54,8 @@ def test_a_template_from_virt_install_works_without_cloud_init_or_an_agent(lab, 
     template = make_template("cloud", f"""touch etc/cloud/cloud-init.disabled; {FIPS}
         useradd --root /mnt --create-home --home-dir /srv/builder builder; {BY_TEMPLATES_MAC}""")
     job = "id -un; cat /sys/class/dmi/id/chassis_version"
-    account, mark = lab.run(as_operator(run_line(template, "-q --no-verify -l builder", job))).ok().out.split()
-    assert account == "builder" and mark.startswith(result_of(lab)["domain"])
+    account, mark = lab.run(as_operator(job_command_line(template, "-q --no-verify -l builder", job))).ok().out.split()
+    assert account == "builder" and mark.startswith(read_result(lab)["domain"])
 
 
 def test_cloud_init_leaves_apt_alone_in_a_guest_with_fips_keys_and_no_dmi(lab, make_template):
@@ -63,27 +63,28 @@ def test_cloud_init_leaves_apt_alone_in_a_guest_with_fips_keys_and_no_dmi(lab, m
     template = make_template("cloud", f"""{FIPS}; sed -i /preserve_sources_list/s/true/false/ etc/cloud/cloud.cfg
         echo '# from the template' | tee {files}""", f"{OLD_SYSTEMD} {WITHOUT_DMI}")
     job = f"cd /; cat {files} && ! ls /sys/class/dmi/id /etc/ssh/gpuvm-job.keys"
-    assert lab.run(as_operator(run_line(template, "-q --no-verify", job))).ok().out == "# from the template\n" * 2
+    assert lab.run(as_operator(job_command_line(template, "-q --no-verify",
+                                                job))).ok().out == "# from the template\n" * 2
 
 
 def test_a_copy_without_cloud_init_asks_dhcp_by_its_mac_address(lab, make_template):
     job = "cat /sys/class/net/en*/address | tr -d :; grep ^CLIENTID= /run/systemd/netif/leases/2"
     template = make_template("debian", BY_NAME)
-    mac, client_id = lab.run(as_operator(run_line(template, "-q --no-verify", job))).ok().out.split()
+    mac, client_id = lab.run(as_operator(job_command_line(template, "-q --no-verify", job))).ok().out.split()
     assert client_id.endswith(mac)
 
 
 def test_the_agent_shows_that_the_network_file_does_not_match(lab, make_template):
     template = make_template("debian", BY_TEMPLATES_MAC, OLD_SYSTEMD)
-    assert lab.run(as_operator(run_line(template, "--no-verify", "true"))).status == 125
-    error = result_of(lab)["error"]
+    assert lab.run(as_operator(job_command_line(template, "--no-verify", "true"))).status == 125
+    error = read_result(lab)["error"]
     assert error["code"] == "guest-no-address" and "without a network" in error["message"]
 
 
 def test_the_agents_own_error_is_the_cause_of_a_refused_login(lab, make_template):
     template = make_template("debian", "true")
-    assert lab.run(as_operator(run_line(template, "--no-verify -l absent", "true"))).status == 125
-    error = result_of(lab)["error"]
+    assert lab.run(as_operator(job_command_line(template, "--no-verify -l absent", "true"))).status == 125
+    error = read_result(lab)["error"]
     assert error["code"] == "ssh-denied" and "failed to lookup user 'absent'" in error["message"]
 
 
@@ -91,7 +92,7 @@ def test_a_job_waits_while_another_jobs_guest_has_its_address(lab, make_template
     template = make_template("debian", BY_NAME, OLD_SYSTEMD)
 
     def start(name, script, awaited):
-        line = run_line(template, f"-v --no-verify {IDENTITY}", script) + f"; echo $? >{name}.status"
+        line = job_command_line(template, f"-v --no-verify {IDENTITY}", script) + f"; echo $? >{name}.status"
         lab.sh(as_operator(f"sh -c {shlex.quote(line)} >{name}.out 2>{name}.err </dev/null & "
                            f"until grep -qs '{awaited}' {name}.out {name}.err || [ -s {name}.status ]; "
                            "do sleep 1; done"))

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from support.lab_jobs import as_operator, result_of
+from support.lab_jobs import as_operator, read_result
 
 IMAGES = "/var/lib/libvirt/images"
 NVRAM = "/var/lib/libvirt/qemu/nvram/kept_VARS.fd"
@@ -60,12 +60,12 @@ def start_job(lab, count=1):
            f"[ ! -e status{count} ] || {{ cat job{count}.log; exit 1; }}; sleep 0.5; done")
 
 
-def status_of(lab, count=1):
+def wait_for_status(lab, count=1):
     """Waits for the job that start_job started with this `count`, and returns its exit status."""
     return int(lab.sh(f"cd /home/ci; until [ -s status{count} ]; do sleep 0.5; done; cat status{count}"))
 
 
-def run_and_scribble(lab, disks, status=0):
+def run_and_overwrite_disks(lab, disks, status=0):
     """Runs a job and writes to its disks, as its guest could, and returns the guest's XML and QEMU's log.
 
     Each of the first `disks` disks must show the bytes of the base image before it is overwritten.
@@ -77,14 +77,14 @@ def run_and_scribble(lab, disks, status=0):
     commands = "".join(f"virsh qemu-monitor-command --hmp $job '{step}'; " for step in steps)
     seen = lab.sh(f"job={JOB}; {commands} virsh dumpxml $job; cat /var/log/libvirt/qemu/$job.log")
     lab.sh(f"echo {status} >/home/ci/go")
-    assert status_of(lab) == status
+    assert wait_for_status(lab) == status
     assert seen.count("wrote 4096/4096") == seen.count("read 4096/4096") == disks and "verification" not in seen
     return seen
 
 
-def warnings_of(lab):
+def disk_copy_warnings(lab):
     """Returns the last job's warnings about disks that had to be copied in full."""
-    return [finding for finding in result_of(lab)["findings"] if finding["code"] == "disk-copied"]
+    return [finding for finding in read_result(lab)["findings"] if finding["code"] == "disk-copied"]
 
 
 @pytest.fixture
@@ -106,10 +106,10 @@ def define_ordinary(lab):
 @pytest.mark.parametrize("status", [0, pytest.param(3, marks=pytest.mark.slow)])
 def test_a_job_that_writes_to_its_disks_leaves_the_templates_files(host, status):
     before = define_ordinary(host)
-    copy = run_and_scribble(host, 2, status)
+    copy = run_and_overwrite_disks(host, 2, status)
     assert host.sh(STATE) == before
     assert f"<source file='{IMAGES}/kept-base'" in copy and "<serial type='pty'>" in copy
-    [warning] = warnings_of(host)
+    [warning] = disk_copy_warnings(host)
     assert "kept-private" in warning["message"]
 
 
@@ -128,18 +128,18 @@ def test_two_jobs_at_once_do_not_disturb_each_other(host):
     start_job(host)
     start_job(host, 2)
     host.sh("echo 0 >/home/ci/go")
-    assert (status_of(host), status_of(host, 2), host.sh(STATE)) == (0, 0, before)
+    assert (wait_for_status(host), wait_for_status(host, 2), host.sh(STATE)) == (0, 0, before)
 
 
 @pytest.mark.slow
-def test_the_fix_in_the_warning_saves_the_full_copy_for_good(host):
+def test_the_suggested_fix_avoids_later_full_copies(host):
     define(host, disk("private", "vda"))
     host.run(job_line("true")).ok()
-    host.sh(warnings_of(host)[0]["fix"].partition(": ")[2].replace("sudo ", ""))
+    host.sh(disk_copy_warnings(host)[0]["fix"].partition(": ")[2].replace("sudo ", ""))
     host.sh("virsh 'start kept --paused; destroy kept'")
     before = host.sh(STATE)
-    copy = run_and_scribble(host, 1)
-    assert (warnings_of(host), host.sh(STATE)) == ([], before)
+    copy = run_and_overwrite_disks(host, 1)
+    assert (disk_copy_warnings(host), host.sh(STATE)) == ([], before)
     assert f"<source file='{IMAGES}/kept-base'" in copy
 
 
@@ -148,7 +148,7 @@ def test_a_private_file_outside_every_pool_is_refused(host):
     host.sh("qemu-img create -q -f raw /srv/private 1M; chmod 600 /srv/private")
     define(host, disk("/srv/private", "vda", "raw"))
     assert host.run(job_line("true")).status == 125
-    assert "chmod g+r /srv/private" in result_of(host)["error"]["fix"]
+    assert "chmod g+r /srv/private" in read_result(host)["error"]["fix"]
 
 
 @pytest.mark.slow
@@ -158,9 +158,9 @@ def test_a_block_device_is_written_out_and_keeps_its_owner(host):
         define(host, disk(device, "vda", "raw"))
         look = f"stat -c '%U:%G %a' {device}; {STATE}"
         before = host.sh(look)
-        copy = run_and_scribble(host, 1)
+        copy = run_and_overwrite_disks(host, 1)
         assert "<backingStore type='block'" in copy
-        assert (warnings_of(host), host.sh(look)) == ([], before)
+        assert (disk_copy_warnings(host), host.sh(look)) == ([], before)
     finally:
         host.sh(f"losetup -d {device}")
 
@@ -172,7 +172,7 @@ def test_a_copy_with_chosen_firmware_starts_from_the_templates_variables(host):
     loader = host.sh("virsh -q start kept --paused >/dev/null; virsh dumpxml kept | grep '<loader'; "
                      "virsh -q destroy kept >/dev/null")
     before = host.sh(STATE)
-    copy = run_and_scribble(host, 0)
+    copy = run_and_overwrite_disks(host, 0)
     assert loader in copy and f"<nvram template='{NVRAM}'>" in copy
     assert host.sh(STATE) == before
 
@@ -186,6 +186,6 @@ def test_a_template_that_is_overwritten_ends_the_job(host, folder_mode):
     try:
         start_job(host)
         host.sh(f"echo new | dd of={IMAGES}/kept-base conv=notrunc; echo 0 >/home/ci/go")
-        assert (status_of(host), result_of(host)["error"]["code"]) == (125, "template-changed")
+        assert (wait_for_status(host), read_result(host)["error"]["code"]) == (125, "template-changed")
     finally:
         host.sh(f"chgrp {was[0]} {IMAGES}; chmod {was[1]} {IMAGES}")

@@ -16,7 +16,7 @@ FILL = "head -c 1M /dev/zero >/var/lib/gpuvm/ballast 2>/dev/null || true"
 VICTIMS = {"the command": "$!", "all its processes": "$! $(cat /proc/$!/task/$!/children 2>/dev/null)"}
 
 
-class Seesaw:
+class CommandPair:
     """Two gpuvm commands that undo each other, for tests that interrupt them.
 
     Side 0 is the lab's state before the first command, and side 1 is its state before the second. `boundaries` holds
@@ -60,7 +60,7 @@ class Seesaw:
 
 
 @pytest.fixture
-def tally(request):
+def result_counts(request):
     """Counts how the cases of a test ended, and prints the counts afterwards."""
     counts = collections.Counter()
     yield counts
@@ -69,36 +69,36 @@ def tally(request):
 
 @pytest.mark.parametrize("there, back, count", [("attach vm 01:00.0", "detach vm", 6),
                                                 ("bind 01:00.0", "unbind 01:00.0", 2)])
-def test_at_every_step_boundary(lab, sample, tally, there, back, count):
-    seesaw = Seesaw(lab, there, back)
-    assert min(map(len, seesaw.boundaries)) >= 9
-    for side, number in sample(seesaw.every_boundary(), count):
-        lab.gpuvm(seesaw.go_to(side), f"any:{number}:!{KILL}").fails(6, "work-interrupted")
-        tally[seesaw.recover((side, number))] += 1
+def test_a_kill_at_a_step_boundary_is_recovered(lab, sample, result_counts, there, back, count):
+    command_pair = CommandPair(lab, there, back)
+    assert min(map(len, command_pair.boundaries)) >= 9
+    for side, number in sample(command_pair.every_boundary(), count):
+        lab.gpuvm(command_pair.go_to(side), f"any:{number}:!{KILL}").fails(6, "work-interrupted")
+        result_counts[command_pair.recover((side, number))] += 1
 
 
-def test_at_random_moments(everything, lab, chance, sample, tally):
-    seesaw = Seesaw(lab)
+def test_a_kill_at_a_random_moment_is_recovered(everything, lab, rng, sample, result_counts):
+    command_pair = CommandPair(lab)
     seconds = []
-    for command in seesaw.commands:
+    for command in command_pair.commands:
         start = time.monotonic()
         lab.gpuvm(command).ok()
         seconds.append(time.monotonic() - start)
     # A command spends the first fifth of its time being loaded, so no kill comes that early.
-    moments = [(side, chance.uniform(0.2, 1) * seconds[side], chance.choice(list(VICTIMS)))
+    moments = [(side, rng.uniform(0.2, 1) * seconds[side], rng.choice(list(VICTIMS)))
                for _ in range(100) for side in (0, 1)]
     for side, delay, victims in sample(moments, 6):
-        status = lab.run(f"gpuvm {seesaw.go_to(side)} >/dev/null 2>&1 & sleep {delay:.3f}; "
+        status = lab.run(f"gpuvm {command_pair.go_to(side)} >/dev/null 2>&1 & sleep {delay:.3f}; "
                          f"kill -KILL {VICTIMS[victims]}; wait $!").status
-        tally[seesaw.recover((side, delay, victims)) + ("" if status else ", not killed in time")] += 1
+        result_counts[command_pair.recover((side, delay, victims)) + ("" if status else ", not killed in time")] += 1
     if everything:
-        assert sum(count for result, count in tally.items() if "in time" not in result) >= 100
-        assert sum(count for result, count in tally.items() if "journal" in result) >= 10
+        assert sum(count for result, count in result_counts.items() if "in time" not in result) >= 100
+        assert sum(count for result, count in result_counts.items() if "journal" in result) >= 10
 
 
-def test_during_a_slow_call(lab, sample, tally):
+def test_a_kill_during_a_slow_libvirt_call_is_recovered(lab, sample, result_counts):
     """strace holds libvirtd's worker for 5 s before it first touches the second function. The daemon still answers."""
-    seesaw = Seesaw(lab)
+    command_pair = CommandPair(lab)
     for side, victims in sample([(side, victims) for side in (0, 1) for victims in VICTIMS], 2):
         outcome = lab.run(f"""
             rm -f /run/trace /run/strace.log
@@ -107,25 +107,25 @@ def test_during_a_slow_call(lab, sample, tally):
             tracer=$!
             trap 'kill $tracer' EXIT
             until grep -qs attached /run/strace.log; do sleep 0.1; kill -0 $tracer || exit; done
-            gpuvm {seesaw.go_to(side)} >/dev/null 2>&1 &
+            gpuvm {command_pair.go_to(side)} >/dev/null 2>&1 &
             until grep -q driver_override /run/trace; do sleep 0.05; kill -0 $! || exit; done
             kill -KILL {VICTIMS[victims]}
             gpuvm --json recover && sleep 2""").ok()
         assert ("work-settled" in outcome.codes) == (victims == "all its processes")
-        tally[seesaw.judge((side, victims))] += 1
+        result_counts[command_pair.judge((side, victims))] += 1
 
 
-def test_libvirtd_restarts(lab, sample, tally):
-    seesaw = Seesaw(lab)
+def test_a_restart_of_libvirtd_during_a_change_is_recovered(lab, sample, result_counts):
+    command_pair = CommandPair(lab)
     restarts = ["systemctl restart libvirtd",
                 "(sleep 0.05 && kill -KILL $(cat /run/libvirtd.pid)) >/dev/null 2>&1 &"]  # kills it during the call
     calls = [(0, "bind:1"), (0, "bind:2"), (0, "define:1"), (1, "define:1"), (1, "release:1"), (1, "release:2")]
     for (side, call), restart in sample([(call, restart) for call in calls for restart in restarts], 2):
-        status = lab.gpuvm(seesaw.go_to(side), f"{call}:!{restart}").status
+        status = lab.gpuvm(command_pair.go_to(side), f"{call}:!{restart}").status
         lab.sh("sleep 0.5; systemctl reset-failed libvirtd; systemctl start libvirtd")
-        result = seesaw.recover((call, restart))
+        result = command_pair.recover((call, restart))
         assert status == 6 or result == {0: "after", 5: "before"}[status]
-        tally[f"exit {status}, {result}"] += 1
+        result_counts[f"exit {status}, {result}"] += 1
 
 
 @pytest.fixture
@@ -137,26 +137,26 @@ def small_disk(lab):
     lab.sh("umount /var/lib/gpuvm")
 
 
-def test_the_state_folder_fills_up(lab, small_disk, sample, tally):
-    seesaw = Seesaw(lab)
+def test_the_state_folder_fills_up(lab, small_disk, sample, result_counts):
+    command_pair = CommandPair(lab)
     for side in (0, 1):
-        command = seesaw.go_to(side)
+        command = command_pair.go_to(side)
         lab.sh(FILL)
         assert "No space left" in lab.gpuvm(command).fails(3, "system-error")["message"]
-        assert seesaw.judge(command) == "before"
+        assert command_pair.judge(command) == "before"
         lab.sh("rm /var/lib/gpuvm/ballast")
 
-    cases = [(side, number, kill) for side, number in seesaw.every_boundary() for kill in (False, True)]
+    cases = [(side, number, kill) for side, number in command_pair.every_boundary() for kill in (False, True)]
     for side, number, kill in sample(cases, 3):
-        status = lab.gpuvm(seesaw.go_to(side), f"any:{number}:!{FILL}" + (f"\n{KILL}" if kill else "")).status
+        status = lab.gpuvm(command_pair.go_to(side), f"any:{number}:!{FILL}" + (f"\n{KILL}" if kill else "")).status
         assert status in ((6,) if kill else (0, 5))
         # `recover` repairs the host while the disk is still full. Only saving the state file may have to wait.
         recovery = lab.gpuvm("recover")
         assert recovery.status == 0 or recovery.fails(6, "work-interrupted")
         host = lab.snapshot().partition("</domain>")[0]
         lab.sh("rm /var/lib/gpuvm/ballast")
-        tally[f"exit {status}, {seesaw.recover((side, number, kill))}"] += 1
-        assert seesaw.states[seesaw.side].startswith(host)
+        result_counts[f"exit {status}, {command_pair.recover((side, number, kill))}"] += 1
+        assert command_pair.states[command_pair.side].startswith(host)
 
 
 def test_a_killed_adoption_gives_back_a_card_that_the_definition_names(lab):

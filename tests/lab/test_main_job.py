@@ -1,6 +1,6 @@
 """attach, verify and detach with a nested Linux guest. It is one test, so that the guest boots only once."""
 
-from support.waiting import SLOW_GUEST
+from support.waiting import SLOW_GUEST_OPTIONS
 
 HOST_DRIVERS = ["bochs-drm", "snd_hda_intel"]
 GUEST = "ssh -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null"
@@ -17,7 +17,7 @@ def test_attach_verify_detach(lab):
     assert not lab.gpuvm("attach vm 01:00.0 --start").ok().json["changed"]
     assert [gpu["domain"] for gpu in lab.gpuvm("list --all-vendors").json["gpus"]] == ["vm", None, None]
 
-    verdict = lab.gpuvm(f"verify vm {SLOW_GUEST}").ok()
+    verdict = lab.gpuvm(f"verify vm {SLOW_GUEST_OPTIONS}").ok()
     assert [name for name, _, _, _ in verdict.checks("pass")] == [
         "guest-pci", "device-query", "vector-add", "health", "memory", "host-transfer", "compute", "concurrency",
         "unified-memory"]
@@ -33,10 +33,10 @@ def test_attach_verify_detach(lab):
 
     # Without a DHCP lease gpuvm asks the guest agent for the address, and without an agent it reads the ARP table.
     lab.sh("echo [] >/var/lib/libvirt/dnsmasq/virbr0.status")
-    assert lab.gpuvm(f"verify vm --level quick {SLOW_GUEST}").ok().json["address_source"] == "agent"
+    assert lab.gpuvm(f"verify vm --level quick {SLOW_GUEST_OPTIONS}").ok().json["address_source"] == "agent"
     lab.sh(f"{guest} 'kill $(cat /run/qemu-ga.pid)'")
     lab.gpuvm("attach vm 02:00.0").ok()
-    late = lab.gpuvm(f"verify vm --level quick {SLOW_GUEST}")
+    late = lab.gpuvm(f"verify vm --level quick {SLOW_GUEST_OPTIONS}")
     assert late.json["address_source"] == "arp"
     assert (late.status, late.checks("fail")) == (1, [("guest-pci", None, None, "gpu-missing")])
 

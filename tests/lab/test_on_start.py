@@ -38,7 +38,7 @@ def test_a_confined_daemon_is_warned_of(lab):
     assert outcome.ok().codes == ["hook-missing"]
 
 
-def test_changing_between_the_two_ways(lab):
+def test_switching_between_binding_now_and_on_start(lab):
     lab.sh(f"printf '#!/bin/sh\\n# no virsh here\\n' | install /dev/stdin {THEIR_HOOK}")
     theirs = lab.sh(f"stat -c '%i %Z' {THEIR_HOOK}")
     before = lab.snapshot()

@@ -27,13 +27,13 @@ def ownership(lab):
             for bus, slot in re.findall(r"<address domain='0x0000' bus='0x(..)' slot='0x(0[01])' function='0x0'", xml)}
 
 
-def test_sixteen_commands_at_once(race_lab, chance, everything):
+def test_sixteen_commands_at_once(race_lab, rng, everything):
     lab = race_lab
     rounds = 10 if everything else 2
     balance = collections.Counter()
     statuses = collections.Counter()
     for _ in range(rounds):
-        jobs = [(chance.choice(["attach", "detach"]), chance.choice(DOMAINS), chance.choice(list(CARDS)))
+        jobs = [(rng.choice(["attach", "detach"]), rng.choice(DOMAINS), rng.choice(list(CARDS)))
                 for _ in range(16)]
         script = "".join(f"(gpuvm --json {verb} {name} {card} {CARDS[card]} >/run/job{n}; echo $? >/run/exit{n}) & "
                          for n, (verb, name, card) in enumerate(jobs))

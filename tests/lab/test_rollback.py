@@ -92,7 +92,7 @@ def test_a_step_that_does_not_end(lab):
     assert lab.snapshot() == before
 
 
-def test_a_read_only_etc_costs_only_the_boot_rule(lab):
+def test_attach_with_a_read_only_etc_only_skips_the_boot_rule(lab):
     lab.sh("mount --bind -o ro /etc/udev /etc/udev")
     try:
         before = lab.snapshot()

@@ -3,15 +3,15 @@
 from itertools import combinations
 
 # A job's command that prints when it started and when it ended.
-TIMED = "date +%s.%N; sleep 0.3; date +%s.%N"
+TIMED_SCRIPT = "date +%s.%N; sleep 0.3; date +%s.%N"
 
 
-def mixed_sizes(count, chance):
+def mixed_sizes(count, rng):
     """Returns how many cards each of `count` jobs asks for.
 
     The fourth job needs all cards, and small jobs follow it.
     """
-    sizes = [chance.choice([1, 1, 1, 2, 2, 3]) for _ in range(count)]
+    sizes = [rng.choice([1, 1, 1, 2, 2, 3]) for _ in range(count)]
     sizes[3] = 4
     return sizes
 

@@ -37,7 +37,7 @@ def options(check):
     return ["--check", check, "--loopback", *(["--duration", "20s"] if check == "burn" else [])]
 
 
-def wrapping(driver, folder, rule):
+def corrupting_environment(driver, folder, rule):
     """Returns the environment that loads the corrupting library in front of `driver`, a libcuda.so.1."""
     (folder / "libcuda-real.so.1").symlink_to(driver)
     folders = [BUILD / "tests/faults", folder, driver.parent, os.environ.get("LD_LIBRARY_PATH")]

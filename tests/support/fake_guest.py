@@ -11,7 +11,7 @@ import uuid
 from pathlib import Path
 
 from support.chroot import command_in, run_in
-from support.prepare import Answer, script
+from support.prepare import PrepareOutput, script
 
 TOOLS = ("awk cat cut env grep head id install ln mkdir mktemp od paste readlink rm sed seq sort tail tee "
          "timeout touch tr true uniq xargs").split()
@@ -123,7 +123,7 @@ class FakeGuest:
         self.write(f"lib/modules/{self.kernel}/modules.order", "")
         if family == "debian":
             self.write(f"lib/modules/{self.kernel}/modules.dep", "kernel/ib_umad.ko:\nkernel/mlx5_ib.ko: ib_core.ko\n")
-        self.call_itself(f"{name} {version}")
+        self.set_os_release(f"{name} {version}")
         self.write("etc/apt/sources.list", "")
         self.write("etc/apt/sources.list.d/own.sources", "Types: deb\nURIs: http://mirror\nComponents: main\n")
         shutil.copy(Path(__file__).with_name("guest_programs.sh"), root / "fake/program")
@@ -153,7 +153,7 @@ class FakeGuest:
         self.write(SECURE_BOOT, "\6\0\0\0\1")
         self.write("fake/needs-signature", "")
 
-    def call_itself(self, release):
+    def set_os_release(self, release):
         """Writes a release such as "debian 12" to /etc/os-release, and changes nothing else."""
         name, version = release.split()
         self.write("etc/os-release", f'ID="{name}"\nVERSION_ID="{version}"\nPRETTY_NAME="{name} {version}"\n')
@@ -192,7 +192,7 @@ class FakeGuest:
     def prepare(self, cards, **settings):
         """Runs the script of `gpuvm prepare` in the guest, checks that it cleaned up, and returns its output."""
         self.write("fake/calls", "")
-        answer = Answer(run_in(self.root, "sh", "-s", input=script(cards, **settings), **ISOLATION))
+        answer = PrepareOutput(run_in(self.root, "sh", "-s", input=script(cards, **settings), **ISOLATION))
         assert list((self.root / "tmp").iterdir()) == [] and answer.err == "", answer
         return answer
 

@@ -16,7 +16,7 @@ def template_xml(name="base", devices=""):
     return domain_xml(name, devices=devices, extra=SHUT_OFF, kind="test")
 
 
-class Fleet:
+class JobHost:
     """A host with four cards on VFIO, the template "base" and the running domain "busy".
 
     A job's guest sees one GPU of the stand-in driver. If the job has leased the card ADDRESS, the file faults/ADDRESS
@@ -24,26 +24,26 @@ class Fleet:
     and `state` is gpuvm's state folder.
     """
 
-    def __init__(self, box, sshd):
-        self.box = box
-        self.work = box.folder / "work"
-        self.state = box.folder / "var/lib/gpuvm"
-        self.guest = box.folder / "gpuvm-job"
+    def __init__(self, sandbox, sshd):
+        self.sandbox = sandbox
+        self.work = sandbox.folder / "work"
+        self.state = sandbox.folder / "var/lib/gpuvm"
+        self.guest = sandbox.folder / "gpuvm-job"
         self.work.mkdir()
         for number, card in enumerate(CARDS):
-            box.add_device(card, driver="vfio-pci", group=number, node=number // 2)
-        (box.folder / "guest").mkdir()
-        Sandbox(box.folder / "guest").add_device("0000:01:00.0")
-        box.write("login", """
+            sandbox.add_device(card, driver="vfio-pci", group=number, node=number // 2)
+        (sandbox.folder / "guest").mkdir()
+        Sandbox(sandbox.folder / "guest").add_device("0000:01:00.0")
+        sandbox.write("login", """
             cd; echo chatter; echo chatter >&2
             for card in $(ls faults 2>/dev/null); do
                 ! grep -qs $card /var/lib/gpuvm/lease-* || export STANDIN_FAULTS="$(cat faults/$card)"
             done
             eval "$SSH_ORIGINAL_COMMAND"
         """)
-        sshd.start(f"ForceCommand sh {box.folder}/login",
-                   ["sh", "-c", 'mount --bind "$0" /sys && exec "$@"', box.folder / "guest/sys"])
-        box.env["LIBVIRT_DEFAULT_URI"] = mock_uri(box.folder, template_xml(), domain_xml("busy", kind="test"))
+        sshd.start(f"ForceCommand sh {sandbox.folder}/login",
+                   ["sh", "-c", 'mount --bind "$0" /sys && exec "$@"', sandbox.folder / "guest/sys"])
+        sandbox.env["LIBVIRT_DEFAULT_URI"] = mock_uri(sandbox.folder, template_xml(), domain_xml("busy", kind="test"))
         self.login = ["--address", "127.0.0.1", *sshd.login]
 
     def arguments(self, options, script):
@@ -52,15 +52,16 @@ class Fleet:
 
     def run(self, *options, script="true", **settings):
         """Runs a job with --json to its end, and returns its Outcome."""
-        return self.box.gpuvm(*self.arguments(options, script), cwd=self.work, **settings)
+        return self.sandbox.gpuvm(*self.arguments(options, script), cwd=self.work, **settings)
 
     def start(self, *options, script):
         """Starts a job with --json and --no-verify, and returns the running process."""
-        return self.box.start(*self.arguments(["--no-verify", *options], script))
+        return self.sandbox.start(*self.arguments(["--no-verify", *options], script))
 
     def start_text(self, *options, script):
         """Starts a job without --json, and returns the running process, whose output is in bytes."""
-        return subprocess.Popen(self.box.command(BUILD / "gpuvm", *self.arguments(options, script)), env=self.box.env,
+        return subprocess.Popen(self.sandbox.command(BUILD / "gpuvm", *self.arguments(options, script)),
+                                env=self.sandbox.env,
                                 cwd=self.work, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
     def leases(self):

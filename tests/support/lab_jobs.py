@@ -3,7 +3,7 @@
 import json
 import shlex
 
-from support.waiting import SLOW_GUEST
+from support.waiting import SLOW_GUEST_OPTIONS
 
 
 def as_operator(command):
@@ -11,12 +11,12 @@ def as_operator(command):
     return f"cd /home/ci; runuser -u ci -- {command}"
 
 
-def run_line(template, options, script):
+def job_command_line(template, options, script):
     """Returns the command line of a job that runs `script`, and writes its result to r.json."""
     command = f"sh -c {shlex.quote(script)}"
-    return f"gpuvm run {template} --pool lab {SLOW_GUEST} --result r.json {options} -- {command}"
+    return f"gpuvm run {template} --pool lab {SLOW_GUEST_OPTIONS} --result r.json {options} -- {command}"
 
 
-def result_of(lab):
+def read_result(lab):
     """Returns the result that the last job wrote to r.json."""
     return json.loads(lab.sh("cat /home/ci/r.json"))

@@ -41,7 +41,7 @@ def mock_uri(folder, *domains):
     return f"test://{path}"
 
 
-class Embedded:
+class EmbeddedLibvirt:
     """Makes qemu:///embed the default connection of a fake machine, and runs virsh on it."""
 
     def __init__(self, sandbox, cache):

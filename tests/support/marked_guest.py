@@ -25,9 +25,9 @@ uuid=$(basename /var/lib/gpuvm/lease-*.json .json)
 class MarkedGuest(FakeGuest):
     """Replaces the guest of a job host with an isolated one that shows the running job's mark."""
 
-    def __init__(self, fleet):
-        super().__init__(fleet.box.folder / "marked", "debian", "12")
-        self.fleet = fleet
+    def __init__(self, job_host):
+        super().__init__(job_host.sandbox.folder / "marked", "debian", "12")
+        self.job_host = job_host
         self.work = self.root / "root/gpuvm-job"
         (self.root / "usr/bin/sleep").unlink()
         for tool in ("ls", "sleep", "tar", "cp", "find", "stat"):
@@ -35,25 +35,25 @@ class MarkedGuest(FakeGuest):
         for path in ("root/.profile", "fake/calls", "sys/class/dmi/id/chassis_version"):
             self.write(path, "")
         enter = command_in(self.root, "sh", "-c", 'cd; . ./.profile; sh -c "$0"', **ISOLATION)
-        fleet.box.write("login", LOGIN.format(root=self.root, enter=shlex.join(enter)))
-        mock_uri(fleet.box.folder, template_xml(devices=INTERFACE))
+        job_host.sandbox.write("login", LOGIN.format(root=self.root, enter=shlex.join(enter)))
+        mock_uri(job_host.sandbox.folder, template_xml(devices=INTERFACE))
 
     def show_mark(self, mark):
         """Makes the guest show `mark` instead of the running job's mark. None restores the job's mark."""
         if mark is None:
-            (self.fleet.box.folder / "mark").unlink()
+            (self.job_host.sandbox.folder / "mark").unlink()
         else:
-            self.fleet.box.write("mark", mark)
+            self.job_host.sandbox.write("mark", mark)
 
-    def let_gpuvm_find_it(self):
+    def use_address_from_libvirt(self):
         """Makes later jobs ask libvirt for the guest's address instead of passing --address.
 
         libvirt's test driver invents an address, so an SSH option sends the connection to loopback.
         """
-        self.fleet.login[:2] = ["-o", "HostName=127.0.0.1"]
+        self.job_host.login[:2] = ["-o", "HostName=127.0.0.1"]
 
     @property
     def sessions(self):
         """The SSH connection that each command in the guest came through, in order."""
-        log = self.fleet.box.folder / "sessions"
+        log = self.job_host.sandbox.folder / "sessions"
         return log.read_text().splitlines() if log.exists() else []

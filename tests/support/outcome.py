@@ -63,7 +63,7 @@ class Outcome:
         return [(c["name"], c["gpu"], c["code"]) for c in self.json["checks"] if c["code"] and not c["explained_by"]]
 
     @property
-    def advice(self):
+    def findings_text(self):
         """The messages and fixes of all findings, as one text."""
         return "\n".join(f"{finding['message']}\n{finding['fix']}" for finding in self.json["findings"])
 

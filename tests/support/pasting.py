@@ -8,8 +8,8 @@ def printed_command(fix):
     return fix.rpartition("run: ")[2]
 
 
-def paste(box, fix, **options):
+def paste(sandbox, fix, **options):
     """Runs the fix's command with this build's gpuvm, in a shell whose default connection has no domains."""
-    box.write("empty-node.xml", "<node/>")
-    env = {"PATH": f"{BUILD}:{box.env['PATH']}", "LIBVIRT_DEFAULT_URI": f"test://{box.folder}/empty-node.xml"}
-    return box.run("sh", "-c", printed_command(fix), env=env, **options)
+    sandbox.write("empty-node.xml", "<node/>")
+    env = {"PATH": f"{BUILD}:{sandbox.env['PATH']}", "LIBVIRT_DEFAULT_URI": f"test://{sandbox.folder}/empty-node.xml"}
+    return sandbox.run("sh", "-c", printed_command(fix), env=env, **options)

@@ -17,7 +17,7 @@ def script(cards, call="prepare", **settings):
                     *(file.read_text() for file in files), f"{call} </dev/null\n"])
 
 
-class Answer:
+class PrepareOutput:
     """The output of the script. `lines` holds (kind, text) for each line of the form "gpuvm:KIND TEXT"."""
 
     def __init__(self, completed):

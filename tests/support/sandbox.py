@@ -19,6 +19,7 @@ mount --rbind -o ro /etc "$1/host-etc"
 mount --bind "$1/etc" /etc
 [ ! -d /boot ] || mount --bind "$1/boot" /boot
 [ ! -e "$1/cpuinfo" ] || mount --bind "$1/cpuinfo" /proc/cpuinfo
+[ ! -e "$1/cmdline" ] || mount --bind "$1/cmdline" /proc/cmdline
 [ ! -d "$1/proc-driver" ] || mount --bind "$1/proc-driver" /proc/driver
 [ ! -e /dev/kmsg ] || mount --bind "$1/kmsg" /dev/kmsg
 shift

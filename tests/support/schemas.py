@@ -13,7 +13,7 @@ FOLDER = Path(__file__).resolve().parents[2] / "schemas"
 
 # The first of these fields that an output has decides its schema. The command that printed the output is not always
 # known, since the lab's tests also read files that a shell script has written.
-TELLTALES = {
+IDENTIFYING_FIELDS = {
     "phase": "run",
     "error": "error",
     "architecture": "dump-host",
@@ -31,9 +31,9 @@ TELLTALES = {
 }
 
 
-def kind_of(output):
+def schema_name(output):
     """Returns the name of the schema that describes this output."""
-    kinds = [kind for field, kind in TELLTALES.items() if field in output]
+    kinds = [kind for field, kind in IDENTIFYING_FIELDS.items() if field in output]
     assert kinds, f"no schema is for an output with {sorted(output)}"
     return kinds[0]
 
@@ -88,11 +88,11 @@ def validator(kind):
     return jsonschema.Draft202012Validator(closed(published(f"{kind}.json"), f"{kind}.json"))
 
 
-def complaints(errors):
+def describe_errors(errors):
     """Yields a line of text for each innermost validation error."""
     for error in errors:
         if error.context:
-            yield from complaints(error.context)
+            yield from describe_errors(error.context)
         else:
             yield f"/{'/'.join(map(str, error.absolute_path))}: {error.message[:200]}"
 
@@ -102,7 +102,7 @@ def validated(text):
     output = json.loads(text)
     assert output["schema"] == 1
     if jsonschema:
-        kind = kind_of(output)
-        wrong = list(complaints(validator(kind).iter_errors(output)))
+        kind = schema_name(output)
+        wrong = list(describe_errors(validator(kind).iter_errors(output)))
         assert not wrong, "\n".join([f"the output does not fit schemas/{kind}.json", *wrong])
     return output

@@ -5,7 +5,7 @@ from pathlib import Path
 
 # These options give the lab's guests more time. On a busy machine, an SSH key exchange under emulation can take as long
 # as gpuvm waits for one by default.
-SLOW_GUEST = "--boot-timeout 15m -o ConnectTimeout=180 -o ServerAliveInterval=60"
+SLOW_GUEST_OPTIONS = "--boot-timeout 15m -o ConnectTimeout=180 -o ServerAliveInterval=60"
 
 
 def wait_until(condition, seconds=30):
@@ -28,7 +28,7 @@ def processes(matches):
     return found
 
 
-def probes_under(folder):
+def find_probe_processes(folder):
     """Returns the IDs of the probe processes whose program lies below `folder`."""
     return processes(lambda process: (process / "cmdline").read_text().startswith(f"{folder}/")
                      and "--watch-input" in (process / "cmdline").read_text())

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from support.fake_guest import FakeGuest
-from support.jobs import Fleet
-from support.libvirt import Embedded
+from support.jobs import JobHost
+from support.libvirt import EmbeddedLibvirt
 from support.sandbox import Sandbox
 from support.sshd import Sshd
 
@@ -22,7 +22,7 @@ def temporary_folder():
 
 
 @pytest.fixture
-def box():
+def sandbox():
     """A fake machine with no devices, in which commands run with their own /sys, /etc, /run and /var."""
     if os.geteuid() != 0:
         pytest.fail("these tests make mount namespaces, and need root; scripts/test uses sudo")
@@ -32,9 +32,9 @@ def box():
 
 
 @pytest.fixture
-def sshd(box):
+def sshd(sandbox):
     """An SSH server inside the fake machine. The test has to start it."""
-    server = Sshd(box)
+    server = Sshd(sandbox)
     yield server
     server.stop()
 
@@ -46,18 +46,18 @@ def capabilities(tmp_path_factory):
 
 
 @pytest.fixture
-def qemu(box, capabilities):
+def qemu(sandbox, capabilities):
     """Connects the fake machine to libvirt's real QEMU driver, and runs virsh on that connection."""
-    return Embedded(box, capabilities)
+    return EmbeddedLibvirt(sandbox, capabilities)
 
 
 @pytest.fixture
-def fleet(box, sshd):
+def job_host(sandbox, sshd):
     """A host that is ready for `gpuvm run`, with four cards and the template "base"."""
-    return Fleet(box, sshd)
+    return JobHost(sandbox, sshd)
 
 
 @pytest.fixture
-def make_guest(box):
+def make_guest(sandbox):
     """A function that makes a fake guest for the script of `prepare`, from a release such as "debian 12"."""
-    return lambda release, **options: FakeGuest(box.folder / "guest", *release.split(), **options)
+    return lambda release, **options: FakeGuest(sandbox.folder / "guest", *release.split(), **options)

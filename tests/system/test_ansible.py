@@ -32,29 +32,29 @@ def collections(tmp_path_factory):
 
 
 @pytest.fixture
-def ansible(box, collections):
+def ansible(sandbox, collections):
     # The path has this machine's programs, but not its apt-get, its update-grub, or a gpuvm that is installed.
-    box.write("bin/apt-get", APT_GET)
-    box.write("bin/update-grub", "#!/bin/sh\nexit 1\n")
-    for program in (box.folder / "bin").iterdir():
+    sandbox.write("bin/apt-get", APT_GET)
+    sandbox.write("bin/update-grub", "#!/bin/sh\nexit 1\n")
+    for program in (sandbox.folder / "bin").iterdir():
         program.chmod(0o755)
-    (box.folder / "bin/gpuvm").symlink_to(BUILD / "gpuvm")
+    (sandbox.folder / "bin/gpuvm").symlink_to(BUILD / "gpuvm")
     for program in {one.name: one for top in ("/sbin", "/bin") for one in Path(top).iterdir()}.values():
         if program.name not in ("apt-get", "update-grub", "gpuvm"):
-            (box.folder / "bin" / program.name).symlink_to(program)
-    box.env["PATH"] = str(box.folder / "bin")
-    (box.folder / "etc/default").unlink(missing_ok=True)
-    (box.folder / "etc/default").mkdir()
-    box.add_device("0000:01:00.0", driver="vfio-pci", group=1)
-    folder = box.folder / "ansible"
-    return Ansible(folder, collections, partial(box.run, cwd=box.folder, stdin=subprocess.DEVNULL),
+            (sandbox.folder / "bin" / program.name).symlink_to(program)
+    sandbox.env["PATH"] = str(sandbox.folder / "bin")
+    (sandbox.folder / "etc/default").unlink(missing_ok=True)
+    (sandbox.folder / "etc/default").mkdir()
+    sandbox.add_device("0000:01:00.0", driver="vfio-pci", group=1)
+    folder = sandbox.folder / "ansible"
+    return Ansible(folder, collections, partial(sandbox.run, cwd=sandbox.folder, stdin=subprocess.DEVNULL),
                    {"ansible_connection": "local", "ansible_remote_tmp": str(folder / "remote")})
 
 
 @pytest.fixture
-def playbook(box, ansible):
+def playbook(sandbox, ansible):
     def play(*options, **variables):
-        defaults = {"gpuvm_connect": box.env["LIBVIRT_DEFAULT_URI"], "gpuvm_domain": "vm", "gpuvm_packages": [],
+        defaults = {"gpuvm_connect": sandbox.env["LIBVIRT_DEFAULT_URI"], "gpuvm_domain": "vm", "gpuvm_packages": [],
                     "gpuvm_gpus": ["01:00.0"], "gpuvm_prepare": False}
         return ansible.play(PLAYBOOK, *options, **{**defaults, **variables})
     return play
@@ -65,19 +65,19 @@ def login(sshd):
             "ssh_config": str(sshd.ssh_config)}
 
 
-def test_each_module_documents_the_options_of_its_command(box, ansible):
+def test_each_module_documents_the_options_of_its_command(sandbox, ansible):
     pages = json.loads(ansible.run("ansible-doc", "--json", *(f"gpuvm.gpuvm.{name}" for name in MODULES)).ok().out)
     for name in MODULES:
         page = pages[f"gpuvm.gpuvm.{name}"]
         assert page["examples"] and page["return"]["error"]
-        usage = box.text("--help").ok().out + box.text("list" if name == "facts" else name, "--help").ok().out
+        usage = sandbox.text("--help").ok().out + sandbox.text("list" if name == "facts" else name, "--help").ok().out
         for option in set(page["doc"]["options"]) - {"executable", "domain", "gpus"}:
             assert f"--{option.replace('_', '-')}" in usage.replace(",", " ").split()
 
 
-def test_the_collection_has_the_programs_version(box, collections):
+def test_the_collection_has_the_programs_version(sandbox, collections):
     manifest = json.loads((collections / "ansible_collections/gpuvm/gpuvm/MANIFEST.json").read_text())
-    assert manifest["collection_info"]["version"] in box.text("--version").ok().out.split()
+    assert manifest["collection_info"]["version"] in sandbox.text("--version").ok().out.split()
 
 
 def test_attach_and_detach_with_check_mode_and_diff(ansible, qemu):
@@ -98,18 +98,18 @@ def test_attach_and_detach_with_check_mode_and_diff(ansible, qemu):
     assert qemu.dump() == before
 
 
-def test_failures_and_warnings_have_gpuvms_words(box, ansible):
-    box.add_device("0000:02:00.0", driver=None)
-    box.add_device("0000:03:00.0", driver=None)
-    box.env["LIBVIRT_DEFAULT_URI"] = mock_uri(box.folder, domain_xml(kind="test"))
-    refusal = box.gpuvm("attach", "vm", "02:00.0", "03:00.0", "--dry-run").json
+def test_failures_and_warnings_have_gpuvms_words(sandbox, ansible):
+    sandbox.add_device("0000:02:00.0", driver=None)
+    sandbox.add_device("0000:03:00.0", driver=None)
+    sandbox.env["LIBVIRT_DEFAULT_URI"] = mock_uri(sandbox.folder, domain_xml(kind="test"))
+    refusal = sandbox.gpuvm("attach", "vm", "02:00.0", "03:00.0", "--dry-run").json
     play = ansible.tasks(
         task("refused", "attach", {"domain": "vm", "gpus": ["02:00.0", "03:00.0"]}, check_mode=True,
              ignore_errors=True),
         task("unquoted", "detach", {"domain": "vm", "gpus": [4860.0]}, ignore_errors=True),
-        task("absent", "facts", {"executable": str(box.folder / "absent")}, ignore_errors=True),
+        task("absent", "facts", {"executable": str(sandbox.folder / "absent")}, ignore_errors=True),
         task("silent", "facts", {"executable": "false"}, ignore_errors=True),
-        task("warned", "facts", {"connect": f"test://{box.folder}/absent.xml"})).ok()
+        task("warned", "facts", {"connect": f"test://{sandbox.folder}/absent.xml"})).ok()
     refused = play["refused"]
     assert (refused["rc"], refused["error"], refused["findings"]) == (3, refusal["error"], refusal["findings"])
     assert refused["msg"].splitlines() == ["{message} [{code}]; fix: {fix}".format(**finding)
@@ -120,9 +120,9 @@ def test_failures_and_warnings_have_gpuvms_words(box, ansible):
     assert play.changed == []
 
 
-def test_verify_fails_with_its_findings(box, ansible, sshd):
+def test_verify_fails_with_its_findings(sandbox, ansible, sshd):
     sshd.start()
-    uri = mock_uri(box.folder, domain_xml(devices=hostdev(1), kind="test"))
+    uri = mock_uri(sandbox.folder, domain_xml(devices=hostdev(1), kind="test"))
     parameters = {"domain": "vm", "connect": uri, "level": "quick", "require": ["gpus=2"], **login(sshd)}
     play = ansible.tasks(task("verify", "verify", parameters))
     result = play.fails("verify")
@@ -132,21 +132,21 @@ def test_verify_fails_with_its_findings(box, ansible, sshd):
 
 
 @pytest.mark.slow
-def test_prepare_changes_a_guest_once(box, ansible, sshd):
-    box.write("guest.sh", GUEST)
-    box.write("boot-id", "first\n")
-    box.write("answer-first", f"mkdir installed && echo gpuvm:step install; {DONE}")
-    sshd.start(f"ForceCommand sh {box.folder}/guest.sh")
-    uri = mock_uri(box.folder, domain_xml(devices=hostdev(1), kind="test"))
+def test_prepare_changes_a_guest_once(sandbox, ansible, sshd):
+    sandbox.write("guest.sh", GUEST)
+    sandbox.write("boot-id", "first\n")
+    sandbox.write("answer-first", f"mkdir installed && echo gpuvm:step install; {DONE}")
+    sshd.start(f"ForceCommand sh {sandbox.folder}/guest.sh")
+    uri = mock_uri(sandbox.folder, domain_xml(devices=hostdev(1), kind="test"))
     parameters = {"domain": "vm", "connect": uri, **login(sshd)}
     play = ansible.tasks(task("check", "prepare", parameters, check_mode=True), task("first", "prepare", parameters),
                          task("second", "prepare", parameters)).ok()
     assert (play.changed, play["second"]["driver"]) == (["first"], "580.1")
 
 
-def test_the_playbook_defines_and_attaches_and_then_only_verifies(box, playbook, qemu, sshd):
-    box.write("var/lib/dpkg/status", PRESENT)
-    box.write("vm.xml", domain_xml())
+def test_the_playbook_defines_and_attaches_and_then_only_verifies(sandbox, playbook, qemu, sshd):
+    sandbox.write("var/lib/dpkg/status", PRESENT)
+    sandbox.write("vm.xml", domain_xml())
     variables = {"gpuvm_packages": ["present"], "gpuvm_domain_xml": "vm.xml", "gpuvm_gpus": []}
 
     # No guest can start with a made-up card, so for the second run the test driver says that this one has.
@@ -155,74 +155,75 @@ def test_the_playbook_defines_and_attaches_and_then_only_verifies(box, playbook,
     assert first.changed == ["Define the domain", "Attach the GPUs, and start the guest"]
 
     sshd.start()
-    second = playbook(**variables, gpuvm_connect=mock_uri(box.folder, qemu.dump()), gpuvm_login=login(sshd),
+    second = playbook(**variables, gpuvm_connect=mock_uri(sandbox.folder, qemu.dump()), gpuvm_login=login(sshd),
                       gpuvm_verify={"level": "quick"}).ok()
     assert second.changed == []
     assert second["Verify the guest"]["passed"]
 
 
 @pytest.mark.slow
-def test_the_playbook_installs_what_is_missing(box, playbook):
-    (box.folder / "bin/gpuvm").unlink()
-    box.write("gpuvm_1_all.deb", f'#!/bin/sh\nexec {BUILD}/gpuvm "$@"\n')
-    box.write("var/lib/dpkg/status", PRESENT)
+def test_the_playbook_installs_what_is_missing(sandbox, playbook):
+    (sandbox.folder / "bin/gpuvm").unlink()
+    sandbox.write("gpuvm_1_all.deb", f'#!/bin/sh\nexec {BUILD}/gpuvm "$@"\n')
+    sandbox.write("var/lib/dpkg/status", PRESENT)
     playbook(gpuvm_deb="gpuvm_1_all.deb", gpuvm_packages=["present", "absent"]).fails("Ask for the domain's XML")
-    update, install = (box.folder / "apt-get.log").read_text().splitlines()
+    update, install = (sandbox.folder / "apt-get.log").read_text().splitlines()
     assert (update, install.split()[-2], "present" in install) == ("update", "absent", False)
     assert not Path(install.split()[-1]).parent.exists()
 
     playbook(gpuvm_packages=["absent"]).fails("Ask for the domain's XML")
-    assert (box.folder / "apt-get.log").read_text().endswith(" absent\n")
+    assert (sandbox.folder / "apt-get.log").read_text().endswith(" absent\n")
 
 
 @pytest.fixture
-def iommu_off(box):
-    (box.folder / "sys/bus/pci/devices/0000:01:00.0/iommu_group").unlink()
-    box.write("sys/firmware/acpi/tables/DMAR", "")
+def iommu_off(sandbox):
+    (sandbox.folder / "sys/bus/pci/devices/0000:01:00.0/iommu_group").unlink()
+    sandbox.write("sys/firmware/acpi/tables/DMAR", "")
 
 
-def test_the_playbook_leaves_grub_alone_unless_it_may_reboot(box, playbook, iommu_off):
+def test_the_playbook_leaves_grub_alone_unless_it_may_reboot(sandbox, playbook, iommu_off):
     play = playbook()
     assert "gpuvm_allow_reboot" in play.fails("Ask for permission to reboot")["msg"]
-    assert play.changed == [] and not (box.folder / GRUB_FILE).exists()
+    assert play.changed == [] and not (sandbox.folder / GRUB_FILE).exists()
 
 
 @pytest.mark.slow
-def test_the_playbook_turns_the_iommu_on(box, playbook, iommu_off):
-    box.write("cmdline", "console=ttyS0 intel_iommu=off iommu=off quiet\n")
+def test_the_playbook_turns_the_iommu_on(sandbox, playbook, iommu_off):
+    sandbox.write("cmdline", "console=ttyS0 intel_iommu=off iommu=off quiet\n")
     assert playbook("--check", gpuvm_allow_reboot=True).ok().changed == ["Make the folder for GRUB's settings",
                                                                          "Turn the IOMMU on in GRUB's settings"]
-    assert not (box.folder / GRUB_FILE).exists()
+    assert not (sandbox.folder / GRUB_FILE).exists()
 
     # The stand-in fails, which ends the play before the reboot.
     playbook(gpuvm_allow_reboot=True).fails("Update GRUB")
     settings = {"GRUB_CMDLINE_LINUX": "console=ttyS0 intel_iommu=off", "GRUB_CMDLINE_LINUX_DEFAULT": "iommu=off quiet"}
-    line = box.run("sh", "-c", f". /{GRUB_FILE}; echo $GRUB_CMDLINE_LINUX $GRUB_CMDLINE_LINUX_DEFAULT", env=settings)
+    line = sandbox.run("sh", "-c", f". /{GRUB_FILE}; echo $GRUB_CMDLINE_LINUX $GRUB_CMDLINE_LINUX_DEFAULT",
+                       env=settings)
     assert line.ok().out == "console=ttyS0 intel_iommu=on quiet\n"
 
 
 @pytest.mark.slow
-def test_the_playbook_does_not_reboot_for_a_setting_of_the_firmware(box, playbook, iommu_off):
-    (box.folder / "sys/firmware/acpi/tables/DMAR").unlink()
-    play = playbook(gpuvm_allow_reboot=True, gpuvm_connect=mock_uri(box.folder, template_xml("vm")))
+def test_the_playbook_does_not_reboot_for_a_setting_of_the_firmware(sandbox, playbook, iommu_off):
+    (sandbox.folder / "sys/firmware/acpi/tables/DMAR").unlink()
+    play = playbook(gpuvm_allow_reboot=True, gpuvm_connect=mock_uri(sandbox.folder, template_xml("vm")))
     assert play.fails("Attach the GPUs, and start the guest")["error"]["code"] == "iommu-off"
     assert play.changed == []
 
 
 @pytest.mark.slow
-def test_the_playbooks_check_mode_stops_at_what_is_missing(box, playbook, qemu):
-    box.write("vm.xml", domain_xml())
+def test_the_playbooks_check_mode_stops_at_what_is_missing(sandbox, playbook, qemu):
+    sandbox.write("vm.xml", domain_xml())
     assert playbook("--check", gpuvm_packages=["absent"]).ok().changed == ["Look for gpuvm and the packages"]
     assert playbook("--check", gpuvm_domain_xml="vm.xml").ok().changed == ["List the domains"]
-    assert not (box.folder / "apt-get.log").exists() and qemu.virsh("list", "--all", "--name").split() == []
+    assert not (sandbox.folder / "apt-get.log").exists() and qemu.virsh("list", "--all", "--name").split() == []
     before = qemu.settle(domain_xml())
     assert playbook("--check").ok().changed == ["Attach the GPUs, and start the guest"]
     assert qemu.dump() == before
 
 
 @pytest.mark.slow
-def test_the_playbook_names_the_variable_that_it_lacks(box, playbook):
+def test_the_playbook_names_the_variable_that_it_lacks(sandbox, playbook):
     assert "quotes" in playbook(gpuvm_gpus=[60.0]).fails("Check the variables")["msg"]
     assert "gpuvm_domain_xml" in playbook().fails("Ask for the domain's XML")["msg"]
-    (box.folder / "bin/gpuvm").unlink()
+    (sandbox.folder / "bin/gpuvm").unlink()
     assert "gpuvm_deb" in playbook().fails("Ask for gpuvm's package")["msg"]

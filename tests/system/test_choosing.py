@@ -6,13 +6,13 @@ from support.libvirt import domain_xml
 
 
 @pytest.fixture
-def host(box, qemu):
+def host(sandbox, qemu):
     """A host with a P4, two T4s and an AMD card, and the domain "vm"."""
     for number, ids in enumerate(["10de:1bb3", "10de:1eb8", "10de:1eb8", "1002:740f"]):
-        box.add_device(f"0000:4{number}:00.0", ids, driver="vfio-pci", group=number, node=number // 2)
-    box.write("etc/gpuvm/config.json", '{"pools": {"amd": ["43:00.0"]}}')
+        sandbox.add_device(f"0000:4{number}:00.0", ids, driver="vfio-pci", group=number, node=number // 2)
+    sandbox.write("etc/gpuvm/config.json", '{"pools": {"amd": ["43:00.0"]}}')
     qemu.define(domain_xml())
-    return box
+    return sandbox
 
 
 def buses(outcome):
@@ -20,7 +20,7 @@ def buses(outcome):
     return [gpu["address"][5:7] for gpu in outcome.ok().json["gpus"]]
 
 
-def test_a_domain_is_filled_up_to_the_count(host, qemu):
+def test_count_adds_only_the_cards_that_a_domain_lacks(host, qemu):
     assert buses(host.gpuvm("attach", "vm", "--count", "1")) == ["40"]
     assert buses(host.gpuvm("attach", "vm", "--count", "2")) == ["40", "41"]
     again = host.gpuvm("attach", "vm", "--count", "2")
@@ -51,11 +51,11 @@ def test_cards_are_chosen_from_a_dump_on_standard_input(host):
 @pytest.mark.parametrize("options, hint", [
     (["--count", "0"], "from 1"), (["--count", "-1"], "from 1"), (["--min-memory", "40"], "unit"),
     (["--needs", "tenser"], "'tensor'"), (["--model=", "--dry-run"], "a value"), (["--pool", "amb"], "'amd'")])
-def test_a_bad_wish_is_explained(host, options, hint):
+def test_a_bad_selection_option_is_explained(host, options, hint):
     assert hint in host.gpuvm("attach", "vm", *options).fails(2, "usage")["fix"]
 
 
 @pytest.mark.parametrize("pools", ['["43:00.0"]', '{"a": "43:00.0"}', '{"a": ["card"]}', '{"a": ["10de:1bb3"]}'])
-def test_a_bad_pool_is_refused(box, pools):
-    box.write("etc/gpuvm/config.json", f'{{"pools": {pools}}}')
-    box.gpuvm("list").fails(2, "bad-config")
+def test_a_bad_pool_is_refused(sandbox, pools):
+    sandbox.write("etc/gpuvm/config.json", f'{{"pools": {pools}}}')
+    sandbox.gpuvm("list").fails(2, "bad-config")

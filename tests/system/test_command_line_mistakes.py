@@ -49,8 +49,8 @@ def without_connection(fix):
     ("add vm 01:00.0", "usage", "attach --help"),
     ("version", "usage", "--version"),
 ])
-def test_the_fix_is_the_command_that_was_meant(box, typed, code, meant):
-    outcome = box.text(*typed.split())
+def test_the_fix_is_the_command_that_was_meant(sandbox, typed, code, meant):
+    outcome = sandbox.text(*typed.split())
     assert outcome.status == (125 if typed.startswith("run") else 2) and f"[{code}]" in outcome.err, outcome
     assert without_connection(outcome.err.strip()) == f"gpuvm {meant}"
 
@@ -58,15 +58,15 @@ def test_the_fix_is_the_command_that_was_meant(box, typed, code, meant):
 @pytest.mark.parametrize("typed, meant", [
     ("start vm", "start vm"), ("stop vm", "shutdown vm"), ("ssh vm", "domifaddr vm"), ("stop", "list --all"),
     ("stop 15", "list --all")])
-def test_a_command_of_other_tools_gets_its_virsh_command(box, typed, meant):
-    fix = box.gpuvm(*typed.split()).fails(2, "usage")["fix"]
+def test_a_command_of_other_tools_gets_its_virsh_command(sandbox, typed, meant):
+    fix = sandbox.gpuvm(*typed.split()).fails(2, "usage")["fix"]
     assert printed_command(fix) == f"virsh -c test:///default {meant}"
 
 
 @pytest.mark.parametrize("typed", [
     "stop", "start", "frobnicate", "help frobnicate", "list --frobnicate", "--frobnicate"])
-def test_no_far_fetched_guess(box, typed):
-    assert "did you mean" not in box.gpuvm(*typed.split()).fails(2, "usage")["fix"]
+def test_no_far_fetched_guess(sandbox, typed):
+    assert "did you mean" not in sandbox.gpuvm(*typed.split()).fails(2, "usage")["fix"]
 
 
 @pytest.mark.parametrize("typed, message", [
@@ -78,20 +78,20 @@ def test_no_far_fetched_guess(box, typed):
     ("list everything", "list does not expect the argument 'everything'"),
     ("verify -- vm other", "verify does not expect the argument 'other'"),
 ])
-def test_the_message_says_what_is_wrong(box, typed, message):
-    assert box.gpuvm(*typed.split()).fails(2, "usage")["message"] == message
+def test_the_message_says_what_is_wrong(sandbox, typed, message):
+    assert sandbox.gpuvm(*typed.split()).fails(2, "usage")["message"] == message
 
 
-def test_a_corrected_command_works_when_pasted(box):
-    box.add_device("0000:81:00.0", driver="vfio-pci", group=1)
-    box.env["LIBVIRT_DEFAULT_URI"] = mock_uri(box.folder, domain_xml("my vm", kind="test"))
-    fix = box.gpuvm("attach", "81:00.0", "my vm", "--dry-run").fails(2, "bad-address")["fix"]
-    assert paste(box, fix).ok().json["domain"] == "my vm"
+def test_a_corrected_command_works_when_pasted(sandbox):
+    sandbox.add_device("0000:81:00.0", driver="vfio-pci", group=1)
+    sandbox.env["LIBVIRT_DEFAULT_URI"] = mock_uri(sandbox.folder, domain_xml("my vm", kind="test"))
+    fix = sandbox.gpuvm("attach", "81:00.0", "my vm", "--dry-run").fails(2, "bad-address")["fix"]
+    assert paste(sandbox, fix).ok().json["domain"] == "my vm"
 
 
 @pytest.mark.parametrize("name", ["81:00.0", "help", "list", "stop"])
-def test_a_domain_may_be_named_like_an_address_or_a_command(box, name):
-    box.add_device("0000:81:00.0", driver="vfio-pci", group=1)
-    box.env["LIBVIRT_DEFAULT_URI"] = mock_uri(box.folder, domain_xml(name, kind="test"))
-    assert box.gpuvm("attach", name, "81:00.0", "--dry-run").ok().json["domain"] == name
-    assert box.gpuvm("doctor", name).json["domain"] == name
+def test_a_domain_may_be_named_like_an_address_or_a_command(sandbox, name):
+    sandbox.add_device("0000:81:00.0", driver="vfio-pci", group=1)
+    sandbox.env["LIBVIRT_DEFAULT_URI"] = mock_uri(sandbox.folder, domain_xml(name, kind="test"))
+    assert sandbox.gpuvm("attach", name, "81:00.0", "--dry-run").ok().json["domain"] == name
+    assert sandbox.gpuvm("doctor", name).json["domain"] == name

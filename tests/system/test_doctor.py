@@ -15,14 +15,14 @@ TYPES = f"{GPU}/mdev_supported_types/nvidia-63/name"
 
 
 @pytest.fixture(autouse=True)
-def card(box):
-    box.add_device("0000:81:00.0", driver="nouveau", group=7)
+def card(sandbox):
+    sandbox.add_device("0000:81:00.0", driver="nouveau", group=7)
 
 
-def write(box, files):
+def write(sandbox, files):
     """Writes files of the fake machine. None removes a file, and a name that ends in ".off" is not executable."""
     for name, contents in files.items():
-        path = box.folder / name
+        path = sandbox.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         if contents is None:
             path.unlink()
@@ -60,59 +60,60 @@ def write(box, files):
     ({"var/lib/gpuvm/journal.json": "{"}, ["state-damaged"], 1),
     ({"var/lib/gpuvm/state.json": '{"version": 2}'}, ["format-newer"], 1),
 ])
-def test_signs(box, files, codes, status):
-    write(box, files)
-    outcome = box.gpuvm("doctor")
+def test_each_host_problem_is_reported(sandbox, files, codes, status):
+    write(sandbox, files)
+    outcome = sandbox.gpuvm("doctor")
     assert (outcome.codes, outcome.status, outcome.json["passed"]) == (codes, status, status == 0)
     # A changing command runs the same checks as doctor, and doctor finds the same problems in a host dump.
-    change = box.gpuvm("bind", "81:00", "--dry-run")
+    change = sandbox.gpuvm("bind", "81:00", "--dry-run")
     assert (change.codes, change.status) == (codes, 3 * status)
     if not any("gpuvm/" in name for name in files):
-        dump = box.text("dump-host").ok().out
-        assert box.gpuvm("doctor", "--host-file", "-", input=dump).json["findings"] == outcome.json["findings"]
+        dump = sandbox.text("dump-host").ok().out
+        assert sandbox.gpuvm("doctor", "--host-file", "-", input=dump).json["findings"] == outcome.json["findings"]
 
 
-def test_everything_is_reported_at_once_and_force_lifts_one(box):
-    write(box, {IRQ: "IO-APIC\n", f"{GPU}/boot_vga": "1\n", f"{GPU}/sriov_numvfs": "2\n"})
-    findings = box.gpuvm("doctor", "--gpu", "81:00", "--force", "boot-display").json["findings"]
+def test_all_problems_are_reported_and_force_makes_one_a_warning(sandbox):
+    write(sandbox, {IRQ: "IO-APIC\n", f"{GPU}/boot_vga": "1\n", f"{GPU}/sriov_numvfs": "2\n"})
+    findings = sandbox.gpuvm("doctor", "--gpu", "81:00", "--force", "boot-display").json["findings"]
     assert [(finding["code"], finding["severity"]) for finding in findings] == [
         ("no-interrupt-remapping", "error"), ("vfs-enabled", "error"), ("boot-display", "warning")]
-    text = box.text("doctor")
+    text = sandbox.text("doctor")
     assert (text.status, text.err) == (1, "")
     assert text.out.count("  fix: ") == 3 and text.out.endswith("1 card checked: 3 errors, 0 warnings\n")
 
 
-def test_a_host_without_a_card_is_not_called_well(box):
-    write(box, {f"{GPU}/vendor": "0x1002\n"})
-    assert box.gpuvm("doctor").ok().codes == ["unchecked"]
-    assert box.gpuvm("doctor", "--all-vendors").ok().codes == []
+def test_a_host_without_a_card_gets_a_warning(sandbox):
+    write(sandbox, {f"{GPU}/vendor": "0x1002\n"})
+    assert sandbox.gpuvm("doctor").ok().codes == ["unchecked"]
+    assert sandbox.gpuvm("doctor", "--all-vendors").ok().codes == []
 
 
-def test_a_card_with_an_owner_is_checked_for_that_owner(box):
-    uri = mock_uri(box.folder, domain_xml("owner", kind="test", devices=hostdev(0x81).replace("'yes'", "'no'")),
+def test_a_card_with_an_owner_is_checked_for_that_owner(sandbox):
+    uri = mock_uri(sandbox.folder, domain_xml("owner", kind="test", devices=hostdev(0x81).replace("'yes'", "'no'")),
                    domain_xml("other", kind="test"))
-    assert box.gpuvm("doctor", "-c", uri).codes == box.gpuvm("doctor", "owner", "-c", uri).codes == ["not-bound"]
-    assert box.gpuvm("doctor", "other", "-c", uri).ok().codes == []
-    assert box.gpuvm("doctor", "other", "--gpu", "81:00", "-c", uri).codes == ["gpu-taken"]
-    assert box.gpuvm("doctor", "other", "--gpu", "81:00", "--shared", "-c", uri).ok().codes == []
+    assert sandbox.gpuvm("doctor", "-c", uri).codes == sandbox.gpuvm("doctor", "owner", "-c",
+                                                                     uri).codes == ["not-bound"]
+    assert sandbox.gpuvm("doctor", "other", "-c", uri).ok().codes == []
+    assert sandbox.gpuvm("doctor", "other", "--gpu", "81:00", "-c", uri).codes == ["gpu-taken"]
+    assert sandbox.gpuvm("doctor", "other", "--gpu", "81:00", "--shared", "-c", uri).ok().codes == []
 
-    (box.folder / GPU / "driver").unlink()
-    (box.folder / GPU / "driver").symlink_to("vfio-pci")
-    assert box.gpuvm("doctor", "-c", uri).ok().codes == []
-    write(box, {f"{GPU}/driver_override": "vfio-pci\n"})
-    assert box.gpuvm("doctor", "-c", uri).ok().codes == ["not-persistent"]
+    (sandbox.folder / GPU / "driver").unlink()
+    (sandbox.folder / GPU / "driver").symlink_to("vfio-pci")
+    assert sandbox.gpuvm("doctor", "-c", uri).ok().codes == []
+    write(sandbox, {f"{GPU}/driver_override": "vfio-pci\n"})
+    assert sandbox.gpuvm("doctor", "-c", uri).ok().codes == ["not-persistent"]
 
 
-def test_an_older_dump_says_what_it_lacks(box):
-    outcome = box.gpuvm("doctor", "--host-file", TOP / "tests/stored/version-1/host.json")
+def test_an_older_dump_says_what_it_lacks(sandbox):
+    outcome = sandbox.gpuvm("doctor", "--host-file", TOP / "tests/stored/version-1/host.json")
     assert outcome.codes[:4] == ["unchecked", "gpu-busy", "gpu-modeset", "device-in-use"]
     assert "bind --next-boot 0000:81:00.0" in outcome.json["findings"][2]["fix"]
 
 
-def test_doctor_writes_nothing(box):
+def test_doctor_writes_nothing(sandbox):
     def files():
-        return sorted(path for name in ("etc", "run", "var") for path in (box.folder / name).rglob("*"))
-    box.run("true").ok()
+        return sorted(path for name in ("etc", "run", "var") for path in (sandbox.folder / name).rglob("*"))
+    sandbox.run("true").ok()
     before = files()
-    box.gpuvm("doctor").ok()
+    sandbox.gpuvm("doctor").ok()
     assert files() == before

@@ -41,18 +41,18 @@ def domain(firmware, vendor, machine="q35", cpu="", window=None, vcpus=1):
     </domain>"""
 
 
-def add_cards(box, count, size, nodes=1):
+def add_cards(sandbox, count, size, nodes=1):
     """Adds `count` cards, each with a BAR of `size` GiB, and returns their addresses."""
-    box.set_cpu(bits=46)
+    sandbox.set_cpu(bits=46)
     for node in range(nodes):
-        box.add_node(node, f"{node}")
+        sandbox.add_node(node, f"{node}")
     for number in range(count):
-        box.add_device(f"0000:e{number}:00.0", "10de:2330", driver="vfio-pci", group=number,
-                       bars=(size * GIB, 32 << 20), node=number % nodes)
+        sandbox.add_device(f"0000:e{number}:00.0", "10de:2330", driver="vfio-pci", group=number,
+                           bars=(size * GIB, 32 << 20), node=number % nodes)
     return [f"e{number}:00" for number in range(count)]
 
 
-def with_stand_ins(xml, sizes):
+def with_test_devices(xml, sizes):
     """Returns a copy of the XML with test devices in place of the hostdevs, and without CPU pinning."""
     root = ElementTree.fromstring(xml)
     devices = root.find("devices")
@@ -101,12 +101,12 @@ def monitor(path):
             list(replies)
 
 
-def boot(box, qemu, xml, sizes, may_hang=False):
+def boot(sandbox, qemu, xml, sizes, may_hang=False):
     """Runs the firmware until it stops, and returns how many large BARs have an address that the CPU can reach."""
-    qemu.virsh("create", "/dev/stdin", input=with_stand_ins(xml, sizes))
-    with monitor(box.folder / "run/qmp") as ask:
+    qemu.virsh("create", "/dev/stdin", input=with_test_devices(xml, sizes))
+    with monitor(sandbox.folder / "run/qmp") as ask:
         end = time.monotonic() + (60 if may_hang else 300)
-        while not (b"BdsDxe" in (box.folder / "run/serial").read_bytes()
+        while not (b"BdsDxe" in (sandbox.folder / "run/serial").read_bytes()
                    or "HLT=1" in ask("human-monitor-command", **{"command-line": "info registers"})):
             if time.monotonic() > end:
                 assert may_hang
@@ -116,11 +116,11 @@ def boot(box, qemu, xml, sizes, may_hang=False):
         return sum(0 < address < limit for bus in ask("query-pci") for address in big_bars(bus["devices"]))
 
 
-def attach_and_boot(box, qemu, xml, count, size, *options, nodes=1, env=None):
+def attach_and_boot(sandbox, qemu, xml, count, size, *options, nodes=1, env=None):
     qemu.define(xml)
-    outcome = box.gpuvm("attach", "vm", *add_cards(box, count, size, nodes), *options, env=env).ok()
+    outcome = sandbox.gpuvm("attach", "vm", *add_cards(sandbox, count, size, nodes), *options, env=env).ok()
     assert outcome.codes == []
-    assert boot(box, qemu, qemu.dump(), (size * GIB, 32 << 20)) == count, outcome.json["reasons"]
+    assert boot(sandbox, qemu, qemu.dump(), (size * GIB, 32 << 20)) == count, outcome.json["reasons"]
 
 
 def cases(everything, quick):
@@ -132,28 +132,28 @@ def cases(everything, quick):
 @pytest.mark.parametrize("firmware, vendor, cards", cases(
     list(itertools.product(FIRMWARE, MODELS, [(1, 128), (2, 128), (8, 128), (8, 256)])),
     [("OVMF", "default", (8, 256)), ("SeaBIOS", "Intel", (8, 128))]), ids=str)
-def test_every_bar_is_assigned(box, qemu, firmware, vendor, cards):
-    attach_and_boot(box, qemu, domain(firmware, vendor), *cards)
+def test_every_bar_is_assigned(sandbox, qemu, firmware, vendor, cards):
+    attach_and_boot(sandbox, qemu, domain(firmware, vendor), *cards)
 
 
 @pytest.mark.parametrize("vendor, cards", cases(list(itertools.product(MODELS, [(1, 128), (2, 128), (8, 256)])),
                                                 [("AMD", (8, 256))]), ids=str)
-def test_as_planned_for_libvirt_8(box, qemu, vendor, cards):
-    attach_and_boot(box, qemu, domain("OVMF", vendor), *cards, env={**faults(""), "LIBVIRT_VERSION": "8000000"})
+def test_every_bar_is_assigned_with_the_settings_for_libvirt_8(sandbox, qemu, vendor, cards):
+    attach_and_boot(sandbox, qemu, domain("OVMF", vendor), *cards, env={**faults(""), "LIBVIRT_VERSION": "8000000"})
     assert "X-PciMmio64Mb" in qemu.dump() and "maxphysaddr" not in qemu.dump()
 
 
 @pytest.mark.parametrize("firmware, machine, nodes", cases(
     [(firmware, *rest) for firmware in FIRMWARE for rest in (("pc", 1), ("pc", 2), ("q35", 2))], [("OVMF", "q35", 2)]))
-def test_on_i440fx_and_behind_expanders(box, qemu, firmware, machine, nodes):
-    attach_and_boot(box, qemu, domain(firmware, "Intel", machine, vcpus=nodes), 4, 128,
+def test_every_bar_is_assigned_on_i440fx_and_behind_expanders(sandbox, qemu, firmware, machine, nodes):
+    attach_and_boot(sandbox, qemu, domain(firmware, "Intel", machine, vcpus=nodes), 4, 128,
                     *(["--numa"] if nodes > 1 else []), nodes=nodes)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("firmware", FIRMWARE)
-def test_beside_reserved_ports(box, qemu, firmware):
-    attach_and_boot(box, qemu, domain(firmware, "Intel"), 2, 128, "--reserve-ports", "2")
+def test_every_bar_is_assigned_beside_reserved_ports(sandbox, qemu, firmware):
+    attach_and_boot(sandbox, qemu, domain(firmware, "Intel"), 2, 128, "--reserve-ports", "2")
 
 
 def width(bits):
@@ -169,20 +169,21 @@ def width(bits):
     ("OVMF", "Intel", width(46), 4194304, 8, 256),
     ("SeaBIOS", "Intel", "", None, 8, 128),
 ], [("OVMF", "Intel", PAGES, None, 1, 128), ("SeaBIOS", "Intel", "", None, 8, 128)]))
-def test_controls_fail_until_gpuvm_has_seen_them(box, qemu, firmware, vendor, cpu, window, count, size):
+def test_large_bars_are_assigned_only_with_gpuvms_settings(sandbox, qemu, firmware, vendor, cpu, window, count, size):
     qemu.define(domain(firmware, vendor, cpu=cpu, window=window))
-    cards = add_cards(box, count, size)
+    cards = add_cards(sandbox, count, size)
     # With small BARs, gpuvm only places the cards.
-    small = json.loads(box.text("dump-host").ok().out)
+    small = json.loads(sandbox.text("dump-host").ok().out)
     for device in small["devices"]:
         device["bars"] = []
-    (box.folder / "small.json").write_text(json.dumps(small))
+    (sandbox.folder / "small.json").write_text(json.dumps(small))
     plain = ElementTree.fromstring(qemu.dump())
-    placed = box.text("render", "-", *cards, "--host-file", box.folder / "small.json", input=qemu.dump()).ok().out
+    placed = sandbox.text("render", "-", *cards, "--host-file", sandbox.folder / "small.json",
+                          input=qemu.dump()).ok().out
     plain.remove(plain.find("devices"))
     plain.append(ElementTree.fromstring(placed).find("devices"))
     # With some MMIO windows that the CPU cannot address, OVMF does not boot at all.
-    assert boot(box, qemu, ElementTree.tostring(plain, encoding="unicode"), [size * GIB], bool(window)) < count
+    assert boot(sandbox, qemu, ElementTree.tostring(plain, encoding="unicode"), [size * GIB], bool(window)) < count
 
-    box.gpuvm("attach", "vm", *cards).ok()
-    assert boot(box, qemu, qemu.dump(), [size * GIB]) == count
+    sandbox.gpuvm("attach", "vm", *cards).ok()
+    assert boot(sandbox, qemu, qemu.dump(), [size * GIB]) == count

@@ -35,11 +35,11 @@ def test_the_overview_lists_all_commands_but_the_internal_ones():
     assert re.findall(r"^## (.*)", reference, re.MULTILINE) == ["gpuvm", *COMMANDS]
 
 
-def test_internal_commands_are_not_offered_but_still_work(box):
-    assert box.text("complete", "--", "").ok().out.split() == sorted([*COMMANDS, "help"])
+def test_internal_commands_are_not_offered_but_still_work(sandbox):
+    assert sandbox.text("complete", "--", "").ok().out.split() == sorted([*COMMANDS, "help"])
     assert "Usage: gpuvm guard" in help_text("guard", "--help")
-    box.gpuvm("guard", "release", input=domain_xml()).ok()
-    assert "guard" not in box.gpuvm("guar").fails(2, "usage")["fix"]
+    sandbox.gpuvm("guard", "release", input=domain_xml()).ok()
+    assert "guard" not in sandbox.gpuvm("guar").fails(2, "usage")["fix"]
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -61,14 +61,14 @@ def test_the_usage_of_run_shows_where_the_jobs_command_goes():
 
 
 @pytest.mark.parametrize("command", ["help", *COMMANDS])
-def test_each_example_is_a_valid_command_line(box, command):
+def test_each_example_is_a_valid_command_line(sandbox, command):
     """The sandbox has no GPU and no such domain, so most examples fail, but only after their options are accepted."""
-    box.write("host.json", (TOP / "configs/host.json").read_text())
-    box.write("vm.xml", domain_xml())
-    box.write("bin/ssh", "#!/bin/sh\necho 'Permission denied (publickey).' >&2; exit 255\n")
-    (box.folder / "bin/ssh").chmod(0o755)
-    box.env["PATH"] = f"{box.folder}/bin:{box.env['PATH']}"
+    sandbox.write("host.json", (TOP / "configs/host.json").read_text())
+    sandbox.write("vm.xml", domain_xml())
+    sandbox.write("bin/ssh", "#!/bin/sh\necho 'Permission denied (publickey).' >&2; exit 255\n")
+    (sandbox.folder / "bin/ssh").chmod(0o755)
+    sandbox.env["PATH"] = f"{sandbox.folder}/bin:{sandbox.env['PATH']}"
     for example in examples(help_text("help", command)):
         words = shlex.split(example.partition(" > ")[0])
-        outcome = box.run("unshare", "--net", BUILD / "gpuvm", "--timeout", "3s", *words, cwd=box.folder)
+        outcome = sandbox.run("unshare", "--net", BUILD / "gpuvm", "--timeout", "3s", *words, cwd=sandbox.folder)
         assert outcome.status >= 0 and not re.search(r"\[(usage|bad-address|unreadable-file)\]", outcome.err), example

@@ -41,20 +41,20 @@ COMPLETERS = {
     "bash": ["bash", "-c", 'source "$0/bash-completion/completions/gpuvm"; COMP_LINE=$1; COMP_POINT=${#1}; '
                            '_gpuvm gpuvm; printf "%s\\n" "${COMPREPLY[@]}"'],
     "fish": ["fish", "--no-config", "-c", 'source $argv[1]/fish/vendor_completions.d/gpuvm.fish; complete -C $argv[2]'],
-    "zsh": ["zsh", "-fc", 'fpath=($0/zsh/site-functions); autoload _gpuvm; compadd() { print -l -- ${(P)2} }; '
+    "zsh": ["zsh", "-fc", 'fpath=($0/zsh/copy_jobs-functions); autoload _gpuvm; compadd() { print -l -- ${(P)2} }; '
                           'words=("${(@s: :)1}"); CURRENT=$#words; _gpuvm'],
 }
 
 
 @pytest.mark.parametrize("shell", COMPLETERS)
-def test_shells_complete_commands_options_domains_and_gpus(box, installed, shell):
-    box.add_device("0000:81:00.0")
-    box.add_device("0000:c1:00.0")
-    uri = mock_uri(box.folder, domain_xml("trainer", kind="test"), domain_xml("other", kind="test"))
-    box.env["PATH"] += f":{installed}/bin"
+def test_shells_complete_commands_options_domains_and_gpus(sandbox, installed, shell):
+    sandbox.add_device("0000:81:00.0")
+    sandbox.add_device("0000:c1:00.0")
+    uri = mock_uri(sandbox.folder, domain_xml("trainer", kind="test"), domain_xml("other", kind="test"))
+    sandbox.env["PATH"] += f":{installed}/bin"
 
     def complete(line):
-        return box.run(*COMPLETERS[shell], installed / "share", f"gpuvm {line}").ok().out.split()
+        return sandbox.run(*COMPLETERS[shell], installed / "share", f"gpuvm {line}").ok().out.split()
 
     assert complete("-v de") == ["detach"]
     assert complete("attach --sta") == ["--start", "--state-dir"]

@@ -15,15 +15,15 @@ from pathlib import Path
 
 import pytest
 
-from support.desk import Desk
-from support.gate import Gate
-from support.jobs import Fleet
+from support.client import ClientMachine
+from support.relay import ThrottlingRelay
+from support.jobs import JobHost
 from support.outcome import BUILD
 from support.sandbox import Sandbox, finish
 from support.sshd import Sshd
 from support.waiting import wait_until
 
-MEANS = ["sigterm", "sigkill", "timeout", "lost connection", "full disk"]
+INTERRUPTIONS = ["sigterm", "sigkill", "timeout", "lost connection", "full disk"]
 # The copy has more files than fit in one batch, and some files that need many blocks.
 SIZES = {f"small-{number}": 4096 for number in range(600)} | {f"deep/large-{number}": 1 << 20 for number in range(3)}
 PAYLOAD = sum(SIZES.values())
@@ -45,33 +45,34 @@ def without_unnamed_files():
     assert ctypes.CDLL(None).prctl(set_seccomp, filter_mode, header) == 0
 
 
-def children_of(pid):
+def child_pids(pid):
     return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
 
-class Moment:
+class InterruptedCopy:
     """One job on a host of its own, whose copy is interrupted by `means` after a random number of bytes."""
 
-    def __init__(self, stack, folder, chance, means, direction, is_forwarded):
+    def __init__(self, stack, folder, rng, means, direction, is_forwarded):
         self.stack, self.means, self.direction, self.is_forwarded = stack, means, direction, is_forwarded
-        self.offset = chance.randrange(MARGIN, PAYLOAD - MARGIN)
-        self.is_like_nfs = chance.random() < 0.5
-        self.kills_worker = chance.random() < 0.5
-        self.new = {name: chance.randbytes(size) for name, size in SIZES.items()}
-        self.sshd = Sshd(box := Sandbox(folder))
+        self.offset = rng.randrange(MARGIN, PAYLOAD - MARGIN)
+        self.is_like_nfs = rng.random() < 0.5
+        self.kills_worker = rng.random() < 0.5
+        self.new = {name: rng.randbytes(size) for name, size in SIZES.items()}
+        self.sshd = Sshd(sandbox := Sandbox(folder))
         stack.callback(self.sshd.stop)
-        self.fleet = Fleet(box, self.sshd)
-        self.desk = Desk(self.fleet) if is_forwarded else None
-        if self.desk:
-            stack.callback(self.desk.sshd.stop)
-        self.box = self.desk.box if self.desk else box
+        self.job_host = JobHost(sandbox, self.sshd)
+        self.client = ClientMachine(self.job_host) if is_forwarded else None
+        if self.client:
+            stack.callback(self.client.sshd.stop)
+        self.sandbox = self.client.sandbox if self.client else sandbox
         # This process keeps the mount namespace alive in which gpuvm runs.
-        self.holder = subprocess.Popen(self.box.command("sh", "-c", "echo; read line"), stdin=subprocess.PIPE,
+        self.holder = subprocess.Popen(self.sandbox.command("sh", "-c", "echo; read line"), stdin=subprocess.PIPE,
                                        stdout=subprocess.PIPE)
         stack.callback(self.holder.communicate)
         self.holder.stdout.readline()
-        self.gate = Gate((self.desk or self).sshd.port, direction, 1 << 40 if means == "full disk" else self.offset)
-        stack.callback(self.gate.cut)
+        self.relay = ThrottlingRelay((self.client or self).sshd.port, direction, 1 << 40 if means == "full disk"
+                                     else self.offset)
+        stack.callback(self.relay.cut)
         self.destination = self.fill_both_sides()
 
     def __repr__(self):
@@ -80,8 +81,9 @@ class Moment:
 
     def fill_both_sides(self):
         """Writes new files on the sending side and old ones on the receiving side, and returns the destination."""
-        source, receiver, pid = ((self.fleet.work, self.fleet.guest, self.sshd.process.pid) if self.direction == "in"
-                                 else (self.fleet.guest, self.fleet.work, self.holder.pid))
+        source, receiver, pid = ((self.job_host.work, self.job_host.guest, self.sshd.process.pid)
+                                 if self.direction == "in"
+                                 else (self.job_host.guest, self.job_host.work, self.holder.pid))
         receiver.mkdir(exist_ok=True)
         if self.means == "full disk":
             # Each old file takes one page, and the rest is too little for the large new ones.
@@ -98,13 +100,13 @@ class Moment:
 
     def start(self):
         options = ["--no-verify", f"--copy-{self.direction}", "data", *["--timeout", "6s"] * (self.means == "timeout")]
-        if self.desk:
-            options += ["-c", self.desk.uri.replace(f":{self.desk.sshd.port}/", f":{self.gate.port}/")]
+        if self.client:
+            options += ["-c", self.client.uri.replace(f":{self.client.sshd.port}/", f":{self.relay.port}/")]
         else:
-            options += ["-p", self.gate.port]
-        command = ["nsenter", "-t", self.holder.pid, "-m", "env", "-C", self.fleet.work, BUILD / "gpuvm", "--json",
-                   *self.fleet.arguments(options, "true")]
-        self.job = subprocess.Popen(list(map(str, command)), env=self.box.env, stdout=subprocess.PIPE, text=True,
+            options += ["-p", self.relay.port]
+        command = ["nsenter", "-t", self.holder.pid, "-m", "env", "-C", self.job_host.work, BUILD / "gpuvm", "--json",
+                   *self.job_host.arguments(options, "true")]
+        self.job = subprocess.Popen(list(map(str, command)), env=self.sandbox.env, stdout=subprocess.PIPE, text=True,
                                     stderr=subprocess.PIPE,
                                     preexec_fn=without_unnamed_files if self.is_like_nfs else None)
         self.stack.callback(self.job.kill)
@@ -113,7 +115,7 @@ class Moment:
         if self.means == "full disk":
             self.job.wait(timeout=60)
             return
-        assert self.gate.reached.wait(60) and self.job.poll() is None, self
+        assert self.relay.reached.wait(60) and self.job.poll() is None, self
         if self.means == "sigterm":
             self.job.terminate()
             if self.direction == "out":  # The first signal only starts the grace period.
@@ -122,18 +124,18 @@ class Moment:
         elif self.means == "sigkill":
             self.kill()
         elif self.means == "lost connection":
-            self.gate.cut()
+            self.relay.cut()
 
     def kill(self):
-        first_child = children_of(self.job.pid)[0]
-        if self.desk:
+        first_child = child_pids(self.job.pid)[0]
+        if self.client:
             # A forwarding gpuvm's first child is the process that removes the folder of the SSH control socket.
             folder = Path(Path(f"/proc/{first_child}/cmdline").read_text().split("\0")[-2])
             assert folder.name.startswith("gpuvm-ssh.")
             self.stack.callback(wait_until, lambda: not folder.exists())
         elif self.kills_worker:
             os.kill(first_child, signal.SIGKILL)
-            self.stack.callback(lambda: self.fleet.box.gpuvm("recover").ok())
+            self.stack.callback(lambda: self.job_host.sandbox.gpuvm("recover").ok())
         self.job.kill()
 
     def names(self):
@@ -144,7 +146,7 @@ class Moment:
         """Waits for the job, asserts that no file is partly written, and returns how many files are new."""
         self.job.wait(timeout=90)
         outcome = finish(self.job)
-        self.gate.cut()
+        self.relay.cut()
         statuses = {"sigkill": [125, -signal.SIGKILL], "timeout": [124]}.get(self.means, [125])
         assert outcome.status in statuses, (self, outcome)
         if self.means == "full disk":
@@ -159,7 +161,7 @@ class Moment:
         return new
 
 
-def run_moments(box, chance, means, direction, routes):
+def interrupt_copies(sandbox, rng, means, direction, routes):
     """Interrupts one job for each item of `routes`, which says whether it is forwarded.
 
     Returns the counts of new files.
@@ -167,7 +169,7 @@ def run_moments(box, chance, means, direction, routes):
     with contextlib.ExitStack() as stack:
         moments = []
         for number, is_forwarded in enumerate(routes):
-            moment = Moment(stack, box.folder / str(number), chance, means, direction, is_forwarded)
+            moment = InterruptedCopy(stack, sandbox.folder / str(number), rng, means, direction, is_forwarded)
             moment.start()
             moment.interrupt()
             moments.append(moment)
@@ -177,16 +179,17 @@ def run_moments(box, chance, means, direction, routes):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("direction", ["in", "out"])
-@pytest.mark.parametrize("means", MEANS)
-def test_ten_moments(box, chance, means, direction):
-    chance.seed(f"{chance.random()} {means} {direction}")
-    new = run_moments(box, chance, means, direction, [False, True] * 5)
+@pytest.mark.parametrize("means", INTERRUPTIONS)
+def test_ten_interruptions_leave_only_whole_files(sandbox, rng, means, direction):
+    rng.seed(f"{rng.random()} {means} {direction}")
+    new = interrupt_copies(sandbox, rng, means, direction, [False, True] * 5)
     print(f"\n{means}, {direction}: new files of {len(SIZES)} at each moment: {new}")
     assert any(new) == (direction == "out")
 
 
-def test_a_sample_of_moments(box, chance):
+def test_each_kind_of_interruption_leaves_only_whole_files(sandbox, rng):
     # After a time-out, a copy out may go on for a minute, so only the slow test covers that case.
-    for number, means in enumerate(MEANS):
+    for number, means in enumerate(INTERRUPTIONS):
         for direction in ["in"] if means == "timeout" else ["in", "out"]:
-            run_moments(Sandbox(box.folder / f"{number}{direction}"), chance, means, direction, [chance.random() < 0.5])
+            interrupt_copies(Sandbox(sandbox.folder / f"{number}{direction}"), rng, means, direction,
+                             [rng.random() < 0.5])

@@ -14,7 +14,7 @@ ASSEMBLERS = [path for path in os.environ.get("GPUVM_PTXAS", "").split(":") if p
 
 @pytest.mark.parametrize("ptxas", ASSEMBLERS)
 @pytest.mark.parametrize("module", sorted(source.stem for source in (TOP / "kernels").glob("*.cu")))
-def test_every_architecture_from_the_modules_own(ptxas, module):
+def test_each_module_assembles_for_its_own_and_every_newer_architecture(ptxas, module):
     if ptxas is None:
         pytest.skip("ptxas is not installed")
     ptx = BUILD / f"kernels/{module}.ptx"

@@ -13,20 +13,20 @@ from support.waiting import wait_until
 
 
 @pytest.fixture
-def server(box):
+def server(sandbox):
     """A host with two NVIDIA GPUs, another vendor's GPU, devices that are not GPUs, and an unreadable device."""
-    p4 = box.add_device("0000:81:00.0", group=42)
+    p4 = sandbox.add_device("0000:81:00.0", group=42)
     for name, value in {"numa_node": "1", "current_link_speed": "8.0 GT/s PCIe", "current_link_width": "8",
                         "max_link_speed": "16.0 GT/s PCIe", "max_link_width": "16"}.items():
         (p4 / name).write_text(value + "\n")
-    box.add_device("0000:02:00.0", "10de:2204", "030000", "vfio-pci", group=7)
-    box.add_device("0000:02:00.1", "10de:1aef", "040300", "vfio-pci", group=7)
-    box.add_device("0000:03:00.0", "1a03:2000", "030000", "ast", group=8)
-    box.add_device("0000:04:00.0", "10de:05b1", "060400", "pcieport")
-    box.add_device("0000:05:00.0", "10de:1af1", "068000", "nvidia-nvswitch", group=9)
-    box.add_device("10000:e1:00.0", "144d:a808", "010802", "nvme", group=10)
-    (box.add_device("0000:06:00.0") / "vendor").unlink()
-    return box
+    sandbox.add_device("0000:02:00.0", "10de:2204", "030000", "vfio-pci", group=7)
+    sandbox.add_device("0000:02:00.1", "10de:1aef", "040300", "vfio-pci", group=7)
+    sandbox.add_device("0000:03:00.0", "1a03:2000", "030000", "ast", group=8)
+    sandbox.add_device("0000:04:00.0", "10de:05b1", "060400", "pcieport")
+    sandbox.add_device("0000:05:00.0", "10de:1af1", "068000", "nvidia-nvswitch", group=9)
+    sandbox.add_device("10000:e1:00.0", "144d:a808", "010802", "nvme", group=10)
+    (sandbox.add_device("0000:06:00.0") / "vendor").unlink()
+    return sandbox
 
 
 def addresses(outcome):
@@ -56,11 +56,11 @@ def test_list_as_text(server):
         "0000:81:00.0  10de:1bb3  Tesla P4          8 GB    nvidia    42     1     Gen4 x8  untested  -\n")
 
 
-def test_a_card_that_is_newer_than_pci_ids_has_a_name(box):
-    box.add_device("0000:01:00.0", "10de:2335", group=1)
+def test_a_card_that_is_newer_than_pci_ids_has_a_name(sandbox):
+    sandbox.add_device("0000:01:00.0", "10de:2335", group=1)
     for command in (["list"], ["show", "01:00"], ["topology"], ["dump-host"], ["list", "--format", "prometheus"]):
-        assert "H200" in box.text(*command).ok().out
-    assert "H200" in box.gpuvm("doctor").json["gpus"][0]["model"]
+        assert "H200" in sandbox.text(*command).ok().out
+    assert "H200" in sandbox.gpuvm("doctor").json["gpus"][0]["model"]
 
 
 def test_owner_comes_from_libvirt(server):
@@ -77,20 +77,20 @@ def test_list_says_which_owner_runs(server):
     assert server.text("list", "-c", uri).out.endswith("  trainer (running), spare (shut off)\n")
 
 
-def test_a_card_that_is_reserved_for_a_queued_job_is_not_free(fleet):
-    box = fleet.box
-    jobs = [fleet.start("--count", 1, script="while sleep 0.1; do echo; done")]
+def test_a_card_that_is_reserved_for_a_queued_job_is_not_free(job_host):
+    sandbox = job_host.sandbox
+    jobs = [job_host.start("--count", 1, script="while sleep 0.1; do echo; done")]
     try:
-        wait_until(lambda: any(lease["functions"] for lease in fleet.leases()))
-        assert len(addresses(box.gpuvm("list", "--free"))) == 3
-        jobs.append(fleet.start("--count", 4, "--wait", "1m", script="true"))
-        wait_until(lambda: any(lease["awaited"] for lease in fleet.leases()))
-        assert addresses(box.gpuvm("list", "--free")) == []
-        listing = box.gpuvm("list").json
+        wait_until(lambda: any(lease["functions"] for lease in job_host.leases()))
+        assert len(addresses(sandbox.gpuvm("list", "--free"))) == 3
+        jobs.append(job_host.start("--count", 4, "--wait", "1m", script="true"))
+        wait_until(lambda: any(lease["awaited"] for lease in job_host.leases()))
+        assert addresses(sandbox.gpuvm("list", "--free")) == []
+        listing = sandbox.gpuvm("list").json
         [waiter] = listing["waiting"]
         assert [gpu["reserved_for"] for gpu in listing["gpus"]] == [None, waiter, waiter, waiter]
-        assert box.text("list").out.count(f"reserved for {waiter['name']}") == 3
-        assert f'gpuvm_gpu_reserved{{address="{CARDS[1]}"}} 1' in box.text("list", "--format", "prometheus").out
+        assert sandbox.text("list").out.count(f"reserved for {waiter['name']}") == 3
+        assert f'gpuvm_gpu_reserved{{address="{CARDS[1]}"}} 1' in sandbox.text("list", "--format", "prometheus").out
     finally:
         for job in reversed(jobs):
             job.send_signal(signal.SIGTERM)

@@ -117,30 +117,30 @@ def error_codes(outcome, is_json):
 class ExampleHost:
     """A made-up host on which the manual's commands run. It has seven GPUs on VFIO, and no network."""
 
-    def __init__(self, box):
-        self.box = box
-        self.work = box.folder / "work"
-        box.set_cpu(46)
+    def __init__(self, sandbox):
+        self.sandbox = sandbox
+        self.work = sandbox.folder / "work"
+        sandbox.set_cpu(46)
         for number, bus in enumerate(("81", "82", "83", "84", "01", "1a", "1b"), start=1):
-            card = box.add_device(f"0000:{bus}:00.0", A100, driver="vfio-pci", group=number, node=0)
+            card = sandbox.add_device(f"0000:{bus}:00.0", A100, driver="vfio-pci", group=number, node=0)
             (card / "config").write_bytes(bytes(256))
-        (box.folder / "guest").mkdir()
-        guest = Sandbox(box.folder / "guest")
+        (sandbox.folder / "guest").mkdir()
+        guest = Sandbox(sandbox.folder / "guest")
         for number in (1, 2):
             guest.add_device(f"0000:0{number}:00.0", A100)
 
-        box.write("work/configs/host.json", (TOP / "configs/host.json").read_text())
-        box.write("work/vm.xml", domain_xml())
-        box.write("work/input.txt", "")
-        box.write("etc/gpuvm/config.json", json.dumps({"pools": {"ci": ["01:00.0"], "lab": ["01:00.0"]}}))
-        box.write(".ssh/ci", "")
-        (box.folder / "etc/profile").unlink()
-        box.write("etc/profile", "")
+        sandbox.write("work/configs/host.json", (TOP / "configs/host.json").read_text())
+        sandbox.write("work/vm.xml", domain_xml())
+        sandbox.write("work/input.txt", "")
+        sandbox.write("etc/gpuvm/config.json", json.dumps({"pools": {"ci": ["01:00.0"], "lab": ["01:00.0"]}}))
+        sandbox.write(".ssh/ci", "")
+        (sandbox.folder / "etc/profile").unlink()
+        sandbox.write("etc/profile", "")
         programs = {"ssh": FAKE_SSH, "make": "#!/bin/sh\nmkdir -p results\n", "nvidia-smi": "#!/bin/sh\n"}
         for program, text in programs.items():
-            box.write(f"bin/{program}", text)
-            (box.folder / "bin" / program).chmod(0o755)
-        box.env.update(stand_in(gpus=2, capability=80), PATH=f"{box.folder}/bin:{box.env['PATH']}")
+            sandbox.write(f"bin/{program}", text)
+            (sandbox.folder / "bin" / program).chmod(0o755)
+        sandbox.env.update(stand_in(gpus=2, capability=80), PATH=f"{sandbox.folder}/bin:{sandbox.env['PATH']}")
 
     def domains(self, words):
         """Returns the domains that the command needs. libvirt's test driver forgets what earlier commands changed."""
@@ -153,19 +153,20 @@ class ExampleHost:
 
     def run(self, line):
         """Runs the line up to its first shell operator. A file that > names is written in the working folder."""
-        lexer = shlex.shlex(line.replace(" ~/", f" {self.box.folder}/"), posix=True, punctuation_chars=True)
+        lexer = shlex.shlex(line.replace(" ~/", f" {self.sandbox.folder}/"), posix=True, punctuation_chars=True)
         lexer.whitespace_split = True
         tokens = list(lexer)[1:]
         words = list(itertools.takewhile(lambda token: token.strip("<>|&;"), tokens))
         # With --identity, a job needs no seed disk for cloud-init, which libvirt's test driver could not fill.
         # With --address, a job accepts a guest without the job's mark, and then never unloads this machine's driver.
-        login = ["--identity", self.box.folder / ".ssh/ci", "--address", "guest"] if {"run", "--"} <= set(words) else []
+        login = ["--identity", self.sandbox.folder / ".ssh/ci", "--address", "guest"] if {"run",
+                                                                                          "--"} <= set(words) else []
         end = words.index("--") if login else 0
         is_remote = "+ssh://" in line
         env = {"GUEST": UNREACHABLE_HOST if is_remote else PREPARED_GUEST if "prepare" in words else WORKING_GUEST,
-               "LIBVIRT_DEFAULT_URI": mock_uri(self.box.folder, *self.domains(words))}
-        outcome = self.box.run("unshare", "--net", BUILD / "gpuvm", *words[:end], *login, *words[end:],
-                               env=env, cwd=self.work, input="")
+               "LIBVIRT_DEFAULT_URI": mock_uri(self.sandbox.folder, *self.domains(words))}
+        outcome = self.sandbox.run("unshare", "--net", BUILD / "gpuvm", *words[:end], *login, *words[end:],
+                                   env=env, cwd=self.work, input="")
 
         errors = error_codes(outcome, "--json" in words)
         if is_remote:
@@ -178,8 +179,8 @@ class ExampleHost:
 
 
 @pytest.mark.parametrize("lines", example_commands())
-def test_the_examples_work(box, lines):
-    host = ExampleHost(box)
+def test_the_examples_work(sandbox, lines):
+    host = ExampleHost(sandbox)
     for line in lines:
         host.run(line)
 
@@ -198,17 +199,17 @@ def shut_off_domain(name, firmware=""):
     </domain>"""
 
 
-def output_on_host_dump(box, host_name, arguments):
+def output_on_host_dump(sandbox, host_name, arguments):
     """Returns what the command prints to both streams, up to the XML diff of a dry run.
 
     The manual leaves that diff out, because it is long and depends on the version of libvirt.
     """
     dump = TOP / (f"tests/unit/plan/golden/{host_name}.json" if host_name else "configs/host.json")
     ovmf = "<loader readonly='yes' type='pflash'>/usr/share/OVMF/OVMF_CODE.fd</loader>"
-    uri = mock_uri(box.folder, shut_off_domain("vm"), shut_off_domain("uefi-vm", ovmf))
+    uri = mock_uri(sandbox.folder, shut_off_domain("vm"), shut_off_domain("uefi-vm", ovmf))
     words = shlex.split(arguments)
     host = [] if words[0] in ("--version", "verify") else ["--host-file", dump, "--connect", uri]
-    output = subprocess.run(box.command(BUILD / "gpuvm", *words, *host), env=box.env, stdout=subprocess.PIPE,
+    output = subprocess.run(sandbox.command(BUILD / "gpuvm", *words, *host), env=sandbox.env, stdout=subprocess.PIPE,
                             stderr=subprocess.STDOUT, text=True, timeout=120).stdout
     assert output and "[usage]" not in output, f"gpuvm {arguments}\n{output}"
     # A reader has a real host and the default connection, so the commands that gpuvm suggests must not name the test's.
@@ -219,9 +220,9 @@ def output_on_host_dump(box, host_name, arguments):
 
 @pytest.mark.parametrize("page", [pytest.param(page, id=str(page.relative_to(TOP)))
                                   for page in PAGES if "<!-- checked output" in page.read_text()])
-def test_the_shown_output_is_the_programs(box, page):
+def test_the_shown_output_is_the_programs(sandbox, page):
     def with_current_output(block):
-        output = textwrap.indent(output_on_host_dump(box, block["host"], block["arguments"]), block["indent"])
+        output = textwrap.indent(output_on_host_dump(sandbox, block["host"], block["arguments"]), block["indent"])
         return block.string[block.start():block.start("output")] + output + block["indent"] + "```"
 
     shown = page.read_text()

@@ -36,36 +36,37 @@ NOT_STARTED = r"printf 'gpuvm:error gpu-start-failed\tnot started\tnvidia-smi fa
 
 
 @pytest.fixture
-def prepare(box, sshd):
+def prepare(sandbox, sshd):
     """The arguments of a `gpuvm prepare` that reaches the imitated guest."""
-    box.add_device("0000:01:00.0")
-    box.add_device("0000:02:00.0", "10de:2901")
-    uri = mock_uri(box.folder, domain_xml(devices=hostdev(1), kind="test"), domain_xml("bare", kind="test"))
-    box.write("guest.sh", GUEST)
-    box.write("boot-id", "first\n")
-    sshd.start(f"ForceCommand sh {box.folder}/guest.sh")
+    sandbox.add_device("0000:01:00.0")
+    sandbox.add_device("0000:02:00.0", "10de:2901")
+    uri = mock_uri(sandbox.folder, domain_xml(devices=hostdev(1), kind="test"), domain_xml("bare", kind="test"))
+    sandbox.write("guest.sh", GUEST)
+    sandbox.write("boot-id", "first\n")
+    sshd.start(f"ForceCommand sh {sandbox.folder}/guest.sh")
     return ["prepare", "-c", uri, "--address", "127.0.0.1", *sshd.login]
 
 
-def test_a_dry_run_prints_the_script_for_the_cards(box, prepare):
-    script = box.text(*prepare, "vm", "--dry-run", "--toolkit").ok().out
+def test_a_dry_run_prints_the_script_for_the_cards(sandbox, prepare):
+    script = sandbox.text(*prepare, "vm", "--dry-run", "--toolkit").ok().out
     assert "\nflavour=closed\noldest_branch=375\nnewest_branch=580\nfabric=no\ntoolkit=yes\n" in script
     subprocess.run(["sh", "-n"], input=script, text=True, check=True)
-    assert box.gpuvm(*prepare, "bare", "--gpu", "02:00", "--dry-run").ok().json["recipe"]["flavour"] == "open"
-    assert "--gpu" in box.gpuvm(*prepare, "bare").fails(2, "usage")["fix"]
-    box.gpuvm(*prepare, "vm", "--gpu", "02:00").fails(3, "guest-unsupported")
-    assert not (box.folder / "runs").exists()
+    assert sandbox.gpuvm(*prepare, "bare", "--gpu", "02:00", "--dry-run").ok().json["recipe"]["flavour"] == "open"
+    assert "--gpu" in sandbox.gpuvm(*prepare, "bare").fails(2, "usage")["fix"]
+    sandbox.gpuvm(*prepare, "vm", "--gpu", "02:00").fails(3, "guest-unsupported")
+    assert not (sandbox.folder / "runs").exists()
 
 
-def test_the_guest_is_rebooted_and_looked_at_again(box, prepare):
-    box.write("answer-first", f"echo Unpacking; echo gpuvm:step install; echo gpuvm:reboot nouveau is loaded; {DONE}")
-    box.write("answer-second", DONE)
-    waiting = box.gpuvm(*prepare, "vm", "--no-reboot").ok()
+def test_the_guest_is_rebooted_and_checked_again(sandbox, prepare):
+    sandbox.write("answer-first",
+                  f"echo Unpacking; echo gpuvm:step install; echo gpuvm:reboot nouveau is loaded; {DONE}")
+    sandbox.write("answer-second", DONE)
+    waiting = sandbox.gpuvm(*prepare, "vm", "--no-reboot").ok()
     assert (waiting.json["pending_reboot"], waiting.codes) == (True, ["reboot-needed"])
-    report = box.gpuvm(*prepare, "vm").ok().json
+    report = sandbox.gpuvm(*prepare, "vm").ok().json
     assert (report["changed"], report["rebooted"], report["pending_reboot"]) == (True, True, False)
     assert report["driver"] == "580.1"
-    assert box.text(*prepare, "vm").ok().out.startswith("nothing to change")
+    assert sandbox.text(*prepare, "vm").ok().out.startswith("nothing to change")
 
 
 @pytest.mark.parametrize("answer, status, code", [
@@ -73,50 +74,50 @@ def test_the_guest_is_rebooted_and_looked_at_again(box, prepare):
     (r"printf 'gpuvm:error timeout\tmade up\t\tnone\n'", 1, "prepare-failed"),
     (r"printf 'gpuvm:error nvswitch-missing\tonly ever a warning\t\tnone\n'", 1, "prepare-failed"),
     ("echo 'No space left' >&2", 1, "prepare-failed")])
-def test_a_script_that_does_not_finish_is_a_failure(box, prepare, answer, status, code):
-    box.write("answer-first", answer)
-    box.gpuvm(*prepare, "vm").fails(status, code)
+def test_a_script_that_does_not_finish_is_a_failure(sandbox, prepare, answer, status, code):
+    sandbox.write("answer-first", answer)
+    sandbox.gpuvm(*prepare, "vm").fails(status, code)
 
 
-def test_each_new_reason_gets_its_reboot_but_not_for_ever(box, prepare):
-    box.write("answer-first", f"echo gpuvm:reboot a new kernel; {DONE}")
-    box.write("answer-second", f"echo gpuvm:reboot nouveau is loaded; {DONE}")
-    box.write("next-boot-second", "third\n")
-    box.write("answer-third", DONE)
-    assert not box.gpuvm(*prepare, "vm").ok().json["pending_reboot"]
-    box.write("answer-third", f"echo gpuvm:reboot an old module is loaded; {DONE}")
-    assert "3 reboots" in box.gpuvm(*prepare, "vm").fails(1, "prepare-failed")["message"]
+def test_each_new_reason_gets_its_reboot_but_not_for_ever(sandbox, prepare):
+    sandbox.write("answer-first", f"echo gpuvm:reboot a new kernel; {DONE}")
+    sandbox.write("answer-second", f"echo gpuvm:reboot nouveau is loaded; {DONE}")
+    sandbox.write("next-boot-second", "third\n")
+    sandbox.write("answer-third", DONE)
+    assert not sandbox.gpuvm(*prepare, "vm").ok().json["pending_reboot"]
+    sandbox.write("answer-third", f"echo gpuvm:reboot an old module is loaded; {DONE}")
+    assert "3 reboots" in sandbox.gpuvm(*prepare, "vm").fails(1, "prepare-failed")["message"]
 
 
-def test_a_guest_that_accepts_a_new_login_is_not_repaired(box, prepare, sshd):
-    box.write("answer-first", f"echo gpuvm:step install; {DONE}")
-    box.gpuvm(*prepare, "vm").ok()
-    assert (box.folder / "sshd.log").read_text().count("Accepted publickey") == 2
-    assert not (box.folder / "repairs").exists()
+def test_a_guest_that_accepts_a_new_login_is_not_repaired(sandbox, prepare, sshd):
+    sandbox.write("answer-first", f"echo gpuvm:step install; {DONE}")
+    sandbox.gpuvm(*prepare, "vm").ok()
+    assert (sandbox.folder / "sshd.log").read_text().count("Accepted publickey") == 2
+    assert not (sandbox.folder / "repairs").exists()
 
 
 @pytest.mark.parametrize("ending", [DONE, r"printf 'gpuvm:error prepare-failed\tno space\t\tfree some\n'"],
                          ids=["done", "failed"])
-def test_the_old_login_repairs_a_guest_that_refuses_a_new_one(box, prepare, ending):
-    box.write("answer-first", f"{LOCK_OUT}; {ending}")
-    box.write("answer-repair", "echo gpuvm:step restart sshd; mv id.away id.pub; echo gpuvm:done")
-    outcome = box.gpuvm(*prepare, "vm")
-    assert (box.folder / "id.pub").exists()
+def test_the_old_login_repairs_a_guest_that_refuses_a_new_one(sandbox, prepare, ending):
+    sandbox.write("answer-first", f"{LOCK_OUT}; {ending}")
+    sandbox.write("answer-repair", "echo gpuvm:step restart sshd; mv id.away id.pub; echo gpuvm:done")
+    outcome = sandbox.gpuvm(*prepare, "vm")
+    assert (sandbox.folder / "id.pub").exists()
     if ending == DONE:
         assert [step["description"] for step in outcome.ok().json["steps"]] == ["install", "restart sshd"]
     else:
         assert outcome.fails(1, "prepare-failed")["message"].startswith("no space")
 
 
-def test_a_lock_out_is_an_error_that_no_shared_connection_hides(box, prepare, sshd):
-    box.write("answer-first", f"{LOCK_OUT}; {DONE}")
-    box.write("answer-repair", r"printf 'gpuvm:error prepare-failed\tno sshd\tOpenSSL version mismatch\tupgrade\n'")
-    sharing = f"ControlPath={box.folder}/shared"
+def test_a_broken_login_is_reported_despite_a_shared_ssh_connection(sandbox, prepare, sshd):
+    sandbox.write("answer-first", f"{LOCK_OUT}; {DONE}")
+    sandbox.write("answer-repair", r"printf 'gpuvm:error prepare-failed\tno sshd\tOpenSSL version mismatch\tupgrade\n'")
+    sharing = f"ControlPath={sandbox.folder}/shared"
     master = subprocess.Popen(["ssh", "-MN", "-o", sharing, "-o", "StrictHostKeyChecking=no", *map(str, sshd.login),
                                "127.0.0.1"], stderr=subprocess.DEVNULL)
     try:
-        wait_until((box.folder / "shared").exists)
-        error = box.gpuvm(*prepare, "vm", "-o", sharing).fails(1, "prepare-failed")
+        wait_until((sandbox.folder / "shared").exists)
+        error = sandbox.gpuvm(*prepare, "vm", "-o", sharing).fails(1, "prepare-failed")
     finally:
         master.terminate()
         master.wait()
@@ -131,33 +132,33 @@ def test_a_lock_out_is_an_error_that_no_shared_connection_hides(box, prepare, ss
     ("1bb3", ["NVRM: Xid (PCI:0000:06:00): 79, GPU has fallen off the bus.", "Loading of unsigned module is rejected"],
      "gpu-start-failed", "nvidia-smi fails"),
 ], ids=["lost", "init", "old-card", "unknown", "not-about-it"])
-def test_a_card_that_does_not_start_is_explained_from_the_kernels_log(box, prepare, card, log, code, words):
-    box.write("log", "".join(f"gpuvm:log [    9.100000] {line}\n" for line in log))
-    box.write("answer-first",
-              rf"echo gpuvm:driver 580.1; printf 'gpuvm:gpu 0000:05:00.0\t10de:{card}\n'; cat log; {NOT_STARTED}")
-    assert words in str(box.gpuvm(*prepare, "vm").fails(1, code))
+def test_a_card_that_does_not_start_is_explained_from_the_kernels_log(sandbox, prepare, card, log, code, words):
+    sandbox.write("log", "".join(f"gpuvm:log [    9.100000] {line}\n" for line in log))
+    sandbox.write("answer-first",
+                  rf"echo gpuvm:driver 580.1; printf 'gpuvm:gpu 0000:05:00.0\t10de:{card}\n'; cat log; {NOT_STARTED}")
+    assert words in str(sandbox.gpuvm(*prepare, "vm").fails(1, code))
 
 
-def test_a_b200_board_gets_the_subnet_manager_and_a_lone_card_does_not(box, prepare):
-    box.add_device("0000:03:00.0", "10de:2901")
+def test_a_b200_board_gets_the_subnet_manager_and_a_lone_card_does_not(sandbox, prepare):
+    sandbox.add_device("0000:03:00.0", "10de:2901")
     for gpus, word in ((["02:00"], "no"), (["02:00", "03:00"], "yes")):
-        report = box.gpuvm(*prepare, "bare", *(f"--gpu={gpu}" for gpu in gpus), "--dry-run").ok().json
+        report = sandbox.gpuvm(*prepare, "bare", *(f"--gpu={gpu}" for gpu in gpus), "--dry-run").ok().json
         assert report["recipe"]["fabric_manager"] == report["recipe"]["subnet_manager"] == (word == "yes")
         assert f"\nfabric={word}\n" in report["script"] and f"\nsubnet_manager={word}\n" in report["script"]
 
 
-def test_the_real_script_repairs_sshd_through_the_old_login(box, prepare, make_guest):
+def test_the_real_script_repairs_sshd_through_the_old_login(sandbox, prepare, make_guest):
     guest = make_guest("rocky 9.3")
     down = guest.root / "fake/sshd-is-down"
-    box.write("guest.sh", f"cd; [ ! -e {down} ] || exit 255\n! mkdir entered || touch {down}\nexec {guest.shell}")
-    report = box.gpuvm(*prepare, "vm").ok().json
+    sandbox.write("guest.sh", f"cd; [ ! -e {down} ] || exit 255\n! mkdir entered || touch {down}\nexec {guest.shell}")
+    report = sandbox.gpuvm(*prepare, "vm").ok().json
     assert (report["driver"], report["steps"][-1]["description"]) == ("580.105.08", "restart sshd")
-    assert not box.gpuvm(*prepare, "vm").ok().json["changed"]
+    assert not sandbox.gpuvm(*prepare, "vm").ok().json["changed"]
 
 
-def test_the_real_script_reports_what_explains_a_card_that_does_not_start(box, prepare, make_guest):
+def test_the_real_script_reports_what_explains_a_card_that_does_not_start(sandbox, prepare, make_guest):
     guest = make_guest("ubuntu 24.04")
-    box.write("guest.sh", f"exec {guest.shell}")
+    sandbox.write("guest.sh", f"exec {guest.shell}")
     guest.write("fake/not-taken", CARD)
     guest.write("fake/dmesg", f"""[    0.512000] pci {CARD}: BAR 1 [mem size 0x10000000 64bit pref]: failed to assign
 [    9.100000] nvidia-nvlink: Nvlink Core is being initialized, major device number 235
@@ -165,6 +166,6 @@ def test_the_real_script_reports_what_explains_a_card_that_does_not_start(box, p
                NVRM: BAR1 is 0M @ 0x0 (PCI:{CARD})
 [    9.100200] nvidia: probe of {CARD} failed with error -1
 """)
-    assert "BAR1 is 0M" in str(box.gpuvm(*prepare, "vm").fails(1, "bar-unassigned"))
+    assert "BAR1 is 0M" in str(sandbox.gpuvm(*prepare, "vm").fails(1, "bar-unassigned"))
     (guest.root / "fake/not-taken").unlink()
-    assert box.gpuvm(*prepare, "vm").ok().codes == []
+    assert sandbox.gpuvm(*prepare, "vm").ok().codes == []

@@ -10,7 +10,7 @@ import pytest
 
 from support.chroot import run_in
 from support.outcome import BUILD, Outcome
-from support.prepare import PASCAL, Answer, script
+from support.prepare import PASCAL, PrepareOutput, script
 
 pytestmark = pytest.mark.slow
 
@@ -49,7 +49,8 @@ class Guest:
         return completed.stdout
 
     def prepare(self, cards, offline=False, **settings):
-        return Answer(run_in(self.root, "sh", "-s", input=script(cards, **settings), offline=offline, timeout=3000))
+        return PrepareOutput(run_in(self.root, "sh", "-s", input=script(cards, **settings), offline=offline,
+                                    timeout=3000))
 
     def files(self):
         """Returns the path, size and change time of every file."""
@@ -70,17 +71,17 @@ class Guest:
 
 
 @pytest.fixture
-def debian(box):
+def debian(sandbox):
     if not shutil.which("mmdebstrap") or os.uname().machine != "x86_64":
         pytest.skip("needs mmdebstrap on x86-64")
-    root = box.folder / "debian"
+    root = sandbox.folder / "debian"
     # The mount namespace keeps mmdebstrap's mounts away from the machine, even after a kill.
     subprocess.run(["unshare", "--mount", "mmdebstrap", "--quiet", "--mode=root", "--variant=apt",
                     "--include=initramfs-tools,kmod", "--dpkgopt=force-unsafe-io", "bookworm", root], check=True)
     return Guest(root)
 
 
-def test_installs_once_and_then_only_the_card_is_missing(box, debian):
+def test_installs_once_and_then_only_the_card_is_missing(sandbox, debian):
     assert debian.verify().codes == ["driver-missing"]
 
     first = debian.prepare(PASCAL).ok()
@@ -112,7 +113,7 @@ def test_installs_once_and_then_only_the_card_is_missing(box, debian):
     assert (outcome.status, outcome.codes) == (1, ["gpu-missing"]), outcome
 
     # The guest now gets a card that exists only in sysfs, and that no module has taken.
-    shutil.copytree(box.add_device("0000:05:00.0", driver=None), debian.root / "sys/bus/pci/devices/0000:05:00.0")
+    shutil.copytree(sandbox.add_device("0000:05:00.0", driver=None), debian.root / "sys/bus/pci/devices/0000:05:00.0")
     outcome = debian.verify()
     assert (outcome.status, set(outcome.codes)) == (1, {"driver-missing"}), outcome
     assert "is not on NVIDIA's driver" in outcome.check("device-query")["message"]

@@ -34,7 +34,7 @@ def test_a_driver_that_is_kept_is_held_too(make_guest, release, later):
     guest.prepare(HOPPER).ok()
     held = guest.held
     forget_holds(guest)
-    guest.call_itself(later)
+    guest.set_os_release(later)
     [step] = guest.prepare(HOPPER).ok().all("step")
     assert step.startswith("hold ") and guest.held == held
     assert_changes_nothing(guest, HOPPER)
@@ -50,7 +50,7 @@ def test_a_lock_on_the_whole_branch_is_narrowed_to_the_installed_release(make_gu
 
 
 @pytest.mark.parametrize("release", ["rocky 9.6", "rocky 10.0"])
-def test_a_driver_that_has_lost_its_module_gives_way_to_a_newer_release_of_its_branch(make_guest, release):
+def test_a_driver_without_its_module_is_upgraded_within_its_branch(make_guest, release):
     guest = make_guest(release)
     assert guest.prepare(PASCAL, fabric="yes").ok().driver == "580.95.05"
     guest.write(f"lib/modules/{guest.kernel}/modules.dep", "")

@@ -44,7 +44,7 @@ def test_an_sshd_that_a_package_has_broken_is_repaired(old_rocky, fails_part_way
 @pytest.mark.parametrize("refusal", [
     "Error: No packages marked for upgrade.",
     r"Error:\n Problem: cannot install\n  - package openssh-9.9p1-7.el9.x86_64 is filtered out by exclude filtering"])
-def test_the_owners_bar_on_openssh_stands_while_sshd_works(make_guest, refusal):
+def test_an_excluded_openssh_is_not_upgraded_while_sshd_works(make_guest, refusal):
     guest = make_guest("rocky 9.6")
     guest.fail("dnf upgrade", refusal)
     assert guest.prepare(HOPPER).ok().warnings == []
@@ -60,13 +60,13 @@ def test_an_sshd_that_stays_broken_is_an_error_and_is_not_restarted(old_rocky):
 
 
 @pytest.mark.parametrize("release", FAMILIES)
-def test_a_sound_sshd_is_tested_and_left_alone(make_guest, release):
+def test_a_working_sshd_is_tested_and_left_alone(make_guest, release):
     guest = make_guest(release)
     guest.prepare(HOPPER).ok()
     assert guest.calls("sshd|apt-get|dnf")[-1] == "sshd -t" and guest.calls("systemctl restart") == []
 
 
-def test_a_test_of_sshd_that_failed_before_the_run_is_not_held_against_it(make_guest):
+def test_an_sshd_test_that_already_failed_before_prepare_is_ignored(make_guest):
     guest = make_guest("ubuntu 24.04")
     guest.fail("sshd", "Missing privilege separation directory: /run/sshd", times=5)
     guest.prepare(HOPPER).ok()

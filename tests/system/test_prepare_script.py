@@ -222,7 +222,7 @@ def test_a_reboot_into_the_old_kernel_is_an_error(make_guest):
 
 
 @pytest.mark.parametrize("release, rebuild", [("debian 12", "update-initramfs -u"), ("rocky 9.6", "dracut --force")])
-def test_nouveau_is_disabled_and_costs_one_reboot(make_guest, release, rebuild):
+def test_nouveau_is_disabled_with_one_reboot(make_guest, release, rebuild):
     guest = make_guest(release)
     guest.write("sys/module/nouveau/refcnt", "0\n")
 
@@ -298,10 +298,10 @@ def test_unsupported_guests(make_guest, release, repository):
 
 @pytest.mark.parametrize("first, release", [
     ("rocky 9.6", "fedora 42"), ("debian 12", "debian 11"), ("ubuntu 24.04", "ubuntu 20.04")])
-def test_a_working_driver_needs_no_recipe(make_guest, first, release):
+def test_a_working_driver_is_accepted_on_an_unsupported_distribution(make_guest, first, release):
     guest = make_guest(first)
     driver = guest.prepare(PASCAL).ok().driver
-    guest.call_itself(release)
+    guest.set_os_release(release)
     (guest.root / "etc/modprobe.d/gpuvm-nouveau.conf").unlink()
 
     answer = guest.prepare(PASCAL).ok()
@@ -314,9 +314,9 @@ def test_a_working_driver_needs_no_recipe(make_guest, first, release):
     guest.prepare(PASCAL).fails("gpu-start-failed")
 
 
-def test_without_a_recipe_a_loaded_module_counts_wherever_its_file_is(debian):
+def test_an_unsupported_distribution_passes_with_a_loaded_module(debian):
     driver = debian.prepare(PASCAL).ok().driver
-    debian.call_itself("nixos 25.05")
+    debian.set_os_release("nixos 25.05")
     shutil.rmtree(debian.root / "lib/modules")
     debian.prepare(PASCAL).fails("guest-unsupported")
     debian.write("sys/module/nvidia/version", f"{driver}\n")

@@ -65,7 +65,7 @@ def test_a_template_passes_only_if_the_missing_card_is_the_cause(debian):
     assert "Exec format error" in debian.prepare(PASCAL).fails("driver-missing")["cause"]
 
 
-def test_nouveau_on_one_card_costs_a_reboot(debian):
+def test_nouveau_on_one_card_needs_a_reboot(debian):
     driver = debian.prepare(PASCAL).ok().driver
     debian.write("sys/module/nvidia/version", f"{driver}\n")
     debian.write("sys/module/nouveau/refcnt", "0\n")
@@ -75,7 +75,7 @@ def test_nouveau_on_one_card_costs_a_reboot(debian):
 
 
 @pytest.mark.parametrize("taint, reboots", [("POE", True), ("OE", False)])
-def test_a_loaded_module_of_the_wrong_flavour_costs_a_reboot(debian, taint, reboots):
+def test_a_loaded_module_of_the_wrong_flavour_needs_a_reboot(debian, taint, reboots):
     driver = debian.prepare(BLACKWELL).ok().driver
     debian.write("sys/module/nvidia/version", f"{driver}\n")
     debian.write("sys/module/nvidia/taint", f"{taint}\n")
@@ -137,7 +137,7 @@ def test_under_secure_boot_ubuntu_gets_its_signed_module(make_guest):
 
 @pytest.mark.parametrize("release, cards, driver", [
     ("ubuntu 24.04", PASCAL, "580.126.20"), ("almalinux 9.3", HOPPER, "595.71.05")])
-def test_a_signed_module_that_needs_the_newest_kernel_costs_a_reboot(make_guest, release, cards, driver):
+def test_a_signed_module_for_the_newest_kernel_needs_a_reboot(make_guest, release, cards, driver):
     guest = make_guest(release)
     guest.enable_secure_boot()
     [reason] = guest.prepare(cards).ok().all("reboot")
@@ -163,7 +163,7 @@ def test_a_signed_module_replaces_only_one_that_the_kernel_refuses(make_guest, r
     assert_changes_nothing(guest, HOPPER)
 
 
-def test_a_fabric_manager_that_does_not_start_is_an_error_in_its_own_words(debian):
+def test_a_fabric_manager_that_does_not_start_is_reported_with_its_log(debian):
     debian.add_switch()
     debian.fail("systemctl start", "Job for nvidia-fabricmanager.service failed")
     debian.write("fake/journalctl", "failed to open the topology file\nnvidia-fabricmanager.service: Failed\n")

@@ -8,8 +8,8 @@ from support.jobs import template_xml
 from support.libvirt import mock_uri
 
 
-def use_template(fleet, devices):
-    mock_uri(fleet.box.folder, template_xml(devices=devices))
+def use_template(job_host, devices):
+    mock_uri(job_host.sandbox.folder, template_xml(devices=devices))
 
 
 def folder(path):
@@ -26,30 +26,30 @@ def make_image(*arguments):
 
 @pytest.mark.parametrize("device, kind, other", [(folder("/srv"), "filesystem", "shmem"),
                                                  ("<shmem name='ring'/>", "shmem", "filesystem")])
-def test_what_jobs_would_share_needs_its_own_option(fleet, device, kind, other):
-    use_template(fleet, device)
-    error = fleet.run("--no-verify", "--allow-shared", other).fails(125, "template-unfit")
+def test_what_jobs_would_share_needs_its_own_option(job_host, device, kind, other):
+    use_template(job_host, device)
+    error = job_host.run("--no-verify", "--allow-shared", other).fails(125, "template-unfit")
     assert f"<{kind}>" in error["message"] and f"--allow-shared {kind}" in error["fix"]
-    fleet.run("--no-verify", "--allow-shared", other, "--allow-shared", kind).ok()
-    fleet.run("--no-verify", "--allow-shared", "everything").fails(125, "usage")
+    job_host.run("--no-verify", "--allow-shared", other, "--allow-shared", kind).ok()
+    job_host.run("--no-verify", "--allow-shared", "everything").fails(125, "usage")
 
 
 @pytest.mark.parametrize("version", ["0.10", "1.1"])
-def test_a_shared_folder_may_not_hold_a_backing_file(fleet, version):
-    (fleet.work / "bases").mkdir()
-    make_image(fleet.work / "bases/first")
-    make_image("-b", "bases/first", "-F", "qcow2", "-o", f"compat={version}", fleet.work / "second")
-    make_image("-b", fleet.work / "second", "-F", "qcow2", fleet.work / "top")
-    use_template(fleet, read_only_disk(fleet.work / "top") + folder(fleet.work / "bases"))
-    error = fleet.run("--no-verify", "--allow-shared", "filesystem").fails(125, "template-unfit")
-    assert str(fleet.work / "bases/first") in error["message"]
+def test_a_shared_folder_may_not_hold_a_backing_file(job_host, version):
+    (job_host.work / "bases").mkdir()
+    make_image(job_host.work / "bases/first")
+    make_image("-b", "bases/first", "-F", "qcow2", "-o", f"compat={version}", job_host.work / "second")
+    make_image("-b", job_host.work / "second", "-F", "qcow2", job_host.work / "top")
+    use_template(job_host, read_only_disk(job_host.work / "top") + folder(job_host.work / "bases"))
+    error = job_host.run("--no-verify", "--allow-shared", "filesystem").fails(125, "template-unfit")
+    assert str(job_host.work / "bases/first") in error["message"]
 
 
 @pytest.mark.parametrize("options, cause", [("data_file={}/data", "keeps its data in another file"),
                                             ("backing_file=nbd:localhost:1,backing_fmt=raw", "not a local image"),
                                             ("backing_file=top,backing_fmt=qcow2", "not a local image")])
-def test_an_image_with_files_that_gpuvm_cannot_follow_is_refused(fleet, options, cause):
-    make_image("-u", "-o", options.format(fleet.work), fleet.work / "made")
-    use_template(fleet, read_only_disk((fleet.work / "made").rename(fleet.work / "top")))
-    error = fleet.run("--no-verify").fails(125, "template-unfit")
+def test_an_image_with_files_that_gpuvm_cannot_follow_is_refused(job_host, options, cause):
+    make_image("-u", "-o", options.format(job_host.work), job_host.work / "made")
+    use_template(job_host, read_only_disk((job_host.work / "made").rename(job_host.work / "top")))
+    error = job_host.run("--no-verify").fails(125, "template-unfit")
     assert cause in error["message"] and "qemu-img convert" in error["fix"]

@@ -39,9 +39,9 @@ USED_BY = {"nvidia": ["nvidia_modeset", "nvidia_uvm"], "nvidia_modeset": ["nvidi
 
 
 @pytest.fixture
-def guest(fleet):
+def guest(job_host):
     """A job's guest in which NVIDIA's modules are loaded and the card is bound to them."""
-    guest = MarkedGuest(fleet)
+    guest = MarkedGuest(job_host)
     guest.write("usr/bin/rmmod", RMMOD)
     (guest.root / "usr/bin/rmmod").chmod(0o755)
     for path in ("fake/unloaded", "run/systemd/system/unit", f"sys/bus/pci/devices/{CARD}/drm/card1",
@@ -59,10 +59,10 @@ def has_driver(guest):
     return (guest.root / f"sys/bus/pci/devices/{CARD}/driver").exists()
 
 
-def test_the_cards_users_are_ended_and_the_modules_unloaded(fleet, guest):
+def test_the_cards_users_are_ended_and_the_modules_unloaded(job_host, guest):
     guest.write("root/.profile", PROCESSES)
     guest.write("sys/class/vtconsole/vtcon1/name", "(M) frame buffer device\n")
-    fleet.run("--no-verify", script="touch ran").ok()
+    job_host.run("--no-verify", script="touch ran").ok()
     assert not has_driver(guest) and sorted(guest.read("fake/unloaded").split()) == sorted(USED_BY)
     assert sorted(guest.read("fake/signalled").split()) == ["display", "polite", "stubborn"]
     assert guest.calls(r"systemctl .* stop nvidia-\*\.service \*dcgm\*\.service")
@@ -71,42 +71,42 @@ def test_the_cards_users_are_ended_and_the_modules_unloaded(fleet, guest):
     assert guest.read("sys/bus/pci/drivers/nvidia/unbind") == ""
 
 
-def test_an_account_that_is_not_root_uses_sudo(fleet, guest):
+def test_an_account_that_is_not_root_uses_sudo(job_host, guest):
     guest.log_in_as_user()
-    fleet.run("--no-verify").ok()
+    job_host.run("--no-verify").ok()
     assert not has_driver(guest)
 
 
-def test_a_guest_whose_cards_have_no_driver_needs_no_root(fleet, guest):
+def test_a_guest_whose_cards_have_no_driver_needs_no_root(job_host, guest):
     guest.log_in_as_user()
     (guest.root / f"sys/bus/pci/devices/{CARD}/driver").unlink()
-    assert "could not unload" not in fleet.run("--no-verify", "-v").ok().err
+    assert "could not unload" not in job_host.run("--no-verify", "-v").ok().err
     assert guest.calls("sudo -n sh") == []
 
 
-def test_without_sudo_the_driver_stays_and_the_job_passes(fleet, guest):
+def test_without_sudo_the_driver_stays_and_the_job_passes(job_host, guest):
     guest.log_in_as_user()
     guest.fail("sudo -n sh", "sudo: a password is required")
-    assert "unload the guest's driver: sudo: a password is required" in fleet.run("--no-verify", "-v").ok().err
+    assert "unload the guest's driver: sudo: a password is required" in job_host.run("--no-verify", "-v").ok().err
     assert has_driver(guest)
 
 
-def test_a_machine_that_only_the_address_names_keeps_its_driver(fleet, guest):
+def test_a_machine_without_the_jobs_mark_keeps_its_driver(job_host, guest):
     guest.show_mark("")
-    fleet.run("--no-verify").ok()
+    job_host.run("--no-verify").ok()
     assert has_driver(guest) and guest.calls("systemctl .*nvidia") == []
 
 
 @pytest.mark.slow
-def test_another_driver_is_unbound(fleet, guest):
+def test_another_driver_is_unbound(job_host, guest):
     guest.bind(CARD, "nouveau")
-    fleet.run("--no-verify").ok()
+    job_host.run("--no-verify").ok()
     assert guest.read("sys/bus/pci/drivers/nouveau/unbind") == f"{CARD}\n" and guest.read("fake/unloaded") == ""
 
 
 @pytest.mark.slow
-def test_a_driver_that_hangs_does_not_hold_up_the_job(fleet, guest):
+def test_a_driver_that_hangs_does_not_hold_up_the_job(job_host, guest):
     guest.write("fake/rmmod-hangs", "")
     start = time.monotonic()
-    assert "could not unload" in fleet.run("--no-verify", "-v").ok().err
+    assert "could not unload" in job_host.run("--no-verify", "-v").ok().err
     assert time.monotonic() - start < 55

@@ -28,18 +28,18 @@ JSON_SPELLINGS = {
 CONFIG_SPELLINGS = {**JSON_SPELLINGS, "quoted": lambda text: re.sub(r'(?<=": )(\d+)', r'"\1"', text).encode()}
 
 
-def run_on(box, kind, contents):
-    path = box.folder / "input"
+def run_on(sandbox, kind, contents):
+    path = sandbox.folder / "input"
     path.write_bytes(contents if isinstance(contents, bytes) else contents.encode())
-    return box.gpuvm(*{"xml": ["render", path, "81:00.0", "--host-file", HOST],
-                       "host-file": ["dump-host", "--host-file", path],
-                       "config": ["recover", "--config", path]}[kind])
+    return sandbox.gpuvm(*{"xml": ["render", path, "81:00.0", "--host-file", HOST],
+                           "host-file": ["dump-host", "--host-file", path],
+                           "config": ["recover", "--config", path]}[kind])
 
 
-def run_with_cpu_limit(box, kind, contents):
+def run_with_cpu_limit(sandbox, kind, contents):
     """Runs gpuvm and checks its CPU time, which load does not stretch. Quadratic work on these sizes takes minutes."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
-    outcome = run_on(box, kind, contents)
+    outcome = run_on(sandbox, kind, contents)
     assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before < 40
     return outcome
 
@@ -52,24 +52,26 @@ def fill_to_size(size, head, item, tail):
 
 
 @pytest.mark.parametrize("way", JSON_SPELLINGS)
-def test_a_host_dump_reads_the_same_in_every_spelling(box, way):
+def test_a_host_dump_reads_the_same_in_every_spelling(sandbox, way):
     text = HOST.read_text()
     assert JSON_SPELLINGS[way](text) != text.encode()
-    assert run_on(box, "host-file", JSON_SPELLINGS[way](text)).ok().json == run_on(box, "host-file", text).ok().json
+    assert run_on(sandbox, "host-file", JSON_SPELLINGS[way](text)).ok().json == run_on(sandbox, "host-file",
+                                                                                       text).ok().json
 
 
 @pytest.mark.parametrize("way", CONFIG_SPELLINGS)
-def test_a_configuration_reads_the_same_in_every_spelling(box, way):
-    (box.folder / "state.json").write_text("{")
-    text = json.dumps({"version": 1, "state_dir": str(box.folder), "check_timeout": 45, "ssh": {"port": 22}}, indent=2)
-    error = run_on(box, "config", CONFIG_SPELLINGS[way](text)).fails(3, "state-damaged")
-    assert f"{box.folder}/state.json" in error["message"]
+def test_a_configuration_reads_the_same_in_every_spelling(sandbox, way):
+    (sandbox.folder / "state.json").write_text("{")
+    text = json.dumps({"version": 1, "state_dir": str(sandbox.folder), "check_timeout": 45, "ssh": {"port": 22}},
+                      indent=2)
+    error = run_on(sandbox, "config", CONFIG_SPELLINGS[way](text)).fails(3, "state-damaged")
+    assert f"{sandbox.folder}/state.json" in error["message"]
 
 
 @pytest.mark.parametrize("way", ENCODINGS)
-def test_domain_xml_reads_the_same_in_every_encoding(box, way):
+def test_domain_xml_reads_the_same_in_every_encoding(sandbox, way):
     text = "<?xml version='1.0' encoding='UTF-8'?>\n" + domain_xml("größe", devices=hostdev(129))
-    assert run_on(box, "xml", ENCODINGS[way](text)).ok().json == run_on(box, "xml", text).ok().json
+    assert run_on(sandbox, "xml", ENCODINGS[way](text)).ok().json == run_on(sandbox, "xml", text).ok().json
 
 
 @pytest.mark.parametrize("kind, text", [("config", "{}"), ("host-file", DUMP + "}"), ("xml", domain_xml())],
@@ -79,36 +81,36 @@ def test_domain_xml_reads_the_same_in_every_encoding(box, way):
     (lambda text: text.encode("utf-16-le"), "UTF-16 without a byte-order mark"),
     (lambda text: text + "\0", "NUL bytes"),
 ], ids=["fence", "unmarked-utf-16", "nul"])
-def test_a_file_that_is_not_plain_json_or_xml_is_refused_with_the_cause(box, kind, text, damage, cause):
-    assert cause in run_on(box, kind, damage(text)).fails(2, f"bad-{kind}")["message"]
+def test_a_file_that_is_not_plain_json_or_xml_is_refused_with_the_cause(sandbox, kind, text, damage, cause):
+    assert cause in run_on(sandbox, kind, damage(text)).fails(2, f"bad-{kind}")["message"]
 
 
 @pytest.mark.parametrize("old, new, cause", [(": [", ":\xa0[", "no-break space"), (": 1", ': "1"', "without quotes"),
                                              (": 1", ": 1.0", "without a decimal point")])
-def test_a_mistyped_host_dump_is_refused_with_the_cause(box, old, new, cause):
-    assert cause in run_on(box, "host-file", DUMP.replace(old, new) + "}").fails(2, "bad-host-file")["message"]
+def test_a_mistyped_host_dump_is_refused_with_the_cause(sandbox, old, new, cause):
+    assert cause in run_on(sandbox, "host-file", DUMP.replace(old, new) + "}").fails(2, "bad-host-file")["message"]
 
 
 @pytest.mark.parametrize("text", ['{"version": 1, "bindings": [],}', '{"version": "1", "bindings": []}',
                                   '{"version": 1.0, "bindings": []}', '```\n{"version": 1, "bindings": []}\n```'])
-def test_a_stored_file_is_read_strictly(box, text):
-    (box.folder / "state.json").write_text(text)
-    box.gpuvm("recover", "--state-dir", box.folder).fails(3, "state-damaged")
+def test_a_stored_file_is_read_strictly(sandbox, text):
+    (sandbox.folder / "state.json").write_text(text)
+    sandbox.gpuvm("recover", "--state-dir", sandbox.folder).fails(3, "state-damaged")
 
 
-def test_a_vendor_id_without_quotes_is_refused(box):
+def test_a_vendor_id_without_quotes_is_refused(sandbox):
     text = HOST.read_text().replace('"8086"', "8086")
-    assert '"vendor_id": type must be string' in run_on(box, "host-file", text).fails(2, "bad-host-file")["message"]
+    assert '"vendor_id": type must be string' in run_on(sandbox, "host-file", text).fails(2, "bad-host-file")["message"]
 
 
 @pytest.mark.parametrize("text, nearest", [('{"state-dir": "/a"}', "state_dir"), ('{"bootTimeout": 1}', "boot_timeout"),
                                            ('{"ssh": {"prot": 22}}', "port")])
-def test_a_misspelt_key_gets_a_suggestion(box, text, nearest):
-    assert run_on(box, "config", text).fails(2, "bad-config")["fix"] == f"did you mean '{nearest}'?"
+def test_a_misspelt_key_gets_a_suggestion(sandbox, text, nearest):
+    assert run_on(sandbox, "config", text).fails(2, "bad-config")["fix"] == f"did you mean '{nearest}'?"
 
 
-def test_decimal_and_hexadecimal_addresses_are_the_same_card(box):
-    decimal, hexadecimal = (run_on(box, "xml", domain_xml(devices=hostdev(bus))).ok().json["xml"]
+def test_decimal_and_hexadecimal_addresses_are_the_same_card(sandbox):
+    decimal, hexadecimal = (run_on(sandbox, "xml", domain_xml(devices=hostdev(bus))).ok().json["xml"]
                             for bus in ("129", "0x81"))
     assert decimal.count("<hostdev") == 1
     assert decimal.replace('bus="129"', 'bus="0x81"') == hexadecimal
@@ -132,9 +134,9 @@ PAST_A_LIMIT = {
 
 
 @pytest.mark.parametrize("case", PAST_A_LIMIT)
-def test_input_past_a_limit_is_refused_by_name(box, case):
+def test_input_past_a_limit_is_refused_by_name(sandbox, case):
     kind, contents, limit = PAST_A_LIMIT[case]
-    assert limit in run_with_cpu_limit(box, kind, contents()).fails(2, f"bad-{kind}")["message"]
+    assert limit in run_with_cpu_limit(sandbox, kind, contents()).fails(2, f"bad-{kind}")["message"]
 
 
 AT_A_LIMIT = {
@@ -154,18 +156,18 @@ AT_A_LIMIT = {
 
 
 @pytest.mark.parametrize("case", AT_A_LIMIT)
-def test_input_at_a_limit_is_read_promptly(box, case):
+def test_input_at_a_limit_is_read_promptly(sandbox, case):
     kind, *shape = AT_A_LIMIT[case]
-    run_with_cpu_limit(box, kind, fill_to_size(*shape)).ok()
+    run_with_cpu_limit(sandbox, kind, fill_to_size(*shape)).ok()
 
 
 @pytest.mark.parametrize("output, limit", [
     ("head -c 17000000 /dev/zero", "limit of 16 MiB"),
     ("head -c 16000000 /dev/zero | tr '\\0' '['; echo", "limit of 100"),
 ])
-def test_a_guest_past_a_limit_fails_by_name(box, sshd, output, limit):
+def test_a_guest_past_a_limit_fails_by_name(sandbox, sshd, output, limit):
     (sshd.folder / "guest").write_text(f"echo gpuvm:hello $(uname -sm); echo gpuvm:report; {output}")
     sshd.start(f"ForceCommand sh {sshd.folder}/guest")
-    outcome = box.gpuvm("verify", "--ssh", "127.0.0.1", *sshd.login)
+    outcome = sandbox.gpuvm("verify", "--ssh", "127.0.0.1", *sshd.login)
     assert (outcome.status, outcome.codes) == (1, ["report-invalid"])
     assert limit in outcome.json["findings"][0]["message"]

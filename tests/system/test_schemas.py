@@ -11,7 +11,7 @@ import pytest
 from support.jobs import CARDS
 from support.libvirt import domain_xml
 from support.outcome import TOP
-from support.schemas import FOLDER, kind_of, published, validated
+from support.schemas import FOLDER, schema_name, published, validated
 
 FILES = sorted(path.name for path in FOLDER.glob("*.json"))
 HOST = ["--host-file", TOP / "configs/host.json"]
@@ -31,39 +31,39 @@ def test_the_schemas_are_well_formed_and_listed():
         assert f"({file})" in (FOLDER / "README.md").read_text()
 
 
-def test_each_command_fits_its_schema(box, fleet):
-    job = fleet.run("--result", "result.json").ok()
+def test_each_command_fits_its_schema(sandbox, job_host):
+    job = job_host.run("--result", "result.json").ok()
     outcomes = [
         ("run", job),
-        ("run", box.gpuvm("run", "--no-such-option")),
-        ("quarantine", box.gpuvm("quarantine", "add", CARDS[3], "--reason", "noise")),
-        ("list", box.gpuvm("list")),
-        ("show", box.gpuvm("show", "81:00", *HOST)),
-        ("topology", box.gpuvm("topology", "--host-file", TOP / "tests/unit/plan/golden/hgx.json")),
-        ("dump-host", box.gpuvm("dump-host", *HOST)),
-        ("doctor", box.gpuvm("doctor", *HOST)),
-        ("doctor", box.gpuvm("guard", "release", input=domain_xml())),
-        ("change", box.gpuvm("attach", "base", CARDS[0], "--dry-run")),
-        ("change", box.gpuvm("detach", "base")),
-        ("change", box.gpuvm("bind", "81:00", *HOST)),
-        ("change", box.gpuvm("unbind", CARDS[0], "--dry-run")),
-        ("change", box.gpuvm("recover")),
-        ("render", box.gpuvm("render", "-", "81:00", *HOST, input=domain_xml())),
-        ("verify", box.gpuvm("verify", "--ssh", "127.0.0.1", *fleet.login[2:], "--level", "quick")),
-        ("check-list", box.gpuvm("verify", "--list-checks")),
-        ("prepare", box.gpuvm("prepare", "busy", "--gpu", CARDS[0], "--dry-run")),
-        ("complete", box.gpuvm("complete", "--", "att")),
-        ("error", box.gpuvm("show", "ff:00")),
-        ("error", box.gpuvm("bind", "82:00", *HOST)),
+        ("run", sandbox.gpuvm("run", "--no-such-option")),
+        ("quarantine", sandbox.gpuvm("quarantine", "add", CARDS[3], "--reason", "noise")),
+        ("list", sandbox.gpuvm("list")),
+        ("show", sandbox.gpuvm("show", "81:00", *HOST)),
+        ("topology", sandbox.gpuvm("topology", "--host-file", TOP / "tests/unit/plan/golden/hgx.json")),
+        ("dump-host", sandbox.gpuvm("dump-host", *HOST)),
+        ("doctor", sandbox.gpuvm("doctor", *HOST)),
+        ("doctor", sandbox.gpuvm("guard", "release", input=domain_xml())),
+        ("change", sandbox.gpuvm("attach", "base", CARDS[0], "--dry-run")),
+        ("change", sandbox.gpuvm("detach", "base")),
+        ("change", sandbox.gpuvm("bind", "81:00", *HOST)),
+        ("change", sandbox.gpuvm("unbind", CARDS[0], "--dry-run")),
+        ("change", sandbox.gpuvm("recover")),
+        ("render", sandbox.gpuvm("render", "-", "81:00", *HOST, input=domain_xml())),
+        ("verify", sandbox.gpuvm("verify", "--ssh", "127.0.0.1", *job_host.login[2:], "--level", "quick")),
+        ("check-list", sandbox.gpuvm("verify", "--list-checks")),
+        ("prepare", sandbox.gpuvm("prepare", "busy", "--gpu", CARDS[0], "--dry-run")),
+        ("complete", sandbox.gpuvm("complete", "--", "att")),
+        ("error", sandbox.gpuvm("show", "ff:00")),
+        ("error", sandbox.gpuvm("bind", "82:00", *HOST)),
     ]
     for kind, outcome in outcomes:
-        assert kind_of(outcome.json) == kind and is_valid(outcome.json, kind), outcome
-    assert validated((fleet.work / "result.json").read_text()) == job.json
+        assert schema_name(outcome.json) == kind and is_valid(outcome.json, kind), outcome
+    assert validated((job_host.work / "result.json").read_text()) == job.json
     assert {f"{kind}.json" for kind, _ in outcomes} == set(FILES) - {"common.json"}
 
 
-def test_a_wrong_output_fails(box):
-    correct = box.gpuvm("show", "81:00", *HOST).json
+def test_a_wrong_output_fails(sandbox):
+    correct = sandbox.gpuvm("show", "81:00", *HOST).json
 
     def damaged_output(damage):
         output = copy.deepcopy(correct)
@@ -81,9 +81,9 @@ def test_a_wrong_output_fails(box):
     assert is_valid(damaged_output(lambda gpu: gpu["devices"][0]["usage"]["holders"][0].update(user="root")), "show")
 
 
-def test_a_junit_parser_reads_a_pass_a_failure_and_a_skip(box):
-    outcome = box.verify("--level", "quick", "--require", "gpus=2", "--junit", box.folder / "junit.xml")
-    [suite] = junitparser.JUnitXml.fromfile(str(box.folder / "junit.xml"))
+def test_a_junit_parser_reads_a_pass_a_failure_and_a_skip(sandbox):
+    outcome = sandbox.verify("--level", "quick", "--require", "gpus=2", "--junit", sandbox.folder / "junit.xml")
+    [suite] = junitparser.JUnitXml.fromfile(str(sandbox.folder / "junit.xml"))
     statuses = {(): "pass", (junitparser.Failure,): "fail", (junitparser.Skipped,): "skip"}
     read = [statuses[tuple(map(type, case.result))] for case in suite]
     assert read == [check["status"] for check in outcome.json["checks"]]

@@ -17,25 +17,25 @@ OVMF = "<loader readonly='yes' type='pflash'>/usr/share/OVMF/OVMF_CODE_4M.fd</lo
 
 
 @pytest.fixture(autouse=True)
-def host(box):
+def host(sandbox):
     """A host with two NUMA nodes, each with a PCIe switch and two cards. The second switch also has a NIC."""
-    box.set_cpu(bits=46)
+    sandbox.set_cpu(bits=46)
     for node, side in enumerate("ae"):
-        box.add_node(node, f"{4 * node}-{4 * node + 3}")
+        sandbox.add_node(node, f"{4 * node}-{4 * node + 3}")
         above = [f"0000:{side}0:01.0", f"0000:{side}1:00.0"]
         for bus in (3, 4):
             place = {"node": node, "bridges": [*above, f"0000:{side}2:0{bus}.0"], "driver": "vfio-pci",
                      "group": 10 * node + bus}
-            box.add_device(f"0000:{side}{bus}:00.0", "10de:1db6", bars=(32 * GIB, 32 << 20), **place)
-            box.add_device(f"0000:{side}{bus}:00.1", "10de:10f2", "040300", **place)
-    box.add_device(f"0000:{NIC}.0", "15b3:101b", "020700", "vfio-pci", 20, node=1, bridges=[*above, "0000:e2:05.0"])
+            sandbox.add_device(f"0000:{side}{bus}:00.0", "10de:1db6", bars=(32 * GIB, 32 << 20), **place)
+            sandbox.add_device(f"0000:{side}{bus}:00.1", "10de:10f2", "040300", **place)
+    sandbox.add_device(f"0000:{NIC}.0", "15b3:101b", "020700", "vfio-pci", 20, node=1, bridges=[*above, "0000:e2:05.0"])
 
 
 def guest(machine="q35", name="vm", extra=""):
     return domain_xml(name, machine, extra="<vcpu>4</vcpu>" + extra).replace("</os>", OVMF)
 
 
-def their_edits(chance):
+def foreign_edits(rng):
     """Returns edits that somebody else might make, in random order.
 
     Each is a virsh command or an (old, new) text pair.
@@ -47,7 +47,7 @@ def their_edits(chance):
              ("</features>", "<kvm><hint-dedicated state='on'/></kvm></features>"),
              ("</devices>", "<input type='keyboard' bus='usb'/></devices>"),
              ("</domain>", "<qemu:commandline><qemu:env name='A' value='b'/></qemu:commandline></domain>")]
-    chance.shuffle(edits)
+    rng.shuffle(edits)
     return edits
 
 
@@ -72,8 +72,8 @@ def anonymous(xml):
 
 @pytest.mark.parametrize("machine, libvirt", [("q35", None), ("q35", 8000000),
                                               pytest.param("pc", None, marks=pytest.mark.slow)])
-def test_any_sequence_gives_the_definition_back_with_other_peoples_edits(box, qemu, chance, everything, machine,
-                                                                         libvirt):
+def test_detach_restores_the_definition_and_keeps_foreign_edits(sandbox, qemu, rng, everything, machine,
+                                                                libvirt):
     """The domain "twin" gets the same edits as "vm" and never a card, so the two must end up equal."""
     env = {**faults(""), "LIBVIRT_VERSION": str(libvirt)} if libvirt else None
     flags = [["--numa"], ["--numa"], ["--hotpluggable"], ["--hide-kvm"], ["--no-rom-bar"], ["--with", NIC]]
@@ -82,128 +82,128 @@ def test_any_sequence_gives_the_definition_back_with_other_peoples_edits(box, qe
     for _ in range(8 if everything else 1):
         for name in ("vm", "twin"):
             qemu.settle(guest(machine, name), name)
-        edits = their_edits(chance)
+        edits = foreign_edits(rng)
         inside = set()
         for _ in range(14):
-            card = chance.choice(CARDS)
-            if card in inside and chance.random() < 0.7:
-                box.gpuvm("detach", "vm", card, env=env).ok()
+            card = rng.choice(CARDS)
+            if card in inside and rng.random() < 0.7:
+                sandbox.gpuvm("detach", "vm", card, env=env).ok()
                 inside.remove(card)
             else:
-                options = sum(chance.sample(flags, 2), [])
-                box.gpuvm("attach", "vm", card, *options, env=env).ok()
-                assert not box.gpuvm("attach", "vm", card, *options, env=env).ok().json["changed"], options
+                options = sum(rng.sample(flags, 2), [])
+                sandbox.gpuvm("attach", "vm", card, *options, env=env).ok()
+                assert not sandbox.gpuvm("attach", "vm", card, *options, env=env).ok().json["changed"], options
                 inside.add(card)
             seen += qemu.dump()
-            if edits and chance.random() < 0.4:
+            if edits and rng.random() < 0.4:
                 edit = edits.pop()
                 make_edit(qemu, "vm", edit)
                 make_edit(qemu, "twin", edit)
         for card in sorted(inside):
-            box.gpuvm("detach", "vm", card, env=env).ok()
+            sandbox.gpuvm("detach", "vm", card, env=env).ok()
         assert anonymous(qemu.dump()) == anonymous(qemu.dump("twin"))
         qemu.virsh("undefine vm --nvram; undefine twin --nvram")
     assert "expander-bus" in seen and ("X-PciMmio64Mb" if libvirt else "maxphysaddr") in seen
 
 
-def test_only_root_ports_stay_below_somebody_elses_controller(box, qemu):
+def test_only_root_ports_stay_below_somebody_elses_controller(sandbox, qemu):
     before = qemu.settle(guest())
-    box.gpuvm("attach", "vm", "a3:00", "e3:00", "--with", NIC, "--numa").ok()
+    sandbox.gpuvm("attach", "vm", "a3:00", "e3:00", "--with", NIC, "--numa").ok()
     qemu.define(qemu.dump().replace("</devices>", "<controller type='pci' model='pcie-root-port'/></devices>"))
-    box.gpuvm("detach", "vm", "a3:00").ok()
-    box.gpuvm("detach", "vm").ok()
+    sandbox.gpuvm("detach", "vm", "a3:00").ok()
+    sandbox.gpuvm("detach", "vm").ok()
 
     def without_ports(xml):
         return re.sub(r"\s*<controller[^>]*pcie-root-port'>.*?</controller>", "", xml, flags=re.DOTALL)
     assert without_ports(qemu.dump()) == without_ports(before)
 
 
-def test_guest_nodes_follow_a_larger_number_of_vcpus(box, qemu):
+def test_guest_nodes_follow_a_larger_number_of_vcpus(sandbox, qemu):
     before = qemu.settle(guest())
-    box.gpuvm("attach", "vm", "a3:00", "e3:00", "--numa").ok()
+    sandbox.gpuvm("attach", "vm", "a3:00", "e3:00", "--numa").ok()
     qemu.define(qemu.dump().replace(">4</vcpu>", ">6</vcpu>"))
-    box.gpuvm("attach", "vm", "a3:00").ok()
+    sandbox.gpuvm("attach", "vm", "a3:00").ok()
     assert re.findall("<cell id='.' cpus='(.*?)'", qemu.dump()) == ["0-2", "3-5"]
-    box.gpuvm("detach", "vm").ok()
+    sandbox.gpuvm("detach", "vm").ok()
     assert qemu.dump() == before.replace(">4</vcpu>", ">6</vcpu>")
 
 
-def test_render_does_without_a_connection_that_fails(box):
-    unreachable = f"qemu+unix:///system?socket={box.folder}/absent"
-    assert box.gpuvm("render", "-", "a3:00", "-c", unreachable, input=guest()).ok().codes == ["unchecked"]
-    pinned = box.gpuvm("render", "-", "a3:00", "--numa", "-c", unreachable, input=guest()).ok()
+def test_render_works_when_libvirt_is_unreachable(sandbox):
+    unreachable = f"qemu+unix:///system?socket={sandbox.folder}/absent"
+    assert sandbox.gpuvm("render", "-", "a3:00", "-c", unreachable, input=guest()).ok().codes == ["unchecked"]
+    pinned = sandbox.gpuvm("render", "-", "a3:00", "--numa", "-c", unreachable, input=guest()).ok()
     assert any("other domains pin" in finding["message"] for finding in pinned.json["findings"])
 
 
-def test_more_ports_than_the_root_bus_has_slots(box, qemu):
+def test_more_ports_than_the_root_bus_has_slots(sandbox, qemu):
     before = qemu.settle(guest())
-    box.gpuvm("attach", "vm", "--reserve-ports", "30").ok()
+    sandbox.gpuvm("attach", "vm", "--reserve-ports", "30").ok()
     assert qemu.dump().count("name='pref64-reserve'") == 30
-    box.gpuvm("detach", "vm").ok()
+    sandbox.gpuvm("detach", "vm").ok()
     assert qemu.dump() == before
 
 
-def test_two_domains_get_different_cores(box, qemu):
+def test_two_domains_get_different_cores(sandbox, qemu):
     for name, card in (("vm", "e3:00"), ("other", "e4:00")):
         qemu.define(guest(name=name).replace("<vcpu>4", "<vcpu>2"))
-        assert box.gpuvm("attach", name, card, "--numa").ok().codes == []
+        assert sandbox.gpuvm("attach", name, card, "--numa").ok().codes == []
     pins = [re.findall(r"vcpupin.*cpuset='(.*)'", qemu.dump(name)) for name in ("vm", "other")]
     assert pins == [["4", "5"], ["6", "7"]]
 
 
-def test_a_dry_run_says_why_and_shows_a_diff_without_passwords(box, qemu):
+def test_a_dry_run_says_why_and_shows_a_diff_without_passwords(sandbox, qemu):
     before = qemu.settle(guest())
-    plan = box.gpuvm("attach", "vm", "a3:00", "--dry-run").ok().json
+    plan = sandbox.gpuvm("attach", "vm", "a3:00", "--dry-run").ok().json
     assert "1 BAR of 32 GiB" in plan["reasons"][0] and qemu.dump() == before
-    text = box.text("attach", "vm", "a3:00", "--dry-run").ok().out
+    text = sandbox.text("attach", "vm", "a3:00", "--dry-run").ok().out
     assert f"why: {plan['reasons'][0]}\n" in text and text.endswith(plan["diff"])
     assert re.search(r'^\+ *<maxphysaddr mode="emulate" bits="41"/>$', text, re.MULTILINE) and "secret" not in text
 
 
-def test_a_setting_that_libvirt_drops_fails_the_change(box):
+def test_a_setting_that_libvirt_drops_fails_the_change(sandbox):
     # The test driver drops <qemu:commandline>, which is where gpuvm sets the larger MMIO window.
     xml = guest().replace("type='qemu'", "type='test'")
-    (box.folder / "node.xml").write_text(f"<node>{xml}</node>")
-    box.set_cpu(bits=40)
-    error = box.gpuvm("attach", "vm", "a3:00", "-c", f"test://{box.folder}/node.xml").fails(5, "define-failed")
+    (sandbox.folder / "node.xml").write_text(f"<node>{xml}</node>")
+    sandbox.set_cpu(bits=40)
+    error = sandbox.gpuvm("attach", "vm", "a3:00", "-c", f"test://{sandbox.folder}/node.xml").fails(5, "define-failed")
     assert "X-PciMmio64Mb" in error["message"]
 
 
-def test_the_iommu_limits_the_width(box, qemu):
-    cap = box.folder / "sys/bus/pci/devices/0000:a3:00.0/iommu/intel-iommu/cap"
+def test_the_iommu_limits_the_guests_address_width(sandbox, qemu):
+    cap = sandbox.folder / "sys/bus/pci/devices/0000:a3:00.0/iommu/intel-iommu/cap"
     cap.parent.mkdir(parents=True)
     cap.write_text("d2008c40660462\n")
     qemu.define(guest().replace("128</memory>", "480000</memory>"))
-    assert "IOMMU maps 39" in box.gpuvm("attach", "vm", "a3:00").fails(3, "address-width")["message"]
-    box.gpuvm("attach", "vm", "a4:00").ok()
+    assert "IOMMU maps 39" in sandbox.gpuvm("attach", "vm", "a3:00").fails(3, "address-width")["message"]
+    sandbox.gpuvm("attach", "vm", "a4:00").ok()
 
 
-def test_a_rom_is_checked_and_nothing_is_added_unasked(box, qemu):
+def test_a_rom_is_checked_and_nothing_is_added_unasked(sandbox, qemu):
     qemu.define(guest())
-    rom = box.folder / "card.rom"
-    box.gpuvm("attach", "vm", "a3:00", "--rom", rom).fails(2, "unreadable-file")
+    rom = sandbox.folder / "card.rom"
+    sandbox.gpuvm("attach", "vm", "a3:00", "--rom", rom).fails(2, "unreadable-file")
     rom.write_bytes(b"text")
-    box.gpuvm("attach", "vm", "a3:00", "--rom", rom).fails(2, "bad-rom")
+    sandbox.gpuvm("attach", "vm", "a3:00", "--rom", rom).fails(2, "bad-rom")
     rom.write_bytes(b"NVGI".ljust(1024) + b"\x55\xaa")
-    assert "tail -c +1025" in box.gpuvm("attach", "vm", "a3:00", "--rom", rom).fails(2, "bad-rom")["fix"]
+    assert "tail -c +1025" in sandbox.gpuvm("attach", "vm", "a3:00", "--rom", rom).fails(2, "bad-rom")["fix"]
     rom.write_bytes(b"\x55\xaa")
-    box.gpuvm("attach", "vm", "a4:00").ok()
+    sandbox.gpuvm("attach", "vm", "a4:00").ok()
     assert not re.search("<rom|<hidden|<cputune|clique", qemu.dump())
-    box.gpuvm("attach", "vm", "a3:00", "--rom", "card.rom", cwd=box.folder).ok()
+    sandbox.gpuvm("attach", "vm", "a3:00", "--rom", "card.rom", cwd=sandbox.folder).ok()
     assert [element.attrib for element in ElementTree.fromstring(qemu.dump()).iter("rom")] == [{"file": str(rom)}]
 
 
 @pytest.mark.parametrize("arguments", [[], ["--numa", "--reserve-ports", "1"], ["--reserve-ports", "many"],
                                        ["a3:00", "--rom", "x", "--no-rom-bar"],
                                        ["a3:00", "--live", "--bind", "on-start"]])
-def test_options_that_make_no_sense(box, arguments):
-    box.gpuvm("attach", "test", *arguments).fails(2, "usage")
+def test_options_that_make_no_sense(sandbox, arguments):
+    sandbox.gpuvm("attach", "test", *arguments).fails(2, "usage")
 
 
-def test_a_rendered_template_is_a_fixed_point_that_libvirt_defines(box, qemu):
+def test_rendering_with_numa_and_p2p_twice_changes_nothing(sandbox, qemu):
     def render(xml):
-        return box.gpuvm("render", "-", *CARDS, "--with", NIC, "--numa", "--p2p", "--reserve-ports", "1",
-                         input=xml).ok()
+        return sandbox.gpuvm("render", "-", *CARDS, "--with", NIC, "--numa", "--p2p", "--reserve-ports", "1",
+                             input=xml).ok()
     first = render(guest())
     assert first.codes == ["unchecked"] and "9.0 and 7.2" in first.json["findings"][0]["message"]
     assert not render(first.json["xml"]).json["changed"]
@@ -211,20 +211,21 @@ def test_a_rendered_template_is_a_fixed_point_that_libvirt_defines(box, qemu):
     assert qemu.dump().count("name='x-nv-gpudirect-clique'") == 4
 
 
-def test_topology(box, qemu):
+def test_topology(sandbox, qemu):
     qemu.define(guest())
-    box.gpuvm("attach", "vm", "e3:00", "--with", NIC).ok()
-    found = box.gpuvm("topology").ok().json
+    sandbox.gpuvm("attach", "vm", "e3:00", "--with", NIC).ok()
+    found = sandbox.gpuvm("topology").ok().json
     assert [(node["id"], node["cpus"]) for node in found["nodes"]] == [(0, "0-3"), (1, "4-7")]
     assert found["distances"][0] == ["X", "PIX", "SYS", "SYS"]
     (nic,) = found["nics"]
     assert (nic["domain"], nic["numa_node"], nic["root_complex"], nic["switches"]) == (
         "vm", 1, "0000:e0", ["0000:e1:00.0"])
-    dump = box.text("dump-host").ok().out
+    dump = sandbox.text("dump-host").ok().out
     assert json.loads(dump)["platform"]["address_bits"] == 46
-    assert box.gpuvm("topology", "--host-file", "-", "-c", box.env["LIBVIRT_DEFAULT_URI"], input=dump).json == found
+    assert sandbox.gpuvm("topology", "--host-file", "-", "-c", sandbox.env["LIBVIRT_DEFAULT_URI"],
+                         input=dump).json == found
 
 
-def test_topology_as_text(box):
-    text = box.text("topology", "--host-file", TOP / "tests/unit/plan/golden/two-socket.json").ok().out
+def test_topology_as_text(sandbox):
+    text = sandbox.text("topology", "--host-file", TOP / "tests/unit/plan/golden/two-socket.json").ok().out
     assert text == (TOP / "tests/unit/plan/golden/two-socket-topology.txt").read_text()

@@ -26,11 +26,11 @@ STATUS_LINE = r"\r[|/\\-] \d+s"
 class Terminal:
     """A pseudo-terminal, on which a command runs in the sandbox."""
 
-    def __init__(self, box, columns, *command, env=None):
+    def __init__(self, sandbox, columns, *command, env=None):
         self.master, slave = pty.openpty()
         fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
-        self.process = subprocess.Popen(["setsid", "--ctty", *box.command(*command)], stdin=slave, stdout=slave,
-                                        stderr=slave, env={**box.env, "NO_COLOR": "1", **(env or {})})
+        self.process = subprocess.Popen(["setsid", "--ctty", *sandbox.command(*command)], stdin=slave, stdout=slave,
+                                        stderr=slave, env={**sandbox.env, "NO_COLOR": "1", **(env or {})})
         os.close(slave)
         self.output = ""
 
@@ -64,16 +64,16 @@ class Terminal:
         return lines
 
 
-def screen(box, columns, *arguments, env=None):
-    with Terminal(box, columns, BUILD / "gpuvm", *arguments, env=env) as terminal:
+def screen(sandbox, columns, *arguments, env=None):
+    with Terminal(sandbox, columns, BUILD / "gpuvm", *arguments, env=env) as terminal:
         return terminal.final_screen()
 
 
 @contextmanager
-def host_lock_held(box):
+def host_lock_held(sandbox):
     """Holds the host's lock, so that a command which changes something has to wait."""
-    box.gpuvm("recover").ok()
-    [path] = [path for path in (box.folder / "run/lock").rglob("*") if path.is_file()]
+    sandbox.gpuvm("recover").ok()
+    [path] = [path for path in (sandbox.folder / "run/lock").rglob("*") if path.is_file()]
     with path.open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
@@ -82,54 +82,55 @@ def host_lock_held(box):
 @pytest.mark.parametrize("columns", [60, 100])
 @pytest.mark.parametrize("arguments", [["verify", "--local", "--level", "quick"], ["verify", "--list-checks"],
                                        ["show", "81:00", *HOST], ["doctor", *HOST]])
-def test_text_wraps_between_words(box, columns, arguments):
-    lines = screen(box, columns, *arguments, env=stand_in())
-    piped = box.text(*arguments, env=stand_in())
+def test_text_wraps_between_words(sandbox, columns, arguments):
+    lines = screen(sandbox, columns, *arguments, env=stand_in())
+    piped = sandbox.text(*arguments, env=stand_in())
     assert " ".join(lines).split() == (piped.out + piped.err).split()
     for before, line in zip(["", *lines], lines):
         assert len(line) <= columns or before.endswith(":") or line.lstrip().startswith("'"), lines
 
 
-def test_list_leaves_out_columns_on_a_narrow_terminal(box):
-    box.add_device("0000:01:00.0", group=1)
-    heading, row, note, _ = screen(box, 80, "list")
+def test_list_leaves_out_columns_on_a_narrow_terminal(sandbox):
+    sandbox.add_device("0000:01:00.0", group=1)
+    heading, row, note, _ = screen(sandbox, 80, "list")
     assert heading.split() == ["ADDRESS", "MODEL", "MEMORY", "DRIVER", "GROUP", "NUMA", "LINK", "HEALTH", "OWNER"]
     assert len(row) <= 80 and note.endswith("also shows ID)")
 
 
-def test_the_status_line_moves_while_a_command_waits_and_is_erased_afterwards(box):
-    with host_lock_held(box):
-        terminal = Terminal(box, 80, BUILD / "gpuvm", "recover")
+def test_the_status_line_moves_while_a_command_waits_and_is_erased_afterwards(sandbox):
+    with host_lock_held(sandbox):
+        terminal = Terminal(sandbox, 80, BUILD / "gpuvm", "recover")
         terminal.read_until(status_lines=3)
     with terminal:
         lines = terminal.final_screen()
     assert lines[0].startswith(WAITING) and lines[1:] == ["nothing to change", ""]
 
 
-def test_ctrl_c_stops_a_command_whose_status_line_moves(box):
-    with host_lock_held(box), Terminal(box, 80, "env", "--default-signal=INT", BUILD / "gpuvm", "recover") as terminal:
+def test_ctrl_c_stops_a_command_whose_status_line_moves(sandbox):
+    with host_lock_held(sandbox), Terminal(sandbox, 80, "env", "--default-signal=INT", BUILD / "gpuvm",
+                                           "recover") as terminal:
         terminal.read_until(status_lines=1)
         terminal.process.send_signal(signal.SIGINT)
         assert re.match(r"error: .*\[interrupted\]", terminal.final_screen()[1])
 
 
-def test_a_command_in_the_background_draws_no_status_line(box):
+def test_a_command_in_the_background_draws_no_status_line(sandbox):
     script = f"{BUILD}/gpuvm recover --timeout 3s & wait"
-    with host_lock_held(box), Terminal(box, 80, "sh", "-mc", script) as terminal:
+    with host_lock_held(sandbox), Terminal(sandbox, 80, "sh", "-mc", script) as terminal:
         terminal.read_until()
     assert WAITING in terminal.output and not re.search(STATUS_LINE, terminal.output)
 
 
-def test_only_a_terminal_gets_a_thread_for_the_status_line(box):
+def test_only_a_terminal_gets_a_thread_for_the_status_line(sandbox):
     def worker_threads(process):
         [worker] = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
         return len(os.listdir(f"/proc/{worker}/task"))
 
-    with host_lock_held(box):
-        piped = subprocess.Popen(box.command(BUILD / "gpuvm", "-v", "recover"), env=box.env, text=True,
+    with host_lock_held(sandbox):
+        piped = subprocess.Popen(sandbox.command(BUILD / "gpuvm", "-v", "recover"), env=sandbox.env, text=True,
                                  stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
         assert any(WAITING in line for line in piped.stderr)
-        terminal = Terminal(box, 80, BUILD / "gpuvm", "recover")
+        terminal = Terminal(sandbox, 80, BUILD / "gpuvm", "recover")
         terminal.read_until(status_lines=1)
         threads = worker_threads(piped), worker_threads(terminal.process)
     with terminal:

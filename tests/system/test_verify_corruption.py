@@ -2,20 +2,21 @@
 
 import pytest
 
-from support.corruption import CASES, MANAGED_CASE, options, wrapping
+from support.corruption import CASES, MANAGED_CASE, options, corrupting_environment
 from support.sandbox import STAND_IN, stand_in
 
 
-def verify(box, rule, *arguments):
-    return box.gpuvm("verify", "--local", *arguments,
-                     env={**stand_in(capability=90), **wrapping(STAND_IN / "libcuda.so.1", box.folder, rule)})
+def verify(sandbox, rule, *arguments):
+    return sandbox.gpuvm("verify", "--local", *arguments,
+                         env={**stand_in(capability=90),
+                              **corrupting_environment(STAND_IN / "libcuda.so.1", sandbox.folder, rule)})
 
 
-def test_the_wrapper_alone_changes_nothing(box):
-    assert verify(box, "", "--loopback").ok().codes == []
+def test_the_corrupting_library_without_a_rule_changes_nothing(sandbox):
+    assert verify(sandbox, "", "--loopback").ok().codes == []
 
 
 @pytest.mark.parametrize("check, rule, code", [*CASES, MANAGED_CASE])
-def test_one_wrong_bit_is_caught(box, check, rule, code):
-    outcome = verify(box, rule, *options(check))
+def test_one_wrong_bit_is_caught(sandbox, check, rule, code):
+    outcome = verify(sandbox, rule, *options(check))
     assert (outcome.status, outcome.causes) == (1, [(check, "0000:01:00.0", code)])

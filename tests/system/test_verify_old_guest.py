@@ -23,11 +23,11 @@ def make_root(root, libraries):
 
 
 @pytest.fixture
-def old_guest(box, sshd):
+def old_guest(sandbox, sshd):
     libraries = os.environ.get("GPUVM_OLD_GLIBC")
     if not libraries:
         pytest.skip("needs glibc 2.17, which scripts/test fetches if micromamba, mamba or conda is installed")
-    root = box.folder / "old"
+    root = sandbox.folder / "old"
     make_root(root, libraries)
     assert "version 2.17" in subprocess.run(["chroot", root, "/lib64/libc.so.6"], capture_output=True, text=True).stdout
     sshd.start(f"ForceCommand env -i PATH=/bin STANDIN_GPUS=2 {shutil.which('chroot')} {root} /bin/sh -s",
@@ -35,7 +35,7 @@ def old_guest(box, sshd):
     return root
 
 
-def test_passes_and_leaves_no_file_or_process(box, sshd, old_guest):
+def test_passes_and_leaves_no_file_or_process(sandbox, sshd, old_guest):
     for library in STAND_IN.iterdir():
         shutil.copy(library, old_guest / "usr/lib64")
     shutil.copy(BUILD / "gpuvm-probe", old_guest)
@@ -43,13 +43,13 @@ def test_passes_and_leaves_no_file_or_process(box, sshd, old_guest):
     assert "GLIBC_" in alone.stderr
     before = sorted(old_guest.rglob("*"))
 
-    outcome = box.gpuvm("verify", "--ssh", "127.0.0.1", *sshd.login).ok()
+    outcome = sandbox.gpuvm("verify", "--ssh", "127.0.0.1", *sshd.login).ok()
 
     assert len(outcome.checks("pass")) == 2 * 9 + 1
     assert sorted(old_guest.rglob("*")) == before
     assert processes(lambda process: os.readlink(process / "root") == str(old_guest)) == []
 
 
-def test_without_a_driver(box, sshd, old_guest):
-    outcome = box.gpuvm("verify", "--ssh", "127.0.0.1", *sshd.login)
+def test_without_a_driver(sandbox, sshd, old_guest):
+    outcome = sandbox.gpuvm("verify", "--ssh", "127.0.0.1", *sshd.login)
     assert (outcome.status, outcome.codes) == (1, ["driver-missing"])

@@ -9,7 +9,7 @@ import pytest
 
 from support.outcome import BUILD, TOP
 from support.sandbox import finish, stand_in
-from support.waiting import probes_under, wait_until
+from support.waiting import find_probe_processes, wait_until
 
 A, B = "0000:01:00.0", "0000:02:00.0"
 QUICK = ["guest-pci", "device-query", "vector-add", "p2p", "health"]
@@ -24,19 +24,19 @@ STANDARD = [*QUICK, "memory", "host-transfer", "compute", "concurrency", "unifie
     (["--level", "quick", "--check", "memory", "--skip", "p2p,burn"], [*QUICK[:3], "health", "memory"]),
     (["--level", "quick", "--require", "check=compute"], [*QUICK, "compute"]),
 ])
-def test_the_choice_of_checks(box, arguments, names):
-    listed = box.gpuvm("verify", "--list-checks", *arguments).ok().json["checks"]
+def test_the_choice_of_checks(sandbox, arguments, names):
+    listed = sandbox.gpuvm("verify", "--list-checks", *arguments).ok().json["checks"]
     assert [check["name"] for check in listed if check["selected"]] == names
 
 
-def test_every_check_is_documented(box):
+def test_every_check_is_documented(sandbox):
     manual = (TOP / "docs/reference/checks.md").read_text()
-    for check in box.gpuvm("verify", "--list-checks").json["checks"]:
+    for check in sandbox.gpuvm("verify", "--list-checks").json["checks"]:
         assert f"\n## {check['name']}\n" in manual
 
 
-def test_a_check_that_is_left_out_says_so(box):
-    outcome = box.verify("--level", "quick", "--skip", "vector-add", faults="wrong-sum").ok()
+def test_a_check_that_is_left_out_says_so(sandbox):
+    outcome = sandbox.verify("--level", "quick", "--skip", "vector-add", faults="wrong-sum").ok()
     assert outcome.check("vector-add")["reason"] == "left out by --skip"
 
 
@@ -55,8 +55,8 @@ def test_a_check_that_is_left_out_says_so(box):
     (["--tolerance", "5"], "report"),
     (["--force", "gpu-busy"], "gpu-in-use"),
 ])
-def test_bad_options(box, arguments, fix):
-    assert fix in box.gpuvm("verify", "--local", *arguments).fails(2, "usage")["fix"]
+def test_bad_options(sandbox, arguments, fix):
+    assert fix in sandbox.gpuvm("verify", "--local", *arguments).fails(2, "usage")["fix"]
 
 
 @pytest.mark.parametrize("met, unmet, code", [
@@ -67,54 +67,55 @@ def test_bad_options(box, arguments, fix):
     ("feature=int8", "tensor", "requirement-unmet"),
     ("check=vector-add", "check=p2p", "requirement-unmet"),
 ])
-def test_requirements(box, met, unmet, code):
-    outcome = box.verify("--level", "quick", "--require", f"{met},{unmet}", gpus=2, faults="no-peers@1")
+def test_requirements(sandbox, met, unmet, code):
+    outcome = sandbox.verify("--level", "quick", "--require", f"{met},{unmet}", gpus=2, faults="no-peers@1")
     assert [(check["metrics"]["requirement"], check["code"]) for check in outcome.json["checks"][-2:]] == [
         (met, None), (unmet, code)]
     assert outcome.codes == [code]
 
 
-def test_requirements_add_nothing_to_a_missing_driver(box):
-    assert box.verify("--require", "gpus=2,cuda=13", init=803).codes == ["driver-mismatch"]
+def test_requirements_add_nothing_to_a_missing_driver(sandbox):
+    assert sandbox.verify("--require", "gpus=2,cuda=13", init=803).codes == ["driver-mismatch"]
 
 
-def test_loopback_meets_no_requirement(box):
-    assert box.verify("--check", "p2p", "--loopback", "--require", "check=p2p").codes == ["requirement-unmet"]
+def test_loopback_meets_no_requirement(sandbox):
+    assert sandbox.verify("--check", "p2p", "--loopback", "--require", "check=p2p").codes == ["requirement-unmet"]
 
 
-def test_only_skips_are_no_pass(box):
-    assert box.verify("--check", "p2p").codes == ["nothing-proved"]
+def test_a_run_with_only_skipped_checks_fails(sandbox):
+    assert sandbox.verify("--check", "p2p").codes == ["nothing-proved"]
 
 
 @pytest.fixture
-def baseline(box):
+def baseline(sandbox):
     """The options that compare a run with the report of two healthy GPUs."""
-    box.write("baseline.json", box.verify(gpus=2).ok().out)
-    return ["--baseline", box.folder / "baseline.json"]
+    sandbox.write("baseline.json", sandbox.verify(gpus=2).ok().out)
+    return ["--baseline", sandbox.folder / "baseline.json"]
 
 
-def test_a_slowdown_past_the_tolerance(box, baseline):
-    assert box.verify(*baseline, gpus=2).ok().check("baseline")["metrics"]["rates"] == 2 * 9 + 1
+def test_a_slowdown_past_the_tolerance(sandbox, baseline):
+    assert sandbox.verify(*baseline, gpus=2).ok().check("baseline")["metrics"]["rates"] == 2 * 9 + 1
     arguments = [*baseline, "--check", "compute"]
-    slower = box.verify(*arguments, gpus=2, faults="slow-compute@1")
+    slower = sandbox.verify(*arguments, gpus=2, faults="slow-compute@1")
     assert slower.causes == [("compute", B, "slower-than-baseline")]
     assert "fp32_gflops is 0.2294, 30% below 0.3277" in slower.json["findings"][0]["message"]
-    box.verify(*arguments, "--tolerance", "31%", faults="slow-compute").ok()
-    assert box.verify(*arguments, faults="slow-compute in-use").ok().check("baseline")["status"] == "skip"
+    sandbox.verify(*arguments, "--tolerance", "31%", faults="slow-compute").ok()
+    assert sandbox.verify(*arguments, faults="slow-compute in-use").ok().check("baseline")["status"] == "skip"
 
 
-def test_lost_peer_access_is_a_slowdown(box, baseline):
-    assert box.verify(*baseline, "--level", "quick", gpus=2, faults="no-peers@1").causes == [
+def test_lost_peer_access_is_a_slowdown(sandbox, baseline):
+    assert sandbox.verify(*baseline, "--level", "quick", gpus=2, faults="no-peers@1").causes == [
         ("p2p", B, "slower-than-baseline")]
 
 
-def test_a_baseline_that_compares_nothing_fails(box, baseline):
-    box.write("baseline.json", (box.folder / "baseline.json").read_text().replace("CPU stand-in", "Other card"))
-    assert box.verify(*baseline).codes == ["baseline-mismatch"]
+def test_a_baseline_that_compares_nothing_fails(sandbox, baseline):
+    sandbox.write("baseline.json", (sandbox.folder / "baseline.json").read_text().replace("CPU stand-in", "Other card"))
+    assert sandbox.verify(*baseline).codes == ["baseline-mismatch"]
 
 
-def test_a_baseline_of_the_first_release(box):
-    outcome = box.verify("--baseline", TOP / "tests/stored/version-1/report.json", "--level", "quick", faults="slow")
+def test_a_baseline_of_the_first_release(sandbox):
+    outcome = sandbox.verify("--baseline", TOP / "tests/stored/version-1/report.json", "--level", "quick",
+                             faults="slow")
     assert outcome.causes == [("vector-add", A, "slower-than-baseline")]
 
 
@@ -125,14 +126,14 @@ def test_a_baseline_of_the_first_release(box):
     (json.dumps({"schema": 1, "checks": [], "devices": [{"in_use": True}]}), 2, "bad-baseline"),
     (json.dumps({"schema": 2, "checks": []}), 3, "format-newer"),
 ])
-def test_a_file_that_is_no_baseline(box, text, status, code):
-    box.write("report", text)
-    box.gpuvm("verify", "--local", "--baseline", box.folder / "report").fails(status, code)
+def test_an_invalid_baseline_is_refused(sandbox, text, status, code):
+    sandbox.write("report", text)
+    sandbox.gpuvm("verify", "--local", "--baseline", sandbox.folder / "report").fails(status, code)
 
 
-def test_junit(box):
-    path = box.folder / "junit.xml"
-    outcome = box.verify("--junit", path, "--require", "gpus=1", faults="stuck-bit thermal")
+def test_junit(sandbox):
+    path = sandbox.folder / "junit.xml"
+    outcome = sandbox.verify("--junit", path, "--require", "gpus=1", faults="stuck-bit thermal")
     (suite,) = ElementTree.parse(path).getroot()
     assert [suite.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["12", "1", "0", "3"]
     assert [case.get("classname") for case in suite] == [f"gpuvm.{check['name']}" for check in outcome.json["checks"]]
@@ -142,35 +143,36 @@ def test_junit(box):
     assert "[gpu-throttled]" in suite.find("testcase/system-err").text
 
 
-def test_junit_has_errors_and_any_text(box):
-    path = box.folder / "junit.xml"
-    box.gpuvm("verify", "<&\x1b\uffff>", "--junit", path).fails(2, "unknown-domain")
+def test_junit_has_errors_and_any_text(sandbox):
+    path = sandbox.folder / "junit.xml"
+    sandbox.gpuvm("verify", "<&\x1b\uffff>", "--junit", path).fails(2, "unknown-domain")
     assert "<&\\x1b?>" in ElementTree.parse(path).find("testsuite/testcase/error").get("message")
-    box.gpuvm("verify", "--local", "--junit", box.folder / "absent/junit.xml").fails(2, "unwritable-file")
+    sandbox.gpuvm("verify", "--local", "--junit", sandbox.folder / "absent/junit.xml").fails(2, "unwritable-file")
 
 
-def test_a_kill_leaves_no_old_junit(box):
-    path = box.folder / "junit.xml"
-    box.verify("--level", "quick", "--junit", path).ok()
-    process = box.start("verify", "--local", "--junit", path, env=stand_in(faults="hang"))
-    wait_until(lambda: probes_under(box.folder))
+def test_a_kill_leaves_no_old_junit(sandbox):
+    path = sandbox.folder / "junit.xml"
+    sandbox.verify("--level", "quick", "--junit", path).ok()
+    process = sandbox.start("verify", "--local", "--junit", path, env=stand_in(faults="hang"))
+    wait_until(lambda: find_probe_processes(sandbox.folder))
     process.send_signal(signal.SIGKILL)
     finish(process)
     assert ElementTree.parse(path).getroot().get("errors") == "1"
-    wait_until(lambda: not probes_under(box.folder) and not list((box.folder / "tmp").iterdir()))
+    wait_until(lambda: not find_probe_processes(sandbox.folder) and not list((sandbox.folder / "tmp").iterdir()))
 
 
-def test_junit_into_a_pipe(box):
-    path = box.folder / "pipe"
+def test_junit_into_a_pipe(sandbox):
+    path = sandbox.folder / "pipe"
     os.mkfifo(path)
-    process = box.start("verify", "--local", "--level", "quick", "--junit", path, env=stand_in())
+    process = sandbox.start("verify", "--local", "--level", "quick", "--junit", path, env=stand_in())
     assert ElementTree.fromstring(path.read_bytes()).get("failures") == "0"
     finish(process).ok()
     assert path.is_fifo()
 
 
-def test_summary_for_people(box):
-    outcome = box.text("verify", "--local", "--check", "vector-add,memory,p2p", env=stand_in(3, "stuck-byte@1 nvlink"))
+def test_summary_for_people(sandbox):
+    outcome = sandbox.text("verify", "--local", "--check", "vector-add,memory,p2p",
+                           env=stand_in(3, "stuck-byte@1 nvlink"))
     assert outcome.out.splitlines() == [
         "pass  vector-add  0000:01:00.0  262144 sums, 9 GB/s, 90% of peak",
         "fail  vector-add  0000:02:00.0  wrong-result; see memory on 0000:02:00.0",
@@ -192,8 +194,8 @@ def test_summary_for_people(box):
     assert outcome.err.count("error:") == 1
 
 
-def test_progress_is_one_line_and_only_on_a_terminal(box):
+def test_progress_is_one_line_and_only_on_a_terminal(sandbox):
     command = f"{BUILD / 'gpuvm'} verify --local --level quick >/dev/null"
-    shown = box.run("script", "-qec", command, "/dev/null", env=stand_in()).ok().out.splitlines()
+    shown = sandbox.run("script", "-qec", command, "/dev/null", env=stand_in()).ok().out.splitlines()
     assert any("[#####-----" in line and "[1/4] vector-add" in line for line in shown) and shown[-1].strip() == ""
-    assert box.run("sh", "-c", command, env=stand_in()).ok().err == ""
+    assert sandbox.run("sh", "-c", command, env=stand_in()).ok().err == ""

@@ -6,10 +6,10 @@ import threading
 import time
 
 # The bytes per second that still pass after the limit. If nothing passed, ssh would give up on the connection.
-TRICKLE = 1024
+THROTTLED_BYTES_PER_SECOND = 1024
 
 
-class Gate:
+class ThrottlingRelay:
     """Forwards connections to `server_port`, and sets the event `reached` once `limit` bytes have passed.
 
     It counts the bytes that go to the server if `direction` is "in", and otherwise the bytes that come from the server.
@@ -38,7 +38,7 @@ class Gate:
     def _pass(self, source, sink, direction):
         with contextlib.suppress(OSError):
             is_counted = direction == self.direction
-            while data := source.recv(min(self.left or TRICKLE, 1 << 16) if is_counted else 1 << 16):
+            while data := source.recv(min(self.left or THROTTLED_BYTES_PER_SECOND, 1 << 16) if is_counted else 1 << 16):
                 sink.sendall(data)
                 if is_counted:
                     self.left = max(self.left - len(data), 0)
