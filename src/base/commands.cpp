@@ -42,11 +42,15 @@ bool virsh_reads_as_name(const std::string& name) {
     const bool reads_as_id = name.find_first_not_of("0123456789+ \t") == std::string::npos;
     const bool reads_as_uuid =
         name.size() == uuid_length && name.find_first_not_of("0123456789abcdefABCDEF- ") == std::string::npos;
-    return !reads_as_id && !reads_as_uuid && !name.starts_with('-');
+    return !reads_as_id && !reads_as_uuid && !name.starts_with('-') && printable(name) == name;
 }
 
 std::string virsh_domain(const std::string& name, const std::string& uuid) {
     return virsh_reads_as_name(name) ? name : uuid;
+}
+
+std::string gpuvm_domain(const std::string& name, const std::string& uuid) {
+    return name.starts_with('-') || printable(name) != name ? uuid : name;
 }
 
 } // namespace gpuvm

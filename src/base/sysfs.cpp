@@ -112,7 +112,7 @@ double link_speed(const Path& path) {
     return std::isfinite(speed) ? speed : 0;
 }
 
-std::optional<bool> answers(const Path& device) {
+std::optional<bool> is_config_space_readable(const Path& device) {
     // The IDs alone are not enough to read, because they are all ones in a healthy virtual function too.
     std::string header(16, '\0');
     const Fd config = Fd::open(device / "config", O_RDONLY);

@@ -84,7 +84,7 @@ RemoteJobResult read_remote_result(const RemoteHost& host, const std::string& pr
     if (!outcome) {
         throw Error(codes::work_interrupted,
                     fmt::format("gpuvm on {} exited with status {}, and did not report the result of the job",
-                                host.work().machine, status),
+                                host.work_folder().machine, status),
                     "",
                     "check that the other host has free space in /tmp, and the same release of gpuvm as this machine");
     }
@@ -139,9 +139,9 @@ private:
         std::vector<std::string> arguments = job_.invocation.send(host_);
         if (!job_.files.inputs.empty()) {
             phase_ = Phase::copy_in;
-            log::phase("sending files to {}", host_.work().machine);
+            log::phase("sending files to {}", host_.work_folder().machine);
             JobFiles files({.inputs = job_.files.inputs, .results = {}, .optional_results = {}});
-            local_.note(files.send(host_.work()));
+            local_.note(files.send(host_.work_folder()));
         }
         if (job_.deadline) {
             arguments.insert(arguments.begin() + 1, fmt::format("--timeout={}ms", time_until(job_.deadline).count()));

@@ -140,7 +140,8 @@ ChangeReport release_cards(const ChangeOptions& options, QueueEntry& job, bool r
     return any_release_pending ? recover(options, false) : ChangeReport{};
 }
 
-ChangeReport detach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors, When when) {
+ChangeReport detach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors,
+                    ApplyTime when) {
     return run_change(options, [&](Cleanup& cleanup) {
         Transaction change(options, cleanup, domain);
         const std::vector<PciAddress> functions = functions_to_detach(change.world(), change.domain(), selectors, when);

@@ -66,7 +66,7 @@ private:
 
     [[noreturn]] void roll_back(const Finding& failure) {
         const auto domain = context_.domain != nullptr ? std::optional(context_.domain->name()) : std::nullopt;
-        context_.host.log_to_journal({"roll-back", "undoing the change: " + failure.summary(), plan_.gpus, domain});
+        context_.host.write_audit_entry({"roll-back", "undoing the change: " + failure.summary(), plan_.gpus, domain});
         try {
             runner_.undo_all();
         } catch (const Error& error) {

@@ -68,7 +68,7 @@ QuarantineReport add_quarantines(const Sources& sources, const std::vector<Selec
     QuarantineReport report = list_quarantines(sources);
     for (const PciAddress gpu : select(report.host, {gpus}).gpus()) {
         const PciDevice& device = report.host.at(gpu);
-        if (const Quarantine* earlier = record_of(report.quarantines, device)) {
+        if (const Quarantine* earlier = find_card_record(report.quarantines, device)) {
             report.outcomes.push_back({gpu, QuarantineOutcome::Kind::already_in_quarantine, earlier->reason});
         } else {
             report.quarantines[gpu] = {device.identity(), current_time(), reason};

@@ -19,7 +19,7 @@ std::vector<PciAddress> Topology::gpus() const {
     return found;
 }
 
-Card Topology::unit_of(PciAddress address) const {
+Card Topology::attachable_unit(PciAddress address) const {
     return inventory.world.host.card_with(address).value_or(Card{address, {address}});
 }
 

@@ -164,7 +164,7 @@ ChangeReport Transaction::finish(Plan plan, const std::vector<PciAddress>& handl
     report_.pending_restart = plan.pending_restart;
     report_.pending_reboot = plan.pending_reboot;
     append(report_.findings, plan.findings);
-    give_back_pending(handled);
+    release_pending_devices(handled);
     report_.host = std::move(world_.host);
     return std::move(report_);
 }
@@ -192,7 +192,7 @@ void Transaction::execute_plan(const Plan& plan) {
 }
 
 /// This is a change of its own, so that trouble with some other card cannot undo what the user asked for.
-void Transaction::give_back_pending(const std::vector<PciAddress>& handled) {
+void Transaction::release_pending_devices(const std::vector<PciAddress>& handled) {
     std::vector<PciAddress> pending = functions_to_recover(world_, false);
     std::erase_if(pending, [&](PciAddress address) { return has(handled, address); });
     if (pending.empty()) {

@@ -22,7 +22,7 @@ LoginResult run_on_this_machine(const ShellTask& task) {
 
 LoginResult connect_to_host(const ConnectOptions& options, const ShellTask& task) {
     SshSettings ssh = options.ssh;
-    ssh.login = ssh.login.over(options.defaults);
+    ssh.login = ssh.login.with_defaults(options.defaults);
     const std::string host = ssh.login.address.value_or("");
     const std::vector<std::string> key_options = host_key_options(ssh, host);
     const LoginTarget target{[&] {
@@ -36,9 +36,9 @@ LoginResult connect_to_host(const ConnectOptions& options, const ShellTask& task
 LoginResult connect_to_domain(const virt::Domain& domain, const ConnectOptions& options, const ShellTask& task) {
     const SavedLogin previous = load_saved_login(options.state_dir, domain.uuid());
     const KnownHosts known_hosts(domain.uuid(), options.reset_host_key ? "" : previous.host_keys);
-    SavedLogin saved{options.ssh.login.over(previous.login), ""};
+    SavedLogin saved{options.ssh.login.with_defaults(previous.login), ""};
     SshSettings ssh = options.ssh;
-    ssh.login = saved.login.over(options.defaults);
+    ssh.login = saved.login.with_defaults(options.defaults);
 
     const auto addresses = [&]() -> std::vector<GuestAddress> {
         require_running(domain);

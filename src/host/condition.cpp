@@ -58,7 +58,7 @@ std::vector<std::string> read_mediated_devices(const Path& folder) {
 Condition read_condition(const PciDevice& device, const Path& root) {
     const Path folder = device_folder(device.address, root);
     const auto methods = sysfs::text(folder / "reset_method");
-    return {.answers = sysfs::answers(folder),
+    return {.answers = sysfs::is_config_space_readable(folder),
             .resettable = methods ? !methods->empty() : is_present(folder / "reset"),
             .behind_bridge = is_present(folder / "../class"),
             .reserved_regions = read_reserved_regions(folder),

@@ -29,7 +29,7 @@ cd && cd {} && {} 3<&-)sh";
 } // namespace
 
 RunningCommand::RunningCommand(const GuestConnection& guest, const JobCommand& command)
-    : script_(guest.shell(), fmt::format(command_script, sigterm_timeout.count(), work_folder,
+    : script_(guest.shell(), fmt::format(command_script, sigterm_timeout.count(), work_folder_name,
                                          shell_command(command.environment, command.arguments.at(0),
                                                        {command.arguments.begin() + 1, command.arguments.end()}))),
       output_(command.output) {}

@@ -29,7 +29,7 @@ void GuestMonitor::end_boot() {
     console_.reset();
 }
 
-std::optional<virt::NotRunning> GuestMonitor::query_halt() {
+std::optional<virt::NotRunning> GuestMonitor::query_not_running() {
     try {
         const auto guest = connection_.find_by_uuid(id_.uuid());
         auto halt = guest ? guest->why_not_running() : virt::NotRunning{.reason = "somebody has removed its domain"};
@@ -59,14 +59,14 @@ Finding GuestMonitor::halt_finding(const virt::NotRunning& halt) const {
     return {codes::guest_unreachable, "the job's guest stopped", halt.reason, "run the job again; " + journal};
 }
 
-std::optional<Finding> GuestMonitor::find_stop() {
-    const auto halt = query_halt();
+std::optional<Finding> GuestMonitor::finding_if_stopped() {
+    const auto halt = query_not_running();
     return halt && halt->kind != virt::NotRunning::Kind::paused ? std::optional(halt_finding(*halt)) : std::nullopt;
 }
 
 std::optional<Finding> GuestMonitor::stop_reason() {
     const std::lock_guard lock(mutex_);
-    return find_stop();
+    return finding_if_stopped();
 }
 
 Error GuestMonitor::explain(const Error& error) {
@@ -75,7 +75,7 @@ Error GuestMonitor::explain(const Error& error) {
                                        finding.code == codes::domain_not_running ||
                                        finding.code == codes::guest_no_address || finding.code == codes::copy_failed;
     const std::lock_guard lock(mutex_);
-    if (const auto halt = query_halt(); halt && may_be_caused_by_halt) {
+    if (const auto halt = query_not_running(); halt && may_be_caused_by_halt) {
         finding = halt_finding(*halt);
     }
     if (const std::string lines = is_booting_ ? tail_.str() : ""; !lines.empty()) {
@@ -93,14 +93,14 @@ void GuestMonitor::poll_until_stopped(const std::stop_token& stop) {
         try {
             auto fault = check_files_();
             if (!fault && (is_booting_ || poll_count % polls_per_libvirt_call == 0)) {
-                fault = find_stop();
+                fault = finding_if_stopped();
             }
             // The stop is requested only once, since the job then withdraws the request in order to fetch its results.
             if (fault && !std::exchange(has_stopped_job, true)) {
                 request_stop(*fault);
             }
             if (poll_count % polls_per_renewal == 0) {
-                lease_.renew();
+                lease_.restore_file_if_lost();
             }
         } catch (const std::exception& exception) {
             log::debug("{}", exception.what());

@@ -30,9 +30,9 @@ public:
 
 private:
     void poll_until_stopped(const std::stop_token& stop);
-    [[nodiscard]] std::optional<virt::NotRunning> query_halt();
+    [[nodiscard]] std::optional<virt::NotRunning> query_not_running();
     [[nodiscard]] Finding halt_finding(const virt::NotRunning& halt) const;
-    [[nodiscard]] std::optional<Finding> find_stop();
+    [[nodiscard]] std::optional<Finding> finding_if_stopped();
 
     OwnLease& lease_;
     JobId id_;

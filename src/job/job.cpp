@@ -89,7 +89,7 @@ private:
             enter(Phase::copy_in);
             log::phase("copying files in");
             log::start_timer();
-            report_.note(files_.send(guest_connection_.value().work()));
+            report_.note(files_.send(guest_connection_.value().work_folder()));
         }
         enter(Phase::run);
         log::phase("running the command");
@@ -249,7 +249,7 @@ private:
             log::phase("copying results out");
             log::start_timer();
             enter(Phase::copy_out);
-            files_.fetch(guest_connection_.value().work(), report_);
+            files_.fetch(guest_connection_.value().work_folder(), report_);
         }
     }
 

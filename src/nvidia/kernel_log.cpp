@@ -207,7 +207,7 @@ std::vector<std::string> drop_least_important(const std::vector<std::string>& me
         if (kept.size() + 2 > max_driver_messages) {
             break;
         }
-        // Without the message that names its card, a message would seem to be another card's.
+        // Also keep the earlier message that names this message's card, or this one would be taken for another card's.
         kept.insert({index, address_source[index].value_or(index)});
     }
     std::vector<std::string> result;

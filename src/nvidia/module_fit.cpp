@@ -10,7 +10,7 @@ namespace {
 // Which flavour supports which generation is from NVIDIA's article "NVIDIA Transitions Fully Towards Open-Source GPU
 // Kernel Modules".
 
-/// These are the needs of a Fermi card. Cards older than Fermi lost their driver even earlier.
+/// The driver that a card older than Kepler needs. Branch 390 is the last for Fermi; older cards lost support earlier.
 constexpr DriverNeeds needs_before_kepler{Flavour::closed, 0, 390};
 
 /// Describes the driver to install, such as "branch 570 or newer with the open kernel module".

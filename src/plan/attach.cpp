@@ -23,7 +23,8 @@ Findings check_domain_may_have(const World& world, const DomainState& domain, co
     Findings findings;
     for (const auto& [address, owned] : read_ownership(definition).devices) {
         if (has(functions, address)) {
-            append(findings, check_same_device(world.host, owned.identity, detach_command_text(domain.name, address)));
+            append(findings, check_same_device(world.host, owned.identity,
+                                               detach_command_text(domain.name, domain.uuid, address)));
         }
     }
     std::vector<PciAddress> new_functions = functions;
@@ -31,7 +32,7 @@ Findings check_domain_may_have(const World& world, const DomainState& domain, co
     append(findings, check_quarantine(world, new_functions));
     if (!options.shared) {
         append(findings, check_claims(world, functions, ClaimFilter::all, domain.uuid, SuggestShared::yes));
-    } else if (options.start || (options.when == When::live && domain.live_xml)) {
+    } else if (options.start || (options.when == ApplyTime::live && domain.live_xml)) {
         append(findings, check_claims(world, functions, ClaimFilter::live, domain.uuid));
     }
     return findings;
@@ -129,8 +130,8 @@ void plan_attach_edit(const World& world, const DomainState& domain, const Selec
                       const AttachOptions& options, Definition& definition, Plan& plan) {
     plan.edit = make_attach_edit(world.host, definition, selection, options.guest);
     plan.edit.guard = options.guard;
-    plan.edit.hot_plug = plan.edit.hot_plug || options.when == When::live;
-    if (options.when == When::live && domain.live_xml) {
+    plan.edit.hot_plug = plan.edit.hot_plug || options.when == ApplyTime::live;
+    if (options.when == ApplyTime::live && domain.live_xml) {
         choose_live_slots(world, domain, selection, plan);
     }
     const std::string before = definition.str();

@@ -15,7 +15,7 @@ Plan plan_bind(const World& world, const Selection& selection, BindTime time) {
         for (const Claim& claim : world.claims->on(address)) {
             if (claim.record && !claim.live) {
                 append(plan.findings, check_same_device(world.host, claim.record->identity,
-                                                        detach_command_text(claim.domain, address)));
+                                                        detach_command_text(claim.domain, claim.uuid, address)));
             }
         }
     }

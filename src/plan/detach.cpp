@@ -70,7 +70,7 @@ Findings check_no_foreign_gpus(const Host& host, const DomainState& domain, cons
     if (unmanaged.empty()) {
         return {};
     }
-    std::vector<std::string> command{"detach", domain.name};
+    std::vector<std::string> command{"detach", gpuvm_domain(domain.name, domain.uuid)};
     std::ranges::transform(unmanaged, std::back_inserter(command), &PciAddress::str);
     return {{codes::unmanaged_gpus, fmt::format("domain '{}' would keep {}", domain.name, join(unmanaged)),
              "if no GPU is named, detach removes only the GPUs that gpuvm attached",
@@ -127,7 +127,7 @@ void plan_detach_edit(const World& world, const DomainState& domain, Definition&
 } // namespace
 
 std::vector<PciAddress> functions_to_detach(const World& world, const DomainState& domain, const Selectors& selectors,
-                                            When when) {
+                                            ApplyTime when) {
     const Host& host = world.host;
     const Definition definition(domain.stored_xml);
     const Ownership ownership = read_ownership(definition);
@@ -135,7 +135,7 @@ std::vector<PciAddress> functions_to_detach(const World& world, const DomainStat
     std::set<PciAddress> leaving = resolve_selectors(host, ownership, known, selectors);
     // A running guest still has what a detach without --live has taken from its definition.
     std::set<PciAddress> only_in_guest;
-    if (when == When::live && domain.live_xml) {
+    if (when == ApplyTime::live && domain.live_xml) {
         for (const PciAddress address : Definition(*domain.live_xml).host_addresses()) {
             const auto binding = world.bindings->find(address);
             if (!known.contains(address) &&
@@ -168,7 +168,7 @@ std::vector<PciAddress> functions_to_detach(const World& world, const DomainStat
     return {leaving.begin(), leaving.end()};
 }
 
-Plan plan_detach(World world, const DomainState& domain, const Selectors& selectors, When when) {
+Plan plan_detach(World world, const DomainState& domain, const Selectors& selectors, ApplyTime when) {
     const std::vector<PciAddress> functions = functions_to_detach(world, domain, selectors, when);
     Plan plan = empty_plan(world);
     plan.edit.remove = {functions.begin(), functions.end()};
@@ -182,7 +182,7 @@ Plan plan_detach(World world, const DomainState& domain, const Selectors& select
     } else {
         append(plan.findings, check_named_cards_of_others(world, domain, selectors, functions));
     }
-    const bool is_live = when == When::live && domain.live_xml;
+    const bool is_live = when == ApplyTime::live && domain.live_xml;
     if (is_live) {
         plan_unplugs(world, domain, functions, plan);
     }

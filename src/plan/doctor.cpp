@@ -55,7 +55,7 @@ std::map<std::string, std::vector<Claim>> stored_claims_in_scope(const World& wo
 Findings check_claimed_device(const World& world, const Claim& claim) {
     const PciAddress address = host_device(claim.resource);
     const PciDevice* device = world.host.find(address);
-    const std::string detach = detach_command_text(claim.domain, address);
+    const std::string detach = detach_command_text(claim.domain, claim.uuid, address);
     if (Findings moved = claim.record ? check_same_device(world.host, claim.record->identity, detach) : Findings();
         !moved.empty()) {
         return moved;
@@ -72,7 +72,8 @@ Findings check_claimed_device(const World& world, const Claim& claim) {
             {codes::hook_missing, fmt::format("nothing checks the cards before domain '{}' starts", claim.domain),
              "gpuvm's libvirt hook is gone, or the gpuvm program that it runs has been moved",
              card ? "install the hook again; run as root: " +
-                        gpuvm_command({"attach", claim.domain, card->gpu.str(), "--bind", "on-start"})
+                        gpuvm_command(
+                            {"attach", gpuvm_domain(claim.domain, claim.uuid), card->gpu.str(), "--bind", "on-start"})
                   : "install the hook again: as root, repeat the domain's attach command with --bind on-start"});
     }
     if (claim.managed) {
@@ -81,7 +82,8 @@ Findings check_claimed_device(const World& world, const Claim& claim) {
         findings.push_back(
             {codes::not_bound, fmt::format("domain '{}' would not start", claim.domain),
              fmt::format("{} is on {}, not on VFIO", device->label(), device->driver.value_or("no driver")),
-             card ? "attach the card again; run: " + gpuvm_command({"attach", claim.domain, address.str()})
+             card ? "attach the card again; run: " +
+                        gpuvm_command({"attach", gpuvm_domain(claim.domain, claim.uuid), address.str()})
                   : "attach the domain's card again, and add --with " + address.str()});
     } else if (lacks_boot_rule(world, *device)) {
         findings.push_back(boot_rule_missing(*device));

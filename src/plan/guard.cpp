@@ -9,7 +9,7 @@
 
 namespace gpuvm {
 
-Guard guard_forcing(const std::vector<Code>& forced) {
+Guard make_guard(const std::vector<Code>& forced) {
     Guard guard;
     for (const Code& code : forceable_codes()) {
         if (has(forced, code)) {
@@ -38,7 +38,8 @@ Findings check_guarded_start(const Host& host, const Definition& definition) {
             continue;
         }
         append(findings, check_same_device(host, owned.identity,
-                                           detach_command_text(definition.root().child("name").text(), address)));
+                                           detach_command_text(definition.root().child("name").text(),
+                                                               definition.uuid().value_or(""), address)));
         for (const Code& code : forceable_codes()) {
             if (owned.guard && has(owned.guard->forced, code.name)) {
                 forced.push_back(code);

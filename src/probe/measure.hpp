@@ -22,7 +22,8 @@ namespace gpuvm::probe {
 /// Adds the measured bandwidth of the GPU's own memory, and its theoretical peak, to the metrics.
 void add_bandwidth(const Gpu& gpu, double rate, protocol::Metrics& metrics);
 
-/// Runs a checking kernel, whose last argument is the tally.
+/// Launches a kernel that checks results, and returns its counts of checked and wrong elements. The kernel gets `args`,
+/// and then a pointer to a new `Tally`.
 template <typename Tally = kernels::Tally, typename... Args>
 [[nodiscard]] Tally run_checking_kernel(Gpu& gpu, std::string_view ptx, const char* kernel, Args... args) {
     const DeviceVariable<Tally> tally(gpu);

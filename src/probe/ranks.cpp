@@ -49,7 +49,7 @@ void Ranks::send(std::size_t sender, CuPointer source, std::size_t receiver, CuP
     cu::copy_peer(target, gpu(receiver).context(), source, gpu(sender).context(), bytes, stream(sender));
 }
 
-void Ranks::gather() const {
+void Ranks::make_first_rank_wait() const {
     for (std::size_t rank = 1; rank < size(); ++rank) {
         events_[rank].record(stream(rank));
         events_[rank].make_stream_wait(gpu(0), stream(0));
@@ -57,7 +57,7 @@ void Ranks::gather() const {
 }
 
 void Ranks::barrier() const {
-    gather();
+    make_first_rank_wait();
     events_[0].record(stream(0));
     for (std::size_t rank = 1; rank < size(); ++rank) {
         events_[0].make_stream_wait(gpu(rank), stream(rank));
@@ -67,16 +67,16 @@ void Ranks::barrier() const {
 double Ranks::time(const std::function<void()>& work) const {
     const Event start(gpu(0));
     const Event end(gpu(0));
-    gather();
+    make_first_rank_wait();
     start.record(stream(0));
     barrier();
     work();
-    gather();
+    make_first_rank_wait();
     end.record(stream(0));
     return median({end.seconds_since(start)});
 }
 
-void Ranks::blame(std::size_t rank, const Failure& failure) const {
+void Ranks::throw_for_rank(std::size_t rank, const Failure& failure) const {
     throw failure.of(access_.empty() ? 0 : rank);
 }
 

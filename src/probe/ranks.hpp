@@ -39,11 +39,11 @@ public:
     [[nodiscard]] double time(const std::function<void()>& work) const;
 
     /// Throws `failure` as the fault of that rank's GPU.
-    [[noreturn]] void blame(std::size_t rank, const Failure& failure) const;
+    [[noreturn]] void throw_for_rank(std::size_t rank, const Failure& failure) const;
 
 private:
     /// Makes the first rank wait for the others.
-    void gather() const;
+    void make_first_rank_wait() const;
 
     std::vector<Gpu*> gpus_;
     std::deque<PeerAccess> access_;

@@ -254,7 +254,7 @@ private:
                 queue.tasks.pop_front();
                 continue;
             }
-            write_record(protocol::Begun{task});
+            write_record(protocol::TaskStarted{task});
             queue.start = Clock::now();
             if (const auto lost = failed_monitors_.find(worker_for(task)); lost != failed_monitors_.end()) {
                 handle_reply(queue, protocol::Result{task, {.fault = lost->second}});

@@ -97,10 +97,10 @@ void add_gpu_facts(const Path& folder, const protocol::Cuda& cuda, protocol::Gue
     if (cuda.sees(address) || gpu.is_on_vfio()) {
         return;
     }
-    gpu.answers = sysfs::answers(folder).value_or(true);
+    gpu.answers = sysfs::is_config_space_readable(folder).value_or(true);
     // A driver that has hung holds the lock that its files under /proc need.
     const bool has_hung = cuda.fault && cuda.fault->kind == protocol::FaultKind::timed_out;
-    gpu.withheld = gpu.driver == "nvidia" && !has_hung ? how_withheld("/", address) : std::nullopt;
+    gpu.withheld = gpu.driver == "nvidia" && !has_hung ? why_gpu_is_inaccessible("/", address) : std::nullopt;
 }
 
 } // namespace
@@ -126,7 +126,7 @@ protocol::Modules read_module_facts(const Path& root, const std::string& release
     return modules;
 }
 
-std::optional<std::string> how_withheld(const Path& root, PciAddress gpu) {
+std::optional<std::string> why_gpu_is_inaccessible(const Path& root, PciAddress gpu) {
     // The module makes a folder here for each GPU that it binds. NVIDIA's container runtime shows only the folders of
     // the container's own GPUs.
     const Path folders = root / "proc/driver/nvidia/gpus";

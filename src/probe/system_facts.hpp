@@ -19,6 +19,6 @@ namespace gpuvm::probe {
 
 /// Returns how a container, a cgroup or a module parameter keeps a GPU on NVIDIA's driver from this process, or nothing
 /// if none does.
-[[nodiscard]] std::optional<std::string> how_withheld(const Path& root, PciAddress gpu);
+[[nodiscard]] std::optional<std::string> why_gpu_is_inaccessible(const Path& root, PciAddress gpu);
 
 } // namespace gpuvm::probe

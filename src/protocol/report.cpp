@@ -168,7 +168,7 @@ void json_fields(JsonFields& fields, Cuda& cuda) {
     fields.nullable("library_version", cuda.library_version);
 }
 
-void json_fields(JsonFields& fields, Begun& begun) {
+void json_fields(JsonFields& fields, TaskStarted& begun) {
     json_fields(fields, begun.task);
 }
 

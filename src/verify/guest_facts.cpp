@@ -23,7 +23,7 @@ bool GuestFacts::is_vgpu(PciAddress gpu) const {
 
 std::optional<nvidia::Explanation> GuestFacts::explain_by_log(PciAddress gpu, const std::string& name) const {
     const auto explanation = system.kernel_log ? nvidia::explain_log(*system.kernel_log, gpu, name) : std::nullopt;
-    // If CUDA works on another card, then a library that did not match the module was some other program's.
+    // If CUDA has found a GPU, then an "API mismatch" in the log came from another program's library, and is ignored.
     const bool is_stale = explanation && !cuda.devices.empty() && contains(explanation->finding.cause, "API mismatch");
     return is_stale ? std::nullopt : explanation;
 }

@@ -100,7 +100,7 @@ TaskReport& ReportReader::open_task(const protocol::Task& task) {
     return *found;
 }
 
-void ReportReader::accept(protocol::Begun begun) {
+void ReportReader::accept(protocol::TaskStarted begun) {
     require(!std::exchange(open_task(begun.task).begun, true), "the report begins a check twice");
 }
 

@@ -42,7 +42,7 @@ private:
     void accept(protocol::System system);
     void accept(protocol::Management management);
     void accept(protocol::Cuda cuda);
-    void accept(protocol::Begun begun);
+    void accept(protocol::TaskStarted begun);
     void accept(protocol::Sample sample);
     void accept(protocol::Result result);
     void accept(protocol::End end);

@@ -48,8 +48,8 @@ private:
 };
 
 void add_unread_health(const CheckResult& check, UntestedList& list) {
-    // Only these readings are listed when unsupported. The others that a card may lack are about hardware that it does
-    // not have.
+    // Only these readings are reported as untested when NVML lacks them. Any other missing reading means that the
+    // card lacks that hardware.
     constexpr std::array<std::pair<protocol::MetricInfo, const char*>, 5> readings{
         {{metric::ecc_uncorrected, "ECC errors"},
          {metric::remap_pending, "replaced memory"},

@@ -70,7 +70,7 @@ Verdict verify_domain(const Host& host, const virt::Domain& domain, ConnectOptio
     const Expectation expectation = expect(host, live, Definition(domain.stored_xml_without_secrets()));
     options.boot_timeout += options.timeout_grows_with_bars ? bar_mapping_time(expectation) : Duration();
     Verdict verdict = verify([&](const ShellTask& task) { return connect_to_domain(domain, options, task); }, criteria,
-                             options.boot_timeout, expectation, domain.name());
+                             options.boot_timeout, expectation, gpuvm_domain(domain.name(), domain.uuid()));
     verdict.domain = domain.name();
     return verdict;
 }

@@ -26,17 +26,17 @@ enum Status : int {
 /// An NVML device handle. A GPU's handle is its bus number, and MIG instance n adds 256 * (n + 1) to that.
 using Handle = long;
 
-inline GpuOrInstance unit_of(Handle device) {
+inline GpuOrInstance attachable_unit(Handle device) {
     const int instance = static_cast<int>(device / 256) - 1;
     return {static_cast<int>(device % 256) - 1, instance >= 0 ? std::optional(instance) : std::nullopt};
 }
 
 inline bool has(const char* fault, Handle device) {
-    return has_fault(fault, unit_of(device).gpu);
+    return has_fault(fault, attachable_unit(device).gpu);
 }
 
 inline std::optional<int> number_of(const char* fault, Handle device) {
-    return fault_number(fault, unit_of(device).gpu);
+    return fault_number(fault, attachable_unit(device).gpu);
 }
 
 /// Whether a fault that arises during the run is on. It is false for a process's first query, which comes before the

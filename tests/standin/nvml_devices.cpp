@@ -81,12 +81,13 @@ Status list_processes(Handle device, Lists list, unsigned* count, ProcessInfo* i
     if (has("no-processes", device)) {
         return unknown;
     }
-    if (has("mig", device) && !unit_of(device).instance && geteuid() != 0) {
+    if (has("mig", device) && !attachable_unit(device).instance && geteuid() != 0) {
         return no_permission;
     }
     std::vector<ProcessInfo> found;
     for (const Process& process : processes) {
-        if (has(process.fault, device) && (process.lists & list) != 0 && unit_of(device).instance.value_or(0) == 0) {
+        if (has(process.fault, device) && (process.lists & list) != 0 &&
+            attachable_unit(device).instance.value_or(0) == 0) {
             found.push_back({process.pid, process.mebibytes << 20U, ~0U, ~0U});
         }
     }
@@ -148,11 +149,11 @@ int nvmlDeviceGetPciInfo_v3(Handle device, char* info) {
 }
 
 int nvmlDeviceGetUUID(Handle device, char* text, unsigned size) {
-    return answer_text(text, size, unit_of(device).uuid());
+    return answer_text(text, size, attachable_unit(device).uuid());
 }
 
 int nvmlDeviceGetMemoryInfo(Handle device, Memory* memory) {
-    const bool is_divided = has("mig", device) && !unit_of(device).instance;
+    const bool is_divided = has("mig", device) && !attachable_unit(device).instance;
     if (has("integrated", device) || (is_divided && geteuid() != 0)) {
         return is_divided ? no_permission : unsupported;
     }
@@ -194,7 +195,7 @@ int nvmlDeviceGetMigDeviceHandleByIndex(Handle device, unsigned index, Handle* i
 }
 
 int nvmlDeviceGetGpuInstanceId(Handle device, unsigned* id) {
-    return unit_of(device).instance ? answer(id, 7 + unit_of(device).gpu_instance()) : unsupported;
+    return attachable_unit(device).instance ? answer(id, 7 + attachable_unit(device).gpu_instance()) : unsupported;
 }
 
 int nvmlDeviceGetEccMode(Handle device, unsigned* current, unsigned* pending) {

@@ -28,7 +28,7 @@ def test_count_adds_only_the_cards_that_a_domain_lacks(host, qemu):
     assert qemu.dump().count("<hostdev") == 2
 
     qemu.define(domain_xml("other"))
-    assert "belongs to domain 'vm'" in host.gpuvm("attach", "other", "--count", "2").fails(4, "none-free")["message"]
+    assert "attached to domain 'vm'" in host.gpuvm("attach", "other", "--count", "2").fails(4, "none-free")["message"]
     host.gpuvm("attach", "other", "--count", "4").fails(3, "too-few-gpus")
     assert "<hostdev" not in qemu.dump("other")
 
@@ -39,7 +39,7 @@ def test_count_adds_only_the_cards_that_a_domain_lacks(host, qemu):
 def test_a_dry_run_explains_its_choice(host, options, expected):
     outcome = host.gpuvm("attach", "vm", "--dry-run", *options)
     assert buses(outcome) == expected
-    assert "the choice is" in outcome.json["reasons"][0]
+    assert outcome.json["reasons"][0].startswith("chose 0000:4")
 
 
 def test_cards_are_chosen_from_a_dump_on_standard_input(host):

@@ -61,7 +61,8 @@ def test_an_error_prints_its_message_cause_and_fix(sandbox):
     assert (outcome.status, outcome.out) == (4, "")
     assert outcome.err == ("error: 0000:82:00.0 (Tesla T4) is in use on the host [gpu-busy]\n"
                            "  held by: python3 (pid 4121, trainer.service)\n"
-                           "  fix: stop these processes, or pass --wait 60s\n")
+                           "  fix: stop these processes, or wait until they end; "
+                           "--wait DURATION lets gpuvm wait for them\n")
 
 
 def test_a_lasting_refusal_sets_the_exit_status_before_a_busy_gpu(sandbox):

@@ -41,7 +41,7 @@ COMPLETERS = {
     "bash": ["bash", "-c", 'source "$0/bash-completion/completions/gpuvm"; COMP_LINE=$1; COMP_POINT=${#1}; '
                            '_gpuvm gpuvm; printf "%s\\n" "${COMPREPLY[@]}"'],
     "fish": ["fish", "--no-config", "-c", 'source $argv[1]/fish/vendor_completions.d/gpuvm.fish; complete -C $argv[2]'],
-    "zsh": ["zsh", "-fc", 'fpath=($0/zsh/copy_jobs-functions); autoload _gpuvm; compadd() { print -l -- ${(P)2} }; '
+    "zsh": ["zsh", "-fc", 'fpath=($0/zsh/site-functions); autoload _gpuvm; compadd() { print -l -- ${(P)2} }; '
                           'words=("${(@s: :)1}"); CURRENT=$#words; _gpuvm'],
 }
 

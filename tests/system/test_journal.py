@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from support.libvirt import domain_xml
-from support.outcome import TOP
+from support.outcome import BUILD, TOP
 from support.sandbox import faults, finish
 from support.waiting import wait_until
 
@@ -124,7 +124,11 @@ def test_a_domains_name_is_never_run_or_printed_raw(sandbox, qemu, name):
     qemu.define(domain_xml(escaped))
     assert sandbox.gpuvm("attach", "--bind", "on-start", "--", name, "e1:00").ok().json["domain"] == name
     shown = sandbox.text("list").ok().out + sandbox.text("doctor", "--gpu", "e1:00").out
+    shown, _, pasted = shown.partition("; run: ")
     assert shown.count(name[:3]) == 2 and shown.isascii()
+    dry_run = sandbox.run("sh", "-c", f"{pasted.strip()} --dry-run --json", cwd=sandbox.folder,
+                          env={"PATH": f"{BUILD}:{sandbox.env['PATH']}"})
+    assert dry_run.ok().json["domain"] == name
 
     hook = sandbox.run("/etc/libvirt/hooks/qemu.d/zz-gpuvm", name, "prepare", "begin", "-", cwd=sandbox.folder,
                        input=qemu.virsh("dumpxml", f"--domain={name}"))

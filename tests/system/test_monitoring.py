@@ -1,4 +1,4 @@
-"""What gpuvm gives to monitoring: Prometheus metrics, and entries in the system journal."""
+"""What gpuvm gives to monitoring: Prometheus metrics, and entries in the systemd journal."""
 
 import socket
 import subprocess

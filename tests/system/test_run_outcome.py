@@ -1,4 +1,4 @@
-"""The entries in the system journal that say how each job ended."""
+"""The entries in the systemd journal that say how each job ended."""
 
 import signal
 import socket

@@ -174,7 +174,7 @@ def test_the_iommu_limits_the_guests_address_width(sandbox, qemu):
     cap.parent.mkdir(parents=True)
     cap.write_text("d2008c40660462\n")
     qemu.define(guest().replace("128</memory>", "480000</memory>"))
-    assert "IOMMU maps 39" in sandbox.gpuvm("attach", "vm", "a3:00").fails(3, "address-width")["message"]
+    assert "IOMMU maps only 39" in sandbox.gpuvm("attach", "vm", "a3:00").fails(3, "address-width")["message"]
     sandbox.gpuvm("attach", "vm", "a4:00").ok()
 
 
@@ -205,7 +205,7 @@ def test_rendering_with_numa_and_p2p_twice_changes_nothing(sandbox, qemu):
         return sandbox.gpuvm("render", "-", *CARDS, "--with", NIC, "--numa", "--p2p", "--reserve-ports", "1",
                              input=xml).ok()
     first = render(guest())
-    assert first.codes == ["unchecked"] and "9.0 and 7.2" in first.json["findings"][0]["message"]
+    assert first.codes == ["unchecked"] and "libvirt 9.0 and QEMU 7.2" in first.json["findings"][0]["message"]
     assert not render(first.json["xml"]).json["changed"]
     qemu.define(first.json["xml"])
     assert qemu.dump().count("name='x-nv-gpudirect-clique'") == 4

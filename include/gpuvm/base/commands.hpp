@@ -32,4 +32,8 @@ void set_command_context(CommandContext context);
 /// Returns the word that names a domain to virsh: its name, or its UUID if virsh would misread the name.
 [[nodiscard]] std::string virsh_domain(const std::string& name, const std::string& uuid);
 
+/// Returns the word that names a domain to gpuvm. That is the UUID if the name would be read as an option, or has
+/// characters that a message cannot show.
+[[nodiscard]] std::string gpuvm_domain(const std::string& name, const std::string& uuid);
+
 } // namespace gpuvm

@@ -70,7 +70,7 @@ private:
 /// cure therefore comes before "busy" (exit 4), and a script that gets exit 4 knows that a retry can succeed.
 [[nodiscard]] const Finding* worst_error(const std::vector<Finding>& findings);
 
-/// Throws the worst error among the findings, if there is an error.
+/// Throws the error with the lowest exit status, with all the findings attached. Does nothing if all are warnings.
 void refuse_on_errors(const std::vector<Finding>& findings);
 
 } // namespace gpuvm

@@ -23,7 +23,7 @@ public:
     }
 
     [[nodiscard]] bool is_known() const { return value_.has_value(); }
-    /// For the few callers that have a right answer without the fact.
+    /// Returns the value, or `fallback` if the fact was not read. Use it only where the fallback is a correct answer.
     [[nodiscard]] T value_or(T fallback) const { return value_.value_or(std::move(fallback)); }
 
     const T& operator*() const {

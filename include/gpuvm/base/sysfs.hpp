@@ -45,7 +45,7 @@ struct Resource {
 
 /// Returns false if the device's configuration space reads as all ones, as that of a dead device does. The read wakes a
 /// sleeping device.
-[[nodiscard]] std::optional<bool> answers(const Path& device);
+[[nodiscard]] std::optional<bool> is_config_space_readable(const Path& device);
 /// Returns whether the device may start DMA transfers. Returns false for a device that does not answer.
 [[nodiscard]] bool is_bus_master(const Path& device);
 

@@ -48,7 +48,7 @@ struct ChangeReport {
 [[nodiscard]] ChangeReport attach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors,
                                   const AttachOptions& attach_options, const GpuRequest& request);
 [[nodiscard]] ChangeReport detach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors,
-                                  When when);
+                                  ApplyTime when);
 [[nodiscard]] ChangeReport bind(const ChangeOptions& options, const Selectors& selectors, BindTime time);
 [[nodiscard]] ChangeReport unbind(const ChangeOptions& options, const Selectors& selectors);
 [[nodiscard]] ChangeReport recover(const ChangeOptions& options, bool prune);

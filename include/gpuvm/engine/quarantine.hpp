@@ -28,9 +28,9 @@ struct QuarantineReport {
     [[nodiscard]] bool changed() const;
 };
 
-/// Stores a card's quarantine, and logs that in the system journal.
+/// Stores a card's quarantine, and logs that in the systemd journal.
 void impose_quarantine(const Path& state_dir, const Quarantine& quarantine);
-/// Removes a card's quarantine, and logs that in the system journal.
+/// Removes a card's quarantine, and logs that in the systemd journal.
 void lift_quarantine(const Path& state_dir, PciAddress gpu);
 
 /// Returns a quarantine for each of these cards that no longer answers the host. `host` must have the cards'

@@ -22,7 +22,7 @@ struct Topology {
 
     [[nodiscard]] std::vector<PciAddress> gpus() const;
     /// Returns the functions that a domain gets together with this device: its card, or else only the device itself.
-    [[nodiscard]] Card unit_of(PciAddress address) const;
+    [[nodiscard]] Card attachable_unit(PciAddress address) const;
 };
 
 [[nodiscard]] Topology describe_topology(const Sources& sources, bool all_vendors);

@@ -45,7 +45,7 @@ private:
     void assume_cleanup_is_done();
     [[nodiscard]] std::string definition_diff(const Edit& edit) const;
     void execute_plan(const Plan& plan);
-    void give_back_pending(const std::vector<PciAddress>& handled);
+    void release_pending_devices(const std::vector<PciAddress>& handled);
 
     const ChangeOptions& options_;
     ChangeReport report_;

@@ -37,8 +37,8 @@ struct JobRequest {
 [[nodiscard]] std::vector<Requirement> guest_requirements(const GpuRequest& request);
 
 /// Waits for cards, boots a copy of the template with them, verifies it, runs the command there, and cleans up.
-/// Failures are returned in the report, and the outcome is logged to the system journal. `phase` is kept up to date, so
-/// that the watchdog can name it if the job gets stuck.
+/// Failures are returned in the report, and the outcome is logged to the systemd journal. `phase` is kept up to date,
+/// so that the watchdog can name it if the job gets stuck.
 [[nodiscard]] JobReport run_job(const JobRequest& request, std::atomic<Phase>& phase);
 
 } // namespace gpuvm

@@ -2,7 +2,7 @@
 
 #include "gpuvm/job/report.hpp"
 
-/// Records in the system journal how each job ended.
+/// Records in the systemd journal how each job ended.
 namespace gpuvm {
 
 /// Logs the job's outcome, with the action job-passed, job-failed, job-cancelled or job-timed-out. There is one entry

@@ -74,7 +74,7 @@ using Measurements = std::map<PciAddress, Measurement>;
 /// Returns the record of this device. Returns null if it has none, or if the record is of another device that had the
 /// same address.
 template <typename Record>
-[[nodiscard]] const Record* record_of(const std::map<PciAddress, Record>& records, const PciIdentity& device) {
+[[nodiscard]] const Record* find_card_record(const std::map<PciAddress, Record>& records, const PciIdentity& device) {
     const auto found = records.find(device.address);
     return found != records.end() && found->second.device == device ? &found->second : nullptr;
 }

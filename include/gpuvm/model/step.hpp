@@ -6,13 +6,13 @@
 #include <variant>
 
 /// The kinds of step that a plan can have, as data. Each kind also has a StepHandler in src/engine/steps/, which
-/// performs it, undoes it, and recovers it after a kill. docs/development.md says how to add a kind.
+/// performs it, undoes it, and recovers it after a kill. docs/extending.md says how to add a kind.
 ///
 /// The `libvirt` group can write the journal, and root acts on it. So no kind may be general, such as "write this text
 /// to that path".
 namespace gpuvm {
 
-/// A step in words, for the output, the log and the system journal.
+/// A step in words, for the output, the log and the systemd journal.
 struct StepReport {
     /// The name of the step's kind, such as "bind".
     std::string action;
@@ -22,7 +22,7 @@ struct StepReport {
     std::string description;
     /// What the step has done, such as "added a boot rule for 0000:01:00.0".
     std::string result;
-    /// Every device that the step concerns. The system journal can be searched by these.
+    /// Every device that the step concerns. The systemd journal can be searched by these.
     std::vector<PciAddress> affected_devices = {};
     /// True if the step changes a file in /etc. The JSON output lists such steps under "file_steps".
     bool changes_file = false;

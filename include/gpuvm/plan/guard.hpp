@@ -9,7 +9,7 @@
 namespace gpuvm {
 
 /// Makes the record that the hook reads. The codes that --force overrides at `attach` stay overridden at each start.
-[[nodiscard]] Guard guard_forcing(const std::vector<Code>& forced);
+[[nodiscard]] Guard make_guard(const std::vector<Code>& forced);
 
 /// Returns the devices with managed='yes' that libvirt would take from the host if it started this domain now.
 [[nodiscard]] std::vector<PciAddress> functions_taken_at_start(const Host& host, const Definition& definition);

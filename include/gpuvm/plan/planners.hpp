@@ -22,7 +22,7 @@ struct GuestOptions {
                                     const GuestOptions& options);
 
 /// When a running guest gets a change: at its next start, or at once (--live).
-enum class When { next_start, live };
+enum class ApplyTime { next_start, live };
 
 struct AttachOptions {
     /// True for --start.
@@ -31,7 +31,7 @@ struct AttachOptions {
     bool shared = false;
     /// Has a value for --bind on-start: the cards stay with the host until the guest starts.
     std::optional<Guard> guard = {};
-    When when = When::next_start;
+    ApplyTime when = ApplyTime::next_start;
     GuestOptions guest = {};
 };
 
@@ -41,9 +41,9 @@ struct AttachOptions {
 /// Returns the functions that `detach` would take out of the domain. It looks at the definition before the host,
 /// since a card may have left the host.
 [[nodiscard]] std::vector<PciAddress> functions_to_detach(const World& world, const DomainState& domain,
-                                                          const Selectors& selectors, When when);
+                                                          const Selectors& selectors, ApplyTime when);
 [[nodiscard]] Plan plan_detach(World world, const DomainState& domain, const Selectors& selectors,
-                               When when = When::next_start);
+                               ApplyTime when = ApplyTime::next_start);
 
 enum class BindTime { now, next_boot };
 

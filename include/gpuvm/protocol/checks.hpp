@@ -5,7 +5,7 @@
 #include <set>
 
 // The one place that defines the checks of `verify` and their metrics. The probe, the judge, baselines, the cards'
-// records and the output all read it. docs/development.md says how to add a check.
+// records and the output all read it. docs/extending.md says how to add a check.
 
 /// The key of every metric. A metric that several checks report is listed once, under the check that mainly uses it.
 namespace gpuvm::metric {

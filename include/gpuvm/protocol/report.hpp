@@ -7,8 +7,8 @@
 #include "gpuvm/protocol/suite.hpp"
 
 /// The probe's report to gpuvm, which has one JSON object on each line. The records are Start, System, Management and
-/// Cuda; then Begun, any Samples and a Result for each task; then End. gpuvm always sends its own probe, so both sides
-/// have the same version of this file.
+/// Cuda; then TaskStarted, any Samples and a Result for each task; then End. gpuvm always sends its own probe, so both
+/// sides have the same version of this file.
 namespace gpuvm::protocol {
 
 struct Start {
@@ -106,10 +106,10 @@ struct Cuda {
 };
 
 /// Says that a task has started.
-struct Begun {
+struct TaskStarted {
     Task task;
 
-    bool operator==(const Begun&) const = default;
+    bool operator==(const TaskStarted&) const = default;
 };
 
 /// The metrics of one interval of a check that runs for `--duration`.
@@ -144,7 +144,7 @@ struct End {
     bool operator==(const End&) const = default;
 };
 
-using Record = std::variant<Start, System, Management, Cuda, Begun, Sample, Result, End>;
+using Record = std::variant<Start, System, Management, Cuda, TaskStarted, Sample, Result, End>;
 
 /// Returns a record as one line of JSON, with its newline.
 [[nodiscard]] std::string encode(const Record& record);

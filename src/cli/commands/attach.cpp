@@ -57,7 +57,7 @@ public:
         const ChangeOptions change = change_.options(context);
         AttachOptions options = options_;
         if (bind_ == "on-start") {
-            options.guard = guard_forcing(change.forced);
+            options.guard = make_guard(change.forced);
         }
         const auto gpu_request = choice_.request(context.config);
         const Selectors selectors = devices_.selectors();
@@ -66,7 +66,7 @@ public:
             throw Error(codes::usage, "attach needs a domain and at least one GPU", "",
                         "name the GPUs after the domain, or pass --count N to let gpuvm choose; " + see_help(name()));
         }
-        options.when = live_ ? When::live : When::next_start;
+        options.when = live_ ? ApplyTime::live : ApplyTime::next_start;
         if (live_ && options.guard) {
             throw conflicting_options("--live", "--bind on-start");
         }

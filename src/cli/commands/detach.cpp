@@ -35,7 +35,7 @@ public:
 
     [[nodiscard]] Result run(const Context& context) const override {
         return detach(change_.options(context), domain_.value_or(""), devices_.selectors(),
-                      live_ ? When::live : When::next_start);
+                      live_ ? ApplyTime::live : ApplyTime::next_start);
     }
 
 private:

@@ -36,7 +36,7 @@ ConnectOptions LoginArguments::options(std::string_view command, const Config& c
     if (port_) {
         login.port = parse_port(*port_);
     }
-    login = login.over(destination);
+    login = login.with_defaults(destination);
     if (const auto problem = login.problem()) {
         throw Error(codes::usage, *problem, "", see_help(command));
     }

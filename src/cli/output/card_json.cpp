@@ -122,7 +122,7 @@ Json result_json(const Topology& topology) {
     }
     for (const PciAddress address : topology.devices) {
         const PciDevice& device = host.at(address);
-        Json entry = card_state_json(topology.inventory, {address, topology.unit_of(address).functions});
+        Json entry = card_state_json(topology.inventory, {address, topology.attachable_unit(address).functions});
         entry.update({{"root_complex", root_complex_of(device).bus_str()}, {"switches", switches_above(device)}});
         json[device.pci_class.is_display() ? "gpus" : (device.is_nvswitch() ? "nvswitches" : "nics")].push_back(entry);
     }

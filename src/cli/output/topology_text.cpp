@@ -37,7 +37,7 @@ std::vector<std::string> branches_above(const Host& host, const PciDevice& devic
 
 /// Returns a device's row in the tree. Only a GPU has memory and health.
 std::vector<std::string> device_row(const Topology& topology, const PciDevice& device, std::size_t depth) {
-    const Card card = topology.unit_of(device.address);
+    const Card card = topology.attachable_unit(device.address);
     const bool is_gpu = device.pci_class.is_display();
     return {std::string(2 * depth, ' ') + device.address.str(),
             std::string(device_kind_name(device)),

@@ -73,7 +73,7 @@ Findings check_template(const Definition& definition, const SharedKinds& allowed
         findings.push_back(template_unfit_finding(
             definition, "the template has devices of the host (hostdev), which only one guest can have",
             "remove other host devices from the template's XML; to remove its GPUs, run: " +
-                gpuvm_command({"detach", name})));
+                gpuvm_command({"detach", gpuvm_domain(name, definition.uuid().value_or(name))})));
     }
     for (const CloneProblem& problem : find_clone_problems(definition)) {
         if (!problem.kind || !allowed.contains(*problem.kind)) {

@@ -95,8 +95,9 @@ private:
                 return false;
             }
         }
-        return std::all_of(ownership_.ports.begin(), ownership_.ports.end(),
-                           [&](const auto& entry) { return entry.second.is_plain() || used.contains(entry.first); });
+        return std::all_of(ownership_.ports.begin(), ownership_.ports.end(), [&](const auto& entry) {
+            return entry.second.is_root_port_on_root_bus() || used.contains(entry.first);
+        });
     }
 
     /// Removes the guest address of every group that has a placement or is behind an unreserved port of gpuvm's. Any

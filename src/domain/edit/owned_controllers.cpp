@@ -123,7 +123,7 @@ PciAddress OwnedControllers::choose_address(BusKind kind, std::uint32_t parent) 
     if (parent == 0 && kind == BusKind::root_port && !free_root_slot(definition_)) {
         const std::set<PciAddress> taken = used_guest_addresses(definition_);
         for (const auto& [index, port] : owned_ports_) {
-            for (std::uint8_t function = 1; function < 8 && port.is_plain(); ++function) {
+            for (std::uint8_t function = 1; function < 8 && port.is_root_port_on_root_bus(); ++function) {
                 if (!taken.contains(port.place.with_function(function))) {
                     return port.place.with_function(function);
                 }
@@ -230,7 +230,7 @@ void OwnedControllers::remove_idle() {
 void OwnedControllers::keep_only_root_ports() {
     remove_idle();
     for (const auto& [index, port] : std::vector(owned_ports_.rbegin(), owned_ports_.rend())) {
-        if (port.is_plain()) {
+        if (port.is_root_port_on_root_bus()) {
             continue;
         }
         const Buses buses = read_buses(definition_);

@@ -44,8 +44,8 @@ public:
     /// Tells whether AppArmor would keep libvirt from running this program as a hook.
     [[nodiscard]] virtual bool is_hook_confined() const = 0;
 
-    /// Writes an entry to the system journal.
-    virtual void log_to_journal(const AuditEntry& entry) = 0;
+    /// Writes an entry to the systemd journal.
+    virtual void write_audit_entry(const AuditEntry& entry) = 0;
     /// Tells the commands that wait for the host's lock whether the present step may never end.
     virtual void mark_stuck(bool stuck) = 0;
 };

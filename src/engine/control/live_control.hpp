@@ -27,7 +27,7 @@ public:
     void set_persistence(PciAddress gpu, bool on) override;
     void reload_hooks() override;
     [[nodiscard]] bool is_hook_confined() const override;
-    void log_to_journal(const AuditEntry& entry) override { audit(entry); }
+    void write_audit_entry(const AuditEntry& entry) override { audit(entry); }
     void mark_stuck(bool stuck) override { lock_.mark_stuck(stuck); }
 
 private:

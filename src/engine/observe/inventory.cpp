@@ -65,11 +65,11 @@ const Lease* Inventory::reserved_for(const Card& card) const {
 }
 
 const Quarantine* Inventory::quarantine(const Card& card) const {
-    return record_of(*world.quarantines, world.host.at(card.gpu));
+    return find_card_record(*world.quarantines, world.host.at(card.gpu));
 }
 
 const Measurement* Inventory::last_verify(const Card& card) const {
-    return record_of(*world.measurements, world.host.at(card.gpu));
+    return find_card_record(*world.measurements, world.host.at(card.gpu));
 }
 
 bool Inventory::is_free(const Card& card) const {

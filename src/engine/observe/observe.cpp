@@ -100,7 +100,7 @@ void Observer::read_usage(std::vector<PciAddress> addresses, Host& host) {
 }
 
 void Observer::read_libvirt(const Needs& needs, World& world) {
-    // Without libvirt, a dump keeps the empty claims that it starts with.
+    // With a host dump and no libvirt, no domain claims any device.
     if (needs.claims && (sources_.use_libvirt || connection_)) {
         world.claims = read_claims(connection());
         world.is_session = connection().is_to_session_daemon();

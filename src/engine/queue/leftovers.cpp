@@ -33,7 +33,7 @@ bool remove_key_folder(const JobId& id) {
     return is_gone(rmdir(id.folder().c_str()));
 }
 
-/// Copies the end of a domain's log to the system journal if QEMU crashed or failed. libvirt's last line in the log
+/// Copies the end of a domain's log to the systemd journal if QEMU crashed or failed. libvirt's last line in the log
 /// gives the reason why QEMU ended.
 void save_crash_log(const Path& log, const JobId& id) {
     constexpr off_t bytes_kept = 1024;

@@ -5,7 +5,7 @@
 /// Removes the files that libvirt leaves after a job: the folder with the job's SSH keys, and the logs of its domain.
 namespace gpuvm {
 
-/// Removes a job's keys and logs. The end of a crashed guest's log goes to the system journal first. If the caller may
+/// Removes a job's keys and logs. The end of a crashed guest's log goes to the systemd journal first. If the caller may
 /// not remove everything, this writes leftover-UUID.json in the state folder, so that root removes the rest later.
 void remove_leftovers(const Path& state_dir, const JobId& id);
 

@@ -56,14 +56,14 @@ void shut_down_to_release_gpus(const virt::Domain& guest, const Lease& lease) {
 
 std::vector<Quarantine> quarantine_dead_cards(const Sources& sources, const Lease& lease) {
     const std::vector<PciAddress> gpus = leased_gpus(lease);
-    const auto is_dead = [](PciAddress gpu) { return sysfs::answers(device_folder(gpu)) == false; };
+    const auto is_dead = [](PciAddress gpu) { return sysfs::is_config_space_readable(device_folder(gpu)) == false; };
     if (wait_until([&] { return std::ranges::none_of(gpus, is_dead); }, reset_limit)) {
         return {};
     }
     const Host host = observe(sources, {.models = true, .condition = gpus}).host;
     const Quarantines known = load_quarantines(sources.state_dir.value());
     std::vector<Quarantine> dead = quarantines_for_dead_cards(host, gpus);
-    std::erase_if(dead, [&](const Quarantine& one) { return record_of(known, one.device) != nullptr; });
+    std::erase_if(dead, [&](const Quarantine& one) { return find_card_record(known, one.device) != nullptr; });
     for (Quarantine& quarantine : dead) {
         quarantine.since = current_time();
         quarantine.job = lease.id.name();

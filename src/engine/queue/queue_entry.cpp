@@ -43,7 +43,7 @@ Duration QueueEntry::time_between_attempts(const QueuePosition& position) const 
     return base_interval + base_interval * static_cast<int>(position.earlier_requests) / 3;
 }
 
-void QueueEntry::announce(const QueuePosition& position) {
+void QueueEntry::report_queue_position(const QueuePosition& position) {
     const bool is_first = position.earlier_requests == 0;
     if (on_queued_ && std::exchange(announced_as_first_, is_first) != is_first) {
         on_queued_(fmt::format("queued as {}{}{}", lease_.get().id.name(), is_first ? ", first in line" : "",
@@ -63,10 +63,10 @@ void QueueEntry::wait_for_turn(Clock::time_point end) {
     const auto refused_at = Clock::now();
     QueuePosition position = position_in_queue(lease_.get(), load_leases(state_dir));
     while (Clock::now() < std::min(end, refused_at + time_between_attempts(position))) {
-        announce(position);
+        report_queue_position(position);
         pause();
         if (std::ranges::any_of(position.blockers, has_changed)) {
-            lease_.renew();
+            lease_.restore_file_if_lost();
             position = position_in_queue(lease_.get(), load_leases(state_dir));
             if (position.blockers.empty()) {
                 return;

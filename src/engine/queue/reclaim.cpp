@@ -27,7 +27,7 @@ std::optional<Finding> check_adopted(const std::optional<virt::Domain>& guest, c
          fmt::format("{} was renamed to '{}', so gpuvm does not remove it", id.name(), guest->name()),
          fmt::format("the domain keeps its disks, its cards, and its key in {}", id.folder().string()),
          fmt::format("when you no longer need the domain, shut it down and remove its volumes; then run: {} && {}",
-                     gpuvm_command({"detach", guest->name()}),
+                     gpuvm_command({"detach", gpuvm_domain(guest->name(), id.uuid())}),
                      virsh_command({"undefine", "--nvram", virsh_domain(guest->name(), id.uuid())}))});
 }
 

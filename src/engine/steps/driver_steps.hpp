@@ -6,8 +6,8 @@
 /// The steps that change a device's driver or its persistence mode.
 namespace gpuvm {
 
-inline Finding driver_not_back(const PciDevice& device, const std::string& expected,
-                               const std::optional<std::string>& actual) {
+inline Finding driver_not_back_finding(const PciDevice& device, const std::string& expected,
+                                       const std::optional<std::string>& actual) {
     return {codes::driver_not_back, "the driver " + expected + " did not take " + device.label() + " back",
             "the device is on " + actual.value_or("no driver"),
             "check that the driver's module is loaded, and look for the reason in the kernel's log; run: dmesg"};
@@ -44,7 +44,7 @@ struct StepHandler<step::Bind> {
     static void undo(const step::Bind& step, StepContext& context) {
         const auto& original = step.device.driver;
         if (const auto driver = move_to_host(context.host, step.device, original); original && driver != original) {
-            throw Error(driver_not_back(step.device, *original, driver), Exit::not_rolled_back);
+            throw Error(driver_not_back_finding(step.device, *original, driver), Exit::not_rolled_back);
         }
     }
     static bool is_done(const JournalStep& step, const RecoveryFacts& facts) {
@@ -66,7 +66,7 @@ struct StepHandler<step::Release> {
     static void perform(const step::Release& step, StepContext& context) {
         const auto& expected = step.host_driver;
         if (const auto driver = move_to_host(context.host, step.device, expected); expected && driver != expected) {
-            context.warnings.push_back(as_warning(driver_not_back(step.device, *expected, driver)));
+            context.warnings.push_back(as_warning(driver_not_back_finding(step.device, *expected, driver)));
         }
     }
     static void undo(const step::Release& step, StepContext& context) {

@@ -53,7 +53,7 @@ void StepRunner::perform(const Step& step) {
         },
         step);
     const auto domain = context_.domain != nullptr ? std::optional(context_.domain->name()) : std::nullopt;
-    context_.host.log_to_journal({report.action, report.result, report.affected_devices, domain});
+    context_.host.write_audit_entry({report.action, report.result, report.affected_devices, domain});
 }
 
 void StepRunner::undo_all() {

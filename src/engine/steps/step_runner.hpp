@@ -24,7 +24,7 @@ class StepRunner {
 public:
     explicit StepRunner(StepContext& context) : context_(context) {}
 
-    /// Performs the step, and logs it to the system journal. The step must outlive this runner.
+    /// Performs the step, and logs it to the systemd journal. The step must outlive this runner.
     void perform(const Step& step);
 
     /// Undoes the steps in reverse order. A step that failed is undone too, since it may have partly happened. Throws

@@ -164,7 +164,7 @@ void OwnLease::store(const Lease& lease) {
     is_stored_ = true;
 }
 
-void OwnLease::renew() {
+void OwnLease::restore_file_if_lost() {
     const std::lock_guard lock(mutex_);
     if (is_stored_ && is_present(state_dir_)) {
         write(lease_);

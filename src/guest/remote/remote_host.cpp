@@ -140,7 +140,7 @@ RemoteFolder RemoteHost::subfolder(const std::string& name) const {
 
 RemoteScript RemoteHost::start(const std::vector<std::string>& arguments,
                                const std::map<std::string, std::string>& environment) const {
-    return {shell(), fmt::format("cd {} || exit\n{} 3<&-{}", shell_quote(work().path),
+    return {shell(), fmt::format("cd {} || exit\n{} 3<&-{}", shell_quote(work_folder().path),
                                  shell_command(environment, program_, arguments), forward_signals_script)};
 }
 

@@ -24,7 +24,7 @@ std::optional<T> first_set(const std::optional<T>& first, const std::optional<T>
 
 } // namespace
 
-Login Login::over(const Login& fallback) const {
+Login Login::with_defaults(const Login& fallback) const {
     return {first_set(address, fallback.address), first_set(user, fallback.user), first_set(port, fallback.port),
             first_set(identity, fallback.identity), first_set(jump, fallback.jump)};
 }

@@ -72,7 +72,7 @@ GuestConnection::GuestConnection(JobId id, const ConnectOptions& options) : id_(
         }
         ssh_.options.emplace_back("IdentitiesOnly=yes");
     }
-    ssh_.login = ssh_.login.over(options.defaults).over({.user = "root"});
+    ssh_.login = ssh_.login.with_defaults(options.defaults).with_defaults({.user = "root"});
     user_ = ssh_.login.user.value_or("");
 }
 
@@ -181,7 +181,7 @@ void GuestConnection::open(const virt::Domain& domain, Duration boot_timeout) {
 
 void GuestConnection::prepare_guest() {
     RemoteScript& script = master_.value().script;
-    script.run_next(fmt::format("{}\n{}\nmkdir -p {}", stop_upgrade_timers, wait_for_cloud_init, work_folder));
+    script.run_next(fmt::format("{}\n{}\nmkdir -p {}", stop_upgrade_timers, wait_for_cloud_init, work_folder_name));
     finish_by(script, Clock::time_point::max());
     if (script.status() != 0) {
         throw Error(codes::guest_unsupported, "could not make the job's folder in the guest",
@@ -209,8 +209,8 @@ Program GuestConnection::shell(const std::string& command) const {
     return ssh_through_master(ssh_, address_.value().host, socket(), command);
 }
 
-RemoteFolder GuestConnection::work() const {
-    return {[this](const std::string& command) { return shell(command); }, std::string(work_folder), "the guest"};
+RemoteFolder GuestConnection::work_folder() const {
+    return {[this](const std::string& command) { return shell(command); }, std::string(work_folder_name), "the guest"};
 }
 
 std::string GuestConnection::login_command() const {

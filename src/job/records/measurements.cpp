@@ -115,7 +115,7 @@ MeasurementUpdate update_measurements(Measurements& measurements, const Host& ho
         const auto seen =
             std::ranges::find_if(verdict.cards, [&](const NvmlCard& one) { return one.name.host == card.gpu; });
         const PciDevice& device = host.at(card.gpu);
-        const Measurement* earlier = record_of(measurements, device);
+        const Measurement* earlier = find_card_record(measurements, device);
         // Another card of the same model may have taken the slot.
         if (earlier != nullptr && seen != verdict.cards.end() && !earlier->uuid.empty() && !seen->uuid.empty() &&
             earlier->uuid != seen->uuid) {

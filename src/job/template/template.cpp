@@ -218,7 +218,7 @@ void Template::clone(GuestBootConfig config, PciAddress card) const {
         parts.seed = pool_.value().create(raw_volume_xml(seed_name(id), image.size()), image);
     }
     connection_.define(with_login_credential(make_clone_definition(std::move(definition), parts), config).str());
-    audit({"clone", fmt::format("copy domain '{}' as {}", name_, id.name()), {}, id.name()});
+    audit({"clone", fmt::format("copied domain '{}' as {}", name_, id.name()), {}, id.name()});
 }
 
 } // namespace gpuvm

@@ -40,7 +40,7 @@ Finding taken_by_domain(const PciDevice& device, const Claim& claim, bool is_in_
         finding.fix = "shut that domain down; run: " + shutdown;
         return finding;
     }
-    const std::string detach = detach_command_text(claim.domain, device.address);
+    const std::string detach = detach_command_text(claim.domain, claim.uuid, device.address);
     finding.fix = suggest_shared == SuggestShared::yes ? "pass --shared if the two domains take turns, or " : "";
     finding.fix += claim.live
                        ? fmt::format("detach the card and shut that domain down; run: {} && {}", detach, shutdown)
@@ -76,7 +76,7 @@ Findings check_quarantine(const World& world, const std::vector<PciAddress>& fun
     Findings findings;
     for (const PciAddress address : functions) {
         const PciDevice& device = world.host.at(address);
-        if (const Quarantine* quarantine = record_of(*world.quarantines, device)) {
+        if (const Quarantine* quarantine = find_card_record(*world.quarantines, device)) {
             findings.push_back({codes::quarantined, device.label() + " is in quarantine",
                                 fmt::format("since {}: {}", format_time(quarantine->since), quarantine->reason),
                                 "to test the card, attach it with --force quarantined; once it is repaired, run: " +
@@ -101,8 +101,8 @@ Findings check_same_device(const Host& host, const PciIdentity& recorded, const 
              "remove the old record, and then name the right card; to remove the record, run: " + forget_command}};
 }
 
-std::string detach_command_text(const std::string& domain, PciAddress address) {
-    return gpuvm_command({"detach", domain, address.str()});
+std::string detach_command_text(const std::string& domain, const std::string& uuid, PciAddress address) {
+    return gpuvm_command({"detach", gpuvm_domain(domain, uuid), address.str()});
 }
 
 Findings check_editable(const DomainState& domain) {

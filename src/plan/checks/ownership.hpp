@@ -23,7 +23,7 @@ enum class SuggestShared { no, yes };
                                          const std::string& forget_command);
 
 /// Returns the command that takes one device out of a domain.
-[[nodiscard]] std::string detach_command_text(const std::string& domain, PciAddress address);
+[[nodiscard]] std::string detach_command_text(const std::string& domain, const std::string& uuid, PciAddress address);
 
 /// Reports why an edit of the stored definition would not take effect at the domain's next start.
 [[nodiscard]] Findings check_editable(const DomainState& domain);

@@ -245,7 +245,8 @@ Findings check_guest_layout(const World& world, const DomainState& domain) {
             {space.is_too_wide ? codes::address_width : codes::mmio_window,
              fmt::format("the firmware of domain '{}' may leave a BAR without a usable address", domain.name),
              "the definition lacks settings that attach would add: " + join(changes.reasons, "; "),
-             "to add those settings, run: " + gpuvm_command({"attach", domain.name, gpu->str()})});
+             "to add those settings, run: " +
+                 gpuvm_command({"attach", gpuvm_domain(domain.name, domain.uuid), gpu->str()})});
     }
     append(findings, check_final_definition(world.host, definition));
     return findings;

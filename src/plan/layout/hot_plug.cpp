@@ -43,7 +43,7 @@ std::string reserve_ports_fix(const std::string& domain) {
 class LivePorts {
 public:
     LivePorts(const World& world, const DomainState& domain)
-        : host_(world.host), name_(domain.name), live_(domain.live_xml.value()),
+        : host_(world.host), name_(gpuvm_domain(domain.name, domain.uuid)), live_(domain.live_xml.value()),
           padding_(fit_address_space(world.host, live_, world.hypervisor).port_padding) {}
 
     [[nodiscard]] bool has(PciAddress address) const { return live_.hostdev(address).has_value(); }
@@ -195,7 +195,7 @@ void choose_live_slots(const World& world, const DomainState& domain, const Sele
         plan.findings.push_back({codes::address_width,
                                  "the running guest's CPU has wider addresses than the host's IOMMU can map",
                                  "the guest's firmware may have put the port's memory window at such an address",
-                                 reserve_ports_fix(domain.name)});
+                                 reserve_ports_fix(gpuvm_domain(domain.name, domain.uuid))});
     }
 }
 

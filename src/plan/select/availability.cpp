@@ -51,7 +51,7 @@ std::optional<CardAvailability> availability_by_records(const World& world, cons
     if (const auto mismatch = request.find_mismatch(gpu, card_capabilities(gpu, *world.measurements))) {
         return {{Availability::unsuitable, *mismatch}};
     }
-    if (record_of(*world.quarantines, gpu) != nullptr) {
+    if (find_card_record(*world.quarantines, gpu) != nullptr) {
         return {{Availability::unsuitable, "in quarantine"}};
     }
     return availability_by_claims(world, card);
@@ -71,7 +71,7 @@ CardAvailability judge_availability(const World& world, const ChoiceRequest& req
     if (const Lease* waiter = find_earlier_waiter(*world.leases, request.ticket, card.gpu)) {
         return {Availability::queued, fmt::format("held for {}, which is earlier in the queue", waiter->id.name())};
     }
-    if (const Measurement* last = record_of(*world.measurements, world.host.at(card.gpu));
+    if (const Measurement* last = find_card_record(*world.measurements, world.host.at(card.gpu));
         last != nullptr && !last->passed()) {
         return {Availability::failed_verify,
                 "failed " + last->failures.front().str() + " in a verify, so used only if no other card is free"};

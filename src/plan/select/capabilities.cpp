@@ -18,7 +18,7 @@ CardCapabilities card_capabilities(const PciDevice& gpu, const Measurements& mea
                                    .concurrent_kernels = generation.has_value(),
                                    .managed_memory = generation.has_value()},
                                   {gpu.model.value_or(""), name.value_or("")}};
-    const Measurement* last = record_of(measurements, gpu);
+    const Measurement* last = find_card_record(measurements, gpu);
     if (last != nullptr && last->cuda) {
         capabilities.cuda = *last->cuda;
         capabilities.names.push_back(last->cuda->name);

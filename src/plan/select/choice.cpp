@@ -53,7 +53,7 @@ public:
         occupancy_.taken.insert(occupancy_.kept.begin(), occupancy_.kept.end());
         for (const Card& card : world.host.cards()) {
             const std::vector<Claim> claims = world.claims->on(card.gpu);
-            if (!claims.empty() || record_of(*world.quarantines, world.host.at(card.gpu)) != nullptr) {
+            if (!claims.empty() || find_card_record(*world.quarantines, world.host.at(card.gpu)) != nullptr) {
                 occupancy_.taken.insert(card.gpu);
             }
             if (!has(occupancy_.kept, card.gpu) &&
@@ -167,7 +167,7 @@ private:
         return text + fmt::format("; gpuvm prefers the least capable cards, then the choice that touches the fewest "
                                   "unused PCIe switches (here {}) and NUMA nodes (here {}), then the least load nearby "
                                   "(here {})",
-                                  score.switches, score.nodes, score.load);
+                                  score.switches, score.nodes, score.closeness_to_running);
     }
 
     /// Returns "this host" or "pool 'NAME'".

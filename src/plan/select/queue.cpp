@@ -56,7 +56,8 @@ QueuePosition position_in_queue(const Lease& waiter, const Leases& leases) {
         }
     }
     position.earlier_requests = requests.size();
-    // If the two commands wait for different cards, the host has changed since one of them looked at it.
+    // Follow an earlier command with the same request only if both wait for the same cards. Otherwise the host has
+    // changed since one of them looked at it.
     if (same_request != nullptr && same_request->awaited == waiter.awaited) {
         position.blockers = {*same_request};
         position.follows = true;

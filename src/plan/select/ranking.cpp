@@ -72,7 +72,7 @@ private:
             add_distance(candidate.own_score, distance_between(gpu, host.at(other)));
         }
         for (const PciAddress other : occupancy.running) {
-            candidate.own_score.load +=
+            candidate.own_score.closeness_to_running +=
                 static_cast<int>(Distance::system) - static_cast<int>(distance_between(gpu, host.at(other)));
         }
         for (const TopologyGroup& group : topology_groups(host, gpu)) {
@@ -111,7 +111,7 @@ private:
         score.farthest = std::max(score.farthest, candidate.own_score.farthest);
         score.distance += candidate.own_score.distance;
         score.capability_rank += candidate.own_score.capability_rank;
-        score.load += candidate.own_score.load;
+        score.closeness_to_running += candidate.own_score.closeness_to_running;
         for (const std::size_t other : chosen_) {
             add_distance(score, candidate.distances[other]);
         }

@@ -16,12 +16,12 @@ struct Score {
     int distance = 0;
     /// The sum of the GPUs' ranks in `Candidates`, so that the most capable cards stay free.
     int capability_rank = 0;
-    /// How many PCIe switches the set uses whose GPUs were all free.
+    /// The number of wholly free PCIe switches from which the set takes a GPU. Fewer leaves more whole ones for others.
     int switches = 0;
-    /// How many NUMA nodes the set uses whose GPUs were all free.
+    /// The number of wholly free NUMA nodes from which the set takes a GPU. Fewer leaves more whole nodes for others.
     int nodes = 0;
     /// How close the set is to the GPUs of running domains, summed over all pairs.
-    int load = 0;
+    int closeness_to_running = 0;
 
     auto operator<=>(const Score&) const = default; // NOLINT(readability-implicit-bool-conversion): generated code
 };

@@ -84,7 +84,7 @@ private:
             if (worst->checked == words && std::all_of(tallies.begin(), tallies.end(), is_alike)) {
                 throw;
             }
-            ranks_.blame(static_cast<std::size_t>(worst - tallies.begin()), failure);
+            ranks_.throw_for_rank(static_cast<std::size_t>(worst - tallies.begin()), failure);
         }
     }
 

@@ -58,16 +58,16 @@ void monte_carlo(const Ranks& ranks, protocol::Metrics& metrics) {
     // A correct run is off by more than seven standard deviations only once in 10^11 runs.
     const double allowed = 7 * std::sqrt(std::numbers::pi * (4 - std::numbers::pi) / points);
     if (!(std::abs(estimate(alone) - std::numbers::pi) < allowed)) {
-        ranks.blame(0, {info_of(protocol::Check::multi_gpu).wrong_result,
-                        fmt::format("a Monte Carlo run with {:.0f} random points gave {:.6f} for pi", points,
-                                    estimate(alone))});
+        ranks.throw_for_rank(0, {info_of(protocol::Check::multi_gpu).wrong_result,
+                                 fmt::format("a Monte Carlo run with {:.0f} random points gave {:.6f} for pi", points,
+                                             estimate(alone))});
     }
     for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
         if (together.hits[rank] != alone.hits[rank]) {
-            ranks.blame(rank,
-                        {info_of(protocol::Check::multi_gpu).wrong_result,
-                         fmt::format("rank {} counted {} Monte Carlo hits, and rank 0 counted {} of the same points",
-                                     rank, together.hits[rank], alone.hits[rank])});
+            ranks.throw_for_rank(
+                rank, {info_of(protocol::Check::multi_gpu).wrong_result,
+                       fmt::format("rank {} counted {} Monte Carlo hits, and rank 0 counted {} of the same points",
+                                   rank, together.hits[rank], alone.hits[rank])});
         }
     }
     put(metrics, metric::pi, estimate(together));

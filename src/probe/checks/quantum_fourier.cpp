@@ -65,7 +65,7 @@ public:
                                   "amplitudes after the QFT");
             } catch (const Failure& failure) {
                 if (shards_.size() == 1) {
-                    ranks_.blame(rank, failure);
+                    ranks_.throw_for_rank(rank, failure);
                 }
                 throw; // An exchange spreads an error, so the rank that shows it need not be the one that made it.
             }

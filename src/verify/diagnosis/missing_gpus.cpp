@@ -312,7 +312,7 @@ std::vector<CheckResult> diagnose_no_cuda(const GuestFacts& facts, const std::ma
     const auto is_certain = [](const Finding& one) {
         return is_machine_wide(one.code) && one.code != codes::uvm_failed;
     };
-    // With a certain machine-wide fault, a card that NVML opens has started, whatever an earlier attempt has logged.
+    // If a fault of the whole machine is proven and NVML lists the card, errors in the log are not blamed on the card.
     const bool has_other_cause = is_certain(diagnose_machine(facts, std::nullopt));
     std::vector<CheckResult> rows;
     std::optional<Finding> unexplained;

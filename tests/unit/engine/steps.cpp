@@ -89,7 +89,7 @@ FakeServer::Planner attach_card(const char* gpu, const AttachOptions& options = 
     };
 }
 
-FakeServer::Planner detach_all(When when = When::next_start) {
+FakeServer::Planner detach_all(ApplyTime when = ApplyTime::next_start) {
     return [=](const World& world, const DomainState& domain) { return plan_detach(world, domain, {}, when); };
 }
 
@@ -124,13 +124,13 @@ struct Scenario {
 
 /// In configs/host.json, 81:00.0 is in persistence mode, and 01:00.0 has an audio function.
 std::vector<Scenario> scenarios() {
-    const AttachOptions live{.when = When::live};
+    const AttachOptions live{.when = ApplyTime::live};
     return {{"attach", attach_card("01:00")},
             {"attach --start", attach_card("81:00", {.start = true})},
             {"attach --live", attach_card("81:00", live), {}, true},
             {"attach --bind on-start, of a bound card", attach_card("81:00", {.guard = Guard{}}), attach_card("81:00")},
             {"detach", detach_all(), attach_card("01:00")},
-            {"detach --live", detach_all(When::live), attach_card("81:00", live), true},
+            {"detach --live", detach_all(ApplyTime::live), attach_card("81:00", live), true},
             {"bind", bind_card("81:00", BindTime::now)},
             {"bind --next-boot", bind_card("01:00", BindTime::next_boot)},
             {"unbind", unbind_card("81:00"), bind_card("81:00", BindTime::now)}};
@@ -330,10 +330,10 @@ TEST_CASE("a process that opens a card after the plan was made stops the unbind"
 TEST_CASE("a guest that keeps its card refuses detach --live, and nothing changes") {
     FakeServer server;
     server.domain.start();
-    server.run(attach_card("81:00", {.when = When::live}));
+    server.run(attach_card("81:00", {.when = ApplyTime::live}));
     const std::string before = server.describe_host();
     server.domain.ignores_unplug = true;
-    CHECK(exit_of([&] { server.run(detach_all(When::live)); }) == codes::unplug_refused.exit);
+    CHECK(exit_of([&] { server.run(detach_all(ApplyTime::live)); }) == codes::unplug_refused.exit);
     CHECK(server.describe_host() == before);
 }
 
@@ -374,7 +374,7 @@ TEST_CASE("a failure to restore persistence mode is only a warning") {
     CHECK(server.host.driver(at("81:00")) == "nvidia");
 }
 
-TEST_CASE("the system journal gets the devices of a step on the domain") {
+TEST_CASE("the systemd journal gets the devices of a step on the domain") {
     FakeServer server;
     server.run(attach_card("01:00", {.start = true}));
     for (const char* action : {"define", "start"}) {

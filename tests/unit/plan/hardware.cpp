@@ -135,7 +135,7 @@ TEST_CASE("the hook repeats the checks, with what was forced") {
     const auto guarded = [&](const std::vector<Code>& forced) {
         Definition definition(domain_xml());
         apply_edit(definition,
-                   attach_plan(world, named({"01:00"}), stopped_domain(), {.guard = guard_forcing(forced)}).edit);
+                   attach_plan(world, named({"01:00"}), stopped_domain(), {.guard = make_guard(forced)}).edit);
         return Definition(definition.str());
     };
     const Definition plain = guarded({});

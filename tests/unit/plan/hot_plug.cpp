@@ -4,7 +4,7 @@
 namespace gpuvm::test {
 namespace {
 
-const AttachOptions live{.when = When::live};
+const AttachOptions live{.when = ApplyTime::live};
 
 DomainState running(DomainState domain) {
     domain.live_xml = domain.stored_xml;
@@ -53,7 +53,7 @@ TEST_CASE("a card is plugged into a reserved port, and leaves it reserved") {
 
     const DomainState plugged = running(after(domain, plan));
     CHECK(Definition(plugged.stored_xml).hostdev(at("01:00.1")).value().hidden);
-    const Plan undo = plan_detach(world, plugged, {}, When::live);
+    const Plan undo = plan_detach(world, plugged, {}, ApplyTime::live);
     CHECK(steps_of(undo).front() == "unplug 0000:01:00.0");
     CHECK_FALSE(undo.pending_restart);
     CHECK(after(plugged, undo).stored_xml == domain.stored_xml);
@@ -93,7 +93,7 @@ TEST_CASE("detach --live unplugs a card that is release pending") {
     world.bindings = attach.bindings;
     world.host.devices.at(at("02:00")).driver = "vfio-pci";
     for (const Selectors& selectors : {named({}), named({"02:00"})}) {
-        CHECK(steps_of(plan_detach(world, domain, selectors, When::live)) ==
+        CHECK(steps_of(plan_detach(world, domain, selectors, ApplyTime::live)) ==
               Strings{"unplug 0000:02:00.0", "release 0000:02:00.0"});
     }
 }
@@ -101,11 +101,11 @@ TEST_CASE("detach --live unplugs a card that is release pending") {
 TEST_CASE("a card leaves a running guest only if it has its slot to itself") {
     const World world = golden_world("desktop");
     const DomainState whole = running(after(Guest{}.domain(), attach_plan(world, named({"01:00"}), Guest{}.domain())));
-    CHECK(codes_of(plan_detach(world, whole, {}, When::live).findings) == Strings{"not-hotpluggable"});
+    CHECK(codes_of(plan_detach(world, whole, {}, ApplyTime::live).findings) == Strings{"not-hotpluggable"});
 
     const DomainState single =
         running(after(whole, attach_plan(world, named({"01:00"}), whole, {.guest = {.hot_plug = true}})));
-    const Plan plan = plan_detach(world, single, {}, When::live);
+    const Plan plan = plan_detach(world, single, {}, ApplyTime::live);
     CHECK(plan.findings.empty());
     CHECK(after(single, plan).stored_xml == Guest{}.domain().stored_xml);
 }

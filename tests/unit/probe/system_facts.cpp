@@ -6,7 +6,7 @@ namespace gpuvm::test {
 
 TEST_CASE("the probe finds out how a container or a module parameter withholds a GPU") {
     const TempFolder tree;
-    const auto how = [&] { return probe::how_withheld(tree.root(), at("02:00")).value_or(""); };
+    const auto how = [&] { return probe::why_gpu_is_inaccessible(tree.root(), at("02:00")).value_or(""); };
     CHECK(how().empty());
     tree.write("proc/driver/nvidia/gpus/0000:01:00.0/information", "Device Minor: \t 0\n");
     CHECK(how() == "this container was not given it");

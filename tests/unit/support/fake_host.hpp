@@ -65,7 +65,7 @@ public:
     }
     void reload_hooks() override { moment_("before reload"); }
     [[nodiscard]] bool is_hook_confined() const override { return false; }
-    void log_to_journal(const AuditEntry& entry) override {
+    void write_audit_entry(const AuditEntry& entry) override {
         logged_devices[std::string(entry.action)] = entry.devices;
         moment_("after step " + std::string(entry.action));
     }
@@ -74,7 +74,7 @@ public:
     Host host = sample_world().host;
     /// The devices whose `driver_override` names VFIO.
     std::set<PciAddress> overrides;
-    /// The devices of the last entry in the system journal for each action.
+    /// The devices of the last entry in the systemd journal for each action.
     std::map<std::string, std::vector<PciAddress>> logged_devices;
 
 private:

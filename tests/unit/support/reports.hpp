@@ -25,7 +25,7 @@ inline Records report_of(const Strings& devices, std::size_t seen) {
     }
     Records records{Start{}, system, Management{}, cuda};
     for (const Task& task : list_tasks({}, seen)) {
-        records.emplace_back(Begun{task});
+        records.emplace_back(TaskStarted{task});
         records.emplace_back(Result{task, {}});
     }
     records.emplace_back(End{});

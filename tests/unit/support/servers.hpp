@@ -71,7 +71,7 @@ inline Score reference_score(const Host& host, const Occupancy& occupancy, const
         switches.insert(above.begin(), above.end());
         nodes.insert(host.at(gpu).numa_node);
         for (const PciAddress busy : occupancy.running) {
-            score.load += 5 - static_cast<int>(distance_between(host.at(gpu), host.at(busy)));
+            score.closeness_to_running += 5 - static_cast<int>(distance_between(host.at(gpu), host.at(busy)));
         }
     }
     for (const PciAddress taken : occupancy.taken) {

@@ -41,8 +41,7 @@ struct OwnedPort {
     /// Whether the port is reserved for hot-plug. A reserved port stays in the definition while it is empty.
     bool reserved = false;
 
-    /// Returns whether the controller is a root port on the root bus.
-    [[nodiscard]] bool is_plain() const { return kind == BusKind::root_port && place.bus == 0; }
+    [[nodiscard]] bool is_root_port_on_root_bus() const { return kind == BusKind::root_port && place.bus == 0; }
 
     bool operator==(const OwnedPort&) const = default;
 };

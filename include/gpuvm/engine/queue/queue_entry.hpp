@@ -32,7 +32,7 @@ public:
 
 private:
     [[nodiscard]] Duration time_between_attempts(const QueuePosition& position) const;
-    void announce(const QueuePosition& position);
+    void report_queue_position(const QueuePosition& position);
 
     const ChangeOptions& options_;
     GpuRequest request_;

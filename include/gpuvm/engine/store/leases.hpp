@@ -33,7 +33,7 @@ public:
     void store(const Lease& lease);
     /// Saves the lease again if its file was lost or replaced, for example by a restore from a backup. It does not
     /// create the state folder, because somebody may be about to move one there. Another thread may call it.
-    void renew();
+    void restore_file_if_lost();
 
 private:
     void write(const Lease& lease);

@@ -22,7 +22,7 @@ public:
     /// if the connection is lost.
     [[nodiscard]] std::optional<std::string> get(const std::string& name) const;
     /// Returns the working folder of the host's gpuvm, which receives a job's inputs.
-    [[nodiscard]] RemoteFolder work() const { return subfolder("work"); }
+    [[nodiscard]] RemoteFolder work_folder() const { return subfolder("work"); }
     /// Returns the folder for a job's results. It starts empty, so everything in it later comes from the job.
     [[nodiscard]] RemoteFolder results() const { return subfolder("results"); }
 

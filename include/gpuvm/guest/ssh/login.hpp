@@ -19,7 +19,7 @@ struct Login {
     std::optional<std::string> jump = {};
 
     /// Returns these settings, with each missing one taken from `fallback`.
-    [[nodiscard]] Login over(const Login& fallback) const;
+    [[nodiscard]] Login with_defaults(const Login& fallback) const;
     /// Describes a setting that ssh could take for an option, or that could reach a shell through ProxyCommand. Returns
     /// nothing if all settings are safe.
     [[nodiscard]] std::optional<std::string> problem() const;

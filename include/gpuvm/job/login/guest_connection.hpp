@@ -9,7 +9,7 @@
 namespace gpuvm {
 
 /// The job's folder in its guest, below the home folder.
-inline constexpr std::string_view work_folder = "gpuvm-job";
+inline constexpr std::string_view work_folder_name = "gpuvm-job";
 
 /// A job's SSH keys, and the one SSH connection to its guest that all its steps share. Nothing is sent through a
 /// connection until the machine has shown the job's mark, which proves that it is this job's guest.
@@ -31,7 +31,7 @@ public:
     /// again first, and throws `guest-unreachable` or `wrong-guest` if the same guest does not answer.
     [[nodiscard]] Program shell(const std::string& command = "sh -s") const;
     /// Returns the job's folder in the guest.
-    [[nodiscard]] RemoteFolder work() const;
+    [[nodiscard]] RemoteFolder work_folder() const;
     /// Returns the ssh command with which a person can log in to the guest.
     [[nodiscard]] std::string login_command() const;
 
