@@ -7,19 +7,27 @@
 #include <unistd.h>
 
 #include <array>
+#include <climits>
 #include <cmath>
 
 namespace gpuvm::sysfs {
 
 std::optional<std::string> text(const Path& path) {
-    const auto contents = read_file(path);
-    return contents ? std::optional(std::string(trim(*contents))) : std::nullopt;
+    // The kernel returns a whole attribute in one read. A second read, to see the end of the file, would only cost
+    // time.
+    const Fd file = Fd::open(path, O_RDONLY);
+    std::string contents;
+    return file && read_some(file.get(), contents) >= 0 ? std::optional(std::string(trim(contents))) : std::nullopt;
 }
 
 std::optional<std::string> link_name(const Path& path) {
-    std::error_code error;
-    const Path target = std::filesystem::read_symlink(path, error);
-    return error ? std::nullopt : std::optional(target.filename().string());
+    std::array<char, PATH_MAX> buffer; // NOLINT(*-member-init): readlink(2) fills what is used
+    const long length = readlink(path.c_str(), buffer.data(), buffer.size());
+    if (length < 0) {
+        return std::nullopt;
+    }
+    const std::string_view target(buffer.data(), static_cast<std::size_t>(length));
+    return std::string(target.substr(target.rfind('/') + 1));
 }
 
 Path pci_devices(const Path& sys) {

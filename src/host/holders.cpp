@@ -2,6 +2,7 @@
 
 #include "gpuvm/base/text.hpp"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
@@ -9,6 +10,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <memory>
 
 namespace gpuvm {
 namespace {
@@ -43,13 +45,12 @@ std::optional<DeviceNode> node_at(int folder, const char* path) {
 
 /// Adds the device nodes that the process has open to `nodes`. Returns false if the process may not be inspected.
 bool add_descriptors(const Path& process, std::set<DeviceNode>& nodes) {
-    const Path descriptors = process / "fd";
-    const Fd folder = Fd::open(descriptors, O_RDONLY | O_DIRECTORY);
+    const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir((process.native() + "/fd").c_str()), closedir);
     if (!folder) {
         return !was_denied();
     }
-    for (const std::string& name : list_folder(descriptors)) {
-        if (const auto node = node_at(folder.get(), name.c_str())) {
+    while (const dirent* entry = readdir(folder.get())) {
+        if (const auto node = entry->d_name[0] != '.' ? node_at(dirfd(folder.get()), entry->d_name) : std::nullopt) {
             nodes.insert(*node);
         }
     }
@@ -68,6 +69,15 @@ std::optional<DeviceNode> mapped_node(const Path& process, const std::vector<std
     return was_denied() && fields.size() == 6 ? DeviceNode::at(process / "root" / fields[5].substr(1)) : node;
 }
 
+/// Tells whether a line of /proc/PID/maps is a shared mapping of a file, or any mapping of a file in /dev. Nearly all
+/// lines are private mappings of libraries, and splitting those into fields would take most of a scan's time.
+bool may_map_device(std::string_view line) {
+    const std::size_t path = line.find('/');
+    const std::size_t sharing = line.find(' ') + 4; // The mode, such as "rw-s", follows the range.
+    return path != std::string_view::npos && sharing < path &&
+           (line[sharing] == 's' || line.substr(path).starts_with("/dev/"));
+}
+
 /// Adds the device nodes that the process has mapped to `nodes`. A mapping keeps a device open after its descriptor is
 /// closed. Returns false if the process may not be inspected.
 bool add_mappings(const Path& process, std::set<DeviceNode>& nodes) {
@@ -77,8 +87,8 @@ bool add_mappings(const Path& process, std::set<DeviceNode>& nodes) {
     }
     std::set<std::pair<std::string_view, std::string_view>> files;
     for (const std::string_view line : split(*maps, '\n')) {
-        const auto fields = contains(line, "/") ? words(line) : std::vector<std::string_view>();
-        if (fields.size() < 6 || (!fields[1].ends_with('s') && !fields[5].starts_with("/dev/"))) {
+        const auto fields = may_map_device(line) ? words(line) : std::vector<std::string_view>();
+        if (fields.size() < 6) {
             continue;
         }
         if (const auto node =
@@ -146,18 +156,22 @@ HolderScan HolderFinder::scan(const std::set<DeviceNode>& nodes_to_find) {
     if (nodes_to_find.empty()) {
         return result;
     }
+    const Fd proc = Fd::open(proc_, O_RDONLY | O_DIRECTORY);
     for (const std::string& name : list_folder(proc_)) {
         const auto pid = parse_number<int>(name);
         if (!pid) {
             continue;
         }
         // A kernel thread has no exe link, so one call tells whether a process has reused its ID since the last scan.
-        const std::string folder = proc_.native() + "/" + name;
-        if (char first = 0;
-            kernel_threads_.contains(*pid) && readlink((folder + "/exe").c_str(), &first, 1) < 0 && errno == ENOENT) {
+        if (char first = 0; kernel_threads_.contains(*pid) &&
+                            readlinkat(proc.get(), (name + "/exe").c_str(), &first, 1) < 0 && errno == ENOENT) {
             continue;
         }
-        const auto stat = read_file(folder + "/stat");
+        const Fd stat_file(openat(proc.get(), (name + "/stat").c_str(), O_RDONLY | O_CLOEXEC));
+        std::optional<std::string> stat("");
+        if (!stat_file || read_some(stat_file.get(), *stat) < 0) { // The kernel returns the whole line in one read.
+            stat.reset();
+        }
         std::set<DeviceNode> held;
         if (stat ? !inspect(*pid, *stat, held) : was_denied()) {
             result.complete = false;
@@ -166,7 +180,7 @@ HolderScan HolderFinder::scan(const std::set<DeviceNode>& nodes_to_find) {
             if (stat && nodes_to_find.contains(node)) {
                 const std::size_t start = stat->find('(') + 1;
                 result.holders[node].push_back(
-                    {*pid, stat->substr(start, stat->rfind(')') - start), systemd_unit(folder)});
+                    {*pid, stat->substr(start, stat->rfind(')') - start), systemd_unit(proc_ / name)});
             }
         }
     }

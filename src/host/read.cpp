@@ -14,13 +14,16 @@ std::optional<Link> read_link(const Path& folder) {
     if (sysfs::text(folder / "power_state") == "D3cold") {
         return std::nullopt;
     }
-    const Link link{sysfs::link_speed(folder / "current_link_speed"),
-                    sysfs::number<int>(folder / "current_link_width").value_or(0),
-                    sysfs::link_speed(folder / "max_link_speed"),
-                    sysfs::number<int>(folder / "max_link_width").value_or(0),
-                    sysfs::slot_width(folder),
-                    sysfs::slot_speed(folder)};
-    return link.speed_gt_s > 0 && link.width > 0 ? std::optional(link) : std::nullopt;
+    Link link{sysfs::link_speed(folder / "current_link_speed")};
+    link.width = link.speed_gt_s > 0 ? sysfs::number<int>(folder / "current_link_width").value_or(0) : 0;
+    if (link.width <= 0) {
+        return std::nullopt;
+    }
+    link.max_speed_gt_s = sysfs::link_speed(folder / "max_link_speed");
+    link.max_width = sysfs::number<int>(folder / "max_link_width").value_or(0);
+    link.slot_width = sysfs::slot_width(folder);
+    link.slot_speed_gt_s = link.slot_width ? sysfs::slot_speed(folder) : std::nullopt;
+    return link;
 }
 
 /// Returns a device's model name from pci.ids. pci_system_init is not called: the lookup does not need it, and one odd
