@@ -22,8 +22,8 @@ public:
     void rebuild(const std::string& listing) const { write("boot/initramfs-" + kernel_release() + ".img", listing); }
 
     [[nodiscard]] Findings check(bool with_rule = true) const {
-        return check_boot(with_rule ? BootRules{{sample_gpu.address, sample_gpu}} : BootRules(), {{sample_gpu.address, {sample_gpu, "nvidia"}}},
-                          {root() / "state", true}, root());
+        return check_boot(with_rule ? BootRules{{sample_gpu.address, sample_gpu}} : BootRules(),
+                          {{sample_gpu.address, {sample_gpu, "nvidia"}}}, {root() / "state", true}, root());
     }
 };
 
@@ -43,7 +43,8 @@ TEST_CASE("a boot rule is known by its name, and others' files are left alone") 
     CHECK(list_folder(tree.root() / "etc/dracut.conf.d").size() == 2);
     CHECK_FALSE(is_present(tree.root() / "etc/systemd"));
 
-    CHECK(thrown_by([&] { return write_boot_rule(sample_gpu, "x\", RUN+=\"y", tree.root()), 0; }).code == codes::system_error);
+    CHECK(thrown_by([&] { return write_boot_rule(sample_gpu, "x\", RUN+=\"y", tree.root()), 0; }).code ==
+          codes::system_error);
     remove_boot_rule(sample_gpu.address, tree.root());
     CHECK(list_folder(tree.root() / "etc/udev/rules.d") == theirs);
     CHECK(list_folder(tree.root() / "etc/dracut.conf.d") == Strings{"10-gpuvm-mine.conf"});

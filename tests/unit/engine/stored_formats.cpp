@@ -148,7 +148,9 @@ TEST_CASE("a host dump of version 1 is read and written") {
                     1,
                     Link{2.5, 8, 8, 16},
                     {{1, 268435456, true, true, true}},
-                    Usage{{{{812, "Xorg", "gdm.service"}}}, {"a use"}, "primary", true, Persistence::on}, Condition{}, std::vector<PciAddress>()});
+                    Usage{{{{812, "Xorg", "gdm.service"}}}, {"a use"}, "primary", true, Persistence::on},
+                    Condition{},
+                    std::vector<PciAddress>()});
     CHECK(parse_host_dump(dump_host(host).dump(), "dump") == host);
 }
 
