@@ -1,5 +1,7 @@
 #pragma once
 
+// This header is heavy. Only source files include it.
+
 #include "cli/output/result.hpp"
 #include "gpuvm/base/json.hpp"
 
