@@ -3,12 +3,14 @@ find_program(GPUVM_CLANG NAMES clang++ clang++-19 clang++-18 clang++-17 clang++-
              DOC "clang, to compile the CUDA kernels")
 file(GLOB headers CONFIGURE_DEPENDS *.cuh *.hpp)
 
-# add_module(NAME ARCHITECTURE [PTX-VERSION]): the oldest of each that has the module's instructions.
+# add_module(NAME ARCHITECTURE [PTX-VERSION]) compiles NAME.cu to PTX.
+# Give the oldest architecture and PTX version that have the module's instructions.
 macro(add_module name architecture)
     set(version ${ARGN})
     list(TRANSFORM version REPLACE "(.+)" "-Xclang;-target-feature;-Xclang;+ptx\\1")
     # --cuda-path keeps an installed toolkit from raising the PTX version, and with it the oldest usable driver.
-    # Without contraction, an expression gives the same bits in every kernel and on every GPU.
+    # With -ffp-contract=off (no implicit fused multiply-add), an expression gives the same bits in every kernel and on
+    # every GPU.
     add_custom_command(
         OUTPUT ${name}.ptx
         COMMAND ${GPUVM_CLANG} -std=c++17 -x cuda --cuda-device-only -nocudainc -nocudalib --cuda-path=/nonexistent

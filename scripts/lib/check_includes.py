@@ -2,7 +2,7 @@
 
 Checks the includes of TOP/src and TOP/include. A folder includes only the folders that TOP/src/CMakeLists.txt lets it
 use, and those that they may use. A header in src/ belongs to its folder alone. Only src/virt includes libvirt. A header
-includes a heavy one only if it says that it is heavy itself.
+that includes a library which is slow to compile, directly or not, must say "// This header is heavy."
 """
 
 import re

@@ -16,7 +16,7 @@ public:
 
     [[nodiscard]] std::size_t bytes() const { return bytes_; }
     /// Returns the bytes that the passes so far have read and written.
-    [[nodiscard]] double traffic() const { return traffic_; }
+    [[nodiscard]] double bytes_transferred() const { return traffic_; }
 
     /// Queues a pass that writes a pattern to every cell.
     void write(kernels::MemoryPattern contents);

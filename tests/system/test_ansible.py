@@ -166,12 +166,13 @@ def test_the_playbook_installs_what_is_missing(sandbox, playbook):
     (sandbox.folder / "bin/gpuvm").unlink()
     sandbox.write("gpuvm_1_all.deb", f'#!/bin/sh\nexec {BUILD}/gpuvm "$@"\n')
     sandbox.write("var/lib/dpkg/status", PRESENT)
-    playbook(gpuvm_deb="gpuvm_1_all.deb", gpuvm_packages=["present", "absent"]).fails("Ask for the domain's XML")
+    play = playbook(gpuvm_deb="gpuvm_1_all.deb", gpuvm_packages=["present", "absent"])
+    play.fails("Fail if gpuvm_domain_xml is not set")
     update, install = (sandbox.folder / "apt-get.log").read_text().splitlines()
     assert (update, install.split()[-2], "present" in install) == ("update", "absent", False)
     assert not Path(install.split()[-1]).parent.exists()
 
-    playbook(gpuvm_packages=["absent"]).fails("Ask for the domain's XML")
+    playbook(gpuvm_packages=["absent"]).fails("Fail if gpuvm_domain_xml is not set")
     assert (sandbox.folder / "apt-get.log").read_text().endswith(" absent\n")
 
 
@@ -183,7 +184,7 @@ def iommu_off(sandbox):
 
 def test_the_playbook_leaves_grub_alone_unless_it_may_reboot(sandbox, playbook, iommu_off):
     play = playbook()
-    assert "gpuvm_allow_reboot" in play.fails("Ask for permission to reboot")["msg"]
+    assert "gpuvm_allow_reboot" in play.fails("Fail unless a reboot is allowed")["msg"]
     assert play.changed == [] and not (sandbox.folder / GRUB_FILE).exists()
 
 
@@ -224,6 +225,6 @@ def test_the_playbooks_check_mode_stops_at_what_is_missing(sandbox, playbook, qe
 @pytest.mark.slow
 def test_the_playbook_names_the_variable_that_it_lacks(sandbox, playbook):
     assert "quotes" in playbook(gpuvm_gpus=[60.0]).fails("Check the variables")["msg"]
-    assert "gpuvm_domain_xml" in playbook().fails("Ask for the domain's XML")["msg"]
+    assert "gpuvm_domain_xml" in playbook().fails("Fail if gpuvm_domain_xml is not set")["msg"]
     (sandbox.folder / "bin/gpuvm").unlink()
-    assert "gpuvm_deb" in playbook().fails("Ask for gpuvm's package")["msg"]
+    assert "gpuvm_deb" in playbook().fails("Fail if gpuvm_deb is not set")["msg"]

@@ -154,7 +154,7 @@ def test_a_fifo_is_reported_and_not_copied(copy_jobs):
                                  "not-copied")
 
 
-def test_a_clash_names_its_path_and_stops_nothing_else(copy_jobs):
+def test_a_file_in_place_of_a_folder_is_reported_and_the_rest_is_copied(copy_jobs):
     copy_jobs.sh("mkdir -p out/x; touch out/x/old out/y")
     outcome = copy_jobs.run("--copy-out", "out", script="mkdir -p out/y; cd out; touch x y/z $(seq 20)")
     error = outcome.fails(125, "copy-failed")["message"]

@@ -26,7 +26,8 @@ def test_jobs_start_in_the_order_of_their_arrival(job_host):
     assert [(job["count"], job["user"]) for job in waiting] == [(4, "root"), (1, "root")]
     assert job_host.sandbox.text("list").out.count(" waiting ") == 2
     # Three cards are idle, but they are reserved for the large job, which came first.
-    assert "earlier in the queue" in job_host.sandbox.gpuvm("attach", "base", "--count", "1").fails(4, "none-free")["message"]
+    refusal = job_host.sandbox.gpuvm("attach", "base", "--count", "1").fails(4, "none-free")
+    assert "earlier in the queue" in refusal["message"]
     job_host.run().fails(125, "none-free")
     job_host.run("--wait", "1s").fails(125, "none-free")
     job_host.run("--wait", "1m", "--timeout", "1s").fails(124, "timeout")

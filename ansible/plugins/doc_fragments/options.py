@@ -18,7 +18,7 @@ options:
     description: Where gpuvm keeps its records, in place of C(/var/lib/gpuvm).
     type: path
   timeout:
-    description: A bound on each run of gpuvm, such as C(90s) or C(2h). A change that is under way is then undone.
+    description: The time limit for each run of gpuvm, such as C(90s) or C(2h). An unfinished change is undone.
     type: str
 requirements:
   - gpuvm
@@ -60,5 +60,5 @@ options:
     type: bool
     default: false
 notes:
-  - The host logs in to the guest. When Ansible becomes root through sudo, it does so with the remote user's keys.
+  - The host logs in to the guest. When Ansible becomes root through sudo, gpuvm uses the remote user's SSH keys.
 """

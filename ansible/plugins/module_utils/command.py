@@ -17,7 +17,7 @@ PATH = {"type": "path"}
 NUMBER = {"type": "int"}
 FLAG = {"type": "bool", "default": False}
 TEXTS = {"type": "list", "elements": "str"}
-# Raw, so that an address which YAML has read as a number can still be told from a string.
+# Raw, so that an address which YAML has read as a number can be detected and refused.
 ADDRESSES = {"type": "list", "elements": "raw"}
 DOMAIN = {"type": "str", "required": True}
 
@@ -46,7 +46,7 @@ def describe(finding: Json) -> str:
 
 
 class Command:
-    """Each parameter is the option of the same name, except `executable` and the positional ones."""
+    """One gpuvm command. Each parameter becomes the option of the same name, except `executable` and positionals."""
 
     def __init__(self, name: str, parameters: Json, positional: tuple[str, ...] = (), check_mode: bool = False) -> None:
         self.name = name

@@ -21,7 +21,7 @@ options:
     type: list
     elements: raw
   with:
-    description: Devices that are no GPUs and go along, such as neighbours in the IOMMU group.
+    description: Other PCI devices to attach with the GPUs, such as neighbours in the IOMMU group.
     type: list
     elements: raw
   no_switches:
@@ -37,14 +37,14 @@ options:
     type: bool
     default: false
   shared:
-    description: Allow a card that another domain names, if they take turns.
+    description: Allow a card that is also in another domain's definition. Only one of the domains can run at a time.
     type: bool
     default: false
   bind:
     description: C(now), the default, or C(on-start), with which the host keeps the cards while the guest is off.
     type: str
   wait:
-    description: How long to wait for cards that are held or taken, such as C(90s).
+    description: How long to wait for cards that a host process or another owner is using, such as C(90s).
     type: str
   force:
     description: The codes of findings that shall be only warnings.

@@ -21,7 +21,7 @@ options:
     type: list
     elements: raw
   with:
-    description: Devices that are no GPUs and leave too.
+    description: Other PCI devices to detach with the GPUs.
     type: list
     elements: raw
   live:

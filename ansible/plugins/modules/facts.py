@@ -12,7 +12,7 @@ extends_documentation_fragment:
   - gpuvm.gpuvm.options
 options:
   all_vendors:
-    description: List not only NVIDIA's cards.
+    description: List the GPUs of all vendors.
     type: bool
     default: false
   free:

@@ -45,7 +45,7 @@ options:
     description: How long one check may take.
     type: str
   require:
-    description: Fail with less than these, such as C(gpus=2), C(memory=80G) or C(check=p2p).
+    description: Requirements that the guest must meet, such as C(gpus=2), C(memory=80G) or C(check=p2p).
     type: list
     elements: str
   baseline:

@@ -7,7 +7,8 @@
 /// VFIO pins all of a guest's memory, so the host must have that much free. These checks report `memory-short`.
 namespace gpuvm {
 
-/// Checks the memory for the start of a domain. `is_session` is true for a user's own libvirt.
+/// Checks that VFIO can pin the guest's memory when the domain starts. Always reports `memory-short` if `is_session`,
+/// since qemu:///session cannot raise the limit on locked memory.
 [[nodiscard]] Findings check_memory(const Host& host, const Definition& definition, bool is_session);
 
 /// Checks the memory for a running guest that is about to get its first device. `resident` is the number of bytes

@@ -106,6 +106,7 @@ private:
     [[nodiscard]] bool is_intel() const {
         return !machine_.is_emulated && host_.platform->cpu_vendor == "GenuineIntel";
     }
+    /// Returns false only if the guest uses the host's CPU, and that CPU is known to lack 1 GiB pages.
     [[nodiscard]] bool may_have_gigabyte_pages() const {
         return machine_.is_emulated || host_.platform->gigabyte_pages != false;
     }

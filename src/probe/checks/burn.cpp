@@ -93,7 +93,7 @@ public:
         memory_tester_.write({kernels::Pattern::random, fresh_seed()});
     }
 
-    [[nodiscard]] double traffic() const { return memory_tester_.traffic(); }
+    [[nodiscard]] double bytes_transferred() const { return memory_tester_.bytes_transferred(); }
 
     /// Queues one batch of work, and returns the number of arithmetic operations in it.
     double queue_batch() {
@@ -165,7 +165,8 @@ void run_check<protocol::Check::burn>(CheckContext& context, const protocol::Tas
     }
     outcome.metrics = whole.metrics();
     put(outcome.metrics, metric::load, std::string(arithmetic.name));
-    put(outcome.metrics, metric::memory_gb_s, median_rate(load.traffic(), {Seconds(Clock::now() - start).count()}));
+    put(outcome.metrics, metric::memory_gb_s,
+        median_rate(load.bytes_transferred(), {Seconds(Clock::now() - start).count()}));
     put_if_known(outcome.metrics, metric::max_sm_mhz, highest_mhz);
     const std::optional<double> limit = card.power_limit_w().known();
     put_if_known(outcome.metrics, metric::power_limit_w, limit);

@@ -48,7 +48,7 @@ void run_check<protocol::Check::memory>(CheckContext& context, const protocol::T
     pass({Pattern::walking_bit, fresh_seed()}, 2);
     pass(random, 0);
     pass(random.inverted(), 0);
-    add_bandwidth(gpu, median_rate(tester.traffic(), {seconds}), outcome.metrics);
+    add_bandwidth(gpu, median_rate(tester.bytes_transferred(), {seconds}), outcome.metrics);
 }
 
 } // namespace gpuvm::probe

@@ -21,6 +21,7 @@ namespace gpuvm {
                                                         const std::map<PciAddress, GpuName>& names);
 
 [[nodiscard]] Finding mig_without_instance(const std::string& name);
+/// Returns the `bar-unassigned` finding for a BAR to which the firmware gave no address. `name` names the GPU.
 [[nodiscard]] Finding unassigned_bar(const GuestFacts& facts, const std::string& name, const Bar& bar);
 
 } // namespace gpuvm

@@ -11,10 +11,10 @@ namespace {
 const PciIdentity sample_gpu{at("10000:81:00.0"), {0x10de, 0x1bb3}, {0x030200}};
 constexpr const char* sample_rule = "10-gpuvm-pci_10000_81_00_0-10de-1bb3-030200.rules";
 
-/// A host whose initramfs is its own listing.
-class Booting : public TempFolder {
+/// A fake host whose initramfs is a text file of file names, which a fake lsinitrd prints.
+class FakeBootHost : public TempFolder {
 public:
-    Booting() {
+    FakeBootHost() {
         write("usr/bin/lsinitrd", "#!/bin/sh\necho >>\"$0.runs\"; exec cat \"$1\"\n");
         std::filesystem::permissions(root() / "usr/bin/lsinitrd", std::filesystem::perms::owner_all);
     }
@@ -51,7 +51,7 @@ TEST_CASE("a boot rule is known by its name, and others' files are left alone") 
 }
 
 TEST_CASE("initramfs-stale, for a driver without its rule and for a rule without its binding") {
-    const Booting host;
+    const FakeBootHost host;
     CHECK(host.check().empty());
     host.write("run/initramfs/fsck.log", "");
     CHECK(codes_of(host.check()) == Strings{"unchecked?"});
@@ -76,7 +76,7 @@ TEST_CASE("initramfs-stale, for a driver without its rule and for a rule without
 }
 
 TEST_CASE("not-persistent, for a driver that is built in") {
-    const Booting host;
+    const FakeBootHost host;
     host.write("sys/module/nvidia/version", "");
     host.link("sys/bus/pci/drivers/nvidia/module", "../../../../module/nvidia");
     CHECK(codes_of(host.check()) == Strings{"not-persistent?"});

@@ -158,7 +158,7 @@ TEST_CASE("recovery leaves a card with a guest that has been started since") {
     CHECK(recovered.bindings.at(at("01:00")).release_pending);
 }
 
-TEST_CASE("undoing keeps a pin, even if the card cannot go back") {
+TEST_CASE("undoing an attach keeps the GPU pinned by gpuvm bind, even without root") {
     Model model;
     model.carry_out(plan_bind(model.world, select(model.world.host, named({"82:00"})), BindTime::next_boot), 0);
     const Plan plan = attach_plan(model.world, named({"82:00"}), model.domains.front());
@@ -181,7 +181,7 @@ TEST_CASE("a card keeps its boot rule while a domain needs another member of its
     CHECK(model.same_as(Model()));
 }
 
-TEST_CASE("work on a domain that has gone ends with the card on the host") {
+TEST_CASE("recovery releases the card if its domain no longer exists") {
     Model model;
     const Plan plan = attach_plan(model.world, named({"82:00"}), model.domains.front());
     const Journal journal = make_journal(model.world, plan, &model.domains.front(), "").value();

@@ -68,7 +68,7 @@ TEST_CASE("nvidia-persistenced does not count as a holder while persistence mode
     CHECK(findings_for(world, {"81:00"}) == Strings{"gpu-busy"});
 }
 
-TEST_CASE("every reason is given at once, and --force lifts only its own") {
+TEST_CASE("attach reports all errors at once, and --force overrides only the forceable ones") {
     World world = sample_world();
     world.host.devices.at(at("01:00.0")).usage = Usage{{{{977, "Xorg"}}}, {}, "primary", true};
     world.host.devices.at(at("01:00.1")).usage->holders = {{{5, "pipewire"}}};
@@ -170,7 +170,7 @@ TEST_CASE("a PCI function conflicts with each claim of another domain that the f
     CHECK(find_conflicts(claims, PciFunction{at("82:00")}, ClaimFilter::all).empty());
 }
 
-TEST_CASE("a planner throws for a fact that was not read, and does not take it for none") {
+TEST_CASE("a planner throws for a fact that was not read, and does not treat it as empty") {
     World without_usage = sample_world();
     without_usage.host.devices.at(at("82:00")).usage = Fact<Usage>();
     CHECK(thrown_by([&] { return attach_plan(without_usage, named({"82:00"})); }).code == codes::system_error);

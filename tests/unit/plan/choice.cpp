@@ -68,10 +68,10 @@ TEST_CASE("each rule of the ranking counts only after those before it") {
         CHECK(chosen(taken(with_models(two_sockets(4), {p4, p4, a100, a100}), {"10"}), 2) == "12 13");
         CHECK(chosen(taken(eight, {"11"}), 4) == "14 15 16 17");
     }
-    SECTION("least capable, before whole switches") {
+    SECTION("least capable, before keeping PCIe switches free") {
         CHECK(chosen(taken(with_models(two_sockets(4), {a100, a100, p4, p4}), {"10"}), 1) == "12");
     }
-    SECTION("whole switches, then whole nodes, before load") {
+    SECTION("keeping PCIe switches free, then keeping NUMA nodes free, before load") {
         CHECK(chosen(taken(eight, {"16"}, true), 1) == "17");
         CHECK(chosen(taken(eight, {"16", "17"}, true), 1) == "14");
     }
@@ -229,7 +229,7 @@ TEST_CASE("a waiter watches only the leases that keep it from its cards") {
     CHECK((place_of(4).blockers == Leases{leases[3]} && place_of(4).follows));
     CHECK((place_of(4).ahead.size() == 4 && place_of(4).earlier_requests == 2));
 
-    SECTION("it follows nobody whose process has ended") {
+    SECTION("it does not watch an earlier waiter whose process has ended") {
         leases[1].alive = false;
         CHECK((place_of(3).blockers == Leases{leases[2]} && !place_of(3).follows));
     }

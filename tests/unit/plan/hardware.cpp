@@ -130,7 +130,7 @@ TEST_CASE("memory-short warns on attach, refuses a start, and spares a running g
     CHECK(found(false).empty());
 }
 
-TEST_CASE("the hook repeats the checks, with what was forced") {
+TEST_CASE("the hook repeats the checks, and honours the --force codes that attach had") {
     World world = sample_world();
     const auto guarded = [&](const std::vector<Code>& forced) {
         Definition definition(domain_xml());

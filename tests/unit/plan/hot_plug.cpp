@@ -16,7 +16,7 @@ std::string spare_port(const char* hot_plug = "on") {
                        hot_plug);
 }
 
-DomainState prepared(const World& world, std::uint32_t ports) {
+DomainState with_reserved_ports(const World& world, std::uint32_t ports) {
     const DomainState domain = Guest{}.domain();
     return after(domain, attach_plan(world, {}, domain, {.guest = {.spare_ports = ports}}));
 }
@@ -34,9 +34,9 @@ TEST_CASE("reserved ports have windows for any card, and the guest has room for 
           Strings{"machine-unsupported"});
 }
 
-TEST_CASE("reserved ports go with a bare detach, or with --reserve-ports 0") {
+TEST_CASE("reserved ports are removed by a detach that names no GPU, or by --reserve-ports 0") {
     const World world = golden_world("server");
-    const DomainState domain = prepared(world, 2);
+    const DomainState domain = with_reserved_ports(world, 2);
     CHECK(plan_detach(world, domain, named({"41:00"})).steps.empty());
     CHECK(after(domain, plan_detach(world, domain, {})).stored_xml == Guest{}.domain().stored_xml);
     CHECK(after(domain, attach_plan(world, {}, domain, {.guest = {.spare_ports = 0}})).stored_xml ==
@@ -45,7 +45,7 @@ TEST_CASE("reserved ports go with a bare detach, or with --reserve-ports 0") {
 
 TEST_CASE("a card is plugged into a reserved port, and leaves it reserved") {
     World world = golden_world("desktop");
-    const DomainState domain = running(prepared(world, 1));
+    const DomainState domain = running(with_reserved_ports(world, 1));
     const Plan plan = attach_plan(world, named({"01:00"}), domain, live);
     CHECK(plan.findings.empty());
     CHECK(steps_of(plan) == Strings{"bind 0000:01:00.0", "bind 0000:01:00.1", "define", "plug 0000:01:00.0"});

@@ -172,7 +172,7 @@ TEST_CASE("attach --numa reports a guest or a host that it cannot place") {
     CHECK(codes({"1a:00"}, {}) == Strings{"numa-unfit?"});
 }
 
-TEST_CASE("cliques are refused where QEMU's capability has no room") {
+TEST_CASE("cliques are refused if the card has no room for QEMU's P2P capability") {
     const auto codes = [](const World& world, const char* gpu, const Guest& guest = {host_cpu}) {
         return codes_of(attach_plan(world, named({gpu}), guest.domain(), p2p).findings);
     };

@@ -77,7 +77,7 @@ TEST_CASE("another device at the recorded address is neither bound nor released"
     CHECK(steps_of(attached.detach()) == Strings{"define", "release 0000:c2:00.0"});
 }
 
-TEST_CASE("bind refuses a device that a domain takes for another") {
+TEST_CASE("bind refuses an address at which a domain has recorded a different device") {
     World world = sample_world();
     const Selection selection = select(world.host, named({"81:00"}));
     OwnedDevice record{world.host.at(at("81:00")).identity()};
@@ -104,7 +104,7 @@ TEST_CASE("a running domain gets its card at the next start") {
     CHECK(codes_of(plan.findings) == Strings{"rebind-needed?"});
 }
 
-TEST_CASE("attaching a card that is on its way back keeps the record of how it was") {
+TEST_CASE("attaching a card that is release pending keeps the record of its state on the host") {
     World world = sample_world();
     const Plan first = attach_plan(world, named({"81:00"}));
     world.bindings = all_pending(first.bindings);

@@ -1,6 +1,6 @@
 # The domain's name. It is required.
 gpuvm_domain: ""
-# Its cards. With none, gpuvm chooses: one, unless gpuvm_attach has a count.
+# The PCI addresses of the domain's GPUs. If empty, gpuvm chooses one GPU, or as many as gpuvm_attach.count.
 gpuvm_gpus: []
 
 # Files on the control machine. Each is read only if the host lacks what it provides.

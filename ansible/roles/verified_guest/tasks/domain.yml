@@ -7,7 +7,7 @@
 - name: Define the missing domain
   when: gpuvm_domain | string not in gpuvm_domains.stdout_lines
   block:
-    - name: Ask for the domain's XML
+    - name: Fail if gpuvm_domain_xml is not set
       when: not gpuvm_domain_xml
       ansible.builtin.fail:
         msg: The host has no domain '{{ gpuvm_domain }}'. Set gpuvm_domain_xml to a file that defines it.

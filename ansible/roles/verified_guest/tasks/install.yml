@@ -23,7 +23,7 @@
   environment:
     DEBIAN_FRONTEND: noninteractive
   block:
-    - name: Ask for gpuvm's package
+    - name: Fail if gpuvm_deb is not set
       when: gpuvm_absent and not gpuvm_deb
       ansible.builtin.fail:
         msg: The host has no gpuvm. Set gpuvm_deb to the path of gpuvm_VERSION_ARCH.deb.
@@ -42,7 +42,7 @@
         dest: "{{ gpuvm_copy }}"
         mode: "0644"
 
-    # A host that has just booted is often updating them itself.
+    # A host that has just booted is often updating its package lists itself, so this task retries.
     - name: Update the package lists
       ansible.builtin.command: apt-get update
       register: gpuvm_update

@@ -16,7 +16,7 @@
     gpuvm_iommu_finding: "{{ gpuvm_iommu_findings | first }}"
   when: gpuvm_iommu_findings | length > 0
   block:
-    - name: Ask for permission to reboot
+    - name: Fail unless a reboot is allowed
       when: not gpuvm_allow_reboot | bool
       ansible.builtin.fail:
         msg: >-
