@@ -60,7 +60,7 @@ std::vector<Claim> find_conflicts(const Claims& claims, const Resource& requeste
     if (total <= 1) {
         return {};
     }
-    std::ranges::stable_partition(others, &Claim::live);
+    std::stable_partition(others.begin(), others.end(), [](const Claim& claim) { return claim.live; });
     return others;
 }
 

@@ -174,8 +174,8 @@ private:
         std::ranges::copy_if(protocol::list_tasks(suite_, cuda_.devices.size()), std::back_inserter(tasks),
                              [&](const Task& task) { return info_of(task.check).stage == stage; });
         if (stage == Stage::parallel) {
-            std::ranges::stable_partition(tasks,
-                                          [](const Task& task) { return !info_of(task.check).uses_second_process; });
+            std::stable_partition(tasks.begin(), tasks.end(),
+                                  [](const Task& task) { return !info_of(task.check).uses_second_process; });
         }
         return tasks;
     }

@@ -21,7 +21,7 @@ std::optional<std::string> value_with_unit(const protocol::Metrics& metrics, con
     if (found == metrics.end()) {
         return std::nullopt;
     }
-    const std::string text = metric_text(key.name, found->second).substr(0, 200);
+    std::string text = metric_text(key.name, found->second).substr(0, 200);
     const auto giga = protocol::number(metrics, key);
     const auto scaled = [&] {
         if (!giga) {

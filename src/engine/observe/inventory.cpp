@@ -43,7 +43,7 @@ std::vector<CardOwner> Inventory::owners(const Card& card) const {
     for (const PciAddress function : card.functions) {
         std::ranges::move(world.claims->on(function), std::back_inserter(claims));
     }
-    std::ranges::stable_partition(claims, &Claim::live);
+    std::stable_partition(claims.begin(), claims.end(), [](const Claim& claim) { return claim.live; });
     std::vector<CardOwner> found;
     for (const Claim& claim : claims) {
         if (std::ranges::find(found, claim.domain, &CardOwner::name) == found.end()) {
