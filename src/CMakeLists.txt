@@ -40,7 +40,8 @@ target_link_libraries(gpuvm-base PUBLIC fmt::fmt nlohmann_json::nlohmann_json)
 target_include_directories(gpuvm-guest SYSTEM PUBLIC ${libarchive_INCLUDE_DIRS})
 if(GPUVM_SANITIZE OR GPUVM_FUZZ)
     set(sanitizers -fsanitize=address,undefined $<$<BOOL:${GPUVM_FUZZ}>:-fsanitize=fuzzer-no-link>)
-    target_compile_options(gpuvm-base PUBLIC ${sanitizers} -fno-sanitize-recover=all)
+    target_compile_options(gpuvm-base PUBLIC ${sanitizers} -fno-sanitize-recover=all
+                           "$<$<BOOL:${GPUVM_FUZZ}>:-gline-tables-only;-fno-omit-frame-pointer>")
     target_link_options(gpuvm-base PUBLIC ${sanitizers})
 endif()
 set_source_files_properties(probe/main.cpp cli/forward.cpp cli/options/parser.cpp cli/reference.cpp

@@ -126,7 +126,7 @@ def test_a_domains_name_is_never_run_or_printed_raw(sandbox, qemu, name):
     shown = sandbox.text("list").ok().out + sandbox.text("doctor", "--gpu", "e1:00").out
     shown, _, pasted = shown.partition("; run: ")
     assert shown.count(name[:3]) == 2 and shown.isascii()
-    dry_run = sandbox.run("sh", "-c", f"{pasted.strip()} --dry-run --json", cwd=sandbox.folder,
+    dry_run = sandbox.run("sh", "-c", f"{pasted.splitlines()[0]} --dry-run --json", cwd=sandbox.folder,
                           env={"PATH": f"{BUILD}:{sandbox.env['PATH']}"})
     assert dry_run.ok().json["domain"] == name
 
