@@ -78,6 +78,17 @@ Findings check_releasable(const World& world, const PciDevice& device) {
     return findings;
 }
 
+/// Returns what the user must do so that a card which `obstacle` keeps on VFIO goes back to the host.
+std::string release_pending_fix(const Finding& obstacle) {
+    if (obstacle.code == codes::needs_root) {
+        return "let root give the card back to the host; run: sudo " + gpuvm_command({"recover"});
+    }
+    const std::string once_free = "once the card is free, gpuvm recover or any other change gives it back; ";
+    return once_free + (obstacle.code == codes::gpu_taken
+                            ? "to free it, " + obstacle.fix
+                            : "stop what uses the card, and then run: " + gpuvm_command({"recover"}));
+}
+
 } // namespace
 
 void plan_to_vfio(const World& world, const std::vector<PciAddress>& functions, Plan& plan) {
@@ -188,13 +199,8 @@ Findings plan_release(const World& world, const std::vector<PciAddress>& functio
 
 Findings as_release_pending(Findings obstacles) {
     for (Finding& finding : obstacles) {
-        const std::string recover = gpuvm_command({"recover"});
-        finding = as_warning({codes::release_pending, "a card stays on VFIO for now", finding.summary(),
-                              finding.code == codes::needs_root
-                                  ? "let root give the card back to the host; run: sudo " + recover
-                                  : "the next gpuvm command that changes something gives the card back once it is "
-                                    "free; to do only that, run: " +
-                                        recover});
+        finding = as_warning(
+            {codes::release_pending, "a card stays on VFIO for now", finding.summary(), release_pending_fix(finding)});
     }
     return obstacles;
 }

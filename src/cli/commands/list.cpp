@@ -46,8 +46,8 @@ public:
         const auto others = std::erase_if(listing.cards, [&](const Card& card) {
             return !all_vendors_ && !inventory.world.host.at(card.gpu).id.is_nvidia();
         });
-        if (listing.cards.empty() && others > 0) {
-            log::progress("this host has no NVIDIA GPU; --all-vendors lists the others");
+        if (listing.cards.empty() && others > 0 && !context.json && !listing.for_prometheus) {
+            log::phase("this host has no NVIDIA GPU; --all-vendors lists the others");
         }
         std::erase_if(listing.cards, [&](const Card& card) { return free_ && !inventory.is_free(card); });
         return listing;

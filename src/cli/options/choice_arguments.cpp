@@ -18,7 +18,7 @@ Pool find_gpu_pool(const std::string& name, const Config& config) {
     throw Error(codes::usage, fmt::format("--pool: the configuration has no pool '{}'", name), "",
                 suggest(name, names,
                         names.empty() ? "add the pool under \"pools\" in the configuration file"
-                                      : "name one of " + join(names)));
+                                      : "use a pool that the configuration has: " + join(names)));
 }
 
 } // namespace

@@ -31,7 +31,9 @@ Finding taken_by_job(const PciDevice& device, const Lease& lease) {
 Finding taken_by_domain(const PciDevice& device, const Claim& claim, bool is_in_definition, ClaimFilter filter,
                         SuggestShared suggest_shared) {
     Finding finding{codes::gpu_taken, fmt::format("{} belongs to domain '{}'", device.label(), claim.domain),
-                    claim.live ? "that domain is running with it" : "that domain's definition names it", ""};
+                    claim.live ? "that domain is running with it"
+                               : "it is attached to that domain, although the domain is not running with it",
+                    ""};
     const std::string shutdown = virsh_command({"shutdown", virsh_domain(claim.domain, claim.uuid)});
     if (!is_in_definition) {
         finding.cause = "the card is detached from that domain, but the running guest keeps it until it stops";

@@ -201,7 +201,7 @@ private:
                 fmt::format("{}; to see who has the cards, run: {}",
                             waits_ ? "try again later, or pass a longer --wait"
                                    : "to wait in the queue for free cards, add --wait DURATION, such as --wait 1h",
-                            gpuvm_command({"list"}))};
+                            request_.pool ? gpuvm_command({"list", "--all-vendors"}) : gpuvm_command({"list"}))};
     }
 
     /// The refusal for a request that no waiting can fulfil.
@@ -225,10 +225,9 @@ private:
     [[nodiscard]] Finding too_few_suitable(std::size_t suitable) const {
         const std::vector<std::string> unavailable = describe_unavailable_cards();
         if (availability_.empty() && occupancy_.kept.empty() && !request_.pool) {
-            return {
-                codes::too_few_gpus, "no NVIDIA GPU found", "gpuvm chooses another vendor's card only from a pool",
-                "check that lspci lists the card; for another vendor's card, put it in a pool in the configuration, "
-                "and pass --pool"};
+            return {codes::too_few_gpus, "no NVIDIA GPU found", "gpuvm chooses another vendor's card only from a pool",
+                    "to use another vendor's card, pass --pool with a GPU pool from the configuration; otherwise check "
+                    "that lspci lists the NVIDIA GPU"};
         }
         const bool has_model = std::ranges::any_of(availability_, [&](const auto& entry) {
             const PciDevice& gpu = world_.host.at(entry.first);

@@ -88,6 +88,15 @@ TEST_CASE("bind refuses an address at which a domain has recorded a different de
     CHECK(codes_of(plan_bind(world, selection, BindTime::now).findings) == Strings{"device-moved"});
 }
 
+TEST_CASE("a detach from a running guest says that the guest must be shut down") {
+    Attached attached(named({"81:00"}));
+    attached.domain.live_xml = attached.domain.stored_xml;
+    attached.world.claims->add({PciFunction{at("81:00")}, "vm", "own", true});
+    const Plan plan = attached.detach();
+    REQUIRE(codes_of(plan.findings) == Strings{"release-pending?"});
+    CHECK(plan.findings[0].fix.ends_with("run: virsh -c qemu:///system shutdown vm"));
+}
+
 TEST_CASE("without root, a release waits") {
     Attached attached(named({"81:00"}));
     attached.world.is_root = false;
