@@ -83,10 +83,8 @@ std::string release_pending_fix(const Finding& obstacle) {
     if (obstacle.code == codes::needs_root) {
         return "let root give the card back to the host; run: sudo " + gpuvm_command({"recover"});
     }
-    const std::string once_free = "once the card is free, gpuvm recover or any other change gives it back; ";
-    return once_free + (obstacle.code == codes::gpu_taken
-                            ? "to free it, " + obstacle.fix
-                            : "stop what uses the card, and then run: " + gpuvm_command({"recover"}));
+    return (obstacle.code == codes::gpu_taken ? obstacle.fix : "stop what uses the card") +
+           "; when the card is free, run: " + gpuvm_command({"recover"});
 }
 
 } // namespace

@@ -63,8 +63,10 @@ public:
         const Selectors selectors = devices_.selectors();
         options.guest = layout_.options();
         if (selectors.gpus.empty() && !gpu_request && !layout_.only_reserves_ports(selectors)) {
-            throw Error(codes::usage, "attach needs a domain and at least one GPU", "",
-                        "name the GPUs after the domain, or pass --count N to let gpuvm choose; " + see_help(name()));
+            throw Error(
+                codes::usage, "attach needs a domain and at least one GPU", "",
+                "give the address of each GPU after the domain's name, or pass --count N to let gpuvm choose; " +
+                    see_help(name()));
         }
         options.when = live_ ? ApplyTime::live : ApplyTime::next_start;
         if (live_ && options.guard) {

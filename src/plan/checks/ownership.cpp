@@ -36,7 +36,7 @@ Finding taken_by_domain(const PciDevice& device, const Claim& claim, bool is_in_
                     ""};
     const std::string shutdown = virsh_command({"shutdown", virsh_domain(claim.domain, claim.uuid)});
     if (!is_in_definition) {
-        finding.cause = "the card is detached from that domain, but the running guest keeps it until it stops";
+        finding.cause = "its detach from that domain takes effect only when the running guest stops";
     }
     if (!is_in_definition || filter == ClaimFilter::live) {
         finding.fix = "shut that domain down; run: " + shutdown;

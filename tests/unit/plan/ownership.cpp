@@ -94,7 +94,8 @@ TEST_CASE("a detach from a running guest says that the guest must be shut down")
     attached.world.claims->add({PciFunction{at("81:00")}, "vm", "own", true});
     const Plan plan = attached.detach();
     REQUIRE(codes_of(plan.findings) == Strings{"release-pending?"});
-    CHECK(plan.findings[0].fix.ends_with("run: virsh -c qemu:///system shutdown vm"));
+    CHECK(plan.findings[0].fix.ends_with(
+        "run: virsh -c qemu:///system shutdown vm; when the card is free, run: gpuvm recover"));
 }
 
 TEST_CASE("without root, a release waits") {
