@@ -44,6 +44,11 @@ if(GPUVM_SANITIZE OR GPUVM_FUZZ)
                            "$<$<BOOL:${GPUVM_FUZZ}>:-gline-tables-only;-fno-omit-frame-pointer>")
     target_link_options(gpuvm-base PUBLIC ${sanitizers})
 endif()
+if(GPUVM_FUZZ)
+    # RapidJSON 1.1.0 adds an offset to the null pointer of an empty buffer to test its capacity. clang reports that,
+    # although the result is only compared.
+    set_source_files_properties(base/relaxed_json.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=pointer-overflow)
+endif()
 set_source_files_properties(probe/main.cpp cli/forward.cpp cli/options/parser.cpp cli/reference.cpp
     PROPERTIES COMPILE_DEFINITIONS GPUVM_VERSION="${PROJECT_VERSION}")
 embed_scripts(guest/payload.cpp guest)
