@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import tempfile
 from pathlib import Path
 
@@ -61,3 +62,20 @@ def job_host(sandbox, sshd):
 def make_guest(sandbox):
     """A function that makes a fake guest for the script of `prepare`, from a release such as "debian 12"."""
     return lambda release, **options: FakeGuest(sandbox.folder / "guest", *release.split(), **options)
+
+
+@pytest.fixture
+def journald(sandbox):
+    """A stand-in for journald. Gives a function that yields the entries which arrived since its last call."""
+    (sandbox.folder / "run/systemd/journal").mkdir(parents=True)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as server:
+        server.bind(str(sandbox.folder / "run/systemd/journal/socket"))
+
+        def entries():
+            try:
+                while True:
+                    yield dict(line.split("=", 1) for line in server.recv(65536).decode().splitlines())
+            except BlockingIOError:
+                pass
+
+        yield entries

@@ -1,6 +1,5 @@
 """What gpuvm gives to monitoring: Prometheus metrics, and entries in the systemd journal."""
 
-import socket
 import subprocess
 
 import pytest
@@ -38,20 +37,9 @@ def test_a_domains_name_cannot_break_the_metrics(sandbox, qemu):
 
 
 @pytest.fixture
-def journal(sandbox):
-    """A stand-in for journald. Gives a function that returns the entries which arrived since its last call."""
-    (sandbox.folder / "run/systemd/journal").mkdir(parents=True)
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as server:
-        server.bind(str(sandbox.folder / "run/systemd/journal/socket"))
-
-        def entries():
-            try:
-                while True:
-                    yield dict(line.split("=", 1) for line in server.recv(65536).decode().splitlines())
-            except BlockingIOError:
-                pass
-
-        yield lambda: [(entry["GPUVM_ACTION"], entry["GPUVM_USER"], entry.get("GPUVM_DOMAIN")) for entry in entries()]
+def journal(journald):
+    """Returns a function that reads the action, user and domain of each entry since its last call."""
+    return lambda: [(entry["GPUVM_ACTION"], entry["GPUVM_USER"], entry.get("GPUVM_DOMAIN")) for entry in journald()]
 
 
 def test_each_change_is_logged_with_who_asked(job_host, journal):

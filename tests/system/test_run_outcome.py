@@ -1,7 +1,6 @@
 """The entries in the systemd journal that say how each job ended."""
 
 import signal
-import socket
 
 import pytest
 
@@ -11,20 +10,9 @@ from support.waiting import wait_until
 
 
 @pytest.fixture
-def outcomes(sandbox):
+def outcomes(journald):
     """Returns a function that reads the job outcomes which were logged since its last call."""
-    (sandbox.folder / "run/systemd/journal").mkdir(parents=True)
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as server:
-        server.bind(str(sandbox.folder / "run/systemd/journal/socket"))
-
-        def entries():
-            try:
-                while True:
-                    yield dict(line.split("=", 1) for line in server.recv(65536).decode().splitlines())
-            except BlockingIOError:
-                pass
-
-        yield lambda: [entry for entry in entries() if entry["GPUVM_ACTION"].startswith("job-")]
+    return lambda: [entry for entry in journald() if entry["GPUVM_ACTION"].startswith("job-")]
 
 
 def test_a_job_that_passes_is_logged_for_each_of_its_cards(job_host, outcomes):
