@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <set>
 
 namespace gpuvm::service {
 namespace {
@@ -47,19 +46,45 @@ std::vector<Path> configured_library_folders() {
     return folders;
 }
 
+/// Adds a folder of libraries, and the files to which NVIDIA's libraries in it are links, as they are under conda.
+void add_library_folder(std::vector<Path>& paths, const Path& folder) {
+    paths.push_back(folder);
+    for (const std::string& name : list_folder(folder)) {
+        std::error_code missing;
+        if ((name.starts_with("libcu") || name.starts_with("libnv")) && fs::is_regular_file(folder / name, missing)) {
+            paths.push_back(folder / name);
+        }
+    }
+}
+
+/// pip puts each of NVIDIA's wheels in a folder nvidia/NAME/lib. Their libraries find each other by relative paths.
+std::vector<Path> neighbouring_wheels(const Path& folder) {
+    const Path wheels = folder.parent_path().parent_path();
+    std::vector<Path> folders;
+    if (folder.filename() == "lib" && wheels.filename() == "nvidia") {
+        for (const std::string& name : list_folder(wheels)) {
+            folders.push_back(wheels / name / "lib");
+        }
+    }
+    return folders;
+}
+
 /// Returns all that the worker may read, both by the path that names it and by the path behind any symbolic links.
-std::set<Path> readable_paths(PciAddress card) {
+std::set<Path> readable_paths(const FileView& view) {
     // On Debian, the links to the driver's libraries lead through /etc/alternatives.
     std::vector<Path> paths = configured_library_folders();
     paths.insert(paths.end(), {"/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache", "/etc/alternatives",
-                               "/sys/devices/system", "/sys/module/nvidia", "/sys/module/nvidia_uvm",
-                               Path("/sys/bus/pci/devices") / card.str()});
+                               "/sys/devices/system", "/sys/module/nvidia", "/sys/module/nvidia_uvm"});
+    for (const PciAddress card : view.cards) {
+        paths.push_back(Path("/sys/bus/pci/devices") / card.str());
+    }
     for (const Path& folder : library_path()) {
-        paths.push_back(folder);
-        for (const std::string& name : list_folder(folder)) {
-            if (name.starts_with("libcuda") || name.starts_with("libnvidia")) {
-                paths.push_back(folder / name);
-            }
+        add_library_folder(paths, folder);
+    }
+    for (const Path& folder : view.library_folders) {
+        add_library_folder(paths, folder);
+        for (const Path& neighbour : neighbouring_wheels(folder)) {
+            add_library_folder(paths, neighbour);
         }
     }
     std::set<Path> found;
@@ -100,7 +125,8 @@ void anchor_library_path() {
     }
 }
 
-void enter_file_view(PciAddress card, const std::vector<Path>& device_nodes, const Path& cache) {
+void enter_file_view(const FileView& view) {
+    const Path& cache = view.cache;
     leave_host_mounts();
     umask(022);
     // The new root is built on top of the cache's folder, which stays reachable as the working folder.
@@ -117,12 +143,12 @@ void enter_file_view(PciAddress card, const std::vector<Path>& device_nodes, con
     require(mount("proc", (root / "proc").c_str(), "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, "hidepid=invisible"),
             "mount /proc");
     std::vector<Path> nodes{"/dev/null", "/dev/zero", "/dev/urandom"};
-    nodes.insert(nodes.end(), device_nodes.begin(), device_nodes.end());
+    nodes.insert(nodes.end(), view.device_nodes.begin(), view.device_nodes.end());
     for (const Path& node : nodes) {
         show_in_view(root, node, mount_attribute::no_setuid);
     }
     std::optional<Path> last_shown;
-    for (const Path& path : readable_paths(card)) {
+    for (const Path& path : readable_paths(view)) {
         if (last_shown && lies_in(path, *last_shown)) {
             continue;
         }

@@ -3,6 +3,8 @@
 #include "gpuvm/base/file.hpp"
 #include "gpuvm/base/pci.hpp"
 
+#include <set>
+
 /// The files that a worker can see: only what NVIDIA's libraries need.
 namespace gpuvm::service {
 
@@ -12,7 +14,14 @@ inline constexpr const char* cache_in_view = "/cache";
 /// before it starts any child.
 void anchor_library_path();
 
+struct FileView {
+    Path cache;
+    std::vector<Path> library_folders = {};
+    std::vector<PciAddress> cards = {};
+    std::set<Path> device_nodes = {};
+};
+
 /// Replaces this process's root by a new one. Throws `system-error`.
-void enter_file_view(PciAddress card, const std::vector<Path>& device_nodes, const Path& cache);
+void enter_file_view(const FileView& view);
 
 } // namespace gpuvm::service

@@ -1,6 +1,7 @@
 #include "service/sandbox.hpp"
 
 #include "gpuvm/base/error.hpp"
+#include "gpuvm/base/text.hpp"
 #include "service/child.hpp"
 #include "service/control_group.hpp"
 #include "service/device_nodes.hpp"
@@ -21,6 +22,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <map>
 
 namespace gpuvm::service {
 namespace {
@@ -31,7 +33,7 @@ constexpr uid_t worker_user_count = 0x0100'0000;
 constexpr std::uint64_t cache_bytes = std::uint64_t{256} << 20U;
 
 /// Returns the groups without which the nodes cannot be opened.
-std::vector<gid_t> groups_for(const std::vector<Path>& nodes) {
+std::vector<gid_t> groups_for(const std::set<Path>& nodes) {
     constexpr mode_t for_everyone = S_IROTH | S_IWOTH;
     std::vector<gid_t> groups;
     for (const Path& node : nodes) {
@@ -100,23 +102,60 @@ CompilerCache::~CompilerCache() {
     rmdir(folder_.c_str());
 }
 
+std::vector<std::string> with_sandbox(std::vector<std::string> command, const Sandbox& sandbox) {
+    command.insert(command.end(), {"user", std::to_string(sandbox.user), "cache", sandbox.cache});
+    command.insert(command.end(), {"cgroup", sandbox.cgroup});
+    for (const SandboxCard& card : sandbox.cards) {
+        command.insert(command.end(), {"card", card.address.str(), "uuid", card.uuid});
+    }
+    // A library's relative paths start from its real folder, which a link to that folder would hide in the view.
+    for (const Path& folder : sandbox.library_folders) {
+        std::error_code missing;
+        if (const Path real = std::filesystem::canonical(folder, missing); !missing) {
+            command.insert(command.end(), {"libraries", real});
+        }
+    }
+    return command;
+}
+
+Sandbox parse_sandbox(std::span<const std::string> words) {
+    std::map<std::string, std::vector<std::string>> values;
+    for (; words.size() >= 2; words = words.subspan(2)) {
+        values[words[0]].push_back(words[1]);
+    }
+    Sandbox sandbox{parse_number<uid_t>(values["user"].at(0)).value(), {}, values["cache"].at(0)};
+    sandbox.cgroup = values["cgroup"].at(0);
+    for (const std::string& address : values["card"]) {
+        sandbox.cards.push_back({PciAddress::parse(address).value(), values["uuid"].at(sandbox.cards.size())});
+    }
+    sandbox.library_folders.assign(values["libraries"].begin(), values["libraries"].end());
+    return sandbox;
+}
+
 void enter_sandbox(const Sandbox& sandbox) {
-    const std::vector<Path> nodes = nodes_of_card(sandbox.card);
-    const std::vector<gid_t> groups = groups_for(nodes);
+    FileView view{.cache = sandbox.cache, .library_folders = sandbox.library_folders};
+    std::vector<std::string> uuids;
+    for (const SandboxCard& card : sandbox.cards) {
+        view.cards.push_back(card.address);
+        uuids.push_back(card.uuid);
+        const std::vector<Path> nodes = nodes_of_card(card.address);
+        view.device_nodes.insert(nodes.begin(), nodes.end());
+    }
+    const std::vector<gid_t> groups = groups_for(view.device_nodes);
     if (!sandbox.cgroup.empty()) {
         join_cgroup(sandbox.cgroup);
     }
     limit_resources();
     // The worker gets no PID namespace, because NVML names it by its id on the host.
     require(unshare(CLONE_NEWNET | CLONE_NEWIPC), "make the worker's namespaces");
-    enter_file_view(sandbox.card, nodes, sandbox.cache);
+    enter_file_view(view);
     drop_privileges(sandbox.user, groups);
     die_with_service();
 
     const std::array<std::pair<const char*, std::string>, 5> variables{
         {{"HOME", "/tmp"},
          {"TMPDIR", "/tmp"},
-         {"CUDA_VISIBLE_DEVICES", sandbox.card_uuid},
+         {"CUDA_VISIBLE_DEVICES", join(uuids, ",")},
          {"CUDA_CACHE_PATH", cache_in_view},
          {"CUDA_CACHE_MAXSIZE", std::to_string(cache_bytes / 4 * 3)}}};
     for (const auto& [name, value] : variables) {

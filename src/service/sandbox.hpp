@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include <set>
+#include <span>
 
 /// The confinement of a worker, which assumes that a guest can take its worker over.
 namespace gpuvm::service {
@@ -29,15 +30,32 @@ private:
     Path folder_;
 };
 
+struct SandboxCard {
+    PciAddress address;
+    std::string uuid;
+};
+
 struct Sandbox {
+    Sandbox(uid_t worker_user, std::vector<SandboxCard> all_cards, Path cache_folder)
+        : user(worker_user), cards(std::move(all_cards)), cache(std::move(cache_folder)) {}
+    Sandbox(uid_t worker_user, PciAddress card, std::string uuid, Path cache_folder, const Path&)
+        : Sandbox(worker_user, {{card, std::move(uuid)}}, std::move(cache_folder)) {}
+
     uid_t user = 0;
-    PciAddress card;
-    std::string card_uuid;
+    /// The worker's cards, in the order of their ordinals.
+    std::vector<SandboxCard> cards;
     /// The folder of a CompilerCache.
     Path cache;
     /// The folder of a ControlGroup. It is empty if the service has no cgroup of its own.
     Path cgroup;
+    /// The absolute folders that have NVIDIA's maths libraries.
+    std::vector<Path> library_folders;
 };
+
+/// Appends the words that describe a sandbox to a child's command line. `parse_sandbox` reads those words, and throws
+/// if they have another form.
+[[nodiscard]] std::vector<std::string> with_sandbox(std::vector<std::string> command, const Sandbox& sandbox);
+[[nodiscard]] Sandbox parse_sandbox(std::span<const std::string> words);
 
 /// Confines this process, which must be root's and have one thread. Throws `system-error` if any part fails.
 void enter_sandbox(const Sandbox& sandbox);

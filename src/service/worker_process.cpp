@@ -33,8 +33,8 @@ int without_waiting(const Pipe& pipe) {
 } // namespace
 
 WorkerProcess::WorkerProcess(const Sandbox& sandbox, const MemoryFile& file, std::size_t slot, const Fd& ledger)
-    : child_({"worker", sandbox.card.str(), sandbox.card_uuid, sandbox.cache, std::to_string(sandbox.user),
-              std::to_string(file.bytes() - channel::window_offset), std::to_string(slot), sandbox.cgroup},
+    : child_(with_sandbox({"worker", std::to_string(file.bytes() - channel::window_offset), std::to_string(slot)},
+                          sandbox),
              SOCK_STREAM, without_waiting(output_), {file.fd(), ledger.get()}) {
     output_.write.close();
 }
@@ -45,11 +45,11 @@ int run_worker(const std::vector<std::string>& arguments) {
         prctl(PR_SET_NAME, "gpuvm-worker");
         const Mapping ledger(worker_ledger_fd, 0, sizeof(channel::Ledger));
         close(worker_ledger_fd);
-        enter_sandbox({parse_number<uid_t>(arguments.at(3)).value(), PciAddress::parse(arguments.at(0)).value(),
-                       arguments.at(1), arguments.at(2), arguments.at(6)});
-        worker::serve({worker_memory_fd, parse_number<std::size_t>(arguments.at(4)).value(),
-                       parse_number<std::size_t>(arguments.at(5)).value(), &ledger.as<channel::Ledger>(),
-                       child_socket});
+        const Sandbox sandbox = parse_sandbox(std::span(arguments).subspan(std::min(arguments.size(), std::size_t{2})));
+        enter_sandbox(sandbox);
+        worker::serve({worker_memory_fd, parse_number<std::size_t>(arguments.at(0)).value(),
+                       parse_number<std::size_t>(arguments.at(1)).value(), &ledger.as<channel::Ledger>(), child_socket,
+                       sandbox.cards.size(), sandbox.library_folders});
     } catch (const std::exception& exception) {
         (void)write_all(STDERR_FILENO, fmt::format("{}\n", exception.what()));
         return no_start_status;

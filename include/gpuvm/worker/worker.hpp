@@ -2,6 +2,9 @@
 
 #include "gpuvm/channel/ledger.hpp"
 
+#include <filesystem>
+#include <vector>
+
 /// The process on the host that makes the CUDA calls of one guest process.
 namespace gpuvm::worker {
 
@@ -13,12 +16,16 @@ struct Assignment {
     channel::Ledger* ledger;
     /// A connected socket, on which the worker asks the service for measurements.
     int service_fd;
+    /// How many cards the worker has.
+    std::size_t card_count = 1;
+    /// The folders in which to look for NVIDIA's maths libraries, in that order.
+    std::vector<std::filesystem::path> library_folders = {};
 };
 
 /// Loads libcuda.so.1, and serves the slot until the process is killed. It returns only by an exception, if it cannot
 /// start. It exits with `broken_ring_status` if the guest writes something that is no message.
 ///
-/// The caller has confined the process, and has named the card in CUDA_VISIBLE_DEVICES. It has also started the
+/// The caller has confined the process, and has named the cards in CUDA_VISIBLE_DEVICES. It has also started the
 /// process with the personality ADDR_COMPAT_LAYOUT: the driver takes device addresses from the worker's own free
 /// addresses, and that layout keeps them far from the addresses that a guest process uses.
 [[noreturn]] void serve(const Assignment& assignment);
