@@ -61,7 +61,8 @@ std::optional<ShareUse> read_share_limit(const Sources& sources, const Definitio
         return std::nullopt;
     }
     const auto record = sources.state_dir ? sharing::load_share(*sources.state_dir, uuid) : std::nullopt;
-    return ShareUse{share->gpu, record && record->gpu == share->gpu ? record->memory_bytes : share->memory_bytes};
+    return ShareUse{share->gpu,
+                    record && record->gpus.front() == share->gpu ? record->memory_bytes : share->memory_bytes};
 }
 
 void add_share_use(const Sources& sources, StatusReport& report) {

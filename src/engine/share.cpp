@@ -42,7 +42,7 @@ ChangeReport finish_share(Transaction& change, const ShareOptions& options) {
     std::vector<PciAddress> cards = plan.gpus;
     if (const auto record = change.world().share_records->find(domain.uuid);
         record != change.world().share_records->end()) {
-        cards.push_back(record->second.gpu);
+        cards.push_back(record->second.gpus.front());
     }
     change.reserve(cards);
     change.reserve_memory(plan, planner);

@@ -59,15 +59,15 @@ StepReport step::InstallHook::report() {
 }
 
 StepReport step::WriteShare::report() const {
-    if (replaced && replaced->gpu == record.gpu && replaced->memory_bytes != record.memory_bytes) {
-        return report_on_device(name, record.gpu, {"change", "changed"},
+    if (replaced && replaced->gpus.front() == record.gpus.front() && replaced->memory_bytes != record.memory_bytes) {
+        return report_on_device(name, record.gpus.front(), {"change", "changed"},
                                 fmt::format("the limit of domain '{}' on {} from {} to {}", record.domain,
-                                            record.gpu.str(), format_bytes(replaced->memory_bytes),
+                                            record.gpus.front().str(), format_bytes(replaced->memory_bytes),
                                             format_bytes(record.memory_bytes)));
     }
-    return report_on_device(
-        name, record.gpu, {"reserve", "reserved"},
-        fmt::format("{} of {} for domain '{}'", format_bytes(record.memory_bytes), record.gpu.str(), record.domain));
+    return report_on_device(name, record.gpus.front(), {"reserve", "reserved"},
+                            fmt::format("{} of {} for domain '{}'", format_bytes(record.memory_bytes),
+                                        record.gpus.front().str(), record.domain));
 }
 
 StepReport step::EnableShareService::report() const {
@@ -76,13 +76,13 @@ StepReport step::EnableShareService::report() const {
 }
 
 StepReport step::AwaitShare::report() const {
-    return report_on_device(name, record.gpu, {"wait", "waited"}, "for the share service to serve the share");
+    return report_on_device(name, record.gpus.front(), {"wait", "waited"}, "for the share service to serve the share");
 }
 
 StepReport step::RemoveShare::report() const {
-    return report_on_device(name, record.gpu, {"free", "freed"},
+    return report_on_device(name, record.gpus.front(), {"free", "freed"},
                             fmt::format("the {} that domain '{}' had of {}", format_bytes(record.memory_bytes),
-                                        record.domain, record.gpu.str()));
+                                        record.domain, record.gpus.front().str()));
 }
 
 StepReport step::Define::report() const {

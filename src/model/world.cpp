@@ -74,12 +74,13 @@ void World::update_share_claims() {
         }
     }
     for (const auto& [uuid, record] : *share_records) {
-        Claim claim{.resource = GpuShare{record.gpu, record.memory_bytes}, .domain = record.domain, .uuid = uuid};
+        Claim claim{
+            .resource = GpuShare{record.gpus.front(), record.memory_bytes}, .domain = record.domain, .uuid = uuid};
         const auto is_in_guest = [&](const Claim& other) {
             return other.live && other.uuid == claim.uuid && std::holds_alternative<GpuShare>(other.resource) &&
                    host_device(other.resource) == host_device(claim.resource);
         };
-        const std::vector<Claim>& present = claims->share_claims_on(record.gpu);
+        const std::vector<Claim>& present = claims->share_claims_on(record.gpus.front());
         if (const auto found = std::ranges::find_if(present, is_in_guest); found != present.end()) {
             Claim live = *found;
             live.resource = claim.resource;

@@ -92,7 +92,7 @@ private:
         if (auto stored = read_share(definition_); stored || !record_) {
             return stored;
         }
-        return DomainShare{record_->gpu, record_->memory_bytes, record_->file_bytes};
+        return DomainShare{record_->gpus.front(), record_->memory_bytes, record_->file_bytes};
     }
 
     /// Returns the sizes of the share. Its card is still to be set.
@@ -130,8 +130,9 @@ private:
         const std::optional<PciAddress> fixed = fixed_card();
         const GpuRequest& filter = options_.card;
         const bool has_filter = filter.model || filter.pool || filter.memory > 0 || !filter.features.empty();
-        if (record_ && record_->gpu == fixed && share.memory_bytes <= record_->memory_bytes && !has_filter) {
-            share.gpu = record_->gpu; // The domain has this much already, whatever has happened to the card since.
+        if (record_ && record_->gpus.front() == fixed && share.memory_bytes <= record_->memory_bytes && !has_filter) {
+            share.gpu =
+                record_->gpus.front(); // The domain has this much already, whatever has happened to the card since.
             return share;
         }
         if (fixed && world_.host.find(*fixed) != nullptr) {
@@ -200,7 +201,7 @@ private:
         const bool is_in_use = record_ && names_own_share_file(live_);
         plan_.pending_restart = domain_.live_xml && !is_in_use;
         const std::string stop = gpuvm_command({"stop", gpuvm_domain(domain_.name, domain_.uuid)});
-        if (is_in_use && (record_->gpu != share.gpu || record_->file_bytes != share.file_bytes)) {
+        if (is_in_use && (record_->gpus.front() != share.gpu || record_->file_bytes != share.file_bytes)) {
             plan_.findings.push_back({codes::restart_needed,
                                       fmt::format("domain '{}' is running with its share", domain_.name),
                                       "only the limit can change while the guest runs, and not the card or --pinned",
@@ -343,7 +344,7 @@ std::uint64_t share_pinned_bytes(std::uint64_t file_bytes) {
 }
 
 sharing::ShareRecord share_record_of(const std::string& domain, const std::string& uuid, const DomainShare& share) {
-    return {uuid, domain, share.gpu, share.memory_bytes, share.file_bytes};
+    return {uuid, domain, {share.gpu}, share.memory_bytes, share.file_bytes};
 }
 
 SharePlan plan_share(const World& world, const DomainState& domain, const ShareOptions& options) {

@@ -175,7 +175,7 @@ Findings check_share_service(const World& world) {
 Finding unused_share_record(const sharing::ShareRecord& record) {
     return as_warning({codes::release_pending,
                        fmt::format("a share that no domain has still holds {} of {}", format_bytes(record.memory_bytes),
-                                   record.gpu.str()),
+                                   record.gpus.front().str()),
                        fmt::format("it was made for domain '{}', which is gone or has lost it", record.domain),
                        "remove the share's record; run: " + gpuvm_command({"recover"})});
 }

@@ -13,7 +13,7 @@ std::optional<PciAddress> card_of_share(const World& world, const DomainState& d
         return share->gpu;
     }
     const auto record = world.share_records->find(domain.uuid);
-    return record != world.share_records->end() ? std::optional(record->second.gpu) : std::nullopt;
+    return record != world.share_records->end() ? std::optional(record->second.gpus.front()) : std::nullopt;
 }
 
 } // namespace

@@ -115,7 +115,7 @@ private:
     template <typename Work>
     void each_share_of(PciAddress card, Clock::time_point now, Work work) {
         each_share(now, [&](Share& share) {
-            if (share.record().gpu == card) {
+            if (share.record().gpus.front() == card) {
                 work(share);
             }
         });
@@ -183,7 +183,7 @@ private:
         for (const auto& [uuid, watched] : watch_.records()) {
             const std::string fault = watched.record ? follow_record(*watched.record, now) : watched.fault;
             if (!fault.empty()) {
-                unserved_[uuid] = {.gpu = watched.record ? watched.record->gpu : PciAddress{}, .fault = fault};
+                unserved_[uuid] = {.gpu = watched.record ? watched.record->gpus.front() : PciAddress{}, .fault = fault};
                 if (!before.contains(uuid)) {
                     log_problem(fault, now);
                 }
@@ -191,7 +191,7 @@ private:
         }
         std::set<PciAddress> cards;
         for (const auto& entry : shares_) {
-            const PciAddress card = entry.second.record().gpu;
+            const PciAddress card = entry.second.record().gpus.front();
             cards.insert(card);
             meters_.try_emplace(card, card, poller_);
         }

@@ -70,7 +70,7 @@ std::optional<sharing::ShareStatus> Share::status() const {
     if (!terms_) {
         return std::nullopt;
     }
-    sharing::ShareStatus status{record_.gpu, limit_bytes(), used_bytes(), static_cast<unsigned>(worker_count_),
+    sharing::ShareStatus status{record_.gpus.front(), limit_bytes(), used_bytes(), static_cast<unsigned>(worker_count_),
                                 terms_->fault};
     status.card_bytes = terms_->card ? sharing::shareable_bytes(*terms_->card) : 0;
     return status;
@@ -83,7 +83,7 @@ void Share::log(std::string_view message, Clock::time_point now) {
 }
 
 void Share::set_record(sharing::ShareRecord record, Clock::time_point now) {
-    if (record.gpu != record_.gpu) {
+    if (record.gpus.front() != record_.gpus.front()) {
         end_all("this guest's share was moved to another card; start the program again");
         terms_.reset();
         guard_ = {};
@@ -99,7 +99,7 @@ void Share::set_terms(Terms terms, Clock::time_point now) {
     if (terms == terms_) {
         return;
     }
-    log(terms.fault.empty() ? fmt::format("has {} of {}", format_bytes(terms.limit_bytes), record_.gpu.str())
+    log(terms.fault.empty() ? fmt::format("has {} of {}", format_bytes(terms.limit_bytes), record_.gpus.front().str())
                             : terms.fault,
         now);
     guard_.set_limit(terms.limit_bytes, now);
@@ -204,7 +204,7 @@ void Share::admit(std::size_t slot, Clock::time_point now) {
     }
     try {
         clear_account(slot);
-        Sandbox sandbox{user_, record_.gpu, terms_->card->uuid, cache_.folder(), {}};
+        Sandbox sandbox{user_, record_.gpus.front(), terms_->card->uuid, cache_.folder(), {}};
         if (cgroup_) {
             cgroup_->limit_memory(file_.bytes());
             sandbox.cgroup = cgroup_->folder();

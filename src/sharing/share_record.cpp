@@ -10,15 +10,20 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 namespace gpuvm::sharing {
 
 void json_fields(JsonFields& fields, ShareRecord& record) {
     fields.required("uuid", record.uuid);
     fields.required("domain", record.domain);
-    fields.required("gpu", record.gpu);
+    fields.required("gpus", record.gpus);
     fields.required("memory_bytes", record.memory_bytes);
     fields.required("file_bytes", record.file_bytes);
+    fields.nullable("compute_percent", record.compute_percent);
+    fields.optional("mps", record.mps);
+    fields.optional("from", record.from);
+    fields.optional("lent_to", record.lent_to);
 }
 
 namespace {
@@ -36,6 +41,19 @@ void require_sound_record(const ShareRecord& record, const std::string& uuid) {
     }
     if (record.domain.size() > max_name_bytes) {
         throw JsonError("its domain is too long for a name");
+    }
+    if (record.from.size() > max_name_bytes || record.lent_to.size() > max_name_bytes) {
+        throw JsonError("its from or its lent_to is too long for a name");
+    }
+    if (!record.from.empty() && !record.lent_to.empty()) {
+        throw JsonError("it has both from and lent_to");
+    }
+    if (record.gpus.empty() || record.gpus.size() > max_share_cards ||
+        std::set(record.gpus.begin(), record.gpus.end()).size() != record.gpus.size()) {
+        throw JsonError(fmt::format("its gpus are not 1 to {} different cards", max_share_cards));
+    }
+    if (record.compute_percent && (*record.compute_percent == 0 || *record.compute_percent > whole_card_percent)) {
+        throw JsonError("its compute_percent is not from 1 to 100");
     }
     if (record.memory_bytes == 0 || record.memory_bytes > max_memory_bytes) {
         throw JsonError("its memory_bytes is 0, or more than " + format_bytes(max_memory_bytes));

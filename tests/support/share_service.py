@@ -122,7 +122,7 @@ class ShareService:
     def add(self, memory, gpu=None, file_bytes=SMALLEST_FILE, domain="guest", uuid=None, expect_fault=False):
         """Stores a share of `memory` bytes, by default on the first card. Returns its UUID once it is served."""
         record = {"version": 1, "uuid": uuid or str(uuids.uuid4()), "domain": domain, "memory_bytes": memory,
-                  "gpu": gpu or self.cards()[0]["address"], "file_bytes": file_bytes}
+                  "gpus": [gpu or self.cards()[0]["address"]], "file_bytes": file_bytes}
         self._store(record, expect_fault)
         return record["uuid"]
 
@@ -143,7 +143,7 @@ class ShareService:
             if status and status["fault"]:
                 assert expect_fault or status["fault"] == before, status["fault"]
                 return expect_fault
-            wanted = (record["gpu"], record["memory_bytes"])
+            wanted = (record["gpus"][0], record["memory_bytes"])
             return status and not expect_fault and (status["gpu"], status["memory_bytes"]) == wanted
         if self.process:
             self.wait_until(has_followed)

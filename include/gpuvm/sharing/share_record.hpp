@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 /// The records from which the service learns its shares. The service needs no libvirt, so it can start before it.
@@ -17,17 +18,32 @@ inline constexpr std::uint64_t min_file_bytes = 2 * file_alignment;
 /// Returns whether a share's file may have this size.
 [[nodiscard]] bool is_file_size(std::uint64_t bytes);
 
-/// A part of a card that one domain may use. It is stored as share-UUID.json in the state folder.
+/// The most cards that one share can have.
+inline constexpr std::size_t max_share_cards = 8;
+/// All of a card's time, in percent.
+inline constexpr unsigned whole_card_percent = 100;
+
+/// A part of each of some cards that one domain may use. It is stored as share-UUID.json in the state folder.
 struct ShareRecord {
     /// The domain's UUID in lower case.
     std::string uuid;
     /// The domain's name, for messages only.
     std::string domain;
-    PciAddress gpu;
-    /// The limit on the device memory of all the guest's processes together.
+    /// The cards, in the order of the guest's ordinals. There is at least one. With `from`, they are that host's.
+    std::vector<PciAddress> gpus;
+    /// The limit on each card, for the device memory of all the guest's processes together.
     std::uint64_t memory_bytes = 0;
     /// The size of the file that the guest gets as an NVDIMM.
     std::uint64_t file_bytes = 0;
+    /// The guest's part of each card's time while others want it, from 1 to 100. The guests without a value divide
+    /// what is left.
+    std::optional<unsigned> compute_percent = {};
+    /// True if the guest's processes run under NVIDIA's MPS.
+    bool mps = false;
+    /// The libvirt URI of the host that has the cards. It is empty if this host has them.
+    std::string from = {};
+    /// The name of the guest's host, if that is another host. The domain is then unknown to this host's libvirt.
+    std::string lent_to = {};
 
     bool operator==(const ShareRecord&) const = default;
 };

@@ -99,7 +99,7 @@ public:
             text += "\n";
         }
         for (const auto& [uuid, record] : *world.share_records) {
-            text += fmt::format("share {} of {} on {} with {}\n", uuid, record.memory_bytes, record.gpu.str(),
+            text += fmt::format("share {} of {} on {} with {}\n", uuid, record.memory_bytes, record.gpus.front().str(),
                                 record.file_bytes);
         }
         return text;

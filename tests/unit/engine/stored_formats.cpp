@@ -222,7 +222,7 @@ TEST_CASE("the journal of a share is read, and is written as version 3") {
 
 TEST_CASE("a share's record of version 1 is read") {
     CHECK(sharing::load_share(fixtures() / "share-1", uuid) ==
-          sharing::ShareRecord{uuid, "dev1", at("81:00"), 8589934592, 2147483648});
+          sharing::ShareRecord{uuid, "dev1", {at("81:00")}, 8589934592, 2147483648});
 }
 
 TEST_CASE("a host dump of version 1 keeps the host's bridges and NUMA nodes") {
