@@ -183,7 +183,8 @@ private:
         for (const auto& [uuid, watched] : watch_.records()) {
             const std::string fault = watched.record ? follow_record(*watched.record, now) : watched.fault;
             if (!fault.empty()) {
-                unserved_[uuid] = {.gpu = watched.record ? watched.record->gpus.front() : PciAddress{}, .fault = fault};
+                unserved_[uuid] = {.cards = {{watched.record ? watched.record->gpus.front() : PciAddress{}}},
+                                   .fault = fault};
                 if (!before.contains(uuid)) {
                     log_problem(fault, now);
                 }

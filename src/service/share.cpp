@@ -70,9 +70,12 @@ std::optional<sharing::ShareStatus> Share::status() const {
     if (!terms_) {
         return std::nullopt;
     }
-    sharing::ShareStatus status{record_.gpus.front(), limit_bytes(), used_bytes(), static_cast<unsigned>(worker_count_),
+    sharing::ShareStatus status{{{record_.gpus.front(), used_bytes()}},
+                                limit_bytes(),
+                                used_bytes(),
+                                static_cast<unsigned>(worker_count_),
                                 terms_->fault};
-    status.card_bytes = terms_->card ? sharing::shareable_bytes(*terms_->card) : 0;
+    status.cards.front().card_bytes = terms_->card ? sharing::shareable_bytes(*terms_->card) : 0;
     return status;
 }
 

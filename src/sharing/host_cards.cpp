@@ -28,6 +28,8 @@ void json_fields(JsonFields& fields, HostCard& card) {
     fields.nullable("memory_bus_bits", card.memory_bus_bits);
     fields.required("has_mig_on", card.has_mig_on);
     fields.required("admits_many", card.admits_many);
+    fields.optional("pci_id", card.pci_id);
+    fields.optional("pci_subsystem_id", card.pci_subsystem_id);
 }
 
 namespace {

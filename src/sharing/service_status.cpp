@@ -8,15 +8,33 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <algorithm>
+
 namespace gpuvm::sharing {
 
+void json_fields(JsonFields& fields, CardStatus& card) {
+    fields.required("gpu", card.gpu);
+    fields.required("used_bytes", card.used_bytes);
+    fields.optional("card_bytes", card.card_bytes);
+}
+
 void json_fields(JsonFields& fields, ShareStatus& status) {
-    fields.required("gpu", status.gpu);
+    fields.required("cards", status.cards);
     fields.required("memory_bytes", status.memory_bytes);
     fields.required("used_bytes", status.used_bytes);
     fields.required("processes", status.processes);
     fields.optional("fault", status.fault);
-    fields.optional("card_bytes", status.card_bytes);
+}
+
+std::vector<PciAddress> ShareStatus::gpus() const {
+    std::vector<PciAddress> addresses;
+    std::ranges::transform(cards, std::back_inserter(addresses), &CardStatus::gpu);
+    return addresses;
+}
+
+const CardStatus* ShareStatus::find(PciAddress gpu) const {
+    const auto found = std::ranges::find(cards, gpu, &CardStatus::gpu);
+    return found != cards.end() ? &*found : nullptr;
 }
 
 namespace {

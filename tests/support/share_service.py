@@ -144,7 +144,7 @@ class ShareService:
                 assert expect_fault or status["fault"] == before, status["fault"]
                 return expect_fault
             wanted = (record["gpus"][0], record["memory_bytes"])
-            return status and not expect_fault and (status["gpu"], status["memory_bytes"]) == wanted
+            return status and not expect_fault and (status["cards"][0]["gpu"], status["memory_bytes"]) == wanted
         if self.process:
             self.wait_until(has_followed)
 

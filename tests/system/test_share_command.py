@@ -165,7 +165,7 @@ def test_commands_that_race_never_share_more_than_the_cards_have(host):
     outcomes = sorted(map(finish, racing), key=lambda outcome: outcome.status)
     assert sorted(outcome.ok().json["share"]["gpu"] for outcome in outcomes[:2]) == [CARD, OTHER_CARD]
     outcomes[2].fails(4, "gpu-full")
-    assert sorted(share["gpu"] for share in host.service.status().values()) == [CARD, OTHER_CARD]
+    assert sorted(share["cards"][0]["gpu"] for share in host.service.status().values()) == [CARD, OTHER_CARD]
 
 
 def test_bad_requests_change_nothing(host):

@@ -13,17 +13,31 @@ namespace gpuvm::sharing {
 
 inline constexpr const char* service_unit = "gpuvm-share.service";
 
-struct ShareStatus {
+/// One card of a share.
+struct CardStatus {
     PciAddress gpu;
-    /// The limit that the service enforces now.
+    std::uint64_t used_bytes = 0;
+    /// `shareable_bytes` of the card, or 0 if the service has not found the card.
+    std::uint64_t card_bytes = 0;
+
+    bool operator==(const CardStatus&) const = default;
+};
+
+struct ShareStatus {
+    /// The cards are in the order of the share's record.
+    std::vector<CardStatus> cards = {};
+    /// The limit that the service enforces now on each card.
     std::uint64_t memory_bytes = 0;
+    /// What the guest uses of the card on which it uses the most.
     std::uint64_t used_bytes = 0;
     /// How many guest processes have a worker.
     unsigned processes = 0;
     /// Why the service does not serve this share, as one sentence. It is empty if the share works.
     std::string fault = {};
-    /// `shareable_bytes` of the share's card, or 0 if the service has not found the card.
-    std::uint64_t card_bytes = 0;
+
+    [[nodiscard]] std::vector<PciAddress> gpus() const;
+    /// Returns null if the share does not have this card.
+    [[nodiscard]] const CardStatus* find(PciAddress gpu) const;
 
     bool operator==(const ShareStatus&) const = default;
 };
@@ -74,6 +88,9 @@ struct HostCard {
     bool admits_many = true;
     /// Such as 13000 for CUDA 13.0, or 0 if NVML does not tell.
     int cuda_version = 0;
+    /// As in NVML, the device's ID is in the upper half of each of these, and the vendor's ID in the lower half.
+    unsigned pci_id = 0;
+    unsigned pci_subsystem_id = 0;
 
     bool operator==(const HostCard&) const = default;
 };

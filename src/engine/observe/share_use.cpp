@@ -4,8 +4,8 @@ namespace gpuvm {
 
 ShareUse ShareServiceView::use_of(const std::string& uuid, const GpuShare& share) const {
     ShareUse use{share.gpu, share.memory_bytes};
-    if (const auto found = shares.find(uuid); found != shares.end() && found->second.gpu == share.gpu) {
-        use.used_bytes = found->second.used_bytes;
+    if (const auto found = shares.find(uuid); found != shares.end() && found->second.find(share.gpu) != nullptr) {
+        use.used_bytes = found->second.find(share.gpu)->used_bytes;
         use.processes = found->second.processes;
         use.fault = found->second.fault;
     } else if (is_up) {
@@ -16,8 +16,8 @@ ShareUse ShareServiceView::use_of(const std::string& uuid, const GpuShare& share
 
 std::optional<std::uint64_t> ShareServiceView::shareable_bytes(PciAddress gpu) const {
     for (const auto& [uuid, status] : shares) {
-        if (status.gpu == gpu && status.card_bytes > 0) {
-            return status.card_bytes;
+        if (const sharing::CardStatus* card = status.find(gpu); card != nullptr && card->card_bytes > 0) {
+            return card->card_bytes;
         }
     }
     return std::nullopt;

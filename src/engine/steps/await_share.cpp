@@ -29,7 +29,7 @@ void await_share(const HostControl& host, const sharing::ShareRecord& record) {
         const std::optional<sharing::ServiceStatus> service = host.share_service();
         const sharing::ShareStatus status =
             service && service->contains(record.uuid) ? service->at(record.uuid) : sharing::ShareStatus();
-        const bool is_current = status.gpu == record.gpus.front() && status.memory_bytes == record.memory_bytes;
+        const bool is_current = status.gpus() == record.gpus && status.memory_bytes == record.memory_bytes;
         if (is_current && status.fault.empty() && host.share_file_size(record.uuid) == record.file_bytes) {
             return;
         }

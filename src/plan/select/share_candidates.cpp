@@ -75,7 +75,8 @@ ShareCandidate make_share_candidate(const World& world, PciAddress gpu, const Gp
         candidate.shares += sharer.uuid != own_uuid ? 1U : 0U;
     }
     for (const auto& [uuid, status] : world.share_service->value_or(sharing::ServiceStatus())) {
-        candidate.used_by_shares += status.gpu == gpu ? status.used_bytes : 0;
+        const sharing::CardStatus* use = status.find(gpu);
+        candidate.used_by_shares += use != nullptr ? use->used_bytes : 0;
     }
     if (const Measurement* measurement = find_card_record(*world.measurements, device)) {
         candidate.measurement = *measurement;

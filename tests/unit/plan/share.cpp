@@ -29,7 +29,7 @@ struct SharingHost {
         refuse_on_errors(done.findings);
         for (const step::WriteShare& step : done.steps_of_kind<step::WriteShare>()) {
             (*world.share_records)[domain.uuid] = step.record;
-            world.share_service->value()[domain.uuid] = {step.record.gpus.front(), step.record.memory_bytes};
+            world.share_service->value()[domain.uuid] = {{{step.record.gpus.front()}}, step.record.memory_bytes};
         }
         if (!done.steps_of_kind<step::RemoveShare>().empty()) {
             world.share_records->erase(domain.uuid);

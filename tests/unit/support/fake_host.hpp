@@ -79,7 +79,7 @@ public:
     [[nodiscard]] std::optional<sharing::ServiceStatus> share_service() const override {
         sharing::ServiceStatus status;
         for (const auto& [uuid, record] : load_share_records(root() / "state")) {
-            status[uuid] = {record.gpus.front(), record.memory_bytes};
+            status[uuid] = {{{record.gpus.front()}}, record.memory_bytes};
         }
         return runs_share_service ? std::optional(status) : std::nullopt;
     }
