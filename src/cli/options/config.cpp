@@ -7,6 +7,8 @@
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/base/user_file.hpp"
 #include "gpuvm/host/gpu_uuid.hpp"
+#include "gpuvm/sharing/host_libraries.hpp"
+#include "gpuvm/sharing/library_places.hpp"
 
 #include <fmt/core.h>
 
@@ -14,7 +16,6 @@ namespace gpuvm::cli {
 namespace {
 
 constexpr int config_version = 1;
-constexpr const char* default_config_path = "/etc/gpuvm/config.json";
 
 /// Reads a whole number, which the configuration may have in quotes. "010" is refused, because it may mean 8 or 10.
 template <typename T>
@@ -81,6 +82,8 @@ constexpr JsonForm<Duration> duration_form{[](const Duration& duration) { return
                                            read_duration};
 constexpr JsonForm<Path> absolute_path_form{[](const Path& path) { return Json(path.string()); }, read_absolute_path};
 constexpr JsonForm<std::string> identity_path_form{to_json_value<std::string>, read_identity_path};
+constexpr JsonForm<std::vector<Path>> library_places_form{
+    [](const std::vector<Path>& /*places*/) { return Json::array(); }, sharing::read_library_places};
 
 void ssh_section_fields(JsonFields& fields, Login& login) {
     fields.nullable("user", login.user);
@@ -125,6 +128,9 @@ void config_fields(JsonFields& fields, Config& config) {
     fields.optional("images", config.images, aliases_form);
     fields.optional("default_image", config.default_image, default_image_form);
     fields.optional("storage_pool", config.storage_pool, name_form);
+    // The value is only checked here. The share service reads it for itself.
+    std::vector<Path> library_places;
+    fields.optional(sharing::libraries_key, library_places, library_places_form);
 }
 
 /// Throws `bad-config` if `object` has a key that `known` lacks, so that a misspelt key is not silently ignored.
@@ -163,10 +169,10 @@ Config parse_config(std::string_view text, const std::string& name) {
 }
 
 Config load_config(const std::optional<std::string>& path) {
-    if (!path && !is_present(default_config_path)) {
+    if (!path && !is_present(sharing::system_config_path)) {
         return {};
     }
-    const Path file = path.value_or(default_config_path);
+    const Path file = path.value_or(sharing::system_config_path);
     return parse_config(read_user_file(file, limits::json_bytes, codes::bad_config), user_file_name(file));
 }
 
