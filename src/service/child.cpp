@@ -3,6 +3,7 @@
 #include "gpuvm/base/error.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -80,6 +81,11 @@ void Child::send(char byte) const {
 
 void Child::kill() const {
     syscall(SYS_pidfd_send_signal, handle_.get(), SIGKILL, nullptr, 0);
+}
+
+bool Child::has_ended() const {
+    pollfd process{handle_.get(), POLLIN, 0};
+    return poll(&process, 1, 0) > 0;
 }
 
 void die_with_service() {

@@ -22,6 +22,7 @@ public:
     /// Sends one byte without waiting. The byte is lost if the child has ended, or does not read its socket.
     void send(char byte) const;
     void kill() const;
+    [[nodiscard]] bool has_ended() const;
 
 private:
     pid_t pid_ = -1;

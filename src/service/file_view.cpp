@@ -75,6 +75,7 @@ std::set<Path> readable_paths(const FileView& view) {
     std::vector<Path> paths = configured_library_folders();
     paths.insert(paths.end(), {"/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache", "/etc/alternatives",
                                "/sys/devices/system", "/sys/module/nvidia", "/sys/module/nvidia_uvm"});
+    paths.insert(paths.end(), view.programs.begin(), view.programs.end());
     for (const PciAddress card : view.cards) {
         paths.push_back(Path("/sys/bus/pci/devices") / card.str());
     }
@@ -139,6 +140,12 @@ void enter_file_view(const FileView& view) {
 
     make_folder(root / "tmp", 01777);
     make_folder(root / "dev/shm", 01777);
+    if (!view.mps_folder.empty()) {
+        const Path pipes = root / Path(mps_pipes_in_view).relative_path();
+        make_folder(pipes, 0755);
+        bind_mount(view.mps_folder, pipes, 0);
+        bind_mount(view.mps_folder, root / "dev/shm", 0);
+    }
     make_folder(root / "proc", 0755);
     require(mount("proc", (root / "proc").c_str(), "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, "hidepid=invisible"),
             "mount /proc");

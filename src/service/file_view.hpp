@@ -9,6 +9,8 @@
 namespace gpuvm::service {
 
 inline constexpr const char* cache_in_view = "/cache";
+inline constexpr const char* mps_pipes_in_view = "/mps";
+inline constexpr const char* mps_logs_in_view = "/tmp";
 
 /// Makes each folder in LD_LIBRARY_PATH absolute, so that it means the same inside the view. The service calls this
 /// before it starts any child.
@@ -17,6 +19,9 @@ void anchor_library_path();
 struct FileView {
     Path cache;
     std::vector<Path> library_folders = {};
+    /// The view has this folder as that of MPS's pipes, and as /dev/shm. It is empty without MPS.
+    Path mps_folder = {};
+    std::vector<Path> programs = {};
     std::vector<PciAddress> cards = {};
     std::set<Path> device_nodes = {};
 };

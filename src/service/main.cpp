@@ -5,6 +5,7 @@
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
 #include "service/meter.hpp"
+#include "service/mps_daemon.hpp"
 #include "service/service.hpp"
 #include "service/worker_process.hpp"
 
@@ -76,6 +77,8 @@ int run_command(const std::vector<std::string>& words) {
         print(usage_text);
     } else if (command == "serve") {
         run_serve(arguments);
+    } else if (command == "mps") {
+        run_mps(arguments);
     } else if (command == "cards" && arguments.empty()) {
         print_cards();
     } else if (const auto card = PciAddress::parse(words.back()); command == "meter" && card) {

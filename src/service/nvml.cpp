@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 
 namespace gpuvm::service {
@@ -70,6 +71,19 @@ void require_nvml(int result, const std::string& action) {
     }
 }
 
+/// Fills `listed` from one of NVML's lists of processes, and returns NVML's result.
+int list_processes(const char* name, void* card, std::vector<NvmlProcess>& listed) {
+    unsigned count = 32;
+    int result = results::insufficient_size;
+    for (int tries = 0; tries < 4 && result == results::insufficient_size; ++tries) {
+        count *= 2; // More processes may have started since NVML counted them.
+        listed.resize(count);
+        result = call_nvml(name, card, &count, listed.data());
+    }
+    listed.resize(result == results::success ? count : 0);
+    return result;
+}
+
 } // namespace
 
 bool start_nvml() {
@@ -132,15 +146,17 @@ std::optional<sharing::HostCard> NvmlCard::describe() const {
 
 std::vector<ProcessUse> NvmlCard::processes() const {
     std::vector<NvmlProcess> listed;
-    unsigned count = 32;
-    int result = results::insufficient_size;
-    for (int tries = 0; tries < 4 && result == results::insufficient_size; ++tries) {
-        count *= 2; // More processes may have started since NVML counted them.
-        listed.resize(count);
-        result = call_nvml("nvmlDeviceGetComputeRunningProcesses_v3", handle_, &count, listed.data());
+    require_nvml(list_processes("nvmlDeviceGetComputeRunningProcesses_v3", handle_, listed),
+                 "list the card's processes");
+    std::vector<NvmlProcess> clients;
+    if (const int result = list_processes("nvmlDeviceGetMPSComputeRunningProcesses_v3", handle_, clients);
+        result != results::not_supported) {
+        require_nvml(result, "list the card's clients of MPS");
     }
-    require_nvml(result, "list the card's processes");
-    listed.resize(count);
+    std::erase_if(listed, [&](const NvmlProcess& process) {
+        return std::ranges::find(clients, process.pid, &NvmlProcess::pid) != clients.end();
+    });
+    listed.insert(listed.end(), clients.begin(), clients.end());
 
     constexpr std::uint64_t not_available = ~std::uint64_t{0};
     std::vector<ProcessUse> uses;

@@ -67,6 +67,17 @@ void limit_resources() {
     }
 }
 
+uid_t first_free_user(uid_t first, std::size_t start, const std::set<uid_t>& taken) {
+    for (std::size_t number = start;; ++number) {
+        const uid_t user = first + static_cast<uid_t>(number % worker_user_count);
+        if (!taken.contains(user) && getpwuid(user) == nullptr && getgrgid(user) == nullptr) {
+            return user;
+        }
+    }
+}
+
+} // namespace
+
 void drop_privileges(uid_t user, const std::vector<gid_t>& groups) {
     for (unsigned long capability = 0; prctl(PR_CAPBSET_READ, capability) >= 0; ++capability) {
         require(prctl(PR_CAPBSET_DROP, capability), "drop a capability");
@@ -81,30 +92,32 @@ void drop_privileges(uid_t user, const std::vector<gid_t>& groups) {
     require(prctl(PR_SET_DUMPABLE, 0UL), "forbid core dumps");
 }
 
-} // namespace
-
 uid_t choose_worker_user(const std::string& uuid, const std::set<uid_t>& taken) {
-    for (std::size_t number = std::hash<std::string>{}(uuid);; ++number) {
-        const uid_t user = first_worker_user + static_cast<uid_t>(number % worker_user_count);
-        if (!taken.contains(user) && getpwuid(user) == nullptr && getgrgid(user) == nullptr) {
-            return user;
-        }
-    }
+    return first_free_user(first_worker_user, std::hash<std::string>{}(uuid), taken);
 }
 
-CompilerCache::CompilerCache(Path folder, uid_t user) : folder_(std::move(folder)) {
+uid_t choose_mps_user(const std::set<uid_t>& taken) {
+    return first_free_user(first_worker_user + worker_user_count, 0, taken);
+}
+
+UserTmpfs::UserTmpfs(Path folder, uid_t user, std::uint64_t bytes) : folder_(std::move(folder)) {
     make_folder(folder_, 0700);
-    mount_tmpfs(folder_, fmt::format("mode=0700,uid={0},gid={0},size={1},nr_inodes=16k", user, cache_bytes));
+    mount_tmpfs(folder_, fmt::format("mode=0700,uid={0},gid={0},size={1},nr_inodes=16k", user, bytes));
 }
 
-CompilerCache::~CompilerCache() {
+CompilerCache::CompilerCache(Path folder, uid_t user) : UserTmpfs(std::move(folder), user, cache_bytes) {}
+
+UserTmpfs::~UserTmpfs() {
     umount2(folder_.c_str(), MNT_DETACH);
     rmdir(folder_.c_str());
 }
 
 std::vector<std::string> with_sandbox(std::vector<std::string> command, const Sandbox& sandbox) {
     command.insert(command.end(), {"user", std::to_string(sandbox.user), "cache", sandbox.cache});
-    command.insert(command.end(), {"cgroup", sandbox.cgroup});
+    command.insert(command.end(), {"cgroup", sandbox.cgroup, "mps", sandbox.mps_folder});
+    for (const Path& program : sandbox.programs) {
+        command.insert(command.end(), {"program", program});
+    }
     for (const SandboxCard& card : sandbox.cards) {
         command.insert(command.end(), {"card", card.address.str(), "uuid", card.uuid});
     }
@@ -125,6 +138,8 @@ Sandbox parse_sandbox(std::span<const std::string> words) {
     }
     Sandbox sandbox{parse_number<uid_t>(values["user"].at(0)).value(), {}, values["cache"].at(0)};
     sandbox.cgroup = values["cgroup"].at(0);
+    sandbox.mps_folder = values["mps"].at(0);
+    sandbox.programs.assign(values["program"].begin(), values["program"].end());
     for (const std::string& address : values["card"]) {
         sandbox.cards.push_back({PciAddress::parse(address).value(), values["uuid"].at(sandbox.cards.size())});
     }
@@ -133,7 +148,7 @@ Sandbox parse_sandbox(std::span<const std::string> words) {
 }
 
 void enter_sandbox(const Sandbox& sandbox) {
-    FileView view{.cache = sandbox.cache, .library_folders = sandbox.library_folders};
+    FileView view{sandbox.cache, sandbox.library_folders, sandbox.mps_folder, sandbox.programs};
     std::vector<std::string> uuids;
     for (const SandboxCard& card : sandbox.cards) {
         view.cards.push_back(card.address);
@@ -150,18 +165,31 @@ void enter_sandbox(const Sandbox& sandbox) {
     require(unshare(CLONE_NEWNET | CLONE_NEWIPC), "make the worker's namespaces");
     enter_file_view(view);
     drop_privileges(sandbox.user, groups);
-    die_with_service();
-
-    const std::array<std::pair<const char*, std::string>, 5> variables{
-        {{"HOME", "/tmp"},
-         {"TMPDIR", "/tmp"},
-         {"CUDA_VISIBLE_DEVICES", join(uuids, ",")},
-         {"CUDA_CACHE_PATH", cache_in_view},
-         {"CUDA_CACHE_MAXSIZE", std::to_string(cache_bytes / 4 * 3)}}};
-    for (const auto& [name, value] : variables) {
-        require(setenv(name, value.c_str(), 1), "set the worker's environment");
+    if (sandbox.programs.empty()) {
+        die_with_service();
     }
-    install_syscall_filter();
+
+    std::vector<std::string> program_folders;
+    for (const Path& program : sandbox.programs) {
+        program_folders.push_back(program.parent_path());
+    }
+    // Without MPS, no daemon listens in the folder of its pipes, and the driver then does not use MPS.
+    const std::map<std::string, std::string> variables{{"HOME", "/tmp"},
+                                                       {"TMPDIR", "/tmp"},
+                                                       {"PATH", join(program_folders, ":")},
+                                                       {"CUDA_VISIBLE_DEVICES", join(uuids, ",")},
+                                                       {"CUDA_CACHE_PATH", cache_in_view},
+                                                       {"CUDA_CACHE_MAXSIZE", std::to_string(cache_bytes / 4 * 3)},
+                                                       {"CUDA_MPS_PIPE_DIRECTORY", mps_pipes_in_view},
+                                                       {"CUDA_MPS_LOG_DIRECTORY", mps_logs_in_view}};
+    for (const auto& [name, value] : variables) {
+        require(setenv(name.c_str(), value.c_str(), 1), "set the worker's environment");
+    }
+    if (sandbox.mps_folder.empty()) {
+        install_syscall_filter(FilterFor::worker);
+    } else {
+        install_syscall_filter(sandbox.programs.empty() ? FilterFor::mps_worker : FilterFor::mps_daemon);
+    }
 }
 
 } // namespace gpuvm::service

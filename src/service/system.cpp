@@ -44,6 +44,14 @@ void make_folder(const Path& folder, unsigned mode) {
     require(chmod(folder.c_str(), mode), "set the mode of " + folder.string());
 }
 
+Fd make_sealed_file(const char* name, std::size_t bytes) {
+    Fd file(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    require(file.get(), "make shared memory");
+    require(ftruncate(file.get(), static_cast<off_t>(bytes)), "make shared memory");
+    require(fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL), "seal shared memory");
+    return file;
+}
+
 Mapping::Mapping(int fd, std::size_t offset, std::size_t bytes)
     : fd_(fd), offset_(offset), bytes_(bytes),
       address_(mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, static_cast<off_t>(offset))) {

@@ -28,6 +28,9 @@ void bind_mount(const Path& source, const Path& target, std::uint64_t attributes
 /// Creates a folder and its parents, and sets the folder's mode.
 void make_folder(const Path& folder, unsigned mode);
 
+/// Makes a file in memory. Its seals keep another process from truncating it under a mapping.
+[[nodiscard]] Fd make_sealed_file(const char* name, std::size_t bytes);
+
 /// Owns a shared, writable mapping of a part of a file.
 class Mapping {
 public:

@@ -36,6 +36,7 @@ RECIPES = {
     "managed": ["unsupported.cu", *LINKED],
     "static-runtime": ["unsupported.cu", "-cudart", "static"],
     "bench": ["../../bench/share.cu", *LINKED],
+    "bench-time": ["../../bench/share_time.cu", *LINKED],
 }
 
 

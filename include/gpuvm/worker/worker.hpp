@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gpuvm/channel/ledger.hpp"
+#include "gpuvm/worker/turns.hpp"
 
 #include <filesystem>
 #include <vector>
@@ -16,6 +17,7 @@ struct Assignment {
     channel::Ledger* ledger;
     /// A connected socket, on which the worker asks the service for measurements.
     int service_fd;
+    Turns* turns;
     /// How many cards the worker has.
     std::size_t card_count = 1;
     /// The folders in which to look for NVIDIA's maths libraries, in that order.
