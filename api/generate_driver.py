@@ -14,7 +14,7 @@ from typing import Optional
 
 from table import Row, read_reasons, read_table, read_words, write_if_changed
 
-WAYS = ("send", "ask", "block", "sync")
+WAYS = ("send", "ask", "query", "block", "sync")
 HANDLES = "context|stream|event|module|library|function|kernel|graph|node|exec|pool|allocation"
 WORDS = {"int": "int32", "long": "int64"} | {
     word: word for word in "null count text attribute callback stream_callback image config kernel_node host_node copy"

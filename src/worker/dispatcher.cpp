@@ -21,8 +21,11 @@ constexpr channel::Pace standby_pace{1ms, 64, 1ms};
 constexpr std::size_t kept_message_words = std::size_t{1} << 17U;
 
 bool may_block(const channel::MessageHeader& header) {
-    const std::optional<Call> call = header.mailbox != channel::no_mailbox ? find_call(header.function) : std::nullopt;
-    return call && signature_of(*call).way != channel::Way::ask;
+    if (header.mailbox == channel::no_mailbox) {
+        return false;
+    }
+    const std::optional<Call> call = find_call(header.function); // Any call of a maths library may take long.
+    return !call || signature_of(*call).way != channel::Way::ask;
 }
 
 } // namespace

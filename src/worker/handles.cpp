@@ -72,6 +72,12 @@ Word Handles::real_context_or_null(Word number) const {
     return found != records_.end() && found->second.entry.kind == HandleKind::context ? found->second.entry.real : 0;
 }
 
+Word Handles::number_of(HandleKind kind, Word real) const {
+    const std::lock_guard lock(mutex_);
+    const auto found = numbers_.find({kind, real});
+    return found != numbers_.end() ? found->second : 0;
+}
+
 std::vector<Word> Handles::all_real(HandleKind kind) const {
     const std::lock_guard lock(mutex_);
     std::vector<Word> all;

@@ -55,6 +55,8 @@ public:
     [[nodiscard]] Word real(Word number, HandleKind kind) const;
     /// Returns the driver's handle of a context, or null if it has ended.
     [[nodiscard]] Word real_context_or_null(Word number) const;
+    /// Returns 0 if the guest has no number for the driver's handle.
+    [[nodiscard]] Word number_of(HandleKind kind, Word real) const;
     [[nodiscard]] std::vector<Word> all_real(HandleKind kind) const;
 
     /// Returns the layout of a function or a kernel, which it asks the driver for once. Throws Refusal.

@@ -1,5 +1,6 @@
 #include "worker/session.hpp"
 
+#include "worker/maths/call.hpp"
 #include "worker/special_calls.hpp"
 
 namespace gpuvm::worker {
@@ -23,9 +24,10 @@ std::optional<Call> find_call(std::uint32_t number) {
     return found != calls.end() ? std::optional(found->second) : std::nullopt;
 }
 
-Session::Session(const Driver::Lookup& lookup, std::size_t window_bytes, channel::Ledger& ledger, std::size_t slot,
-                 Budget::Meter meter)
-    : driver(lookup), budget(ledger, slot, std::move(meter)), pinned(window_bytes, ledger, slot) {
+Session::Session(const Driver::Lookup& lookup, maths::Libraries::Lookup maths_lookup, std::size_t window_bytes,
+                 channel::Ledger& ledger, std::size_t slot, Budget::Meter meter)
+    : driver(lookup), maths_libraries(std::move(maths_lookup)), budget(ledger, slot, std::move(meter)),
+      pinned(window_bytes, ledger, slot) {
     note_context_change();
 }
 
@@ -38,6 +40,10 @@ void Session::execute(Message& message, Answer& answer) {
     const std::optional<Call> call = find_call(message.header.function);
     if (call) {
         answer.result = run(*call, message, answer);
+    } else if (const maths::Signature* signature = channel::maths::find_signature(message.header.function);
+               signature != nullptr && signature->way != channel::maths::Way::guest) {
+        execute_maths(*signature, message, answer);
+        return;
     } else {
         output.notice("this guest's CUDA libraries make a call that the host's gpuvm does not know; on the host, run "
                       "'gpuvm prepare' for this guest");
@@ -72,6 +78,42 @@ Result Session::run(Call call, Message& message, Answer& answer) {
     } catch (const std::bad_alloc&) {
         return cuda::out_of_memory;
     }
+}
+
+void Session::execute_maths(const maths::Signature& signature, Message& message, Answer& answer) {
+    answer.result = run_maths(signature, message, answer);
+    const std::uint32_t thread = message.header.thread;
+    if (message.header.mailbox == channel::no_mailbox) {
+        if (answer.result != cuda::success && late_failures.add(thread, cuda::unknown)) {
+            output.notice(std::string(signature.symbol) + " failed with status " + std::to_string(answer.result) +
+                          " after it had returned; the next wait returns an error");
+        }
+        return;
+    }
+    // Such a call can give the program a result that an earlier call should have computed.
+    const bool reads_results =
+        (signature.way == channel::maths::Way::run || signature.way == channel::maths::Way::wait) &&
+        answer.outputs().size() > sizeof(channel::maths::Note);
+    if (reads_results && answer.result == cuda::success && late_failures.take(thread) != cuda::success) {
+        answer.result = signature.library->execution_failed;
+    }
+}
+
+Result Session::run_maths(const maths::Signature& signature, Message& message, Answer& answer) {
+    Result refusal = cuda::success;
+    try {
+        select_context(message.header.context);
+        return maths::LibraryCall(*this, signature, message, answer).run();
+    } catch (const Refusal& thrown) {
+        refusal = thrown.result;
+    } catch (const std::bad_alloc&) {
+        refusal = cuda::out_of_memory;
+    } catch (const std::runtime_error& error) {
+        output.notice(error.what());
+        refusal = cuda::not_initialized;
+    }
+    answer.reset_outputs(0);
+    return signature.library->status_for(refusal);
 }
 
 /// A context that has ended leaves the thread with none, and the driver then refuses each call that needs one.

@@ -4,6 +4,8 @@
 #include "worker/guest_output.hpp"
 #include "worker/handles.hpp"
 #include "worker/late_failures.hpp"
+#include "worker/maths/libraries.hpp"
+#include "worker/maths/objects.hpp"
 #include "worker/pinned_ranges.hpp"
 
 #include <optional>
@@ -45,8 +47,8 @@ private:
 /// All that the worker knows of one guest process. Several threads may execute messages at a time.
 class Session {
 public:
-    Session(const Driver::Lookup& lookup, std::size_t window_bytes, channel::Ledger& ledger, std::size_t slot,
-            Budget::Meter meter);
+    Session(const Driver::Lookup& lookup, maths::Libraries::Lookup maths_lookup, std::size_t window_bytes,
+            channel::Ledger& ledger, std::size_t slot, Budget::Meter meter);
 
     /// Checks the message, makes its call, and fills in the answer. It may change the message.
     void execute(Message& message, Answer& answer);
@@ -55,15 +57,21 @@ public:
 
     const Driver driver;
     Handles handles;
+    maths::Libraries maths_libraries;
+    maths::Objects maths_objects;
     Budget budget;
     PinnedRanges pinned;
     GuestOutput output;
     LateFailures late_failures;
     /// The driver's handle of the primary context, once the guest has retained it.
     std::atomic<Word> primary_context = 0;
+    /// The driver's handle of each device's primary context, once the guest has retained it.
+    std::array<std::atomic<Word>, 8> primary_contexts = {};
 
 private:
     [[nodiscard]] Result run(Call call, Message& message, Answer& answer);
+    void execute_maths(const maths::Signature& signature, Message& message, Answer& answer);
+    [[nodiscard]] Result run_maths(const maths::Signature& signature, Message& message, Answer& answer);
     void select_context(Word number) const;
 };
 

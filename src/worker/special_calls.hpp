@@ -12,12 +12,14 @@ using SpecialCalls = std::vector<std::pair<Call, SpecialCall>>;
 [[nodiscard]] SpecialCalls limited_calls();
 /// gpuvm's own calls, and the calls whose handles the table cannot describe.
 [[nodiscard]] SpecialCalls adapted_calls();
+/// The calls that serve the maths libraries.
+[[nodiscard]] SpecialCalls maths_calls();
 
 /// Returns null for a plain call.
 [[nodiscard]] inline SpecialCall special_call(Call call) {
     static const auto by_call = [] {
         std::array<SpecialCall, channel::signatures.size()> all{};
-        for (const SpecialCalls& calls : {limited_calls(), adapted_calls()}) {
+        for (const SpecialCalls& calls : {limited_calls(), adapted_calls(), maths_calls()}) {
             for (const auto& [which, special] : calls) {
                 all.at(static_cast<std::size_t>(which)) = special;
             }

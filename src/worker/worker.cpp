@@ -44,12 +44,14 @@ void serve(const Assignment& assignment) {
     // The kernel's default would lengthen each of the shortest sleeps by 50 µs.
     prctl(PR_SET_TIMERSLACK, 1000);
 
+    maths::reserve_variables();
     void* library = dlopen("libcuda.so.1", RTLD_NOW);
     if (library == nullptr) {
         throw std::runtime_error(dlerror());
     }
     Session session([&](const char* symbol) { return reinterpret_cast<Driver::Function>(dlsym(library, symbol)); },
-                    assignment.window_bytes, *assignment.ledger, assignment.slot,
+                    maths::Libraries::from_folders(assignment.library_folders), assignment.window_bytes,
+                    *assignment.ledger, assignment.slot,
                     [socket = assignment.service_fd] { return ask_service(socket); });
     session.output.capture_standard_streams();
     send_host_functions_to(slot, session.output, session.late_failures);

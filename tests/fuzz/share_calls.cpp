@@ -51,7 +51,8 @@ struct Reach {
 class Guest {
 public:
     explicit Guest(Reach& reach)
-        : reach_(reach), session_(DriverDouble::find, window_bytes, ledger_, 0, [this] { return measure(); }) {
+        : reach_(reach), session_(DriverDouble::find, worker::maths::Libraries::from_folders({}), window_bytes, ledger_,
+                                  0, [this] { return measure(); }) {
         ledger_.limit_bytes = limit_bytes;
         for (const Call call :
              {Call::cuDevicePrimaryCtxRetain, Call::cuStreamCreate, Call::cuEventCreate, Call::gpuvmLoadModule,

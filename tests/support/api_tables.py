@@ -47,7 +47,7 @@ def symbol_faults(api, rows, releases):
 
 
 def is_forwarded(row):
-    return row.way.removeprefix("guest+") in ("send", "ask", "block", "sync")
+    return row.way.removeprefix("guest+") in ("send", "ask", "query", "block", "sync")
 
 
 def count_faults(api, rows, functions):

@@ -31,7 +31,7 @@ struct MessageHeader {
     std::uint32_t thread = 0;
 };
 
-enum class Way : std::uint8_t { guest, send, ask, block, sync };
+enum class Way : std::uint8_t { guest, send, ask, query, block, sync };
 
 enum class HandleKind : std::uint8_t {
     context,

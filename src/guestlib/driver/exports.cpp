@@ -23,19 +23,6 @@ struct ErrorText {
     const char* text;
 };
 
-/// Returns the result for the exception that is being handled.
-Result result_of_exception() noexcept {
-    try {
-        throw;
-    } catch (const Failure& failure) {
-        return failure.result;
-    } catch (const std::bad_alloc&) {
-        return cuda::out_of_memory;
-    } catch (...) {
-        return cuda::unknown;
-    }
-}
-
 bool is_initialized() {
     return process.connection.load(std::memory_order_relaxed) != nullptr;
 }

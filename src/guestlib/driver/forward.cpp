@@ -2,6 +2,7 @@
 
 #include "guestlib/common/notice.hpp"
 #include "guestlib/driver/contexts.hpp"
+#include "guestlib/driver/known_calls.hpp"
 
 #include <cstdio>
 #include <cstring>
@@ -11,6 +12,17 @@ namespace gpuvm::guestlib::driver {
 namespace {
 
 using channel::Kind;
+
+struct Counts {
+    std::atomic<Word> sent;
+    std::atomic<Word> round_trips;
+};
+constinit Counts counts{};
+
+const bool traces = [] {
+    const char* value = std::getenv("GPUVM_SHARE_TRACE");
+    return value != nullptr && std::string_view(value) == "1";
+}();
 
 /// Returns an argument's Word in the message, and sets `input` to where its bytes are.
 Word encode(const channel::Argument& argument, Word value, const void*& input) {
@@ -48,6 +60,38 @@ void print_worker_output() {
     }
 }
 
+channel::MessageHeader header_for(std::uint32_t function) {
+    ThreadState& thread = this_thread;
+    if (static std::atomic<std::uint32_t> threads = 0; thread.number == 0) {
+        thread.number = ++threads;
+    }
+    return {0, function, thread.context, channel::no_mailbox, thread.number};
+}
+
+/// Answers a "query" from memory if it can.
+Result ask_once(const channel::Signature& signature, std::span<const Bytes> pieces, std::span<const Target> targets) {
+    Fingerprint question;
+    question.add(signature.number);
+    question.add(current_context());
+    question.add(process.attribute_changes);
+    for (const Bytes& piece : pieces) {
+        question.add(piece);
+    }
+    if (!process.has_faulted && !this_thread.runs_host_functions && recall_answer(question.value(), targets)) {
+        return cuda::success;
+    }
+    const Result result = exchange(signature.symbol, signature.number, pieces, targets, signature.way);
+    if (result == cuda::success) {
+        note_answer(question.value(), targets);
+    }
+    return result;
+}
+
+bool changes_occupancy(Call call) {
+    return call == Call::cuFuncSetCacheConfig || call == Call::cuKernelSetCacheConfig ||
+           call == Call::cuCtxSetCacheConfig;
+}
+
 } // namespace
 
 Result forward(Call call, const channel::Words& arguments, Wait wait) {
@@ -74,30 +118,63 @@ Result forward(Call call, const channel::Words& arguments, Wait wait) {
         }
     }
 
-    Connection& connection = *process.connection.load(std::memory_order_acquire);
-    ThreadState& thread = this_thread;
-    if (thread.runs_host_functions) { // The call could wait for the stream, which is waiting for this thread.
-        return cuda::not_permitted;
-    }
-    if (static std::atomic<std::uint32_t> threads = 0; thread.number == 0) {
-        thread.number = ++threads;
-    }
-    const channel::MessageHeader header{0, signature.number, thread.context, channel::no_mailbox, thread.number};
-    if (signature.way == channel::Way::send && wait == Wait::as_listed && header.context != 0 &&
-        !process.launches_block && !process.has_faulted.load(std::memory_order_relaxed) &&
-        process.captures.load(std::memory_order_relaxed) == 0) {
-        connection.send(header, {pieces.data(), piece_count});
+    const std::span<const Bytes> message(pieces.data(), piece_count);
+    const std::span<const Target> answer(targets.data(), target_count);
+    if (signature.way == channel::Way::send && wait == Wait::as_listed &&
+        send_unless_it_must_wait(signature.number, message)) {
         return cuda::success;
     }
-    const Connection::Reply reply =
-        connection.exchange(header, {pieces.data(), piece_count}, {targets.data(), target_count}, signature.way);
-    if (cuda::is_kernel_fault(reply.result)) {
+    if (signature.way == channel::Way::query && wait == Wait::as_listed) {
+        return ask_once(signature, message, answer);
+    }
+    const Result result = exchange(signature.symbol, signature.number, message, answer, signature.way);
+    if (cuda::is_kernel_fault(result)) {
         process.has_faulted = true;
     }
-    if (reply.has_output && call != Call::gpuvmReadOutput) {
+    if (changes_occupancy(call)) {
+        ++process.attribute_changes;
+    }
+    return result;
+}
+
+bool send_unless_it_must_wait(std::uint32_t function, std::span<const Bytes> pieces) {
+    const ThreadState& thread = this_thread;
+    if (thread.context == 0 || thread.runs_host_functions || process.launches_block ||
+        process.has_faulted.load(std::memory_order_relaxed) || process.captures.load(std::memory_order_relaxed) != 0) {
+        return false;
+    }
+    process.connection.load(std::memory_order_acquire)->send(header_for(function), pieces);
+    counts.sent.fetch_add(1, std::memory_order_relaxed);
+    return true;
+}
+
+Result exchange(const char* symbol, std::uint32_t function, std::span<const Bytes> pieces,
+                std::span<const Target> targets, channel::Way way) {
+    if (this_thread.runs_host_functions) { // The call could wait for the stream, which is waiting for this thread.
+        return cuda::not_permitted;
+    }
+    if (traces) {
+        notice(std::string("round trip: ") + symbol);
+    }
+    counts.round_trips.fetch_add(1, std::memory_order_relaxed);
+    const Connection::Reply reply =
+        process.connection.load(std::memory_order_acquire)->exchange(header_for(function), pieces, targets, way);
+    if (reply.has_output && function != signature_of(Call::gpuvmReadOutput).number) {
         print_worker_output();
     }
     return reply.result;
+}
+
+Result result_of_exception() noexcept {
+    try {
+        throw;
+    } catch (const Failure& failure) {
+        return failure.result;
+    } catch (const std::bad_alloc&) {
+        return cuda::out_of_memory;
+    } catch (...) {
+        return cuda::unknown;
+    }
 }
 
 void refuse(const char* what, const char* reason) {
@@ -106,3 +183,10 @@ void refuse(const char* what, const char* reason) {
 }
 
 } // namespace gpuvm::guestlib::driver
+
+/// Gives the number of messages that this process has sent, and the number of those that it has waited for.
+extern "C" [[gnu::visibility("default")]] void gpuvm_share_counts(std::uint64_t* messages_and_round_trips) noexcept {
+    using gpuvm::guestlib::driver::counts;
+    messages_and_round_trips[1] = counts.round_trips;
+    messages_and_round_trips[0] = counts.sent + messages_and_round_trips[1];
+}

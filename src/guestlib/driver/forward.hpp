@@ -20,7 +20,8 @@ struct Process {
     /// The number of stream captures that have not ended. A call in a capture can fail for many reasons, so each call
     /// waits for its answer meanwhile.
     std::atomic<std::size_t> captures = 0;
-    /// Counts the changes to kernels' attributes, which can make a launch fail that has worked.
+    /// Counts the changes to kernels' attributes, which can make a launch fail that has worked, and the ends of modules
+    /// and contexts. Each of those can also change the answer to a "query".
     std::atomic<Word> attribute_changes = 0;
 };
 inline constinit Process process;
@@ -37,6 +38,13 @@ enum class Wait : bool { as_listed, always };
 /// Sends a call to the worker, in the calling thread's context. An argument whose length varies, other than a text, is
 /// a pointer to Bytes. Throws Failure if the worker has gone.
 [[nodiscard]] Result forward(Call call, const channel::Words& arguments, Wait wait = Wait::as_listed);
+
+/// Sends a message in the calling thread's context, and returns true. It sends nothing and returns false if every call
+/// must wait for its answer at present.
+[[nodiscard]] bool send_unless_it_must_wait(std::uint32_t function, std::span<const Bytes> pieces);
+/// Sends a message in the calling thread's context, and returns the result of its call.
+[[nodiscard]] Result exchange(const char* symbol, std::uint32_t function, std::span<const Bytes> pieces,
+                              std::span<const Target> targets, channel::Way way);
 
 template <typename... Args>
 Result remote(Call call, Args... args) {
@@ -55,6 +63,9 @@ inline void check(Result result) {
         throw Failure{result};
     }
 }
+
+/// Returns the result for the exception that is being handled.
+[[nodiscard]] Result result_of_exception() noexcept;
 
 /// Returns what an argument of the program points to. Throws Failure if it is null.
 template <typename T>

@@ -14,8 +14,8 @@ struct KnownKernels {
     /// Keeps `attributes` in the order in which the driver gets them. Launches do not wait for it.
     std::mutex setting_mutex;
     std::unordered_map<Word, std::shared_ptr<Kernel>> by_handle;
-    /// The attributes that have been set, by handle and attribute.
-    std::map<std::pair<Word, int>, int> attributes;
+    /// The attributes that have been set, by handle, device and attribute. A function has the device -1.
+    std::map<std::tuple<Word, int, int>, int> attributes;
 };
 
 /// Returns the buffer that a launch's `extra` names.
@@ -36,10 +36,10 @@ Bytes parameter_buffer(void** extra) {
 /// A new value of an attribute can make a configuration fail that has worked. Many programs set the same value before
 /// each launch, and that costs no round trip.
 template <typename Set>
-Result set_attribute(Word function, int attribute, int value, Set set) {
+Result set_attribute(Word function, int device, int attribute, int value, Set set) {
     auto& known = immortal<KnownKernels>();
     std::unique_lock lock(known.mutex);
-    const auto earlier = known.attributes.find({function, attribute});
+    const auto earlier = known.attributes.find({function, device, attribute});
     if (earlier != known.attributes.end() && earlier->second == value) {
         return cuda::success;
     }
@@ -49,7 +49,7 @@ Result set_attribute(Word function, int attribute, int value, Set set) {
     // A kernel and its function share their attributes, so every configuration has to prove itself again.
     ++process.attribute_changes;
     lock.lock();
-    known.attributes[{function, attribute}] = value;
+    known.attributes[{function, device, attribute}] = value;
     return cuda::success;
 }
 
@@ -97,15 +97,16 @@ void forget_kernels() {
     const std::lock_guard lock(known.mutex);
     known.by_handle.clear();
     known.attributes.clear();
+    ++process.attribute_changes;
 }
 
 Result own::cuFuncSetAttribute(Word function, int attribute, int value) {
-    return set_attribute(function, attribute, value,
+    return set_attribute(function, -1, attribute, value,
                          [&] { return remote(Call::cuFuncSetAttribute, function, attribute, value); });
 }
 
 Result own::cuKernelSetAttribute(int attribute, int value, Word kernel, int device) {
-    return set_attribute(kernel, attribute, value,
+    return set_attribute(kernel, device, attribute, value,
                          [&] { return remote(Call::cuKernelSetAttribute, attribute, value, kernel, device); });
 }
 

@@ -107,8 +107,10 @@ Result launch_shape(Call call, Word function, const cuda::LaunchShape& shape, Wo
 }
 
 int device_attribute(int attribute) {
+    int device = 0;
+    check(remote(Call::cuCtxGetDevice, &device));
     int value = 0;
-    check(remote(Call::cuDeviceGetAttribute, &value, attribute, 0));
+    check(remote(Call::cuDeviceGetAttribute, &value, attribute, device));
     return value;
 }
 
