@@ -111,6 +111,7 @@ def test_a_lease_without_a_list_of_volumes_is_reclaimed_by_its_disks(host):
     host.sh(f"virsh vol-delete --pool default {name}-notes")
 
 
+@pytest.mark.slow
 def test_root_removes_what_another_user_could_not(host):
     name = kept_guest(host)
     host.sh(f"virsh -q destroy {name}")

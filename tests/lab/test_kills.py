@@ -122,6 +122,7 @@ def test_a_kill_at_a_random_moment_is_recovered(lab, rng, result_counts):
     assert sum(count for result, count in result_counts.items() if "journal" in result) >= 10
 
 
+@pytest.mark.slow
 def test_a_kill_during_a_slow_libvirt_call_is_recovered(lab, sample, result_counts):
     """strace holds libvirtd's worker for 5 s before it first touches the second function. The daemon still answers."""
     command_pair = CommandPair(lab)
@@ -185,6 +186,7 @@ def test_the_state_folder_fills_up(lab, small_disk, sample, result_counts):
         assert command_pair.states[command_pair.side].startswith(host)
 
 
+@pytest.mark.slow
 def test_a_killed_adoption_gives_back_a_card_that_the_definition_names(lab):
     lab.sh(f"echo \"{hostdev(1)}\" | virsh attach-device vm /dev/stdin --config")
     before = lab.snapshot()

@@ -34,6 +34,7 @@ def test_the_first_start_is_guarded(lab):
     lab.sh("virsh start other")
 
 
+@pytest.mark.slow
 def test_a_program_that_a_reboot_removes_installs_no_hook(lab):
     before = lab.snapshot()
     outcome = lab.run("cp /usr/local/bin/gpuvm /tmp && /tmp/gpuvm --json attach vm 01:00.0 --bind on-start")
@@ -57,6 +58,7 @@ def test_a_card_that_libvirt_gives_back_at_a_stop_is_taken_again_at_the_next_sta
     assert lab.drivers() == ["vfio-pci", "vfio-pci"]
 
 
+@pytest.mark.slow
 def test_a_start_that_fails_after_the_hook_gives_the_card_back(lab):
     lab.gpuvm("attach vm 01:00.0 --bind on-start").ok()
     lab.sh("printf '#!/bin/sh\\n[ $2 != prepare ]\\n' | install /dev/stdin /etc/libvirt/hooks/qemu.d/zzz-theirs")

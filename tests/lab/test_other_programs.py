@@ -46,8 +46,8 @@ def test_a_stale_write_during_the_release_undoes_the_detach(lab):
     assert lab.drivers() == ["vfio-pci"] * 2
 
 
-@pytest.mark.parametrize("moment, lacks_card", [("bind:2", True),
-                                                pytest.param("defined:1", False, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("moment, lacks_card", [("bind:2", True), ("defined:1", False)])
 def test_a_domain_that_starts_during_attach(lab, moment, lacks_card):
     assert lab.gpuvm("attach other 01:00.0", f"{moment}:{START}").ok().json["pending_restart"] == lacks_card
     assert ("<hostdev" not in lab.sh("virsh dumpxml other")) == lacks_card

@@ -81,6 +81,7 @@ def test_only_prune_frees_the_card_of_a_vanished_domain(lab):
     assert (lab.drivers(), lab.drivers("02:00")) == (HOST_DRIVERS, VFIO)
 
 
+@pytest.mark.slow
 def test_a_member_of_the_group_without_a_driver_stays_with_the_host(lab):
     before = lab.snapshot()
     lab.define_blank()
@@ -93,6 +94,7 @@ def test_a_member_of_the_group_without_a_driver_stays_with_the_host(lab):
     assert lab.snapshot() == before
 
 
+@pytest.mark.slow
 def test_a_member_that_was_unbound_by_hand_is_refused(lab):
     lab.sh("echo 0000:03:01.0 >/sys/bus/pci/drivers/bochs-drm/unbind")
     try:
@@ -110,6 +112,7 @@ def test_a_group_moves_when_all_of_it_is_named(lab):
     assert lab.snapshot() == before
 
 
+@pytest.mark.slow
 def test_wait_goes_ahead_once_the_holder_has_ended(lab):
     with lab.holding("/dev/dri/by-path/pci-0000:01:00.0-card") as pid:
         # Another command gets the lock meanwhile, and only then is the holder ended.

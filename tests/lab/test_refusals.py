@@ -19,6 +19,7 @@ def test_a_process_holds_the_card(lab):
         assert lab.gpuvm("doctor vm --gpu 02:00.0").ok().codes == []
 
 
+@pytest.mark.slow
 def test_a_holder_under_another_path(lab):
     lab.sh("rm -f /dev/elsewhere; cp -aL /dev/dri/by-path/pci-0000:01:00.0-card /dev/elsewhere")
     with lab.holding("/dev/elsewhere"):

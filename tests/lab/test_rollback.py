@@ -11,7 +11,7 @@ END_HOLDER = "pid=$(cat /run/holder); kill -KILL $pid; while [ -e /proc/$pid/fd/
 @pytest.mark.parametrize("faults, code", [
     ("bind:2:fail", "bind-failed"),
     pytest.param("bind:2:fail-after", "bind-failed", marks=pytest.mark.slow),
-    ("bind:1:ignore", "bind-failed"),
+    pytest.param("bind:1:ignore", "bind-failed", marks=pytest.mark.slow),
     pytest.param("define:1:fail", "define-failed", marks=pytest.mark.slow),
     ("bind:1:!kill -TERM $PPID && sleep 0.5", "interrupted"),
 ])
@@ -33,6 +33,7 @@ def test_the_boot_rule_of_an_earlier_card_in_that_slot_comes_back(lab):
     assert lab.snapshot() == before
 
 
+@pytest.mark.slow
 def test_a_domain_that_does_not_start(lab):
     lab.sh("sed s,/opt/lab/guest/vmlinux,/absent, /root/vm.xml | virsh define /dev/stdin")
     before = lab.snapshot()
@@ -66,6 +67,7 @@ def test_an_undo_does_not_unbind_a_card_that_the_host_has_begun_to_use(lab):
     assert lab.snapshot() == before
 
 
+@pytest.mark.slow
 def test_an_undo_that_fails_is_left_to_recover(lab):
     before = lab.snapshot()
     lab.gpuvm("attach vm 01:00.0", "define:1:fail;release:1:fail").fails(6, "rollback-failed")
