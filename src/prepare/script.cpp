@@ -12,6 +12,7 @@ GPUVM_EMBED(embedded_prepare_dnf, GPUVM_SCRIPT_FOLDER "/prepare-dnf.sh")
 GPUVM_EMBED(embedded_prepare_choice, GPUVM_SCRIPT_FOLDER "/prepare-choice.sh")
 GPUVM_EMBED(embedded_prepare_docker, GPUVM_SCRIPT_FOLDER "/prepare-docker.sh")
 GPUVM_EMBED(embedded_prepare_login, GPUVM_SCRIPT_FOLDER "/prepare-login.sh")
+GPUVM_EMBED(embedded_prepare_preload, GPUVM_SCRIPT_FOLDER "/prepare-preload.sh")
 GPUVM_EMBED(embedded_prepare_share, GPUVM_SCRIPT_FOLDER "/prepare-share.sh")
 GPUVM_EMBED(embedded_prepare_start, GPUVM_SCRIPT_FOLDER "/prepare-start.sh")
 GPUVM_EMBED(embedded_prepare, GPUVM_SCRIPT_FOLDER "/prepare.sh")
@@ -22,8 +23,9 @@ namespace {
 std::string prepare_functions() {
     return join({std::string(embedded_prepare_apt()), std::string(embedded_prepare_dnf()),
                  std::string(embedded_prepare_choice()), std::string(embedded_prepare_docker()),
-                 std::string(embedded_prepare_login()), std::string(embedded_prepare_share()),
-                 std::string(embedded_prepare_start()), std::string(embedded_prepare())},
+                 std::string(embedded_prepare_login()), std::string(embedded_prepare_preload()),
+                 std::string(embedded_prepare_share()), std::string(embedded_prepare_start()),
+                 std::string(embedded_prepare())},
                 "\n");
 }
 

@@ -1,15 +1,21 @@
 """`prepare` for a guest with a share, against the fake guests. test_share_guests.py has guests that really boot."""
 
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from support.fake_guest import assert_changes_nothing, offer
+from support.chroot import run_in
+from support.fake_guest import ISOLATION, assert_changes_nothing, offer
 from support.outcome import BUILD
 from support.prepare import HOPPER, PASCAL
+from support.wheels import RPATH, compile_c, make_library
 
-LIBRARIES = ["libcuda.so.1", "libcudart.so.12", "libcudart.so.13", "libnvidia-ml.so.1"]
+LIBRARIES = ["libcuda.so.1", "libcudart.so.12", "libcudart.so.13", "libnvidia-ml.so.1", "libgpuvm-preload.so",
+             "libgpuvm-preload-32.so"]
+PRELOAD_LIST = "etc/ld.so.preload"
+PRELOAD_ENTRY = "/usr/lib/gpuvm-share/$LIB/libgpuvm-preload.so\n"
 FOLDER = "usr/local/lib/gpuvm-share"
 UNIT = "etc/systemd/system/gpuvm-share-device.service"
 SHARE = {"call": "share_file() { cat /fake/share/$1; }; prepare_share", "host_driver": "580.95.05",
@@ -27,6 +33,7 @@ def share_guest(make_guest):
         guest.write("fake/share/share-device", "#!/bin/sh\n")
         guest.write("etc/ld.so.conf", "include /etc/ld.so.conf.d/*.conf\n")
         guest.write("etc/group", "root:x:0:\n")
+        (guest.root / "usr/bin/gzip").symlink_to("/host/usr/bin/gzip")
         if release.startswith("debian"):
             add_modules(guest)
         return guest
@@ -109,6 +116,7 @@ def test_from_passthrough_to_a_share_and_back(share_guest):
 
     assert guest.prepare(HOPPER).ok().driver == driver and guest.packages == []
     assert [path for path in guest.root.rglob("*gpuvm-share*") if "host" not in path.parts] == []
+    assert not (guest.root / PRELOAD_LIST).exists()
     assert_changes_nothing(guest, HOPPER)
 
 
@@ -122,3 +130,52 @@ def test_a_new_guest_admits_every_ordinary_account(share_guest):
     assert guest.read("etc/group").endswith(":900:\n")
     guest.prepare(HOPPER, **SHARE, new_guest="yes").ok()
     assert guest.read("etc/group").endswith(":900:ada,bob\n")
+
+
+def test_a_wheel_gets_the_packed_libraries_with_nothing_set(share_guest):
+    guest = share_guest("rocky 9.6")
+    add_modules(guest)
+    packed = (BUILD / "share-files.sh").read_text().replace("share_file()", "unpack()")
+    stand_in = "share_file() { if [ $1 = share-device ]; then cat /fake/share/$1; else unpack $1; fi; }"
+    guest.prepare(HOPPER, **{**SHARE, "call": f"{packed}{stand_in}; prepare_share"}).ok()
+    for library in set((BUILD / "guest").iterdir()) - {BUILD / "guest/libgpuvm-preload-32.so"}:
+        assert library.is_symlink() or (guest.root / FOLDER / library.name).read_bytes() == library.read_bytes()
+
+    runtime = make_library(guest.root / "venv/nvidia/libcudart.so.13")
+    make_library(guest.root / "venv/torch.so", "", runtime, RPATH + "$ORIGIN/nvidia")
+    compile_c(guest.root / "venv/python", """
+        #define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <stdio.h>
+        int main(void) {
+            Dl_info found;
+            void* function = dlsym(dlopen("/venv/torch.so", RTLD_NOW), "cudaMalloc");
+            return !function || !dladdr(function, &found) || puts(found.dli_fname) < 0;
+        }""", "-ldl")
+    result = run_in(guest.root, "/venv/python", **ISOLATION)
+    assert (result.stdout, result.stderr) == (f"/{FOLDER}/libcudart.so.13\n", "")
+    for folder, bits in {"lib": 32, "lib32": 32, "lib/i386-linux-gnu": 32, "lib64": 64}.items():
+        path = f"{guest.root}{PRELOAD_ENTRY.strip().replace('$LIB', folder)}"
+        assert f"ELF{bits}" in subprocess.check_output(["readelf", "-h", path], text=True)
+
+
+def test_other_preloaded_libraries_stay_listed(share_guest):
+    guest = share_guest("debian 12")
+    guest.write(PRELOAD_LIST, "# audit\nlibm.so.6:/usr/lib/gpuvm-share/lib64/libgpuvm-preload.so:librt.so.1")
+    (guest.root / "usr/lib/gpuvm-share/lib64").mkdir(parents=True)
+    shutil.copy(BUILD / "guest/libgpuvm-preload.so", guest.root / "usr/lib/gpuvm-share/lib64")
+    others = "# audit\nlibm.so.6::librt.so.1\n"
+    guest.prepare(HOPPER, **SHARE).ok()
+    assert guest.read(PRELOAD_LIST) == others + PRELOAD_ENTRY
+    assert_changes_nothing(guest, HOPPER, **SHARE)
+    # The fake guest fails on any complaint of a loader, so the entry must go before its file does.
+    guest.prepare(HOPPER).ok()
+    assert guest.read(PRELOAD_LIST) == others
+
+
+def test_a_library_that_does_not_load_is_never_preloaded(share_guest):
+    guest = share_guest("debian 12")
+    library = guest.root / "fake/share/libgpuvm-preload.so"
+    make_library(library, "", make_library(guest.root / "fake/libmissing.so"))
+    [warning] = guest.prepare(HOPPER, **SHARE).ok().findings("warning")
+    assert "libmissing.so" in warning["cause"] and not (guest.root / PRELOAD_LIST).exists()

@@ -52,41 +52,51 @@ install_share_toolkit() {
         "leave out --repository or --toolkit"
 }
 
-# Replaces a file by renaming, so that a running program keeps the old library and no program sees half a file.
+# replace_file PATH MODE replaces a file with $scratch/file by renaming, so that a running program keeps the old library
+# and no program sees half a file.
+replace_file() {
+    ! cmp -s "$scratch/file" "$1" || return 0
+    # shellcheck disable=SC2016 # the inner shell expands these
+    run_step "install $1" sh -c 'umask 022 && new=${2%/*}/.gpuvm-new && install -D -m "$3" "$1" "$new" && sync "$new" &&
+        mv -f "$new" "$2"' sh "$scratch/file" "$1" "$2"
+}
+
+# install_share_file NAME PATH
 install_share_file() {
     share_file "$1" >"$scratch/file" ||
         fail prepare-failed "could not unpack $1" "writing to $scratch failed" "free some space"
-    ! cmp -s "$scratch/file" "$share_folder/$1" || return 0
-    # shellcheck disable=SC2016 # the inner shell expands these
-    run_step "install $share_folder/$1" sh -c 'install -D -m 755 "$1" "$2/.new" && sync "$2/.new" &&
-        mv -f "$2/.new" "$2/$3"' sh "$scratch/file" "$share_folder" "$1"
+    replace_file "$2" 755
 }
 
-# link_share_library LINK LIBRARY
-link_share_library() {
-    [ "$(readlink "$share_folder/$1")" = "$2" ] ||
-        run_step "link $share_folder/$1 to $2" ln -sfn "$2" "$share_folder/$1"
+# make_link LINK TARGET
+make_link() {
+    [ "$(readlink "$1")" = "$2" ] || run_step "link $1 to $2" ln -sfn "$2" "$1"
 }
 
 # Prints the first library that the loader would not take from $share_folder, with the path that it would take.
 find_shadowed_library() {
-    for name in $share_files; do
-        case $name in lib*) ;; *) continue ;; esac
-        path=$(ldconfig -p 2>/dev/null |
-            awk -v name="$name" '$1 == name && /libc6,(x86-64|AArch64)/ { print $NF; exit }')
-        [ "$path" = "$share_folder/$name" ] || { echo "$name from ${path:-nowhere}" && return; }
-    done
+    ldconfig -p 2>/dev/null | awk -v names="$share_files" -v folder="$share_folder" '
+        /libc6,(x86-64|AArch64)/ && !($1 in path) { path[$1] = $NF }
+        END {
+            count = split(names, name)
+            for (i = 1; i <= count; i++) {
+                if (name[i] ~ /[.]so[.]/ && path[name[i]] != folder "/" name[i]) {
+                    print name[i] " from " (path[name[i]] == "" ? "nowhere" : path[name[i]])
+                    exit
+                }
+            }
+        }'
 }
 
 install_share_libraries() {
     for name in $share_files; do
-        install_share_file "$name"
+        [ "$name" = "$empty_preload" ] || install_share_file "$name" "$share_folder/$name"
     done
     # The two runtimes differ in their ABI, so the link without a version follows the guest's toolkit.
     runtime=$(installed_toolkits | sed -n 's/^12\..*/12/p; q')
-    link_share_library libcudart.so "libcudart.so.${runtime:-13}"
-    link_share_library libcuda.so libcuda.so.1
-    link_share_library libnvidia-ml.so libnvidia-ml.so.1
+    make_link "$share_folder/libcudart.so" "libcudart.so.${runtime:-13}"
+    make_link "$share_folder/libcuda.so" libcuda.so.1
+    make_link "$share_folder/libnvidia-ml.so" libnvidia-ml.so.1
     write_config "$share_loader_rule" "$share_folder"
     [ -z "$(find_shadowed_library)" ] || run_step "update the loader's cache" ldconfig
     shadowed=$(find_shadowed_library)
@@ -151,6 +161,8 @@ prepare_share() {
     [ "$docker" != yes ] || install_docker_for_share
     protect_login || exit 1
     install_share_libraries
+    or_warn "wheels such as PyTorch's will load NVIDIA's libraries, and cannot use the share" \
+        "correct that in the guest, or start Python with LD_PRELOAD=$share_folder/$preload" install_preload
     admit_share_users
     enable_share_unit
     [ -n "$needs_reboot" ] || activate_share
@@ -161,6 +173,7 @@ prepare_share() {
 # Removes gpuvm's libraries from a guest that once had a share, since they would hide NVIDIA's. The folder goes last, so
 # that the next run finishes a removal that was cut short.
 remove_share_software() {
+    remove_preload
     [ -d "$share_folder" ] || return 0
     if [ -e "/etc/systemd/system/$share_unit" ]; then
         run_step "disable $share_unit" systemctl disable "$share_unit"

@@ -1,0 +1,33 @@
+# gpuvm embeds the files for a guest with a share, as it does the probe. They come from the build that has the probe.
+
+# find_guest_libraries(FOLDER) adds each target of a folder and its subfolders that is built in guest/ to guest_libraries.
+function(find_guest_libraries folder)
+    get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
+    foreach(target IN LISTS targets)
+        get_target_property(place ${target} LIBRARY_OUTPUT_DIRECTORY)
+        if(place STREQUAL "${PROJECT_BINARY_DIR}/guest")
+            list(APPEND guest_libraries ${target})
+        endif()
+    endforeach()
+    get_directory_property(subfolders DIRECTORY ${folder} SUBDIRECTORIES)
+    foreach(subfolder IN LISTS subfolders)
+        find_guest_libraries(${subfolder})
+    endforeach()
+    set(guest_libraries ${guest_libraries} PARENT_SCOPE)
+endfunction()
+
+add_library(gpuvm-share-files STATIC prepare/share_files.cpp)
+cmake_path(REPLACE_FILENAME GPUVM_PROBE share-files.sh OUTPUT_VARIABLE share_files)
+if(share_files STREQUAL "${PROJECT_BINARY_DIR}/share-files.sh")
+    set(guest_libraries "")
+    find_guest_libraries(guestlib)
+    list(TRANSFORM guest_libraries REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE guest_files)
+    list(APPEND guest_files ${CMAKE_CURRENT_LIST_DIR}/scripts/share-device.sh)
+    add_custom_command(OUTPUT ${share_files} DEPENDS prepare/pack_share_files.py ${guest_files} VERBATIM
+        COMMAND Python3::Interpreter ${CMAKE_CURRENT_LIST_DIR}/pack_share_files.py ${share_files} ${guest_files})
+    add_custom_target(share-files DEPENDS ${share_files})
+    add_dependencies(share-files ${guest_libraries})
+    add_dependencies(gpuvm-share-files share-files)
+endif()
+target_compile_definitions(gpuvm-share-files PRIVATE GPUVM_SHARE_FILES="${share_files}")
+set_property(SOURCE prepare/share_files.cpp APPEND PROPERTY OBJECT_DEPENDS ${share_files})
