@@ -167,7 +167,7 @@ HostLibraries find_host_libraries(const std::vector<Path>& given, const Path& ro
     std::vector<LibraryFolder> folders = search.take_folders();
     // Some SONAMEs are the same for CUDA 12 and 13, so a library that cannot run must not hide one that can.
     const unsigned newest = newest_cuda_major(read_file(root / "sys/module/nvidia/version").value_or(""));
-    std::ranges::stable_partition(folders, [&](const LibraryFolder& folder) {
+    std::stable_partition(folders.begin(), folders.end(), [&](const LibraryFolder& folder) {
         return folder.libraries.empty() ||
                std::ranges::any_of(folder.libraries, [&](const HostLibrary& one) { return one.is_usable(newest); });
     });
