@@ -7,7 +7,10 @@ import pytest
 from support.cuda_programs import RECIPES, Programs, native_environment
 from support.real_card import RealCard
 from support.real_shares import RealShares
+from support.torch_runs import wheel_folders
 from support.transcripts import chosen_programs, transcript
+
+SERVICE_LOGS = pytest.StashKey()
 
 
 @pytest.fixture(scope="session")
@@ -20,12 +23,23 @@ def programs():
     return Programs(RECIPES)
 
 
+def serve(request, service):
+    with service:
+        yield service
+        if request.session.testsfailed:
+            lines = dict.fromkeys(service.log().splitlines())
+            request.config.stash.setdefault(SERVICE_LOGS, []).append("\n".join(lines)[-2000:])
+
+
 @pytest.fixture(scope="session")
 def shares(request, card):
-    with RealShares(card) as started:
-        yield started
-        if request.session.testsfailed:
-            print("The service's log ends with:", started.log()[-2000:], sep="\n")
+    yield from serve(request, RealShares(card))
+
+
+@pytest.fixture(scope="session")
+def torch_shares(request, card):
+    """A service whose workers run the same libraries as this Python's PyTorch."""
+    yield from serve(request, RealShares(card, library_dirs=wheel_folders()))
 
 
 @pytest.fixture(scope="session")
@@ -36,8 +50,10 @@ def native(request, programs):
         return dict(zip(names, pool.map(lambda name: transcript(programs, name, native_environment()), names)))
 
 
-def pytest_terminal_summary(terminalreporter):
-    """Prints the figures that the tests have recorded."""
+def pytest_terminal_summary(terminalreporter, config):
+    """Prints the services' logs after a failure, and the figures that the tests have recorded."""
+    for log in config.stash.get(SERVICE_LOGS, []):
+        terminalreporter.write_line(f"The service's log ends with:\n{log}")
     for report in [*terminalreporter.getreports("passed"), *terminalreporter.getreports("failed")]:
         if report.when == "call" and report.user_properties:
             figures = ", ".join(f"{name} {value}" for name, value in report.user_properties)

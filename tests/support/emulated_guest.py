@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -23,14 +22,26 @@ def write_job(job, stages, seconds):
         lines.append(f"echo {' '.join(stage)} |"
                      " xargs -r -n 1 -P 4 sh -c 'sh $0.sh >$0.out 2>$0.err; echo $? >$0.status'")
     (job / "run.sh").write_text("\n".join(lines))
-    shutil.copy(TOP / "src/prepare/scripts/share-device.sh", job / "boot.sh")
 
 
-def run_in_guest(folder, memory_file, *stages, seconds=40):
+def write_boot_script(job, preload):
+    """The guest cannot write the host's /etc. So for ld.so.preload it gets its own, with the files that it needs."""
+    lines = ["set -e", shlex.join(["sh", f"/host{TOP}/src/prepare/scripts/share-device.sh"])]
+    if preload:
+        needed = [f"/host{path}" for name in ("alternatives", "group", "ld.so.cache", "passwd")
+                  if (path := Path("/etc", name)).exists()]
+        lines += ["mkdir /dev/shm/etc", shlex.join(["cp", "-a", *needed, "/dev/shm/etc"]),
+                  f"echo {shlex.quote(str(preload))} >/dev/shm/etc/ld.so.preload",
+                  "mount -o bind /dev/shm/etc /host/etc"]
+    (job / "boot.sh").write_text("\n".join(lines))
+
+
+def run_in_guest(folder, memory_file, *stages, seconds=40, memory_gib=2, preload=None):
     """Runs one stage after the other. Each has commands by their names, of which four run at a time.
 
     Returns a CompletedProcess for each name. The guest sees this machine's files, and gets its device from the
-    product's own boot script. Each command runs in the folder of its program.
+    product's own boot script. Each command runs in the folder of its program. Every program loads the library
+    `preload`, if there is one.
     """
     commands = {name: command for stage in stages for name, command in stage.items()}
     job, qemu = folder / "job", folder / "qemu"
@@ -38,10 +49,11 @@ def run_in_guest(folder, memory_file, *stages, seconds=40):
     qemu.mkdir()
     subprocess.run(["tar", "-xf", PACKED / "qemu.tar.xz", "-C", qemu], check=True)
     write_job(job, stages, seconds)
+    write_boot_script(job, preload)
     console = subprocess.run(
         [qemu / "qemu-system-x86_64", "-L", qemu / "firmware", "-M", "q35,nvdimm=on", "-accel", "tcg,thread=multi",
-         "-cpu", "max", "-smp", str(min(8, os.cpu_count())), "-m", "2G,maxmem=8G,slots=2", "-nodefaults", "-no-reboot",
-         "-display", "none", "-serial", "stdio",
+         "-cpu", "max", "-smp", str(min(8, os.cpu_count())), "-m", f"{memory_gib}G,maxmem={memory_gib + 6}G,slots=2",
+         "-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio",
          "-kernel", PACKED / "vmlinuz", "-initrd", PACKED / "initrd", "-append", f"{KERNEL_OPTIONS} job={job}",
          "-object", f"memory-backend-file,id=share,share=on,mem-path={memory_file},size={memory_file.stat().st_size}",
          "-device", "nvdimm,memdev=share",
