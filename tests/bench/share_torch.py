@@ -118,7 +118,7 @@ def count_trips(env, chosen):
     parts = ["start", *re.split(r"^@@ (.*)\n", done.stderr, flags=re.MULTILINE)]
     for name, text in zip(parts[::2], parts[1::2]):
         if name in chosen:
-            trips = Counter(line.split()[-1] for line in text.splitlines() if line.strip())
+            trips = Counter(re.findall(r"round trip: (\w+)", text))
             listed = ", ".join(f"{count} {function}" for function, count in trips.most_common(30))
             print(f"{ROWS[name].label}: {sum(trips.values())} round trips\n    {listed}".rstrip())
     assert done.returncode == 0 and "-1." not in done.stdout, "\n".join(
