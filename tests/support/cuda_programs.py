@@ -25,6 +25,7 @@ TRANSCRIBED = {
     **{name: [f"{name}.cu", *LINKED] for name in ("third_party", "devices", "contexts", "memory", "pinned", "pools",
                                                   "modules", "launches", "streams", "graphs", "printing", "threads",
                                                   "forks", "runtime_calls", "eager")},
+    "maths": ["maths.cu", *LINKED, "-lcublas", "-lcublasLt", "-lcufft", "-lcurand", "-lcusolver", "-lcusparse"],
     "streams-per-thread": ["streams.cu", "--default-stream", "per-thread", *LINKED],
     "relocatable": ["relocatable.cu", "relocatable_part.cu", "-rdc=true", *LINKED],
 }
