@@ -23,6 +23,7 @@ HANDLE_USES = {"new": "new_handle", "get": "known_handle", "list": "handle_list"
 # A program may call these before cuInit, and in the child of a fork.
 BEFORE_INIT = {"cuInit", "cuDriverGetVersion", "cuGetErrorName", "cuGetErrorString", "cuGetProcAddress",
                "cuGetProcAddress_v2"}
+CALLER = "__builtin_return_address(0)"
 
 
 def argument(word: str) -> str:
@@ -66,7 +67,7 @@ def export(row: Row, by_symbol: dict[str, Row]) -> list[str]:
     count = 0 if real.way == "no" else int(real.arguments[0]) if real.way == "guest" else len(real.arguments)
     names = [f"a{index}" for index in range(count)]
     if real.way == "no":
-        body = f'unsupported("{row.symbol}", reasons::{real.arguments[0].replace("-", "_")})'
+        body = f'unsupported("{row.symbol}", reasons::{real.arguments[0].replace("-", "_")}, {CALLER})'
     elif real.way in WAYS:
         body = f"run_forwarded(Call::{real.symbol}, {{{', '.join(names)}}})"
     else:

@@ -12,6 +12,11 @@ add_stand_in(cuda standin/device_calls.cpp standin/gpu.cpp standin/kernels.cpp s
 set_source_files_properties(standin/kernels.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=off;-fno-strict-aliasing")
 add_stand_in(nvidia-ml standin/nvml_devices.cpp standin/nvml_health.cpp)
 
+foreach(part control server)
+    add_executable(nvidia-cuda-mps-${part} standin/mps.cpp)
+    set_target_properties(nvidia-cuda-mps-${part} PROPERTIES RUNTIME_OUTPUT_DIRECTORY standin/mps)
+endforeach()
+
 add_library(libvirt-faults MODULE faults/libvirt_faults.cpp)
 set_target_properties(libvirt-faults PROPERTIES PREFIX "" CXX_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY faults)
 target_include_directories(libvirt-faults SYSTEM PRIVATE ${libvirt_INCLUDE_DIRS})
@@ -57,7 +62,8 @@ target_link_libraries(bench-choice PRIVATE gpuvm-plan)
 find_package(Catch2 REQUIRED)
 file(GLOB_RECURSE unit_tests RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS unit/*.cpp)
 list(REMOVE_ITEM unit_tests unit/support/catch_main.cpp)
-add_executable(gpuvm-tests ${unit_tests} ../src/probe/system_facts.cpp ../src/service/memory_guard.cpp)
+add_executable(gpuvm-tests ${unit_tests} ../src/probe/system_facts.cpp ../src/service/memory_guard.cpp
+               ../src/service/turn_order.cpp)
 target_include_directories(gpuvm-tests PRIVATE unit)
 target_compile_definitions(gpuvm-tests PRIVATE GPUVM_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 target_compile_options(gpuvm-tests PRIVATE -O0)

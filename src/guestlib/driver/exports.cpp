@@ -4,6 +4,8 @@
 #include "guestlib/driver/contexts.hpp"
 #include "guestlib/driver/own_calls.hpp"
 
+#include <dlfcn.h>
+
 #include <cstring>
 
 namespace gpuvm::guestlib::driver {
@@ -49,8 +51,18 @@ Result run_own_after_init(Result (*function)(Parameters...), Words... words) noe
     }
 }
 
-Result unsupported(const char* symbol, const char* reason) noexcept {
-    notice_unsupported(symbol, reason);
+/// NVIDIA's compilers try calls that a share refuses, and work without them. A line about that would be a false alarm.
+bool is_in_compiler(const void* address) {
+    Dl_info library{};
+    const std::string_view path = dladdr(address, &library) != 0 ? library.dli_fname : "";
+    const std::string_view file = path.substr(path.rfind('/') + 1);
+    return file.starts_with("libnvrtc") || file.starts_with("libnvJitLink");
+}
+
+Result unsupported(const char* symbol, const char* reason, const void* caller) noexcept {
+    if (!is_in_compiler(caller)) {
+        notice_unsupported(symbol, reason);
+    }
     return cuda::not_supported;
 }
 

@@ -73,7 +73,7 @@ Result ask_once(const channel::Signature& signature, std::span<const Bytes> piec
     Fingerprint question;
     question.add(signature.number);
     question.add(current_context());
-    question.add(process.attribute_changes);
+    question.add(process.attribute_changes + process.state_changes);
     for (const Bytes& piece : pieces) {
         question.add(piece);
     }
@@ -87,9 +87,14 @@ Result ask_once(const channel::Signature& signature, std::span<const Bytes> piec
     return result;
 }
 
-bool changes_occupancy(Call call) {
-    return call == Call::cuFuncSetCacheConfig || call == Call::cuKernelSetCacheConfig ||
-           call == Call::cuCtxSetCacheConfig;
+/// Tells whether a call can change a kernel's occupancy, or the state of a primary context.
+bool changes_answers(Call call) {
+    constexpr std::array calls{Call::cuFuncSetCacheConfig,         Call::cuKernelSetCacheConfig,
+                               Call::cuCtxSetCacheConfig,          Call::cuCtxSetFlags,
+                               Call::cuDevicePrimaryCtxRetain,     Call::cuDevicePrimaryCtxRelease_v2,
+                               Call::cuDevicePrimaryCtxReset_v2,   Call::cuDevicePrimaryCtxSetFlags,
+                               Call::cuDevicePrimaryCtxSetFlags_v2};
+    return std::ranges::find(calls, call) != calls.end();
 }
 
 } // namespace
@@ -131,8 +136,8 @@ Result forward(Call call, const channel::Words& arguments, Wait wait) {
     if (cuda::is_kernel_fault(result)) {
         process.has_faulted = true;
     }
-    if (changes_occupancy(call)) {
-        ++process.attribute_changes;
+    if (changes_answers(call)) {
+        ++process.state_changes;
     }
     return result;
 }

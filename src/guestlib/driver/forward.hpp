@@ -23,6 +23,8 @@ struct Process {
     /// Counts the changes to kernels' attributes, which can make a launch fail that has worked, and the ends of modules
     /// and contexts. Each of those can also change the answer to a "query".
     std::atomic<Word> attribute_changes = 0;
+    /// Counts the other calls that can change the answer to a "query".
+    std::atomic<Word> state_changes = 0;
 };
 inline constinit Process process;
 

@@ -17,7 +17,7 @@ struct OwnCall {
 };
 
 constexpr OwnCall all_own_calls[] = {
-    // NOLINT(modernize-avoid-c-arrays)
+// NOLINT(modernize-avoid-c-arrays)
 #include "generated/maths_own.inc"
 };
 
@@ -39,21 +39,26 @@ void start_for(const Signature& signature) {
         driver::check(driver::own::cuDevicePrimaryCtxRetain(&context, 0));
         driver::check(driver::own::cuCtxSetCurrent(context));
     }
-    if (signature.way == Way::open) {
+    // A library reads them as it loads, or as it makes a handle.
+    if (static std::atomic<bool> are_sent = false; signature.way == Way::open || !are_sent) {
         for (std::size_t index = 0; index < channel::maths::variables.size(); ++index) {
             if (const char* value = std::getenv(channel::maths::variables.at(index))) {
                 driver::check(driver::remote(driver::Call::gpuvmSetMathsVariable, index, value));
             }
         }
+        are_sent = true;
     }
 }
 
 Result run_call(const Signature& signature, unsigned major, const Word* arguments) noexcept {
     try {
-        start_for(signature);
-        const auto* own = std::ranges::find(all_own_calls, signature.number, &OwnCall::number);
-        return own != std::end(all_own_calls) ? own->function({signature, major, arguments})
-                                              : Request(signature, major, arguments).run();
+        const auto* found = std::ranges::find(all_own_calls, signature.number, &OwnCall::number);
+        const auto function = found != std::end(all_own_calls) ? found->function : nullptr;
+        if (function != own::cudnnGetLastErrorString) { // That call needs no GPU.
+            start_for(signature);
+        }
+        return function != nullptr ? function({signature, major, arguments})
+                                   : Request(signature, major, arguments).run();
     } catch (...) {
         return signature.library->status_for(driver::result_of_exception());
     }

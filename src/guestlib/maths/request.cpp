@@ -201,6 +201,8 @@ void Request::encode_elements(std::size_t at, std::span<Word> elements) {
             fingerprint_.add(UINT64_MAX);
         } else {
             add_address(element);
+            // An empty tensor's address must not look like the number of a value. It keeps its alignment.
+            element += element != 0 && element <= wire::max_host_values ? wire::max_host_values : 0;
         }
     }
 }

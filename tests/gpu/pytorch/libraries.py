@@ -90,11 +90,14 @@ def recurrent(kind, options):
 
 
 def ctc_loss(labels_device):
-    """PyTorch takes cuDNN's function for labels of 32 bits, and another one of cuDNN's if they are on the GPU."""
+    """cuDNN has one function for labels on the host, and another for labels on the GPU."""
     scores = randn(30, 4, 12, grad=True)
     labels, lengths, label_lengths = (torch.tensor(numbers, dtype=torch.int32, device=labels_device) for numbers in
                                       ([1 + number * 7 % 11 for number in range(26)], [30] * 4, [8, 7, 6, 5]))
-    return with_gradients(functional.ctc_loss(scores.log_softmax(2), labels, lengths, label_lengths), scores)
+    if labels_device == "cpu":
+        lengths, label_lengths = lengths.tolist(), label_lengths.tolist()
+    losses, _ = torch._cudnn_ctc_loss(scores.log_softmax(2), labels, lengths, label_lengths, 0, True, False)
+    return with_gradients(losses, scores)
 
 
 @case
