@@ -28,10 +28,12 @@ class ShareService:
     The service uses a stand-in of 1 GiB, or with `real=True` this machine's driver. `env` adds variables for the
     service and its workers, such as STANDIN_GPUS. `driver_env` has the variables with which another program, such as
     gpuvm, sees the same cards. With `sandbox`, a support.sandbox.Sandbox, the service runs in that fake machine with
-    its default folders, where gpuvm and QEMU find it. `state_dir` names another state folder.
+    its default folders, where gpuvm and QEMU find it. `state_dir` names another state folder. `library_dirs`
+    are the folders in which the workers look first for NVIDIA's maths libraries.
     """
 
-    def __init__(self, real=False, env=None, sandbox=None, state_dir=None, build=BUILD):
+    def __init__(self, real=False, env=None, sandbox=None, state_dir=None, build=BUILD, library_dirs=()):
+        self.library_dirs = list(library_dirs)
         self.build = Path(build).resolve()
         self.sandbox = sandbox
         self.folder = Path(tempfile.mkdtemp(prefix="gpuvm-share.", dir="/dev/shm"))
@@ -66,6 +68,8 @@ class ShareService:
     def start(self):
         """Starts the service, and waits for the message with which it tells systemd that it is ready."""
         command = [self.build / "gpuvm-share", "serve", "--state-dir", self.state_dir]
+        for folder in self.library_dirs:
+            command += ["--library-dir", folder]
         if self.sandbox:
             command = self.sandbox.command("sh", "-c", KEEP_FOLDER, "sh", "/run/gpuvm-share/memory", *command)
         else:
@@ -119,11 +123,14 @@ class ShareService:
     def memory_file(self, share):
         return self.run_dir / "memory" / share
 
-    def add(self, memory, gpu=None, file_bytes=SMALLEST_FILE, domain="guest", uuid=None, expect_fault=False):
-        """Stores a share of `memory` bytes, by default on the first card. Returns its UUID once it is served."""
+    def add(self, memory, gpu=None, file_bytes=SMALLEST_FILE, domain="guest", uuid=None, expect_fault=False, **fields):
+        """Stores a share of `memory` bytes, by default on the first card. Returns its UUID once it is served.
+
+        `fields` are other fields of the record, such as `gpus`.
+        """
         record = {"version": 1, "uuid": uuid or str(uuids.uuid4()), "domain": domain, "memory_bytes": memory,
-                  "gpus": [gpu or self.cards()[0]["address"]], "file_bytes": file_bytes}
-        self._store(record, expect_fault)
+                  "gpu": gpu or self.cards()[0]["address"], "file_bytes": file_bytes}
+        self._store({**record, **fields}, expect_fault)
         return record["uuid"]
 
     def change(self, share, memory=None, expect_fault=False, **fields):
