@@ -11,19 +11,23 @@
 
 #include <unistd.h>
 
+#include <span>
+
 namespace gpuvm::service {
 namespace {
 
-constexpr std::string_view usage_text = R"(Usage: gpuvm-share serve [--state-dir DIR] [--run-dir DIR] [--own-cgroup]
+constexpr std::string_view usage_text =
+    R"(Usage: gpuvm-share serve [--state-dir DIR] [--run-dir DIR] [--library-dir DIR]... [--own-cgroup]
        gpuvm-share cards
 
 Serves the shares that `gpuvm share` gives to guests. systemd runs it as gpuvm-share.service.
 
-  serve            Serve each share that has a record. This needs root.
-  cards            Print the cards of the host's NVIDIA driver as JSON.
-  --state-dir DIR  Read the records from this folder. Default: /var/lib/gpuvm.
-  --run-dir DIR    Keep the guests' memory and the status in this folder. Default: /run/gpuvm-share.
-  --own-cgroup     Limit each guest's workers in a cgroup below this process's, which must be delegated to it.
+  serve              Serve each share that has a record. This needs root.
+  cards              Print the cards of the host's NVIDIA driver as JSON.
+  --state-dir DIR    Read the records from this folder. Default: /var/lib/gpuvm.
+  --run-dir DIR      Keep the guests' memory and the status in this folder. Default: /run/gpuvm-share.
+  --library-dir DIR  Look for NVIDIA's maths libraries in this folder first. Repeat it for more folders.
+  --own-cgroup       Limit each guest's workers in a cgroup below this process's, which must be delegated to it.
 )";
 
 Error usage_error(const std::string& message) {
@@ -36,20 +40,34 @@ void print(std::string_view text) {
     }
 }
 
-void run_serve(std::vector<std::string> arguments) {
-    const Cgroup cgroup = std::erase(arguments, "--own-cgroup") > 0 ? Cgroup::delegated : Cgroup::foreign;
-    std::map<std::string, Path> folders{{"--state-dir", "/var/lib/gpuvm"}, {"--run-dir", sharing::run_folder}};
+/// The folders that each option has named, in order. The last one counts where only one can.
+using Folders = std::map<std::string, std::vector<Path>>;
+
+Folders default_folders() {
+    return {{"--state-dir", {"/var/lib/gpuvm"}}, {"--run-dir", {sharing::run_folder}}};
+}
+
+/// Adds the options of a command line to `folders`, which has an entry for each option that the command knows.
+Folders read_folders(std::string_view command, std::span<const std::string> arguments, Folders folders) {
     for (std::size_t index = 0; index < arguments.size(); index += 2) {
         const std::string& option = arguments[index];
         if (!folders.contains(option)) {
-            throw usage_error(fmt::format("serve has no option '{}'", option));
+            throw usage_error(fmt::format("{} has no option '{}'", command, option));
         }
         if (index + 1 == arguments.size() || arguments[index + 1].empty()) {
             throw usage_error(option + " needs a folder");
         }
-        folders[option] = std::filesystem::absolute(arguments[index + 1]);
+        folders[option].push_back(std::filesystem::absolute(arguments[index + 1]));
     }
-    serve(folders["--state-dir"], folders["--run-dir"], cgroup);
+    return folders;
+}
+
+void run_serve(std::vector<std::string> arguments) {
+    const Cgroup cgroup = std::erase(arguments, "--own-cgroup") > 0 ? Cgroup::delegated : Cgroup::foreign;
+    Folders folders = default_folders();
+    folders["--library-dir"] = {};
+    folders = read_folders("serve", arguments, std::move(folders));
+    serve(folders["--state-dir"].back(), folders["--run-dir"].back(), cgroup, folders["--library-dir"]);
 }
 
 void print_cards() {

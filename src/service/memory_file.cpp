@@ -71,6 +71,20 @@ bool is_owned_by(const SeatSet& seats, std::uint8_t owner) {
 
 } // namespace
 
+channel::Card header_form(const sharing::HostCard& card) {
+    channel::Card form{};
+    copy_text(form.name, card.name);
+    copy_text(form.uuid, card.uuid);
+    copy_text(form.address, card.address.str());
+    copy_text(form.driver_version, card.driver_version);
+    form.cuda_version = card.cuda_version;
+    form.capability_major = card.capability_major;
+    form.capability_minor = card.capability_minor;
+    form.pci_id = card.pci_id;
+    form.pci_subsystem_id = card.pci_subsystem_id;
+    return form;
+}
+
 void prepare_memory_folder(const Path& folder) {
     struct sigaction action {};
     action.sa_sigaction = survive_bus_error;
@@ -94,9 +108,9 @@ void prepare_memory_folder(const Path& folder) {
     }
 }
 
-MemoryFile::MemoryFile(Path path, std::uint64_t bytes)
+MemoryFile::MemoryFile(Path path, std::uint64_t bytes, Reach reach)
     : path_(std::move(path)), bytes_(bytes), file_(open_memory_file(path_, bytes_)),
-      mapping_(file_.get(), channel::window_offset, chunk_bytes) {
+      mapping_(file_.get(), channel::window_offset, chunk_bytes), reach_(reach) {
     const bool is_new = status_of(file_).st_blocks == 0;
     for (std::size_t slot = 0; slot < channel::slot_count; ++slot) {
         end_seat(slot, {FarewellResult::devices_unavailable,
@@ -108,16 +122,10 @@ MemoryFile::MemoryFile(Path path, std::uint64_t bytes)
     }
 }
 
-void MemoryFile::publish(const std::optional<sharing::HostCard>& card, std::uint64_t limit_bytes) {
-    if (card) {
-        copy_text(card_.name, card->name);
-        copy_text(card_.uuid, card->uuid);
-        copy_text(card_.address, card->address.str());
-        copy_text(card_.driver_version, card->driver_version);
-        card_.cuda_version = card->cuda_version;
-        card_.capability_major = card->capability_major;
-        card_.capability_minor = card->capability_minor;
-    }
+void MemoryFile::publish(const std::vector<channel::Card>& cards, std::uint64_t limit_bytes) {
+    static_assert(sharing::max_share_cards <= channel::max_cards);
+    cards_ = cards;
+    cards_.resize(std::min(cards.size(), channel::max_cards));
     limit_bytes_ = limit_bytes;
     write_header();
 }
@@ -130,7 +138,9 @@ void MemoryFile::write_header() {
     if (!limit_bytes_) {
         return;
     }
-    shared.card = card_;
+    std::ranges::copy(cards_, shared.cards.begin());
+    shared.card_count = static_cast<std::uint32_t>(cards_.size());
+    shared.is_streamed = reach_ == Reach::streamed ? 1 : 0;
     shared.limit_bytes = *limit_bytes_;
     if (!mark_ || shared.service_mark != mark_word_) {
         mark_.reset();
@@ -156,7 +166,7 @@ void MemoryFile::mend() {
 void MemoryFile::end_seat(std::size_t slot, const Farewell& farewell) const {
     channel::Seat& seat = header().seats.at(slot);
     if (LifeMark::state_of(seat.client_mark) == LifeMark::State::alive && seat.state != channel::SeatState::ended) {
-        seat.used_bytes = 0;
+        std::ranges::fill(seat.used_bytes, 0);
         seat.farewell_result = static_cast<std::int32_t>(farewell.result);
         copy_text(seat.farewell, printable(farewell.text));
         seat.state = channel::SeatState::ended;
@@ -241,7 +251,7 @@ SeatSet MemoryFile::finish_clearing() {
         header().chunk_owners.at(chunk) = 0;
     }
     clear_seats(clearing_seats_);
-    header().used_bytes = 0;
+    std::ranges::fill(header().used_bytes, 0);
     write_header();
     empty_blocks_ = status_of(file_).st_blocks;
     return clearing_seats_;

@@ -26,19 +26,26 @@ using SeatSet = std::bitset<channel::slot_count>;
 /// that QEMU's user has truncated. Throws `system-error`.
 void prepare_memory_folder(const Path& folder);
 
+/// Returns the card as a guest sees it.
+[[nodiscard]] channel::Card header_form(const sharing::HostCard& card);
+
+/// Whether a share's cards are on this host, or on another.
+enum class Reach : bool { local, streamed };
+
 class MemoryFile {
 public:
     /// Opens or creates the file. A file that is there keeps its contents, and its size until the next `begin_reset`.
     /// The seats that an earlier service has left are ended. Throws `system-error`.
-    MemoryFile(Path path, std::uint64_t bytes);
+    MemoryFile(Path path, std::uint64_t bytes, Reach reach = Reach::local);
 
     [[nodiscard]] int fd() const { return file_.get(); }
     [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
     [[nodiscard]] channel::Header& header() const { return mapping_.as<channel::Header>(); }
     [[nodiscard]] const Path& path() const { return path_; }
 
-    /// Writes the card and the limit to the header, and takes the service mark.
-    void publish(const std::optional<sharing::HostCard>& card, std::uint64_t limit_bytes);
+    /// Writes the cards and the limit to the header, and takes the service mark.
+    void publish(const std::vector<channel::Card>& cards, std::uint64_t limit_bytes);
+    [[nodiscard]] const std::vector<channel::Card>& cards() const { return cards_; }
     /// Puts back the file's size and the service's part of the header, if the other side has damaged them.
     void mend();
     /// Ends a seat whose process is alive, unless it has ended already.
@@ -68,7 +75,8 @@ private:
     Fd file_;
     Mapping mapping_;
     unsigned seen_bus_errors_ = 0;
-    channel::Card card_ = {};
+    Reach reach_;
+    std::vector<channel::Card> cards_;
     std::optional<std::uint64_t> limit_bytes_;
     std::unique_ptr<channel::LifeMark> mark_;
     /// What the mark's word holds. A guest that is restored brings an older word back.

@@ -3,7 +3,9 @@
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/process/watchdog.hpp"
+#include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
+#include "gpuvm/sharing/host_libraries.hpp"
 #include "service/file_view.hpp"
 #include "service/meter.hpp"
 #include "service/record_watch.hpp"
@@ -65,8 +67,9 @@ bool take_signal(const Fd& signals) {
 
 class Service {
 public:
-    Service(const Path& state_dir, Path run_dir, std::optional<Path> cgroups)
-        : run_dir_(std::move(run_dir)), cgroups_(std::move(cgroups)), watch_(state_dir) {
+    Service(const Path& state_dir, Path run_dir, std::optional<Path> cgroups, std::vector<Path> library_folders)
+        : run_dir_(std::move(run_dir)), cgroups_(std::move(cgroups)), library_folders_(std::move(library_folders)),
+          watch_(state_dir) {
         for (const Fd* signals : {&stop_signals_, &child_signal_}) {
             require(fcntl(signals->get(), F_SETFL, O_NONBLOCK), "watch for signals");
             poller_.watch(*signals);
@@ -88,6 +91,7 @@ public:
             if (has_input) {
                 read_input(now);
             }
+            mps_pool_.supervise(now);
             each_share(now, [&](Share& share) { share.poll_seats(now); });
             begin_measurements(now);
             if (now >= next_chores_) {
@@ -115,7 +119,7 @@ private:
     template <typename Work>
     void each_share_of(PciAddress card, Clock::time_point now, Work work) {
         each_share(now, [&](Share& share) {
-            if (share.record().gpus.front() == card) {
+            if (has(share.record().gpus, card)) {
                 work(share);
             }
         });
@@ -128,22 +132,26 @@ private:
                 each_share(now, [&](Share& share) { share.note_death(pid, wait_status, now); });
             }
         }
-        for (auto& [card, meter] : meters_) {
-            if (const auto uses = meter.receive(now)) {
-                each_share_of(card, now, [&](Share& share) { share.end_measurement(*uses, now); });
+        for (auto& entry : meters_) {
+            const PciAddress card = entry.first;
+            if (const auto uses = entry.second.receive(now)) {
+                each_share_of(card, now, [&](Share& share) { share.end_measurement(card, *uses, now); });
             }
         }
         each_share(now, [](Share& share) { share.read_requests(); });
     }
 
     void begin_measurements(Clock::time_point now) {
-        for (auto& [card, meter] : meters_) {
+        for (auto& entry : meters_) {
+            const PciAddress card = entry.first;
+            Meter& meter = entry.second;
             bool is_wanted = false;
             if (meter.can_measure()) {
-                each_share_of(card, now, [&](Share& share) { is_wanted = is_wanted || share.wants_measurement(now); });
+                each_share_of(card, now,
+                              [&](Share& share) { is_wanted = is_wanted || share.wants_measurement(card, now); });
             }
             if (is_wanted) {
-                each_share_of(card, now, [&](Share& share) { share.begin_measurement(now); });
+                each_share_of(card, now, [&](Share& share) { share.begin_measurement(card, now); });
                 meter.begin_measurement(now);
             }
         }
@@ -156,8 +164,8 @@ private:
         }
         for (auto& [card, meter] : meters_) {
             meter.supervise(now);
-            divide_card(card, meter, now);
         }
+        give_terms(now);
         each_share(now, [&](Share& share) { share.tidy(now); });
         try {
             if (status_) {
@@ -183,8 +191,11 @@ private:
         for (const auto& [uuid, watched] : watch_.records()) {
             const std::string fault = watched.record ? follow_record(*watched.record, now) : watched.fault;
             if (!fault.empty()) {
-                unserved_[uuid] = {.cards = {{watched.record ? watched.record->gpus.front() : PciAddress{}}},
-                                   .fault = fault};
+                sharing::ShareStatus& status = unserved_[uuid];
+                status.fault = fault;
+                for (const PciAddress gpu : watched.record ? watched.record->gpus : std::vector<PciAddress>()) {
+                    status.cards.push_back({gpu});
+                }
                 if (!before.contains(uuid)) {
                     log_problem(fault, now);
                 }
@@ -192,9 +203,10 @@ private:
         }
         std::set<PciAddress> cards;
         for (const auto& entry : shares_) {
-            const PciAddress card = entry.second.record().gpus.front();
-            cards.insert(card);
-            meters_.try_emplace(card, card, poller_);
+            for (const PciAddress card : entry.second.record().gpus) {
+                cards.insert(card);
+                meters_.try_emplace(card, card, poller_);
+            }
         }
         std::erase_if(meters_, [&](const auto& entry) { return !cards.contains(entry.first); });
     }
@@ -214,45 +226,50 @@ private:
                 users.insert(entry.second.user());
             }
             shares_.try_emplace(record.uuid, record, run_dir_, cgroups_, choose_worker_user(record.uuid, users),
-                                poller_);
+                                poller_, time_keeper_, [this] { return find_libraries(); });
             return "";
         } catch (const std::exception& exception) {
             return exception.what();
         }
     }
 
-    /// Gives each share of the card its terms. A share never loses what it has to a record that is newer.
-    void divide_card(PciAddress address, const Meter& meter, Clock::time_point now) {
-        if (!meter.card() && meter.fault().empty()) {
-            return;
-        }
-        const auto kept = [](const Share& share) { return std::min(share.limit_bytes(), share.record().memory_bytes); };
+    /// Gives each share its terms. If the shares do not fit, those with the older records are served.
+    void give_terms(Clock::time_point now) {
         std::multimap<std::chrono::nanoseconds, Share*> by_age;
-        std::uint64_t granted = 0;
-        each_share_of(address, now, [&](Share& share) {
-            by_age.emplace(watch_.records().at(share.record().uuid).written, &share);
-            granted += kept(share);
-        });
-        for (const auto& entry : by_age) {
-            Share& share = *entry.second;
-            Terms terms{meter.card(), kept(share), meter.fault()};
-            if (meter.card()) {
-                const std::uint64_t others = granted - kept(share);
-                const std::uint64_t capacity = sharing::shareable_bytes(*meter.card());
-                const std::uint64_t wanted = share.record().memory_bytes;
-                if (others + wanted <= capacity) {
-                    terms.limit_bytes = wanted;
-                    terms.fault = watch_.records().at(share.record().uuid).fault;
-                    granted = others + wanted;
-                } else {
-                    terms.fault = fmt::format("a share of {} does not fit on the card {}, which has {} left for it; "
-                                              "make this share or another one smaller",
-                                              format_bytes(wanted), address.str(),
-                                              format_bytes(capacity - std::min(capacity, others)));
-                }
-            }
-            share.set_terms(std::move(terms), now);
+        for (auto& [uuid, share] : shares_) {
+            by_age.emplace(watch_.records().at(uuid).written, &share);
         }
+        std::vector<Demand> demands;
+        for (const auto& [written, share] : by_age) {
+            demands.push_back({share->record().gpus, share->record().memory_bytes, share->limit_bytes()});
+        }
+        auto next = by_age.begin();
+        for (std::optional<Terms>& terms : divide_cards(demands, meters_)) {
+            Share& share = *next++->second;
+            if (!terms) {
+                continue;
+            }
+            if (terms->fault.empty()) {
+                terms->fault = watch_.records().at(share.record().uuid).fault;
+            }
+            if (share.record().mps) {
+                add_mps(*terms, mps_pool_);
+            }
+            share.set_terms(std::move(*terms), now);
+        }
+    }
+
+    /// Searches anew for each worker, so that a later installation needs no restart.
+    std::vector<Path> find_libraries() {
+        const sharing::HostLibraries found = sharing::find_host_libraries(library_folders_);
+        if (std::exchange(unused_libraries_, found.unused) != found.unused) {
+            for (const sharing::UnusedPlace& place : found.unused) {
+                log_problem(
+                    fmt::format("not using the libraries in {}: {}; {}", place.path.string(), place.cause, place.fix),
+                    Clock::now());
+            }
+        }
+        return found.folders;
     }
 
     /// Removes the files of the shares that ended while no service ran.
@@ -282,11 +299,15 @@ private:
 
     Path run_dir_;
     std::optional<Path> cgroups_;
+    std::vector<Path> library_folders_;
+    std::vector<sharing::UnusedPlace> unused_libraries_;
     Fd stop_signals_ = block_stop_signals();
     Fd child_signal_ = block_child_signal();
     Poller poller_;
     RecordWatch watch_;
     std::map<PciAddress, Meter> meters_;
+    TimeKeeper time_keeper_;
+    MpsPool mps_pool_{run_dir_ / "mps", poller_};
     std::map<std::string, Share> shares_;
     /// The records that have no Share, with the reason.
     sharing::ServiceStatus unserved_;
@@ -316,7 +337,7 @@ void reap_children() {
 
 } // namespace
 
-void serve(const Path& state_dir, const Path& run_dir, Cgroup cgroup) {
+void serve(const Path& state_dir, const Path& run_dir, Cgroup cgroup, const std::vector<Path>& library_folders) {
     if (geteuid() != 0) {
         throw Error(codes::needs_root, "the service needs root", "it gives each guest's workers a user of their own",
                     fmt::format("run: sudo systemctl start {}", sharing::service_unit));
@@ -336,7 +357,8 @@ void serve(const Path& state_dir, const Path& run_dir, Cgroup cgroup) {
     // The personality takes effect in the programs that this thread starts. worker::serve says why it needs it.
     require(personality(ADDR_COMPAT_LAYOUT), "set the layout of the workers' addresses");
     {
-        Service service(state_dir, run_dir, cgroup == Cgroup::delegated ? take_over_cgroup() : std::nullopt);
+        Service service(state_dir, run_dir, cgroup == Cgroup::delegated ? take_over_cgroup() : std::nullopt,
+                        library_folders);
         notify_ready();
         service.run();
     }

@@ -4,52 +4,54 @@
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/text.hpp"
-#include "service/meter.hpp"
 
-#include <fcntl.h>
-#include <sys/mman.h>
 #include <unistd.h>
+
+#include <numeric>
 
 namespace gpuvm::service {
 namespace {
 
-constexpr Duration awake_sample_interval = MemoryGuard::grace;
-constexpr Duration parked_sample_interval{1000};
 constexpr Duration longest_wake_interval{16};
 constexpr std::size_t longest_log_line = 500;
-
-/// The seals keep a worker from truncating the file under the service.
-Fd make_ledger_file() {
-    Fd file(memfd_create("gpuvm-ledger", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-    require(file.get(), "make a ledger");
-    require(ftruncate(file.get(), sizeof(channel::Ledger)), "make a ledger");
-    require(fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL), "seal a ledger");
-    return file;
-}
 
 std::string share_command(const sharing::ShareRecord& record) {
     return gpuvm_command({"share", gpuvm_domain(record.domain, record.uuid), "--memory", "SIZE"});
 }
 
-/// Returns nothing if NVML does not list the process.
-std::optional<std::uint64_t> bytes_of(pid_t pid, const std::vector<ProcessUse>& uses) {
-    std::optional<std::uint64_t> bytes;
-    for (const ProcessUse& use : uses) {
-        if (use.pid == static_cast<std::uint64_t>(pid)) {
-            bytes = bytes.value_or(0) + use.bytes;
-        }
+/// Returns the cards that a seat asks for, or nothing if the list is not a choice of the share's cards.
+std::optional<channel::CardList> chosen_cards(channel::CardList asked, std::size_t card_count) {
+    if (asked.count == 0) {
+        asked.count = static_cast<std::uint8_t>(card_count);
+        std::iota(asked.cards.begin(), asked.cards.end(), 0);
     }
-    return bytes;
+    const auto is_valid = [&](std::uint8_t card) {
+        return card < card_count && std::ranges::count(asked.indexes(), card) == 1;
+    };
+    return asked.count <= card_count && std::ranges::all_of(asked.indexes(), is_valid) ? std::optional(asked)
+                                                                                       : std::nullopt;
+}
+
+std::string list_of(const std::vector<PciAddress>& gpus) {
+    std::string text = gpus.size() > 1 ? "each of " : "";
+    for (const PciAddress& gpu : gpus) {
+        text += (&gpu == gpus.data() ? "" : ", ") + gpu.str();
+    }
+    return text;
 }
 
 } // namespace
 
 Share::Share(sharing::ShareRecord record, const Path& run_dir, const std::optional<Path>& cgroups, uid_t user,
-             const Poller& poller)
-    : record_(std::move(record)), user_(user), poller_(&poller),
+             const Poller& poller, TimeKeeper& keeper, LibraryFinder find_libraries)
+    : record_(std::move(record)), user_(user), poller_(&poller), time_claim_(keeper),
+      find_libraries_(std::move(find_libraries)),
       file_(sharing::memory_file(record_.uuid, run_dir), record_.file_bytes),
-      cache_(run_dir / "cache" / record_.uuid, user), ledger_file_(make_ledger_file()),
+      cache_(run_dir / "cache" / record_.uuid, user),
+      ledger_file_(make_sealed_file("gpuvm-ledger", sizeof(channel::Ledger))),
       ledger_mapping_(ledger_file_.get(), 0, sizeof(channel::Ledger)) {
+    watch_cards();
+    time_claim_.set_percent(record_.compute_percent);
     if (cgroups) {
         cgroup_.emplace(*cgroups / record_.uuid);
     }
@@ -58,25 +60,35 @@ Share::Share(sharing::ShareRecord record, const Path& run_dir, const std::option
     }
 }
 
-std::uint64_t Share::used_bytes() const {
-    std::uint64_t sum = 0;
-    for (const auto& worker : workers_) {
-        sum += worker ? worker->used_bytes : 0;
+void Share::watch_cards() {
+    cards_.clear();
+    for (std::size_t index = 0; index < record_.gpus.size(); ++index) {
+        cards_.emplace_back(ledger(), index);
     }
-    return sum;
+}
+
+CardWatch& Share::watch_of(PciAddress gpu) {
+    return cards_.at(static_cast<std::size_t>(std::ranges::find(record_.gpus, gpu) - record_.gpus.begin()));
 }
 
 std::optional<sharing::ShareStatus> Share::status() const {
     if (!terms_) {
         return std::nullopt;
     }
-    sharing::ShareStatus status{{{record_.gpus.front(), used_bytes()}},
-                                limit_bytes(),
-                                used_bytes(),
-                                static_cast<unsigned>(worker_count_),
-                                terms_->fault};
-    status.cards.front().card_bytes = terms_->card ? sharing::shareable_bytes(*terms_->card) : 0;
+    sharing::ShareStatus status{{}, limit_bytes(), 0, static_cast<unsigned>(worker_count_), terms_->fault};
+    for (std::size_t index = 0; index < cards_.size(); ++index) {
+        const auto& card = terms_->cards.at(index);
+        const std::uint64_t used = cards_[index].used_bytes();
+        status.cards.push_back({record_.gpus.at(index), used, card ? sharing::shareable_bytes(*card) : 0});
+        status.used_bytes = std::max(status.used_bytes, used);
+    }
     return status;
+}
+
+void Share::publish_use() {
+    for (std::size_t index = 0; index < channel::max_cards; ++index) {
+        file_.header().used_bytes.at(index) = index < cards_.size() ? cards_[index].used_bytes() : 0;
+    }
 }
 
 void Share::log(std::string_view message, Clock::time_point now) {
@@ -86,12 +98,15 @@ void Share::log(std::string_view message, Clock::time_point now) {
 }
 
 void Share::set_record(sharing::ShareRecord record, Clock::time_point now) {
-    if (record.gpus.front() != record_.gpus.front()) {
-        end_all("this guest's share was moved to another card; start the program again");
-        terms_.reset();
-        guard_ = {};
-    }
+    const bool has_moved = record.gpus != record_.gpus;
     record_ = std::move(record);
+    time_claim_.set_percent(record_.compute_percent);
+    if (has_moved) {
+        end_all("this guest's share was moved to other cards; start the program again");
+        terms_.reset();
+        watch_cards();
+        publish_use();
+    }
     // A guest that starts next needs the new size at once.
     if (file_.bytes() != record_.file_bytes) {
         tidy(now);
@@ -102,13 +117,21 @@ void Share::set_terms(Terms terms, Clock::time_point now) {
     if (terms == terms_) {
         return;
     }
-    log(terms.fault.empty() ? fmt::format("has {} of {}", format_bytes(terms.limit_bytes), record_.gpus.front().str())
+    log(terms.fault.empty() ? fmt::format("has {} of {}", format_bytes(terms.limit_bytes), list_of(record_.gpus))
                             : terms.fault,
         now);
-    guard_.set_limit(terms.limit_bytes, now);
+    std::vector<channel::Card> described = file_.cards();
+    described.resize(cards_.size());
+    for (std::size_t index = 0; index < cards_.size(); ++index) {
+        cards_[index].set_limit(terms.limit_bytes, now);
+        // A card whose meter has failed keeps its description.
+        if (const auto& card = terms.cards.at(index)) {
+            described[index] = header_form(*card);
+        }
+    }
     ledger().limit_bytes = static_cast<std::int64_t>(terms.limit_bytes);
     terms_ = std::move(terms);
-    file_.publish(terms_->card, terms_->limit_bytes);
+    file_.publish(described, terms_->limit_bytes);
 }
 
 void Share::end_all(const std::string& why) {
@@ -124,9 +147,10 @@ void Share::remove() {
     unlink(file_.path().c_str());
 }
 
-void Share::end_for_greed(std::size_t slot, Clock::time_point now) {
-    const std::string why = fmt::format("the guest's programs took {} of GPU memory, and its share is {}",
-                                        format_bytes(used_bytes()), format_bytes(limit_bytes()));
+void Share::end_for_greed(std::size_t slot, PciAddress gpu, Clock::time_point now) {
+    const std::string why =
+        fmt::format("the guest's programs took {} of the GPU {}, and its share is {}",
+                    format_bytes(watch_of(gpu).used_bytes()), gpu.str(), format_bytes(limit_bytes()));
     log("a worker was ended, because " + why, now);
     kill_worker(slot);
     file_.end_seat(slot, {FarewellResult::out_of_memory,
@@ -137,8 +161,11 @@ void Share::end_for_greed(std::size_t slot, Clock::time_point now) {
 
 void Share::kill_worker(std::size_t slot) {
     if (Worker* worker = workers_.at(slot).get(); worker != nullptr && !worker->is_killed) {
-        worker->process.child().kill();
+        worker->process.kill();
         worker->is_killed = true;
+        for (CardWatch& card : cards_) {
+            card.note_kill(slot);
+        }
     }
 }
 
@@ -193,46 +220,72 @@ void Share::note_boot(const std::array<char, 36>& boot_id) {
     }
 }
 
+std::string Share::why_not_served(const channel::CardList& cards) const {
+    const Terms& terms = terms_.value();
+    const bool has_all =
+        std::ranges::all_of(cards.indexes(), [&](std::size_t card) { return terms.cards.at(card).has_value(); });
+    const bool lacks_mps = record_.mps && !terms.mps;
+    return has_all && !lacks_mps && terms.limit_bytes != 0 ? "" : "the shared GPU is out of service: " + terms.fault;
+}
+
 void Share::admit(std::size_t slot, Clock::time_point now) {
     channel::Seat& seat = file_.header().seats.at(slot);
-    const bool is_greedy = (worker_count_ > 0 && guard_.is_over()) || guard_.is_barred(now);
-    if (!terms_ || file_.is_clearing(slot) || is_greedy || !starts_.take(now)) {
+    const auto cards = chosen_cards(seat.cards, cards_.size());
+    const bool is_greedy =
+        cards && std::ranges::any_of(cards->indexes(), [&](std::size_t card) { return cards_[card].is_greedy(now); });
+    if (!terms_ || (terms_->mps && terms_->mps->is_starting()) || file_.is_clearing(slot) || is_greedy ||
+        !starts_.take(now)) {
         return;
     }
     note_boot(seat.boot_id);
-    if (!terms_->card || terms_->limit_bytes == 0) {
-        file_.end_seat(slot,
-                       {FarewellResult::devices_unavailable, "the shared GPU is out of service: " + terms_->fault});
+    if (!cards) {
+        file_.end_seat(slot, {FarewellResult::devices_unavailable,
+                              "this program has asked for a GPU that the guest's share does not have; start it again"});
+        return;
+    }
+    if (const std::string why = why_not_served(*cards); !why.empty()) {
+        file_.end_seat(slot, {FarewellResult::devices_unavailable, why});
         return;
     }
     try {
-        clear_account(slot);
-        Sandbox sandbox{user_, record_.gpus.front(), terms_->card->uuid, cache_.folder(), {}};
-        if (cgroup_) {
-            cgroup_->limit_memory(file_.bytes());
-            sandbox.cgroup = cgroup_->folder();
-        }
-        auto worker = std::make_unique<Worker>(sandbox, file_, slot, ledger_file_);
-        poller_->watch(worker->process.child().socket());
-        workers_.at(slot) = std::move(worker);
+        start_worker(slot, *cards, now);
+        seat.state = channel::SeatState::serving;
     } catch (const Error& error) {
         log(error.what(), now);
         file_.end_seat(slot, {FarewellResult::devices_unavailable,
-                              fmt::format("the host has no worker for this program: {}; try again", error.what())});
-        return;
+                              fmt::format("the host has no worker for this program: {}", error.what())});
     }
-    if (worker_count_++ == 0) {
-        measurement_ended_ = now;
+}
+
+void Share::start_worker(std::size_t slot, const channel::CardList& cards, Clock::time_point now) {
+    clear_account(slot);
+    ledger().accounts.at(slot).cards = cards;
+    Sandbox sandbox{user_, {}, cache_.folder()};
+    for (const std::size_t card : cards.indexes()) {
+        sandbox.cards.push_back({record_.gpus.at(card), terms_.value().cards.at(card).value().uuid});
     }
+    sandbox.library_folders = find_libraries_();
+    if (cgroup_) {
+        cgroup_->limit_memory(file_.bytes());
+        sandbox.cgroup = cgroup_->folder();
+    }
+    auto worker = std::make_unique<Worker>(sandbox, file_, slot, ledger_file_, time_claim_, terms_.value().mps);
+    poller_->watch(worker->process.child().socket());
+    for (const std::size_t card : cards.indexes()) {
+        cards_.at(card).add(slot, worker->process.child().pid(), now);
+    }
+    workers_.at(slot) = std::move(worker);
+    ++worker_count_;
     last_awake_ = now;
-    seat.state = channel::SeatState::serving;
 }
 
 void Share::clear_account(std::size_t slot) const {
     channel::Account& account = ledger().accounts.at(slot);
-    account.begun_bytes = 0;
-    account.finished_bytes = 0;
-    account.correction_bytes = 0;
+    for (channel::Tally& tally : account.tallies) {
+        tally.begun_bytes = 0;
+        tally.finished_bytes = 0;
+        tally.correction_bytes = 0;
+    }
     account.is_parked = 0;
     account.parked_at = 0;
     for (std::size_t chunk = 0; chunk < (file_.bytes() - channel::window_offset) / channel::chunk_bytes; ++chunk) {
@@ -258,8 +311,10 @@ void Share::note_death(pid_t pid, int wait_status, Clock::time_point now) {
         const std::unique_ptr<Worker> worker = std::move(workers_.at(slot));
         --worker_count_;
         clear_account(slot);
-        guard_.forget(slot);
-        file_.header().used_bytes = used_bytes();
+        for (CardWatch& card : cards_) {
+            card.remove(slot);
+        }
+        publish_use();
         log_output(*worker, now);
         if (!worker->is_killed) {
             const Farewell farewell = worker->process.explain_death(wait_status);
@@ -276,8 +331,13 @@ void Share::tidy(Clock::time_point now) {
             log_output(*worker, now);
         }
     }
-    if (worker_count_ > 0 && now - measurement_ended_ > nvml_patience) {
-        end_all("the host can no longer measure the shared GPU's memory; on the host, run: nvidia-smi");
+    for (std::size_t slot = 0; slot < workers_.size(); ++slot) {
+        if (std::ranges::any_of(cards_, [&](const CardWatch& card) { return card.is_blind(now) && card.has(slot); })) {
+            kill_worker(slot);
+            file_.end_seat(slot,
+                           {FarewellResult::devices_unavailable,
+                            "the host can no longer measure the shared GPU's memory; on the host, run: nvidia-smi"});
+        }
     }
     if (file_.is_clearing()) {
         return;
@@ -297,73 +357,45 @@ void Share::tidy(Clock::time_point now) {
 }
 
 void Share::read_requests() {
-    for (const auto& worker : workers_) {
-        if (worker && worker->request == Request::none && worker->process.take_request()) {
-            worker->request = Request::waiting;
-        }
-    }
-}
-
-bool Share::wants_measurement(Clock::time_point now) {
-    if (worker_count_ == 0) {
-        return false;
-    }
-    bool is_asked = false;
-    bool is_awake = guard_.is_over();
-    for (std::size_t slot = 0; slot < workers_.size(); ++slot) {
-        if (const Worker* worker = workers_.at(slot).get()) {
-            is_asked = is_asked || worker->request != Request::none;
-            is_awake = is_awake || ledger().accounts.at(slot).is_parked == 0;
-        }
-    }
-    return now - measurement_begun_ >= (is_awake ? awake_sample_interval : parked_sample_interval) ||
-           (is_asked && requests_.take(now));
-}
-
-void Share::begin_measurement(Clock::time_point now) {
-    measurement_begun_ = now;
-    for (std::size_t slot = 0; slot < workers_.size(); ++slot) {
-        if (Worker* worker = workers_.at(slot).get()) {
-            worker->finished_before = ledger().accounts.at(slot).finished_bytes;
-            worker->request = worker->request == Request::none ? Request::none : Request::being_measured;
-        }
-    }
-}
-
-void Share::end_measurement(const std::vector<ProcessUse>& uses, Clock::time_point now) {
-    measurement_ended_ = now;
-    ledger().limit_bytes = static_cast<std::int64_t>(limit_bytes());
-    MemoryGuard::Sample sample{};
-    MemoryGuard::Sample allocated{};
-    SeatSet listed;
     for (std::size_t slot = 0; slot < workers_.size(); ++slot) {
         Worker* worker = workers_.at(slot).get();
-        if (worker == nullptr || !worker->finished_before) {
+        if (worker != nullptr && !worker->is_waiting && worker->process.take_request()) {
+            worker->is_waiting = true;
+            for (CardWatch& card : cards_) {
+                card.note_request(slot);
+            }
+        }
+    }
+}
+
+bool Share::wants_measurement(PciAddress gpu, Clock::time_point now) {
+    return watch_of(gpu).wants_measurement(now);
+}
+
+void Share::begin_measurement(PciAddress gpu, Clock::time_point now) {
+    watch_of(gpu).begin_measurement(now);
+}
+
+void Share::end_measurement(PciAddress gpu, const std::vector<ProcessUse>& uses, Clock::time_point now) {
+    ledger().limit_bytes = static_cast<std::int64_t>(limit_bytes());
+    for (const std::size_t slot : watch_of(gpu).end_measurement(uses, now)) {
+        end_for_greed(slot, gpu, now);
+    }
+    publish_use();
+    for (std::size_t slot = 0; slot < workers_.size(); ++slot) {
+        Worker* worker = workers_.at(slot).get();
+        if (worker == nullptr || worker->is_killed) {
             continue;
         }
-        const auto bytes = bytes_of(worker->process.child().pid(), uses);
-        listed[slot] = bytes.has_value();
-        worker->used_bytes = bytes.value_or(0);
-        allocated.at(slot) = static_cast<std::uint64_t>(*worker->finished_before);
-        // The subtraction is unsigned, so that no value from a worker can make it overflow.
-        ledger().accounts.at(slot).correction_bytes =
-            static_cast<std::int64_t>(worker->used_bytes - allocated.at(slot));
-        worker->finished_before.reset();
-        if (!worker->is_killed) {
-            sample.at(slot) = worker->used_bytes;
-            file_.header().seats.at(slot).used_bytes = worker->used_bytes;
+        bool is_owed = false;
+        unsigned listed = 0;
+        for (std::size_t index = 0; index < cards_.size(); ++index) {
+            file_.header().seats.at(slot).used_bytes.at(index) = cards_[index].used_bytes(slot);
+            is_owed = is_owed || cards_[index].owes(slot);
+            listed |= cards_[index].is_listed(slot) ? 1U << index : 0;
         }
-    }
-    file_.header().used_bytes = used_bytes();
-
-    for (const std::size_t slot : guard_.judge(sample, allocated, measurement_begun_)) {
-        end_for_greed(slot, now);
-    }
-    for (std::size_t slot = 0; slot < workers_.size(); ++slot) {
-        if (Worker* worker = workers_.at(slot).get(); worker != nullptr && worker->request == Request::being_measured) {
-            worker->request = Request::none;
-            worker->process.child().send(
-                static_cast<char>(listed[slot] ? channel::Measured::listed : channel::Measured::not_listed));
+        if (!is_owed && std::exchange(worker->is_waiting, false)) {
+            worker->process.child().send(static_cast<char>(listed));
         }
     }
 }

@@ -1,38 +1,32 @@
 #pragma once
 
-#include "gpuvm/channel/ledger.hpp"
+#include "service/card_watch.hpp"
 #include "service/control_group.hpp"
-#include "service/memory_guard.hpp"
-#include "service/nvml.hpp"
 #include "service/rate_limit.hpp"
+#include "service/terms.hpp"
 #include "service/worker_process.hpp"
+
+#include <functional>
 
 namespace gpuvm::service {
 
 /// How often the service reads the seats of a share that has no worker.
 inline constexpr Duration vacant_poll_interval{25};
 
-/// What the service grants a share.
-struct Terms {
-    /// No new worker starts without a card, or with a limit of 0.
-    std::optional<sharing::HostCard> card;
-    std::uint64_t limit_bytes = 0;
-    /// Why the share gets less than its record says.
-    std::string fault = {};
+/// Returns the folders with NVIDIA's maths libraries for a worker that is about to start.
+using LibraryFinder = std::function<std::vector<Path>()>;
 
-    bool operator==(const Terms&) const = default;
-};
-
-/// Serves one guest: it gives each of its processes a worker, and holds them all to the share's limit.
+/// Serves one guest: it gives each of its processes a worker, and holds them all to the share's limit on
+/// each card.
 class Share {
 public:
     /// The workers get a cgroup below `cgroups`, if there is one. Throws `system-error`.
     Share(sharing::ShareRecord record, const Path& run_dir, const std::optional<Path>& cgroups, uid_t user,
-          const Poller& poller);
+          const Poller& poller, TimeKeeper& keeper, LibraryFinder find_libraries);
 
     [[nodiscard]] const sharing::ShareRecord& record() const { return record_; }
     [[nodiscard]] uid_t user() const { return user_; }
-    [[nodiscard]] std::uint64_t limit_bytes() const { return guard_.limit(); }
+    [[nodiscard]] std::uint64_t limit_bytes() const { return cards_.front().limit_bytes(); }
     /// Returns nothing until the share has its terms.
     [[nodiscard]] std::optional<sharing::ShareStatus> status() const;
     /// Returns how soon `poll_seats` is needed again.
@@ -55,32 +49,33 @@ public:
     void log(std::string_view message, Clock::time_point now);
 
     void read_requests();
-    /// Returns whether a worker has asked for a measurement and may have one, or the next sample is due.
-    [[nodiscard]] bool wants_measurement(Clock::time_point now);
-    /// Call this just before NVML is asked, and `end_measurement` with its answer.
-    void begin_measurement(Clock::time_point now);
-    void end_measurement(const std::vector<ProcessUse>& uses, Clock::time_point now);
+    /// These three are CardWatch's, for a card of the share.
+    [[nodiscard]] bool wants_measurement(PciAddress gpu, Clock::time_point now);
+    void begin_measurement(PciAddress gpu, Clock::time_point now);
+    void end_measurement(PciAddress gpu, const std::vector<ProcessUse>& uses, Clock::time_point now);
 
 private:
-    enum class Request { none, waiting, being_measured };
-
     struct Worker {
-        Worker(const Sandbox& sandbox, const MemoryFile& file, std::size_t slot, const Fd& ledger)
-            : process(sandbox, file, slot, ledger) {}
+        Worker(const Sandbox& sandbox, const MemoryFile& file, std::size_t slot, const Fd& ledger,
+               const TimeClaim& claim, std::shared_ptr<Mps> mps)
+            : process(sandbox, file, slot, ledger, claim, std::move(mps)) {}
 
         WorkerProcess process;
         bool is_killed = false;
-        Request request = Request::none;
-        /// The account's `finished_bytes` just before the present measurement.
-        std::optional<std::int64_t> finished_before;
-        std::uint64_t used_bytes = 0;
+        /// True from its request for a measurement until the answer.
+        bool is_waiting = false;
     };
 
     [[nodiscard]] channel::Ledger& ledger() const { return ledger_mapping_.as<channel::Ledger>(); }
-    [[nodiscard]] std::uint64_t used_bytes() const;
+    [[nodiscard]] CardWatch& watch_of(PciAddress gpu);
+    void watch_cards();
+    void publish_use();
+    /// Returns why no worker can start on these cards, or an empty text.
+    [[nodiscard]] std::string why_not_served(const channel::CardList& cards) const;
     void admit(std::size_t slot, Clock::time_point now);
+    void start_worker(std::size_t slot, const channel::CardList& cards, Clock::time_point now);
     void note_boot(const std::array<char, 36>& boot_id);
-    void end_for_greed(std::size_t slot, Clock::time_point now);
+    void end_for_greed(std::size_t slot, PciAddress gpu, Clock::time_point now);
     void kill_worker(std::size_t slot);
     void clear_account(std::size_t slot) const;
     void log_output(Worker& worker, Clock::time_point now);
@@ -88,23 +83,23 @@ private:
     sharing::ShareRecord record_;
     uid_t user_;
     const Poller* poller_;
+    TimeClaim time_claim_;
+    LibraryFinder find_libraries_;
     MemoryFile file_;
     CompilerCache cache_;
     std::optional<ControlGroup> cgroup_;
     Fd ledger_file_;
     Mapping ledger_mapping_;
     std::optional<Terms> terms_;
-    MemoryGuard guard_;
+    /// These are in the record's order.
+    std::vector<CardWatch> cards_;
     std::array<std::unique_ptr<Worker>, channel::slot_count> workers_;
     std::size_t worker_count_ = 0;
     /// The seats whose marks look alive, although their guest has been reset.
     SeatSet stale_;
     Clock::time_point last_awake_;
-    Clock::time_point measurement_begun_;
-    Clock::time_point measurement_ended_;
     RateLimit starts_{Duration(100), 64};
     RateLimit clearings_{Duration(50), 64};
-    RateLimit requests_{Duration(1), 1000};
     RateLimit log_lines_{Duration(6000), 30};
 };
 

@@ -198,17 +198,29 @@ Result destroy_context(Session& /*session*/, Invocation& call) {
     return result;
 }
 
+bool has_primary_context(const Session& session, int device) {
+    unsigned flags = 0;
+    int is_active = 0;
+    session.driver(Call::cuDevicePrimaryCtxGetState, device, &flags, &is_active);
+    return is_active != 0;
+}
+
 /// The primary context keeps its handle when it ends, and loses all that it owns.
 Result release_primary_context(Session& session, Invocation& call) {
     const Result result = call.run();
-    unsigned flags = 0;
-    int is_active = 0;
-    session.driver(Call::cuDevicePrimaryCtxGetState, call[0], &flags, &is_active);
-    if (result == cuda::success && is_active == 0 && session.primary_context != 0) {
-        session.handles.empty_context(session.handles.find_or_add({HandleKind::context, session.primary_context, {}}));
-        session.late_failures.clear();
-        Session::note_context_change();
+    const Word context = call[0] < session.primary_contexts.size() ? session.primary_contexts.at(call[0]).load() : 0;
+    if (result != cuda::success || context == 0 || has_primary_context(session, static_cast<int>(call[0]))) {
+        return result;
     }
+    session.handles.empty_context(session.handles.find_or_add({HandleKind::context, context, {}}));
+    Session::note_context_change();
+    // A failure may be that of another device, whose work goes on.
+    for (int device = 0; device < session.budget.device_count(); ++device) {
+        if (has_primary_context(session, device)) {
+            return result;
+        }
+    }
+    session.late_failures.clear();
     return result;
 }
 

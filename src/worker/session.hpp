@@ -63,10 +63,8 @@ public:
     PinnedRanges pinned;
     GuestOutput output;
     LateFailures late_failures;
-    /// The driver's handle of the primary context, once the guest has retained it.
-    std::atomic<Word> primary_context = 0;
     /// The driver's handle of each device's primary context, once the guest has retained it.
-    std::array<std::atomic<Word>, 8> primary_contexts = {};
+    std::array<std::atomic<Word>, channel::max_cards> primary_contexts = {};
 
 private:
     [[nodiscard]] Result run(Call call, Message& message, Answer& answer);

@@ -47,12 +47,18 @@ struct Reach {
     }
 };
 
+/// Gives the first worker two of the share's cards, in another order than the share's.
+channel::Ledger& with_two_cards(channel::Ledger& ledger) {
+    ledger.accounts[0].cards = {2, {2, 0}};
+    return ledger;
+}
+
 /// A guest process, with its worker and that worker's driver.
 class Guest {
 public:
     explicit Guest(Reach& reach)
-        : reach_(reach), session_(DriverDouble::find, worker::maths::Libraries::from_folders({}), window_bytes, ledger_,
-                                  0, [this] { return measure(); }) {
+        : reach_(reach), session_(DriverDouble::find, worker::maths::Libraries::from_folders({}), window_bytes,
+                                  with_two_cards(ledger_), 0, [this] { return measure(); }) {
         ledger_.limit_bytes = limit_bytes;
         for (const Call call :
              {Call::cuDevicePrimaryCtxRetain, Call::cuStreamCreate, Call::cuEventCreate, Call::gpuvmLoadModule,
@@ -251,7 +257,9 @@ private:
                     words_.begin());
         session_.execute(message_, answer_);
         require(answer_.outputs().size() <= channel::max_answer_bytes, "an answer has a bounded length");
-        require(ledger_.accounts[0].begun_bytes == ledger_.accounts[0].finished_bytes, "no allocation stays under way");
+        for (const channel::Tally& tally : ledger_.accounts[0].tallies) {
+            require(tally.begun_bytes == tally.finished_bytes, "no allocation stays under way");
+        }
         if (answer_.result == cuda::success) {
             keep_handles(signature);
         }
@@ -275,9 +283,10 @@ private:
     }
 
     channel::Measured measure() {
-        channel::Account& account = ledger_.accounts[0];
-        account.correction_bytes = static_cast<std::int64_t>(measured_bytes_) - account.finished_bytes;
-        return measured_bytes_ == Word{1} << 19U ? channel::Measured::not_listed : channel::Measured::listed;
+        for (channel::Tally& tally : ledger_.accounts[0].tallies) {
+            tally.correction_bytes = static_cast<std::int64_t>(measured_bytes_) - tally.finished_bytes;
+        }
+        return static_cast<channel::Measured>(measured_bytes_ == Word{1} << 19U ? 0 : UINT8_MAX);
     }
 
     Reach& reach_;

@@ -250,12 +250,16 @@ int cuCtxSynchronize() {
 }
 
 int cuCtxEnablePeerAccess(Gpu* peer, unsigned /*flags*/) {
-    return in_context(
-        [&](Gpu& gpu) { return peer != &gpu && gpu.peers.insert(peer).second ? success : invalid_value; });
+    return in_context([&](Gpu& gpu) {
+        if (peer == &gpu || gpu.has("no-peers")) {
+            return peer == &gpu ? invalid_value : peers_unsupported;
+        }
+        return gpu.peers.insert(peer).second ? success : peer_already_enabled;
+    });
 }
 
 int cuCtxDisablePeerAccess(Gpu* peer) {
-    return in_context([&](Gpu& gpu) { return gpu.peers.erase(peer) == 1 ? success : invalid_value; });
+    return in_context([&](Gpu& gpu) { return gpu.peers.erase(peer) == 1 ? success : peer_not_enabled; });
 }
 }
 // NOLINTEND(readability-identifier-naming)

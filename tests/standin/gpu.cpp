@@ -1,6 +1,7 @@
 #include "gpu.hpp"
 
 #include "holders.hpp"
+#include "mps_pipes.hpp"
 
 #include <algorithm>
 #include <cstdio>
@@ -56,7 +57,7 @@ void Gpu::reset() {
     (void)drain();
     is_active = false;
     for (const auto& [pointer, bytes] : std::map(memory.allocations())) {
-        if (!pool.sizes.contains(pointer)) {
+        if (!pool_with(pointer).sizes.contains(pointer)) {
             memory.free(pointer);
         }
     }
@@ -67,7 +68,11 @@ void Gpu::reset() {
 
 std::size_t Gpu::used_bytes() const {
     const std::size_t context = is_active && holders::are_listed() ? context_bytes : 0;
-    return context + memory.allocated_bytes() + (pool.reserved - pool.used) + physical_bytes + local_bytes;
+    std::size_t spare = 0;
+    for (const Pool& pool : pools) {
+        spare += pool.reserved - pool.used;
+    }
+    return context + memory.allocated_bytes() + spare + physical_bytes + local_bytes;
 }
 
 std::size_t Gpu::free_bytes() const {
@@ -75,10 +80,19 @@ std::size_t Gpu::free_bytes() const {
 }
 
 void Gpu::publish_use() const {
+    if (mps_pipes::join()) {
+        holders::publish(holders::mps_clients, holders::unit_bytes);
+    }
     holders::publish(number, used_bytes());
 }
 
+Pool& Gpu::pool_with(const char* pointer) {
+    const auto found = std::find_if(pools.begin(), pools.end(), [&](Pool& one) { return one.sizes.contains(pointer); });
+    return found != pools.end() ? *found : pools.front();
+}
+
 bool Gpu::free(const char* pointer) {
+    Pool& pool = pool_with(pointer);
     if (const auto pooled = pool.sizes.extract(pointer)) {
         pool.used -= pooled.mapped();
     }
@@ -87,7 +101,7 @@ bool Gpu::free(const char* pointer) {
     return was_allocated;
 }
 
-void Gpu::trim_pool(std::size_t kept) {
+void Gpu::trim(Pool& pool, std::size_t kept) {
     std::erase_if(pool.freed_at,
                   [this](const auto& entry) { return entry.second.is_reached() && (free(entry.first), true); });
     if (const std::uint64_t target = std::max(pool.used, kept); target < pool.reserved) {
@@ -100,6 +114,13 @@ Gpu* Driver::owner_of(const char* pointer) {
     const auto found =
         std::find_if(gpus.begin(), gpus.end(), [&](Gpu& gpu) { return gpu.memory.room_at(pointer) != 0; });
     return found != gpus.end() ? &*found : nullptr;
+}
+
+Gpu& Driver::owner_of(const Stream* stream) {
+    const auto found = std::find_if(gpus.begin(), gpus.end(), [&](const Gpu& gpu) {
+        return std::any_of(gpu.streams.begin(), gpu.streams.end(), [&](const Stream& one) { return &one == stream; });
+    });
+    return found != gpus.end() ? *found : *current;
 }
 
 std::size_t Driver::pinned_room_at(const char* pointer) const {
@@ -123,7 +144,9 @@ Result Driver::wait_for(const std::vector<Point>& points) {
         Stream::advance_caller(point.time);
     }
     for (Gpu& gpu : gpus) {
-        gpu.trim_pool(gpu.pool.release_threshold);
+        for (Pool& pool : gpu.pools) {
+            gpu.trim(pool, pool.release_threshold);
+        }
     }
     return sticky_error;
 }

@@ -24,12 +24,15 @@ enum Result : int {
     invalid_device = 101,
     invalid_context = 201,
     no_binary_for_gpu = 209,
+    peers_unsupported = 217,
     invalid_ptx = 218,
     ptx_too_new = 222,
     invalid_handle = 400,
     not_found = 500,
     not_ready = 600,
     illegal_address = 700,
+    peer_already_enabled = 704,
+    peer_not_enabled = 705,
     context_destroyed = 709,
     already_registered = 712,
     not_registered = 713,
@@ -50,16 +53,19 @@ inline constexpr std::size_t context_bytes = mebibytes(1);
 /// The handle of the calling thread's default stream. The handles below it mean the legacy default stream.
 inline constexpr std::uintptr_t per_thread_handle = 2;
 
-/// A GPU's default memory pool. It keeps freed memory until a synchronization, and then keeps up to its threshold.
+struct Gpu;
+
+/// A memory pool. It keeps freed memory until a synchronization, and then keeps up to its threshold.
 struct Pool {
+    Gpu* gpu;
     std::uint64_t release_threshold = 0;
     std::uint64_t reserved = 0;
     std::uint64_t most_reserved = 0;
     std::uint64_t used = 0;
     std::uint64_t most_used = 0;
-    std::map<const char*, std::size_t> sizes;
+    std::map<const char*, std::size_t> sizes = {};
     /// The allocations that a stream will free when it gets that far.
-    std::map<const char*, Point> freed_at;
+    std::map<const char*, Point> freed_at = {};
 };
 
 /// One made-up GPU, and its primary context.
@@ -80,8 +86,10 @@ struct Gpu {
     /// Tells NVML in other processes how much memory this process uses now.
     void publish_use() const;
     bool free(const char* pointer);
+    /// Returns the pool that has the allocation, or the default pool.
+    [[nodiscard]] Pool& pool_with(const char* pointer);
     /// Carries out the frees that streams have reached, and lets the pool keep at most `kept` bytes or what is in use.
-    void trim_pool(std::size_t kept);
+    void trim(Pool& pool, std::size_t kept);
 
     /// The GPU's number in STANDIN_FAULTS, which may differ from its CUDA ordinal.
     int number;
@@ -93,7 +101,8 @@ struct Gpu {
     int retained = 0;
     bool is_active = false;
     bool is_claimed = false;
-    Pool pool;
+    /// The first is the default pool. A pool that the program has destroyed stays here.
+    std::deque<Pool> pools{Pool{this}};
     /// The memory of cuMemCreate, and the memory that launches have taken for their threads.
     std::size_t physical_bytes = 0;
     std::size_t local_bytes = 0;
@@ -121,6 +130,8 @@ struct Driver {
     std::string printed;
 
     [[nodiscard]] Gpu* owner_of(const char* pointer);
+    /// Returns the GPU of a stream. A default stream is that of the current GPU.
+    [[nodiscard]] Gpu& owner_of(const Stream* stream);
     /// Returns the bytes from `pointer` to the end of its pinned range, or 0 if it is in none.
     [[nodiscard]] std::size_t pinned_room_at(const char* pointer) const;
     /// Waits for the points without the lock, and returns the context's error.
@@ -164,6 +175,12 @@ Result in_context(Call call) {
         }
         return Driver::current->is_active ? call(*Driver::current) : context_destroyed;
     });
+}
+
+/// Runs `call` with the GPU of a stream, which need not be the current one.
+template <typename Call>
+Result in_stream(const Stream* stream, Call call) {
+    return in_context([&](Gpu& /*current*/) { return call(driver().owner_of(stream)); });
 }
 
 } // namespace standin

@@ -25,6 +25,9 @@ inline constexpr std::size_t unit_bytes = std::size_t{1} << 16U;
 inline constexpr off_t process_span = off_t{1} << 21U;
 inline constexpr off_t gpu_span = process_span << 22U;
 
+/// The clients of MPS say that they are by holding memory of the made-up GPU with this number.
+inline constexpr int mps_clients = -1;
+
 inline bool are_listed() {
     return std::getenv("STANDIN_HOST") != nullptr;
 }

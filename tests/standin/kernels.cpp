@@ -122,6 +122,7 @@ const Kernel* find_kernel(const std::string& name) {
         KERNEL(print_number, no_cost),
         KERNEL(wait_for_word, no_cost),
         KERNEL(use_local_memory, no_cost),
+        KERNEL(count_slowly, no_cost),
     };
 #undef KERNEL
     const auto found = std::find_if(all.begin(), all.end(), [&](const Kernel& one) { return one.name == name; });

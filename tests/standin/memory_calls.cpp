@@ -75,6 +75,12 @@ bool reaches(const Gpu& gpu, const char* pointer, std::size_t bytes) {
            std::any_of(driver().mappings.begin(), driver().mappings.end(), holds_it);
 }
 
+/// Whether a copy can use the range. With unified addresses, that includes the memory of the other GPUs.
+bool can_copy(const Gpu& gpu, const char* pointer, std::size_t bytes) {
+    const Gpu* owner = driver().owner_of(pointer);
+    return reaches(owner != nullptr ? *owner : gpu, pointer, bytes);
+}
+
 /// Runs `call` if the current GPU reaches the range.
 template <typename Call>
 Result on_memory(const char* pointer, std::size_t bytes, Call call) {
@@ -242,10 +248,17 @@ int cuMemGetAddressRange_v2(const char** start, std::size_t* bytes, const char* 
     });
 }
 
-/// The stand-in knows only the attribute that gives the type of memory.
+/// The stand-in knows only the type of memory, and the device of device memory.
 int cuPointerGetAttribute(int* value, int attribute, const char* pointer) {
     constexpr int memory_type = 2;
+    constexpr int device_ordinal = 9;
     return locked([&] {
+        for (int device = 0; attribute == device_ordinal && device < std::ssize(driver().gpus); ++device) {
+            if (driver().gpus[static_cast<std::size_t>(device)].memory.room_at(pointer) != 0) {
+                *value = device;
+                return success;
+            }
+        }
         const bool is_pinned = driver().pinned_room_at(pointer) != 0;
         if (attribute != memory_type || (!is_pinned && driver().owner_of(pointer) == nullptr)) {
             return invalid_value;
@@ -269,7 +282,8 @@ int cuMemFree_v2(char* pointer) {
             delete[] pointer;
             return success;
         }
-        return pointer == nullptr || gpu.free(pointer) ? success : invalid_value;
+        Gpu* owner = driver().owner_of(pointer);
+        return pointer == nullptr || (owner != nullptr && owner->free(pointer)) ? success : invalid_value;
     });
 }
 
@@ -319,7 +333,7 @@ int cuMemsetD32Async(char* pointer, unsigned word, std::size_t count, Stream* st
 /// As driver 580 does on an H200, a short copy in an idle stream reads its pinned source at once, whatever the legacy
 /// stream orders before it.
 int cuMemcpyHtoDAsync_v2(char* target, const char* source, std::size_t bytes, Stream* stream) {
-    return in_context([&](Gpu& gpu) {
+    return in_stream(stream, [&](Gpu& gpu) {
         const bool reads_early =
             bytes <= 4096 && driver().pinned_room_at(source) >= bytes && gpu.stream_of(stream).end().is_reached();
         const std::vector<char> early(source, source + (reads_early ? bytes : 0));
@@ -328,15 +342,15 @@ int cuMemcpyHtoDAsync_v2(char* target, const char* source, std::size_t bytes, St
 }
 
 int cuMemcpyDtoHAsync_v2(char* target, const char* source, std::size_t bytes, Stream* stream) {
-    return in_context([&](Gpu& gpu) {
+    return in_stream(stream, [&](Gpu& gpu) {
         return reaches(gpu, source, bytes) ? queue_copy(gpu, stream, target, source, bytes, "bad-download")
                                            : invalid_value;
     });
 }
 
 int cuMemcpyDtoDAsync_v2(char* target, const char* source, std::size_t bytes, Stream* stream) {
-    return in_context([&](Gpu& gpu) {
-        if (!reaches(gpu, target, bytes) || !reaches(gpu, source, bytes)) {
+    return in_stream(stream, [&](Gpu& gpu) {
+        if (!can_copy(gpu, target, bytes) || !can_copy(gpu, source, bytes)) {
             return invalid_value;
         }
         gpu.enqueue(
@@ -383,6 +397,31 @@ int cuMemcpyPeerAsync(char* target, Gpu* receiver, const char* source, Gpu* send
             stream, [=] { std::memcpy(destination, source, bytes); }, static_cast<double>(bytes) / rate);
         return success;
     });
+}
+
+/// As the programming guide says of a copy between two GPUs in the null stream, it comes after all earlier work of both
+/// GPUs, and before all their later work.
+int cuMemcpyDtoD_v2(char* target, const char* source, std::size_t bytes) {
+    return in_context([&](Gpu& gpu) {
+        if (!can_copy(gpu, target, bytes) || !can_copy(gpu, source, bytes)) {
+            return invalid_value;
+        }
+        std::set<Gpu*> both{driver().owner_of(target), driver().owner_of(source)};
+        std::erase_if(both, [&](const Gpu* one) { return one == nullptr || one == &gpu; });
+        for (Gpu* other : both) {
+            gpu.default_stream.follow(other->ordered(nullptr).end());
+        }
+        gpu.enqueue(
+            nullptr, [=] { std::copy_n(source, bytes, target); }, 2 * static_cast<double>(bytes) / memory_rate);
+        for (Gpu* other : both) {
+            other->default_stream.follow(gpu.default_stream.end());
+        }
+        return success;
+    });
+}
+
+int cuMemcpyPeer(char* target, Gpu* /*receiver*/, const char* source, Gpu* /*sender*/, std::size_t bytes) {
+    return cuMemcpyDtoD_v2(target, source, bytes);
 }
 
 int cuIpcGetMemHandle(IpcHandle* handle, const char* pointer) {

@@ -116,7 +116,8 @@ Status list_processes(Handle device, Lists list, unsigned* count, ProcessInfo* i
         }
     }
     for (const holders::Holder& holder : holders::others(attachable_unit(device).gpu)) {
-        if (list == compute) {
+        const std::vector<holders::Holder> clients = holders::others(holders::mps_clients);
+        if (list == (std::ranges::count(clients, holder.pid, &holders::Holder::pid) != 0 ? mps : compute)) {
             found.push_back({static_cast<unsigned>(holder.pid), holder.bytes, ~0U, ~0U});
         }
     }
@@ -208,6 +209,8 @@ int nvmlDeviceGetHandleByUUID(const char* uuid, Handle* device) {
 
 int nvmlDeviceGetPciInfo_v3(Handle device, PciInfo* info) {
     *info = {};
+    info->device_id = 0x1b8010de;
+    info->subsystem_id = 0x119e10de;
     info->bus = static_cast<unsigned>(bus_of(attachable_unit(device).gpu));
     (void)std::snprintf(info->legacy_address.data(), info->legacy_address.size(), "0000:%02X:00.0", info->bus & 0xffU);
     (void)std::snprintf(info->address.data(), info->address.size(), "00000000:%02X:00.0", info->bus);

@@ -1,10 +1,24 @@
-// The driver API's default memory pool, and its physical allocations.
+// The driver API's memory pools, and its physical allocations.
 
 #include "gpu.hpp"
 
 #include <algorithm>
 
 namespace standin {
+
+/// The start of both CUmemPoolProps and CUmemAllocationProp.
+struct Location {
+    int allocation_type;
+    int handle_types;
+    int location_type;
+    int device;
+};
+
+struct Physical {
+    Gpu* gpu;
+    std::size_t bytes;
+};
+
 namespace {
 
 constexpr std::size_t granularity = mebibytes(2);
@@ -25,7 +39,7 @@ std::uint64_t* attribute_of(Pool& pool, int attribute) {
 extern "C" {
 
 int cuDeviceGetDefaultMemPool(Pool** pool, int device) {
-    return on_device(device, [&](Gpu& gpu) { *pool = &gpu.pool; });
+    return on_device(device, [&](Gpu& gpu) { *pool = &gpu.pools.front(); });
 }
 
 int cuDeviceGetMemPool(Pool** pool, int device) {
@@ -52,21 +66,31 @@ int cuMemPoolSetAttribute(Pool* pool, int attribute, const std::uint64_t* value)
     });
 }
 
-int cuMemPoolTrimTo(const Pool* pool, std::size_t kept) {
+int cuMemPoolCreate(Pool** pool, const Location* properties) {
+    return on_device(properties->device, [&](Gpu& gpu) { *pool = &gpu.pools.emplace_back(Pool{&gpu}); });
+}
+
+int cuMemPoolTrimTo(Pool* pool, std::size_t kept) {
     return locked([&] {
-        for (Gpu& gpu : driver().gpus) {
-            if (&gpu.pool == pool) {
-                gpu.trim_pool(kept);
-            }
-        }
+        pool->gpu->trim(*pool, kept);
         return success;
     });
 }
 
-int cuMemAllocAsync(char** pointer, std::size_t bytes, Stream* /*stream*/) {
-    return in_context([&](Gpu& gpu) {
-        Pool& pool = gpu.pool;
-        gpu.trim_pool(pool.reserved);
+int cuMemPoolDestroy(Pool* pool) {
+    if (pool == &pool->gpu->pools.front()) {
+        return invalid_value;
+    }
+    pool->release_threshold = 0;
+    return cuMemPoolTrimTo(pool, 0);
+}
+
+/// The pool may be of another GPU than the stream.
+int cuMemAllocFromPoolAsync(char** pointer, std::size_t bytes, Pool* chosen, Stream* stream) {
+    return in_stream(stream, [&](Gpu& streams_gpu) {
+        Pool& pool = chosen != nullptr ? *chosen : streams_gpu.pools.front();
+        Gpu& gpu = *pool.gpu;
+        gpu.trim(pool, pool.reserved);
         const bool fits = bytes <= gpu.free_bytes() + (pool.reserved - pool.used);
         *pointer = fits ? gpu.memory.allocate(bytes) : nullptr;
         if (*pointer == nullptr) {
@@ -82,17 +106,18 @@ int cuMemAllocAsync(char** pointer, std::size_t bytes, Stream* /*stream*/) {
     });
 }
 
-int cuMemAllocFromPoolAsync(char** pointer, std::size_t bytes, Pool* /*pool*/, Stream* stream) {
-    return cuMemAllocAsync(pointer, bytes, stream);
+int cuMemAllocAsync(char** pointer, std::size_t bytes, Stream* stream) {
+    return cuMemAllocFromPoolAsync(pointer, bytes, nullptr, stream);
 }
 
 int cuMemFreeAsync(char* pointer, Stream* stream) {
-    return in_context([&](Gpu& gpu) {
-        const bool is_live = gpu.memory.start_of(pointer) == pointer && !gpu.pool.freed_at.contains(pointer);
-        if (is_live && pointer != nullptr) {
-            gpu.pool.freed_at[pointer] = gpu.ordered(stream).end();
+    return in_stream(stream, [&](Gpu& gpu) {
+        Gpu* owner = driver().owner_of(pointer);
+        if (owner == nullptr || owner->memory.start_of(pointer) != pointer) {
+            return pointer == nullptr ? success : invalid_value;
         }
-        return is_live ? success : invalid_value;
+        const bool is_first = owner->pool_with(pointer).freed_at.emplace(pointer, gpu.ordered(stream).end()).second;
+        return is_first ? success : invalid_value;
     });
 }
 
@@ -102,26 +127,27 @@ int cuMemGetAllocationGranularity(std::size_t* bytes, const void* /*properties*/
 }
 
 /// The memory counts as used, but the stand-in cannot map it.
-int cuMemCreate(std::size_t** allocation, std::size_t bytes, const void* /*properties*/, std::uint64_t flags) {
-    return in_context([&](Gpu& gpu) {
-        if (bytes == 0 || bytes % granularity != 0 || flags != 0) {
-            return invalid_value;
+int cuMemCreate(Physical** allocation, std::size_t bytes, const Location* properties, std::uint64_t flags) {
+    if (bytes == 0 || bytes % granularity != 0 || flags != 0) {
+        return invalid_value;
+    }
+    bool fits = true;
+    const Result result = on_device(properties->device, [&](Gpu& gpu) {
+        fits = bytes <= gpu.free_bytes();
+        if (fits) {
+            *allocation = new Physical{&gpu, bytes};
+            gpu.physical_bytes += bytes;
+            gpu.publish_use();
         }
-        if (bytes > gpu.free_bytes()) {
-            return out_of_memory;
-        }
-        *allocation = new std::size_t(bytes);
-        gpu.physical_bytes += bytes;
-        gpu.publish_use();
-        return success;
     });
+    return fits ? result : out_of_memory;
 }
 
-int cuMemRelease(const std::size_t* allocation) {
-    return in_context([&](Gpu& gpu) {
-        gpu.physical_bytes -= *allocation;
+int cuMemRelease(const Physical* allocation) {
+    return locked([&] {
+        allocation->gpu->physical_bytes -= allocation->bytes;
+        allocation->gpu->publish_use();
         delete allocation;
-        gpu.publish_use();
         return success;
     });
 }

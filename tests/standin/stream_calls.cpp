@@ -47,8 +47,15 @@ int cuStreamDestroy_v2(Stream* stream) {
     return success;
 }
 
+int cuStreamGetCtx(const Stream* stream, Gpu** context) {
+    return in_stream(stream, [&](Gpu& gpu) {
+        *context = &gpu;
+        return success;
+    });
+}
+
 int cuStreamSynchronize(Stream* stream) {
-    return in_context([&](Gpu& gpu) { return driver().wait_for({gpu.ordered(stream).end()}); });
+    return in_stream(stream, [&](Gpu& gpu) { return driver().wait_for({gpu.ordered(stream).end()}); });
 }
 
 int cuStreamQuery(Stream* stream) {
@@ -108,7 +115,7 @@ int cuEventDestroy_v2(Event* event) {
 }
 
 int cuEventRecord(Event* event, Stream* stream) {
-    return in_context([&](Gpu& gpu) {
+    return in_stream(stream, [&](Gpu& gpu) {
         event->point = gpu.ordered(stream).end();
         return event->gpu == &gpu ? success : invalid_context;
     });

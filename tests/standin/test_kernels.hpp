@@ -20,6 +20,12 @@ inline void wait_for_word(Word* words) {
     }
 }
 
+/// Runs for that long, and then adds 1 to the word.
+inline void count_slowly(Word* word, Word milliseconds) {
+    usleep(1000 * milliseconds);
+    std::atomic_ref(*word).fetch_add(1);
+}
+
 /// Its launch takes that much device memory for good, as the launch of a kernel with a large stack does.
 inline void use_local_memory(Word /*mebibytes*/) {}
 

@@ -21,13 +21,13 @@ PATIENCE_SECONDS = 120
 class Client:
     """Runs cuda_program.py. Each method of its Program is a method here, which fails the test on a CUDA error."""
 
-    def __init__(self, service, share, name):
+    def __init__(self, service, share, name, env):
         self.service = service
         self.files = {stream: service.folder / f"{name}.{stream}" for stream in ("out", "err")}
         own, programs = socket.socketpair()
         with own, programs, self.files["out"].open("w") as out, self.files["err"].open("w") as err:
             self.process = subprocess.Popen([sys.executable, "-IS", cuda_program.__file__, str(programs.fileno())],
-                                            env=service.client_env(share), pass_fds=[programs.fileno()], stdout=out,
+                                            env=service.client_env(share, **env), pass_fds=[programs.fileno()], stdout=out,
                                             stderr=err, start_new_session=True)
             own.settimeout(PATIENCE_SECONDS)
             self.channel = own.makefile("rw")
@@ -84,21 +84,24 @@ class SharedCard:
         self.clients = 0
         self.share = service.add(64 * MIB)
 
-    def client(self, share=None, started=True):
-        """Returns a new program, which has a context unless `started` is false."""
+    def client(self, share=None, started=True, **env):
+        """Returns a new program with these variables, which has a context unless `started` is false."""
         self.clients += 1
-        client = Client(self.service, share or self.share, f"client-{self.clients}")
+        client = Client(self.service, share or self.share, f"client-{self.clients}", env)
         self.stack.callback(client.kill)
         if started:
             client.start()
         return client
+
+    def end_clients(self):
+        self.stack.close()
 
     def wait_for_status(self, **wanted):
         self.service.wait_until(lambda: wanted.items() <= self.service.status(self.share).items())
 
 
 @contextmanager
-def shared_card():
-    """Gives a SharedCard, and ends its service and its programs afterwards."""
-    with ExitStack() as stack:
-        yield SharedCard(stack.enter_context(ShareService()), stack)
+def shared_card(cards=1):
+    """Gives a SharedCard on a host with that many cards, and ends its service and its programs afterwards."""
+    with ShareService(env={"STANDIN_GPUS": str(cards)}) as service, ExitStack() as stack:
+        yield SharedCard(service, stack)

@@ -12,7 +12,7 @@ MIB = 1 << 20
 # An argument that stands for a pointer to a result of at most 8 bytes.
 OUT = "<out>"
 # The stand-in runs its own code for each of these kernels.
-KERNELS = ("fill_pattern", "print_number", "wait_for_word", "use_local_memory")
+KERNELS = ("fill_pattern", "print_number", "wait_for_word", "use_local_memory", "count_slowly")
 PTX = ".version 6.0\n.target sm_30\n" + "".join(f".entry {name}(\n" for name in KERNELS)
 
 
@@ -51,12 +51,28 @@ class Program:
         except CudaError as error:
             return error.args[0], None
 
-    def start(self):
+    def start(self, device=0):
+        """Makes the device's primary context current, and returns it."""
         self.call("cuInit", 0)
-        self.context = self.call("cuDevicePrimaryCtxRetain", OUT, 0)
+        self.context = self.call("cuDevicePrimaryCtxRetain", OUT, device)
         self.call("cuCtxSetCurrent", self.context)
         module = self.load()
         self.functions = {name: self.call("cuModuleGetFunction", OUT, module, name) for name in KERNELS}
+        return self.context
+
+    @staticmethod
+    def set_variable(name, value):
+        os.environ[name] = value
+
+    def addresses(self):
+        """Returns the PCI address of each device."""
+        texts = [ctypes.create_string_buffer(32) for _ in range(self.call("cuDeviceGetCount", OUT))]
+        for device, text in enumerate(texts):
+            self.call("cuDeviceGetPCIBusId", text, 32, device)
+        return [text.value.decode() for text in texts]
+
+    def new_pool(self, device):
+        return self.call("cuMemPoolCreate", OUT, (ctypes.c_uint32 * 22)(1, 0, 1, device))
 
     def load(self, padding=0):
         return self.call("cuModuleLoadData", OUT, b"~" * padding + PTX.encode())
@@ -66,7 +82,8 @@ class Program:
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
         self.call("cuLaunchKernel", self.functions[name], 1, 1, 1, threads, 1, 1, 0, stream, pointers, 0)
 
-    def allocate(self, size, way="plain"):
+    def allocate(self, size, way="plain", device=0):
+        """`device` counts only for the ways "pool" and "physical". The others use the current context."""
         if way == "plain":
             return self.call("cuMemAlloc_v2", OUT, size)
         if way == "pitched":
@@ -74,9 +91,10 @@ class Program:
         if way == "async":
             return self.call("cuMemAllocAsync", OUT, size, 0)
         if way == "pool":
-            return self.call("cuMemAllocFromPoolAsync", OUT, size, self.call("cuDeviceGetDefaultMemPool", OUT, 0), 0)
+            pool = self.call("cuDeviceGetDefaultMemPool", OUT, device)
+            return self.call("cuMemAllocFromPoolAsync", OUT, size, pool, 0)
         if way == "physical":
-            pinned_on_device = (ctypes.c_uint32 * 8)(1, 0, 1)
+            pinned_on_device = (ctypes.c_uint32 * 8)(1, 0, 1, device)
             return self.call("cuMemCreate", OUT, size, pinned_on_device, 0)
         assert way == "pinned"
         return self.call("cuMemHostAlloc", OUT, size, 0)

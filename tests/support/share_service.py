@@ -18,6 +18,8 @@ from pathlib import Path
 
 BUILD = Path(os.environ.get("GPUVM_BUILD", Path(__file__).resolve().parents[2] / "build"))
 SMALLEST_FILE = 256 << 20
+# Where the file has the header and its first seat, by include/gpuvm/channel/layout.hpp.
+HEADER, FIRST_SEAT = 2 << 20, (2 << 20) + 2048
 # The service mounts no tmpfs on a folder that is a mount point. So other mount namespaces see the same files.
 KEEP_FOLDER = 'mkdir -p "$1" && mount --bind "$1" "$1" && shift && exec "$@"'
 
@@ -129,7 +131,7 @@ class ShareService:
         `fields` are other fields of the record, such as `gpus`.
         """
         record = {"version": 1, "uuid": uuid or str(uuids.uuid4()), "domain": domain, "memory_bytes": memory,
-                  "gpu": gpu or self.cards()[0]["address"], "file_bytes": file_bytes}
+                  "gpus": [gpu or self.cards()[0]["address"]], "file_bytes": file_bytes}
         self._store({**record, **fields}, expect_fault)
         return record["uuid"]
 
@@ -150,8 +152,8 @@ class ShareService:
             if status and status["fault"]:
                 assert expect_fault or status["fault"] == before, status["fault"]
                 return expect_fault
-            wanted = (record["gpus"][0], record["memory_bytes"])
-            return status and not expect_fault and (status["cards"][0]["gpu"], status["memory_bytes"]) == wanted
+            shown = status and ([card["gpu"] for card in status["cards"]], status["memory_bytes"])
+            return not expect_fault and shown == (record["gpus"], record["memory_bytes"])
         if self.process:
             self.wait_until(has_followed)
 
@@ -162,7 +164,7 @@ class ShareService:
             self.wait_until(lambda: share not in self.status())
 
     def status(self, share=None):
-        """Returns gpu, memory_bytes, used_bytes, processes and fault of one share, or all that by each UUID."""
+        """Returns cards, memory_bytes, used_bytes, processes and fault of one share, or all that by each UUID."""
         path = self.run_dir / "status.json"
         shares = json.loads(path.read_text())["shares"] if path.exists() else {}
         return shares[share] if share else shares

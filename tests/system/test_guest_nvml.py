@@ -64,7 +64,8 @@ show(read("I", "DeviceGetCount_v2", ...), read("96s", "DeviceGetName", card, ...
      read("I", "DeviceGetMigMode", card, ..., ..., start=b"\\1"))
 """)
     assert shown == [[0, 1], [0, card["name"]], [0, card["uuid"]], [0, "580.65.06"],
-                     [0, "0000:01:00.0", 0, 1, 0, 0x10de, 0, "00000000:01:00.0"], "", [True] * 4, [0, 0]]
+                     [0, "0000:01:00.0", 0, 1, 0, 0x1b8010de, 0x119e10de, "00000000:01:00.0"], "", [True] * 4,
+                     [0, 0]]
     assert errors == "" and service.workers() == []
 
 

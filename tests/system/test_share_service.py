@@ -15,11 +15,10 @@ from pathlib import Path
 
 import pytest
 
-from support.share_service import BUILD, SMALLEST_FILE, ShareService
+from support.share_service import BUILD, FIRST_SEAT, HEADER, SMALLEST_FILE, ShareService
 
 MIB = 1 << 20
-# These are from include/gpuvm/channel/layout.hpp.
-HEADER, FIRST_SEAT, ASKING = 2 * MIB, 2 * MIB + 320, 1
+ASKING = 1
 OUT_OF_MEMORY, UNAVAILABLE = 2, 46
 # This program makes the call that each line of its input names, and prints the CUDA result.
 CLIENT = """

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 /// The memory that one guest shares with the host. It is the guest's only channel, and so also its identity.
@@ -43,6 +45,22 @@ inline constexpr std::size_t first_pinned_chunk = 1 + slot_count * slot_bytes / 
     return reinterpret_cast<std::byte*>(window_address + offset); // NOLINT(performance-no-int-to-ptr)
 }
 
+/// How many cards a share can have.
+inline constexpr std::size_t max_cards = 8;
+
+/// Some of a share's cards by their indexes in the header, in the order of one process's ordinals.
+struct CardList {
+    std::uint8_t count;
+    std::array<std::uint8_t, max_cards> cards;
+
+    [[nodiscard]] std::span<const std::uint8_t> indexes() const {
+        return {cards.data(), std::min<std::size_t>(count, max_cards)};
+    }
+};
+
+/// An amount of device memory for each of a share's cards.
+using CardBytes = std::array<std::atomic<std::uint64_t>, max_cards>;
+
 enum class SeatState : std::uint32_t {
     /// The slot is all zeros. A process takes the seat by setting its `client_mark`.
     free,
@@ -67,8 +85,10 @@ struct alignas(64) Seat {
     /// The guest kernel's boot_id. A reset of the guest leaves marks that look alive, so a seat that asks with a new
     /// boot_id makes the service treat the seats with any other as dead.
     std::array<char, 36> boot_id;
+    /// The cards that the process wants to see. An empty list means all of them.
+    CardList cards;
     /// The device memory that the worker had at the last measurement.
-    std::atomic<std::uint64_t> used_bytes;
+    CardBytes used_bytes;
     /// The CUDA error that every call returns once the seat has ended.
     std::int32_t farewell_result;
     /// One line for the user, with the cause and the fix. It ends with a NUL byte.
@@ -77,7 +97,7 @@ struct alignas(64) Seat {
     alignas(64) std::atomic<std::uint64_t> written;
 };
 
-/// The shared card, as the host's NVML describes it. Each text ends with a NUL byte.
+/// A shared card, as the host's NVML describes it. Each text ends with a NUL byte.
 struct Card {
     std::array<char, 96> name;
     /// Such as "GPU-e40aaf7d-…".
@@ -90,6 +110,9 @@ struct Card {
     std::int32_t cuda_version;
     std::int32_t capability_major;
     std::int32_t capability_minor;
+    /// Each has the device's ID in its upper half, and the vendor's in the lower.
+    std::uint32_t pci_id;
+    std::uint32_t pci_subsystem_id;
 };
 
 struct Header {
@@ -98,14 +121,21 @@ struct Header {
     /// A LifeMark that the service holds while it serves this share. The rest of the header is valid while it is held.
     std::atomic<std::uint32_t> service_mark;
     std::uint64_t window_bytes;
-    Card card;
-    /// The share's size, and the device memory that all its workers had at the last measurement.
+    /// Not 0 if the cards are on another host. A relay then stands in for each worker.
+    std::uint32_t is_streamed;
+    std::uint32_t card_count;
+    std::array<Card, max_cards> cards;
+    /// The limit on each card, and the device memory that all workers had at the last measurement.
     alignas(64) std::atomic<std::uint64_t> limit_bytes;
-    std::atomic<std::uint64_t> used_bytes;
+    CardBytes used_bytes;
     std::array<Seat, slot_count> seats;
     /// For each chunk of the window, 1 + the number of the seat that has pinned it, or 0. A guest's processes divide
     /// the chunks among themselves. A chunk without an owner is all zeros.
     std::array<std::atomic<std::uint8_t>, max_window_bytes / chunk_bytes> chunk_owners;
+
+    [[nodiscard]] std::span<const Card> listed_cards() const {
+        return {cards.data(), std::min<std::size_t>(card_count, max_cards)};
+    }
 };
 static_assert(sizeof(Header) <= chunk_bytes);
 

@@ -8,6 +8,10 @@
 #include <optional>
 #include <vector>
 
+namespace gpuvm {
+class JsonFields;
+} // namespace gpuvm
+
 /// What gpuvm can learn from the program gpuvm-share. Every user may read it.
 namespace gpuvm::sharing {
 
@@ -41,6 +45,8 @@ struct ShareStatus {
 
     bool operator==(const ShareStatus&) const = default;
 };
+
+void json_fields(JsonFields& fields, ShareStatus& status);
 
 /// The status of each share, by its domain's UUID.
 using ServiceStatus = std::map<std::string, ShareStatus>;

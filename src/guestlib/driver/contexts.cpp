@@ -24,7 +24,21 @@ struct DefaultStreams {
     std::vector<Word> busy;
 };
 
-std::atomic<Word> primary_context = 0;
+/// Each is 0 while its context is not active.
+std::array<std::atomic<Word>, channel::max_cards> primary_contexts;
+std::atomic<Word> first_context = 0;
+std::atomic<bool> has_several_contexts = false;
+
+void note_context(Word context) {
+    if (Word first = 0; !first_context.compare_exchange_strong(first, context) && first != context) {
+        has_several_contexts = true;
+    }
+}
+
+/// Call this only for a device that the worker has accepted.
+std::atomic<Word>& primary_context_of(int device) {
+    return primary_contexts.at(static_cast<std::size_t>(device));
+}
 
 void destroy_default_streams(const ContextStack* thread) {
     auto& streams = immortal<DefaultStreams>();
@@ -87,7 +101,7 @@ Result end_primary_context(Call call, int device) {
     int is_active = 0;
     check(remote(Call::cuDevicePrimaryCtxGetState, device, &flags, &is_active));
     if (is_active == 0) {
-        forget_context(primary_context);
+        forget_context(primary_context_of(device).exchange(0));
     }
     return cuda::success;
 }
@@ -116,6 +130,32 @@ Word own_default_stream() {
     return streams.by_thread_and_context[key] = stream;
 }
 
+int device_of(Word context) {
+    int device = static_cast<int>(std::find(primary_contexts.begin(), primary_contexts.end(), context) -
+                                  primary_contexts.begin());
+    if (context == 0 || device == std::ssize(primary_contexts)) {
+        const ContextScope scope(context);
+        check(remote(Call::cuCtxGetDevice, &device));
+    }
+    return device;
+}
+
+Word context_of_stream(Word stream) {
+    Word context = current_context();
+    if (has_several_contexts && stream > cuda::per_thread_stream) {
+        check(remote(Call::cuStreamGetCtx, stream, &context));
+    }
+    return context;
+}
+
+void synchronize_other_devices(Word context) {
+    for (const Word primary : primary_contexts) {
+        if (primary != 0 && primary != context) {
+            check(own::cuCtxSynchronize_v2(primary));
+        }
+    }
+}
+
 bool is_capturing(Word stream) {
     int status = 0;
     return process.captures != 0 &&
@@ -124,7 +164,8 @@ bool is_capturing(Word stream) {
 
 Result own::cuDevicePrimaryCtxRetain(Word* context, int device) {
     check(remote(Call::cuDevicePrimaryCtxRetain, &required(context), device));
-    primary_context = *context;
+    primary_context_of(device) = *context;
+    note_context(*context);
     return cuda::success;
 }
 
@@ -138,6 +179,7 @@ Result own::cuDevicePrimaryCtxReset_v2(int device) {
 
 Result own::cuCtxCreate_v2(Word* context, unsigned flags, int device) {
     check(remote(Call::cuCtxCreate_v2, context, flags, device));
+    note_context(*context);
     return cuCtxPushCurrent_v2(*context);
 }
 

@@ -52,6 +52,15 @@ public:
     return is_own ? own_default_stream() : stream;
 }
 
+/// Returns a context's device. That takes no round trip for a primary context. Throws Failure.
+[[nodiscard]] int device_of(Word context);
+
+/// Returns the context of a program's stream, which need not be the current one.
+[[nodiscard]] Word context_of_stream(Word stream);
+
+/// Waits for the work of each device's primary context, except that of `context`. Throws Failure.
+void synchronize_other_devices(Word context);
+
 [[nodiscard]] bool is_capturing(Word stream);
 
 } // namespace gpuvm::guestlib::driver

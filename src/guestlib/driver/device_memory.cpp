@@ -2,6 +2,7 @@
 
 #include "guestlib/driver/addresses.hpp"
 #include "guestlib/driver/capture.hpp"
+#include "guestlib/driver/contexts.hpp"
 #include "guestlib/driver/own_calls.hpp"
 #include "guestlib/driver/pinned_memory.hpp"
 
@@ -67,7 +68,7 @@ std::optional<Word> attribute_of(const HostRange& range, PointerAttribute attrib
     case PointerAttribute::range_size:
         return range.bytes;
     case PointerAttribute::device_ordinal:
-        return 0;
+        return to_word(device_of(range.context));
     default:
         return std::nullopt;
     }

@@ -1,8 +1,9 @@
-// cuInit, and what a program asks about the driver and its device.
+// cuInit, and what a program asks about the driver and its devices.
 
 #include "guestlib/common/notice.hpp"
 #include "guestlib/driver/own_calls.hpp"
 #include "guestlib/driver/pinned_memory.hpp"
+#include "guestlib/driver/visible_cards.hpp"
 
 #include <pthread.h>
 
@@ -46,22 +47,8 @@ const ShareDevice& open_device(Start& start) {
     return *start.device;
 }
 
-/// CUDA_VISIBLE_DEVICES hides the share unless its first entry names it.
-bool is_hidden(const channel::Card& card) {
-    const char* variable = std::getenv("CUDA_VISIBLE_DEVICES");
-    if (variable == nullptr) {
-        return false;
-    }
-    const std::string_view list(variable);
-    const std::string_view first = list.substr(0, list.find(','));
-    return first != "0" &&
-           !(first.starts_with("GPU-") && std::string_view(card.uuid.data(), card.uuid.size()).starts_with(first));
-}
-
 Result connect(const ShareDevice& device) {
-    if (is_hidden(device.header().card)) {
-        return cuda::no_device;
-    }
+    [[maybe_unused]] const channel::CardList cards = visible_cards(device.header());
     const char* blocking = std::getenv("CUDA_LAUNCH_BLOCKING");
     process.launches_block = blocking != nullptr && std::string_view(blocking) == "1";
     auto* connection = new Connection(device);
@@ -82,7 +69,9 @@ bool is_masked(unsigned attribute) {
         110, 116, 117, 118, 132,           // GPUDirect and multicast
         112, 121,                          // sparse arrays
         141, 142, 144, 145};               // pools and virtual memory on the host
-    return std::ranges::find(masked, attribute) != masked.end();
+    constexpr unsigned can_map_host_memory = 19;
+    return std::ranges::find(masked, attribute) != masked.end() ||
+           (attribute == can_map_host_memory && process.connection.load()->device().header().is_streamed != 0);
 }
 
 } // namespace
@@ -110,7 +99,7 @@ Result own::cuDriverGetVersion(int* version) {
     if (!has_begun) { // After that, the device is open and stays as it is.
         lock.lock();
     }
-    required(version) = open_device(start).header().card.cuda_version;
+    required(version) = open_device(start).header().cards.front().cuda_version;
     return cuda::success;
 }
 

@@ -8,16 +8,20 @@
 /// The calls of NVML that a share answers. api/nvml.txt lists them.
 ///
 /// A reference stands for a pointer that may not be null. A `Device` stands for an nvmlDevice_t, which is the address
-/// of the share's header. exports.cpp checks both before it calls a function.
+/// of a card in the share's header. exports.cpp checks both before it calls a function.
 namespace gpuvm::guestlib::nvml {
 
-using Device = const channel::Header&;
-using Handle = const channel::Header*;
+using Device = const channel::Card&;
+using Handle = const channel::Card*;
 
 /// Returns why no call can be answered now, or `success`.
 [[nodiscard]] Result readiness();
 /// Returns the share's header. Call it only after `readiness` has given `success`.
-[[nodiscard]] Device the_device();
+[[nodiscard]] const channel::Header& the_share();
+/// Returns a card's place in the share, which is its index in NVML. CUDA_VISIBLE_DEVICES has no effect on NVML.
+[[nodiscard]] inline std::size_t index_of(Device device) {
+    return static_cast<std::size_t>(&device - the_share().cards.data());
+}
 
 /// Returns a text of the header. It ends inside its array, whatever another process has written there.
 template <std::size_t Size>

@@ -2,11 +2,12 @@
 
 #include <strings.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstdio>
 #include <optional>
 
-// Names and describes the one card that a guest has.
+// Names and describes the cards that a guest has.
 namespace gpuvm::guestlib::nvml {
 namespace {
 
@@ -36,56 +37,59 @@ std::optional<BusId> parse_bus_id(std::string_view text) {
     return separators == "::." || separators == "::" ? std::optional(numbers) : std::nullopt;
 }
 
-Result give_handle(bool is_found, Handle& handle) {
-    if (!is_found) {
+template <typename Condition>
+Result give_handle(Handle& handle, Condition is_wanted) {
+    const auto cards = the_share().listed_cards();
+    const auto found = std::ranges::find_if(cards, is_wanted);
+    if (found == cards.end()) {
         return Result::not_found;
     }
-    handle = &the_device();
+    handle = &*found;
     return Result::success;
 }
 
 } // namespace
 
 Result device_get_count_v2(unsigned& count) {
-    count = 1;
+    count = static_cast<unsigned>(the_share().listed_cards().size());
     return Result::success;
 }
 
 Result device_get_handle_by_index_v2(unsigned index, Handle& handle) {
-    return index == 0 ? give_handle(true, handle) : Result::invalid_argument;
+    const Result result = give_handle(handle, [&](Device card) { return index_of(card) == index; });
+    return result == Result::success ? result : Result::invalid_argument;
 }
 
 Result device_get_handle_by_pci_bus_id_v2(const char& address, Handle& handle) {
     const std::optional<BusId> wanted = parse_bus_id(&address);
-    return wanted ? give_handle(wanted == parse_bus_id(text_in(the_device().card.address)), handle)
+    return wanted ? give_handle(handle, [&](Device card) { return wanted == parse_bus_id(text_in(card.address)); })
                   : Result::invalid_argument;
 }
 
 Result device_get_handle_by_uuid(const char& uuid, Handle& handle) {
-    return give_handle(strcasecmp(&uuid, std::string(text_in(the_device().card.uuid)).c_str()) == 0, handle);
+    return give_handle(handle,
+                       [&](Device card) { return strcasecmp(&uuid, std::string(text_in(card.uuid)).c_str()) == 0; });
 }
 
-Result device_get_index(Device /*device*/, unsigned& index) {
-    index = 0;
+Result device_get_index(Device device, unsigned& index) {
+    index = static_cast<unsigned>(index_of(device));
     return Result::success;
 }
 
 Result device_get_name(Device device, char& buffer, unsigned room) {
-    return give_text(text_in(device.card.name), buffer, room);
+    return give_text(text_in(device.name), buffer, room);
 }
 
 Result device_get_uuid(Device device, char& buffer, unsigned room) {
-    return give_text(text_in(device.card.uuid), buffer, room);
+    return give_text(text_in(device.uuid), buffer, room);
 }
 
-/// The header does not have the card's PCI IDs, so all of them but the vendor's are 0.
 Result device_get_pci_info_v2(Device device, OldPciInfo& info) {
-    constexpr unsigned nvidia = 0x10de;
-    const std::optional<BusId> address = parse_bus_id(text_in(device.card.address));
+    const std::optional<BusId> address = parse_bus_id(text_in(device.address));
     if (!address) {
         return Result::unknown;
     }
-    info = {{}, (*address)[0], (*address)[1], (*address)[2], nvidia, 0};
+    info = {{}, (*address)[0], (*address)[1], (*address)[2], device.pci_id, device.pci_subsystem_id};
     (void)std::snprintf(info.short_address.data(), info.short_address.size(), "%04X:%02X:%02X.0", info.domain, info.bus,
                         info.slot);
     return Result::success;
@@ -101,8 +105,8 @@ Result device_get_pci_info_v3(Device device, PciInfo& info) {
 }
 
 Result device_get_cuda_compute_capability(Device device, int& major, int& minor) {
-    major = device.card.capability_major;
-    minor = device.card.capability_minor;
+    major = device.capability_major;
+    minor = device.capability_minor;
     return Result::success;
 }
 

@@ -1,6 +1,7 @@
 #include "guestlib/common/notice.hpp"
 #include "guestlib/nvml/calls.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <type_traits>
 
@@ -13,7 +14,8 @@ using Word = std::uintptr_t;
 template <typename Parameter>
 bool is_valid(Word word) {
     if constexpr (std::is_same_v<Parameter, Device>) {
-        return std::bit_cast<Handle>(word) == &the_device();
+        return std::ranges::any_of(the_share().listed_cards(),
+                                   [&](Device card) { return std::bit_cast<Handle>(word) == &card; });
     } else {
         return word != 0 || !std::is_reference_v<Parameter>;
     }

@@ -46,7 +46,7 @@ Result readiness() {
     return opened_share.load()->is_served() ? Result::success : Result::gpu_is_lost;
 }
 
-Device the_device() {
+const channel::Header& the_share() {
     return opened_share.load()->header();
 }
 
@@ -111,17 +111,17 @@ Result system_get_cuda_driver_version_v2(int& version) {
     if (!is_share_served()) {
         return Result::driver_not_loaded;
     }
-    version = the_device().card.cuda_version;
+    version = the_share().cards.front().cuda_version;
     return Result::success;
 }
 
 Result system_get_driver_version(char& buffer, unsigned room) {
-    return give_text(text_in(the_device().card.driver_version), buffer, room);
+    return give_text(text_in(the_share().cards.front().driver_version), buffer, room);
 }
 
 /// NVML's version is the major version of CUDA, and then the driver's version.
 Result system_get_nvml_version(char& buffer, unsigned room) {
-    const channel::Card& card = the_device().card;
+    const channel::Card& card = the_share().cards.front();
     return give_text((std::to_string(card.cuda_version / 1000) + ".").append(text_in(card.driver_version)), buffer,
                      room);
 }

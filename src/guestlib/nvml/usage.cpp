@@ -26,15 +26,15 @@ long read_start(const std::string& path, std::span<char> buffer) {
     return count;
 }
 
-/// Returns the living processes that have device memory. A seat from before a reset of the guest still looks alive, and
-/// only its boot_id shows that it is not.
+/// Returns the living processes that have memory of the card. A seat from before a reset of the guest still looks
+/// alive, and only its boot_id shows that it is not.
 std::vector<const channel::Seat*> seats_with_memory(Device device) {
     decltype(channel::Seat::boot_id) boot_id{};
     const bool knows_boot = read_start("/proc/sys/kernel/random/boot_id", boot_id) == std::ssize(boot_id);
     std::vector<const channel::Seat*> seats;
-    for (const channel::Seat& seat : device.seats) {
+    for (const channel::Seat& seat : the_share().seats) {
         if (channel::LifeMark::state_of(seat.client_mark) == channel::LifeMark::State::alive &&
-            seat.state == channel::SeatState::serving && seat.used_bytes != 0 &&
+            seat.state == channel::SeatState::serving && seat.used_bytes.at(index_of(device)) != 0 &&
             (!knows_boot || seat.boot_id == boot_id)) {
             seats.push_back(&seat);
         }
@@ -53,16 +53,18 @@ Result list_processes(Device device, unsigned& count, Info* list) {
     if (list == nullptr && count != 0) {
         return Result::invalid_argument;
     }
-    std::ranges::transform(seats, list, [](const channel::Seat* seat) { return Info{seat->pid, seat->used_bytes}; });
+    std::ranges::transform(seats, list, [&](const channel::Seat* seat) {
+        return Info{seat->pid, seat->used_bytes.at(index_of(device))};
+    });
     return Result::success;
 }
 
 } // namespace
 
 Result device_get_memory_info(Device device, Memory& memory) {
-    const std::uint64_t limit = device.limit_bytes;
+    const std::uint64_t limit = the_share().limit_bytes;
     // The use is above the limit for a moment before the service ends a worker.
-    const std::uint64_t used = std::min<std::uint64_t>(device.used_bytes, limit);
+    const std::uint64_t used = std::min<std::uint64_t>(the_share().used_bytes.at(index_of(device)), limit);
     memory = {limit, limit - used, used};
     return Result::success;
 }

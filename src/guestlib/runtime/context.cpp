@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <string_view>
 
 namespace gpuvm::guestlib::runtime {
@@ -146,6 +147,32 @@ void set_primary_flags(int device, unsigned flags) {
     cu::primary_set_flags(device, flags & ~map_host_flag);
 }
 
+constexpr int major_attribute = 75;
+constexpr int minor_attribute = 76;
+
+/// Returns the compute capability in a cudaDeviceProp, such as 90. A negative member means any value.
+int wanted_capability(const void* properties) {
+    int capability = 0;
+    for (const PropertyField& field : edition.properties) {
+        if (field.attribute == major_attribute || field.attribute == minor_attribute) {
+            int value = 0;
+            std::memcpy(&value, static_cast<const char*>(properties) + field.offset, sizeof value);
+            capability += std::clamp(value, 0, 99) * (field.attribute == major_attribute ? 10 : 1);
+        }
+    }
+    return capability;
+}
+
+/// The cards of a share all have one size, so only the compute capability decides which is the best match.
+int fitness(int device, int wanted) {
+    int major = 0;
+    int minor = 0;
+    cu::device_get_attribute(&major, major_attribute, device);
+    cu::device_get_attribute(&minor, minor_attribute, device);
+    const int capability = major * 10 + minor;
+    return capability == wanted ? 2 : capability > wanted ? 1 : 0;
+}
+
 } // namespace
 
 void start_driver() {
@@ -224,8 +251,12 @@ void init_device(int device, unsigned device_flags, unsigned flags) {
 
 void choose_device(int* device, const void* wanted) {
     require(wanted != nullptr);
-    // A share has one GPU, which is therefore the best match.
-    target(device) = 0;
+    const int capability = wanted_capability(wanted);
+    int best = 0;
+    for (int other = 1; other < device_count; ++other) {
+        best = fitness(other, capability) > fitness(best, capability) ? other : best;
+    }
+    target(device) = best;
 }
 
 void set_valid_devices(const int* devices, int count) {
