@@ -3,6 +3,7 @@
 #include "gpuvm/channel/futex.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace gpuvm::service {
 namespace {

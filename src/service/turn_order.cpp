@@ -1,6 +1,7 @@
 #include "service/turn_order.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace gpuvm::service {
 namespace {
@@ -18,6 +19,8 @@ constexpr double turn_lead = 0.03;
 constexpr double idle_credit = 0.1;
 /// On a card that is not full, a guest gets at most this far ahead.
 constexpr double free_lead = 0.5;
+/// A guest that has been held for too long is put this far behind, which gives even 1% a turn of some milliseconds.
+constexpr double starved_credit = 0.5;
 
 /// Turns begin at the first fill. They end at the second, also if they are what leaves the card idle.
 constexpr double full_fill = 0.9;
@@ -130,8 +133,10 @@ void TurnOrder::pass_turn(Clock::time_point now) {
         holder_ = is_full_ ? behind : std::nullopt;
     }
     for (auto& [id, guest] : guests_) {
-        if (holder_ && guest.wants && guest.held_since && now - *guest.held_since > longest_hold) {
-            guest.pace = std::min(guest.pace, base_pace_);
+        if (holder_ && guest.wants && guest.held_since && now - *guest.held_since >= longest_hold) {
+            guest.pace = std::min(guest.pace, base_pace_ - starved_credit);
+            guest.held_since.reset();
+            holder_ = id;
         }
     }
 }

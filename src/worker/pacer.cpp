@@ -4,6 +4,7 @@
 #include "gpuvm/channel/futex.hpp"
 
 #include <thread>
+#include <utility>
 
 namespace gpuvm::worker {
 namespace {

@@ -8,6 +8,14 @@ namespace {
 
 std::atomic<Word> context_changes = 0;
 
+/// A call that waits and names no device memory only reads or changes a descriptor.
+bool may_launch(const maths::Signature& signature) {
+    using channel::maths::Argument;
+    return signature.way == channel::maths::Way::run ||
+           (signature.way == channel::maths::Way::wait &&
+            std::ranges::count(signature.arguments, channel::maths::Kind::device, &Argument::kind) != 0);
+}
+
 } // namespace
 
 std::optional<Call> find_call(std::uint32_t number) {
@@ -67,6 +75,7 @@ Result Session::run(Call call, Message& message, Answer& answer) {
     try {
         select_context(message.header.context);
         Invocation invocation(*this, call, message, answer);
+        const Pacer::Pass pass = pacer.enter(call, &invocation[0]);
         const SpecialCall special = special_call(call);
         const Result result = special != nullptr ? special(*this, invocation) : invocation.run();
         if (result == cuda::success) {
@@ -103,7 +112,12 @@ Result Session::run_maths(const maths::Signature& signature, Message& message, A
     Result refusal = cuda::success;
     try {
         select_context(message.header.context);
-        return maths::LibraryCall(*this, signature, message, answer).run();
+        maths::LibraryCall call(*this, signature, message, answer);
+        if (!may_launch(signature)) {
+            return call.run();
+        }
+        const Pacer::Pass pass = pacer.enter_launch(call.stream());
+        return call.run();
     } catch (const Refusal& thrown) {
         refusal = thrown.result;
     } catch (const std::bad_alloc&) {

@@ -6,6 +6,7 @@
 #include "worker/late_failures.hpp"
 #include "worker/maths/libraries.hpp"
 #include "worker/maths/objects.hpp"
+#include "worker/pacer.hpp"
 #include "worker/pinned_ranges.hpp"
 
 #include <optional>
@@ -56,6 +57,7 @@ public:
     static void note_context_change();
 
     const Driver driver;
+    Pacer pacer{driver};
     Handles handles;
     maths::Libraries maths_libraries;
     maths::Objects maths_objects;

@@ -53,6 +53,7 @@ void serve(const Assignment& assignment) {
                     maths::Libraries::from_folders(assignment.library_folders), assignment.window_bytes,
                     *assignment.ledger, assignment.slot,
                     [socket = assignment.service_fd] { return ask_service(socket); });
+    session.pacer.connect(*assignment.turns);
     session.output.capture_standard_streams();
     send_host_functions_to(slot, session.output, session.late_failures);
     Dispatcher(session, seat, slot, assignment.ledger->accounts.at(assignment.slot)).run();
