@@ -147,8 +147,9 @@ void enter_file_view(const FileView& view) {
         bind_mount(view.mps_folder, root / "dev/shm", 0);
     }
     make_folder(root / "proc", 0755);
-    require(mount("proc", (root / "proc").c_str(), "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, "hidepid=invisible"),
-            "mount /proc");
+    // MPS refuses to stop a client that it does not find in /proc.
+    const char* hiding = view.programs.empty() ? "hidepid=invisible" : "hidepid=noaccess";
+    require(mount("proc", (root / "proc").c_str(), "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, hiding), "mount /proc");
     std::vector<Path> nodes{"/dev/null", "/dev/zero", "/dev/urandom"};
     nodes.insert(nodes.end(), view.device_nodes.begin(), view.device_nodes.end());
     for (const Path& node : nodes) {

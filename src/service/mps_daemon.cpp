@@ -1,10 +1,12 @@
 #include "service/mps_daemon.hpp"
 
 #include "gpuvm/base/error.hpp"
+#include "gpuvm/base/log.hpp"
 #include "gpuvm/base/process/process.hpp"
 #include "gpuvm/base/text.hpp"
 #include "service/child.hpp"
 #include "service/file_view.hpp"
+#include "service/rate_limit.hpp"
 #include "service/sandbox.hpp"
 
 #include <fcntl.h>
@@ -36,10 +38,9 @@ Path find_mps_program(const std::string& name) {
                 "install NVIDIA's programs for MPS, which Debian has in nvidia-cuda-mps, or share without --mps");
 }
 
-/// Ends the process if the service has gone.
 void send_mps_packet(MpsPacket kind, std::string_view body = {}) {
     const std::string packet = static_cast<char>(kind) + std::string(body);
-    require(send(child_socket, packet.data(), packet.size(), MSG_NOSIGNAL), "answer the service");
+    send(child_socket, packet.data(), packet.size(), MSG_NOSIGNAL);
 }
 
 class MpsDaemon {
@@ -79,10 +80,22 @@ public:
     }
 
 private:
+    /// Logs and removes the whole lines of a text. Each client causes about 20, so a guest could flood the log.
+    void log_lines(std::string& text) {
+        const std::size_t length = text.rfind('\n') + 1;
+        for (const std::string_view line : split(std::string_view(text).substr(0, length), '\n')) {
+            if (!line.empty() && log_limit_.take(Clock::now())) {
+                log::phase("MPS says: {}", line);
+            }
+        }
+        text.erase(0, length);
+    }
+
     /// Passes the daemon's messages on to the service's log. Throws if the daemon or the service has ended.
     void follow_daemon(Duration wait) {
         const bool is_running = daemon_.pump(wait);
-        (void)write_all(STDERR_FILENO, std::exchange(daemon_.output(), {}) + std::exchange(daemon_.errors(), {}));
+        log_lines(daemon_.output());
+        log_lines(daemon_.errors());
         if (!is_running) {
             throw std::runtime_error(fmt::format("its daemon has ended with status {}", daemon_.status().value_or(0)));
         }
@@ -108,6 +121,7 @@ private:
     Process daemon_;
     pid_t server_ = 0;
     Fd server_handle_;
+    RateLimit log_limit_{Duration(200), 1000};
 };
 
 } // namespace
@@ -128,10 +142,9 @@ void run_mps(const std::vector<std::string>& arguments) {
         send_mps_packet(MpsPacket::done);
         daemon->serve();
     } catch (const std::exception& exception) {
-        const std::string packet = static_cast<char>(MpsPacket::fault) + std::string(exception.what());
-        send(child_socket, packet.data(), packet.size(), MSG_NOSIGNAL);
+        send_mps_packet(MpsPacket::fault, exception.what());
     }
-    kill(-getpid(), SIGKILL);
+    kill(-getpid(), SIGKILL); // This process leads the group of all programs of MPS.
 }
 
 } // namespace gpuvm::service

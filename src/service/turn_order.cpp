@@ -27,13 +27,18 @@ constexpr double full_fill = 0.9;
 constexpr double spare_fill = 0.75;
 constexpr double fill_seconds = 0.1;
 
+/// Light guests with many short kernels seem to fill the card, since the driver keeps switching between them. Turns
+/// show the truth: they leave the card idle, and no held guest has this much work left. They then pause for a while.
+constexpr Duration least_backlog{2};
+constexpr Duration calm_time{1000};
+
 } // namespace
 
 std::set<TurnOrder::GuestId> TurnOrder::step(const Demands& demands, Clock::time_point now) {
     const Clock::duration passed = std::min<Clock::duration>(now - std::exchange(last_step_, now), longest_step);
     const double seconds = std::chrono::duration<double>(passed).count();
     note_demands(demands, now);
-    note_fill(seconds);
+    note_fill(seconds, now);
     charge(seconds, now);
     pass_turn(now);
 
@@ -61,10 +66,19 @@ void TurnOrder::note_demands(const Demands& demands, Clock::time_point now) {
     }
 }
 
-void TurnOrder::note_fill(double seconds) {
+void TurnOrder::note_fill(double seconds, Clock::time_point now) {
     const bool is_busy = std::ranges::any_of(guests_, [](const auto& entry) { return entry.second.demand.is_busy; });
     fill_ += ((is_busy ? 1 : 0) - fill_) * seconds / fill_seconds;
-    is_full_ = fill_ > (is_full_ ? spare_fill : full_fill);
+    for (const auto& [id, guest] : guests_) {
+        if (guest.held_since && guest.wants) {
+            const bool has_backlog = guest.demand.is_busy && now - *guest.held_since >= least_backlog;
+            heaviest_held_ = std::max(heaviest_held_, has_backlog ? Weight::heavy : Weight::light);
+        }
+    }
+    if (is_full_ && fill_ <= spare_fill && std::exchange(heaviest_held_, Weight::none) == Weight::light) {
+        calm_until_ = now + calm_time;
+    }
+    is_full_ = fill_ > (is_full_ ? spare_fill : full_fill) && now >= calm_until_;
 }
 
 /// Returns the part of each guest that has lately wanted the card. The parts add up to 1.

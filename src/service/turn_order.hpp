@@ -37,6 +37,8 @@ public:
     [[nodiscard]] std::set<GuestId> step(const Demands& demands, Clock::time_point now);
 
 private:
+    enum class Weight { none, light, heavy };
+
     struct Guest {
         Demand demand;
         /// In seconds.
@@ -47,7 +49,7 @@ private:
     };
 
     void note_demands(const Demands& demands, Clock::time_point now);
-    void note_fill(double seconds);
+    void note_fill(double seconds, Clock::time_point now);
     [[nodiscard]] std::map<GuestId, double> parts(Clock::time_point now) const;
     [[nodiscard]] std::optional<GuestId> furthest_behind() const;
     void charge(double seconds, Clock::time_point now);
@@ -62,6 +64,9 @@ private:
     /// The part of the recent time in which the card had unfinished kernels.
     double fill_ = 0;
     bool is_full_ = false;
+    /// The heaviest guest that has been held since the card became full.
+    Weight heaviest_held_ = Weight::none;
+    Clock::time_point calm_until_;
 };
 
 } // namespace gpuvm::service

@@ -38,7 +38,13 @@ std::string execute(const std::string& line, const ucred& caller) {
     if (command == "get_server_list") {
         return running_server() != 0 ? std::to_string(server) + "\n" : "";
     }
-    if (pid_t named = 0; command == "terminate_client" && words >> named && named == running_server()) {
+    std::string client;
+    if (pid_t named = 0; command == "terminate_client" && words >> named >> client && named == running_server()) {
+        // The daemon of driver 580 looks for the client in this way.
+        if (access(("/proc/" + client).c_str(), F_OK) != 0) {
+            return "Invalid process " + client + "!\n1\n";
+        }
+        std::cout << "Server: stopped " << client << std::endl;
         return "0\n";
     }
     // A daemon that is not root's serves only its own user.
