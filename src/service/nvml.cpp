@@ -121,6 +121,8 @@ std::optional<sharing::HostCard> NvmlCard::describe() const {
     }
     sharing::HostCard card{*address, query_nvml_text("nvmlDeviceGetName", handle_), uuid,
                            query_nvml_text("nvmlSystemGetDriverVersion")};
+    card.pci_id = pci->numbers[3];
+    card.pci_subsystem_id = pci->numbers[4];
     card.cuda_version = query_nvml<int>("nvmlSystemGetCudaDriverVersion_v2").value_or(0);
     call_nvml("nvmlDeviceGetCudaComputeCapability", handle_, &card.capability_major, &card.capability_minor);
     NvmlMemory memory{sizeof(NvmlMemory) | 2U << 24U, 0, 0, 0, 0};

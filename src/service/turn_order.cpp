@@ -78,7 +78,8 @@ void TurnOrder::note_fill(double seconds, Clock::time_point now) {
     if (is_full_ && fill_ <= spare_fill && std::exchange(heaviest_held_, Weight::none) == Weight::light) {
         calm_until_ = now + calm_time;
     }
-    is_full_ = fill_ > (is_full_ ? spare_fill : full_fill) && now >= calm_until_;
+    fill_ = now < calm_until_ ? std::min(fill_, full_fill) : fill_;
+    is_full_ = fill_ > (is_full_ ? spare_fill : full_fill);
 }
 
 /// Returns the part of each guest that has lately wanted the card. The parts add up to 1.
