@@ -1,7 +1,8 @@
 """Derives the functions of an API from NVIDIA's headers, and prints them or adds the new ones to the API's table.
 
-A printed line has a symbol, its version, the suffix of its per-thread twin if it has one, and the C types of its
-arguments. It needs a C compiler, and no part of the toolkit but the headers. docs/extending.md says where to get them.
+A printed line has a symbol and the C types of its arguments. Outside the maths libraries, it also has the version, and
+the suffix of a per-thread twin. This needs a C++ compiler, and no part of the toolkit but the headers.
+docs/extending.md says where to get them.
 """
 
 import argparse
@@ -13,7 +14,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from table import FOLDER, read_table
+from derive_maths import HEADERS, derive_library
+from table import FOLDER, read_words
 
 APIS = ("driver", "runtime", "nvml")
 # This macro makes the headers declare each form of a function under its own symbol.
@@ -159,30 +161,43 @@ def merge(api: str, releases: list[dict[str, Function]]) -> list[Function]:
     return [merged[symbol] for symbol in sorted(merged)]
 
 
-def update(table: Path, functions: list[Function]) -> list[str]:
-    """Adds each function that the table lacks at its end, as not supported. Returns the new lines."""
-    known = {row.symbol for row in read_table(str(table))}
-    lines = [f"{one.symbol:<36} {second_column(one):<10} no          other" for one in functions
-             if one.symbol not in known]
+def describe(api: str, releases: list[str]) -> dict[str, tuple[str, str]]:
+    """Returns two lines for each symbol: one to print, and one for the table that marks it as not supported."""
+    if api in HEADERS:
+        declared = {symbol: prototype for release in releases
+                    for symbol, prototype in derive_library(api, list(map(Path, release.split(":")))).items()}
+        return {symbol: (f"{symbol} ({', '.join(map(str, declared[symbol].parameters))})", f"{symbol:<44} no")
+                for symbol in sorted(declared)}
+    return {one.symbol: (f"{one.symbol} {second_column(one)} ({', '.join(one.parameters)})",
+                         f"{one.symbol:<36} {second_column(one):<10} no          other")
+            for one in merge(api, [derive(api, Path(release)) for release in releases])}
+
+
+def update(table: Path, lines: dict[str, str]) -> list[str]:
+    """Adds the line of each symbol that the table lacks at its end. Returns the new lines."""
+    known = {words[0] for words in read_words(str(table))}
+    new = [line for symbol, line in lines.items() if symbol not in known]
     with table.open("a") as file:
-        file.writelines(f"{line}\n" for line in lines)
-    return lines
+        file.writelines(f"{line}\n" for line in new)
+    return new
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("api", choices=APIS)
-    parser.add_argument("include", type=Path, nargs="+", help="the folder with the headers of a release")
+    parser.add_argument("api", choices=[*APIS, *HEADERS])
+    parser.add_argument("include", nargs="+", help="the folder with the headers of a release; for a maths library, "
+                                                   "its folders and that of cuda.h, with colons between them")
     parser.add_argument("--update", action="store_true", help="add new symbols to the table, as not supported")
     arguments = parser.parse_args()
     try:
-        functions = merge(arguments.api, [derive(arguments.api, include) for include in arguments.include])
+        functions = describe(arguments.api, arguments.include)
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
         parser.exit(1, f"derive.py: could not read the headers: {error}\n")
     if arguments.update:
-        lines = update(FOLDER / f"{arguments.api}.txt", functions)
+        table = FOLDER / ("maths" if arguments.api in HEADERS else "") / f"{arguments.api}.txt"
+        lines = update(table, {symbol: row for symbol, (_, row) in functions.items()})
     else:
-        lines = [f"{one.symbol} {second_column(one)} ({', '.join(one.parameters)})" for one in functions]
+        lines = [text for text, _ in functions.values()]
     print(*lines, sep="\n")
 
 

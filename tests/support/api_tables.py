@@ -7,6 +7,7 @@ from support.outcome import TOP
 
 sys.path.append(str(TOP / "api"))
 import derive  # noqa: E402, F401
+import derive_maths  # noqa: E402, F401
 import table  # noqa: E402, F401
 
 # NVIDIA's libcudart exports these, and no header declares them.

@@ -84,7 +84,7 @@ def test_a_changed_line_is_found(tmp_path):
 
 
 def test_update_adds_a_new_symbol_as_unsupported(tmp_path):
-    for name in ("derive.py", "table.py"):
+    for name in ("derive.py", "derive_maths.py", "table.py"):
         shutil.copy(TOP / "api" / name, tmp_path)
     path = changed_table(tmp_path, "driver", "cuStreamQuery", "")
     subprocess.run([sys.executable, "-B", tmp_path / "derive.py", "driver", include("driver", 13), "--update"],
