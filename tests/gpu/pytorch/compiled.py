@@ -32,8 +32,6 @@ def jiterator():
 
 
 def compiled_training(mode):
-    # Otherwise each process times the forms of a reduction, and keeps the fastest.
-    torch._inductor.config.deterministic = True
     model = nn.Sequential(nn.Linear(64, 256), nn.GELU(), nn.LayerNorm(256), nn.Linear(256, 10)).to("cuda")
     loss_of = torch.compile(lambda inputs: model(inputs).square().mean(), mode=mode, fullgraph=True)
     losses = []
