@@ -11,6 +11,7 @@ add_stand_in(cuda standin/device_calls.cpp standin/gpu.cpp standin/kernels.cpp s
              standin/stream_calls.cpp)
 set_source_files_properties(standin/kernels.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=off;-fno-strict-aliasing")
 add_stand_in(nvidia-ml standin/nvml_devices.cpp standin/nvml_health.cpp)
+add_subdirectory(maths_double)
 
 foreach(part control server)
     add_executable(nvidia-cuda-mps-${part} standin/mps.cpp)

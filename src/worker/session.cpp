@@ -103,7 +103,9 @@ void Session::execute_maths(const maths::Signature& signature, Message& message,
     const bool reads_results =
         (signature.way == channel::maths::Way::run || signature.way == channel::maths::Way::wait) &&
         answer.outputs().size() > sizeof(channel::maths::Note);
-    if (reads_results && answer.result == cuda::success && late_failures.take(thread) != cuda::success) {
+    if (const Result earlier = reads_results && answer.result == cuda::success ? late_failures.take(thread) : 0;
+        earlier != cuda::success) {
+        late_failures.add(thread, earlier); // A program may ignore this status, so its next wait fails too.
         answer.result = signature.library->execution_failed;
     }
 }
