@@ -7,6 +7,9 @@
 #include "service/meter.hpp"
 #include "service/mps_daemon.hpp"
 #include "service/service.hpp"
+#include "service/stream/lending.hpp"
+#include "service/stream/login.hpp"
+#include "service/stream/relay.hpp"
 #include "service/worker_process.hpp"
 
 #include <unistd.h>
@@ -19,14 +22,17 @@ namespace {
 constexpr std::string_view usage_text =
     R"(Usage: gpuvm-share serve [--state-dir DIR] [--run-dir DIR] [--library-dir DIR]... [--own-cgroup]
        gpuvm-share cards
+       gpuvm-share stream UUID [--state-dir DIR] [--run-dir DIR]
 
 Serves the shares that `gpuvm share` gives to guests. systemd runs it as gpuvm-share.service.
 
   serve              Serve each share that has a record. This needs root.
   cards              Print the cards of the host's NVIDIA driver as JSON.
+  stream             Serve a lent share on the standard input and output. The guest's host runs this through SSH.
   --state-dir DIR    Read the records from this folder. Default: /var/lib/gpuvm.
   --run-dir DIR      Keep the guests' memory and the status in this folder. Default: /run/gpuvm-share.
-  --library-dir DIR  Look for NVIDIA's maths libraries in this folder first. Repeat it for more folders.
+  --library-dir DIR  Take NVIDIA's maths libraries from this toolkit, environment or folder first, whoever owns it.
+                     Repeat the option for more folders.
   --own-cgroup       Limit each guest's workers in a cgroup below this process's, which must be delegated to it.
 )";
 
@@ -70,6 +76,14 @@ void run_serve(std::vector<std::string> arguments) {
     serve(folders["--state-dir"].back(), folders["--run-dir"].back(), cgroup, folders["--library-dir"]);
 }
 
+void run_stream(std::span<const std::string> arguments) {
+    if (arguments.empty() || !sharing::is_domain_uuid(arguments.front())) {
+        throw usage_error("stream needs a domain's UUID, in lower case");
+    }
+    Folders folders = read_folders("stream", arguments.subspan(1), default_folders());
+    stream::run_stream(arguments.front(), folders["--state-dir"].back(), folders["--run-dir"].back());
+}
+
 void print_cards() {
     std::vector<sharing::HostCard> cards;
     if (start_nvml()) {
@@ -91,12 +105,20 @@ int run_command(const std::vector<std::string>& words) {
     if (command == "worker") {
         return run_worker(arguments);
     }
+    if (command == "relay") {
+        stream::run_relay(arguments);
+    }
+    if (command == "login") {
+        stream::run_login(arguments);
+    }
     if (has(words, "--help") || has(words, "-h")) {
         print(usage_text);
     } else if (command == "serve") {
         run_serve(arguments);
     } else if (command == "mps") {
         run_mps(arguments);
+    } else if (command == "stream") {
+        run_stream(arguments);
     } else if (command == "cards" && arguments.empty()) {
         print_cards();
     } else if (const auto card = PciAddress::parse(words.back()); command == "meter" && card) {

@@ -1,9 +1,10 @@
-// interleavings PTX-FOLDER SEED STEPS
+// interleavings PTX-FOLDER SEED STEPS [unmapped]
 //
 // Makes a random sequence of CUDA driver calls from several threads on several streams, and prints digests of all that
 // it reads. The sequence has no race, so the output depends only on the seed, with any correct libcuda.so.1.
 // PTX-FOLDER has transfer.ptx and multi_gpu.ptx, as build/kernels does. The program needs 48 MiB of pinned memory, and
-// as much device memory besides its context and its pool's spare memory.
+// as much device memory besides its context and its pool's spare memory. With `unmapped`, no kernel uses
+// pinned memory.
 
 #include <dlfcn.h>
 #include <unistd.h>
@@ -155,7 +156,7 @@ bool uses_two_buffers(Action action) {
 
 class Plan {
 public:
-    Plan(Word seed, Word count) : dice_(seed) {
+    Plan(Word seed, Word count, Word kernel_buffers) : dice_(seed), kernel_buffers_(kernel_buffers) {
         for (Word index = 0; index < count; ++index) {
             add_step();
         }
@@ -175,10 +176,11 @@ private:
         if (step.action == Action::host_function || step.action == Action::touch) {
             step.buffers[0] = device_buffers + dice_.below(all_buffers - device_buffers);
         } else {
-            step.buffers[0] =
-                dice_.below(step.action == Action::fill || step.action == Action::renew ? all_buffers : device_buffers);
+            const Word others = step.action == Action::renew ? all_buffers : device_buffers;
+            step.buffers[0] = dice_.below(step.action == Action::fill ? kernel_buffers_ : others);
         }
-        step.buffers[1] = (step.buffers[0] + 1 + dice_.below(all_buffers - 1)) % all_buffers;
+        const Word second_buffers = step.action == Action::add ? kernel_buffers_ : all_buffers;
+        step.buffers[1] = (step.buffers[0] + 1 + dice_.below(second_buffers - 1)) % second_buffers;
         for (Word at = 0; at < (uses_two_buffers(step.action) ? 2U : 1U); ++at) {
             Step*& last = last_users_.at(step.buffers.at(at));
             if (last != nullptr) {
@@ -210,6 +212,8 @@ private:
     }
 
     Dice dice_;
+    /// Kernels use the buffers below this number.
+    Word kernel_buffers_;
     std::deque<Handover> handovers_;
     std::array<Step*, all_buffers> last_users_ = {};
 };
@@ -450,11 +454,12 @@ private:
 } // namespace
 
 int main(int count, char** arguments) {
-    if (count != 4) {
-        (void)std::fputs("usage: interleavings PTX-FOLDER SEED STEPS\n", stderr);
+    const bool is_unmapped = count == 5 && std::strcmp(arguments[4], "unmapped") == 0;
+    if (count != 4 && !is_unmapped) {
+        (void)std::fputs("usage: interleavings PTX-FOLDER SEED STEPS [unmapped]\n", stderr);
         return 2;
     }
-    Plan plan(std::stoull(arguments[2]), std::stoull(arguments[3]));
+    Plan plan(std::stoull(arguments[2]), std::stoull(arguments[3]), is_unmapped ? device_buffers : all_buffers);
     Runner runner(arguments[1]);
     std::vector<std::thread> threads;
     for (Word thread = 0; thread < thread_count; ++thread) {

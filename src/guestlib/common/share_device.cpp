@@ -1,6 +1,7 @@
 #include "guestlib/common/share_device.hpp"
 
 #include "gpuvm/channel/life_mark.hpp"
+#include "gpuvm/channel/relay.hpp"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -105,8 +106,12 @@ bool ShareDevice::is_served() const {
     return channel::LifeMark::state_of(header_->service_mark) == channel::LifeMark::State::alive;
 }
 
+void ShareDevice::place_window() {
+    window_ = header_->is_streamed != 0 ? channel::streamed_window_address : channel::window_address;
+}
+
 bool ShareDevice::map(std::size_t offset, std::size_t bytes) const {
-    std::byte* address = channel::in_window(offset);
+    std::byte* address = in_window(offset);
     return mmap(address, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd_,
                 static_cast<off_t>(start_ + offset)) == address;
 }

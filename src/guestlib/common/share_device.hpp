@@ -20,6 +20,16 @@ public:
     [[nodiscard]] channel::Header& header() const { return *header_; }
     [[nodiscard]] bool is_served() const;
 
+    /// Chooses the window's address, which depends on where the cards are now. The functions below need that.
+    void place_window();
+    /// Returns whether the share's cards are on another host.
+    [[nodiscard]] bool is_streamed() const { return window_ != channel::window_address; }
+    /// Returns the fixed address of the window in this process.
+    [[nodiscard]] std::uintptr_t window() const { return window_; }
+    [[nodiscard]] std::byte* in_window(std::size_t offset) const {
+        return reinterpret_cast<std::byte*>(window_ + offset); // NOLINT(performance-no-int-to-ptr)
+    }
+
     /// Maps whole chunks of the window at their fixed address, which the caller has reserved.
     [[nodiscard]] bool map(std::size_t offset, std::size_t bytes) const;
 
@@ -34,6 +44,7 @@ private:
     /// Where the window starts in the device.
     std::size_t start_ = 0;
     channel::Header* header_ = nullptr;
+    std::uintptr_t window_ = channel::window_address;
 };
 
 } // namespace gpuvm::guestlib

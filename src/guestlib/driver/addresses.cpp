@@ -30,10 +30,17 @@ bool reserve_granule(Word granule) {
 } // namespace
 
 Place place_of(Word address) {
-    if (address - channel::window_address < process.connection.load()->device().header().window_bytes) {
+    const ShareDevice& device = process.connection.load()->device();
+    if (address - device.window() < device.header().window_bytes) {
         return Place::pinned;
     }
     return is_claimed(address >> granule_bits) ? Place::device : Place::pageable;
+}
+
+Word for_worker(Word address) {
+    const ShareDevice& device = process.connection.load()->device();
+    const Word offset = address - device.window();
+    return offset < device.header().window_bytes ? channel::window_address + offset : address;
 }
 
 void claim_device_range(Word address, Word bytes) {

@@ -40,21 +40,23 @@ decltype(channel::Seat::boot_id) read_boot_id() {
 
 } // namespace
 
-Connection::Connection(const ShareDevice& device) : device_(device) {
+Connection::Connection(const ShareDevice& device, const channel::CardList& cards) : device_(device) {
+    device_.place_window();
     const std::size_t window_bytes = device.header().window_bytes;
-    std::byte* window = channel::in_window(0);
+    std::byte* window = device_.in_window(0);
     if (mmap(window, window_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) != window) {
         fail_to_connect(cuda::out_of_memory, "could not reserve the addresses of the share's pinned memory; raise "
                                              "this process's limit on virtual memory (ulimit -v)");
     }
     take_seat();
+    seat_->cards = cards;
     const std::size_t offset = channel::slot_offset(seat_number());
     // A child does not inherit the slot, since it goes to another process when this one ends.
-    if (!device.map(offset, channel::slot_bytes) ||
-        madvise(channel::in_window(offset), channel::slot_bytes, MADV_DONTFORK) != 0) {
+    if (!device_.map(offset, channel::slot_bytes) ||
+        madvise(device_.in_window(offset), channel::slot_bytes, MADV_DONTFORK) != 0) {
         fail_to_connect(cuda::operating_system, std::string("could not map the share: ") + std::strerror(errno));
     }
-    slot_ = reinterpret_cast<channel::Slot*>(channel::in_window(offset));
+    slot_ = reinterpret_cast<channel::Slot*>(device_.in_window(offset));
     auto state = channel::SeatState::free;
     seat_->state.compare_exchange_strong(state, channel::SeatState::asking);
     for (channel::Backoff backoff(starting_pace); seat_->state == channel::SeatState::asking && is_alive();
@@ -150,7 +152,23 @@ Connection::Reply Connection::exchange(channel::MessageHeader header, std::span<
     const Lease lease{taken_mailboxes_, take_mailbox(way)};
     header.mailbox = lease.mailbox;
     send(header, pieces);
-    return receive(slot_->mailboxes.at(lease.mailbox), targets);
+    const Reply reply = receive(slot_->mailboxes.at(lease.mailbox), targets);
+    constexpr Result illegal_address = 700;
+    if (reply.result == illegal_address && device_.is_streamed()) {
+        notice_unsupported("a kernel's access to pinned memory",
+                           "the GPU is on another host; if that is the cause of this illegal access, copy the data to "
+                           "device memory first");
+    }
+    return reply;
+}
+
+std::uint32_t Connection::ask_relay(const channel::TwinRequest& request) {
+    channel::TwinDesk& desk = reinterpret_cast<channel::StreamedSlot*>(slot_)->desk;
+    const std::lock_guard lock(desk_mutex_);
+    desk.request = request;
+    desk.is_asked.store(1, std::memory_order_release);
+    wait_until([&] { return desk.is_asked.load(std::memory_order_acquire) == 0; });
+    return desk.answer;
 }
 
 /// Threads that wait for the GPU leave some mailboxes to others, since one of those may be about to end their wait.

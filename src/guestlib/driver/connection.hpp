@@ -2,6 +2,7 @@
 
 #include "gpuvm/channel/life_mark.hpp"
 #include "gpuvm/channel/message.hpp"
+#include "gpuvm/channel/relay.hpp"
 #include "guestlib/common/share_device.hpp"
 
 #include <mutex>
@@ -43,12 +44,14 @@ public:
     };
 
     /// Takes a seat, and waits for its worker. It prints the cause and throws Failure if that fails.
-    explicit Connection(const ShareDevice& device);
+    explicit Connection(const ShareDevice& device, const channel::CardList& cards = {});
 
     /// Writes a message to the ring. These two throw Failure once the worker or the service has gone.
     void send(channel::MessageHeader header, std::span<const Bytes> pieces);
     [[nodiscard]] Reply exchange(channel::MessageHeader header, std::span<const Bytes> pieces,
                                  std::span<const Target> targets, channel::Way way);
+    /// Returns the answer of the relay, which only a streamed share has. It throws Failure as `send` does.
+    [[nodiscard]] std::uint32_t ask_relay(const channel::TwinRequest& request);
 
     [[nodiscard]] bool is_alive() const {
         return seat_->state.load(std::memory_order_acquire) != channel::SeatState::ended && has_seat() &&
@@ -78,6 +81,7 @@ private:
     channel::Slot* slot_ = nullptr;
     std::atomic<bool> has_said_farewell_ = false;
     std::atomic<Word> taken_mailboxes_ = 0;
+    std::mutex desk_mutex_;
 
     std::mutex ring_mutex_;
     /// How many bytes this process has written, and how many the worker had read at the last look.

@@ -7,6 +7,7 @@
 #include "guestlib/driver/own_calls.hpp"
 #include "guestlib/driver/pinned_memory.hpp"
 #include "guestlib/driver/staging.hpp"
+#include "guestlib/driver/twins.hpp"
 
 #include <cstring>
 
@@ -34,6 +35,9 @@ Wait wait_unless_known(Word address, Timing timing = Timing::async) {
 }
 
 [[noreturn]] void refuse_pageable_in_graph() {
+    if (is_streamed()) {
+        refuse_across_hosts("host memory in a graph");
+    }
     refuse("pageable memory in a graph",
            "the GPU cannot reach a guest's ordinary memory; allocate the buffer with cudaMallocHost");
 }
@@ -75,7 +79,7 @@ void before_pageable(const End& source, const End& target, Word stream, Timing t
     }
 }
 
-End end_of(const cuda::CopySide& side) {
+End given_end(const cuda::CopySide& side) {
     if (side.type == cuda::MemoryType::array) {
         refuse("copies to or from a CUDA array", "use linear memory, or pass a whole GPU through with 'gpuvm attach'");
     }
@@ -85,6 +89,16 @@ End end_of(const cuda::CopySide& side) {
         return device_end(side.device);
     }
     return any_end(side.type == cuda::MemoryType::host ? side.host : side.device);
+}
+
+/// A transfer between two hosts has one row. So any other copy there treats pinned memory as registered memory.
+End end_of(const cuda::CopySide& side) {
+    const End end = given_end(side);
+    if (end.place != Place::pinned || !is_streamed()) {
+        return end;
+    }
+    check(find_host_range(end.address) ? cuda::success : cuda::invalid_value);
+    return {end.address, Place::pageable};
 }
 
 cuda::CopySide side_at(cuda::CopySide side, const End& end) {
@@ -144,11 +158,29 @@ Result copy_3d(const cuda::Copy3d& copy, Word stream, Timing timing) {
     return cuda::success;
 }
 
+/// Copies between pinned memory and a GPU on another host.
+Result copy_through_twin(const End& target, const End& source, Word bytes, Word stream, Timing timing) {
+    const bool is_upload = source.place == Place::pinned;
+    const Word pinned = is_upload ? source.address : target.address;
+    const Word device = is_upload ? target.address : source.address;
+    const auto range = find_host_range(pinned);
+    check(range && bytes <= range->start + range->bytes - pinned ? cuda::success : cuda::invalid_value);
+    if (is_capturing(stream)) {
+        refuse_pageable_in_graph();
+    }
+    check(queue_pinned_copy(is_upload ? channel::Direction::to_gpu : channel::Direction::from_gpu, pinned, device,
+                            bytes, stream, wait_unless_known(device, timing)));
+    return timing == Timing::sync ? remote(Call::cuStreamSynchronize, stream) : cuda::success;
+}
+
 Result copy_bytes(const End& target, const End& source, Word bytes, Word stream, Timing timing) {
     const bool has_device = target.place == Place::device || source.place == Place::device;
     if (target.place == Place::pageable || source.place == Place::pageable || !has_device || bytes == 0) {
         const cuda::CopySide side{0, 0, 0, 0, {}, 0, 0, 0, 0, bytes, 1};
         return copy_3d({side_at(side, source), side_at(side, target), bytes, 1, 1}, stream, timing);
+    }
+    if (source.place != target.place && is_streamed()) {
+        return copy_through_twin(target, source, bytes, stream, timing);
     }
     if (timing == Timing::sync && source.place != target.place && resolve_stream(stream) <= cuda::legacy_stream) {
         return remote(source.place == Place::pinned ? Call::cuMemcpyHtoD_v2 : Call::cuMemcpyDtoH_v2, target.address,
@@ -173,10 +205,18 @@ cuda::Copy3d as_3d(const own::Copy2d& copy) {
     return {side(copy.source), side(copy.target), copy.width_bytes, copy.height, 1};
 }
 
+/// Returns the target of a memset. Throws Failure if the GPU cannot reach it.
+Word memset_target(Word address) {
+    if (is_streamed() && place_of(address) == Place::pinned) {
+        refuse_across_hosts("a memset of pinned memory");
+    }
+    return address;
+}
+
 /// As natively, a synchronous memset waits for the GPU only if its target is pinned memory.
 template <typename... Args>
 Result memset_now(Call call, Word address, Args... args) {
-    check(remote_now(call, address, args..., 0));
+    check(remote_now(call, memset_target(address), args..., 0));
     return place_of(address) == Place::pinned ? remote(Call::cuStreamSynchronize, 0) : cuda::success;
 }
 
@@ -254,7 +294,7 @@ Result own::cuMemsetD2D8_v2(Word address, Word pitch, unsigned value, Word width
 }
 
 Result own::cuMemsetD8Async(Word address, unsigned value, Word count, Word stream) {
-    return forward(Call::cuMemsetD8Async, {address, value, count, stream}, wait_unless_known(address));
+    return forward(Call::cuMemsetD8Async, {memset_target(address), value, count, stream}, wait_unless_known(address));
 }
 
 Result own::cuMemsetD16_v2(Word address, unsigned value, Word count) {
@@ -266,7 +306,7 @@ Result own::cuMemsetD2D16_v2(Word address, Word pitch, unsigned value, Word widt
 }
 
 Result own::cuMemsetD16Async(Word address, unsigned value, Word count, Word stream) {
-    return forward(Call::cuMemsetD16Async, {address, value, count, stream}, wait_unless_known(address));
+    return forward(Call::cuMemsetD16Async, {memset_target(address), value, count, stream}, wait_unless_known(address));
 }
 
 Result own::cuMemsetD32_v2(Word address, unsigned value, Word count) {
@@ -278,7 +318,7 @@ Result own::cuMemsetD2D32_v2(Word address, Word pitch, unsigned value, Word widt
 }
 
 Result own::cuMemsetD32Async(Word address, unsigned value, Word count, Word stream) {
-    return forward(Call::cuMemsetD32Async, {address, value, count, stream}, wait_unless_known(address));
+    return forward(Call::cuMemsetD32Async, {memset_target(address), value, count, stream}, wait_unless_known(address));
 }
 
 } // namespace gpuvm::guestlib::driver

@@ -18,6 +18,7 @@ struct HostFunctions {
     };
 
     std::mutex mutex;
+    bool has_thread = false;
     Word last_number = 0;
     std::map<Word, Entry> by_number;
     /// The numbers of the functions in graphs, by function and data.
@@ -80,14 +81,21 @@ void* serve_host_functions(void* argument) {
 
 } // namespace
 
-Word register_host_function(const HostFunction& function, Runs runs) {
-    check(function.function != 0 ? cuda::success : cuda::invalid_value);
+void start_host_function_thread() {
     auto& all = immortal<HostFunctions>();
     const std::lock_guard lock(all.mutex);
-    if (!process.has_host_functions) {
+    if (!all.has_thread) {
         pthread_detach(channel::start_quiet_thread(serve_host_functions, process.connection));
-        process.has_host_functions = true;
+        all.has_thread = true;
     }
+}
+
+Word register_host_function(const HostFunction& function, Runs runs) {
+    check(function.function != 0 ? cuda::success : cuda::invalid_value);
+    start_host_function_thread();
+    process.has_host_functions = true;
+    auto& all = immortal<HostFunctions>();
+    const std::lock_guard lock(all.mutex);
     Word number = ++all.last_number;
     if (runs == Runs::in_graph) {
         number = all.in_graphs.try_emplace({function.function, function.data}, number).first->second;

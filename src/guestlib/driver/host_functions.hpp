@@ -19,6 +19,9 @@ enum class Runs : bool { once, in_graph };
 /// Returns the number by which the worker asks for the function.
 [[nodiscard]] channel::Word register_host_function(const HostFunction& function, Runs runs);
 
+/// Starts the thread that runs host functions, unless it is running.
+void start_host_function_thread();
+
 /// Makes the thread that runs host functions look often for a while. It does nothing if there is no such thread.
 void expect_host_function();
 

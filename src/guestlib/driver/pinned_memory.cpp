@@ -8,6 +8,7 @@
 #include "guestlib/driver/capture.hpp"
 #include "guestlib/driver/contexts.hpp"
 #include "guestlib/driver/own_calls.hpp"
+#include "guestlib/driver/twins.hpp"
 
 #include <sys/mman.h>
 
@@ -57,10 +58,21 @@ struct HostMemory {
     }
 };
 
+const ShareDevice& share_device() {
+    return process.connection.load()->device();
+}
+
 std::span<std::atomic<std::uint8_t>> chunk_owners() {
-    channel::Header& header = process.connection.load()->device().header();
+    channel::Header& header = share_device().header();
     return std::span(header.chunk_owners)
         .first(std::min(header.window_bytes / chunk_bytes, header.chunk_owners.size()));
+}
+
+/// Returns the relay's answer. A GPU on this host needs no twins.
+std::size_t ask_for_twins(channel::TwinRequest::Kind kind, std::size_t first_chunk, std::size_t count) {
+    const channel::TwinRequest request{kind, static_cast<std::uint32_t>(first_chunk),
+                                       static_cast<std::uint32_t>(count)};
+    return is_streamed() ? process.connection.load()->ask_relay(request) : channel::twins_granted;
 }
 
 /// Takes the first run of that many free chunks, and returns its address, or 0.
@@ -70,9 +82,14 @@ Word take_chunks(std::size_t count) {
     std::size_t start = channel::first_pinned_chunk;
     for (std::size_t at = start; start + count <= owners.size(); ++at) {
         if (at == start + count) {
-            return channel::window_address + start * chunk_bytes;
-        }
-        if (std::uint8_t nobody = 0; !owners[at].compare_exchange_strong(nobody, own_mark)) {
+            const std::size_t answer = ask_for_twins(channel::TwinRequest::Kind::claim, start, count);
+            if (answer == channel::twins_granted) {
+                return share_device().window() + start * chunk_bytes;
+            }
+            std::ranges::fill(owners.subspan(start, count), 0);
+            start = std::max(answer, start + 1);
+            at = start - 1;
+        } else if (std::uint8_t nobody = 0; !owners[at].compare_exchange_strong(nobody, own_mark)) {
             std::ranges::fill(owners.subspan(start, at - start), 0);
             start = at + 1;
         }
@@ -83,8 +100,9 @@ Word take_chunks(std::size_t count) {
 void give_chunks_back(Word address, Word bytes) {
     (void)mmap(from_word<void*>(address), bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1,
                0);
-    std::ranges::fill(chunk_owners().subspan((address - channel::window_address) / chunk_bytes, bytes / chunk_bytes),
-                      0);
+    const std::size_t first = (address - share_device().window()) / chunk_bytes;
+    ask_for_twins(channel::TwinRequest::Kind::release, first, bytes / chunk_bytes);
+    std::ranges::fill(chunk_owners().subspan(first, bytes / chunk_bytes), 0);
 }
 
 Word pin_block(Word bytes) {
@@ -92,8 +110,8 @@ Word pin_block(Word bytes) {
     if (address == 0) {
         return 0;
     }
-    const bool is_mapped = process.connection.load()->device().map(address - channel::window_address, bytes);
-    const Result result = is_mapped ? remote(Call::gpuvmPin, address, bytes) : cuda::out_of_memory;
+    const bool is_mapped = share_device().map(address - share_device().window(), bytes);
+    const Result result = is_mapped ? remote(Call::gpuvmPin, for_worker(address), bytes) : cuda::out_of_memory;
     if (result != cuda::success) {
         give_chunks_back(address, bytes);
         check(result == cuda::out_of_memory ? cuda::success : result);
@@ -103,7 +121,7 @@ Word pin_block(Word bytes) {
 
 /// The worker zeroes the chunks. If it has gone, they stay with this seat until the service zeroes them.
 void unpin_block(Word address, Word bytes) {
-    check(remote(Call::gpuvmUnpin, address));
+    check(remote(Call::gpuvmUnpin, for_worker(address)));
     give_chunks_back(address, bytes);
 }
 
@@ -141,7 +159,7 @@ void finish_frees() {
 
 void protect_pinned_memory() {
     const std::size_t chunks = chunk_owners().size() - channel::first_pinned_chunk;
-    mprotect(channel::in_window(channel::first_pinned_chunk * chunk_bytes), chunks * chunk_bytes, PROT_READ);
+    mprotect(share_device().in_window(channel::first_pinned_chunk * chunk_bytes), chunks * chunk_bytes, PROT_READ);
 }
 
 Word allocate_pinned(Word bytes, unsigned flags) {
@@ -198,6 +216,9 @@ std::optional<HostRange> find_host_range(Word address) {
 Result own::cuMemHostAlloc(Word* address, Word bytes, unsigned flags) {
     constexpr unsigned all_flags = 7;
     check(flags <= all_flags ? cuda::success : cuda::invalid_value);
+    if ((flags & mapped_flag) != 0 && is_streamed()) {
+        refuse_across_hosts("mapped host memory");
+    }
     forbid_during_capture();
     finish_frees();
     required(address) = bytes != 0 ? allocate_pinned(bytes, flags) : 0;
@@ -233,6 +254,9 @@ Result own::cuMemFreeHost(Word address) {
 
 Result own::cuMemHostGetDevicePointer_v2(Word* on_device, Word address, unsigned flags) {
     check(flags == 0 && find_host_range(address) ? cuda::success : cuda::invalid_value);
+    if (is_streamed()) {
+        refuse_across_hosts("a device pointer to host memory");
+    }
     if (place_of(address) != Place::pinned) {
         refuse("a device pointer to registered memory", registered_reason);
     }
@@ -245,7 +269,7 @@ Result own::cuMemHostGetFlags(unsigned* flags, Word address) {
     if (!range) {
         return cuda::invalid_value;
     }
-    required(flags) = range->flags | (place_of(address) == Place::pinned ? mapped_flag : 0);
+    required(flags) = range->flags | (place_of(address) == Place::pinned && !is_streamed() ? mapped_flag : 0);
     return cuda::success;
 }
 
@@ -254,6 +278,9 @@ Result own::cuMemHostRegister_v2(Word address, Word bytes, unsigned flags) {
     check(current_context() != 0 ? cuda::success : cuda::invalid_context);
     check(address != 0 && bytes != 0 && place_of(address) == Place::pageable ? cuda::success : cuda::invalid_value);
     if ((flags & (mapped_flag | io_memory_flag)) != 0) {
+        if (is_streamed()) {
+            refuse_across_hosts("mapped host memory");
+        }
         refuse("registering memory as mapped", registered_reason);
     }
     auto& memory = immortal<HostMemory>();

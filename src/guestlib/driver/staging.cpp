@@ -3,8 +3,10 @@
 
 #include "guestlib/driver/staging.hpp"
 
+#include "guestlib/driver/addresses.hpp"
 #include "guestlib/driver/contexts.hpp"
 #include "guestlib/driver/pinned_memory.hpp"
+#include "guestlib/driver/twins.hpp"
 
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -93,10 +95,11 @@ public:
     /// False if the share has no pinned memory left.
     explicit operator bool() const { return buffers_.has_value(); }
 
-    /// A short copy is cut finer, so that it too overlaps the CPU's work with the GPU's.
+    /// A short copy is cut finer, so that it too overlaps the CPU's work with the GPU's. Between two hosts, each piece
+    /// would cost more time than that saves.
     [[nodiscard]] Pieces pieces() const {
-        return {rows_,
-                std::clamp(channel::round_up(rows_.width * rows_.count / 4, 4096), 2 * max_message_copy, buffer_bytes)};
+        const Word least_bytes = is_streamed() ? buffer_bytes : 2 * max_message_copy;
+        return {rows_, std::clamp(channel::round_up(rows_.width * rows_.count / 4, 4096), least_bytes, buffer_bytes)};
     }
 
     void upload() {
@@ -187,16 +190,23 @@ private:
 
     void queue_copy(const Piece& piece, std::size_t index, bool is_upload) const {
         const Word device = rows_.device + piece.row * rows_.device_pitch + piece.column;
+        const Word pinned = to_word(buffer(index));
+        const auto direction = is_upload ? channel::Direction::to_gpu : channel::Direction::from_gpu;
         if (piece.count == 1) {
-            check(is_upload ? remote(Call::cuMemcpyHtoDAsync_v2, device, buffer(index), piece.width, stream_)
-                            : remote(Call::cuMemcpyDtoHAsync_v2, buffer(index), device, piece.width, stream_));
+            check(queue_pinned_copy(direction, pinned, device, piece.width, stream_));
         } else {
-            const cuda::CopySide host{0, 0, 0,           0,          cuda::MemoryType::host, to_word(buffer(index)), 0,
+            const cuda::CopySide host{0, 0, 0,           0,          cuda::MemoryType::host, for_worker(pinned), 0,
                                       0, 0, piece.width, piece.count};
             const cuda::CopySide gpu{0,          0, 0, 0, cuda::MemoryType::device, 0, device, 0, 0, rows_.device_pitch,
                                      piece.count};
             const cuda::Copy3d copy{is_upload ? host : gpu, is_upload ? gpu : host, piece.width, piece.count, 1};
+            if (is_upload) {
+                queue_transfer(direction, pinned, piece.width * piece.count, stream_);
+            }
             check(remote(Call::cuMemcpy3DAsync_v2, &copy, stream_));
+            if (!is_upload) {
+                queue_transfer(direction, pinned, piece.width * piece.count, stream_);
+            }
         }
         check(remote(Call::cuEventRecord, buffers_.value().events.at(index % buffer_count), stream_));
     }
