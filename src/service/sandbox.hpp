@@ -44,24 +44,19 @@ struct SandboxCard {
 };
 
 struct Sandbox {
-    Sandbox(uid_t worker_user, std::vector<SandboxCard> all_cards, Path cache_folder)
-        : user(worker_user), cards(std::move(all_cards)), cache(std::move(cache_folder)) {}
-    Sandbox(uid_t worker_user, PciAddress card, std::string uuid, Path cache_folder, const Path&)
-        : Sandbox(worker_user, {{card, std::move(uuid)}}, std::move(cache_folder)) {}
-
     uid_t user = 0;
     /// The worker's cards, in the order of their ordinals.
     std::vector<SandboxCard> cards;
     /// The folder of a CompilerCache.
     Path cache;
     /// The folder of a ControlGroup. It is empty if the service has no cgroup of its own.
-    Path cgroup;
+    Path cgroup = {};
     /// The absolute folders that have NVIDIA's maths libraries.
-    std::vector<Path> library_folders;
+    std::vector<Path> library_folders = {};
     /// The folder through which MPS and its workers reach each other. It is empty without MPS.
-    Path mps_folder;
+    Path mps_folder = {};
     /// The programs that the process may run. A worker has none.
-    std::vector<Path> programs;
+    std::vector<Path> programs = {};
 };
 
 /// Appends the words that describe a sandbox to a child's command line. `parse_sandbox` reads those words, and throws

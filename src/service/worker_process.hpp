@@ -12,12 +12,7 @@ class WorkerProcess {
 public:
     /// The worker joins `mps` unless that is null. Throws `system-error`, or `not-shareable` if MPS does not run.
     WorkerProcess(const Sandbox& sandbox, const MemoryFile& file, std::size_t slot, const Fd& ledger,
-                  const TimeClaim& claim = no_claim(), std::shared_ptr<Mps> mps = nullptr);
-    static const TimeClaim& no_claim() {
-        static TimeKeeper keeper;
-        static const TimeClaim claim(keeper);
-        return claim;
-    }
+                  const TimeClaim& claim, std::shared_ptr<Mps> mps);
     WorkerProcess(const WorkerProcess&) = delete;
     WorkerProcess& operator=(const WorkerProcess&) = delete;
     ~WorkerProcess() { kill(); }

@@ -3,6 +3,7 @@
 
 #include "mps_pipes.hpp"
 
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <iostream>
@@ -41,7 +42,7 @@ std::string execute(const std::string& line, const ucred& caller) {
     std::string client;
     if (pid_t named = 0; command == "terminate_client" && words >> named >> client && named == running_server()) {
         // The daemon of driver 580 looks for the client in this way.
-        if (access(("/proc/" + client).c_str(), F_OK) != 0) {
+        if (struct stat status{}; stat(("/proc/" + client).c_str(), &status) != 0) {
             return "Invalid process " + client + "!\n1\n";
         }
         std::cout << "Server: stopped " << client << std::endl;
