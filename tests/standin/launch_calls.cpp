@@ -18,7 +18,12 @@ struct Function {
     const Kernel* kernel;
     Module* module;
     bool is_of_library;
+    int most_dynamic_shared_bytes = 48 << 10;
 };
+
+/// CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES is the only attribute that a function has here.
+constexpr int dynamic_shared_attribute = 8;
+constexpr int shared_bytes_per_multiprocessor = 96 << 10;
 
 /// A module or a library.
 struct Module {
@@ -216,6 +221,37 @@ int cuFuncGetParamInfo(const Function* function, std::size_t index, std::size_t*
 
 int cuKernelGetParamInfo(const Function* kernel, std::size_t index, std::size_t* offset, std::size_t* bytes) {
     return kernel->is_of_library ? describe_parameter(*kernel->kernel, index, offset, bytes) : invalid_handle;
+}
+
+int cuFuncGetAttribute(int* value, int attribute, const Function* function) {
+    if (attribute != dynamic_shared_attribute) {
+        return invalid_value;
+    }
+    *value = function->most_dynamic_shared_bytes;
+    return success;
+}
+
+int cuFuncSetAttribute(Function* function, int attribute, int value) {
+    if (attribute != dynamic_shared_attribute || value < 0 || value > shared_bytes_per_multiprocessor) {
+        return invalid_value;
+    }
+    function->most_dynamic_shared_bytes = value;
+    return success;
+}
+
+int cuFuncSetCacheConfig(Function* /*function*/, int /*preference*/) {
+    return success;
+}
+
+int cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const Function* function, int threads,
+                                                         std::size_t shared_bytes, unsigned /*flags*/) {
+    if (threads <= 0) {
+        return invalid_value;
+    }
+    *blocks = std::cmp_greater(shared_bytes, function->most_dynamic_shared_bytes)
+                  ? 0
+                  : std::min(2048 / threads, shared_bytes_per_multiprocessor / static_cast<int>(shared_bytes + 1));
+    return success;
 }
 
 int cuLaunchKernel(const Function* function, unsigned blocks, unsigned /*y*/, unsigned /*z*/, unsigned threads,
