@@ -10,6 +10,7 @@
 #include "service/meter.hpp"
 #include "service/record_watch.hpp"
 #include "service/share.hpp"
+#include "service/stream/borrowed_shares.hpp"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -93,14 +94,17 @@ public:
             }
             mps_pool_.supervise(now);
             each_share(now, [&](Share& share) { share.poll_seats(now); });
+            borrowed_.each(now, [&](stream::BorrowedShare& share) { share.poll(now); });
             begin_measurements(now);
             if (now >= next_chores_) {
                 do_chores(now);
             }
         }
-        each_share(Clock::now(), [](Share& share) {
+        const auto end = [](auto& share) {
             share.end_all("the host's service for shared GPUs was stopped; start the program again once it runs");
-        });
+        };
+        each_share(Clock::now(), end);
+        borrowed_.each(Clock::now(), end);
     }
 
 private:
@@ -130,6 +134,7 @@ private:
             int wait_status = 0;
             for (pid_t pid = 0; (pid = waitpid(-1, &wait_status, WNOHANG)) > 0;) {
                 each_share(now, [&](Share& share) { share.note_death(pid, wait_status, now); });
+                borrowed_.each(now, [&](stream::BorrowedShare& share) { share.note_death(pid, wait_status); });
             }
         }
         for (auto& entry : meters_) {
@@ -167,6 +172,7 @@ private:
         }
         give_terms(now);
         each_share(now, [&](Share& share) { share.tidy(now); });
+        borrowed_.each(now, [&](stream::BorrowedShare& share) { share.tidy(now); });
         try {
             if (status_) {
                 status_->write(status());
@@ -178,8 +184,13 @@ private:
 
     /// Makes the shares and the meters match the records.
     void follow_records(Clock::time_point now) {
+        borrowed_.keep_only(watch_.records(), now);
         for (auto entry = shares_.begin(); entry != shares_.end();) {
-            if (watch_.records().contains(entry->first)) {
+            const auto watched = watch_.records().find(entry->first);
+            if (watched != watch_.records().end() && stream::is_borrowed(watched->second)) {
+                entry->second.end_all("this guest's share was moved to another host; start the program again");
+                entry = shares_.erase(entry);
+            } else if (watched != watch_.records().end()) {
                 ++entry;
             } else {
                 entry->second.log("has no share any more", now);
@@ -214,6 +225,10 @@ private:
     /// Returns why the record cannot be served, or an empty text.
     std::string follow_record(const sharing::ShareRecord& record, Clock::time_point now) {
         try {
+            if (!record.from.empty()) {
+                borrowed_.follow(record, now);
+                return "";
+            }
             if (const auto known = shares_.find(record.uuid); known != shares_.end()) {
                 known->second.set_record(record, now);
                 return "";
@@ -283,6 +298,7 @@ private:
 
     [[nodiscard]] sharing::ServiceStatus status() const {
         sharing::ServiceStatus all = unserved_;
+        borrowed_.add_status(all);
         for (const auto& [uuid, share] : shares_) {
             if (auto one = share.status()) {
                 all.try_emplace(uuid, std::move(*one));
@@ -309,6 +325,7 @@ private:
     TimeKeeper time_keeper_;
     MpsPool mps_pool_{run_dir_ / "mps", poller_};
     std::map<std::string, Share> shares_;
+    stream::BorrowedShares borrowed_{run_dir_};
     /// The records that have no Share, with the reason.
     sharing::ServiceStatus unserved_;
     std::optional<sharing::StatusWriter> status_;

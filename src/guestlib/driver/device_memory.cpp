@@ -143,8 +143,12 @@ Result own::cuPointerGetAttribute(void* data, PointerAttribute attribute, Word a
     const std::optional<Word> known = range ? attribute_of(*range, attribute, address) : std::nullopt;
     Word value = known.value_or(0);
     if (!known) {
-        const bool worker_knows = place == Place::device || (place == Place::pinned && range);
-        check(worker_knows ? remote(Call::cuPointerGetAttribute, &value, attribute, address) : cuda::invalid_value);
+        // A GPU on another host has no address for pinned memory.
+        const bool is_out_of_reach = is_streamed() && (attribute == PointerAttribute::device_pointer ||
+                                                       attribute == PointerAttribute::mapping_base);
+        const bool worker_knows = place == Place::device || (place == Place::pinned && range && !is_out_of_reach);
+        check(worker_knows ? remote(Call::cuPointerGetAttribute, &value, attribute, for_worker(address))
+                           : cuda::invalid_value);
     }
     std::memcpy(&required(static_cast<std::byte*>(data)), &value, width_of(attribute));
     return cuda::success;

@@ -48,10 +48,10 @@ const ShareDevice& open_device(Start& start) {
 }
 
 Result connect(const ShareDevice& device) {
-    [[maybe_unused]] const channel::CardList cards = visible_cards(device.header());
+    const channel::CardList cards = visible_cards(device.header());
     const char* blocking = std::getenv("CUDA_LAUNCH_BLOCKING");
     process.launches_block = blocking != nullptr && std::string_view(blocking) == "1";
-    auto* connection = new Connection(device);
+    auto* connection = new Connection(device, cards);
     const Word flags = 0;
     const Bytes piece{&flags, sizeof flags};
     check(connection->exchange({0, signature_of(Call::cuInit).number, 0, 0}, {&piece, 1}, {}, channel::Way::block)
