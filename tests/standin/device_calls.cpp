@@ -82,7 +82,7 @@ bool claim(const Gpu& gpu) {
 
 std::map<int, int> attributes_of(const Gpu& gpu) {
     constexpr int bus_bits = 64;
-    const int capability = number("STANDIN_CAPABILITY", 61);
+    const int capability = fault_number("capability", gpu.number).value_or(number("STANDIN_CAPABILITY", 61));
     return {{1, 1024},
             {10, 32},
             {16, sm_count},

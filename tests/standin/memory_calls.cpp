@@ -121,10 +121,10 @@ std::optional<Rows> rows_of(const Gpu& gpu, const Copy3D& copy, const CopySide& 
     char* base = side.type == host_memory ? side.host : side.device;
     const Rows rows{base + side.z * slice + side.y * side.pitch + side.x, side.pitch, slice};
     const auto bytes = static_cast<std::size_t>(rows.at(copy, copy.height * copy.depth - 1) - rows.first) + copy.width;
-    is_pageable = (side.type == host_memory || side.type == unified_memory) && !reaches(gpu, rows.first, 1);
+    is_pageable = (side.type == host_memory || side.type == unified_memory) && !can_copy(gpu, rows.first, 1);
     const bool overlaps =
         (copy.height > 1 && side.pitch < side.x + copy.width) || (copy.depth > 1 && side.height < side.y + copy.height);
-    const bool is_valid = base != nullptr && !overlaps && (is_pageable || reaches(gpu, rows.first, bytes));
+    const bool is_valid = base != nullptr && !overlaps && (is_pageable || can_copy(gpu, rows.first, bytes));
     return is_valid ? std::optional(rows) : std::nullopt;
 }
 

@@ -46,6 +46,7 @@
 ///     local-memory=64  the first launch takes that many MiB for good, as a kernel with a large stack does
 ///   Size and load
 ///     memory=8192, used=512                   MiB in all, and MiB that a process outside the list holds
+///     capability=70                           the compute capability that CUDA's device attributes give
 ///     load=40, memory-load=10                 the utilization in percent
 ///     cores=512, sm-clock=1500, memory-clock=1500, bus-bits=64
 ///   Links

@@ -101,7 +101,7 @@ class SharedCard:
 
 
 @contextmanager
-def shared_card(cards=1):
-    """Gives a SharedCard on a host with that many cards, and ends its service and its programs afterwards."""
-    with ShareService(env={"STANDIN_GPUS": str(cards)}) as service, ExitStack() as stack:
+def shared_card(**env):
+    """Gives a SharedCard on a stand-in with these variables, and ends its service and its programs afterwards."""
+    with ShareService(env=env) as service, ExitStack() as stack:
         yield SharedCard(service, stack)

@@ -40,7 +40,8 @@ class Program:
             if isinstance(argument, str):
                 return argument.encode()
             return ctypes.c_uint64(argument) if isinstance(argument, int) else argument
-        if result := getattr(self.cuda, name)(*map(convert, arguments)):
+        library = ctypes.CDLL("libcudart.so.12") if name.startswith("cuda") else self.cuda
+        if result := getattr(library, name)(*map(convert, arguments)):
             raise CudaError(result)
         return outs[0].value if len(outs) == 1 else [out.value for out in outs]
 
@@ -70,6 +71,17 @@ class Program:
         for device, text in enumerate(texts):
             self.call("cuDeviceGetPCIBusId", text, 32, device)
         return [text.value.decode() for text in texts]
+
+    def copy_row_between(self, target, target_device, source, source_device, size):
+        """Copies with cudaMemcpy3DPeer."""
+        sides = [[0, 0, 0, 0, address, size, size, 1, device]
+                 for address, device in ((source, source_device), (target, target_device))]
+        self.call("cudaMemcpy3DPeer", (ctypes.c_uint64 * 21)(*sides[0], *sides[1], size, 1, 1))
+
+    def choose_device(self, major, minor):
+        properties = (ctypes.c_int * 258)()
+        properties[90:92] = major, minor
+        return self.call("cudaChooseDevice", OUT, properties)
 
     def new_pool(self, device):
         return self.call("cuMemPoolCreate", OUT, (ctypes.c_uint32 * 22)(1, 0, 1, device))

@@ -87,6 +87,25 @@ show(read("3Q", "DeviceGetMemoryInfo", card, ...),
                      INSUFFICIENT_SIZE, 1, [0, pid, used, 2**32 - 1, 2**32 - 1], [0, pid, used, 0, 0], sys.executable]
 
 
+def test_it_shows_each_card_of_the_share_whatever_cuda_may_see(monkeypatch):
+    with ShareService(env={"STANDIN_GPUS": "3"}) as service:
+        cards = service.cards()[::-2]
+        share = service.add(64 * MIB, gpus=[card["address"] for card in cards])
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+        with holding(service, share, 8 * MIB) as pid:
+            shown, _ = run(service, share, """
+start()
+cards = [ctypes.c_void_p(read("P", "DeviceGetHandleByIndex_v2", index, ...)[1]) for index in (0, 1)]
+show(read("I", "DeviceGetCount_v2", ...)[1], read("P", "DeviceGetHandleByPciBusId_v2", b"02:00.0", ...)[0],
+     read("P", "DeviceGetHandleByPciBusId_v2", b"01:00.0", ...)[1] == cards[1].value,
+     *([read("I", "DeviceGetIndex", card, ...)[1], read("96s", "DeviceGetUUID", card, ..., 96)[1],
+        read("3Q", "DeviceGetMemoryInfo", card, ...)[3] >> 20,
+        read("IQ2I", "DeviceGetComputeRunningProcesses_v3", card, ctypes.byref(ctypes.c_uint(1)), ...)[1]]
+       for card in cards))
+""")
+    assert shown == [2, NOT_FOUND, True, [0, cards[0]["uuid"], 0, 0], [1, cards[1]["uuid"], 9, pid]]
+
+
 def test_wrong_calls_fail_and_only_a_change_names_itself(service):
     shown, errors = run(service, service.add(64 * MIB), """
 early = read("I", "DeviceGetCount_v2", ...)[0]
