@@ -151,6 +151,7 @@ Result copy_3d(const cuda::Copy3d& copy, Word stream, Timing timing) {
         const bool has_host = source.place == Place::pinned || target.place == Place::pinned;
         return timing == Timing::sync && has_host ? remote(Call::cuStreamSynchronize, stream) : cuda::success;
     }
+    const ContextScope scope(context_of_stream(stream)); // An event must be of its stream's context.
     before_pageable(source, target, stream, timing);
     for (Word layer = 0; layer < copy.depth; ++layer) {
         copy_layer(copy, target, source, layer, stream, timing);
@@ -182,9 +183,12 @@ Result copy_bytes(const End& target, const End& source, Word bytes, Word stream,
     if (source.place != target.place && is_streamed()) {
         return copy_through_twin(target, source, bytes, stream, timing);
     }
-    if (timing == Timing::sync && source.place != target.place && resolve_stream(stream) <= cuda::legacy_stream) {
-        return remote(source.place == Place::pinned ? Call::cuMemcpyHtoD_v2 : Call::cuMemcpyDtoH_v2, target.address,
-                      source.address, bytes);
+    // The driver orders its own synchronous copy between two cards with the work of both.
+    if (timing == Timing::sync && resolve_stream(stream) <= cuda::legacy_stream) {
+        const Call call = source.place == Place::pinned   ? Call::cuMemcpyHtoD_v2
+                          : target.place == Place::pinned ? Call::cuMemcpyDtoH_v2
+                                                          : Call::cuMemcpyDtoD_v2;
+        return remote(call, target.address, source.address, bytes);
     }
     const Call call = source.place == Place::pinned   ? Call::cuMemcpyHtoDAsync_v2
                       : target.place == Place::pinned ? Call::cuMemcpyDtoHAsync_v2
@@ -265,8 +269,8 @@ Result own::cuMemcpyDtoDAsync_v2(Word target, Word source, Word bytes, Word stre
 }
 
 Result own::cuMemcpyPeer(Word target, Word target_context, Word source, Word source_context, Word bytes) {
-    check(remote(Call::cuMemcpyPeerAsync, target, target_context, source, source_context, bytes, 0));
-    return remote(Call::cuStreamSynchronize, 0); // The copy must come before later work of the other context too.
+    // The worker's default stream is the legacy one, which is ordered with each thread's own.
+    return remote(Call::cuMemcpyPeer, target, target_context, source, source_context, bytes);
 }
 
 Result own::cuMemcpy2D_v2(const Copy2d* copy) {

@@ -133,6 +133,7 @@ std::optional<HostRange> range_starting_at(Word address, Place place) {
 void free_range(const HostRange& range) {
     const ContextScope scope(range.context);
     check(remote(Call::cuCtxSynchronize)); // As natively, the work that uses the memory ends first.
+    synchronize_other_devices(range.context);
     auto& memory = immortal<HostMemory>();
     std::unique_lock lock(memory.mutex);
     check(memory.ranges.erase(range.start) == 1 ? cuda::success : cuda::invalid_value);
