@@ -62,19 +62,6 @@ void check_driver_version() {
     fail(Error::insufficient_driver);
 }
 
-Context retain_primary(int device) {
-    Primary& primary = primary_of(device);
-    if (!primary.retained) {
-        Context context = nullptr;
-        cu::primary_retain(&context, device);
-        primary.context = context;
-        if (primary.retained.exchange(true)) {
-            cu::primary_release(device);
-        }
-    }
-    return primary.context;
-}
-
 void forget_primary(int device) {
     if (primary_of(device).retained.exchange(false)) {
         (void)cu::primary_release.attempt(device);
@@ -195,6 +182,19 @@ void check_device(int device) {
 int current_device() {
     follow(driver_context());
     return binding.device;
+}
+
+Context retain_primary(int device) {
+    Primary& primary = primary_of(device);
+    if (!primary.retained) {
+        Context context = nullptr;
+        cu::primary_retain(&context, device);
+        primary.context = context;
+        if (primary.retained.exchange(true)) {
+            cu::primary_release(device);
+        }
+    }
+    return primary.context;
 }
 
 void use_context() {

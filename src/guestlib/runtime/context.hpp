@@ -16,6 +16,9 @@ void check_device(int device);
 /// The thread's device. Asking for it makes no context.
 int current_device();
 
+/// Returns the device's primary context, which the runtime then keeps until a reset.
+Context retain_primary(int device);
+
 /// Gives the thread a current context, if it has none.
 void use_context();
 

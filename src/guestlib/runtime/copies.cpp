@@ -68,6 +68,19 @@ void* part_of_variable(const void* variable, size_t bytes, size_t offset, Driver
     return whole.data() + offset;
 }
 
+bool is_within_current_device(int to_device, int from_device) {
+    check_device(to_device);
+    check_device(from_device);
+    return to_device == from_device && to_device == current_device();
+}
+
+void synchronize_device(int device) {
+    cu::ctx_set_current(retain_primary(device));
+    const Error error = cu::ctx_synchronize.attempt();
+    cu::ctx_set_current(current_context());
+    check(error);
+}
+
 } // namespace
 
 DriverCopy driver_copy(const Copy& box) {
@@ -131,18 +144,28 @@ void copy_from_variable(void* to, const void* variable, size_t bytes, size_t off
     }
 }
 
+/// The driver's call for two contexts also copies memory of a pool that the other device has no access to.
 void copy_peer(void* to, int to_device, const void* from, int from_device, size_t bytes, Queue queue) {
-    check_device(to_device);
-    check_device(from_device);
-    copy(to, from, bytes, Direction::device_to_device, queue);
+    if (is_within_current_device(to_device, from_device) || bytes == 0) {
+        copy(to, from, bytes, Direction::device_to_device, queue);
+    } else {
+        cu::copy_between(to, retain_primary(to_device), from, retain_primary(from_device), bytes, queue);
+    }
 }
 
 void copy_peer_3d(const PeerCopy* box, Queue queue) {
     const PeerCopy& peer = target(box);
-    check_device(peer.to_device);
-    check_device(peer.from_device);
+    // A blocking copy comes after the earlier work of both devices, and before their later work.
+    const bool orders_others = !is_within_current_device(peer.to_device, peer.from_device) && queue.blocking;
+    if (orders_others) {
+        synchronize_device(peer.to_device);
+        synchronize_device(peer.from_device);
+    }
     const Copy plain{peer.from, peer.to, peer.extent, Direction::device_to_device};
     copy_3d(&plain, queue);
+    if (orders_others) {
+        cu::ctx_synchronize();
+    }
 }
 
 void fill(void* address, int value, size_t bytes, Queue queue) {

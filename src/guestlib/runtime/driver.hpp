@@ -76,6 +76,7 @@ inline DriverFunction<int, unsigned*, int*> primary_get_state{"cuDevicePrimaryCt
 inline DriverFunction<Context*> ctx_get_current{"cuCtxGetCurrent"};
 inline DriverFunction<Context> ctx_set_current{"cuCtxSetCurrent"};
 inline DriverFunction<int*> ctx_get_device{"cuCtxGetDevice"};
+inline DriverFunction<> ctx_synchronize{"cuCtxSynchronize"};
 inline DriverFunction<unsigned*> ctx_get_flags{"cuCtxGetFlags"};
 inline DriverFunction<Context, unsigned> ctx_enable_peer{"cuCtxEnablePeerAccess"};
 inline DriverFunction<Context> ctx_disable_peer{"cuCtxDisablePeerAccess"};
@@ -119,6 +120,8 @@ inline LinearCopy copy_any{"cuMemcpy", "cuMemcpy_ptds", "cuMemcpyAsync"};
 inline LinearCopy copy_to_device{"cuMemcpyHtoD_v2", "cuMemcpyHtoD_v2_ptds", "cuMemcpyHtoDAsync_v2"};
 inline LinearCopy copy_to_host{"cuMemcpyDtoH_v2", "cuMemcpyDtoH_v2_ptds", "cuMemcpyDtoHAsync_v2"};
 inline LinearCopy copy_on_device{"cuMemcpyDtoD_v2", "cuMemcpyDtoD_v2_ptds", "cuMemcpyDtoDAsync_v2"};
+inline QueuedFunction<void*, Context, const void*, Context, size_t> copy_between{"cuMemcpyPeer", "cuMemcpyPeer_ptds",
+                                                                                 "cuMemcpyPeerAsync"};
 inline QueuedFunction<const DriverCopy*> copy_box{"cuMemcpy3D_v2", "cuMemcpy3D_v2_ptds", "cuMemcpy3DAsync_v2"};
 inline QueuedFunction<const void*, unsigned char, size_t> fill_bytes{"cuMemsetD8_v2", "cuMemsetD8_v2_ptds",
                                                                      "cuMemsetD8Async"};
