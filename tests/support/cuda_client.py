@@ -27,8 +27,8 @@ class Client:
         own, programs = socket.socketpair()
         with own, programs, self.files["out"].open("w") as out, self.files["err"].open("w") as err:
             self.process = subprocess.Popen([sys.executable, "-IS", cuda_program.__file__, str(programs.fileno())],
-                                            env=service.client_env(share, **env), pass_fds=[programs.fileno()], stdout=out,
-                                            stderr=err, start_new_session=True)
+                                            env=service.client_env(share, **env), pass_fds=[programs.fileno()],
+                                            stdout=out, stderr=err, start_new_session=True)
             own.settimeout(PATIENCE_SECONDS)
             self.channel = own.makefile("rw")
 

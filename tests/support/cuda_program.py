@@ -53,13 +53,12 @@ class Program:
             return error.args[0], None
 
     def start(self, device=0):
-        """Makes the device's primary context current, and returns it."""
+        """Makes the device's primary context current."""
         self.call("cuInit", 0)
         self.context = self.call("cuDevicePrimaryCtxRetain", OUT, device)
         self.call("cuCtxSetCurrent", self.context)
         module = self.load()
         self.functions = {name: self.call("cuModuleGetFunction", OUT, module, name) for name in KERNELS}
-        return self.context
 
     @staticmethod
     def set_variable(name, value):

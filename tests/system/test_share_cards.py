@@ -18,7 +18,7 @@ PIECE, PIECES = 2 * MIB, 29
 
 @pytest.fixture(scope="module")
 def host():
-    with shared_card(cards=3) as running:
+    with shared_card(STANDIN_GPUS="3", STANDIN_FAULTS="capability=70@0") as running:
         running.service.remove(running.share)
         yield running
 
@@ -41,8 +41,11 @@ def seen(client):
 def on_both(guest, **env):
     """Returns a program with a context on each device, of which the first is current, and those contexts."""
     client = guest.client(started=False, **env)
-    second = client.start(1)
-    return client, [client.start(0), second]
+    contexts = []
+    for device in (1, 0):
+        client.start(device)
+        contexts.insert(0, client.call("cuCtxGetCurrent", OUT))
+    return client, contexts
 
 
 def uses(guest):
@@ -182,7 +185,7 @@ def test_a_kernel_reaches_another_cards_memory_only_with_peer_access(guest):
     assert client.result("call", "cuCtxSynchronize") == ILLEGAL_ADDRESS
 
 
-@pytest.mark.parametrize("way", ["event", "peer", "plain"])
+@pytest.mark.parametrize("way", ["event", "peer", "plain", "runtime"])
 def test_a_copy_between_cards_waits_for_the_work_of_the_other_card(guest, way):
     client, contexts = on_both(guest)
     target = client.allocate(8)
@@ -197,11 +200,52 @@ def test_a_copy_between_cards_waits_for_the_work_of_the_other_card(guest, way):
         client.call("cuMemcpyPeerAsync", target, contexts[0], source, contexts[1], 8, 0)
     elif way == "peer":
         client.call("cuMemcpyPeer", target, contexts[0], source, contexts[1], 8)
+    elif way == "runtime":
+        client.call("cudaMemcpyPeer", target, 0, source, 1, 8)
     else:
         client.call("cuMemcpyDtoD_v2", target, source, 8)
     assert client.result("call", "cuStreamQuery", 0) != 0
     release()
     assert client.download(target, 8) == [7]
+
+
+@pytest.mark.parametrize("way", ["copy", "free"])
+def test_a_blocking_call_waits_for_the_work_of_the_other_card(guest, way):
+    client, contexts = on_both(guest)
+    target, pinned = client.allocate(8), client.allocate(8, "pinned")
+    client.call("cuCtxSetCurrent", contexts[1])
+    source = client.allocate(8)
+    release = client.occupy()
+    client.call("cuMemsetD8Async", source, 7, 8, 0)
+    client.call("cuMemcpyDtoHAsync_v2", pinned, source, 8, 0)
+    client.call("cuCtxSetCurrent", contexts[0])
+    # Another allocation keeps the block, so the worker is not asked to unpin it.
+    client.allocate(8, "pinned")
+    thread = (client.begin("copy_row_between", target, 0, source, 1, 8) if way == "copy" else
+              client.begin("call", "cuMemFreeHost", pinned))
+    assert client.works() and not client.has_ended(thread)
+    release()
+    assert client.end(thread)[0] == 0
+    assert way == "free" or client.download(target, 8) == [7]
+
+
+def test_the_runtime_has_a_device_for_each_card(guest):
+    client = guest.client(started=False)
+    assert client.call("cudaGetDeviceCount", OUT) == 2 and client.result("call", "cudaSetDevice", 2) == INVALID_DEVICE
+    assert [client.choose_device(*wanted) for wanted in [(7, 0), (6, 1), (6, 2), (0, 0)]] == [1, 0, 1, 0]
+    addresses = []
+    for device in (0, 1):
+        client.call("cudaSetDevice", device)
+        assert client.call("cudaGetDevice", OUT) == device
+        addresses.append(client.call("cudaMalloc", OUT, 50 * MIB))
+        assert client.result("call", "cudaMalloc", OUT, 50 * MIB) == OUT_OF_MEMORY
+    client.call("cudaDeviceEnablePeerAccess", 0, 0)
+    client.call("cudaMemset", addresses[1], 9, 8)
+    client.call("cudaMemcpyPeerAsync", addresses[0], 0, addresses[1], 1, 8, 0)
+    client.call("cudaDeviceReset")
+    client.call("cudaSetDevice", 0)
+    assert client.download(addresses[0], 8) == [9]
+    guest.service.wait_until(lambda: uses(guest) == {C: 51 * MIB, A: 0})
 
 
 def test_a_pageable_copy_may_use_a_stream_of_another_card(guest):
