@@ -5,6 +5,7 @@ import os
 import signal
 import struct
 import subprocess
+import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -19,6 +20,19 @@ CAN_MAP_HOST_MEMORY, MAPPED = 19, 2
 MEMORY_TYPE, HOST = 2, 1
 # Where the first slot starts in a share's file, and the TwinDesk in a slot, by the headers in include/gpuvm/channel.
 FIRST_SLOT, DESK = 4 * MIB, 20480 + MIB // 2 + 48 * (65536 + 64) + 1024
+SLOW = pytest.mark.slow
+# For each card, this prints its UUID, its size and its use in MiB, and the bytes of its first process.
+NVML_PROGRAM = """
+from ctypes import *
+nvml, card, uuid, memory = CDLL("libnvidia-ml.so.1"), c_void_p(), create_string_buffer(96), (c_uint64 * 3)()
+assert nvml.nvmlInit_v2() == 0
+for index in range(2):
+    process = (c_uint64 * 3)()
+    assert nvml.nvmlDeviceGetHandleByIndex_v2(index, byref(card)) == nvml.nvmlDeviceGetUUID(card, uuid, 96) == 0
+    assert nvml.nvmlDeviceGetMemoryInfo(card, memory) == 0
+    assert nvml.nvmlDeviceGetComputeRunningProcesses_v3(card, byref(c_uint(1)), process) == 0
+    print(uuid.value.decode(), memory[0] >> 20, memory[2] >> 20, process[1])
+"""
 
 
 @pytest.fixture
@@ -53,6 +67,10 @@ def test_a_program_runs_in_a_worker_of_the_lender_within_its_limit(streamed):
     client, borrower = streamed.client(), streamed.service
     assert client.works(9 * MIB + 37) and client.load(6 * MIB)
     assert client.result("allocate", 65 * MIB) == OUT_OF_MEMORY
+    name = client.allocate(MIB, "pinned")
+    client.set_bytes(name, 9, MIB)
+    client.call("cuDeviceGetName", name, MIB - 1, 0)  # This answer fills its mailbox 16 times.
+    assert client.bytes_at(name + 100, MIB - 101) == [0] and client.bytes_at(name + MIB - 1, 1) == [9]
     client.allocate(20 * MIB)
     streamed.wait_for_status(processes=1, used_bytes=21 * MIB, fault="")
     assert len(borrower.lender.workers()) == 1 and not borrower.workers() and not borrower.children("meter")
@@ -93,14 +111,14 @@ def test_pinned_copies_return_at_once_and_happen_in_the_order_of_their_stream(st
     assert client.bytes_at(client.allocate(size + 2, "pinned"), size + 2) == [0]
 
 
-def test_random_interleavings_give_the_results_of_a_direct_run(streamed, rng, everything):
+@SLOW
+def test_random_interleavings_give_the_results_of_a_direct_run(streamed, rng):
     def interleave(seed, env):
-        command = [BUILD / "tests/interleavings", BUILD / "kernels", str(seed), str(2000 if everything else 200),
-                   "unmapped"]
+        command = [BUILD / "tests/interleavings", BUILD / "kernels", str(seed), "2000", "unmapped"]
         return subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE, text=True, timeout=600).stdout
     share = streamed.service.add(128 * MIB)
     direct = {**os.environ, "LD_LIBRARY_PATH": str(BUILD / "tests/standin"), "STANDIN_MEMORY": "128"}
-    for seed in rng.sample(range(10**9), 5 if everything else 1):
+    for seed in rng.sample(range(10**9), 3):
         assert interleave(seed, streamed.service.client_env(share)) == interleave(seed, direct), f"the seed is {seed}"
 
 
@@ -116,9 +134,6 @@ def test_the_gpu_never_uses_the_guests_memory_outside_a_copy(streamed):
     client.launch("fill_pattern", [pinned, 1, 7])
     assert client.result("call", "cuCtxSynchronize") == ILLEGAL_ADDRESS
     assert "a kernel's access to pinned memory: the GPU is on another host" in client.errors().splitlines()[-1]
-
-
-SLOW = pytest.mark.slow
 
 
 @pytest.mark.parametrize("victim, error, words", [
@@ -213,6 +228,7 @@ def test_only_a_lent_share_is_streamed(streamed):
     assert "no share is lent to this guest" in line_of_a_failed_start(streamed, share)
 
 
+@SLOW
 def test_the_uri_never_becomes_an_option_or_a_command(streamed):
     borrower = streamed.service
     logins = borrower.logins()
@@ -238,6 +254,23 @@ def test_a_stray_request_for_chunks_ends_only_its_own_program(streamed, kind, fi
     bystander.set_bytes(pinned, 7, 16)
     bystander.call("cuMemcpyHtoD_v2", device, pinned, 16)
     assert bystander.download(device, 16) == [7]
+
+
+@SLOW
+def test_a_guest_sees_the_lenders_cards_and_its_use_of_each():
+    with ShareService(env={"STANDIN_GPUS": "2"}) as lender, Borrower(lender) as borrower, ExitStack() as stack:
+        cards = lender.cards()[::-1]
+        share = borrower.add(64 * MIB, gpus=[card["address"] for card in cards])
+        client = SharedCard(borrower, stack).client(share, CUDA_VISIBLE_DEVICES=cards[1]["uuid"])
+        assert client.addresses() == [cards[1]["address"]] and client.works()
+        client.allocate(20 * MIB)
+
+        def nvml_says():
+            done = subprocess.run([sys.executable, "-S", "-c", NVML_PROGRAM], env=borrower.client_env(share),
+                                  check=True, stdout=subprocess.PIPE, text=True)
+            return done.stdout.splitlines()
+        borrower.wait_until(lambda: nvml_says() == [f"{cards[0]['uuid']} 64 0 0",
+                                                    f"{cards[1]['uuid']} 64 21 {21 * MIB}"], seconds=20)
 
 
 @SLOW

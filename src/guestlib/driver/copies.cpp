@@ -166,6 +166,7 @@ Result copy_through_twin(const End& target, const End& source, Word bytes, Word 
     const Word device = is_upload ? target.address : source.address;
     const auto range = find_host_range(pinned);
     check(range && bytes <= range->start + range->bytes - pinned ? cuda::success : cuda::invalid_value);
+    const ContextScope scope(context_of_stream(stream));
     if (is_capturing(stream)) {
         refuse_pageable_in_graph();
     }
