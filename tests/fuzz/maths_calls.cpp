@@ -28,7 +28,8 @@ struct Reach {
     Reach() {
         const auto is_stateful = [](const wire::Argument& one) {
             return one.kind == Kind::mode || one.kind == Kind::pack || one.kind == Kind::beta ||
-                   one.kind == Kind::matmul_value || one.kind == Kind::elements || one.kind == Kind::got_elements;
+                   one.kind == Kind::stream || one.kind == Kind::got_stream || one.kind == Kind::matmul_value ||
+                   one.kind == Kind::elements || one.kind == Kind::got_elements;
         };
         for (const Signature& signature : wire::signatures()) {
             if (signature.way != Way::guest) {
@@ -141,14 +142,17 @@ private:
             return byte() >= 230 ? number()
                                  : object.number | (argument.kind == Kind::pack ? object.host_values << 32U : 0);
         }
+        const Kind last = signature.arguments.back().kind;
+        if (at == wire::element_type_at && (last == Kind::elements || last == Kind::got_elements) && byte() < 200) {
+            return std::array{wire::pointer_element, wire::descriptor_element, wire::handle_element}.at(byte() % 3);
+        }
         switch (argument.kind) {
         case Kind::made:
             return byte() < 230 ? 1 + made_++ % object_numbers : number();
         case Kind::stream:
             return byte() < 200 ? stream_ : number();
         case Kind::key:
-            return signature.arguments.back().kind == Kind::elements && byte() < 128 ? wire::pack_pointers_attribute
-                                                                                     : number();
+            return last == Kind::elements && byte() < 128 ? wire::pack_pointers_attribute : number();
         case Kind::scratch:
             return byte() < 200 ? 1 : 0;
         default:
@@ -161,7 +165,7 @@ private:
         std::vector<Word> words(channel::round_up(std::min(bytes, longest_input), wire::alignment) / sizeof(Word));
         for (Word changes = words.empty() ? 0 : byte() % 4; changes > 0; --changes) {
             const Word at = byte() % words.size();
-            words[at] = number();
+            words[at] = byte() < 128 ? 1 : number(); // 1 names the first object, or the first value of a variant pack.
         }
         return words;
     }

@@ -134,7 +134,7 @@ std::size_t finish(State& call) {
     } else {
         update_objects(call, hash);
     }
-    for (char** entry = environ; call.way == "open" && *entry != nullptr; ++entry) {
+    for (char** entry = environ; (call.way == "open" || call.way == "info") && *entry != nullptr; ++entry) {
         if (const std::string variable = *entry; variable.starts_with("CUBLAS_") || variable.starts_with("NVIDIA_TF")) {
             call.show(variable);
         }

@@ -124,6 +124,59 @@ def test_a_call_is_known_only_for_the_descriptors_that_it_has_succeeded_with(hos
     assert host.shared(program).value == [True, False, True, True, True]
 
 
+def test_a_call_is_new_if_any_value_or_any_byte_of_an_input_differs(host):
+    def program(gpu):
+        tensor, activation = gpu.cudnnCreateTensorDescriptor(OUT), gpu.cudnnCreateActivationDescriptor(OUT)
+        generator, backend = gpu.curandCreateGenerator(OUT, 100), gpu.cudnnBackendCreateDescriptor(3, OUT)
+        dnn, streams = gpu.cudnnCreate(OUT), [gpu.cuStreamCreate(OUT, 0) for _ in range(2)]
+        # Each is a function, its arguments, and another last argument.
+        calls = [("cudnnSetTensorNdDescriptor", tensor, 0, 3, ints(1, 2, 3), ints(6, 3, 1), ints(6, 3, 1 + (1 << 24))),
+                 ("cudnnBackendSetAttribute", backend, 1, INT64, 2, longs(1, 2), longs(1, 3)),
+                 ("cudnnSetActivationDescriptor", activation, 0, 0, ctypes.c_double(1), ctypes.c_double(-1)),
+                 ("curandGenerateNormal", generator, gpu.memory, 2, *map(ctypes.c_float, (0, 1, -1))),
+                 ("curandGenerate", generator, gpu.memory, 1, 1 + (1 << 32)),
+                 ("cudnnSetStream", dnn, *streams)]
+
+        def waits(*call):
+            before = gpu.round_trips()
+            gpu.call(*call)
+            return gpu.round_trips() > before
+        return [[waits(*start, last) for last in (usual, usual, usual, other)][2:] for *start, usual, other in calls]
+    assert host.shared(program).value == [[False, True]] * 6
+
+
+def test_a_setting_is_known_only_for_a_descriptor_in_the_same_state(host):
+    def program(gpu):
+        def waits(descriptor):
+            before = gpu.round_trips()
+            gpu.cudnnBackendSetAttribute(descriptor, 1, INT64, 1, longs(2))
+            return gpu.round_trips() > before
+        # The real cuDNN refuses to change the last one, which is finished.
+        return [waits(gpu.cudnnBackendCreateDescriptor(3, OUT)) for _ in range(2)] + [waits(gpu.backend(3))]
+    assert host.shared(program).value == [True, False, True]
+
+
+def test_a_new_handle_has_nothing_of_the_one_that_had_its_number(host):
+    def program(gpu):
+        old = gpu.cublasCreate_v2(OUT)
+        gpu.cublasSetPointerMode_v2(old, 1)
+        gpu.cublasDestroy_v2(old)
+        return gpu.cublasSnrm2_v2(gpu.cublasCreate_v2(OUT), 4, gpu.memory, 1, OUT)
+    direct, shared = host.both(program)
+    assert shared.value == direct.value
+
+
+def test_two_majors_in_one_process_each_give_their_own_answers(host):
+    def program(gpu):
+        def ask(file, symbol):
+            assert ctypes.CDLL(file)[symbol](0, answer := ints(0)) == 0
+            return answer[0]
+        return [ask(f"lib{name}.so.{major}", f"{name}GetProperty")
+                for name, major in [("cublas", 12), ("cublas", 13), ("cufft", 12), ("cufft", 11)]]
+    direct, shared = host.both(program)
+    assert shared.value == direct.value and len(set(shared.value)) == 4
+
+
 def test_cublaslt_has_beta_on_the_host_in_two_more_pointer_modes(host):
     def program(gpu):
         handle, matmul = gpu.cublasCreate_v2(OUT), gpu.cublasLtMatmulDescCreate(OUT, 68, 0)
@@ -317,6 +370,14 @@ def test_a_library_gets_only_its_own_live_handles_or_null(host):
     assert not re.search("nrm2|SetStream|SetAttribute|WRONG", "\n".join(run.calls))
 
 
+def test_a_matmul_attribute_that_may_hold_a_handle_is_refused(host):
+    def program(gpu):
+        return gpu.status("cublasLtMatmulDescSetAttribute", gpu.cublasLtMatmulDescCreate(OUT, 68, 0), 1000, longs(1), 8)
+    run = host.shared(program)
+    assert run.value == BLAS.not_supported and "cuBLASLt's newest attributes" in run.errors
+    assert calls_of(run, "cublasLtMatmulDescSetAttribute") == []
+
+
 def test_a_negative_count_is_refused(host):
     def program(gpu):
         tensor = gpu.cudnnCreateTensorDescriptor(OUT)
@@ -353,13 +414,17 @@ def test_each_unsupported_function_fails_and_names_itself(host):
 
 def test_the_libraries_get_the_guests_variables_and_not_the_hosts():
     def program(gpu):
+        gpu.cublasGetProperty(0, OUT)  # This call loads the library.
+        gpu.libc.setenv(b"CUBLAS_WORKSPACE_CONFIG", b":16:8", 1)
         gpu.cublasCreate_v2(OUT)
     variables = {"NVIDIA_TF32_OVERRIDE": "0", "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
                  "CUBLAS_EMULATION_STRATEGY": "eager", "CUBLAS_EMULATE_SINGLE_PRECISION": "1",
                  "CUBLAS_EMULATE_DOUBLE_PRECISION": "1"}
     with maths_host(NVIDIA_TF32_OVERRIDE="1") as with_variable:
         runs = [with_variable.shared(program, **given) for given in ({**variables, "CUBLAS_LOGDEST_DBG": "log"}, {})]
-    assert [dict(re.findall(r"(\w+)=(\S*)", run.calls[0])) for run in runs] == [variables, {}]
+    later = {"CUBLAS_WORKSPACE_CONFIG": ":16:8"}
+    assert [dict(re.findall(r"(\w+)=(\S*)", line)) for run in runs for line in run.queries + run.calls] == [
+        variables, variables | later, {}, later]
 
 
 def test_the_first_call_of_a_library_starts_the_gpu(host):
