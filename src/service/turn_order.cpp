@@ -18,7 +18,7 @@ constexpr double turn_lead = 0.03;
 /// An idle guest falls at most this far behind. That is enough to get the turn at once.
 constexpr double idle_credit = 0.1;
 /// On a card that is not full, a guest gets at most this far ahead.
-constexpr double free_lead = 0.5;
+constexpr double free_lead = 0.2;
 /// A guest that has been held for too long is put this far behind, which gives even 1% a turn of some milliseconds.
 constexpr double starved_credit = 0.5;
 
@@ -27,9 +27,12 @@ constexpr double full_fill = 0.9;
 constexpr double spare_fill = 0.75;
 constexpr double fill_seconds = 0.1;
 
-/// Light guests with many short kernels seem to fill the card, since the driver keeps switching between them. Turns
-/// show the truth: they leave the card idle, and no held guest has this much work left. They then pause for a while.
+/// A guest is *heavy* if it still has work this long after it was held. Beside such a guest, each sync of another one
+/// would wait for a whole time slice of the driver. So a holder that keeps launching then counts as using the card.
 constexpr Duration least_backlog{2};
+constexpr Duration heavy_time{1000};
+/// Light guests with many short kernels seem to fill the card, since the driver keeps switching between them. If turns
+/// leave the card idle and no guest is heavy, there are none for this long.
 constexpr Duration calm_time{1000};
 
 } // namespace
@@ -67,15 +70,19 @@ void TurnOrder::note_demands(const Demands& demands, Clock::time_point now) {
 }
 
 void TurnOrder::note_fill(double seconds, Clock::time_point now) {
-    const bool is_busy = std::ranges::any_of(guests_, [](const auto& entry) { return entry.second.demand.is_busy; });
-    fill_ += ((is_busy ? 1 : 0) - fill_) * seconds / fill_seconds;
+    bool is_busy = false;
     for (const auto& [id, guest] : guests_) {
-        if (guest.held_since && guest.wants) {
-            const bool has_backlog = guest.demand.is_busy && now - *guest.held_since >= least_backlog;
-            heaviest_held_ = std::max(heaviest_held_, has_backlog ? Weight::heavy : Weight::light);
+        is_busy = is_busy || guest.demand.is_busy;
+        has_held_ = has_held_ || (guest.held_since && guest.wants);
+        if (guest.demand.is_busy && guest.held_since && now - *guest.held_since >= least_backlog) {
+            heavy_until_ = now + heavy_time;
         }
     }
-    if (is_full_ && fill_ <= spare_fill && std::exchange(heaviest_held_, Weight::none) == Weight::light) {
+    const bool has_heavy = now < heavy_until_;
+    const auto holder = holder_ ? guests_.find(*holder_) : guests_.end();
+    const bool is_used = is_busy || (has_heavy && holder != guests_.end() && holder->second.demand.is_asking);
+    fill_ += ((is_used ? 1 : 0) - fill_) * seconds / fill_seconds;
+    if (is_full_ && fill_ <= spare_fill && std::exchange(has_held_, false) && !has_heavy) {
         calm_until_ = now + calm_time;
     }
     fill_ = now < calm_until_ ? std::min(fill_, full_fill) : fill_;

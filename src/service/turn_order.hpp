@@ -37,8 +37,6 @@ public:
     [[nodiscard]] std::set<GuestId> step(const Demands& demands, Clock::time_point now);
 
 private:
-    enum class Weight { none, light, heavy };
-
     struct Guest {
         Demand demand;
         /// In seconds.
@@ -61,11 +59,12 @@ private:
     Clock::time_point last_step_;
     /// The lowest pace of the guests that have last wanted the card.
     double base_pace_ = 0;
-    /// The part of the recent time in which the card had unfinished kernels.
+    /// The part of the recent time in which the card was in use.
     double fill_ = 0;
     bool is_full_ = false;
-    /// The heaviest guest that has been held since the card became full.
-    Weight heaviest_held_ = Weight::none;
+    /// A guest has had to wait since the card became full.
+    bool has_held_ = false;
+    Clock::time_point heavy_until_;
     Clock::time_point calm_until_;
 };
 

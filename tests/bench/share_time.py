@@ -30,7 +30,7 @@ class Load:
 
 
 PLAIN, GRAPHS = Load(500, 100), Load(500, 100, graph=1)
-SHORT, LONG, WAITED = Load(20, 2000), Load(20000, 10), Load(100, 1)
+SHORT, LONG, WAITED = Load(20, 2000), Load(20000, 10), Load(10, 1)
 BURSTS, SPARSE = Load(1000, 1, rest=4000), Load(8, 200, gap=30)
 SMALL = Load(400, 100, blocks=8)
 
@@ -39,7 +39,7 @@ DIVISIONS = [("plain launches", (25, 25, [PLAIN]), (75, 75, [PLAIN])),
              ("graph launches", (25, 25, [GRAPHS]), (75, 75, [GRAPHS])),
              ("20 ms against 20 us kernels", (25, 25, [LONG]), (75, 75, [SHORT])),
              ("20 us against 20 ms kernels", (25, 25, [SHORT]), (75, 75, [LONG])),
-             ("20 ms against a sync every 100 us", (25, 25, [LONG]), (75, 75, [WAITED])),
+             ("20 ms against a sync every 10 us", (25, 25, [LONG]), (75, 75, [WAITED])),
              ("three processes against one", (25, 25, [PLAIN] * 3), (75, 75, [PLAIN])),
              ("50% against two without", (50, 50, [PLAIN]), (None, 25, [PLAIN]), (None, 25, [GRAPHS]))]
 

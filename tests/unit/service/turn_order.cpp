@@ -15,8 +15,8 @@ struct Load {
     int queue = 2;
     /// How long it does nothing after its queue has become empty.
     int rest_steps = 0;
-    /// It asks for turns, and launches nothing.
-    bool is_bluffing = false;
+    /// Its kernels are too short to be seen.
+    bool is_tiny = false;
 
     int queued_steps = 0;
     int resting_steps = 0;
@@ -41,7 +41,10 @@ struct SlicedCard {
             Load& load = loads[id];
             const bool asks = --load.resting_steps < 0 && load.queued_steps <= (load.queue - 1) * load.kernel_steps;
             load.held_steps += asks && held.contains(id) ? 1 : 0;
-            load.queued_steps += asks && !held.contains(id) && !load.is_bluffing ? load.kernel_steps : 0;
+            if (asks && !held.contains(id)) {
+                load.queued_steps += load.is_tiny ? 0 : load.kernel_steps;
+                load.resting_steps = load.is_tiny ? load.rest_steps : 0;
+            }
             demands[id] = {load.percent, load.queued_steps > 0, asks};
         }
         held = order.step(demands, now += TurnOrder::step_interval);
@@ -135,10 +138,12 @@ TEST_CASE("a light guest beside a busy one is not held, and leaves it the rest")
     CHECK(card.loads[0].held_steps == 0);
 }
 
-TEST_CASE("a guest that takes turns and does not use them leaves the others most of the card") {
-    SlicedCard card{{{.percent = 90, .is_bluffing = true}, {10}}};
-    card.run(3 * second);
-    CHECK(card.loads[1].run_steps > 2 * second);
+TEST_CASE("a guest that keeps launching tiny kernels gets its turns beside a heavy one, and no more") {
+    SlicedCard{{{.percent = 60, .is_tiny = true}, {40, 4, 4}}}.gives({0, 40});
+}
+
+TEST_CASE("a guest that launches a tiny kernel now and then leaves the card to a heavy one") {
+    SlicedCard{{{.percent = 90, .rest_steps = 6, .is_tiny = true}, {10, 4, 4}}}.gives({0, 100});
 }
 
 TEST_CASE("a kernel that never ends gets only the driver's slices, and its guest still gets turns") {
