@@ -56,6 +56,32 @@ TurnPage::~TurnPage() {
     claim_->keeper_->pages_.erase(this);
 }
 
+void TurnPage::add_demands(std::map<PciAddress, TurnOrder::Demands>& users, Clock::time_point now) {
+    last_demand_ = turns().has_launched.exchange(false) ? now : last_demand_;
+    for (std::size_t ordinal = 0; ordinal < cards_.size(); ++ordinal) {
+        worker::Gate& gate = turns().gates.at(ordinal);
+        const bool is_waiting = gate.waiters != 0;
+        const bool is_asking = gate.has_launched.exchange(false) || is_waiting;
+        const bool is_busy = gate.is_busy;
+        last_demand_ = is_asking || is_busy ? now : last_demand_;
+        if (last_demand_ && now - *last_demand_ < user_linger) {
+            TurnOrder::Demand& demand = users[cards_[ordinal]][claim_->id_];
+            demand = {claim_->percent_, demand.is_busy || is_busy, demand.is_asking || is_asking};
+        }
+    }
+}
+
+bool TurnPage::set_gates(const std::map<PciAddress, std::set<TurnOrder::GuestId>>& held) const {
+    bool is_watched = false;
+    for (std::size_t ordinal = 0; ordinal < cards_.size(); ++ordinal) {
+        const auto card = held.find(cards_[ordinal]);
+        is_watched = is_watched || card != held.end();
+        set_gate(turns().gates.at(ordinal), card != held.end() && card->second.contains(claim_->id_));
+    }
+    turns().is_watched = is_watched;
+    return is_watched;
+}
+
 TimeKeeper::~TimeKeeper() {
     if (thread_.joinable()) {
         {
@@ -81,19 +107,9 @@ std::optional<Clock::duration> TimeKeeper::step(Clock::time_point now) {
     std::map<PciAddress, TurnOrder::Demands> present;
     std::map<PciAddress, TurnOrder::Demands> users;
     for (TurnPage* page : pages_) {
-        const TimeClaim& claim = *page->claim_;
-        page->last_demand_ = page->turns().has_launched.exchange(false) ? now : page->last_demand_;
-        for (std::size_t ordinal = 0; ordinal < page->cards_.size(); ++ordinal) {
-            worker::Gate& gate = page->turns().gates.at(ordinal);
-            const bool is_waiting = gate.waiters != 0;
-            const bool is_asking = gate.has_launched.exchange(false) || is_waiting;
-            const bool is_busy = gate.is_busy;
-            page->last_demand_ = is_asking || is_busy ? now : page->last_demand_;
-            present[page->cards_[ordinal]][claim.id_].percent = claim.percent_;
-            if (page->last_demand_ && now - *page->last_demand_ < user_linger) {
-                TurnOrder::Demand& demand = users[page->cards_[ordinal]][claim.id_];
-                demand = {claim.percent_, demand.is_busy || is_busy, demand.is_asking || is_asking};
-            }
+        page->add_demands(users, now);
+        for (const PciAddress card : page->cards_) {
+            present[card][page->claim_->id_].percent = page->claim_->percent_;
         }
     }
 
@@ -106,14 +122,8 @@ std::optional<Clock::duration> TimeKeeper::step(Clock::time_point now) {
     std::erase_if(orders_, [&](const auto& entry) { return !held.contains(entry.first); });
 
     bool is_quick = false;
-    for (TurnPage* page : pages_) {
-        bool is_watched = false;
-        for (std::size_t ordinal = 0; ordinal < page->cards_.size(); ++ordinal) {
-            const auto card = held.find(page->cards_[ordinal]);
-            is_watched = is_watched || card != held.end();
-            set_gate(page->turns().gates.at(ordinal), card != held.end() && card->second.contains(page->claim_->id_));
-        }
-        page->turns().is_watched = is_watched;
+    for (const TurnPage* page : pages_) {
+        const bool is_watched = page->set_gates(held);
         is_quick = is_quick || (is_watched && page->last_demand_ && now - *page->last_demand_ < quick_linger);
     }
     if (is_quick) {

@@ -47,6 +47,10 @@ private:
     friend class TimeKeeper;
 
     [[nodiscard]] worker::Turns& turns() const { return mapping_.as<worker::Turns>(); }
+    /// Adds what the worker is doing to its guest's demand on each card, if it has lately used one.
+    void add_demands(std::map<PciAddress, TurnOrder::Demands>& users, Clock::time_point now);
+    /// `held` has the held guests of each card that is being divided. Returns whether the worker has such a card.
+    [[nodiscard]] bool set_gates(const std::map<PciAddress, std::set<TurnOrder::GuestId>>& held) const;
 
     const TimeClaim* claim_;
     std::vector<PciAddress> cards_;

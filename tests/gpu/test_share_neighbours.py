@@ -10,6 +10,8 @@ from support.cuda_programs import Conversation
 from support.transcripts import chosen_programs, require_same, transcript
 
 GIB = 1 << 30
+LIMIT = 8 * GIB
+OUT_OF_MEMORY = 2
 # These programs make no kernel fail, which under MPS would also end the others.
 NAMES = ["contexts", "graphs", "launches", "memory", "pinned", "pools", "streams", "streams-per-thread", "threads"]
 needs_mps = pytest.mark.skipif(not shutil.which("nvidia-cuda-mps-control"), reason="this machine has no MPS")
@@ -19,7 +21,7 @@ needs_mps = pytest.mark.skipif(not shutil.which("nvidia-cuda-mps-control"), reas
 def share_with(shares, **fields):
     with shares.one(4 * GIB) as share:
         # The status shows the new limit when the service has read the record.
-        shares.change(share.file.name, memory=8 * GIB, **fields)
+        shares.change(share.file.name, memory=LIMIT, **fields)
         yield share
 
 
@@ -61,3 +63,12 @@ def test_a_program_that_is_killed_under_mps_leaves_the_others_running(programs, 
                     assert makes_progress(shares, victim)
                 shares.wait_until(lambda: not shares.workers(second.file.name))
                 assert makes_progress(shares, bystander)
+
+
+@needs_mps
+def test_the_limit_on_memory_holds_under_mps(programs, shares):
+    with share_with(shares, mps=True) as share, Conversation([programs["client"]], share.env) as client:
+        assert client.ask("start") == [0]
+        status, taken = client.ask("plain", 2 * LIMIT)
+        assert status == OUT_OF_MEMORY and LIMIT - GIB < taken < LIMIT
+        shares.wait_until(lambda: taken < shares.status(share.file.name)["used_bytes"] <= LIMIT, 20)
