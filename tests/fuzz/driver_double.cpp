@@ -82,7 +82,8 @@ Word source_of(const Signature& signature, const Words& words) {
 } // namespace
 
 DriverDouble::DriverDouble(const worker::Message& message, worker::Answer& answer)
-    : message_(message), answer_(answer), primary_(create(HandleKind::context, 0)),
+    : message_(message),
+      answer_(answer), primaries_{{{create(HandleKind::context, 0)}, {create(HandleKind::context, 0)}}},
       default_pool_(create(HandleKind::pool, 0)) {
     the_double = this;
 }
@@ -289,20 +290,25 @@ void DriverDouble::write_outputs(const Signature& signature, const Words& words)
 /// Does what the table cannot say of a call.
 void DriverDouble::finish(Call call, const Words& words) {
     switch (call) {
-    case Call::cuDevicePrimaryCtxRetain:
-        ++retained_;
-        is_active_ = true;
+    case Call::cuDevicePrimaryCtxRetain: {
+        Primary& primary = primary_of(words[1]);
+        at_address(words[0]) = primary.handle;
+        ++primary.retained;
+        primary.is_active = true;
         break;
+    }
     case Call::cuDevicePrimaryCtxRelease_v2:
-    case Call::cuDevicePrimaryCtxReset_v2:
-        retained_ = std::max(0, retained_ - (call == Call::cuDevicePrimaryCtxRelease_v2 ? 1 : 0));
-        if (retained_ == 0 || call == Call::cuDevicePrimaryCtxReset_v2) {
-            is_active_ = false;
-            end_children(primary_);
+    case Call::cuDevicePrimaryCtxReset_v2: {
+        Primary& primary = primary_of(words[0]);
+        primary.retained = std::max(0, primary.retained - (call == Call::cuDevicePrimaryCtxRelease_v2 ? 1 : 0));
+        if (primary.retained == 0 || call == Call::cuDevicePrimaryCtxReset_v2) {
+            primary.is_active = false;
+            end_children(primary.handle);
         }
         break;
+    }
     case Call::cuDevicePrimaryCtxGetState:
-        at_address<int>(words[2]) = is_active_ ? 1 : 0;
+        at_address<int>(words[2]) = primary_of(words[0]).is_active ? 1 : 0;
         break;
     case Call::cuCtxCreate_v2:
         pushed_over_ = std::exchange(current_, at_address(words[0]));
@@ -438,8 +444,17 @@ Word DriverDouble::ancestor(Word handle, HandleKind kind) const {
     return is_live(handle) ? handle : 0;
 }
 
+DriverDouble::Primary& DriverDouble::primary_of(Word device) {
+    constexpr Result invalid_device = 101;
+    if (device >= primaries_.size()) {
+        throw Refusal{invalid_device};
+    }
+    return primaries_.at(device);
+}
+
 Word DriverDouble::active_context() const {
-    if (!is_live(current_) || (current_ == primary_ && !is_active_)) {
+    const auto* primary = std::ranges::find(primaries_, current_, &Primary::handle);
+    if (!is_live(current_) || (primary != primaries_.end() && !primary->is_active)) {
         throw Refusal{cuda::invalid_context};
     }
     return current_;
@@ -459,7 +474,7 @@ Word DriverDouble::look_up(HandleKind kind, Word from) {
     Word found = 0;
     switch (kind) {
     case HandleKind::context:
-        return is_live(from) ? objects_.at(from).context : primary_;
+        return is_live(from) ? objects_.at(from).context : primaries_.front().handle;
     case HandleKind::pool:
         return default_pool_;
     case HandleKind::event:
@@ -493,7 +508,8 @@ Word DriverDouble::look_up(HandleKind kind, Word from) {
 void DriverDouble::end(Word handle) {
     const bool is_part =
         is_live(handle) && objects_.at(handle).parent != 0 && objects_.at(handle).kind != HandleKind::node;
-    if (!is_live(handle) || is_part || handle == primary_ || handle == default_pool_) {
+    if (!is_live(handle) || is_part || std::ranges::count(primaries_, handle, &Primary::handle) != 0 ||
+        handle == default_pool_) {
         throw Refusal{cuda::invalid_value};
     }
     objects_.erase(handle);

@@ -33,6 +33,14 @@ public:
     std::uint8_t output_byte = 0;
 
 private:
+    /// A device's primary context.
+    struct Primary {
+        Word handle;
+        int retained = 0;
+        bool is_active = false;
+    };
+
+    [[nodiscard]] Primary& primary_of(Word device);
     struct Object {
         HandleKind kind;
         Word context;
@@ -69,9 +77,8 @@ private:
     Word last_handle_ = first_driver_handle;
     Word current_ = 0;
     Word pushed_over_ = 0;
-    int retained_ = 0;
-    bool is_active_ = false;
-    Word primary_;
+    /// The double has two devices.
+    std::array<Primary, 2> primaries_;
     Word default_pool_;
     /// Whether the function that runs is the one that the message names.
     bool is_guests_call_ = false;
