@@ -33,8 +33,8 @@ ENVIRONMENT = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THR
 
 
 def wheel_folders():
-    """Returns the folders of NVIDIA's wheels, so that a worker can run the same libraries as a native process."""
-    return sorted(Path(TORCH.origin).parents[1].glob("nvidia/*/lib"))
+    """Returns the place of NVIDIA's wheels, so that a worker can run the same libraries as a native process."""
+    return [Path(TORCH.origin).parents[1]]
 
 
 def preloaded(env):

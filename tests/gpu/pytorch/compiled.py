@@ -5,10 +5,13 @@ import triton
 import triton.language as tl
 from torch import nn
 from torch._dynamo.utils import counters
-from torch._inductor import metrics
+from torch._inductor import config, metrics
 
 import cases
 from cases import case, randn
+
+# Otherwise each process times several forms of a kernel and keeps the fastest, and the forms round differently.
+config.triton.autotune_pointwise = False
 
 
 @triton.jit

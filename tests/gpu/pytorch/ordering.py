@@ -1,5 +1,6 @@
 """Work whose order matters: CUDA graphs, data loaders, copies, streams and threads."""
 
+import gc
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -101,6 +102,7 @@ def data_loader():
     loader = DataLoader(TensorDataset(images, torch.arange(512)), batch_size=32, shuffle=True, num_workers=3,
                         pin_memory=True, multiprocessing_context="fork")
     losses = []
+    gc.collect()  # A forked worker aborts if it collects the CUDA objects of an earlier case.
     for _ in range(2):
         arrived = torch.zeros_like(images, device="cuda")
         for batch, numbers in loader:
