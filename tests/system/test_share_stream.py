@@ -124,10 +124,9 @@ def test_random_interleavings_give_the_results_of_a_direct_run(streamed, rng):
 
 def test_the_gpu_never_uses_the_guests_memory_outside_a_copy(streamed):
     client = streamed.client()
-    pinned = client.allocate(4096, "pinned")
+    pinned = client.call("cuMemHostAlloc", OUT, 4096, MAPPED)
     assert client.call("cuDeviceGetAttribute", OUT, CAN_MAP_HOST_MEMORY, 0) == 0
-    for words, call in {"mapped host memory": ("cuMemHostAlloc", OUT, 4096, MAPPED),
-                        "a device pointer to host memory": ("cuMemHostGetDevicePointer_v2", OUT, pinned, 0),
+    for words, call in {"a device pointer to host memory": ("cuMemHostGetDevicePointer_v2", OUT, pinned, 0),
                         "a memset of pinned memory": ("cuMemsetD8Async", pinned, 1, 16, 0)}.items():
         assert client.result("call", *call) == NOT_SUPPORTED
         assert f"{words}: the GPU is on another host" in client.errors().splitlines()[-1]

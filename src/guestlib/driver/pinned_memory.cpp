@@ -217,9 +217,6 @@ std::optional<HostRange> find_host_range(Word address) {
 Result own::cuMemHostAlloc(Word* address, Word bytes, unsigned flags) {
     constexpr unsigned all_flags = 7;
     check(flags <= all_flags ? cuda::success : cuda::invalid_value);
-    if ((flags & mapped_flag) != 0 && is_streamed()) {
-        refuse_across_hosts("mapped host memory");
-    }
     forbid_during_capture();
     finish_frees();
     required(address) = bytes != 0 ? allocate_pinned(bytes, flags) : 0;
@@ -280,7 +277,7 @@ Result own::cuMemHostRegister_v2(Word address, Word bytes, unsigned flags) {
     check(address != 0 && bytes != 0 && place_of(address) == Place::pageable ? cuda::success : cuda::invalid_value);
     if ((flags & (mapped_flag | io_memory_flag)) != 0) {
         if (is_streamed()) {
-            refuse_across_hosts("mapped host memory");
+            refuse_across_hosts("registering memory as mapped");
         }
         refuse("registering memory as mapped", registered_reason);
     }
