@@ -69,7 +69,7 @@ int cudnnBackendGetAttribute(Object* descriptor, int attribute, int type, long r
         return 0;
     }
     for (std::size_t at = 0; at < given; ++at) {
-        const Object& source = *descriptor->items<Object*>(attribute).at(at);
+        const Object& source = *static_cast<Object*>(descriptor->items<void*>(attribute).at(at));
         Object& target = *reinterpret_cast<Object**>(elements)[at];
         target.settings = source.settings;
         target.values = source.values;
