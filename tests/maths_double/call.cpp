@@ -9,6 +9,7 @@
 #include <bit>
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
 #include <mutex>
 
 namespace maths_double {
@@ -51,6 +52,15 @@ thread_local State current;
 std::mutex mutex;
 std::vector<Object*> all_objects{nullptr};
 std::vector<void*> all_streams;
+/// With MATHS_DOUBLE_HANDLE_BYTES, each handle takes that much device memory, as those of NVIDIA's libraries do.
+std::vector<std::uint64_t> handle_memory;
+
+template <typename... Args>
+void call_driver(const char* symbol, Args... args) {
+    if (reinterpret_cast<int (*)(Args...)>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), symbol))(args...) != 0) {
+        std::abort();
+    }
+}
 
 /// Each of the double's files is a copy with the name of one of NVIDIA's libraries.
 const char* file_name() {
@@ -227,11 +237,18 @@ Call& Call::object(Handle handle, const char* type) {
 Call& Call::make(void* target, const char* type) {
     state_.made_at = target;
     state_.made_type = type;
+    if (const char* bytes = std::getenv("MATHS_DOUBLE_HANDLE_BYTES"); bytes != nullptr && state_.way == "open") {
+        call_driver("cuMemAlloc_v2", &handle_memory.emplace_back(), std::stoul(bytes));
+    }
     return *this;
 }
 
 Call& Call::end(Handle handle, const char* type) {
     state_.ended = handle.object;
+    if (!handle_memory.empty()) {
+        call_driver("cuMemFree_v2", handle_memory.back());
+        handle_memory.pop_back();
+    }
     return object(handle, type);
 }
 

@@ -515,3 +515,26 @@ def test_the_remembered_state_of_a_primary_context_follows_its_changes(host):
         return [after(*call) for call in [("cuInit", 0), retain, retain, release, release, retain,
                                           ("cuDevicePrimaryCtxReset_v2", 0), ("cublasCreate_v2", OUT)]]
     assert host.shared(program, started=False).value == [0, 1, 1, 1, 0, 1, 0, 1]
+
+
+def test_a_handle_that_does_not_fit_the_share_is_refused_and_given_back():
+    def program(gpu):
+        first = gpu.cublasCreate_v2(OUT)
+        refused = gpu.status("cublasCreate_v2", OUT), gpu.status("cudnnCreate", OUT)
+        gpu.cublasDestroy_v2(first)
+        return [*refused, gpu.status("cudnnCreate", OUT)]
+    with maths_host(MATHS_DOUBLE_HANDLE_BYTES=str(40 << 20)) as small:
+        assert small.shared(program).value == [BLAS.out_of_memory, DNN.out_of_memory, 0]
+
+
+def test_a_call_is_known_only_in_the_context_in_which_it_has_succeeded(host):
+    def program(gpu):
+        def trips():
+            before = gpu.round_trips()
+            gpu.cudnnCreateTensorDescriptor(OUT)
+            return gpu.round_trips() - before
+        trips()
+        known = trips()
+        gpu.cuCtxCreate_v2(OUT, 0, 0)
+        return [known, trips() > 0, trips()]
+    assert host.shared(program).value == [0, True, 0]

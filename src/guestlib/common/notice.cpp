@@ -11,7 +11,7 @@ void notice(std::string_view text) noexcept {
 }
 
 void notice_unsupported(const char* what, const char* reason) noexcept {
-    static std::array<std::atomic<const char*>, 64> printed;
+    static std::array<std::atomic<const char*>, 4096> printed;
     for (std::atomic<const char*>& entry : printed) {
         const char* earlier = nullptr;
         if (entry.compare_exchange_strong(earlier, what)) {
