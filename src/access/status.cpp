@@ -44,25 +44,24 @@ std::uint64_t ram_kibibytes(const Definition& definition) {
     return total - std::min(total, share_device_bytes(definition) >> 10U);
 }
 
-/// Returns whether the guest's next start gives it another share. A new limit does not wait for that.
+/// Returns whether the guest's next start gives it another share. New terms do not wait for that.
 bool is_share_pending(const Definition& live, const Definition& stored) {
     const auto device_of = [](const Definition& definition) {
         const auto share = read_share(definition);
-        return share ? std::optional(std::pair(share->gpu, share->file_bytes)) : std::nullopt;
+        return share ? std::optional(share->file_bytes) : std::nullopt;
     };
     return device_of(live) != device_of(stored);
 }
 
-/// Returns the share of a definition, with the limit that is in force: that of its record.
-std::optional<ShareUse> read_share_limit(const Sources& sources, const Definition& definition,
+/// Returns the share of a definition, with the terms that are in force: those of its record.
+std::optional<ShareUse> read_share_terms(const Sources& sources, const Definition& definition,
                                          const std::string& uuid) {
     const auto share = read_share(definition);
     if (!share) {
         return std::nullopt;
     }
     const auto record = sources.state_dir ? sharing::load_share(*sources.state_dir, uuid) : std::nullopt;
-    return ShareUse{share->gpu,
-                    record && record->gpus.front() == share->gpu ? record->memory_bytes : share->memory_bytes};
+    return ShareUse{record ? share_in(*record) : *share};
 }
 
 void add_share_use(const Sources& sources, StatusReport& report) {
@@ -72,7 +71,7 @@ void add_share_use(const Sources& sources, StatusReport& report) {
     const ShareServiceView service = view_share_service(sources, report.findings);
     for (GuestStatus& guest : report.guests) {
         if (guest.share) {
-            guest.share = service.use_of(guest.uuid, {guest.share->gpu, guest.share->memory_bytes});
+            guest.share = service.use_of(guest.uuid, guest.share->share);
         }
     }
 }
@@ -85,9 +84,9 @@ GuestStatus describe_guest(const Sources& sources, const virt::Domain& domain, S
         const Definition live(domain.live_xml());
         guest.gpus = gpus_among(report.host, live.host_addresses());
         read_or_warn(report.findings, [&] { guest.pending = find_pending_changes(report.host, live, stored); });
-        read_or_warn(report.findings, [&] { guest.share = read_share_limit(sources, live, guest.uuid); });
+        read_or_warn(report.findings, [&] { guest.share = read_share_terms(sources, live, guest.uuid); });
     } else {
-        read_or_warn(report.findings, [&] { guest.share = read_share_limit(sources, stored, guest.uuid); });
+        read_or_warn(report.findings, [&] { guest.share = read_share_terms(sources, stored, guest.uuid); });
     }
     read_or_warn(report.findings, [&] {
         if (const auto mark = read_launch_mark(stored)) {
@@ -100,7 +99,7 @@ GuestStatus describe_guest(const Sources& sources, const virt::Domain& domain, S
     }
     read_or_warn(report.findings, [&] {
         guest.verdict = load_guest_verdict(*sources.state_dir, guest.uuid);
-        const auto gpus = guest.share ? gpus_among(report.host, {guest.share->gpu}) : guest.gpus;
+        const auto gpus = guest.share ? gpus_among(report.host, guest.share->share.gpus) : guest.gpus;
         guest.verdict_is_for_these_gpus = guest.verdict && gpus_among(report.host, guest.verdict->functions) == gpus;
     });
     read_or_warn(report.findings, [&] {

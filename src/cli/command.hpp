@@ -106,6 +106,7 @@ using CommandPtr = std::unique_ptr<Command>;
 [[nodiscard]] CommandPtr quarantine_command();
 [[nodiscard]] CommandPtr recover_command();
 [[nodiscard]] CommandPtr guard_command();
+[[nodiscard]] CommandPtr lend_command();
 [[nodiscard]] CommandPtr ssh_proxy_command();
 [[nodiscard]] CommandPtr complete_command();
 

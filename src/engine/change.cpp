@@ -3,6 +3,7 @@
 #include "engine/observe/mediated_checks.hpp"
 #include "engine/rom_change.hpp"
 #include "engine/run_change.hpp"
+#include "engine/share_change.hpp"
 #include "engine/steps/domain_races.hpp"
 #include "engine/store/state.hpp"
 #include "engine/unused_shares.hpp"
@@ -10,9 +11,11 @@
 #include "gpuvm/base/process/watchdog.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/domain/hardware/qemu_properties.hpp"
+#include "gpuvm/engine/loans.hpp"
 #include "gpuvm/engine/observe/daemon_checks.hpp"
 #include "gpuvm/engine/queue/queue_entry.hpp"
 #include "gpuvm/engine/queue/reclaim.hpp"
+#include "gpuvm/engine/share.hpp"
 #include "gpuvm/plan/drivers.hpp"
 #include "gpuvm/plan/move.hpp"
 #include "gpuvm/plan/share.hpp"
@@ -97,6 +100,13 @@ std::vector<PciAddress> functions_to_handle(const Transaction& change, ApplyTime
         }
     }
     return functions;
+}
+
+/// Returns the options with which a share loses all its other cards.
+ShareOptions keeping_only(const std::vector<PciAddress>& gpus, ApplyTime when) {
+    ShareOptions options{.gpus = {gpus.begin(), gpus.end()}, .when = when};
+    std::ranges::transform(gpus, std::back_inserter(options.choice_words), &PciAddress::str);
+    return options;
 }
 
 /// Plans and makes an attach. If the transaction has a source, the attach is a part of a move.
@@ -225,12 +235,30 @@ ChangeReport release_cards(const ChangeOptions& options, QueueEntry& job, bool r
 
 ChangeReport detach(const ChangeOptions& options, const std::string& domain, const Selectors& selectors,
                     ApplyTime when) {
-    return run_change(options, [&](Cleanup& cleanup) {
+    if (const auto lent = find_lent_share(options.sources, domain)) {
+        if (!selectors.empty()) {
+            throw Error(codes::usage, "a share that is lent to another host can end only as a whole", "",
+                        "name no GPU, or detach the GPU on the guest's own host");
+        }
+        return end_lending(options, lent->uuid, lent->lent_to, when);
+    }
+    std::string uuid;
+    std::optional<ShareOptions> fewer_borrowed;
+    const ChangeReport report = run_change(options, [&](Cleanup& cleanup) {
         Transaction change(options, cleanup, domain);
+        uuid = change.domain().uuid;
         if (detaches_share(change.world(), change.domain(), selectors)) {
-            Plan plan = plan_unshare(change.world(), change.domain(), when);
-            change.reserve(plan.gpus);
-            return change.finish(std::move(plan), {});
+            const std::vector<PciAddress> left = cards_left_by_detach(change.world(), change.domain(), selectors);
+            if (left.empty()) {
+                Plan plan = plan_unshare(change.world(), change.domain(), when);
+                change.reserve(plan.gpus);
+                return change.finish(std::move(plan), {});
+            }
+            if (present_share(change.world(), change.domain()).value().from.empty()) {
+                return finish_share(change, keeping_only(left, when));
+            }
+            fewer_borrowed = keeping_only(left, when); // The other host must not be asked under this host's lock.
+            return change.finish(empty_plan(change.world()), {});
         }
         const std::vector<PciAddress> functions = functions_to_detach(change.world(), change.domain(), selectors, when);
         change.reserve(functions);
@@ -238,6 +266,8 @@ ChangeReport detach(const ChangeOptions& options, const std::string& domain, con
         return RomChange(change).finish(
             change.plan([&] { return plan_detach(change.world(), change.domain(), selectors, when); }), functions);
     });
+    return fewer_borrowed ? after_cleanup(report, share_gpu(options, uuid, *fewer_borrowed))
+                          : with_loans_settled(report, options, uuid);
 }
 
 ChangeReport move_cards(const ChangeOptions& options, const std::string& domain, const Selectors& selectors,
@@ -279,7 +309,7 @@ ChangeReport unbind(const ChangeOptions& options, const Selectors& selectors) {
 }
 
 ChangeReport recover(const ChangeOptions& options, bool prune) {
-    return run_change(options, [&](Cleanup& cleanup) {
+    const ChangeReport report = run_change(options, [&](Cleanup& cleanup) {
         Transaction change(options, cleanup, std::nullopt);
         const std::vector<PciAddress> functions = change.without_reserved(functions_to_recover(change.world(), prune));
         change.observe({.usage = functions});
@@ -294,6 +324,7 @@ ChangeReport recover(const ChangeOptions& options, bool prune) {
         }
         return roms.finish(std::move(plan), functions);
     });
+    return with_loans_settled(report, options);
 }
 
 } // namespace gpuvm

@@ -9,6 +9,7 @@
 #include "gpuvm/base/log.hpp"
 #include "gpuvm/base/process/watchdog.hpp"
 #include "gpuvm/domain/edit/share.hpp"
+#include "gpuvm/engine/loans.hpp"
 #include "gpuvm/engine/observe/daemon_checks.hpp"
 #include "gpuvm/plan/doctor.hpp"
 #include "gpuvm/plan/power.hpp"
@@ -169,7 +170,7 @@ ChangeReport stop_guest(const ChangeOptions& options, const std::string& domain,
         report.changed = true;
         report.steps.insert(report.steps.begin(), report_stop(guest.name(), mode));
     }
-    return report;
+    return with_loans_settled(std::move(report), options, guest.uuid());
 }
 
 } // namespace gpuvm

@@ -1,20 +1,28 @@
 #include "gpuvm/engine/share.hpp"
 
+#include "engine/borrow.hpp"
 #include "engine/run_change.hpp"
+#include "engine/share_change.hpp"
 #include "gpuvm/base/commands.hpp"
 #include "gpuvm/engine/observe/daemon_checks.hpp"
+
+#include <unistd.h>
 
 namespace gpuvm {
 namespace {
 
-void observe_for_share(Transaction& change) {
-    if (change.options().sources.host_file) {
-        throw Error(codes::usage, "--host-file does not apply to a share",
-                    "a host dump has neither the cards' free memory nor the share service",
-                    "leave --host-file out; to change nothing, pass --dry-run");
-    }
-    change.observe(
-        {.platform = true, .measurements = true, .host_cards = true, .share_service = true, .share_unit = true});
+/// How often gpuvm lets the other host choose anew, if a card there fills up between the choice and its use.
+constexpr int most_borrow_attempts = 3;
+
+bool is_borrowed(const Transaction& change, const DomainState& domain, const ShareOptions& options) {
+    return !change.options().sources.host_file && !requested_share(change.world(), domain, options).from.empty();
+}
+
+/// The transaction must be a dry run, so that it holds no lock while the other host works.
+LentCards preview_borrowing(const Transaction& change, const DomainState& domain, const ShareOptions& options) {
+    const DomainShare share = requested_share(change.world(), domain, options);
+    return preview_loan(change.options().sources.state_dir.value(), share_record_of(domain.name, domain.uuid, share),
+                        options.choice_words);
 }
 
 /// Returns the commands that take a guest from a new share to a verdict.
@@ -32,19 +40,69 @@ std::vector<std::string> commands_after_share(const DomainState& domain, bool is
     return commands;
 }
 
+/// Makes a share of another host's cards. A dry run on both hosts comes first, so a refusal on one leaves the other
+/// alone.
+ChangeReport borrow_cards(const ChangeOptions& options, const std::string& uuid, const ShareOptions& share_options) {
+    const Path& state_dir = options.sources.state_dir.value();
+    ChangeOptions at_once = options;
+    at_once.wait = {};
+    ChangeOptions preview = at_once;
+    preview.dry_run = true;
+    int attempts = 0;
+    return run_change(options, [&](Cleanup& /*cleanup*/) {
+        const Fd lock = geteuid() == 0 ? lock_loan(state_dir, uuid) : Fd(); // The dry run refuses any other user.
+        const ChangeReport previewed = share_gpu(preview, uuid, share_options);
+        const auto use = [&](const LentCards& lent) {
+            return run_change(at_once, [&](Cleanup& cleanup) {
+                Transaction change(at_once, cleanup, uuid);
+                return finish_share(change, lent.named_in(share_options));
+            });
+        };
+        try {
+            ChangeReport report =
+                take_loan(state_dir, share_record_of(previewed.domain.value(), uuid, previewed.share.value()), use);
+            report.reasons = previewed.reasons;
+            return report;
+        } catch (const Error& error) {
+            if (error.finding().code == codes::gpu_full && error.exit() == Exit::busy &&
+                ++attempts < most_borrow_attempts) {
+                throw BlockedByOtherChange([] {});
+            }
+            throw;
+        }
+    });
+}
+
+} // namespace
+
+void observe_for_share(Transaction& change, bool has_local_cards) {
+    if (change.options().sources.host_file) {
+        throw Error(codes::usage, "--host-file does not apply to a share",
+                    "a host dump has neither the cards' free memory nor the share service",
+                    "leave --host-file out; to change nothing, pass --dry-run");
+    }
+    change.observe({.platform = true,
+                    .measurements = true,
+                    .host_cards = has_local_cards,
+                    .share_service = true,
+                    .share_unit = true});
+}
+
+void reserve_share_cards(const Transaction& change, const Plan& plan, const std::string& uuid) {
+    std::vector<PciAddress> cards = plan.gpus;
+    if (const auto record = change.world().share_records->find(uuid); record != change.world().share_records->end()) {
+        std::ranges::copy(share_in(record->second).local_gpus(), std::back_inserter(cards));
+    }
+    change.reserve(cards);
+}
+
 ChangeReport finish_share(Transaction& change, const ShareOptions& options) {
-    observe_for_share(change);
     const DomainState& domain = change.domain();
+    observe_for_share(change, !is_borrowed(change, domain, options));
     SharePlan planned;
     const auto planner = [&] { return (planned = plan_share(change.world(), domain, options)).plan; };
     Plan plan = change.plan(planner);
-    // An undo can raise a limit again, so the card stays reserved while this command waits for the guest to start.
-    std::vector<PciAddress> cards = plan.gpus;
-    if (const auto record = change.world().share_records->find(domain.uuid);
-        record != change.world().share_records->end()) {
-        cards.push_back(record->second.gpus.front());
-    }
-    change.reserve(cards);
+    reserve_share_cards(change, plan, domain.uuid);
     change.reserve_memory(plan, planner);
     if (options.start) {
         append(plan.findings, check_daemons_for_start(change.options().sources.uri, Definition(domain.stored_xml)));
@@ -58,13 +116,32 @@ ChangeReport finish_share(Transaction& change, const ShareOptions& options) {
     return report;
 }
 
-} // namespace
-
 ChangeReport share_gpu(const ChangeOptions& options, const std::string& domain, const ShareOptions& share_options) {
-    return run_change(options, [&](Cleanup& cleanup) {
+    std::optional<std::string> borrower;
+    ShareOptions borrowing = share_options;
+    const ChangeReport first = run_change(options, [&](Cleanup& cleanup) {
         Transaction change(options, cleanup, domain);
-        return finish_share(change, share_options);
+        if (!is_borrowed(change, change.domain(), share_options)) {
+            return finish_share(change, share_options);
+        }
+        if (options.dry_run) {
+            const LentCards lent = preview_borrowing(change, change.domain(), share_options);
+            return lent.added_to(finish_share(change, lent.named_in(share_options)));
+        }
+        borrower = change.domain().uuid;
+        borrowing.from = requested_share(change.world(), change.domain(), share_options).from;
+        return change.finish(empty_plan(change.world()), {});
     });
+    return borrower ? after_cleanup(first, borrow_cards(options, *borrower, borrowing)) : first;
+}
+
+ChangeReport after_cleanup(const ChangeReport& cleanup, ChangeReport report) {
+    report.changed = report.changed || cleanup.changed;
+    if (!report.dry_run) { // A dry run has cleaned up nothing, so both reports have that work.
+        report.steps.insert(report.steps.begin(), cleanup.steps.begin(), cleanup.steps.end());
+    }
+    append_new(report.findings, cleanup.findings);
+    return report;
 }
 
 ChangeReport preview_share(const ChangeOptions& options, const std::string& domain_xml,
@@ -76,12 +153,15 @@ ChangeReport preview_share(const ChangeOptions& options, const std::string& doma
                              domain_xml};
     return run_change(preview, [&](Cleanup& cleanup) {
         Transaction change(preview, cleanup, std::nullopt);
-        observe_for_share(change);
-        const SharePlan planned = plan_share(change.world(), domain, share_options);
+        const bool borrows = is_borrowed(change, domain, share_options);
+        observe_for_share(change, !borrows);
+        const LentCards lent = borrows ? preview_borrowing(change, domain, share_options) : LentCards();
+        const SharePlan planned =
+            plan_share(change.world(), domain, borrows ? lent.named_in(share_options) : share_options);
         ChangeReport report = change.finish(planned.plan, {});
         report.share = planned.share;
         report.share_choice = planned.choice;
-        return report;
+        return lent.added_to(report);
     });
 }
 

@@ -9,13 +9,13 @@ namespace gpuvm {
 namespace {
 
 std::vector<sharing::ShareRecord> unclaimed_share_records(const World& world) {
-    const std::vector<Sharer> sharers = world.claims->sharers();
     std::vector<sharing::ShareRecord> records;
-    for (const auto& entry : *world.share_records) {
-        if (std::ranges::none_of(sharers, [&](const Sharer& sharer) {
-                return sharer.uuid == entry.first && (sharer.stored || sharer.live);
+    for (const auto& [uuid, record] : *world.share_records) {
+        // The domain of a lent share is on another host, so this host cannot tell whether it still has the share.
+        if (record.lent_to.empty() && std::ranges::none_of(world.claims->shares_of(uuid), [](const Sharer& sharer) {
+                return sharer.stored || sharer.live;
             })) {
-            records.push_back(entry.second);
+            records.push_back(record);
         }
     }
     return records;

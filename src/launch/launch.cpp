@@ -5,6 +5,7 @@
 #include "gpuvm/base/process/watchdog.hpp"
 #include "gpuvm/base/ranges.hpp"
 #include "gpuvm/base/text.hpp"
+#include "gpuvm/engine/loans.hpp"
 #include "gpuvm/engine/mounts/mount_check.hpp"
 #include "gpuvm/engine/power.hpp"
 #include "gpuvm/engine/share.hpp"
@@ -201,7 +202,7 @@ private:
 
     void take_share(const ChangeReport& shared) {
         report_.share = shared.share;
-        report_.gpus = {shared.share.value().gpu};
+        report_.gpus = shared.share.value().local_gpus();
         report_.reasons = shared.reasons;
         factory_.note(shared.findings);
     }
@@ -209,7 +210,7 @@ private:
     /// The libraries are few and small, so each guest gets them by itself, and no prepared image can be out of date.
     void install_share_software(const NewGuest& guest) {
         log::phase("installing the CUDA libraries for the share");
-        const DriverRequirements needs = share_requirements(report_.host, report_.share.value().gpu, {});
+        const DriverRequirements needs = share_requirements(report_.host, report_.share.value().gpus.front(), {});
         factory_.note(install_software(guest.domain(), needs, {}, options().login, true).findings);
     }
 
@@ -248,15 +249,14 @@ private:
         report_.steps.push_back(fmt::format("make domain '{}', with {} CPUs and {} of memory", request_.name,
                                             report_.size.cpus, format_bytes(report_.size.memory_bytes)));
         if (report_.share) {
-            report_.steps.push_back(fmt::format("give the domain {} of {}, and start it",
-                                                format_bytes(report_.share->memory_bytes), report_.share->gpu.str()));
+            report_.steps.push_back(fmt::format("give the domain {}, and start it", describe_share(*report_.share)));
             report_.steps.emplace_back("install the CUDA libraries for the share");
         } else {
             report_.steps.push_back(report_.gpus.empty()
                                         ? "start the domain"
                                         : fmt::format("attach {}, and start the domain", join(report_.gpus)));
         }
-        if (!report_.gpus.empty() && options().criteria) {
+        if ((report_.share || !report_.gpus.empty()) && options().criteria) {
             report_.steps.emplace_back("verify the GPUs");
         }
     }
@@ -289,7 +289,7 @@ private:
         if (request_.share) {
             install_share_software(guest);
         }
-        if (!report_.gpus.empty() && options().criteria) {
+        if ((report_.share || !report_.gpus.empty()) && options().criteria) {
             verify(guest.domain());
         }
         add_guest_steps();
@@ -328,7 +328,17 @@ private:
 } // namespace
 
 LaunchReport launch(const LaunchRequest& request) {
-    return Launch(request).run();
+    try {
+        return Launch(request).run();
+    } catch (const Error& error) {
+        if (!request.share || !request.share->from) {
+            throw;
+        }
+        // The guest that failed has been removed by now, and the other host may still hold its share.
+        Findings findings = error.all_findings();
+        append(findings, settle_loans(request.options.change).findings);
+        throw Error(error.finding(), error.exit(), findings);
+    }
 }
 
 } // namespace gpuvm

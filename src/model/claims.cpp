@@ -26,6 +26,29 @@ const std::vector<Claim>& claims_in(const ClaimsByDevice& claims, PciAddress dev
     return found != claims.end() ? found->second : none;
 }
 
+std::vector<Sharer> sharers_in(const std::vector<Claim>& claims) {
+    std::vector<Sharer> sharers;
+    for (const Claim& claim : claims) {
+        const auto& share = std::get<GpuShare>(claim.resource);
+        auto sharer = std::ranges::find(sharers, claim.uuid, &Sharer::uuid);
+        if (sharer == sharers.end()) {
+            sharer = sharers.insert(sharer, {claim.domain, claim.uuid, share.gpu});
+        }
+        if (!claim.recorded) { // A record keeps the name that its domain had when it was written.
+            sharer->domain = claim.domain;
+        }
+        sharer->memory_bytes = std::max(sharer->memory_bytes, share.memory_bytes);
+        sharer->compute_percent = std::max(sharer->compute_percent, share.compute_percent);
+        sharer->mps = sharer->mps || share.mps;
+        sharer->stored = sharer->stored || (!claim.live && !claim.recorded);
+        sharer->live = sharer->live || claim.live;
+        sharer->recorded = sharer->recorded || claim.recorded;
+        sharer->lent = sharer->lent || claim.lent;
+    }
+    std::ranges::sort(sharers, {}, &Sharer::domain);
+    return sharers;
+}
+
 } // namespace
 
 Claims::Claims(std::initializer_list<Claim> claims) {
@@ -44,8 +67,15 @@ void Claims::add_mediated(const std::string& uuid, Claimant claimant) {
     by_mediated_device_[uuid].push_back(std::move(claimant));
 }
 
+void Claims::add_share(const DomainShare& share, Claim holder) {
+    for (const PciAddress gpu : share.gpus) {
+        holder.resource = GpuShare{gpu, share.memory_bytes, share.compute_percent, share.mps};
+        (share.from.empty() ? by_shared_gpu_ : by_borrowed_gpu_)[gpu].push_back(holder);
+    }
+}
+
 void Claims::remove_if(const std::function<bool(const Claim&)>& predicate) {
-    for (ClaimsByDevice* kind : {&by_device_, &by_shared_gpu_}) {
+    for (ClaimsByDevice* kind : {&by_device_, &by_shared_gpu_, &by_borrowed_gpu_}) {
         for (auto& [device, claims] : *kind) {
             std::erase_if(claims, std::cref(predicate));
         }
@@ -70,22 +100,7 @@ const std::vector<Claim>& Claims::share_claims_on(PciAddress gpu) const {
 }
 
 std::vector<Sharer> Claims::sharers(PciAddress gpu) const {
-    std::vector<Sharer> sharers;
-    for (const Claim& claim : share_claims_on(gpu)) {
-        auto sharer = std::ranges::find(sharers, claim.uuid, &Sharer::uuid);
-        if (sharer == sharers.end()) {
-            sharer = sharers.insert(sharer, {claim.domain, claim.uuid, gpu});
-        }
-        if (!claim.recorded) { // A record keeps the name that its domain had when it was written.
-            sharer->domain = claim.domain;
-        }
-        sharer->memory_bytes = std::max(sharer->memory_bytes, std::get<GpuShare>(claim.resource).memory_bytes);
-        sharer->stored = sharer->stored || (!claim.live && !claim.recorded);
-        sharer->live = sharer->live || claim.live;
-        sharer->recorded = sharer->recorded || claim.recorded;
-    }
-    std::ranges::sort(sharers, {}, &Sharer::domain);
-    return sharers;
+    return sharers_in(share_claims_on(gpu));
 }
 
 std::vector<Sharer> Claims::sharers() const {
@@ -102,6 +117,29 @@ std::uint64_t Claims::shared_bytes(PciAddress gpu, const std::string& own_uuid) 
         total = saturated_sum(total, sharer.uuid != own_uuid ? sharer.memory_bytes : 0);
     }
     return total;
+}
+
+unsigned Claims::shared_percent(PciAddress gpu, const std::string& own_uuid) const {
+    unsigned total = 0;
+    for (const Sharer& sharer : sharers(gpu)) {
+        total += sharer.uuid != own_uuid ? sharer.compute_percent.value_or(0) : 0;
+    }
+    return total;
+}
+
+std::vector<Sharer> Claims::borrowers() const {
+    std::vector<Claim> all;
+    for (const auto& [gpu, claims] : by_borrowed_gpu_) {
+        all.insert(all.end(), claims.begin(), claims.end());
+    }
+    return sharers_in(all);
+}
+
+std::vector<Sharer> Claims::shares_of(const std::string& uuid) const {
+    std::vector<Sharer> found = sharers();
+    std::ranges::move(borrowers(), std::back_inserter(found));
+    std::erase_if(found, [&](const Sharer& sharer) { return sharer.uuid != uuid; });
+    return found;
 }
 
 std::vector<Claimant> Claims::claimants_of(PciAddress device) const {

@@ -1,6 +1,7 @@
 #include "gpuvm/model/step.hpp"
 
 #include "gpuvm/base/text.hpp"
+#include "gpuvm/model/world.hpp"
 #include "gpuvm/sharing/service_status.hpp"
 
 #include <fmt/core.h>
@@ -21,6 +22,38 @@ StepReport report_on_device(std::string_view action, PciAddress device, const Ve
 StepReport report_on_domain(std::string_view action, const std::vector<PciAddress>& devices, const Verb& verb,
                             const std::string& rest) {
     return {std::string(action), std::nullopt, verb.present + " " + rest, verb.past + " " + rest, devices};
+}
+
+StepReport report_on_share(std::string_view action, const sharing::ShareRecord& record, const Verb& verb,
+                           const std::string& rest) {
+    StepReport report = report_on_domain(action, share_in(record).local_gpus(), verb, rest);
+    if (report.affected_devices.size() == 1) {
+        report.device = report.affected_devices.front();
+    }
+    return report;
+}
+
+std::string compute_text(std::optional<unsigned> percent) {
+    return percent ? fmt::format("{}%", *percent) : "none";
+}
+
+/// Returns a phrase for each term that differs, apart from the size of the file, which the definition's step reports.
+std::vector<std::string> changed_terms(const sharing::ShareRecord& before, const sharing::ShareRecord& after) {
+    std::vector<std::string> changes;
+    const auto compare = [&](bool differs, const char* term, const std::string& old, const std::string& now) {
+        if (differs) {
+            changes.push_back(fmt::format("{} from {} to {}", term, old, now));
+        }
+    };
+    compare(before.gpus != after.gpus, "its cards", join(before.gpus, " and "), join(after.gpus, " and "));
+    compare(before.memory_bytes != after.memory_bytes, "its limit", format_bytes(before.memory_bytes),
+            format_bytes(after.memory_bytes));
+    compare(before.compute_percent != after.compute_percent, "its own part of the time",
+            compute_text(before.compute_percent), compute_text(after.compute_percent));
+    if (before.mps != after.mps) {
+        changes.push_back(fmt::format("MPS {} for the processes that start from now on", after.mps ? "on" : "off"));
+    }
+    return changes;
 }
 
 StepReport as_file_step(StepReport report) {
@@ -59,15 +92,15 @@ StepReport step::InstallHook::report() {
 }
 
 StepReport step::WriteShare::report() const {
-    if (replaced && replaced->gpus.front() == record.gpus.front() && replaced->memory_bytes != record.memory_bytes) {
-        return report_on_device(name, record.gpus.front(), {"change", "changed"},
-                                fmt::format("the limit of domain '{}' on {} from {} to {}", record.domain,
-                                            record.gpus.front().str(), format_bytes(replaced->memory_bytes),
-                                            format_bytes(record.memory_bytes)));
+    if (const auto changes = changed_terms(replaced.value_or(record), record); !changes.empty()) {
+        return report_on_share(name, record, {"change", "changed"},
+                               fmt::format("the share of domain '{}': {}", sharer_name(record), join(changes, "; ")));
     }
-    return report_on_device(name, record.gpus.front(), {"reserve", "reserved"},
-                            fmt::format("{} of {} for domain '{}'", format_bytes(record.memory_bytes),
-                                        record.gpus.front().str(), record.domain));
+    const std::string time =
+        record.compute_percent ? fmt::format(", and {}% of the time,", *record.compute_percent) : "";
+    return report_on_share(name, record, record.from.empty() ? Verb{"reserve", "reserved"} : Verb{"record", "recorded"},
+                           fmt::format("{}{} for domain '{}'{}", describe_share(share_in(record)), time,
+                                       sharer_name(record), record.mps ? ", under MPS" : ""));
 }
 
 StepReport step::EnableShareService::report() const {
@@ -76,21 +109,20 @@ StepReport step::EnableShareService::report() const {
 }
 
 StepReport step::AwaitShare::report() const {
-    return report_on_device(name, record.gpus.front(), {"wait", "waited"}, "for the share service to serve the share");
+    return report_on_share(name, record, {"wait", "waited"}, "for the share service to serve the share");
 }
 
 StepReport step::RemoveShare::report() const {
-    return report_on_device(name, record.gpus.front(), {"free", "freed"},
-                            fmt::format("the {} that domain '{}' had of {}", format_bytes(record.memory_bytes),
-                                        record.domain, record.gpus.front().str()));
+    return report_on_share(
+        name, record, record.from.empty() ? Verb{"free", "freed"} : Verb{"end", "ended"},
+        fmt::format("the share of domain '{}', {}", sharer_name(record), describe_share(share_in(record))));
 }
 
 StepReport step::Define::report() const {
     if (edit.share && edit.share->share) {
         const DomainShare& share = *edit.share->share;
-        return report_on_domain(name, {share.gpu}, {"write", "wrote"},
-                                fmt::format("a share of {} of {} into domain '{}'", format_bytes(share.memory_bytes),
-                                            share.gpu.str(), domain));
+        return report_on_domain(name, share.local_gpus(), {"write", "wrote"},
+                                fmt::format("a share of {} into domain '{}'", describe_share(share), domain));
     }
     if (edit.share) {
         return report_on_domain(name, {}, {"remove", "removed"}, fmt::format("the share from domain '{}'", domain));

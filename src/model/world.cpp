@@ -1,6 +1,7 @@
 #include "gpuvm/model/world.hpp"
 
 #include "gpuvm/base/ranges.hpp"
+#include "gpuvm/base/text.hpp"
 
 #include <algorithm>
 
@@ -26,6 +27,19 @@ Bindings with_binding_changes(Bindings current, const Bindings& before, const Bi
         }
     }
     return current;
+}
+
+std::string describe_share(const DomainShare& share) {
+    return format_bytes(share.memory_bytes) + (share.gpus.size() > 1 ? " of each of " : " of ") + join(share.gpus) +
+           (share.from.empty() ? "" : " on " + share.from);
+}
+
+DomainShare share_in(const sharing::ShareRecord& record) {
+    return {record.gpus, record.memory_bytes, record.file_bytes, record.compute_percent, record.mps, record.from};
+}
+
+std::string sharer_name(const sharing::ShareRecord& record) {
+    return record.lent_to.empty() ? record.domain : record.domain + "@" + record.lent_to;
 }
 
 World World::with_no_records(Host host) {
@@ -63,32 +77,33 @@ const sharing::HostCard* World::host_card(PciAddress gpu) const {
     return found != host_cards->end() ? &*found : nullptr;
 }
 
+const sharing::ShareRecord* World::share_record(const std::string& uuid) const {
+    const auto found = share_records->find(uuid);
+    return found != share_records->end() && found->second.lent_to.empty() ? &found->second : nullptr;
+}
+
 void World::update_share_claims() {
     claims->remove_if(&Claim::recorded);
-    // After `detach --live`, a guest keeps the device of a share that has ended.
-    for (const Sharer& sharer : claims->sharers()) {
-        if (!sharer.stored && !share_records->contains(sharer.uuid)) {
+    std::vector<Sharer> sharers = claims->sharers();
+    std::ranges::move(claims->borrowers(), std::back_inserter(sharers));
+    for (const Sharer& sharer : sharers) {
+        const sharing::ShareRecord* record = share_record(sharer.uuid);
+        // After `detach --live`, a guest keeps the device of a share that has ended, and then has no claim.
+        if (sharer.live && (record != nullptr || !sharer.stored)) {
             claims->remove_if([&](const Claim& claim) {
                 return claim.live && claim.uuid == sharer.uuid && std::holds_alternative<GpuShare>(claim.resource);
             });
         }
+        if (sharer.live && record != nullptr) {
+            claims->add_share(share_in(*record), {{}, sharer.domain, sharer.uuid, true});
+        }
     }
     for (const auto& [uuid, record] : *share_records) {
-        Claim claim{
-            .resource = GpuShare{record.gpus.front(), record.memory_bytes}, .domain = record.domain, .uuid = uuid};
-        const auto is_in_guest = [&](const Claim& other) {
-            return other.live && other.uuid == claim.uuid && std::holds_alternative<GpuShare>(other.resource) &&
-                   host_device(other.resource) == host_device(claim.resource);
-        };
-        const std::vector<Claim>& present = claims->share_claims_on(record.gpus.front());
-        if (const auto found = std::ranges::find_if(present, is_in_guest); found != present.end()) {
-            Claim live = *found;
-            live.resource = claim.resource;
-            claims->remove_if(is_in_guest);
-            claims->add(std::move(live));
-        }
-        claim.recorded = true;
-        claims->add(std::move(claim));
+        claims->add_share(share_in(record), {.resource = {},
+                                             .domain = sharer_name(record),
+                                             .uuid = uuid,
+                                             .recorded = true,
+                                             .lent = !record.lent_to.empty()});
     }
 }
 

@@ -56,7 +56,7 @@ Findings check_domain_may_have(const World& world, const DomainState& domain, co
         append(findings, check_group_owners(world, functions, ClaimFilter::live, domain.uuid));
     }
     append_new(findings, check_not_shared(world.host, *world.claims, functions));
-    if (options.when == ApplyTime::live && domain.live_xml && world.share_records->contains(domain.uuid)) {
+    if (options.when == ApplyTime::live && domain.live_xml && world.share_record(domain.uuid) != nullptr) {
         findings.push_back(domain_has_share(definition, "--live"));
     }
     return findings;

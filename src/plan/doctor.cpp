@@ -167,8 +167,7 @@ Findings check_named(const World& world, const DoctorScope& scope) {
         const Definition definition(scope.domain->stored_xml);
         const bool has_only_share =
             definition.hostdevs().empty() &&
-            (!share_devices(definition).empty() ||
-             std::ranges::count(world.claims->sharers(), scope.domain->uuid, &Sharer::uuid) > 0);
+            (!share_devices(definition).empty() || !world.claims->shares_of(scope.domain->uuid).empty());
         append(findings, has_only_share ? Findings() : check_hardware(world.host, {}, {}));
         append(findings, as_warnings(check_editable(*scope.domain)));
         append(findings, check_guest_layout(world, *scope.domain));

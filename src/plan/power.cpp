@@ -61,7 +61,7 @@ Plan plan_start(const World& world, const DomainState& domain) {
         }
     }
     if (const auto share = read_share(definition)) {
-        plan.gpus.push_back(share->gpu);
+        std::ranges::copy(share->local_gpus(), std::back_inserter(plan.gpus));
     }
     plan.steps.emplace_back(step::Start{domain.name});
     return plan;

@@ -119,6 +119,17 @@ Findings check_shares_fit(const World& world, const sharing::HostCard& card) {
     return {};
 }
 
+/// Only an edit of the records by hand, or a restored snapshot, can give away more than all of a card's time.
+Findings check_percentages_fit(const World& world, PciAddress gpu) {
+    const unsigned given = world.claims->shared_percent(gpu);
+    if (given <= sharing::whole_card_percent) {
+        return {};
+    }
+    return {as_warning(
+        {codes::gpu_full, fmt::format("the guests on {} cannot all get their parts of its time", gpu.str()),
+         fmt::format("their parts add up to {}%", given), "lower one with the option --compute of gpuvm share"})};
+}
+
 } // namespace
 
 Findings check_shared_card(const World& world, PciAddress gpu) {
@@ -131,6 +142,7 @@ Findings check_shared_card(const World& world, PciAddress gpu) {
     }
     Findings findings = check_shared_card_has_driver(world, gpu);
     append(findings, check_shared_card_has_no_boot_rule(world, gpu));
+    append(findings, check_percentages_fit(world, gpu));
     if (const sharing::HostCard* card = world.host_cards.is_known() ? world.host_card(gpu) : nullptr) {
         if (const auto reason = sharing::why_not_shareable(*card)) {
             findings.push_back(
@@ -174,15 +186,14 @@ Findings check_share_service(const World& world) {
 
 Finding unused_share_record(const sharing::ShareRecord& record) {
     return as_warning({codes::release_pending,
-                       fmt::format("a share that no domain has still holds {} of {}", format_bytes(record.memory_bytes),
-                                   record.gpus.front().str()),
+                       "a share that no domain has still holds " + describe_share(share_in(record)),
                        fmt::format("it was made for domain '{}', which is gone or has lost it", record.domain),
                        "remove the share's record; run: " + gpuvm_command({"recover"})});
 }
 
 bool only_shares(const World& world) {
-    return !world.claims->sharers().empty() && world.claims->all().empty() && world.bindings->empty() &&
-           world.boot_rules->empty();
+    return !(world.claims->sharers().empty() && world.claims->borrowers().empty()) && world.claims->all().empty() &&
+           world.bindings->empty() && world.boot_rules->empty();
 }
 
 } // namespace gpuvm

@@ -33,7 +33,6 @@ constexpr std::string_view record_prefix = "share-";
 constexpr std::string_view record_suffix = ".json";
 /// This is far beyond any card, and keeps every sum of shares from overflowing.
 constexpr std::uint64_t max_memory_bytes = std::uint64_t{1} << 44U;
-constexpr std::size_t max_name_bytes = 1024;
 
 void require_sound_record(const ShareRecord& record, const std::string& uuid) {
     if (record.uuid != uuid) {
@@ -48,8 +47,7 @@ void require_sound_record(const ShareRecord& record, const std::string& uuid) {
     if (!record.from.empty() && !record.lent_to.empty()) {
         throw JsonError("it has both from and lent_to");
     }
-    if (record.gpus.empty() || record.gpus.size() > max_share_cards ||
-        std::set(record.gpus.begin(), record.gpus.end()).size() != record.gpus.size()) {
+    if (!is_card_list(record.gpus)) {
         throw JsonError(fmt::format("its gpus are not 1 to {} different cards", max_share_cards));
     }
     if (record.compute_percent && (*record.compute_percent == 0 || *record.compute_percent > whole_card_percent)) {
@@ -69,6 +67,15 @@ void require_sound_record(const ShareRecord& record, const std::string& uuid) {
 
 bool is_file_size(std::uint64_t bytes) {
     return bytes >= min_file_bytes && bytes <= channel::max_window_bytes && bytes % file_alignment == 0;
+}
+
+bool is_card_list(const std::vector<PciAddress>& gpus) {
+    return !gpus.empty() && gpus.size() <= max_share_cards && std::set(gpus.begin(), gpus.end()).size() == gpus.size();
+}
+
+std::optional<unsigned> parse_compute_percent(std::string_view text) {
+    const unsigned percent = parse_number<unsigned>(text).value_or(0);
+    return percent >= 1 && percent <= whole_card_percent ? std::optional(percent) : std::nullopt;
 }
 
 bool is_domain_uuid(std::string_view text) {

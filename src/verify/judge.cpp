@@ -104,7 +104,12 @@ private:
 
     [[nodiscard]] GpuName name_at(PciAddress address) const {
         if (facts_.is_share) {
-            return {.host = criteria_.share ? criteria_.share->gpu : address};
+            for (const PciAddress gpu : criteria_.share ? criteria_.share->gpus : std::vector<PciAddress>()) {
+                if (protocol::same_gpu(address, gpu)) {
+                    return {.host = gpu};
+                }
+            }
+            return {.host = address};
         }
         const auto found = std::find_if(names_.begin(), names_.end(),
                                         [&](const auto& entry) { return protocol::same_gpu(entry.first, address); });

@@ -27,15 +27,15 @@ std::pair<ProbeReport, LoginResult> run_probe(const Connector& connector, const 
     return {reader.finish(login.session), login};
 }
 
-/// Returns the domain's share. A running guest keeps a share that has been detached, but gets a new limit at once, and
-/// only the stored definition has that. So the limit of a detached share is unknown.
+/// Returns the domain's share. A running guest keeps a share that has been detached, but gets new terms at once, and
+/// only the stored definition has those. So the limit of a detached share is unknown.
 std::optional<ExpectedShare> expect_share(const Definition& live, const Definition& stored) {
     const std::optional<DomainShare> running = read_share(live);
     const std::optional<DomainShare> next = read_share(stored);
-    if (next && (!running || running->gpu == next->gpu)) {
-        return ExpectedShare{next->gpu, next->memory_bytes, share_devices(live).empty()};
+    if (next) {
+        return ExpectedShare{next->gpus, next->memory_bytes, share_devices(live).empty()};
     }
-    return running ? std::optional(ExpectedShare{running->gpu, std::nullopt}) : std::nullopt;
+    return running ? std::optional(ExpectedShare{running->gpus, std::nullopt}) : std::nullopt;
 }
 
 } // namespace

@@ -98,7 +98,8 @@ def test_a_guest_starts_with_its_share_and_its_own_ram_and_detach_restores_it(ho
 
     shared = host.share("vm", "64M", "--start").ok()
     assert (shared.actions, shared.codes) == ([*NEW_SHARE, "start"], [])
-    assert shared.json["share"] == {"gpu": CARD, "memory_bytes": 64 * MIB, "pinned_bytes": 124 * MIB}
+    assert shared.json["share"] == {"gpus": [CARD], "memory_bytes": 64 * MIB, "pinned_bytes": 124 * MIB,
+                                    "compute_percent": None, "mps": False, "from": None}
     assert f"base memory: {128 * MIB}" in host.monitor("info memory_size_summary")
     device = host.monitor("info memory-devices")
     assert "nvdimm" in device and f"size: {256 * MIB}" in device
@@ -154,6 +155,26 @@ def test_detach_live_ends_the_share_of_a_running_guest(host):
     host.share("vm", "200M").fails(3, "restart-needed")
 
 
+def test_a_share_of_two_cards_keeps_its_terms_and_loses_one_card_by_detach(host):
+    before = host.define()
+    shared = host.gpuvm("share", "vm", "--count", "2", "--memory", "64M", "--compute", "60%", *SMALL_FILE, "--start")
+    assert [gpu["address"] for gpu in shared.ok().json["gpus"]] == [CARD, OTHER_CARD]
+    assert "gpu-shared" in host.gpuvm("bind", OTHER_CARD).codes
+    raised = host.gpuvm("share", "vm", "--memory", "96M").ok().json["share"]
+    assert (raised["gpus"], raised["compute_percent"]) == ([CARD, OTHER_CARD], 60)
+    assert "01:00.0,02:00.0 (share, 0 B of 96 MiB, 60% of the time)" in host.sandbox.text("status").ok().out
+
+    host.gpuvm("detach", "vm", CARD).fails(3, "restart-needed")
+    assert host.gpuvm("detach", "vm", CARD, "--live").ok().actions == NEW_SHARE
+    assert [card["gpu"] for card in host.service.status(host.uuid())["cards"]] == [OTHER_CARD]
+    assert [gpu["domain"] for gpu in host.gpuvm("list").ok().json["gpus"]] == [None, "vm"]
+    assert host.gpuvm("share", "vm", "--compute", "none").ok().json["share"]["compute_percent"] is None
+
+    host.gpuvm("stop", "vm", "--force").ok()
+    host.gpuvm("detach", "vm", OTHER_CARD).ok()
+    assert (host.qemu.dump(), host.records()) == (before, [])
+
+
 def test_commands_that_race_never_share_more_than_the_cards_have(host):
     # The test driver lets the commands overlap. Each command has its own domain, and sees only the others' records.
     racing = []
@@ -163,7 +184,7 @@ def test_commands_that_race_never_share_more_than_the_cards_have(host):
         uri = mock_uri(own, domain_xml(name, kind="test", extra=f"<uuid>{uuids.uuid4()}</uuid>"))
         racing.append(host.sandbox.start("-c", uri, "share", name, "--memory", "150M", *SMALL_FILE))
     outcomes = sorted(map(finish, racing), key=lambda outcome: outcome.status)
-    assert sorted(outcome.ok().json["share"]["gpu"] for outcome in outcomes[:2]) == [CARD, OTHER_CARD]
+    assert sorted(outcome.ok().json["share"]["gpus"] for outcome in outcomes[:2]) == [[CARD], [OTHER_CARD]]
     outcomes[2].fails(4, "gpu-full")
     assert sorted(share["cards"][0]["gpu"] for share in host.service.status().values()) == [CARD, OTHER_CARD]
 
@@ -174,6 +195,9 @@ def test_bad_requests_change_nothing(host):
     host.share("vm", "2M").fails(3, "share-unfit")
     for arguments in ("", "--memory 8", "--memory 64M --pinned 2T", "--memory 64M --needs p2p"):
         host.gpuvm("share", "vm", *arguments.split()).fails(2, "usage")
+    for arguments in ("--compute 0", "--compute 101", "--mps --no-mps", "--count 9", "01:00.0 02:00.0 --count 1",
+                      "--from gpu7"):
+        host.gpuvm("share", "vm", "--memory", "64M", *arguments.split()).fails(2, "usage")
     host.gpuvm("share", "vm", "09:00.0", "--memory", "64M").fails(2, "unknown-device")
     host.gpuvm("share", "vm", "--memory", "64M", "--model", "H200").fails(3, "not-shareable")
     host.service.stop()

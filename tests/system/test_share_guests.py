@@ -37,7 +37,7 @@ def test_two_guests_share_one_card_at_once(host, service, tiny_image):
     first = launch(host, "one", tiny_image, *SMALL_SHARE, *ONE_CHECK).ok().json
     second = launch(host, "two", tiny_image, *SMALL_SHARE, "--gpu", "01:00.0", "--no-verify").ok().json
     assert first["verify"]["passed"] and first["share"] == second["share"]
-    assert (first["share"]["gpu"], first["share"]["memory_bytes"]) == ("0000:01:00.0", 24 << 20)
+    assert (first["share"]["gpus"], first["share"]["memory_bytes"]) == (["0000:01:00.0"], 24 << 20)
     launch(host, "three", tiny_image, *SMALL_SHARE).fails(4, "gpu-full")
     assert in_guest(host, "one", "stat -c '%a %G' /dev/gpuvm-share; grep -c apt-get /fake/calls; :") == \
         "660 gpuvm-share\n0\n"
@@ -72,11 +72,14 @@ def test_a_refused_or_failed_launch_leaves_nothing(host, service):
     image = host.sandbox.folder / "blank.raw"
     image.write_bytes(raw_disk())
     before = pull(host, image)
-    for options in (["--no-gpu"], ["--count", "2"], ["--share", "much"]):
+    for options in (["--no-gpu"], ["--count", "9"], ["--share", "much"]):
         launch(host, "dev", image, *SMALL_SHARE, *options).fails(2, "usage")
+    launch(host, "dev", image, "--mps").fails(2, "usage")
+    launch(host, "dev", image, *SMALL_SHARE, "--count", "2").fails(3, "too-few-gpus")
     launch(host, "dev", image, "--share", "1G").fails(3, "share-too-large")
-    planned = launch(host, "dev", image, *SMALL_SHARE, "--dry-run").ok().json
-    assert planned["share"]["gpu"] == "0000:01:00.0" and things(host) == before
+    planned = launch(host, "dev", image, *SMALL_SHARE, "--compute", "30", "--dry-run").ok().json
+    assert (planned["share"]["gpus"], planned["share"]["compute_percent"]) == (["0000:01:00.0"], 30)
+    assert things(host) == before
 
     assert launch(host, "dev", image, *SMALL_SHARE, "--boot-timeout", "1s").status == 7
     assert things(host) == before

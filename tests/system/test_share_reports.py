@@ -1,6 +1,8 @@
 """What list, show, status, the metrics and doctor say about shares, and how share chooses among real readings."""
 
+import json
 import re
+import shutil
 import subprocess
 import sys
 
@@ -37,9 +39,9 @@ def service(sandbox, qemu):
 @pytest.fixture
 def share(sandbox, qemu, service):
     """A function that defines a domain, gives it a share of the first card, and returns its UUID."""
-    def give(name, mebibytes):
+    def give(name, mebibytes, *more):
         qemu.define(domain_xml(name))
-        sandbox.gpuvm("share", name, FIRST, "--memory", f"{mebibytes}MiB", "--pinned", "64M").ok()
+        sandbox.gpuvm("share", name, FIRST, "--memory", f"{mebibytes}MiB", "--pinned", "64M", *more).ok()
         return qemu.virsh("domuuid", name).strip()
     return give
 
@@ -70,14 +72,15 @@ def mend(sandbox, finding):
 
 def test_a_share_is_shown_with_its_use_and_its_card_is_never_free(sandbox, service, share):
     busy = share("busy", 64)
-    share('a"b', 32)
+    share('a"b', 32, "--compute", "25")
     with subprocess.Popen([sys.executable, "-c", HOLDER], env=service.client_env(busy), stdin=subprocess.PIPE):
         service.wait_until(lambda: service.status(busy)["used_bytes"] == 11 * MIB)
         # An NVML that cannot be loaded shows that these commands do without it.
         sandbox.env["LD_LIBRARY_PATH"] = ""
         card, other = sandbox.gpuvm("list").ok().json["gpus"]
-        use = {"gpu": FIRST, "memory_bytes": 64 * MIB, "used_bytes": 11 * MIB, "processes": 1, "fault": None}
-        idle = {**use, "memory_bytes": 32 * MIB, "used_bytes": 0, "processes": 0}
+        use = {"memory_bytes": 64 * MIB, "compute_percent": None, "mps": False, "used_bytes": 11 * MIB, "processes": 1,
+               "fault": None}
+        idle = {**use, "memory_bytes": 32 * MIB, "compute_percent": 25, "used_bytes": 0, "processes": 0}
         assert card["sharing"] == {"shared_bytes": 96 * MIB, "left_bytes": 144 * MIB, "service_up": True, "shares": [
             {"name": 'a"b', "state": "shut-off", **idle}, {"name": "busy", "state": "shut-off", **use}]}
         assert (card["domain"], card["domains"], other["sharing"]) == ('a"b', ['a"b', "busy"], None)
@@ -86,13 +89,15 @@ def test_a_share_is_shown_with_its_use_and_its_card_is_never_free(sandbox, servi
             text = sandbox.text(*command).ok().out
             assert "shared (96 MiB given, 144 MiB left)" in text
             assert "busy (shut off): 11 MiB of 64 MiB used by 1 process\n" in text
-        assert sandbox.gpuvm("status", "busy").ok().json["guests"][0]["share"] == use
+        assert sandbox.gpuvm("status", "busy").ok().json["guests"][0]["share"] == {
+            **use, "gpus": [FIRST], "pinned_bytes": 124 * MIB, "from": None}
         assert "01:00.0 (share, 11 MiB of 64 MiB)" in sandbox.text("status").ok().out
         labels, address = f'{{address="{FIRST}",domain="busy"}}', f'{{address="{FIRST}"}}'
         assert metrics(sandbox).items() >= {
             "share_service_up": 1, "gpu_free" + address: 0, "gpu_shared_bytes" + address: 96 * MIB,
             "gpu_unshared_bytes" + address: 144 * MIB, "share_limit_bytes" + labels: 64 * MIB,
-            "share_used_bytes" + labels: 11 * MIB, "share_processes" + labels: 1, "share_faulty" + labels: 0}.items()
+            "share_used_bytes" + labels: 11 * MIB, "share_processes" + labels: 1, "share_faulty" + labels: 0,
+            "share_mps" + labels: 0, "share_compute_ratio" + labels.replace("busy", r'a\"b'): 0.25}.items()
 
     service.stop()
     down = metrics(sandbox)
@@ -147,7 +152,7 @@ def test_share_chooses_by_the_readings_of_nvml_and_explains_it(sandbox, qemu, se
     ).fails(4, "gpu-full")["fix"]
     text = sandbox.text("share", "one", "--memory", "64M", "--dry-run").ok().out
     assert f"why: {FIRST} is chosen for a compute-bound task: expect " in text and "(estimated)" in text
-    assert [choose(name).ok().json["share"]["gpu"] for name in ("one", "two")] == [FIRST, SECOND]
+    assert [choose(name).ok().json["share"]["gpus"] for name in ("one", "two")] == [[FIRST], [SECOND]]
 
 
 def test_doctor_asks_no_iommu_of_a_host_that_only_shares(sandbox, qemu, service, share):
@@ -156,10 +161,28 @@ def test_doctor_asks_no_iommu_of_a_host_that_only_shares(sandbox, qemu, service,
     whole = sandbox.gpuvm("doctor").ok()
     assert "iommu-off" in whole.codes and FIRST not in whole.findings_text
     of_domain = sandbox.gpuvm("doctor", "vm").ok()
-    assert (of_domain.codes, [gpu["address"] for gpu in of_domain.json["gpus"]]) == ([], [FIRST])
+    assert set(of_domain.codes) <= {"library-missing"}
+    assert [gpu["address"] for gpu in of_domain.json["gpus"]] == [FIRST]
     only_error(sandbox, "gpu-shared", "--gpu", FIRST)
     qemu.define(domain_xml("whole", devices=hostdev(1)))
     assert {finding["code"] for finding in errors(sandbox.gpuvm("doctor"))} >= {"iommu-off", "gpu-shared"}
+
+
+def test_doctor_asks_for_libraries_and_mps_only_where_shares_need_them(sandbox, qemu, service, share):
+    (sandbox.folder / "empty").mkdir()
+    sandbox.write("etc/gpuvm/config.json", json.dumps({"cuda_libraries": [str(sandbox.folder / "empty")]}))
+    assert "library-missing" not in sandbox.gpuvm("doctor").codes
+    uuid = share("vm", 64)
+    assert f"no libraries from {sandbox.folder}/empty" in sandbox.gpuvm("doctor", "vm").ok().findings_text
+
+    if shutil.which("nvidia-cuda-mps-control", path=f"{sandbox.env['PATH']}:/usr/bin:/usr/sbin"):
+        pytest.skip("the rest needs a machine without MPS")
+    # The host has lost MPS after the share was made.
+    service.change(uuid, mps=True, expect_fault=True)
+    qemu.define(qemu.dump().replace("<gpuvm:share ", '<gpuvm:share mps="yes" '))
+    assert "nvidia-cuda-mps-control" in only_error(sandbox, "share-unusable", "vm")["message"]
+    sandbox.gpuvm("share", "vm", "--no-mps").ok()
+    sandbox.gpuvm("doctor", "vm").ok()
 
 
 def test_doctor_finds_records_and_definitions_that_disagree_and_its_fixes_work(sandbox, qemu, service, share):

@@ -37,7 +37,7 @@ def shared_domain(memory, has_device=True):
     """Returns the definition of a domain that has a share of the first card."""
     metadata = f"""<uuid>{UUID}</uuid><metadata>
         <g:ownership xmlns:g='urn:gpuvm:domain' version='5' uuid='{UUID.replace('-', '')}'>
-          <g:share gpu='{CARD}' memory='{memory}' file='{SMALLEST_FILE}'/></g:ownership></metadata>
+          <g:share gpus='{CARD}' memory='{memory}' file='{SMALLEST_FILE}'/></g:ownership></metadata>
         <maxMemory slots='1' unit='GiB'>4</maxMemory>"""
     device = f"""<memory model='nvdimm' access='shared'>
         <source><path>/run/gpuvm-share/memory/{UUID}</path></source>

@@ -237,6 +237,8 @@ inline constexpr Code not_in_group{"not-in-group"};
 inline constexpr Code not_verified{"not-verified"};
 inline constexpr Code guest_kept{"guest-kept"};
 inline constexpr Code guest_removed{"guest-removed"};
+inline constexpr Code library_missing{"library-missing"};
+inline constexpr Code mps_unisolated{"mps-unisolated"};
 
 } // namespace codes
 } // namespace gpuvm

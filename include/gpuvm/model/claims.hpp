@@ -26,6 +26,8 @@ struct Claim {
     bool leased = false;
     /// True if the claim comes from a share's record. The service serves a record even if its domain has gone.
     bool recorded = false;
+    /// True if that record is for a guest of another host. `domain` then has the form NAME@HOST.
+    bool lent = false;
 
     /// Tells whether the device was attached with --bind on-start.
     [[nodiscard]] bool binds_on_start() const { return managed && record && record->guard; }
@@ -39,7 +41,7 @@ struct Claimant {
     bool live = false;
 };
 
-/// A domain that has a share, with all its claims on that share taken together.
+/// A domain that has a share of one card, with all its claims on that card taken together.
 struct Sharer {
     std::string domain;
     std::string uuid;
@@ -52,6 +54,11 @@ struct Sharer {
     bool live = false;
     /// True if the share has a record, without which the service does not serve it.
     bool recorded = false;
+    /// True if the share is for a guest of another host.
+    bool lent = false;
+    /// The highest part of the card's time that one of the claims has.
+    std::optional<unsigned> compute_percent = {};
+    bool mps = false;
 
     bool operator==(const Sharer&) const = default;
 };
@@ -67,6 +74,8 @@ public:
     /// Adds a claim on the mediated device with this UUID. A definition does not say which host device that is on, so
     /// only `claimants_of` finds such a claim.
     void add_mediated(const std::string& uuid, Claimant claimant);
+    /// Adds a claim like `holder` on each card of the share. The cards of another host are kept apart from this host's.
+    void add_share(const DomainShare& share, Claim holder);
     void remove_if(const std::function<bool(const Claim&)>& predicate);
 
     [[nodiscard]] bool empty() const { return by_device_.empty() && by_mediated_device_.empty(); }
@@ -86,10 +95,17 @@ public:
     [[nodiscard]] std::vector<Sharer> sharers() const;
     /// Returns the sum of the limits of a GPU's shares, without that of the domain `own_uuid`.
     [[nodiscard]] std::uint64_t shared_bytes(PciAddress gpu, const std::string& own_uuid = "") const;
+    /// Returns the sum of the percentages of a GPU's shares, without that of the domain `own_uuid`.
+    [[nodiscard]] unsigned shared_percent(PciAddress gpu, const std::string& own_uuid = "") const;
+    /// Returns each domain that has a share of another host's cards, once.
+    [[nodiscard]] std::vector<Sharer> borrowers() const;
+    /// Returns the domain's entries in `sharers` and in `borrowers`.
+    [[nodiscard]] std::vector<Sharer> shares_of(const std::string& uuid) const;
 
 private:
     std::map<PciAddress, std::vector<Claim>> by_device_;
     std::map<PciAddress, std::vector<Claim>> by_shared_gpu_;
+    std::map<PciAddress, std::vector<Claim>> by_borrowed_gpu_;
     std::map<std::string, std::vector<Claimant>> by_mediated_device_;
 };
 

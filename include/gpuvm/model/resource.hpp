@@ -2,6 +2,7 @@
 
 #include "gpuvm/base/pci.hpp"
 
+#include <optional>
 #include <variant>
 
 /// The kinds of thing that a guest can be given. `find_conflicts` in claims.hpp decides who can have them together.
@@ -18,10 +19,12 @@ struct PciFunction {
     bool operator==(const PciFunction&) const = default;
 };
 
-/// A part of the memory of a GPU that stays on the host's driver.
+/// A part of the memory and the time of a GPU that stays on the host's driver.
 struct GpuShare {
     PciAddress gpu;
     std::uint64_t memory_bytes = 0;
+    std::optional<unsigned> compute_percent = {};
+    bool mps = false;
 
     [[nodiscard]] PciAddress host_device() const { return gpu; }
     [[nodiscard]] std::uint64_t part_of(std::uint64_t /*capacity*/) const { return memory_bytes; }

@@ -87,12 +87,14 @@ struct InstallHook {
     [[nodiscard]] static StepReport report();
 };
 
-/// Writes the record from which the share service learns a share, or its new limit.
+/// Writes the record from which the share service learns a share, or its new terms.
 struct WriteShare {
     static constexpr std::string_view name = "write-share";
     sharing::ShareRecord record;
     /// The record that the domain has before. An undo restores it.
     std::optional<sharing::ShareRecord> replaced = {};
+    /// True if the step is meant to take cards from a running guest.
+    bool is_live = false;
 
     [[nodiscard]] StepReport report() const;
 };

@@ -42,6 +42,13 @@ using BootRules = std::map<PciAddress, PciIdentity>;
 /// The record of each share, by its domain's UUID.
 using ShareRecords = std::map<std::string, sharing::ShareRecord>;
 
+/// Returns a phrase such as "8 GiB of each of 0000:01:00.0, 0000:02:00.0".
+[[nodiscard]] std::string describe_share(const DomainShare& share);
+/// Returns the share that a record describes.
+[[nodiscard]] DomainShare share_in(const sharing::ShareRecord& record);
+/// Returns the name of the record's domain. For a guest of another host, that is NAME@HOST.
+[[nodiscard]] std::string sharer_name(const sharing::ShareRecord& record);
+
 /// What systemd says of gpuvm-share.service.
 enum class ShareUnit { no_systemd, not_installed, disabled, enabled };
 
@@ -84,10 +91,12 @@ struct World {
     [[nodiscard]] const Lease* lease_on(PciAddress address) const;
     /// Returns NVML's view of this GPU, or null if the host's NVIDIA driver does not have it.
     [[nodiscard]] const sharing::HostCard* host_card(PciAddress gpu) const;
+    /// Returns the record of the share of one of this host's domains, or null. A lent share is not such a record.
+    [[nodiscard]] const sharing::ShareRecord* share_record(const std::string& uuid) const;
     /// Adds a claim for each resource of each lease, in place of the claims that earlier leases gave.
     void update_lease_claims();
-    /// Adds a claim for each share's record, in place of the claims that earlier records gave. A running guest's claim
-    /// gets the limit of its record, since its own definition keeps the limit that it started with.
+    /// Adds a claim for each share's record, in place of the claims that earlier records gave. A running guest's claims
+    /// follow its record, since its own definition keeps the terms that it started with.
     void update_share_claims();
     /// Changes the leases, claims and bindings in the way that reclaiming this job would.
     void forget_job(const Lease& lease);

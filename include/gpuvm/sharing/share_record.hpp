@@ -20,8 +20,15 @@ inline constexpr std::uint64_t min_file_bytes = 2 * file_alignment;
 
 /// The most cards that one share can have.
 inline constexpr std::size_t max_share_cards = 8;
+/// The longest name or URI that a record can have.
+inline constexpr std::size_t max_name_bytes = 1024;
 /// All of a card's time, in percent.
 inline constexpr unsigned whole_card_percent = 100;
+
+/// Returns whether the addresses can be the cards of a share: at least one, not too many, and none twice.
+[[nodiscard]] bool is_card_list(const std::vector<PciAddress>& gpus);
+/// Returns nothing unless the text is a whole number from 1 to 100.
+[[nodiscard]] std::optional<unsigned> parse_compute_percent(std::string_view text);
 
 /// A part of each of some cards that one domain may use. It is stored as share-UUID.json in the state folder.
 struct ShareRecord {

@@ -15,7 +15,8 @@ struct EarlierLink {
 
 /// The share that the host has given a domain.
 struct ExpectedShare {
-    PciAddress gpu;
+    std::vector<PciAddress> gpus;
+    /// The limit on each card.
     std::optional<std::uint64_t> memory_bytes;
     /// The share is in the stored definition, but the running guest does not have its device yet.
     bool awaits_restart = false;

@@ -17,7 +17,9 @@ public:
                      "shutdown, `gpuvm recover` gives them back to the host. A GPU that was on VFIO before the "
                      "attach, for example through `gpuvm bind`, stays on VFIO.",
                      "It also ends the share that `gpuvm share` gave the domain. A running guest keeps its share "
-                     "until it is shut down, unless you pass --live."},
+                     "until it is shut down, unless you pass --live. Name some of a share's GPUs to take only those "
+                     "out of it. To end a share that this host lends to a guest of another host, give its name from "
+                     "`gpuvm list`, such as vm@host, as DOMAIN."},
                 .examples = {{"Take all GPUs out of the domain vm.", "sudo gpuvm detach vm"},
                              {"Take out only one.", "sudo gpuvm detach vm 81:00.0"},
                              {"Unplug a GPU from the running guest.", "sudo gpuvm detach vm 81:00.0 --live"}}};

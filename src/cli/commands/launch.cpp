@@ -4,6 +4,7 @@
 #include "cli/options/choice_arguments.hpp"
 #include "cli/options/layout_arguments.hpp"
 #include "cli/options/new_guest_arguments.hpp"
+#include "cli/options/share_arguments.hpp"
 #include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/text.hpp"
 #include "gpuvm/host/rom.hpp"
@@ -98,6 +99,8 @@ public:
     }
 
 private:
+    static constexpr std::string_view share_title = "A share instead of whole GPUs";
+
     /// Returns the options that decide what the guest is like.
     std::vector<OptionGroup> shaping_groups() {
         OptionGroup guest{
@@ -124,11 +127,14 @@ private:
                              {devices_.gpu_option("Give the guest this GPU. Default: one GPU that gpuvm chooses."),
                               {"--no-gpu", &no_gpu_, "", "Give the guest no GPU, and install no driver."}});
         const OptionGroup share{
-            "A share instead of whole GPUs",
+            share_title,
             {{"--share", &share_, "SIZE",
-              "Give the guest this much memory, such as 8G, of a GPU that stays on the host. See `gpuvm share`."},
+              "Give the guest this much memory, such as 8G, of each GPU, which stays on the host. See `gpuvm share`."},
              {"--pinned", &pinned_, "SIZE",
-              "Let the programs of a guest with a share pin this much host memory. Default: about 2G."}}};
+              "Let the programs of a guest with a share pin this much host memory. Default: about 2G."},
+             terms_.compute_option(),
+             terms_.mps_option(),
+             terms_.from_option()}};
         return {guest_.image_group("--image",
                                    "Start from this image: an alias such as debian:13, a name from `gpuvm image "
                                    "build`, a URL or a file. Default: the configuration's default_image, or "
@@ -176,20 +182,21 @@ private:
         constexpr std::uint64_t least_memory = std::uint64_t{128} << 20U;
         require_guest_name(name_.value_or(""));
         require_account_name(user_.value_or("gpuvm"));
-        const std::optional<GpuRequest> choice = choice_.request(context.config);
-        const Selectors named = devices_.selectors();
-        if (choice && !named.gpus.empty()) {
+        if (!choice_.words().empty() && !devices_.gpu_words().empty()) {
             throw conflicting_options("--gpu", "an option that lets gpuvm choose the GPUs");
         }
+        const std::optional<ShareOptions> share = share_options(context);
+        // Only the host that has the GPUs knows their UUIDs and pools.
+        const std::optional<GpuRequest> choice = terms_.has_from() ? std::nullopt : choice_.request(context.config);
+        const Selectors named = share ? Selectors() : devices_.selectors();
         if (no_gpu_ && (choice || !named.empty() || has_layout_option())) {
             throw conflicting_options("--no-gpu", "an option about the GPUs");
         }
-        const std::optional<ShareOptions> share = share_options(choice.value_or(GpuRequest()), named);
         LaunchRequest request{.name = name_.value_or(""),
                               .options = guest_.options(context, choice.value_or(GpuRequest())),
                               .gpus = no_gpu_ || share ? std::nullopt : std::optional(choice.value_or(GpuRequest())),
                               .share = share,
-                              .named = share ? Selectors() : named,
+                              .named = named,
                               .layout = layout_.options(),
                               .cpus = cpus(),
                               .memory_bytes = guest_bytes_argument(memory_, "--memory", least_memory),
@@ -208,29 +215,26 @@ private:
         return request;
     }
 
-    [[nodiscard]] std::optional<ShareOptions> share_options(const GpuRequest& choice, Selectors named) const {
+    [[nodiscard]] std::optional<ShareOptions> share_options(const Context& context) const {
         if (!share_) {
-            if (pinned_) {
-                throw Error(codes::usage, "--pinned applies only to a share", "", "add --share, or leave --pinned out");
+            for (const Option& option : std::ranges::find(shaping_groups_, share_title, &OptionGroup::title)->options) {
+                if (!option.values().empty()) {
+                    throw Error(codes::usage, fmt::format("{} applies only to a share", option.long_name()), "",
+                                fmt::format("add --share, or leave {} out", option.long_name()));
+                }
             }
             return std::nullopt;
         }
         if (no_gpu_) {
             throw conflicting_options("--share", "--no-gpu");
         }
-        if (named.gpus.size() > 1 || choice.count > 1 || choice.p2p) {
-            throw Error(codes::usage, "--share gives the guest a part of only one GPU", "",
-                        "ask for one GPU, or leave --share out to give the guest whole GPUs");
-        }
-        constexpr std::uint64_t mebibyte = std::uint64_t{1} << 20U;
-        ShareOptions share{.gpu = named.gpus.empty() ? std::nullopt : std::optional(named.gpus.front()),
-                           .memory_bytes = guest_bytes_argument(share_, "--share", mebibyte),
-                           .pinned_bytes = guest_bytes_argument(pinned_, "--pinned", mebibyte),
-                           .card = choice};
-        named.gpus.clear();
-        if (!named.empty() || has_layout_option()) {
+        if (devices_.has_other_devices() || has_layout_option()) {
             throw conflicting_options("--share", "an option about passed-through devices");
         }
+        constexpr std::uint64_t mebibyte = std::uint64_t{1} << 20U;
+        ShareOptions share = terms_.options(devices_.gpu_words(), choice_, context.config);
+        share.memory_bytes = guest_bytes_argument(share_, "--share", mebibyte);
+        share.pinned_bytes = guest_bytes_argument(pinned_, "--pinned", mebibyte);
         return share;
     }
 
@@ -252,6 +256,7 @@ private:
     NewGuestArguments guest_{protocol::Level::quick};
     DeviceArguments devices_;
     ChoiceArguments choice_;
+    ShareArguments terms_;
     LayoutArguments layout_;
     std::vector<OptionGroup> shaping_groups_;
 };

@@ -13,7 +13,8 @@ public:
             .summary = "Clean up after interrupted commands and killed jobs",
             .description = {"Finishes or undoes a change that was interrupted, and removes what killed jobs have left "
                             "behind. It also gives the host back the GPUs that were detached while their guest was "
-                            "still running (release pending), and ends the shares of domains that were undefined.",
+                            "still running (release pending), and ends the shares of domains that were undefined. A "
+                            "share of another host's GPUs that has ended here is ended there too.",
                             "Use it after exit status 6, after a kill, or after a crash of the host. It is safe to run "
                             "at any time, and changes nothing if there is nothing to clean up. The systemd timer "
                             "gpuvm-recover.timer runs it regularly."},

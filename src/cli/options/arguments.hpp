@@ -26,6 +26,9 @@ public:
     [[nodiscard]] Option with_option();
     /// Returns the options --with and --no-switches.
     [[nodiscard]] OptionGroup other_devices_group();
+    /// Returns the GPUs as the user has typed them.
+    [[nodiscard]] const Words& gpu_words() const { return gpus_; }
+    [[nodiscard]] bool has_other_devices() const { return !other_devices_.empty(); }
     /// Throws `bad-address` if a value is neither a PCI address nor a PCI ID.
     [[nodiscard]] Selectors selectors() const;
 

@@ -41,12 +41,25 @@ OptionGroup ChoiceArguments::group() {
           "Choose only from this pool of GPUs in the configuration file. Default: all NVIDIA GPUs of the host."}}};
 }
 
-OptionGroup ChoiceArguments::group_for_one_card() {
-    OptionGroup one{"Letting gpuvm choose the GPU", group().options};
-    std::erase_if(one.options, [](const Option& option) { return option.names == "--count"; });
-    std::ranges::find(one.options, "--needs", &Option::names)->help =
+OptionGroup ChoiceArguments::group_for_share() {
+    OptionGroup all = group();
+    std::ranges::find(all.options, "--count", &Option::names)->help =
+        "Choose GPUs until the share has N in total, at most 8. Default: as many as are named or as the share has, "
+        "or else 1.";
+    std::ranges::find(all.options, "--needs", &Option::names)->help =
         "Choose only GPUs that have these features, such as int8 or tensor.";
-    return one;
+    return all;
+}
+
+Words ChoiceArguments::words() const {
+    ChoiceArguments copy = *this; // An option points at its value, so only a changeable object can list them.
+    Words typed;
+    for (const Option& option : copy.group().options) {
+        for (const std::string& value : option.values()) {
+            typed.push_back(fmt::format("{}={}", option.long_name(), value));
+        }
+    }
+    return typed;
 }
 
 std::optional<GpuRequest> ChoiceArguments::request(const Config& config) const {

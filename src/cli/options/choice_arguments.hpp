@@ -8,8 +8,11 @@ namespace gpuvm::cli {
 class ChoiceArguments {
 public:
     [[nodiscard]] OptionGroup group();
-    /// Returns the options without --count, for a command that takes only one GPU.
-    [[nodiscard]] OptionGroup group_for_one_card();
+    /// Returns the same options, with the help that suits a share.
+    [[nodiscard]] OptionGroup group_for_share();
+    [[nodiscard]] bool has_count() const { return count_.has_value(); }
+    /// Returns the given options as words of a command line.
+    [[nodiscard]] Words words() const;
     /// Returns what the user asks for, or nothing if no such option is given. Throws `usage` if a value is not valid.
     [[nodiscard]] std::optional<GpuRequest> request(const Config& config) const;
 

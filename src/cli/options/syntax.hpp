@@ -17,6 +17,8 @@ enum class ValueKind {
     plain,
     domain,
     gpu,
+    /// The libvirt URI of another host, whose cards the GPUs of the same command line are.
+    gpu_host,
     /// An image: an alias, a name, a URL, or a file on the host that runs the command.
     image,
     /// A file on the user's machine that gpuvm reads.

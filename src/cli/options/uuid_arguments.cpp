@@ -69,6 +69,11 @@ void replace_uuids_in_pool(const std::string& name, Words& cards, UuidLookup& lo
 } // namespace
 
 void replace_uuids_by_addresses(const Syntax& syntax, Context& context) {
+    if (std::ranges::any_of(syntax.options(), [](const Option* option) {
+            return option->kind == ValueKind::gpu_host && !option->values().empty();
+        })) {
+        return; // That host looks the UUIDs up.
+    }
     UuidLookup lookup(context.sources);
     for (const Option& argument : syntax.arguments) {
         replace_uuids_in_option(argument, lookup);

@@ -38,7 +38,7 @@ Json last_verify_json(const Measurement& last) {
 }
 
 Json owner_json(const CardOwner& owner) {
-    constexpr std::array states{"running", "pending-detach", "pending-attach", "shut-off", "job", "recorded"};
+    constexpr std::array states{"running", "pending-detach", "pending-attach", "shut-off", "job", "recorded", "lent"};
     return {{"name", owner.name}, {"state", states.at(static_cast<std::size_t>(owner.state))}};
 }
 

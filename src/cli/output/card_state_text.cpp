@@ -23,6 +23,8 @@ std::string owner_state_text(CardOwner::State state, const Lease* lease) {
         return "shut off";
     case CardOwner::State::recorded:
         return "only in gpuvm's records";
+    case CardOwner::State::lent:
+        return "on another host";
     case CardOwner::State::job:
         break;
     }
@@ -96,16 +98,22 @@ std::string owner_text(const Inventory& inventory, const Card& card) {
 }
 
 std::string share_use_text(const ShareUse& use) {
-    const std::string limit = format_bytes(use.memory_bytes);
+    const std::string limit = format_bytes(use.share.memory_bytes);
     return use.used_bytes ? fmt::format("{} of {}", format_bytes(*use.used_bytes), limit) : limit;
+}
+
+std::string share_terms_text(const DomainShare& share) {
+    return (share.compute_percent ? fmt::format(", {}% of the time", *share.compute_percent) : "") +
+           (share.mps ? ", MPS" : "");
 }
 
 std::string card_share_text(const CardShare& share) {
     const ShareUse& use = share.use;
     const std::string processes =
         use.processes ? fmt::format(" used by {} process{}", *use.processes, use.processes == 1U ? "" : "es") : "";
-    return fmt::format("{} ({}): {}{}{}", share.owner.name, owner_state_text(share.owner.state, nullptr),
-                       share_use_text(use), processes, use.fault.empty() ? "" : "; unusable: " + use.fault);
+    return fmt::format("{} ({}): {}{}{}{}", share.owner.name, owner_state_text(share.owner.state, nullptr),
+                       share_use_text(use), processes, share_terms_text(use.share),
+                       use.fault.empty() ? "" : "; unusable: " + use.fault);
 }
 
 std::string virtual_device_text(const Inventory& inventory, const Card& card, const VirtualDevice& device) {

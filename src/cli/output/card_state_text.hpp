@@ -24,6 +24,8 @@ namespace gpuvm::cli {
 
 /// Returns a share's use and limit, such as "1.5 GiB of 8 GiB", or only its limit if the use is not known.
 [[nodiscard]] std::string share_use_text(const ShareUse& use);
+/// Returns the end of a phrase, such as ", 25% of the time, MPS", or an empty text for a share without such terms.
+[[nodiscard]] std::string share_terms_text(const DomainShare& share);
 
 /// Describes one of a card's shares, such as "dev1 (running): 1.5 GiB of 8 GiB used by 2 processes".
 [[nodiscard]] std::string card_share_text(const CardShare& share);

@@ -18,7 +18,7 @@ Json guest_status_json(const Host& host, const GuestStatus& guest) {
             {"address", guest.address ? Json(guest.address->host) : Json()},
             {"address_source", guest.address ? Json(guest.address->source) : Json()},
             {"gpus", cards_json(host, guest.gpus)},
-            {"share", json_or_null(guest.share, share_use_json)},
+            {"share", json_or_null(guest.share, guest_share_json)},
             {"pending",
              {{"attach", to_json_value(guest.pending.attach)},
               {"detach", to_json_value(guest.pending.detach)},

@@ -25,9 +25,11 @@ std::string guest_gpus_cell(const GuestStatus& guest) {
     if (!guest.gpus.empty()) {
         parts.push_back(short_gpu_list(guest.gpus));
     }
-    if (const auto& share = guest.share) {
-        parts.push_back(fmt::format("{} ({}share, {})", short_gpu_list({share->gpu}),
-                                    share->fault.empty() ? "" : "unusable ", share_use_text(*share)));
+    if (const auto& use = guest.share) {
+        const DomainShare& share = use->share;
+        parts.push_back(fmt::format(
+            "{} ({}share{}, {}{})", short_gpu_list(share.gpus), use->fault.empty() ? "" : "unusable ",
+            share.from.empty() ? "" : " from " + share.from, share_use_text(*use), share_terms_text(share)));
     }
     return parts.empty() ? "-" : join(parts, ",");
 }

@@ -60,9 +60,12 @@ Json findings_json(const std::vector<Finding>& findings) {
 } // namespace
 
 Json given_share_json(const DomainShare& share) {
-    return {{"gpu", share.gpu},
+    return {{"gpus", share.gpus},
             {"memory_bytes", share.memory_bytes},
-            {"pinned_bytes", share_pinned_bytes(share.file_bytes)}};
+            {"pinned_bytes", share_pinned_bytes(share.file_bytes)},
+            {"compute_percent", or_null(share.compute_percent)},
+            {"mps", share.mps},
+            {"from", share.from.empty() ? Json() : Json(share.from)}};
 }
 
 Json error_json(const Finding& finding) {

@@ -40,6 +40,7 @@ namespace gpuvm::cli {
 [[nodiscard]] Json image_json(const ListedImage& image);
 [[nodiscard]] Json lease_json(const Lease& lease);
 [[nodiscard]] Json share_use_json(const ShareUse& use);
+[[nodiscard]] Json guest_share_json(const ShareUse& use);
 [[nodiscard]] Json given_share_json(const DomainShare& share);
 [[nodiscard]] Json share_choice_json(const ShareChoice& choice);
 

@@ -86,7 +86,12 @@ void add_sharing(PrometheusGauges& out, PciAddress gpu, const CardSharing& shari
         }
         const Labels labels{card.front(), {"domain", owner.name}};
         out.add("share_limit_bytes", "The limit on the GPU memory of a domain's share.", labels,
-                static_cast<double>(use.memory_bytes));
+                static_cast<double>(use.share.memory_bytes));
+        if (use.share.compute_percent) {
+            out.add("share_compute_ratio", "The part of the GPU's time that a share has while others want it.", labels,
+                    static_cast<double>(*use.share.compute_percent) / sharing::whole_card_percent);
+        }
+        out.add_flag("share_mps", "1 if the guest's new processes run under MPS.", labels, use.share.mps);
         out.add_flag("share_faulty", "1 if the guest cannot use its share now.", labels, !use.fault.empty());
         if (use.used_bytes && use.processes) {
             out.add("share_used_bytes", "The GPU memory that the guest's processes use.", labels,

@@ -22,11 +22,18 @@ Json share_rating_json(const ShareRating& rating) {
 } // namespace
 
 Json share_use_json(const ShareUse& use) {
-    return {{"gpu", use.gpu},
-            {"memory_bytes", use.memory_bytes},
+    return {{"memory_bytes", use.share.memory_bytes},
+            {"compute_percent", or_null(use.share.compute_percent)},
+            {"mps", use.share.mps},
             {"used_bytes", or_null(use.used_bytes)},
             {"processes", or_null(use.processes)},
             {"fault", use.fault.empty() ? Json() : Json(use.fault)}};
+}
+
+Json guest_share_json(const ShareUse& use) {
+    Json json = given_share_json(use.share);
+    json.update(share_use_json(use));
+    return json;
 }
 
 Json share_choice_json(const ShareChoice& choice) {

@@ -3,6 +3,7 @@
 #include "gpuvm/base/limits.hpp"
 #include "gpuvm/base/stored_file.hpp"
 #include "gpuvm/base/text.hpp"
+#include "gpuvm/sharing/share_record.hpp"
 
 #include <algorithm>
 #include <array>
@@ -54,8 +55,7 @@ public:
         }
         ownership.domain_settings = settings(record);
         if (const XmlElement element = record.child("share", record_name_space)) {
-            ownership.share = {required(element, "gpu", PciAddress::parse(text(element, "gpu"))),
-                               bytes(element, "memory"), bytes(element, "file")};
+            ownership.share = share(element);
             ownership.share_settings = settings(element);
         }
         return ownership;
@@ -79,6 +79,25 @@ private:
         const auto found = std::find(names.begin(), names.end(), text(element, key));
         return required(element, key,
                         found != names.end() ? std::optional(static_cast<Enum>(found - names.begin())) : std::nullopt);
+    }
+
+    [[nodiscard]] DomainShare share(XmlElement element) const {
+        DomainShare found{.gpus = {},
+                          .memory_bytes = bytes(element, "memory"),
+                          .file_bytes = bytes(element, "file"),
+                          .mps = element.attribute("mps") == "yes",
+                          .from = element.attribute("from").value_or("")};
+        const std::string addresses = text(element, "gpus");
+        for (const std::string_view address : words(addresses)) {
+            found.gpus.push_back(required(element, "gpus", PciAddress::parse(address)));
+        }
+        if (!sharing::is_card_list(found.gpus)) {
+            definition_.reject(element, "gpuvm's metadata has no valid gpus");
+        }
+        if (const auto percent = element.attribute("compute")) {
+            found.compute_percent = required(element, "compute", sharing::parse_compute_percent(*percent));
+        }
+        return found;
     }
 
     [[nodiscard]] OwnedDevice device(XmlElement element) const {
@@ -156,6 +175,22 @@ Ownership read_record(const Definition& definition, RecordScope scope) {
                           format_version);
     return scope == RecordScope::this_domain && record.attribute("uuid") != definition.uuid() ? Ownership{}
                                                                                               : reader.read(record);
+}
+
+XmlElement add_share_element(XmlElement record, const DomainShare& share) {
+    XmlElement element = record.add("share", {{"gpus", join(share.gpus, " ")},
+                                              {"memory", std::to_string(share.memory_bytes)},
+                                              {"file", std::to_string(share.file_bytes)}});
+    if (share.compute_percent) {
+        element.set("compute", std::to_string(*share.compute_percent));
+    }
+    if (share.mps) {
+        element.set("mps", "yes");
+    }
+    if (!share.from.empty()) {
+        element.set("from", share.from);
+    }
+    return element;
 }
 
 /// Returns the oldest version that can hold the record. A reader of version 3 cannot revert a setting inside a device,
@@ -270,10 +305,7 @@ void write_ownership(Definition& definition, const Ownership& ownership) {
     }
     write_settings(record, kept.domain_settings);
     if (kept.share) {
-        write_settings(record.add("share", {{"gpu", kept.share->gpu.str()},
-                                            {"memory", std::to_string(kept.share->memory_bytes)},
-                                            {"file", std::to_string(kept.share->file_bytes)}}),
-                       kept.share_settings);
+        write_settings(add_share_element(record, *kept.share), kept.share_settings);
     }
 }
 

@@ -20,6 +20,12 @@ std::uint64_t size_of_memory_device(const Definition& definition, XmlElement dev
 
 } // namespace
 
+std::optional<DomainShare> read_running_share(const Definition& live, const Definition& stored) {
+    const std::optional<DomainShare> running = read_share(live);
+    const std::optional<DomainShare> next = read_share(stored);
+    return running && next ? next : running;
+}
+
 std::optional<DomainShare> read_share(const Definition& definition) {
     return read_ownership(definition).share;
 }

@@ -47,7 +47,7 @@ Claims read_claims(const virt::Connection& connection) {
         const Ownership ownership = ownership_if_readable(definition);
         const auto& records = ownership.devices;
         if (const auto& share = ownership.share) {
-            claims.add({GpuShare{share->gpu, share->memory_bytes}, domain.name(), domain.uuid(), live});
+            claims.add_share(*share, {{}, domain.name(), domain.uuid(), live});
         }
         for (const Hostdev& hostdev : definition.hostdevs()) {
             const auto record = records.find(hostdev.source);

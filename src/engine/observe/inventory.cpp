@@ -55,6 +55,9 @@ std::vector<CardOwner> owners_among(const Inventory& inventory, std::vector<Clai
 }
 
 CardOwner sharing_owner(const Inventory& inventory, const Sharer& sharer) {
+    if (sharer.lent) {
+        return {sharer.domain, CardOwner::State::lent};
+    }
     return {sharer.domain, sharer.live || sharer.stored
                                ? owner_state(inventory, sharer.uuid, {.live = sharer.live, .stored = sharer.stored})
                                : CardOwner::State::recorded};
@@ -95,11 +98,13 @@ std::optional<CardSharing> Inventory::sharing(const Card& card) const {
         return std::nullopt;
     }
     CardSharing found{.shared_bytes = world.claims->shared_bytes(card.gpu)};
+    std::vector<std::string> domains;
     for (const Sharer& sharer : world.claims->sharers(card.gpu)) {
-        found.shares.push_back(
-            {sharing_owner(*this, sharer), share_service.use_of(sharer.uuid, {sharer.gpu, sharer.memory_bytes})});
+        const DomainShare part{{sharer.gpu}, sharer.memory_bytes, 0, sharer.compute_percent, sharer.mps};
+        found.shares.push_back({sharing_owner(*this, sharer), share_service.use_of(sharer.uuid, part)});
+        domains.push_back(sharer.uuid);
     }
-    if (const auto whole = share_service.shareable_bytes(card.gpu)) {
+    if (const auto whole = share_service.shareable_bytes(card.gpu, domains)) {
         found.left_bytes = *whole - std::min(*whole, found.shared_bytes);
     }
     return found;

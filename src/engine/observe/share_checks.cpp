@@ -2,9 +2,11 @@
 
 #include "engine/unused_shares.hpp"
 #include "gpuvm/base/text.hpp"
+#include "gpuvm/engine/loans.hpp"
 #include "gpuvm/plan/checks/findings.hpp"
 #include "gpuvm/plan/share.hpp"
 #include "gpuvm/plan/share_doctor.hpp"
+#include "gpuvm/sharing/mps_programs.hpp"
 
 #include <fmt/core.h>
 
@@ -68,8 +70,25 @@ std::vector<sharing::ShareRecord> read_unused_shares(Observer& observer, const W
     return records;
 }
 
-/// Checks the service, the cards, and what the service says of each share.
-Findings check_service_and_cards(Observer& observer, World& world, const std::vector<Sharer>& sharers) {
+/// Checks what the workers of these shares need on the host beside the driver.
+Findings check_host_software(const World& world, const std::vector<Sharer>& sharers) {
+    const bool has_cards = world.host_cards.is_known() && !world.host_cards->empty();
+    Findings findings = check_maths_libraries(sharing::find_host_libraries(),
+                                              has_cards ? world.host_cards->front().driver_version : "");
+    if (const auto user = std::ranges::find_if(sharers, &Sharer::mps); user != sharers.end()) {
+        try {
+            (void)sharing::find_mps_programs();
+        } catch (const Error& error) {
+            findings.push_back({codes::share_unusable, fmt::format("domain '{}' cannot use MPS", user->domain),
+                                error.finding().message, error.finding().fix});
+        }
+    }
+    return findings;
+}
+
+/// Checks the service, the cards, and what the service says of each share. `borrowers` have another host's cards.
+Findings check_service_and_cards(Observer& observer, World& world, const std::vector<Sharer>& sharers,
+                                 const std::vector<Sharer>& borrowers) {
     Findings findings;
     const auto observe_or_report = [&](const Needs& needs) {
         try {
@@ -89,8 +108,12 @@ Findings check_service_and_cards(Observer& observer, World& world, const std::ve
         if (observe_or_report({.share_service = true, .share_unit = true})) {
             append(findings, check_share_service(world));
         }
-        observe_or_report({.host_cards = true});
+        observe_or_report({.host_cards = !sharers.empty()});
     }
+    const Findings of_software = is_dump || sharers.empty() ? Findings() : check_host_software(world, sharers);
+    append(findings, of_software);
+    // The service's fault on a share that lacks MPS, or on an unsound card, would repeat a finding without its fix.
+    std::set<std::string> explained;
     std::map<PciAddress, bool> is_card_sound;
     for (const Sharer& sharer : sharers) {
         if (!is_card_sound.contains(sharer.gpu)) {
@@ -98,9 +121,15 @@ Findings check_service_and_cards(Observer& observer, World& world, const std::ve
             is_card_sound[sharer.gpu] = worst_error(of_card) == nullptr;
             append(findings, of_card);
         }
-        // The service's fault on an unsound card would repeat the card's finding, without its fix.
-        if (is_card_sound.at(sharer.gpu) && sharer.recorded && world.share_service->has_value()) {
-            append(findings, check_share_is_served(world, sharer.domain, sharer.uuid));
+        if (!is_card_sound.at(sharer.gpu) || (sharer.mps && worst_error(of_software) != nullptr)) {
+            explained.insert(sharer.uuid);
+        }
+    }
+    for (const std::vector<Sharer>* kind : {&sharers, &borrowers}) {
+        for (const Sharer& sharer : *kind) {
+            if (sharer.recorded && !explained.contains(sharer.uuid) && world.share_service->has_value()) {
+                append_new(findings, check_share_is_served(world, sharer.domain, sharer.uuid));
+            }
         }
     }
     return findings;
@@ -121,22 +150,32 @@ std::set<PciAddress> shared_cards_in_scope(const World& world, const DoctorScope
 Findings check_shares(Observer& observer, World& world, const DoctorScope& scope, bool records_known) {
     std::vector<Sharer> sharers = world.claims->sharers();
     std::erase_if(sharers, [&](const Sharer& sharer) { return !is_share_in_scope(sharer, scope); });
+    std::vector<Sharer> borrowers = world.claims->borrowers();
+    std::erase_if(borrowers, [&](const Sharer& sharer) {
+        return scope.domain ? sharer.uuid != scope.domain->uuid : !scope.selection.functions().empty();
+    });
     std::set<std::string> uuids;
-    for (const Sharer& sharer : sharers) {
-        uuids.insert(sharer.uuid);
+    for (const std::vector<Sharer>* kind : {&sharers, &borrowers}) {
+        std::ranges::transform(*kind, std::inserter(uuids, uuids.end()), &Sharer::uuid);
     }
     Findings findings;
-    if (records_known && !observer.sources().host_file) {
+    if (const Sources& sources = observer.sources(); records_known && !sources.host_file) {
         findings = check_sharing_domains(world, read_sharing_domains(observer, scope, uuids));
-        for (const sharing::ShareRecord& record : scope.owners_known && !sharers.empty()
+        for (const sharing::ShareRecord& record : scope.owners_known && !uuids.empty()
                                                       ? read_unused_shares(observer, world)
                                                       : std::vector<sharing::ShareRecord>()) {
-            if (std::erase_if(sharers, [&](const Sharer& sharer) { return sharer.uuid == record.uuid; }) > 0) {
+            const auto has_record = [&](const Sharer& sharer) { return sharer.uuid == record.uuid; };
+            if (std::erase_if(sharers, has_record) + std::erase_if(borrowers, has_record) > 0) {
                 findings.push_back(unused_share_record(record));
             }
         }
+        if (sources.state_dir && !scope.domain && scope.selection.functions().empty()) {
+            append(findings, check_loans(*sources.state_dir));
+        }
     }
-    append(findings, sharers.empty() ? Findings() : check_service_and_cards(observer, world, sharers));
+    if (!sharers.empty() || !borrowers.empty()) {
+        append(findings, check_service_and_cards(observer, world, sharers, borrowers));
+    }
     return findings;
 }
 

@@ -1,11 +1,16 @@
 #include "gpuvm/engine/observe/share_use.hpp"
 
+#include "gpuvm/base/ranges.hpp"
+
 namespace gpuvm {
 
-ShareUse ShareServiceView::use_of(const std::string& uuid, const GpuShare& share) const {
-    ShareUse use{share.gpu, share.memory_bytes};
-    if (const auto found = shares.find(uuid); found != shares.end() && found->second.find(share.gpu) != nullptr) {
-        use.used_bytes = found->second.find(share.gpu)->used_bytes;
+ShareUse ShareServiceView::use_of(const std::string& uuid, const DomainShare& share) const {
+    ShareUse use{share};
+    if (const auto found = shares.find(uuid); found != shares.end()) {
+        use.used_bytes = 0;
+        for (const sharing::CardStatus& card : found->second.cards) {
+            use.used_bytes = std::max(*use.used_bytes, has(share.gpus, card.gpu) ? card.used_bytes : 0);
+        }
         use.processes = found->second.processes;
         use.fault = found->second.fault;
     } else if (is_up) {
@@ -14,9 +19,11 @@ ShareUse ShareServiceView::use_of(const std::string& uuid, const GpuShare& share
     return use;
 }
 
-std::optional<std::uint64_t> ShareServiceView::shareable_bytes(PciAddress gpu) const {
+std::optional<std::uint64_t> ShareServiceView::shareable_bytes(PciAddress gpu,
+                                                               const std::vector<std::string>& local_uuids) const {
     for (const auto& [uuid, status] : shares) {
-        if (const sharing::CardStatus* card = status.find(gpu); card != nullptr && card->card_bytes > 0) {
+        if (const sharing::CardStatus* card = status.find(gpu);
+            card != nullptr && card->card_bytes > 0 && has(local_uuids, uuid)) {
             return card->card_bytes;
         }
     }

@@ -12,6 +12,8 @@ namespace {
 constexpr Duration share_service_limit = std::chrono::seconds(90);
 /// A fault that the service reports at first may be that of the record before.
 constexpr Duration share_fault_patience = std::chrono::seconds(3);
+/// The service logs in to another host again only after a pause, and reports the earlier fault until then.
+constexpr Duration lender_fault_patience = std::chrono::seconds(30);
 
 [[noreturn]] void throw_share_failed(const sharing::ShareRecord& record, const std::string& cause) {
     throw Error(
@@ -34,7 +36,8 @@ void await_share(const HostControl& host, const sharing::ShareRecord& record) {
             return;
         }
         const auto waited = Clock::now() - start;
-        if (!status.fault.empty() && waited >= (is_current ? share_fault_patience : share_service_limit)) {
+        const Duration local_patience = is_current ? share_fault_patience : share_service_limit;
+        if (!status.fault.empty() && waited >= (record.from.empty() ? local_patience : lender_fault_patience)) {
             throw_share_failed(record, status.fault);
         }
         if (waited >= share_service_limit) {

@@ -44,7 +44,7 @@ void require_guest_as_planned(const step::Define& define, const Plan& plan, cons
     }
 }
 
-/// A guest that has started with its old share since the plan was made must not lose the file or the card under it.
+/// A guest that has started with its old share since the plan was made must not lose the file or the cards under it.
 void require_guest_fits_share_steps(const Plan& plan, const DomainControl& domain) {
     if (!plan.edit.share || !domain.is_running()) {
         return;
@@ -52,9 +52,8 @@ void require_guest_fits_share_steps(const Plan& plan, const DomainControl& domai
     const std::optional<DomainShare> in_guest = read_share(Definition(domain.live_xml()));
     const auto takes_share = [](const step::RemoveShare& step) { return !step.is_live; };
     const auto moves_share = [&](const step::WriteShare& step) {
-        return step.replaced && in_guest->gpu == step.replaced->gpus.front() &&
-               in_guest->file_bytes == step.replaced->file_bytes &&
-               (in_guest->gpu != step.record.gpus.front() || in_guest->file_bytes != step.record.file_bytes);
+        return step.replaced && !step.is_live &&
+               (step.replaced->gpus != step.record.gpus || step.replaced->file_bytes != step.record.file_bytes);
     };
     if (in_guest && (std::ranges::any_of(plan.steps_of_kind<step::RemoveShare>(), takes_share) ||
                      std::ranges::any_of(plan.steps_of_kind<step::WriteShare>(), moves_share))) {

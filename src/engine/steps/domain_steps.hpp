@@ -16,9 +16,8 @@ inline bool is_in_a_running_guest(const JournalStep& step, const RecoveryFacts& 
 
 /// Tells whether the journal's domain is running with a share.
 inline bool has_share_in_running_guest(const RecoveryFacts& facts) {
-    return facts.journal.target && std::ranges::any_of(facts.world.claims->sharers(), [&](const Sharer& sharer) {
-               return sharer.live && sharer.uuid == facts.journal.target->uuid;
-           });
+    return facts.journal.target &&
+           std::ranges::any_of(facts.world.claims->shares_of(facts.journal.target->uuid), &Sharer::live);
 }
 
 template <>

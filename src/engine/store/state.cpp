@@ -95,9 +95,12 @@ void json_fields(JsonFields& fields, Assignment& assignment) {
 }
 
 void json_fields(JsonFields& fields, DomainShare& share) {
-    fields.required("gpu", share.gpu);
+    fields.required("gpus", share.gpus);
     fields.required("memory_bytes", share.memory_bytes);
     fields.required("file_bytes", share.file_bytes);
+    fields.nullable("compute_percent", share.compute_percent);
+    fields.optional("mps", share.mps);
+    fields.optional("from", share.from);
 }
 
 void json_fields(JsonFields& fields, ShareEdit& edit) {

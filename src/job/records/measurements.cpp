@@ -168,8 +168,8 @@ void record_guest_verdict(const Path& state_dir, const virt::Domain& guest, cons
     try {
         const Definition live(guest.live_xml());
         std::vector<PciAddress> functions = live.host_addresses();
-        if (const auto share = read_share(live)) {
-            functions.push_back(share->gpu);
+        if (const auto share = read_running_share(live, Definition(guest.stored_xml_without_secrets()))) {
+            std::ranges::copy(share->gpus, std::back_inserter(functions));
         }
         store_guest_verdict(state_dir, guest.uuid(),
                             {current_time(), verdict.passed(),

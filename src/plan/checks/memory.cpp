@@ -283,6 +283,16 @@ Shortages find_shortages(const Platform& platform, const NeedsByNodes& needs, bo
     return on_host.gravity() > on_nodes.gravity() ? on_host : on_nodes;
 }
 
+std::vector<MemoryPart> without_share_file(std::vector<MemoryPart> parts, const Definition& definition) {
+    const auto file = std::find_if(parts.rbegin(), parts.rend(), [&](const MemoryPart& part) {
+        return !part.page_size && part.bytes == share_device_bytes(definition);
+    });
+    if (file != parts.rend()) {
+        parts.erase(std::prev(file.base()));
+    }
+    return parts;
+}
+
 /// libvirt's QEMU driver takes huge pages from a hugetlbfs of their size, unless the memory's source is memfd.
 Findings check_hugetlbfs(const Memory& memory, const Definition& definition, const MemoryNeed& need) {
     const auto type = definition.root().attribute("type");
@@ -377,7 +387,9 @@ Findings check_memory(const Host& host, const Definition& definition, StartTime 
     const bool is_pinned = !definition.hostdevs().empty();
     Findings findings = check_share_file_fits(host, definition, time);
     if (host.platform->memory) {
-        const NeedsByNodes needs = group_memory_parts(parts, *host.platform);
+        // A file that is too large by itself has its finding, and must not make the guest's RAM seem too large too.
+        const NeedsByNodes needs =
+            group_memory_parts(findings.empty() ? parts : without_share_file(parts, definition), *host.platform);
         append(findings, find_shortages(*host.platform, needs, is_pinned).for_start(time));
         append(findings, check_hugetlbfs(*host.platform->memory, definition, need_within(needs, {})));
     } else if (time != StartTime::after_shutdown) {

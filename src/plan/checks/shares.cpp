@@ -8,7 +8,7 @@ namespace gpuvm {
 
 std::string command_to_end_share(const Sharer& sharer) {
     const std::string domain = gpuvm_domain(sharer.domain, sharer.uuid);
-    if (sharer.live) {
+    if (sharer.live || sharer.lent) {
         return gpuvm_command({"detach", domain, "--live"});
     }
     return sharer.stored ? gpuvm_command({"detach", domain}) : gpuvm_command({"recover"});
@@ -57,9 +57,8 @@ Findings check_share_is_whole(const World& world, const DomainState& domain) {
     if (!has_share_device(definition, *share)) {
         return {{codes::share_unfit, message, "somebody has removed or changed its NVDIMM", mend}};
     }
-    const auto record = world.share_records->find(domain.uuid);
-    if (record == world.share_records->end() ||
-        record->second != share_record_of(record->second.domain, domain.uuid, *share)) {
+    const sharing::ShareRecord* record = world.share_record(domain.uuid);
+    if (record == nullptr || share_in(*record) != *share) {
         return {{codes::share_unfit, message,
                  "its record in the state folder is missing, or differs from the definition", mend}};
     }

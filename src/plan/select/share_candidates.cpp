@@ -70,12 +70,13 @@ ShareCandidate make_share_candidate(const World& world, PciAddress gpu, const Gp
     }
     const sharing::HostCard* card = world.host_card(gpu);
     ShareCandidate candidate{.card = card != nullptr ? *card : sharing::HostCard{gpu},
-                             .shared_bytes = world.claims->shared_bytes(gpu, own_uuid)};
+                             .shared_bytes = world.claims->shared_bytes(gpu, own_uuid),
+                             .shared_percent = world.claims->shared_percent(gpu, own_uuid)};
+    const std::optional<sharing::ServiceStatus>& service = *world.share_service;
     for (const Sharer& sharer : world.claims->sharers(gpu)) {
         candidate.shares += sharer.uuid != own_uuid ? 1U : 0U;
-    }
-    for (const auto& [uuid, status] : world.share_service->value_or(sharing::ServiceStatus())) {
-        const sharing::CardStatus* use = status.find(gpu);
+        const sharing::CardStatus* use =
+            service && service->contains(sharer.uuid) ? service->at(sharer.uuid).find(gpu) : nullptr;
         candidate.used_by_shares += use != nullptr ? use->used_bytes : 0;
     }
     if (const Measurement* measurement = find_card_record(*world.measurements, device)) {

@@ -19,7 +19,7 @@ constexpr double least_spare_part = 0.1;
 constexpr double tying_part_of_best_rate = 0.95;
 
 /// Why a card is excluded. The values are ordered by how near the card comes to taking the share.
-enum class ShareBar { full, taken, too_small, lacks_feature, unusable };
+enum class ShareBar { full, out_of_time, taken, too_small, lacks_feature, unusable };
 
 struct BarredCard {
     const ShareCandidate* candidate;
@@ -35,6 +35,10 @@ struct Contender {
 
 std::uint64_t bytes_left(std::uint64_t whole, std::uint64_t part) {
     return whole - std::min(whole, part);
+}
+
+unsigned percent_left(const ShareCandidate& candidate) {
+    return sharing::whole_card_percent - std::min(sharing::whole_card_percent, candidate.shared_percent);
 }
 
 std::optional<std::string> find_missing_feature(const ShareCandidate& candidate, const ShareNeeds& needs) {
@@ -89,6 +93,10 @@ std::optional<BarredCard> find_share_bar(const ShareCandidate& candidate, const 
     if (candidate.room_bytes() < needs.memory_bytes) {
         return {{&candidate, ShareBar::full, describe_full_card(candidate)}};
     }
+    if (needs.compute_percent && *needs.compute_percent > percent_left(candidate)) {
+        return {{&candidate, ShareBar::out_of_time,
+                 fmt::format("other shares have {}% of its time", candidate.shared_percent)}};
+    }
     return std::nullopt;
 }
 
@@ -108,28 +116,54 @@ std::string offer_smaller_share(const std::vector<BarredCard>& barred) {
     return mib == 0 ? "" : fmt::format("--memory {}MiB fits on {}; or ", mib, roomiest->card.address.str());
 }
 
-Finding refuse_share(const std::vector<BarredCard>& barred, const ShareNeeds& needs) {
+/// Returns the start of a fix that names the largest part of a card's time which is left, or an empty text if none is.
+std::string offer_less_time(const std::vector<BarredCard>& barred) {
+    const ShareCandidate* idlest = nullptr;
+    for (const BarredCard& one : barred) {
+        if (one.bar == ShareBar::out_of_time &&
+            percent_left(*one.candidate) > (idlest != nullptr ? percent_left(*idlest) : 0)) {
+            idlest = one.candidate;
+        }
+    }
+    return idlest == nullptr
+               ? ""
+               : fmt::format("--compute {} fits on {}; or ", percent_left(*idlest), idlest->card.address.str());
+}
+
+/// `fitting` is the number of the other candidates, each of which could take the share.
+Finding refuse_share(const std::vector<BarredCard>& barred, std::size_t fitting, const ShareNeeds& needs) {
     const std::string list_cards = "to see the cards, run: " + gpuvm_command({"list"});
-    if (barred.empty()) {
+    if (barred.empty() && fitting == 0) {
         return {codes::not_shareable, "the host has no card that can be shared",
                 "a shared card must be on NVIDIA's driver in the host",
                 "install NVIDIA's driver 550 or later on the host; " + list_cards};
     }
+    const bool is_only_card = barred.size() == 1 && needs.count == 1;
     std::vector<std::string> causes;
-    ShareBar nearest = ShareBar::unusable;
+    std::vector<ShareBar> bars;
     for (const BarredCard& one : barred) {
-        causes.push_back(barred.size() == 1 ? one.reason : one.candidate->card.address.str() + ": " + one.reason);
-        nearest = std::min(nearest, one.bar);
+        causes.push_back(is_only_card ? one.reason : one.candidate->card.address.str() + ": " + one.reason);
+        bars.push_back(one.bar);
     }
+    // Of the nearest cards that would complete the share, the farthest one decides whether waiting can help.
+    std::ranges::sort(bars);
+    const ShareBar nearest = bars.at(needs.count - fitting - 1);
     const std::string cause = join(causes, "; ");
     const std::string size = format_bytes(needs.memory_bytes);
     const auto message = [&](const std::string& of_one, const std::string& of_all) {
-        return barred.size() == 1 ? barred.front().candidate->card.address.str() + " " + of_one : "no card " + of_all;
+        if (is_only_card) {
+            return barred.front().candidate->card.address.str() + " " + of_one;
+        }
+        return (fitting == 0 ? "no card " : "no further card ") + of_all;
     };
     switch (nearest) {
     case ShareBar::full:
         return {codes::gpu_full, message("has no room", "has room") + " for a share of " + size, cause,
                 offer_smaller_share(barred) + "end a share or a program that uses the card; " + list_cards};
+    case ShareBar::out_of_time:
+        return {codes::gpu_full,
+                message("does not have", "has") + fmt::format(" {}% of its time left", needs.compute_percent.value()),
+                cause, offer_less_time(barred) + "lower the --compute of another share; " + list_cards};
     case ShareBar::taken:
         return {codes::none_free, message("is not free", "is free") + " for a share of " + size, cause,
                 offer_smaller_share(barred) + "detach a card from its domain, or wait for its job; " + list_cards};
@@ -205,7 +239,7 @@ std::string rating_figures(const ShareRating& rating, ShareTask task) {
                        rating.shares == 1 ? "" : "s", format_bytes(rating.room_bytes));
 }
 
-std::vector<ShareRating> rank_contenders(std::vector<Contender> contenders, ShareTask task) {
+std::vector<ShareRating> rank_contenders(std::vector<Contender> contenders, const ShareNeeds& needs) {
     score_contenders(contenders);
     const double best_score = std::ranges::min(contenders, {}, [](const Contender& one) {
                                   return std::pair(one.failed_verify, -one.score);
@@ -216,10 +250,11 @@ std::vector<ShareRating> rank_contenders(std::vector<Contender> contenders, Shar
     std::vector<ShareRating> ratings;
     for (const Contender& one : contenders) {
         ShareRating rating = one.rating;
-        rating.outcome = ratings.empty() ? ShareRating::Outcome::chosen : ShareRating::Outcome::outranked;
-        rating.reason = rating_figures(rating, task);
-        if (!ratings.empty()) {
-            rating.reason = why_outranked(one, contenders.front(), best_score) + "; " + rating.reason;
+        const bool is_chosen = ratings.size() < needs.count;
+        rating.outcome = is_chosen ? ShareRating::Outcome::chosen : ShareRating::Outcome::outranked;
+        rating.reason = rating_figures(rating, needs.task);
+        if (!is_chosen) {
+            rating.reason = why_outranked(one, contenders.at(needs.count - 1), best_score) + "; " + rating.reason;
         } else if (one.failed_verify) {
             rating.reason += "; it failed its last verify, but no sound card can take the share";
         }
@@ -291,11 +326,14 @@ ShareChoice choose_for_share(const std::vector<ShareCandidate>& candidates, cons
     });
 
     ShareChoice choice{.task = needs.task};
-    if (contenders.empty()) {
-        choice.refusal = refuse_share(barred, needs);
+    if (contenders.size() < needs.count) {
+        choice.refusal = refuse_share(barred, contenders.size(), needs);
     } else {
-        choice.ratings = rank_contenders(std::move(contenders), needs.task);
-        choice.gpu = choice.ratings.front().gpu;
+        choice.ratings = rank_contenders(std::move(contenders), needs);
+        for (std::size_t index = 0; index < needs.count; ++index) {
+            choice.gpus.push_back(choice.ratings[index].gpu);
+        }
+        std::sort(choice.gpus.begin(), choice.gpus.end());
     }
     for (const BarredCard& one : barred) {
         choice.ratings.push_back({.gpu = one.candidate->card.address,

@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace gpuvm {
@@ -87,20 +88,33 @@ Finding diagnose_empty_share(const GuestFacts& facts) {
     return {codes::share_unusable, cannot_use_share, "CUDA finds no GPU", check_the_service()};
 }
 
+std::optional<std::string> find_difference_from_share(const std::vector<protocol::CudaDevice>& seen,
+                                                      const ExpectedShare& given) {
+    if (seen.size() != given.gpus.size()) {
+        return fmt::format("the number of GPUs is {} in CUDA, and {} in the share", seen.size(), given.gpus.size());
+    }
+    for (const PciAddress gpu : given.gpus) {
+        const auto device = std::ranges::find_if(
+            seen, [&](const protocol::CudaDevice& one) { return protocol::same_gpu(one.address, gpu); });
+        if (device == seen.end()) {
+            std::vector<PciAddress> addresses;
+            std::ranges::transform(seen, std::back_inserter(addresses), &protocol::CudaDevice::address);
+            return fmt::format("CUDA sees {}, and the share is of {}", join(addresses), join(given.gpus));
+        }
+        if (given.memory_bytes && !std::cmp_equal(device->memory_bytes, *given.memory_bytes)) {
+            return fmt::format("CUDA sees {} bytes of memory on {}, and the share has {}", device->memory_bytes,
+                               gpu.str(), *given.memory_bytes);
+        }
+    }
+    return std::nullopt;
+}
+
 std::optional<Finding> compare_with_given(const std::vector<protocol::CudaDevice>& seen, const ExpectedShare& given) {
-    const protocol::CudaDevice& device = seen.front();
-    std::string cause;
-    if (seen.size() != 1) {
-        cause = fmt::format("CUDA sees {} GPUs, and a share has one", seen.size());
-    } else if (!protocol::same_gpu(device.address, given.gpu)) {
-        cause = fmt::format("CUDA sees the card {}, and the share is of {}", device.address.str(), given.gpu.str());
-    } else if (given.memory_bytes && !std::cmp_equal(device.memory_bytes, *given.memory_bytes)) {
-        cause =
-            fmt::format("CUDA sees {} bytes of memory, and the share has {}", device.memory_bytes, *given.memory_bytes);
-    } else {
+    const auto cause = find_difference_from_share(seen, given);
+    if (!cause) {
         return std::nullopt;
     }
-    return Finding{codes::share_unusable, "the guest sees another share than the host gave it", cause,
+    return Finding{codes::share_unusable, "the guest sees another share than the host gave it", *cause,
                    "check that gpuvm has logged in to the right guest, and " + check_the_service()};
 }
 

@@ -3,7 +3,7 @@
   <uuid>11111111-2222-3333-4444-555555555555</uuid>
   <metadata>
     <gpuvm:ownership xmlns:gpuvm="urn:gpuvm:domain" version="5" uuid="11111111222233334444555555555555">
-      <gpuvm:share gpu="0000:81:00.0" memory="8589934592" file="2147483648">
+      <gpuvm:share gpus="0000:81:00.0" memory="8589934592" file="2147483648">
         <gpuvm:setting path="maxMemory" added="yes">
           <gpuvm:value of="slots" is="1"/>
           <gpuvm:value of="unit" is="KiB"/>

@@ -154,7 +154,7 @@ FakeServer::Planner move_to_domain(const Strings& gpus, const AttachOptions& opt
 
 FakeServer::Planner share_card(const char* gpu, std::uint64_t gibibytes, bool start = false) {
     return [=](const World& world, const DomainState& domain) {
-        return plan_share(world, domain, {.gpu = at(gpu), .memory_bytes = gibibytes * one_gib, .start = start}).plan;
+        return plan_share(world, domain, {.gpus = {at(gpu)}, .memory_bytes = gibibytes * one_gib, .start = start}).plan;
     };
 }
 

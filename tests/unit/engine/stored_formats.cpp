@@ -201,7 +201,7 @@ TEST_CASE("domain metadata of version 4 is read") {
 TEST_CASE("domain metadata of version 5 is read, and a share is written in that version") {
     Definition definition(read_file(fixtures() / "metadata-5/domain.xml").value());
     Ownership ownership = read_ownership(definition);
-    CHECK(ownership.share == DomainShare{at("81:00"), 8589934592, 2147483648});
+    CHECK(ownership.share == DomainShare{{at("81:00")}, 8589934592, 2147483648});
     CHECK(has_share_device(definition, ownership.share.value()));
     CHECK(ownership.share_settings.settings ==
           std::vector<AppliedSetting>{{{"maxMemory", {{"slots", "1"}, {"unit", "KiB"}, {"#text", "6291456"}}}}});
@@ -213,7 +213,7 @@ TEST_CASE("domain metadata of version 5 is read, and a share is written in that 
 
 TEST_CASE("the journal of a share is read, and is written as version 3") {
     const Journal journal = load_journal(fixtures() / "journal-3").value();
-    CHECK(journal.target.value().edit == Edit{.share = ShareEdit{DomainShare{at("81:00"), 8589934592, 2147483648}}});
+    CHECK(journal.target.value().edit == Edit{.share = ShareEdit{DomainShare{{at("81:00")}, 8589934592, 2147483648}}});
     const TempFolder tree;
     store_journal(tree.root(), journal);
     CHECK(parse_json_object(read_file(tree.root() / "journal.json").value()) ==

@@ -18,7 +18,7 @@ struct SharingHost {
     }
 
     [[nodiscard]] Plan plan(const DomainState& domain, const char* gpu, std::uint64_t bytes) const {
-        return plan_share(world, domain, {.gpu = at(gpu), .memory_bytes = bytes}).plan;
+        return plan_share(world, domain, {.gpus = {at(gpu)}, .memory_bytes = bytes}).plan;
     }
 
     void share(DomainState& domain, const char* gpu = "81:00", std::uint64_t bytes = 4 * one_gib) {
@@ -29,7 +29,10 @@ struct SharingHost {
         refuse_on_errors(done.findings);
         for (const step::WriteShare& step : done.steps_of_kind<step::WriteShare>()) {
             (*world.share_records)[domain.uuid] = step.record;
-            world.share_service->value()[domain.uuid] = {{{step.record.gpus.front()}}, step.record.memory_bytes};
+            sharing::ShareStatus& status = world.share_service->value()[domain.uuid] = {{}, step.record.memory_bytes};
+            for (const PciAddress gpu : step.record.gpus) {
+                status.cards.push_back({gpu});
+            }
         }
         if (!done.steps_of_kind<step::RemoveShare>().empty()) {
             world.share_records->erase(domain.uuid);
@@ -75,7 +78,7 @@ TEST_CASE("a share leaves the guest's RAM as it is, and detach restores the defi
             const std::string before = domain.stored_xml;
             host.share(domain);
             const Definition shared(domain.stored_xml);
-            CHECK(read_share(shared) == DomainShare{at("81:00"), 4 * one_gib, 2 * one_gib});
+            CHECK(read_share(shared) == DomainShare{{at("81:00")}, 4 * one_gib, 2 * one_gib});
             CHECK(shared.root().child("maxMemory").text() == most);
             CHECK(shared.root().child("memory").text() == "6291456");
             CHECK(shared.root().child("currentMemory").text() == "4194304");
@@ -141,6 +144,9 @@ TEST_CASE("the file of a share counts against the host's memory") {
     CHECK(worst(64, false) == "memory-short");
     CHECK(worst(16, false).empty());
     CHECK(worst(16, true) == "memory-short");
+    const ShareOptions too_large{.memory_bytes = one_gib, .pinned_bytes = 64 * one_gib, .start = true};
+    const Findings findings = plan_share(host.world, domain, too_large).plan.findings;
+    CHECK(std::ranges::count(findings, codes::memory_short, &Finding::code) == 1);
 
     host.share(domain);
     CHECK(read_memory_parts(Definition(domain.stored_xml)) == std::vector<MemoryPart>{{4 * one_gib}, {2 * one_gib}});
@@ -167,6 +173,102 @@ TEST_CASE("shares never add up to more than the card") {
         host.share(first, "81:00", 2 * one_gib);
         CHECK(worst_code(host.plan(second, "81:00", 10 * one_gib).findings).empty());
     }
+}
+
+TEST_CASE("a share of several cards has its limit on each, and gets all of them or none") {
+    SharingHost host;
+    DomainState domain = domain_for_sharing(1);
+    DomainState other = domain_for_sharing(2);
+    const auto planned = [&](const ShareOptions& options) { return plan_share(host.world, domain, options); };
+    CHECK(planned({.count = 2, .memory_bytes = one_gib}).plan.gpus == std::vector{at("01:00"), at("81:00")});
+    CHECK(planned({.gpus = {at("81:00")}, .count = 2, .memory_bytes = one_gib}).plan.gpus ==
+          std::vector{at("81:00"), at("01:00")});
+    CHECK(worst_code(planned({.count = 8, .memory_bytes = one_gib}).plan.findings) == "too-few-gpus");
+
+    host.share(other, "01:00", 10 * one_gib);
+    for (const ShareOptions& options : {ShareOptions{.count = 2, .memory_bytes = 10 * one_gib},
+                                        {.gpus = {at("81:00"), at("01:00")}, .memory_bytes = 10 * one_gib}}) {
+        const Plan refused = planned(options).plan;
+        CHECK((worst_code(refused.findings) == "gpu-full" && refused.steps.empty()));
+    }
+
+    host.apply(domain, planned({.gpus = {at("81:00"), at("01:00")}, .memory_bytes = 2 * one_gib}).plan);
+    CHECK(host.world.claims->shared_bytes(at("81:00")) == 2 * one_gib);
+    CHECK(host.world.claims->shared_bytes(at("01:00")) == 12 * one_gib);
+    CHECK(planned({.count = 2}).plan.steps.empty());
+    CHECK(planned({.count = 1}).plan.gpus == std::vector{at("81:00")});
+    CHECK(worst_code(planned({.memory_bytes = 10 * one_gib}).plan.findings) == "gpu-full");
+    CHECK(cards_left_by_detach(host.world, domain, named({"81:00"})) == std::vector{at("01:00")});
+    CHECK(cards_left_by_detach(host.world, domain, named({"81:00", "01:00"})).empty());
+    CHECK(cards_left_by_detach(host.world, domain, {}).empty());
+}
+
+TEST_CASE("the percentages on a card never add up to more than 100") {
+    SharingHost host;
+    DomainState first = domain_for_sharing(1);
+    const DomainState second = domain_for_sharing(2);
+    const auto on_81 = [&](const DomainState& domain, std::optional<unsigned> percent) {
+        return plan_share(host.world, domain,
+                          {.gpus = {at("81:00")},
+                           .memory_bytes = one_gib,
+                           .compute_percent = std::make_optional<std::optional<unsigned>>(percent)})
+            .plan;
+    };
+    host.apply(first, on_81(first, 75));
+    first.live_xml = first.stored_xml;
+    CHECK(on_81(second, 25).findings.empty());
+    const Findings refused = on_81(second, 26).findings;
+    REQUIRE(codes_of(refused) == Strings{"gpu-full"});
+    CHECK(refused[0].fix.starts_with("--compute 25 fits on 0000:81:00.0"));
+    CHECK(plan_share(host.world, second, {.memory_bytes = one_gib, .compute_percent = 26U}).plan.gpus ==
+          std::vector{at("01:00")});
+
+    host.apply(first, on_81(first, 100));
+    CHECK(codes_of(on_81(second, std::nullopt).findings) == Strings{"gpu-full?"});
+    host.apply(first, on_81(first, std::nullopt));
+    CHECK(worst_code(on_81(second, 100).findings).empty());
+}
+
+TEST_CASE("each term of a share stays until it is named, and MPS comes with a warning") {
+    SharingHost host;
+    DomainState domain = domain_for_sharing();
+    const auto change = [&](const ShareOptions& options) {
+        const Plan plan = plan_share(host.world, domain, options).plan;
+        host.apply(domain, plan);
+        CHECK(check_share_for_start(host.world, domain).empty());
+        return codes_of(plan.findings);
+    };
+    const auto stored = [&] { return read_share(Definition(domain.stored_xml)).value(); };
+    CHECK(change({.gpus = {at("81:00")}, .memory_bytes = one_gib, .compute_percent = 25U, .mps = true}) ==
+          Strings{"mps-unisolated?"});
+    domain.live_xml = domain.stored_xml;
+    CHECK(change({.memory_bytes = 2 * one_gib}).empty());
+    CHECK(stored() == DomainShare{{at("81:00")}, 2 * one_gib, 2 * one_gib, 25, true});
+    CHECK(change({.mps = false}).empty());
+    CHECK(stored() == DomainShare{{at("81:00")}, 2 * one_gib, 2 * one_gib, 25, false});
+}
+
+TEST_CASE("a share of another host's card claims no card of this host, and a lent share does") {
+    SharingHost host;
+    DomainState domain = domain_for_sharing();
+    const ShareOptions far{.gpus = {at("81:00")}, .memory_bytes = 64 * one_gib, .from = "qemu+ssh://gpu7/system"};
+    host.apply(domain, plan_share(host.world, domain, far).plan);
+    CHECK_FALSE(host.world.claims->is_shared(at("81:00")));
+    CHECK(host.world.claims->shares_of(domain.uuid).at(0).stored);
+    CHECK(plan_start(host.world, domain).gpus.empty());
+
+    sharing::ShareRecord lent{domain_for_sharing(2).uuid, "vm", {}, 10 * one_gib, 2 * one_gib};
+    lent.lent_to = "desk3";
+    const Plan plan = plan_lend(host.world, lent, {.gpus = {at("81:00")}}).plan;
+    (*host.world.share_records)[lent.uuid] = plan.steps_of_kind<step::WriteShare>().at(0).record;
+    host.world.update_share_claims();
+    CHECK(worst_code(host.plan(domain_for_sharing(3), "81:00", 10 * one_gib).findings) == "gpu-full");
+    CHECK(check_not_shared(host.world.host, *host.world.claims, {at("81:00")})
+              .at(0)
+              .fix.ends_with("gpuvm detach vm@desk3 --live"));
+    // A domain of this host that happens to have the same UUID can neither replace nor end the lent share.
+    CHECK(worst_code(host.plan(domain_for_sharing(2), "01:00", one_gib).findings) == "share-unfit");
+    CHECK_FALSE(detaches_share(host.world, domain_for_sharing(2), {}));
 }
 
 TEST_CASE("a share that is small for its card is warned of, and one that could hold nothing is refused") {
@@ -238,7 +340,7 @@ TEST_CASE("a guest has either a share or passed-through GPUs") {
     }
 }
 
-TEST_CASE("of a running guest's share, only the limit changes, and not to less than the guest uses") {
+TEST_CASE("of a running guest's share, the cards and the file stay, and the limit does not fall below its use") {
     SharingHost host;
     DomainState domain = domain_for_sharing();
     domain.live_xml = domain.stored_xml;
@@ -247,7 +349,7 @@ TEST_CASE("of a running guest's share, only the limit changes, and not to less t
           "restart-needed");
     host.share(domain);
     domain.live_xml = domain.stored_xml;
-    host.world.share_service->value().at(domain.uuid).used_bytes = 2 * one_gib;
+    host.world.share_service->value().at(domain.uuid).cards.front().used_bytes = 2 * one_gib;
 
     const Plan lower = host.plan(domain, "81:00", 2 * one_gib);
     CHECK((lower.findings.empty() && !lower.pending_restart));

@@ -45,11 +45,24 @@ std::string share_goes_to(SharingCards cards, const ShareNeeds& needs = compute_
     CHECK(again.reasons() == choice.reasons());
     CHECK(again.refusal == choice.refusal);
     CHECK(choice.ratings.size() == cards.size());
-    REQUIRE(choice.gpu.has_value() != choice.refusal.has_value());
-    return choice.refusal ? std::string(choice.refusal->code.name) : choice.gpu->str().substr(5, 2);
+    REQUIRE(choice.gpus.empty() == choice.refusal.has_value());
+    return choice.refusal ? std::string(choice.refusal->code.name) : choice.gpus.front().str().substr(5, 2);
 }
 
 } // namespace
+
+TEST_CASE("a share of several cards takes the best ones, and waits only if that can give it enough") {
+    SharingCards cards{idle_card("01:00.0"), idle_card("02:00.0"), idle_card("03:00.0")};
+    cards[0].card.compute_load = 0.5;
+    ShareNeeds needs = compute_share;
+    needs.count = 2;
+    CHECK(choose_for_share(cards, needs).gpus == std::vector{at("02:00"), at("03:00")});
+    cards[1].shared_bytes = 24 * one_gib;
+    cards[2].obstacle = "in quarantine";
+    CHECK(choose_for_share(cards, needs).refusal.value().code == codes::gpu_full);
+    needs.count = 3;
+    CHECK(choose_for_share(cards, needs).refusal.value().code == codes::not_shareable);
+}
 
 TEST_CASE("each factor alone moves a share from the first of two twins to the second") {
     SharingCards cards = idle_twins();

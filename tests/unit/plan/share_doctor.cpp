@@ -32,6 +32,24 @@ TEST_CASE("doctor's fix for shares beyond the card takes from the largest share 
               .fix.ends_with("run: gpuvm detach vm210 && gpuvm share vm200 --memory 140MiB"));
 }
 
+TEST_CASE("doctor names the maths libraries that are missing or of the wrong major version") {
+    sharing::HostLibraries found;
+    for (const std::string& name : sharing::library_names()) {
+        found.libraries.push_back({.name = name, .path = "/opt/cuda/" + name, .cuda_major = 13});
+    }
+    CHECK(check_maths_libraries(found, "580.65.06").empty());
+    const Findings too_new = check_maths_libraries(found, "550.54");
+    REQUIRE(too_new.size() == found.libraries.size());
+    CHECK(too_new[0].cause == "/opt/cuda/cuBLAS is for CUDA 13, and the host's driver runs only CUDA 12");
+
+    std::erase_if(found.libraries, [](const auto& one) { return one.name == "cuFFT" || one.name == "cuDNN"; });
+    found.libraries.push_back({"cuDNN", "/usr/lib/libcudnn.so.8", 8, "8.9.7", {}, false});
+    const Findings findings = check_maths_libraries(found, "580.65.06");
+    REQUIRE(codes_of(findings) == Strings{"library-missing?", "library-missing?"});
+    CHECK(findings[0].message == "the host has no cuFFT");
+    CHECK(findings[1].cause.starts_with("/usr/lib/libcudnn.so.8 (8.9.7)"));
+}
+
 TEST_CASE("doctor finds a shared card that has a boot rule, or has left the host") {
     World world = world_with_shares({64});
     CHECK(only_shares(world));

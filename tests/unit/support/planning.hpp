@@ -48,7 +48,7 @@ inline void add_claims(Claims& claims, const DomainState& domain) {
         const Definition definition(live ? domain.live_xml.value_or("<domain/>") : domain.stored_xml);
         const auto records = read_ownership(definition).devices;
         if (const auto share = read_ownership(definition).share) {
-            claims.add({GpuShare{share->gpu, share->memory_bytes}, domain.name, domain.uuid, live});
+            claims.add_share(*share, {{}, domain.name, domain.uuid, live});
         }
         for (const Hostdev& hostdev : definition.hostdevs()) {
             const auto record = records.find(hostdev.source);

@@ -9,18 +9,21 @@ using channel::ShareState;
 constexpr std::int64_t share_bytes = std::int64_t{4} << 30U;
 
 Criteria given_a_share() {
-    return {.share = ExpectedShare{at("81:00"), share_bytes}};
+    return {.share = ExpectedShare{{at("81:00")}, share_bytes}};
 }
 
-/// Returns the report of a guest that has no GPU on its bus, and reaches a share of the host's card 81:00.
-Records report_through_share() {
-    Records records = report_of({"81:00"}, 1);
+/// Returns the report of a guest that has no GPU on its bus, and reaches a share of these cards of the host.
+Records report_through_share(const Strings& cards = {"81:00"}) {
+    Records records = report_of(Strings(cards.size(), "81:00"), cards.size());
     record<System>(records).pci.clear();
     Cuda& cuda = record<Cuda>(records);
     cuda.share = ShareState::served;
     cuda.library_path = "/usr/lib/gpuvm/libcuda.so.1";
-    cuda.devices[0].address = at("81:00");
-    cuda.devices[0].memory_bytes = share_bytes;
+    for (std::size_t index = 0; index < cards.size(); ++index) {
+        cuda.devices[index].address = at(cards[index]);
+        cuda.devices[index].uuid = "uuid of " + cards[index];
+        cuda.devices[index].memory_bytes = share_bytes;
+    }
     return records;
 }
 
@@ -57,6 +60,16 @@ TEST_CASE("a guest that sees another share than it was given fails") {
     const Verdict verdict = verdict_on(records, "", given_a_share());
     CHECK(only_failure(verdict).message == "the guest sees another share than the host gave it");
     CHECK(verdict.gpus.empty());
+}
+
+TEST_CASE("a guest must see each card of its share, in any order") {
+    const Criteria two{.share = ExpectedShare{{at("82:00"), at("81:00")}, share_bytes}};
+    CHECK(contains(only_failure(verdict_on(report_through_share(), "", two)).cause, "1 in CUDA, and 2 in the share"));
+
+    const Verdict verdict = verdict_on(report_through_share({"81:00", "82:00"}), "", two);
+    CHECK(verdict.passed());
+    CHECK(verdict.gpus.at(1).name == GpuName{.host = at("82:00")});
+    CHECK_FALSE(verdict_on(report_through_share({"81:00", "83:00"}), "", two).passed());
 }
 
 TEST_CASE("a guest cannot escape the verdict on its attached GPU by claiming a share") {

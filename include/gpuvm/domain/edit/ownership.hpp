@@ -60,13 +60,17 @@ struct LayoutOptions {
     bool operator==(const LayoutOptions&) const = default;
 };
 
-/// A domain's part of a card that stays on the host's driver.
+/// A domain's part of each of some cards that stay on a host's driver. sharing::ShareRecord explains the members.
 struct DomainShare {
-    PciAddress gpu;
-    /// The limit on the device memory of all the guest's processes together.
+    std::vector<PciAddress> gpus;
     std::uint64_t memory_bytes = 0;
-    /// The size of the file that the guest gets as an NVDIMM.
     std::uint64_t file_bytes = 0;
+    std::optional<unsigned> compute_percent = {};
+    bool mps = false;
+    std::string from = {};
+
+    /// Returns the cards, or none if they are another host's. Such an address says nothing about this host's card.
+    [[nodiscard]] std::vector<PciAddress> local_gpus() const { return from.empty() ? gpus : std::vector<PciAddress>(); }
 
     bool operator==(const DomainShare&) const = default;
 };

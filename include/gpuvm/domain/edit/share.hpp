@@ -4,12 +4,16 @@
 #include "gpuvm/domain/edit/ownership.hpp"
 
 /// Reads a domain's share of a GPU from its definition. The guest gets the share's file as an NVDIMM, and
-/// gpuvm's metadata says which card and how much of it the share is.
+/// gpuvm's metadata says which cards and how much of them the share is.
 namespace gpuvm {
 
 /// Returns the share that gpuvm's metadata records for this very domain, and so nothing for a clone. The limit in the
 /// definition of a running guest is the one that it started with. Throws `format-newer` or `bad-xml`.
 [[nodiscard]] std::optional<DomainShare> read_share(const Definition& definition);
+
+/// Returns the share that a running guest has. Its terms are those of the stored definition, since a change of them
+/// takes effect at once. Only a share that has been detached has the terms that the guest started with.
+[[nodiscard]] std::optional<DomainShare> read_running_share(const Definition& live, const Definition& stored);
 
 /// Returns the file that a share of this domain has, or would have.
 [[nodiscard]] Path own_share_file(const Definition& definition);

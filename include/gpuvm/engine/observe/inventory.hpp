@@ -25,6 +25,8 @@ struct CardOwner {
         job,
         /// Only a share's record names the domain: libvirt was not asked, or no definition has the share.
         recorded,
+        /// The share is for a guest of another host.
+        lent,
     };
 
     std::string name;

@@ -6,10 +6,9 @@
 namespace gpuvm {
 
 struct ShareUse {
-    PciAddress gpu;
-    /// The share's limit.
-    std::uint64_t memory_bytes = 0;
-    /// These two are known only if the service runs and knows the share.
+    /// The terms of the share. In the list of one card's shares, they have only that card, and no file.
+    DomainShare share;
+    /// These two are known only if the service runs and knows the share. The bytes are those of the fullest card.
     std::optional<std::uint64_t> used_bytes = {};
     std::optional<unsigned> processes = {};
     /// Why the guest cannot use the share now. It is empty if no fault is known.
@@ -22,10 +21,12 @@ struct ShareServiceView {
     std::optional<bool> is_up = {};
     sharing::ServiceStatus shares = {};
 
-    /// Returns the use of the share that the domain with this UUID has on `share.gpu`.
-    [[nodiscard]] ShareUse use_of(const std::string& uuid, const GpuShare& share) const;
-    /// Returns the most that the shares of a card may add up to, if the service knows the card.
-    [[nodiscard]] std::optional<std::uint64_t> shareable_bytes(PciAddress gpu) const;
+    /// Returns what the domain with this UUID uses of the cards of `share`.
+    [[nodiscard]] ShareUse use_of(const std::string& uuid, const DomainShare& share) const;
+    /// Returns the most that the shares of a card may add up to, if the service knows the card. `local_uuids` are the
+    /// domains that share it. Any other share with that address has the card of another host.
+    [[nodiscard]] std::optional<std::uint64_t> shareable_bytes(PciAddress gpu,
+                                                               const std::vector<std::string>& local_uuids) const;
 };
 
 /// Reads the service's status. With a host dump it reads nothing, since the service belongs to this machine. A status

@@ -6,7 +6,7 @@
 
 #include <set>
 
-/// Chooses the card for a share, by each card's room, load and capacity.
+/// Chooses the cards for a share, by each card's room, load and capacity.
 namespace gpuvm {
 
 /// What limits the speed of the guest's work: arithmetic, or the bandwidth of the card's memory.
@@ -20,10 +20,13 @@ struct ShareNeeds {
     std::uint64_t memory_bytes = 0;
     ShareTask task = ShareTask::compute;
     std::set<protocol::Feature> features = {};
+    std::optional<unsigned> compute_percent = {};
+    /// How many of the candidates the share needs.
+    std::size_t count = 1;
 };
 
-/// A card that could get the share. A share that the new one replaces is not counted in `shares` or `shared_bytes`,
-/// but its use is counted in `used_by_shares`.
+/// A card that could get the share. A share that the new one replaces is not counted in `shares`, `shared_bytes` or
+/// `shared_percent`, but its use is counted in `used_by_shares`.
 struct ShareCandidate {
     /// A card that is not on the host's driver has only its address and its name.
     sharing::HostCard card;
@@ -37,6 +40,8 @@ struct ShareCandidate {
     /// True if the obstacle ends when a domain or a job gives the card back.
     bool is_taken = false;
     std::optional<Measurement> measurement = {};
+    /// The sum of the percentages of the card's time that its shares have.
+    unsigned shared_percent = 0;
 
     /// Returns the memory that the host's own programs hold.
     [[nodiscard]] std::uint64_t host_bytes() const;
@@ -82,19 +87,20 @@ struct ShareRating {
 
 struct ShareChoice {
     ShareTask task = ShareTask::compute;
-    /// Exactly one of `gpu` and `refusal` has a value.
-    std::optional<PciAddress> gpu = {};
+    /// The chosen cards, in the order of their addresses. The list is empty if there is a `refusal`.
+    std::vector<PciAddress> gpus = {};
     /// `gpu-full`, `none-free`, `share-too-large`, `too-few-gpus` or `not-shareable`.
     std::optional<Finding> refusal = {};
-    /// The chosen card comes first, then the outranked cards from the best to the worst, and then the excluded ones.
+    /// The chosen cards come first, then the outranked cards from the best to the worst, and then the excluded ones.
     std::vector<ShareRating> ratings = {};
 
     /// Returns one sentence for each candidate, for Plan::reasons.
     [[nodiscard]] std::vector<std::string> reasons() const;
 };
 
-/// Chooses the card on which the share can expect the highest rate. The order of the candidates does not matter. To
-/// check a card that the user has named, pass it as the only candidate.
+/// Chooses the cards on which the share can expect the highest rate. The order of the candidates does not matter. To
+/// check a card that the user has named, pass it as the only candidate. There must be as many candidates as the share
+/// needs, or none.
 [[nodiscard]] ShareChoice choose_for_share(const std::vector<ShareCandidate>& candidates, const ShareNeeds& needs);
 
 } // namespace gpuvm
