@@ -85,7 +85,9 @@ private:
     /// A context and a stream.
     using LaneKey = std::pair<Word, Word>;
 
-    [[nodiscard]] bool is_watched() const { return turns_ != nullptr && turns_->is_watched.load(std::memory_order_relaxed); }
+    [[nodiscard]] bool is_watched() const {
+        return turns_ != nullptr && turns_->is_watched.load(std::memory_order_relaxed);
+    }
     [[nodiscard]] Pass enter_stream(Role role, Word stream);
     [[nodiscard]] Pass enter_context_end();
     void leave(const Pass& pass);
