@@ -2,6 +2,7 @@
 
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/base/log.hpp"
+#include "gpuvm/sharing/mps_programs.hpp"
 #include "service/mps_daemon.hpp"
 
 #include <fmt/core.h>
@@ -93,7 +94,7 @@ void Mps::start(Clock::time_point now) {
         }
         sandbox.cards.push_back({card.address, card.uuid});
     }
-    sandbox.programs = find_mps_programs();
+    sandbox.programs = sharing::find_mps_programs();
     if (!cache_) {
         cache_.emplace(sandbox.cache, user_);
     }

@@ -26,18 +26,6 @@ namespace {
 constexpr Duration mps_start_poll{10};
 constexpr Duration mps_log_poll{200};
 
-Path find_mps_program(const std::string& name) {
-    const char* variable = std::getenv("PATH");
-    const std::string folders = fmt::format("{}:/usr/bin:/usr/sbin", variable != nullptr ? variable : "");
-    for (const std::string_view folder : split(folders, ':')) {
-        if (const Path path = Path(folder) / name; path.is_absolute() && access(path.c_str(), X_OK) == 0) {
-            return path.lexically_normal();
-        }
-    }
-    throw Error(codes::not_shareable, "the host has no " + name, "a share with --mps needs it",
-                "install NVIDIA's programs for MPS, which Debian has in nvidia-cuda-mps, or share without --mps");
-}
-
 void send_mps_packet(MpsPacket kind, std::string_view body = {}) {
     const std::string packet = static_cast<char>(kind) + std::string(body);
     send(child_socket, packet.data(), packet.size(), MSG_NOSIGNAL);
@@ -125,10 +113,6 @@ private:
 };
 
 } // namespace
-
-std::vector<Path> find_mps_programs() {
-    return {find_mps_program("nvidia-cuda-mps-control"), find_mps_program("nvidia-cuda-mps-server")};
-}
 
 void run_mps(const std::vector<std::string>& arguments) {
     die_with_service(); // The sandbox undoes this. From then on, the end of the socket tells that the service has gone.

@@ -13,9 +13,6 @@ enum class MpsPacket : char {
     fault = 'f',
 };
 
-/// Returns the paths of MPS's control daemon and of its server. Throws `not-shareable` if the host lacks one.
-[[nodiscard]] std::vector<Path> find_mps_programs();
-
 /// Runs until MPS or the service ends. The arguments describe a Sandbox.
 void run_mps(const std::vector<std::string>& arguments);
 
