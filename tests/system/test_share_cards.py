@@ -64,7 +64,8 @@ def test_cuda_visible_devices_chooses_and_orders_the_cards(guest):
     # The UUIDs of A, B and C start with GPU-a0, GPU-a1 and GPU-a2.
     cases = {"1": [A], "1,0": [A, C], " 1, 0gpu": [A, C], "0,2,1": [C], "1,-1,0": [A], "GPU-a0,GPU-a2a2": [A, C],
              "GPU-a2,GPU-a1,GPU-a0": [C], "": NO_DEVICE, "2": NO_DEVICE, "none": NO_DEVICE, "GPU-a": NO_DEVICE,
-             "GPU-a1": NO_DEVICE, "0,1,0": INVALID_DEVICE}
+             "GPU-a1": NO_DEVICE, "0,1,0": INVALID_DEVICE, "GPU-A0": [A], "GPU-": NO_DEVICE, "0,GPU-a0": [C],
+             "GPU-a0,0": [A]}
     parent = guest.client(started=False)
     for value, expected in cases.items():
         _, (_, (result, _), (_, addresses)) = parent.fork(["set_variable", "CUDA_VISIBLE_DEVICES", value],
