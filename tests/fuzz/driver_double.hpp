@@ -35,7 +35,7 @@ public:
 private:
     /// A device's primary context.
     struct Primary {
-        Word handle;
+        Word handle = 0;
         int retained = 0;
         bool is_active = false;
     };
