@@ -55,8 +55,8 @@ def calls(libraries: list[Library]) -> list[str]:
                      f'Way::{function.way}, Returns::{function.returns}, {modes[-1] if modes else "no_argument"}, '
                      f"{{all_arguments + {first}, {len(function.arguments)}}}}},")
         first += len(function.arguments)
-    return [*lines, "};", f"const std::uint8_t backend_type = {types.index('backend') + 1};",
-            f"const std::uint8_t dnn_type = {types.index('dnn') + 1};"]
+    return [*lines, "};",
+            *(f"const std::uint8_t {name}_type = {types.index(name) + 1};" for name in ("backend", "dnn", "plan"))]
 
 
 def own_calls(libraries: list[Library]) -> list[str]:

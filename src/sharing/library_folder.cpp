@@ -2,6 +2,7 @@
 
 #include "gpuvm/base/text.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
@@ -52,7 +53,11 @@ std::optional<unsigned> cuda_major_of(const Path& folder) {
 
 /// Reads cuDNN's version from its header, since a wheel's library has only the major in its name.
 std::string read_cudnn_version(const Path& folder, unsigned major) {
-    const std::string header = read_file(folder.parent_path() / "include/cudnn_version.h").value_or("");
+    // Any account may still be the owner here, and could make the header a pipe or a device without an end.
+    constexpr std::size_t most_bytes = 65536;
+    const Path path = folder.parent_path() / "include/cudnn_version.h";
+    const std::string header =
+        read_all(Fd::open(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW).get(), most_bytes).value_or("");
     std::vector<std::string> numbers;
     for (const std::string_view part : {"CUDNN_MAJOR", "CUDNN_MINOR", "CUDNN_PATCHLEVEL"}) {
         for (const std::string_view line : split(header, '\n')) {

@@ -8,12 +8,14 @@ namespace {
 
 std::atomic<Word> context_changes = 0;
 
-/// A call that waits and names no device memory only reads or changes a descriptor.
+/// A call that waits, and has neither device memory nor a factor, only reads or changes a descriptor.
 bool may_launch(const maths::Signature& signature) {
-    using channel::maths::Argument;
+    using channel::maths::Kind;
+    const auto is_operand = [](const auto& argument) {
+        return argument.kind == Kind::device || argument.kind == Kind::scalar;
+    };
     return signature.way == channel::maths::Way::run ||
-           (signature.way == channel::maths::Way::wait &&
-            std::ranges::count(signature.arguments, channel::maths::Kind::device, &Argument::kind) != 0);
+           (signature.way == channel::maths::Way::wait && std::ranges::any_of(signature.arguments, is_operand));
 }
 
 } // namespace

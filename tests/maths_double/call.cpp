@@ -52,13 +52,20 @@ thread_local State current;
 std::mutex mutex;
 std::vector<Object*> all_objects{nullptr};
 std::vector<void*> all_streams;
-/// With MATHS_DOUBLE_HANDLE_BYTES, each handle takes that much device memory, as those of NVIDIA's libraries do.
+/// With MATHS_DOUBLE_HANDLE_BYTES, each handle and each filled plan takes that much device memory, as in NVIDIA's
+/// libraries.
 std::vector<std::uint64_t> handle_memory;
 
 template <typename... Args>
 void call_driver(const char* symbol, Args... args) {
     if (reinterpret_cast<int (*)(Args...)>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), symbol))(args...) != 0) {
         std::abort();
+    }
+}
+
+void take_handle_memory() {
+    if (const char* bytes = std::getenv("MATHS_DOUBLE_HANDLE_BYTES")) {
+        call_driver("cuMemAlloc_v2", &handle_memory.emplace_back(), std::stoul(bytes));
     }
 }
 
@@ -237,8 +244,8 @@ Call& Call::object(Handle handle, const char* type) {
 Call& Call::make(void* target, const char* type) {
     state_.made_at = target;
     state_.made_type = type;
-    if (const char* bytes = std::getenv("MATHS_DOUBLE_HANDLE_BYTES"); bytes != nullptr && state_.way == "open") {
-        call_driver("cuMemAlloc_v2", &handle_memory.emplace_back(), std::stoul(bytes));
+    if (state_.way == "open" && state_.symbol != "cufftCreate") {
+        take_handle_memory();
     }
     return *this;
 }
@@ -253,6 +260,9 @@ Call& Call::end(Handle handle, const char* type) {
 }
 
 Call& Call::fill(Handle handle, const char* type) {
+    if (state_.symbol.starts_with("cufft")) {
+        take_handle_memory();
+    }
     if (handle.object != nullptr) {
         state_.filled.push_back(handle.object);
     }

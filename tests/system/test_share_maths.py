@@ -520,11 +520,13 @@ def test_the_remembered_state_of_a_primary_context_follows_its_changes(host):
 def test_a_handle_that_does_not_fit_the_share_is_refused_and_given_back():
     def program(gpu):
         first = gpu.cublasCreate_v2(OUT)
-        refused = gpu.status("cublasCreate_v2", OUT), gpu.status("cudnnCreate", OUT)
+        plan = gpu.cufftCreate(OUT)
+        refused = [gpu.status("cublasCreate_v2", OUT), gpu.status("cudnnCreate", OUT),
+                   gpu.status("cufftMakePlan1d", plan, 8, 41, 1, OUT)]
         gpu.cublasDestroy_v2(first)
-        return [*refused, gpu.status("cudnnCreate", OUT)]
+        return [*refused, gpu.status("cufftMakePlan1d", plan, 8, 41, 1, OUT)]
     with maths_host(MATHS_DOUBLE_HANDLE_BYTES=str(40 << 20)) as small:
-        assert small.shared(program).value == [BLAS.out_of_memory, DNN.out_of_memory, 0]
+        assert small.shared(program).value == [BLAS.out_of_memory, DNN.out_of_memory, FFT.out_of_memory, 0]
 
 
 def test_a_call_is_known_only_in_the_context_in_which_it_has_succeeded(host):
@@ -538,3 +540,28 @@ def test_a_call_is_known_only_in_the_context_in_which_it_has_succeeded(host):
         gpu.cuCtxCreate_v2(OUT, 0, 0)
         return [known, trips() > 0, trips()]
     assert host.shared(program).value == [0, True, 0]
+
+
+def test_a_handle_on_the_per_thread_stream_follows_the_calling_thread(host):
+    def program(gpu):
+        import threading
+        per_thread, context, handle = 2, gpu.cuCtxGetCurrent(OUT), gpu.cublasCreate_v2(OUT)
+        gpu.cublasSetStream_v2(handle, per_thread)
+        gpu.cublasSetWorkspace_v2(handle, gpu.memory, 4096)
+
+        def scale():
+            gpu.cuCtxSetCurrent(context)
+            for _ in range(2):
+                gpu.cublasSscal_v2(handle, 1, ONE, gpu.memory, 1)
+        scale()
+        thread = threading.Thread(target=scale)
+        thread.start()
+        thread.join()
+        scale()
+        return gpu.cublasGetStream_v2(handle, OUT)
+    run = host.shared(program)
+    assert run.value == 2
+    assert [line.split()[1] for line in run.calls[1:]] == [
+        "cublasSetStream_v2", "cublasSetWorkspace_v2", "cublasSscal_v2", "cublasSscal_v2"] * 3
+    first, other, again = (call[1] for call in calls_of(run, "cublasSetStream_v2"))
+    assert first == again != other

@@ -117,9 +117,10 @@ struct Signature {
 /// Returns null for a number that is no call of a maths library.
 [[nodiscard]] const Signature* find_signature(std::uint32_t number);
 
-/// The types of cuDNN's handle and of its backend descriptors.
+/// The types of cuDNN's handle, of its backend descriptors, and of cuFFT's plans.
 extern const std::uint8_t dnn_type;
 extern const std::uint8_t backend_type;
+extern const std::uint8_t plan_type;
 
 /// The calls with `elements` have these arguments in common, and so have those with a `matmul_value`.
 inline constexpr std::size_t attribute_at = 1;

@@ -4,6 +4,7 @@
 #include "guestlib/driver/contexts.hpp"
 #include "guestlib/driver/own_calls.hpp"
 #include "guestlib/maths/own_calls.hpp"
+#include "guestlib/maths/per_thread_streams.hpp"
 
 #include <cstring>
 #include <set>
@@ -58,7 +59,7 @@ Result run_call(const Signature& signature, unsigned major, const Word* argument
             start_for(signature);
         }
         return function != nullptr ? function({signature, major, arguments})
-                                   : Request(signature, major, arguments).run();
+                                   : run_on_callers_stream(signature, major, arguments);
     } catch (...) {
         return signature.library->status_for(driver::result_of_exception());
     }

@@ -1,6 +1,7 @@
 #include "guestlib/maths/own_calls.hpp"
 
 #include "guestlib/driver/own_calls.hpp"
+#include "guestlib/maths/per_thread_streams.hpp"
 
 #include <cstring>
 #include <numeric>
@@ -82,7 +83,7 @@ Result forward_with_labels(const Made& call) {
          {lengths.data(), lengths.size_bytes()},
          {from_word<void*>(words[5]), lengths.size_bytes()}}};
     std::ranges::transform(lists, &words[3], [](const driver::Bytes& list) { return to_word(&list); });
-    return Request(call.signature, call.major, words.data()).run();
+    return run_on_callers_stream(call.signature, call.major, words.data());
 }
 
 } // namespace

@@ -3,6 +3,7 @@
 #include "guestlib/common/notice.hpp"
 #include "guestlib/driver/addresses.hpp"
 #include "guestlib/driver/contexts.hpp"
+#include "guestlib/driver/twins.hpp"
 
 #include <sys/uio.h>
 #include <unistd.h>
@@ -145,6 +146,9 @@ Word Request::encode_word(std::size_t at) {
 
 /// Whether a library takes an address depends only on its alignment.
 void Request::add_address(Word address) {
+    if (driver::is_streamed() && address >= lowest_address && driver::place_of(address) != Place::device) {
+        driver::refuse_across_hosts("host memory where a maths library takes the GPU's");
+    }
     if (is_host_address(address)) {
         notice_unsupported(signature_.symbol, "it was given pageable memory where it takes the GPU's; use cudaMalloc "
                                               "or cudaMallocHost");

@@ -179,7 +179,10 @@ Result LibraryCall::run() {
     if (status != cuda::success || signature_.way == Way::run) {
         return status;
     }
-    if (signature_.way == Way::open && keep_new_handle() != cuda::success) {
+    const bool fills_plan = !signature_.arguments.empty() && signature_.arguments.front().kind == Kind::filled &&
+                            signature_.arguments.front().type == wire::plan_type && words_[0] != 0;
+    if ((signature_.way == Way::open && keep_new_handle() != cuda::success) ||
+        (fills_plan && keep_plan() != cuda::success)) {
         return signature_.library->out_of_memory;
     }
     update_objects();
@@ -213,13 +216,29 @@ void LibraryCall::encode_output(std::size_t at) const {
     }
 }
 
+/// Returns the call with one argument that opens or ends an object of the first argument's type.
+const Signature& LibraryCall::relative(Way way) const {
+    return signature_where([&](const Signature& one) {
+        return one.way == way && one.library == signature_.library && one.arguments.size() == 1 &&
+               one.arguments.front().type == signature_.arguments.front().type;
+    });
+}
+
 Result LibraryCall::keep_new_handle() {
     return keep_if_it_fits(session_, cuda::success, [&] {
-        const Signature& destroy = signature_where([&](const Signature& one) {
-            return one.way == Way::end && one.library == signature_.library &&
-                   one.arguments.front().type == signature_.arguments.front().type;
-        });
-        session_.maths_libraries.call(destroy, major_, {{made_}, {}});
+        session_.maths_libraries.call(relative(Way::end), major_, {{made_}, {}});
+    });
+}
+
+/// cuFFT allocates a work area as it fills in a plan. If that does not fit, the guest's number gets an empty plan.
+Result LibraryCall::keep_plan() {
+    return keep_if_it_fits(session_, cuda::success, [&] {
+        session_.maths_objects.store(words_[0], {});
+        session_.maths_libraries.call(relative(Way::end), major_, {{arguments_[0]}, {}});
+        if (static_cast<Result>(session_.maths_libraries.call(relative(Way::open), major_, {{to_word(&made_)}, {}})) ==
+            0) {
+            session_.maths_objects.store(words_[0], {made_, wire::plan_type, major_});
+        }
     });
 }
 

@@ -27,7 +27,9 @@ private:
     void decode_matmul_value(Bytes value);
     void encode_output(std::size_t at) const;
     void update_objects();
+    [[nodiscard]] const Signature& relative(channel::maths::Way way) const;
     [[nodiscard]] Result keep_new_handle();
+    [[nodiscard]] Result keep_plan();
     void write_note(Word returned);
 
     Session& session_;
