@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from support.cuda_programs import Conversation
+from support.torch_runs import TORCH, Program, Runner
 from support.transcripts import chosen_programs, require_same, transcript
 
 GIB = 1 << 30
@@ -18,10 +19,10 @@ needs_mps = pytest.mark.skipif(not shutil.which("nvidia-cuda-mps-control"), reas
 
 
 @contextmanager
-def share_with(shares, **fields):
+def share_with(shares, limit=LIMIT, **fields):
     with shares.one(4 * GIB) as share:
         # The status shows the new limit when the service has read the record.
-        shares.change(share.file.name, memory=LIMIT, **fields)
+        shares.change(share.file.name, memory=limit, **fields)
         yield share
 
 
@@ -72,3 +73,15 @@ def test_the_limit_on_memory_holds_under_mps(programs, shares):
         status, taken = client.ask("plain", 2 * LIMIT)
         assert status == OUT_OF_MEMORY and LIMIT - GIB < taken < LIMIT
         shares.wait_until(lambda: taken < shares.status(share.file.name)["used_bytes"] <= LIMIT, 20)
+
+
+@needs_mps
+@pytest.mark.skipif(not TORCH, reason="this Python has no PyTorch")
+def test_pytorch_trains_to_the_same_bits_in_turns_under_mps(programs, torch_shares, tmp_path):
+    from support import torch_verdicts as verdicts
+    training = Program("training", seconds=90)
+    with (share_with(torch_shares, compute_percent=25, mps=True) as other, busy_program(programs, other),
+          share_with(torch_shares, 20 * GIB, compute_percent=75, mps=True) as share, Runner(tmp_path) as runner):
+        sides = runner.native("training", training, repeats=1), runner.shared("training", training, share, 20 * GIB)
+        found = verdicts.compare_all(*(side.result() for side in sides))
+    assert {verdict.kind for verdict in found.values()} == {verdicts.SAME}, verdicts.report(found)

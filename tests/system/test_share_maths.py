@@ -529,7 +529,7 @@ def test_a_handle_that_does_not_fit_the_share_is_refused_and_given_back():
         assert small.shared(program).value == [BLAS.out_of_memory, DNN.out_of_memory, FFT.out_of_memory, 0]
 
 
-def test_a_call_is_known_only_in_the_context_in_which_it_has_succeeded(host):
+def test_a_call_is_known_only_in_the_context_in_which_it_has_succeeded():
     def program(gpu):
         def trips():
             before = gpu.round_trips()
@@ -537,9 +537,11 @@ def test_a_call_is_known_only_in_the_context_in_which_it_has_succeeded(host):
             return gpu.round_trips() - before
         trips()
         known = trips()
-        gpu.cuCtxCreate_v2(OUT, 0, 0)
-        return [known, trips() > 0, trips()]
-    assert host.shared(program).value == [0, True, 0]
+        gpu.cuCtxSetCurrent(gpu.cuDevicePrimaryCtxRetain(OUT, 1))
+        return [known, trips(), trips()]
+    with maths_host(STANDIN_GPUS="2") as two:
+        two.share = two.service.add(64 << 20, gpus=[card["address"] for card in two.service.cards()])
+        assert two.shared(program).value == [0, 1, 0]
 
 
 def test_a_handle_on_the_per_thread_stream_follows_the_calling_thread(host):

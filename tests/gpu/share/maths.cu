@@ -8,6 +8,7 @@
 #include <cusparse.h>
 
 #include <cmath>
+#include <thread>
 
 // The toolkit's maths libraries, through the calls that PyTorch does not make.
 namespace {
@@ -90,6 +91,34 @@ void blas_settings_and_errors() {
     std::vector<float> row(size);
     OK(cublasGetVector(size, sizeof(float), matrix.data + 1, size, row.data(), 1));
     EXPECT(row[5] == matrix.values[1 + 5 * size]);
+}
+
+/// Each thread holds its own stream up, so a product on any other stream would run before its input is there.
+void blas_follows_the_per_thread_stream() {
+    const Blas blas;
+    OK(cublasSetStream(blas, cudaStreamPerThread));
+    const Matrix input(10);
+    const OnDevice<float> doubled(items);
+    const float two = 2;
+    OK(cublasSscal(blas, items, &two, doubled.data, 1));
+    load_common_kernels();
+    OK(cudaDeviceSynchronize());
+    const Pinned<> flag(2);
+    std::thread([&] {
+        hold<<<1, 1, 0, cudaStreamPerThread>>>(flag.data);
+        cudaMemcpyAsync(doubled.data, input.data, items * sizeof(float), cudaMemcpyDeviceToDevice, cudaStreamPerThread);
+        cublasSscal(blas, items, &two, doubled.data, 1);
+        std::this_thread::sleep_for(std::chrono::milliseconds(50));
+        flag[0] = 1;
+        cudaStreamSynchronize(cudaStreamPerThread);
+    }).join();
+    const std::vector<float> found = doubled.read();
+    for (int index = 0; index < items; ++index) {
+        EXPECT(found[index] == 2 * input.values[index]);
+    }
+    cudaStream_t stream = nullptr;
+    OK(cublasGetStream(blas, &stream));
+    SHOW(stream == cudaStreamPerThread);
 }
 
 void lt_products_with_changing_descriptors() {
@@ -211,6 +240,7 @@ void factorisation_with_a_host_workspace() {
 
 int main() {
     return run_parts({PART(blas_scalars_on_either_side), PART(blas_settings_and_errors),
-                      PART(lt_products_with_changing_descriptors), PART(random_numbers), PART(fourier_transform),
-                      PART(dense_to_sparse), PART(factorisation_with_a_host_workspace)});
+                      PART(blas_follows_the_per_thread_stream), PART(lt_products_with_changing_descriptors),
+                      PART(random_numbers), PART(fourier_transform), PART(dense_to_sparse),
+                      PART(factorisation_with_a_host_workspace)});
 }

@@ -96,6 +96,14 @@ TEST_CASE("a virtual environment gives the folders of its wheels, and cuDNN's ve
     CHECK(host.find({site + "nvidia/", "venv"}) == found);
 }
 
+TEST_CASE("a pipe in place of cuDNN's header does not stop the search") {
+    const LibraryHost host;
+    host.install("env/lib", {"libcudnn.so.9"});
+    host.files.write("env/include/cudnn.h", "");
+    REQUIRE(mkfifo((host.find({"env"}).folders.at(0) / "../include/cudnn_version.h").c_str(), 0644) == 0);
+    CHECK(host.find({"env"}).libraries.at(0).version.empty());
+}
+
 TEST_CASE("a worker also gets the folders that a library's link leads to") {
     const LibraryHost host;
     host.install("cache/cufft", {"libcufft.so.11.4.1"});
