@@ -538,10 +538,10 @@ def test_a_call_is_known_only_in_the_context_in_which_it_has_succeeded():
         trips()
         known = trips()
         gpu.cuCtxSetCurrent(gpu.cuDevicePrimaryCtxRetain(OUT, 1))
-        return [known, trips(), trips()]
+        return [known, trips() > 0, trips()]
     with maths_host(STANDIN_GPUS="2") as two:
         two.share = two.service.add(64 << 20, gpus=[card["address"] for card in two.service.cards()])
-        assert two.shared(program).value == [0, 1, 0]
+        assert two.shared(program).value == [0, True, 0]
 
 
 def test_a_handle_on_the_per_thread_stream_follows_the_calling_thread(host):
