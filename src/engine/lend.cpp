@@ -20,7 +20,8 @@ ChangeReport lend_cards(const ChangeOptions& options, const sharing::ShareRecord
                         fmt::format("domain '{}' of this host has the same UUID", twin->name()),
                         "if that is the same domain, leave --from out; otherwise give one of them another UUID");
         }
-        const SharePlan planned = plan_lend(change.world(), wanted, share_options);
+        SharePlan planned = plan_lend(change.world(), wanted, share_options);
+        append(planned.plan.findings, check_mps_is_installed(planned.plan));
         reserve_share_cards(change, planned.plan, wanted.uuid);
         ChangeReport report = change.finish(planned.plan, {});
         report.share = planned.share;

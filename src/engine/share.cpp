@@ -5,6 +5,7 @@
 #include "engine/share_change.hpp"
 #include "gpuvm/base/commands.hpp"
 #include "gpuvm/engine/observe/daemon_checks.hpp"
+#include "gpuvm/sharing/mps_programs.hpp"
 
 #include <unistd.h>
 
@@ -88,6 +89,20 @@ void observe_for_share(Transaction& change, bool has_local_cards) {
                     .share_unit = true});
 }
 
+Findings check_mps_is_installed(const Plan& plan) {
+    const auto turns_mps_on = [](const step::WriteShare& step) {
+        return step.record.mps && step.record.from.empty() && !(step.replaced && step.replaced->mps);
+    };
+    try {
+        if (std::ranges::any_of(plan.steps_of_kind<step::WriteShare>(), turns_mps_on)) {
+            (void)sharing::find_mps_programs();
+        }
+        return {};
+    } catch (const Error& error) {
+        return {error.finding()};
+    }
+}
+
 void reserve_share_cards(const Transaction& change, const Plan& plan, const std::string& uuid) {
     std::vector<PciAddress> cards = plan.gpus;
     if (const auto record = change.world().share_records->find(uuid); record != change.world().share_records->end()) {
@@ -104,6 +119,7 @@ ChangeReport finish_share(Transaction& change, const ShareOptions& options) {
     Plan plan = change.plan(planner);
     reserve_share_cards(change, plan, domain.uuid);
     change.reserve_memory(plan, planner);
+    append(plan.findings, check_mps_is_installed(plan));
     if (options.start) {
         append(plan.findings, check_daemons_for_start(change.options().sources.uri, Definition(domain.stored_xml)));
     }
@@ -119,6 +135,7 @@ ChangeReport finish_share(Transaction& change, const ShareOptions& options) {
 ChangeReport share_gpu(const ChangeOptions& options, const std::string& domain, const ShareOptions& share_options) {
     std::optional<std::string> borrower;
     ShareOptions borrowing = share_options;
+    ChangeOptions connected = options;
     const ChangeReport first = run_change(options, [&](Cleanup& cleanup) {
         Transaction change(options, cleanup, domain);
         if (!is_borrowed(change, change.domain(), share_options)) {
@@ -129,10 +146,11 @@ ChangeReport share_gpu(const ChangeOptions& options, const std::string& domain, 
             return lent.added_to(finish_share(change, lent.named_in(share_options)));
         }
         borrower = change.domain().uuid;
+        connected.connection = change.connection();
         borrowing.from = requested_share(change.world(), change.domain(), share_options).from;
         return change.finish(empty_plan(change.world()), {});
     });
-    return borrower ? after_cleanup(first, borrow_cards(options, *borrower, borrowing)) : first;
+    return borrower ? after_cleanup(first, borrow_cards(connected, *borrower, borrowing)) : first;
 }
 
 ChangeReport after_cleanup(const ChangeReport& cleanup, ChangeReport report) {
@@ -156,8 +174,8 @@ ChangeReport preview_share(const ChangeOptions& options, const std::string& doma
         const bool borrows = is_borrowed(change, domain, share_options);
         observe_for_share(change, !borrows);
         const LentCards lent = borrows ? preview_borrowing(change, domain, share_options) : LentCards();
-        const SharePlan planned =
-            plan_share(change.world(), domain, borrows ? lent.named_in(share_options) : share_options);
+        SharePlan planned = plan_share(change.world(), domain, borrows ? lent.named_in(share_options) : share_options);
+        append(planned.plan.findings, check_mps_is_installed(planned.plan));
         ChangeReport report = change.finish(planned.plan, {});
         report.share = planned.share;
         report.share_choice = planned.choice;

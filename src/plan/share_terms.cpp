@@ -83,7 +83,17 @@ private:
         const bool has_filter = filter.model || filter.pool || filter.memory > 0 || !filter.features.empty();
         const sharing::ShareRecord* record = stored_record(world_, wanted_.uuid);
         return !has_filter && record != nullptr && has(record->gpus, gpu) &&
-               wanted_.memory_bytes <= record->memory_bytes && wanted_.compute_percent <= record->compute_percent;
+               wanted_.memory_bytes <= record->memory_bytes && wanted_.compute_percent <= record->compute_percent &&
+               (record->mps || !wanted_.mps);
+    }
+
+    [[nodiscard]] ShareCandidate candidate_for(PciAddress gpu) const {
+        constexpr int volta_capability = 7;
+        ShareCandidate candidate = make_share_candidate(world_, gpu, options_.card, wanted_.uuid);
+        if (candidate.obstacle.empty() && wanted_.mps && candidate.card.capability_major < volta_capability) {
+            candidate.obstacle = "--mps needs a card from the Volta generation on";
+        }
+        return candidate;
     }
 
     void check_fixed_card(PciAddress gpu) {
@@ -93,7 +103,7 @@ private:
         const Findings obstacles = world_.host.find(gpu) != nullptr ? check_card_is_available(gpu) : Findings();
         append(findings_, obstacles);
         if (worst_error(obstacles) == nullptr) {
-            (void)choose({make_share_candidate(world_, gpu, options_.card, wanted_.uuid)}, 1);
+            (void)choose({candidate_for(gpu)}, 1);
         }
     }
 
@@ -103,7 +113,7 @@ private:
             if (has(fixed, gpu)) {
                 continue;
             }
-            auto& candidate = candidates.emplace_back(make_share_candidate(world_, gpu, options_.card, wanted_.uuid));
+            auto& candidate = candidates.emplace_back(candidate_for(gpu));
             if (candidate.obstacle.empty() && candidate.shares == 0 && is_awaited(gpu)) {
                 candidate.obstacle = "reserved for a waiting job";
                 candidate.is_taken = true;

@@ -177,6 +177,8 @@ def test_doctor_asks_for_libraries_and_mps_only_where_shares_need_them(sandbox, 
 
     if shutil.which("nvidia-cuda-mps-control", path=f"{sandbox.env['PATH']}:/usr/bin:/usr/sbin"):
         pytest.skip("the rest needs a machine without MPS")
+    refused = sandbox.gpuvm("share", "vm", "--mps", env={"STANDIN_CAPABILITY": "90"}).fails(3, "not-shareable")
+    assert "nvidia-cuda-mps-control" in refused["message"]
     # The host has lost MPS after the share was made.
     service.change(uuid, mps=True, expect_fault=True)
     qemu.define(qemu.dump().replace("<gpuvm:share ", '<gpuvm:share mps="yes" '))

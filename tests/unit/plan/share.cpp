@@ -246,6 +246,9 @@ TEST_CASE("each term of a share stays until it is named, and MPS comes with a wa
     CHECK(stored() == DomainShare{{at("81:00")}, 2 * one_gib, 2 * one_gib, 25, true});
     CHECK(change({.mps = false}).empty());
     CHECK(stored() == DomainShare{{at("81:00")}, 2 * one_gib, 2 * one_gib, 25, false});
+
+    host.world.host_cards->back().capability_major = 6;
+    CHECK(worst_code(plan_share(host.world, domain, {.mps = true}).plan.findings) == "not-shareable");
 }
 
 TEST_CASE("a share of another host's card claims no card of this host, and a lent share does") {
