@@ -8,10 +8,13 @@ import uuid as uuids
 
 import pytest
 
+from support.image_server import raw_disk
+from support.launching import launch
 from support.libvirt import domain_xml
 from support.outcome import BUILD
 from support.pasting import paste
 from support.sandbox import Sandbox, faults, stand_in
+from support.share_guests import SMALL_SHARE
 from support.share_service import ShareService
 from support.sshd import Sshd
 
@@ -118,6 +121,18 @@ def test_a_dry_run_and_a_repeat_change_nothing_and_detach_takes_one_card(hosts):
     hosts.gpuvm("share", "vm", "--from", "test+ssh://localhost/default").fails(3, "share-unfit")
     assert hosts.gpuvm("detach", "vm", SECOND).ok().json["share"]["gpus"] == [FIRST]
     assert hosts.lent() == [(FIRST, 64)]
+
+
+@pytest.mark.slow
+def test_a_launch_that_fails_gives_its_cards_back(launch_host, hosts):
+    image = hosts.sandbox.folder / "blank.raw"
+    image.write_bytes(raw_disk())
+    options = (*SMALL_SHARE, "--from", hosts.uri, "--count", "2")
+    planned = launch(launch_host, "dev", image, *options, "--dry-run").ok().json
+    assert (planned["share"]["gpus"], planned["gpus"]) == ([FIRST, SECOND], [])
+    launch(launch_host, "dev", image, *options, "--boot-timeout", "1s").fails(7, "guest-no-address")
+    assert "dev" in hosts.far_service.log()
+    hosts.assert_nothing_is_left()
 
 
 @pytest.mark.slow

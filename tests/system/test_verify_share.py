@@ -3,6 +3,8 @@
 import json
 from contextlib import contextmanager
 
+import pytest
+
 from support.guest_cards import add_gpus
 from support.libvirt import domain_xml, hostdev, mock_uri
 from support.outcome import BUILD
@@ -59,6 +61,16 @@ def test_every_level_passes_beside_a_neighbour_on_a_slow_card(sandbox):
     assert {name for name, *_ in outcome.checks("skip")} == {"guest-pci", "health", "unified-memory"}
     assert {"overlap of kernels", "p2p from a second process", "the rest of the card"} <= outcome.not_tested.keys()
     assert all("share" in reason for reason in outcome.not_tested.values())
+
+
+@pytest.mark.slow
+def test_a_share_of_two_cards_passes_on_each(sandbox):
+    cards = [CARD, "0000:02:00.0"]
+    with ShareService(env={"STANDIN_GPUS": "2", "STANDIN_HOST": str(sandbox.folder)}, sandbox=sandbox) as service:
+        service.add(28 * MIB, uuid=UUID, gpus=cards)
+        outcome = verify(sandbox, service).ok()
+    assert (outcome.codes, sorted(device["host_gpu"] for device in outcome.json["devices"])) == ([], cards)
+    assert [name for name, *_ in outcome.checks("pass")].count("memory") == 2
 
 
 def test_a_small_share_passes_and_leaves_the_cards_record_alone(sandbox):
