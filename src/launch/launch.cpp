@@ -210,7 +210,7 @@ private:
     /// The libraries are few and small, so each guest gets them by itself, and no prepared image can be out of date.
     void install_share_software(const NewGuest& guest) {
         log::phase("installing the CUDA libraries for the share");
-        const DriverRequirements needs = share_requirements(report_.host, report_.share.value().gpus.front(), {});
+        const DriverRequirements needs = share_requirements(report_.host, report_.share.value(), {});
         factory_.note(install_software(guest.domain(), needs, {}, options().login, true).findings);
     }
 

@@ -247,7 +247,7 @@ DriverRequirements domain_requirements(const Host& host, const std::string& doma
                         "the libraries for a share would hide NVIDIA's driver",
                         "leave --gpu out, or end the share; to end it, run: " + gpuvm_command({"detach", domain}));
         }
-        return share_requirements(host, share->gpus.front(), request.software);
+        return share_requirements(host, *share, request.software);
     }
     const std::vector<PciIdentity> devices = future_devices(host, definition, request.selectors);
     if (std::ranges::none_of(devices, &PciIdentity::is_nvidia_gpu)) {

@@ -3,6 +3,7 @@
 #include "gpuvm/base/commands.hpp"
 #include "gpuvm/base/error.hpp"
 #include "gpuvm/base/user_file.hpp"
+#include "gpuvm/engine/loans.hpp"
 #include "gpuvm/nvidia/module_fit.hpp"
 #include "gpuvm/sharing/service_status.hpp"
 
@@ -59,17 +60,19 @@ DriverRequirements driver_requirements(const std::vector<PciIdentity>& devices, 
     return driver;
 }
 
-DriverRequirements share_requirements(const Host& host, PciAddress gpu, const SoftwareRequest& software) {
+DriverRequirements share_requirements(const Host& host, const DomainShare& share, const SoftwareRequest& software) {
     if (software.driver_branch) {
         throw Error(codes::usage, "--driver does not apply to a guest with a share",
                     "such a guest uses the host's driver", "leave --driver out");
     }
-    const PciDevice* device = host.find(gpu);
+    const PciAddress gpu = share.gpus.front();
+    const PciDevice* device = share.from.empty() ? host.find(gpu) : nullptr;
     DriverRequirements needs =
         driver_requirements(device != nullptr ? std::vector{device->identity()} : std::vector<PciIdentity>(), software);
     needs.is_for_share = true;
     if (software.toolkit) {
-        const std::vector<sharing::HostCard> cards = sharing::read_host_cards();
+        const std::vector<sharing::HostCard> cards =
+            share.from.empty() ? sharing::read_host_cards() : read_lender_cards(share.from);
         const auto card = std::ranges::find(cards, gpu, &sharing::HostCard::address);
         if (card == cards.end()) {
             throw Error(codes::not_shareable, "the host's NVIDIA driver does not have " + gpu.str(),

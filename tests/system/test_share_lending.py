@@ -136,6 +136,12 @@ def test_a_launch_that_fails_gives_its_cards_back(launch_host, hosts):
 
 
 @pytest.mark.slow
+def test_the_lenders_driver_decides_which_toolkit_the_guest_gets(hosts):
+    hosts.borrow().ok()
+    assert "580.65.06" in hosts.gpuvm("prepare", "vm", "--toolkit", "--dry-run").ok().json["script"]
+
+
+@pytest.mark.slow
 def test_a_failure_on_this_host_is_undone_on_the_lender(hosts):
     assert hosts.borrow("--start", env=faults("start:1:fail")).status == 5
     hosts.assert_nothing_is_left()

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gpuvm/base/file.hpp"
+#include "gpuvm/domain/edit/ownership.hpp"
 #include "gpuvm/host/host.hpp"
 #include "gpuvm/prepare/driver_requirements.hpp"
 
@@ -46,8 +47,9 @@ struct InstalledDriver {
 [[nodiscard]] DriverRequirements driver_requirements(const std::vector<PciIdentity>& devices,
                                                      const SoftwareRequest& software);
 
-/// Returns what a guest with a share of this GPU needs. Throws `usage` if the options name a driver, and
-/// `not-shareable` if they ask for a toolkit while the host's driver does not have the GPU.
-[[nodiscard]] DriverRequirements share_requirements(const Host& host, PciAddress gpu, const SoftwareRequest& software);
+/// Returns what a guest with this share needs. Throws `usage` if the options name a driver, and
+/// `not-shareable` if they ask for a toolkit while the driver of the cards' host does not have the first card.
+[[nodiscard]] DriverRequirements share_requirements(const Host& host, const DomainShare& share,
+                                                    const SoftwareRequest& software);
 
 } // namespace gpuvm
