@@ -25,7 +25,6 @@ PRELOAD = GUEST_LIBRARIES / "libgpuvm-preload.so"
 # The patterns of the cases to run, and the time after which a file's remaining cases are given up.
 PATTERNS = os.environ.get("GPUVM_TORCH_CASES", "*").split()
 SECONDS = float(os.environ.get("GPUVM_TORCH_SECONDS", "600"))
-# Unless Inductor is deterministic, each process times the forms of a reduction and keeps the fastest.
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1",
                "CUBLAS_WORKSPACE_CONFIG": ":4096:8", "USE_PYTORCH_KERNEL_CACHE": "0", "PYTHONHASHSEED": "0",
                "TORCHINDUCTOR_COMPILE_THREADS": "2", "NCCL_SOCKET_IFNAME": "lo", "PYTHONFAULTHANDLER": "1",

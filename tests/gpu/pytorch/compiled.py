@@ -10,7 +10,8 @@ from torch._inductor import config, metrics
 import cases
 from cases import case, randn
 
-# Otherwise each process times several forms of a kernel and keeps the fastest, and the forms round differently.
+# Each process times several forms of a kernel and keeps the fastest, and the forms round differently. This setting
+# stops that only for some kernels, so two native processes can still differ by rounding.
 config.triton.autotune_pointwise = False
 
 
