@@ -1,5 +1,7 @@
 // The commands on a share whose guest runs on another host.
 
+#include "engine/borrow.hpp"
+#include "engine/control/share_unit.hpp"
 #include "engine/run_change.hpp"
 #include "engine/share_change.hpp"
 #include "engine/store/share_records.hpp"
@@ -7,11 +9,28 @@
 #include "gpuvm/engine/share.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 namespace gpuvm {
+namespace {
+
+/// A `lend` goes on after its borrower has given up, and may be waiting for a card. This lock makes the borrower's undo
+/// wait for it. Only root can lend, and only root can open the lock.
+Fd lock_lending(const ChangeOptions& options, const std::string& uuid) {
+    const bool needs_lock = !options.dry_run && options.sources.state_dir && geteuid() == 0;
+    return needs_lock ? lock_loan(*options.sources.state_dir, "lent-" + uuid) : Fd();
+}
+
+} // namespace
 
 ChangeReport lend_cards(const ChangeOptions& options, const sharing::ShareRecord& wanted,
                         const ShareOptions& share_options) {
+    if (options.sources.state_dir && !is_watched_by_share_unit(*options.sources.state_dir)) {
+        throw Error(codes::share_unfit, "this host cannot lend its GPUs",
+                    "its state folder is not /var/lib/gpuvm, where a borrower's connection looks for the share",
+                    "take state_dir out of this host's configuration, or borrow from another host");
+    }
+    const Fd lock = lock_lending(options, wanted.uuid);
     return run_change(options, [&](Cleanup& cleanup) {
         Transaction change(options, cleanup, std::nullopt);
         observe_for_share(change, true);
@@ -32,6 +51,7 @@ ChangeReport lend_cards(const ChangeOptions& options, const sharing::ShareRecord
 
 ChangeReport end_lending(const ChangeOptions& options, const std::string& uuid, const std::string& borrower,
                          ApplyTime when) {
+    const Fd lock = lock_lending(options, uuid);
     return run_change(options, [&](Cleanup& cleanup) {
         Transaction change(options, cleanup, std::nullopt);
         change.observe({.share_service = true});

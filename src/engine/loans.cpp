@@ -141,18 +141,14 @@ Fd lock_loan(const Path& state_dir, const std::string& uuid) {
 
 ChangeReport take_loan(const Path& state_dir, const sharing::ShareRecord& wanted,
                        const std::function<ChangeReport(const LentCards&)>& use) {
-    Findings warnings;
     if (const auto earlier = load_loan(state_dir, wanted.uuid); earlier && earlier->from != wanted.from) {
         try {
             (void)settle_loan(state_dir, wanted.uuid, false);
         } catch (const Error& error) {
             check_stop();
-            // The two URIs may name the same host, so the earlier loan must not be ended after the new one has begun.
-            warnings.push_back(as_warning(
-                {codes::release_pending,
-                 fmt::format("{} may still hold an earlier share of domain '{}'", earlier->from, earlier->domain),
-                 error.what(),
-                 "unless that is the same host, end the share there; there, run: gpuvm detach " + wanted.uuid}));
+            // A domain has one loan, and the new one would replace the only record of the earlier one.
+            const Finding pending = unsettled_loan(state_dir, *earlier, error.what());
+            throw Error(codes::share_unfit, pending.message, pending.cause, pending.fix);
         }
     }
     Loan loan = loan_for(state_dir, wanted);
@@ -161,9 +157,7 @@ ChangeReport take_loan(const Path& state_dir, const sharing::ShareRecord& wanted
         const LentCards lent = ask_for_cards(loan, lend_terms(wanted));
         loan.terms = lend_terms(wanted);
         store_loan(state_dir, loan);
-        ChangeReport report = lent.added_to(use(lent));
-        append(report.findings, warnings);
-        return report;
+        return lent.added_to(use(lent));
     } catch (const Error& error) {
         undo_loan(state_dir, loan, error);
     }

@@ -1,5 +1,6 @@
 """`share --from` between two fake machines, each with its real share service, through an sshd on loopback."""
 
+import fcntl
 import shutil
 import socket
 import subprocess
@@ -16,7 +17,7 @@ from support.pasting import paste
 from support.sandbox import Sandbox, faults, stand_in
 from support.share_guests import SMALL_SHARE
 from support.share_service import ShareService
-from support.sshd import Sshd
+from support.sshd import Sshd, reserve_port
 
 FIRST, SECOND = "0000:01:00.0", "0000:02:00.0"
 MIB = 1 << 20
@@ -172,6 +173,39 @@ def test_a_share_that_ends_while_the_lender_is_down_is_given_back_later(hosts):
     hosts.gpuvm("recover").ok()
     assert "gpuvm recover" in pending["fix"]
     hosts.assert_nothing_is_left()
+
+
+@pytest.mark.slow
+def test_a_new_lender_does_not_replace_the_record_of_a_loan_that_is_still_open(hosts):
+    hosts.borrow().ok()
+    hosts.sshd.stop()
+    hosts.gpuvm("detach", "vm").ok()
+    hosts.start_sshd()
+    loan = hosts.sandbox.folder / f"var/lib/gpuvm/loan-{hosts.uuid}.json"
+    with reserve_port() as silent:
+        earlier = loan.read_text().replace(f":{hosts.sshd.port}/", f":{silent.getsockname()[1]}/")
+        loan.write_text(earlier)
+        assert loan.name in hosts.borrow().fails(3, "share-unfit")["fix"]
+    assert loan.read_text() == earlier
+
+
+@pytest.mark.slow
+def test_the_end_of_a_loan_waits_for_a_lend_that_is_still_running(hosts):
+    hosts.borrow().ok()
+    end = ("lend", hosts.uuid, "--to", socket.gethostname(), "--end")
+    with open(hosts.lender.folder / "var/lib/gpuvm/loans.lock", "r+") as running:
+        fcntl.lockf(running, fcntl.LOCK_EX)
+        assert hosts.lender.gpuvm("--timeout", "1s", *end).codes == ["timeout"]
+        assert hosts.lent() == [(FIRST, 64)]
+    hosts.lender.gpuvm(*end).ok()
+    assert hosts.lent() == []
+
+
+@pytest.mark.slow
+def test_a_host_with_another_state_folder_does_not_lend(hosts):
+    refusal = hosts.lender.gpuvm("--state-dir", hosts.lender.folder / "state", "lend", hosts.uuid, "--domain", "vm",
+                                 "--to", "other", "--memory-bytes", 8 * MIB, "--file-bytes", 256 * MIB)
+    assert "state_dir" in refusal.fails(3, "share-unfit")["fix"]
 
 
 @pytest.mark.slow

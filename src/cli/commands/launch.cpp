@@ -193,7 +193,7 @@ private:
             throw conflicting_options("--no-gpu", "an option about the GPUs");
         }
         LaunchRequest request{.name = name_.value_or(""),
-                              .options = guest_.options(context, choice.value_or(GpuRequest())),
+                              .options = guest_.options(context, choice.value_or(choice_.needed_features())),
                               .gpus = no_gpu_ || share ? std::nullopt : std::optional(choice.value_or(GpuRequest())),
                               .share = share,
                               .named = named,

@@ -62,11 +62,23 @@ Words ChoiceArguments::words() const {
     return typed;
 }
 
+GpuRequest ChoiceArguments::needed_features() const {
+    GpuRequest request;
+    for (const std::string& value : needs_) {
+        for (const std::string_view name : split(value, ',')) {
+            request.need(name);
+        }
+    }
+    return request;
+}
+
 std::optional<GpuRequest> ChoiceArguments::request(const Config& config) const {
     if (!count_ && !model_ && !memory_ && needs_.empty() && !pool_) {
         return std::nullopt;
     }
-    GpuRequest request{.count = parse_number<std::uint16_t>(trim(count_.value_or("1"))).value_or(0), .model = model_};
+    GpuRequest request = needed_features();
+    request.count = parse_number<std::uint16_t>(trim(count_.value_or("1"))).value_or(0);
+    request.model = model_;
     if (request.count == 0) {
         throw Error(codes::usage, fmt::format("--count: '{}' is not a valid number of GPUs", count_.value_or("")), "",
                     "give a whole number, from 1 up");
@@ -77,11 +89,6 @@ std::optional<GpuRequest> ChoiceArguments::request(const Config& config) const {
                     "write the size with its unit, like 40G or 24GiB");
     }
     request.memory = *bytes;
-    for (const std::string& value : needs_) {
-        for (const std::string_view name : split(value, ',')) {
-            request.need(name);
-        }
-    }
     request.pool = pool_ ? std::optional(find_gpu_pool(*pool_, config)) : std::nullopt;
     return request;
 }

@@ -15,6 +15,8 @@ public:
     [[nodiscard]] Words words() const;
     /// Returns what the user asks for, or nothing if no such option is given. Throws `usage` if a value is not valid.
     [[nodiscard]] std::optional<GpuRequest> request(const Config& config) const;
+    /// Returns a request with only the features of --needs. Throws `usage` for an unknown one.
+    [[nodiscard]] GpuRequest needed_features() const;
 
 private:
     std::optional<std::string> count_;
