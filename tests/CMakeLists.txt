@@ -15,7 +15,7 @@ add_subdirectory(maths_double)
 
 foreach(part control server)
     add_executable(nvidia-cuda-mps-${part} standin/mps.cpp)
-    set_target_properties(nvidia-cuda-mps-${part} PROPERTIES RUNTIME_OUTPUT_DIRECTORY standin/mps)
+    set_target_properties(nvidia-cuda-mps-${part} PROPERTIES RUNTIME_OUTPUT_DIRECTORY standin-mps)
 endforeach()
 
 add_library(libvirt-faults MODULE faults/libvirt_faults.cpp)

@@ -12,7 +12,7 @@ from support.outcome import BUILD
 from support.share_service import ShareService
 from support.waiting import processes, wait_until
 
-PROGRAMS = BUILD / "tests/standin/mps"
+PROGRAMS = BUILD / "tests/standin-mps"
 VOLTA = {"STANDIN_CAPABILITY": "70"}
 
 
