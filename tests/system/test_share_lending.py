@@ -195,7 +195,7 @@ def test_the_end_of_a_loan_waits_for_a_lend_that_is_still_running(hosts):
     end = ("lend", hosts.uuid, "--to", socket.gethostname(), "--end")
     with open(hosts.lender.folder / "var/lib/gpuvm/loans.lock", "r+") as running:
         fcntl.lockf(running, fcntl.LOCK_EX)
-        assert hosts.lender.gpuvm("--timeout", "1s", *end).codes == ["timeout"]
+        hosts.lender.gpuvm("--timeout", "1s", *end).fails(7, "timeout")
         assert hosts.lent() == [(FIRST, 64)]
     hosts.lender.gpuvm(*end).ok()
     assert hosts.lent() == []

@@ -21,12 +21,12 @@ inline constexpr std::uint32_t no_mailbox = UINT32_MAX;
 
 struct MessageHeader {
     /// The length of the whole message, with this header and the padding.
-    std::uint32_t bytes;
+    std::uint32_t bytes = 0;
     /// The Signature's number.
-    std::uint32_t function;
+    std::uint32_t function = 0;
     /// The calling thread's current context.
-    Word context;
-    std::uint32_t mailbox;
+    Word context = 0;
+    std::uint32_t mailbox = 0;
     /// A number for the calling thread.
     std::uint32_t thread = 0;
 };

@@ -101,19 +101,25 @@ Request::~Request() {
     }
 }
 
+Word Request::encode_object(std::size_t at) {
+    const wire::Argument& argument = signature_.arguments[at];
+    const Word word =
+        argument.item_bytes == sizeof(std::uint32_t) ? static_cast<std::uint32_t>(arguments_[at]) : arguments_[at];
+    const Object* object = objects_[at] = word != 0 ? &Object::at(word, argument.type) : nullptr;
+    const bool counts = argument.kind != Kind::ended && (at != 0 || signature_.way != Way::set);
+    fingerprint_.add(object == nullptr ? 0 : counts ? object->fingerprint() : 1);
+    if (object == nullptr) {
+        return 0;
+    }
+    mode_ = at == signature_.mode_at ? object->mode.load(std::memory_order_relaxed) : mode_;
+    return object->number() | (argument.kind == Kind::pack ? Word{object->host_values.size()} << 32U : 0);
+}
+
 Word Request::encode_word(std::size_t at) {
     const wire::Argument& argument = signature_.arguments[at];
     Word word = arguments_[at];
     if (wire::is_object(argument.kind)) {
-        word = argument.item_bytes == sizeof(std::uint32_t) ? static_cast<std::uint32_t>(word) : word;
-        const Object* object = objects_[at] = word != 0 ? &Object::at(word, argument.type) : nullptr;
-        const bool counts = argument.kind != Kind::ended && (at != 0 || signature_.way != Way::set);
-        fingerprint_.add(object == nullptr ? 0 : counts ? object->fingerprint() : 1);
-        if (object == nullptr) {
-            return 0;
-        }
-        mode_ = at == signature_.mode_at ? object->mode.load(std::memory_order_relaxed) : mode_;
-        return object->number() | (argument.kind == Kind::pack ? Word{object->host_values.size()} << 32U : 0);
+        return encode_object(at);
     }
     switch (argument.kind) {
     case Kind::int32:

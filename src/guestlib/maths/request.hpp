@@ -22,7 +22,7 @@ public:
 
 private:
     /// Room that is on the stack unless it is unusually large.
-    class Buffer {
+    class Buffer { // NOLINT(cppcoreguidelines-pro-type-member-init): only what has been written is read
     public:
         void reserve(std::size_t bytes);
         [[nodiscard]] std::byte* data() { return large_.empty() ? small_.data() : large_.data(); }
@@ -32,6 +32,7 @@ private:
         std::vector<std::byte> large_;
     };
 
+    [[nodiscard]] Word encode_object(std::size_t at);
     [[nodiscard]] Word encode_word(std::size_t at);
     void encode_input(std::size_t at, std::span<std::byte> input);
     void encode_elements(std::size_t at, std::span<Word> elements);
