@@ -63,7 +63,11 @@ class EmbeddedLibvirt:
         return self.virsh("dumpxml", "--inactive", "--security-info", name)
 
     def define(self, xml):
-        self.virsh("define", "/dev/stdin", input=xml)
+        outcome = self.sandbox.run("virsh", "-q", "define", "/dev/stdin", input=xml)
+        # On busy cores, a QEMU that has just started can misread the first command of libvirt's probe.
+        if "'qmp_capabilities': JSON parse error" in outcome.err:
+            outcome = self.sandbox.run("virsh", "-q", "define", "/dev/stdin", input=xml)
+        outcome.ok()
 
     def settle(self, xml, name="vm"):
         """Defines a domain, and returns its XML in a form that libvirt will not change again.
