@@ -179,6 +179,15 @@ bool MemoryFile::is_used() const {
 }
 
 // Linux grants a write lease only to the sole open file description, which the workers share with the service.
+SeatSet MemoryFile::seats_of_other_boots(const channel::Seat& seat) const {
+    SeatSet found;
+    for (std::size_t slot = 0; slot < found.size(); ++slot) {
+        const channel::Seat& other = header().seats.at(slot);
+        found[slot] = other.state != channel::SeatState::free && other.boot_id != seat.boot_id;
+    }
+    return found;
+}
+
 bool MemoryFile::is_abandoned() const {
     return fcntl(fd(), F_SETLEASE, F_WRLCK) == 0 && fcntl(fd(), F_SETLEASE, F_UNLCK) == 0;
 }

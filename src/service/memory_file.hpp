@@ -55,6 +55,8 @@ public:
     [[nodiscard]] bool is_used() const;
     /// Returns whether nobody but the service and its workers has the file open or mapped.
     [[nodiscard]] bool is_abandoned() const;
+    /// Returns the taken seats whose boot ID is not that of this seat. They are from before a reset of the guest.
+    [[nodiscard]] SeatSet seats_of_other_boots(const channel::Seat& seat) const;
 
     /// Freeing many pages takes long, so these two work in another thread. Call neither while `is_clearing`.
     /// Zeroes the seats, their slots and their pinned chunks.

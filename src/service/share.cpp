@@ -32,14 +32,6 @@ std::optional<channel::CardList> chosen_cards(channel::CardList asked, std::size
                                                                                        : std::nullopt;
 }
 
-std::string list_of(const std::vector<PciAddress>& gpus) {
-    std::string text = gpus.size() > 1 ? "each of " : "";
-    for (const PciAddress& gpu : gpus) {
-        text += (&gpu == gpus.data() ? "" : ", ") + gpu.str();
-    }
-    return text;
-}
-
 } // namespace
 
 Share::Share(sharing::ShareRecord record, const Path& run_dir, const std::optional<Path>& cgroups, uid_t user,
@@ -117,7 +109,8 @@ void Share::set_terms(Terms terms, Clock::time_point now) {
     if (terms == terms_) {
         return;
     }
-    log(terms.fault.empty() ? fmt::format("has {} of {}", format_bytes(terms.limit_bytes), list_of(record_.gpus))
+    log(terms.fault.empty() ? fmt::format("has {} of {}{}", format_bytes(terms.limit_bytes),
+                                          record_.gpus.size() > 1 ? "each of " : "", join(record_.gpus))
                             : terms.fault,
         now);
     std::vector<channel::Card> described = file_.cards();
@@ -211,15 +204,6 @@ void Share::poll_seats(Clock::time_point now) {
     }
 }
 
-void Share::note_boot(const std::array<char, 36>& boot_id) {
-    for (std::size_t slot = 0; slot < workers_.size(); ++slot) {
-        const channel::Seat& seat = file_.header().seats.at(slot);
-        if (seat.state != channel::SeatState::free && seat.boot_id != boot_id) {
-            stale_.set(slot);
-        }
-    }
-}
-
 std::string Share::why_not_served(const channel::CardList& cards) const {
     const Terms& terms = terms_.value();
     const bool has_all =
@@ -237,7 +221,7 @@ void Share::admit(std::size_t slot, Clock::time_point now) {
         !starts_.take(now)) {
         return;
     }
-    note_boot(seat.boot_id);
+    stale_ |= file_.seats_of_other_boots(seat);
     if (!cards) {
         file_.end_seat(slot, {FarewellResult::devices_unavailable,
                               "this program has asked for a GPU that the guest's share does not have; start it again"});

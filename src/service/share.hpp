@@ -74,7 +74,6 @@ private:
     [[nodiscard]] std::string why_not_served(const channel::CardList& cards) const;
     void admit(std::size_t slot, Clock::time_point now);
     void start_worker(std::size_t slot, const channel::CardList& cards, Clock::time_point now);
-    void note_boot(const std::array<char, 36>& boot_id);
     void end_for_greed(std::size_t slot, PciAddress gpu, Clock::time_point now);
     void kill_worker(std::size_t slot);
     void clear_account(std::size_t slot) const;

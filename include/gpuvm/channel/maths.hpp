@@ -18,6 +18,10 @@ inline constexpr std::size_t alignment = 16;
 /// The guest numbers its handles and descriptors itself, from 1 to below this limit, so that it need not wait for one.
 inline constexpr std::size_t object_limit = std::size_t{1} << 18U;
 
+[[nodiscard]] constexpr Word aligned(Word bytes) {
+    return round_up(bytes, alignment);
+}
+
 enum class Way : std::uint8_t { guest, info, open, make, set, end, query, run, wait };
 enum class Returns : std::uint8_t { status, number, text };
 

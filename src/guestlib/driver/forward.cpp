@@ -6,6 +6,7 @@
 
 #include <cstdio>
 #include <cstring>
+#include <set>
 #include <vector>
 
 namespace gpuvm::guestlib::driver {
@@ -180,6 +181,16 @@ Result result_of_exception() noexcept {
     } catch (...) {
         return cuda::unknown;
     }
+}
+
+const char* lasting_text(std::string text) {
+    struct Texts {
+        std::mutex mutex;
+        std::set<std::string> all;
+    };
+    auto& texts = immortal<Texts>();
+    const std::lock_guard lock(texts.mutex);
+    return texts.all.insert(std::move(text)).first->c_str();
 }
 
 void refuse(const char* what, const char* reason) {

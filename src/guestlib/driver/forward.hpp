@@ -35,6 +35,9 @@ template <typename T>
     return *object;
 }
 
+/// Returns a copy of the text that a program may keep for good. Equal texts share one copy.
+[[nodiscard]] const char* lasting_text(std::string text);
+
 enum class Wait : bool { as_listed, always };
 
 /// Sends a call to the worker, in the calling thread's context. An argument whose length varies, other than a text, is

@@ -5,7 +5,6 @@
 #include "guestlib/driver/own_calls.hpp"
 
 #include <cstring>
-#include <set>
 #include <vector>
 
 namespace gpuvm::guestlib::driver {
@@ -70,12 +69,6 @@ Result load_file(Call call, Word* handle, const char* path, const JitOptions& ji
     return contents ? load(call, handle, {contents->c_str(), contents->size() + 1}, jit) : cuda::file_not_found;
 }
 
-/// The names that programs have been given. A program may keep one for as long as its module is loaded.
-struct KernelNames {
-    std::mutex mutex;
-    std::set<std::string> all;
-};
-
 } // namespace
 
 Result own::cuModuleLoad(Word* module, const char* path) {
@@ -121,9 +114,7 @@ Result own::cuFuncGetName(const char** name, Word function) {
         check(remote(Call::gpuvmFunctionName, function, &length, text.data(), text.size()));
         text.resize(std::min<std::size_t>(length, text.size()));
     }
-    auto& names = immortal<KernelNames>();
-    const std::lock_guard lock(names.mutex);
-    required(name) = names.all.insert(std::move(text)).first->c_str();
+    required(name) = lasting_text(std::move(text));
     return cuda::success;
 }
 

@@ -7,7 +7,6 @@
 #include "guestlib/maths/per_thread_streams.hpp"
 
 #include <cstring>
-#include <set>
 
 namespace gpuvm::guestlib::maths {
 namespace {
@@ -20,12 +19,6 @@ struct OwnCall {
 constexpr OwnCall all_own_calls[] = {
 // NOLINT(modernize-avoid-c-arrays)
 #include "generated/maths_own.inc"
-};
-
-/// The texts that programs have been given. A program may keep one for good.
-struct Texts {
-    std::mutex mutex;
-    std::set<std::string> all;
 };
 
 /// Does what the runtime inside each of NVIDIA's libraries does: it starts the driver, and gives a thread without a
@@ -66,9 +59,7 @@ Result run_call(const Signature& signature, unsigned major, const Word* argument
 }
 
 const char* keep_text(const Note& note) noexcept try {
-    auto& texts = driver::immortal<Texts>();
-    const std::lock_guard lock(texts.mutex);
-    return texts.all.emplace(note.data(), strnlen(note.data(), note.size())).first->c_str();
+    return driver::lasting_text({note.data(), strnlen(note.data(), note.size())});
 } catch (const std::bad_alloc&) {
     return "out of memory";
 }

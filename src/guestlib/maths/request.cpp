@@ -19,15 +19,12 @@ namespace wire = channel::maths;
 using channel::from_word;
 using channel::to_word;
 using driver::Place;
+using wire::aligned;
 using wire::Kind;
 using wire::Way;
 
 /// No process has memory below this. An empty tensor's address may be null plus an offset.
 constexpr Word lowest_address = 65536;
-
-Word aligned(Word bytes) {
-    return channel::round_up(bytes, wire::alignment);
-}
 
 bool is_host_address(Word address) {
     return address >= lowest_address && driver::place_of(address) == Place::pageable;

@@ -101,10 +101,7 @@ void BorrowedShare::admit(std::size_t slot, Clock::time_point now) {
     }
     watcher_.hurry();
     channel::Seat& seat = file_.header().seats.at(slot);
-    for (std::size_t other = 0; other < links_.size(); ++other) {
-        const channel::Seat& earlier = file_.header().seats.at(other);
-        stale_[other] = stale_[other] || (earlier.state != channel::SeatState::free && earlier.boot_id != seat.boot_id);
-    }
+    stale_ |= file_.seats_of_other_boots(seat);
     try {
         links_.at(slot) = std::make_unique<Link>(record_, file_, slot);
         seat.state = channel::SeatState::serving;

@@ -9,6 +9,7 @@ namespace gpuvm::worker::maths {
 namespace {
 
 namespace wire = channel::maths;
+using wire::aligned;
 using wire::Kind;
 using wire::Way;
 
@@ -16,10 +17,6 @@ void require_fit(bool condition) {
     if (!condition) {
         throw Refusal{cuda::invalid_value};
     }
-}
-
-Word aligned(Word bytes) {
-    return channel::round_up(bytes, wire::alignment);
 }
 
 /// Removes that many bytes, and their padding, from the front of `rest`.
